@@ -1,0 +1,260 @@
+//! A record as one JSON object. This is the hot path of every sink.
+
+use std::time::Duration;
+
+use crate::record::{Batch, MemberId, Origin, Record, RecordId, Span, Timestamp, Value, text};
+
+/// Writes the records of one batch.
+pub struct JsonEncoder {
+    /// The fields that come from each of the batch's origins, written once.
+    origins: Vec<Vec<u8>>,
+}
+
+/// The bytes that start a member, as one constant so that they are copied in one move.
+macro_rules! key {
+    ($name:literal) => {
+        concat!(",\"", $name, "\":").as_bytes()
+    };
+    ($name:literal, $opening:literal) => {
+        concat!(",\"", $name, "\":", $opening).as_bytes()
+    };
+}
+
+impl JsonEncoder {
+    pub fn new(batch: &Batch) -> Self {
+        Self { origins: batch.origins().iter().map(|origin| origin_members(origin)).collect() }
+    }
+
+    /// Appends the object, without a line end. `record` must be from this encoder's batch.
+    pub fn write(&self, record: Record<'_>, out: &mut Vec<u8>) {
+        if record.is_edited() {
+            return write_by_name(record, out);
+        }
+        let (fields, mut members) = (record.fields, Members { record, out });
+        members.time(b"{\"timestamp\":\"", Some(fields.timestamp));
+        members.word(key!("level", "\""), Some(fields.level.name()));
+        members.span(key!("message", "\""), Some(fields.message));
+        members.word(key!("event_name", "\""), Some(fields.event_name));
+        members.tags();
+        members.millis(key!("duration_ms"), fields.duration);
+        members.time(key!("started_at", "\""), fields.started_at);
+        members.request();
+        members.trouble();
+        members.raft();
+        members.span(key!("logger", "\""), fields.logger);
+        members.span(key!("caller", "\""), fields.caller);
+        members.object(key!("etcd", "{"), fields.etcd);
+        members.word(key!("parse_problem", "\""), fields.parse_problem.map(|problem| problem.name()));
+        members.word(key!("record_type", "\""), Some(fields.record_type.name()));
+        members.record_id(key!("record_id", "\""), Some(fields.record_id));
+        members.out.extend_from_slice(&self.origins[record.origin_index()]);
+        members.integer(key!("log_line"), Some(fields.log_line).filter(|&line| line > 0));
+        out.push(b'}');
+    }
+}
+
+struct Members<'a> {
+    record: Record<'a>,
+    out: &'a mut Vec<u8>,
+}
+
+impl Members<'_> {
+    #[inline(always)]
+    fn request(&mut self) {
+        let (fields, request) = (self.record.fields, &self.record.fields.request);
+        self.record_id(key!("request_id", "\""), request.id);
+        if request.primary {
+            self.out.extend_from_slice(key!("request_primary", "true"));
+        }
+        self.word(key!("request_op", "\""), request.op);
+        self.span(key!("request_key", "\""), request.key);
+        self.span(key!("request_range_end", "\""), request.range_end);
+        self.integer(key!("request_bytes"), request.bytes);
+        self.integer(key!("response_bytes"), request.response_bytes);
+        self.integer(key!("response_count"), request.response_count);
+        self.span(key!("client_address", "\""), request.client_address);
+        self.span(key!("client_user", "\""), request.client_user);
+        if let Some(step) = fields.slowest_step {
+            self.span(key!("slowest_step", "\""), Some(step.name));
+            self.millis(key!("slowest_step_ms"), Some(step.duration));
+        }
+        self.word(key!("k8s_verb", "\""), fields.k8s_verb);
+        self.span(key!("k8s_group", "\""), fields.k8s_group);
+        self.span(key!("k8s_resource", "\""), fields.k8s_resource);
+        self.span(key!("k8s_namespace", "\""), fields.k8s_namespace);
+        self.span(key!("k8s_name", "\""), fields.k8s_name);
+    }
+
+    #[inline(always)]
+    fn trouble(&mut self) {
+        let fields = self.record.fields;
+        self.word(key!("error_type", "\""), fields.error_type);
+        self.span(key!("error_message", "\""), fields.error_message);
+        self.span(key!("stacktrace", "\""), fields.stacktrace);
+        if let Some(stamp) = fields.incident_stamp {
+            self.record_id(key!("incident_id", "\""), Some(stamp.id));
+            self.word(key!("incident_kind", "\""), Some(stamp.kind));
+            self.word(key!("incident_severity", "\""), Some(stamp.severity));
+        }
+        self.object(key!("incident", "{"), fields.incident);
+    }
+
+    #[inline(always)]
+    fn raft(&mut self) {
+        let (fields, peer) = (self.record.fields, self.record.peer());
+        write_member_id(key!("leader_id", "\""), fields.leader_id, self.out);
+        self.integer(key!("raft_term"), fields.raft_term);
+        write_member_id(key!("peer_id", "\""), fields.peer_id, self.out);
+        write_plain(key!("peer_name"), peer.and_then(|peer| peer.name.as_deref()), self.out);
+        self.span(key!("peer_address", "\""), fields.peer_address);
+        if fields.peer_address.is_none() {
+            write_plain(key!("peer_address"), peer.and_then(|peer| peer.address.as_deref()), self.out);
+        }
+    }
+
+    #[inline(always)]
+    fn tags(&mut self) {
+        self.out.extend_from_slice(key!("tags", "["));
+        for (index, tag) in self.record.tags().enumerate() {
+            if index > 0 {
+                self.out.push(b',');
+            }
+            self.enclosed(b"\"", tag.as_bytes(), b'"');
+        }
+        self.out.push(b']');
+    }
+
+    #[inline(always)]
+    fn enclosed(&mut self, key: &[u8], value: &[u8], closing: u8) {
+        self.out.extend_from_slice(key);
+        self.out.extend_from_slice(value);
+        self.out.push(closing);
+    }
+
+    /// One of this program's own words, which need no escaping.
+    #[inline(always)]
+    fn word(&mut self, key: &[u8], word: Option<&'static str>) {
+        if let Some(word) = word {
+            self.enclosed(key, word.as_bytes(), b'"');
+        }
+    }
+
+    #[inline(always)]
+    fn span(&mut self, key: &[u8], span: Option<Span>) {
+        if let Some(span) = span {
+            self.enclosed(key, self.record.escaped_bytes(span), b'"');
+        }
+    }
+
+    #[inline(always)]
+    fn object(&mut self, key: &[u8], members: Option<Span>) {
+        if let Some(members) = members {
+            self.enclosed(key, self.record.escaped_bytes(members), b'}');
+        }
+    }
+
+    #[inline(always)]
+    fn time(&mut self, key: &[u8], time: Option<Timestamp>) {
+        if let Some(time) = time {
+            self.enclosed(key, &time.rfc3339(), b'"');
+        }
+    }
+
+    #[inline(always)]
+    fn record_id(&mut self, key: &[u8], id: Option<RecordId>) {
+        if let Some(id) = id {
+            self.enclosed(key, id.hex().as_flattened(), b'"');
+        }
+    }
+
+    #[inline(always)]
+    fn integer(&mut self, key: &[u8], integer: Option<u64>) {
+        if let Some(integer) = integer {
+            self.out.extend_from_slice(key);
+            self.out.extend_from_slice(itoa::Buffer::new().format(integer).as_bytes());
+        }
+    }
+
+    /// Always with a fraction, so that a store that guesses types does not settle on an integer.
+    #[inline(always)]
+    fn millis(&mut self, key: &[u8], duration: Option<Duration>) {
+        let Some(duration) = duration else { return };
+        let nanos = duration.subsec_nanos();
+        self.integer(key, Some(duration.as_secs().saturating_mul(1000) + u64::from(nanos / 1_000_000)));
+        let digit = |place: u32| b'0' + (nanos / place % 10) as u8;
+        let fraction = [b'.', digit(100_000), digit(10_000), digit(1000), digit(100), digit(10), digit(1)];
+        let zeros = fraction[2..].iter().rev().take_while(|&&digit| digit == b'0').count();
+        self.out.extend_from_slice(&fraction);
+        self.out.truncate(self.out.len() - zeros);
+    }
+}
+
+fn origin_members(origin: &Origin) -> Vec<u8> {
+    let mut members = Vec::with_capacity(256);
+    let out = &mut members;
+    write_plain(key!("cluster_name"), origin.cluster_name.as_deref(), out);
+    if !origin.labels.is_empty() {
+        out.extend_from_slice(key!("labels"));
+        out.extend(serde_json::to_vec(&origin.labels).expect("a map of strings is JSON"));
+    }
+    write_member_id(key!("cluster_id", "\""), origin.cluster_id, out);
+    write_member_id(key!("member_id", "\""), origin.member_id, out);
+    write_plain(key!("member_name"), origin.member_name.as_deref(), out);
+    write_plain(key!("etcd_version"), origin.etcd_version.as_deref(), out);
+    write_plain(key!("node_name"), origin.place.node_name.as_deref(), out);
+    write_plain(key!("pod_namespace"), origin.place.pod_namespace.as_deref(), out);
+    write_plain(key!("pod_name"), origin.place.pod_name.as_deref(), out);
+    write_plain(key!("container_name"), origin.place.container_name.as_deref(), out);
+    write_plain(key!("log_stream"), Some(&origin.log_stream), out);
+    write_plain(key!("log_file"), origin.log_file.as_deref(), out);
+    members
+}
+
+#[inline(always)]
+fn write_member_id(key: &[u8], id: Option<MemberId>, out: &mut Vec<u8>) {
+    if let Some(id) = id {
+        out.extend_from_slice(key);
+        id.write_hex(out);
+        out.push(b'"');
+    }
+}
+
+#[inline(always)]
+fn write_plain(key: &[u8], plain: Option<&str>, out: &mut Vec<u8>) {
+    if let Some(plain) = plain {
+        out.extend_from_slice(key);
+        write_string(plain, out);
+    }
+}
+
+/// Appends plain text as a JSON string.
+pub fn write_string(plain: &str, out: &mut Vec<u8>) {
+    out.push(b'"');
+    out.extend_from_slice(text::escape(plain).as_bytes());
+    out.push(b'"');
+}
+
+/// The general path, for records that a transform has edited.
+fn write_by_name(record: Record<'_>, out: &mut Vec<u8>) {
+    out.push(b'{');
+    for (index, (name, value)) in record.all().enumerate() {
+        if index > 0 {
+            out.push(b',');
+        }
+        write_string(name, out);
+        out.push(b':');
+        let written = match &value {
+            Value::Text(text) => serde_json::to_writer(&mut *out, text),
+            Value::Integer(integer) => serde_json::to_writer(&mut *out, integer),
+            Value::Number(number) => serde_json::to_writer(&mut *out, number),
+            Value::Bool(flag) => serde_json::to_writer(&mut *out, flag),
+            Value::List(items) => serde_json::to_writer(&mut *out, items),
+            Value::Json(json) => {
+                out.extend_from_slice(json.as_bytes());
+                Ok(())
+            }
+        };
+        written.expect("writing to memory cannot fail");
+    }
+    out.push(b'}');
+}

@@ -1,0 +1,77 @@
+//! Records to bytes. A codec does not know where the bytes go.
+
+pub mod json;
+mod logfmt;
+mod pretty;
+
+use serde::{Deserialize, Serialize};
+
+use crate::record::{Batch, Record, RecordType, text};
+use json::JsonEncoder;
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize, clap::ValueEnum)]
+#[serde(rename_all = "snake_case")]
+pub enum Format {
+    /// One JSON object a line
+    #[default]
+    Json,
+    /// One aligned line a record, for people
+    Pretty,
+    /// name=value pairs
+    Logfmt,
+    /// The lines as they were read, with credentials masked
+    Raw,
+}
+
+/// A format, with what it needs to know of its reader.
+#[derive(Clone, Copy, Debug, Default)]
+pub struct Codec {
+    pub format: Format,
+    pub colour: bool,
+    /// Whether a terminal will show the bytes, so that even `raw` must not pass control characters.
+    pub terminal: bool,
+}
+
+impl Codec {
+    /// Whether this codec writes anything for `record`. A derived record has no raw form.
+    pub fn writes(&self, record: Record<'_>) -> bool {
+        self.format != Format::Raw || record.fields.record_type == RecordType::Log
+    }
+
+    /// Appends each record of `batch` with a newline, and calls `written` with the length of `out` after each.
+    pub fn write_lines(&self, batch: &Batch, out: &mut Vec<u8>, mut written: impl FnMut(usize)) {
+        let json = JsonEncoder::new(batch);
+        for record in batch.iter() {
+            if self.writes(record) {
+                let start = out.len();
+                match self.format {
+                    Format::Json => json.write(record, out),
+                    Format::Pretty => pretty::write(record, self.colour, out),
+                    Format::Logfmt => logfmt::write(record, out),
+                    Format::Raw => out.extend_from_slice(record.raw().as_bytes()),
+                }
+                if self.terminal && matches!(self.format, Format::Raw | Format::Json) {
+                    self.neutralise(start, out);
+                }
+                out.push(b'\n');
+            }
+            written(out.len());
+        }
+    }
+
+    /// Rewrites the control characters in `out[start..]`, but for line ends and tabs.
+    fn neutralise(&self, start: usize, out: &mut Vec<u8>) {
+        let written = out.split_off(start);
+        for character in String::from_utf8_lossy(&written).chars() {
+            let buffer = &mut [0; 4];
+            let plain = &*character.encode_utf8(buffer);
+            match text::printable(plain) {
+                shown if shown == plain || matches!(character, '\n' | '\t') => out.extend(plain.bytes()),
+                _ if self.format == Format::Json => {
+                    out.extend(format!("\\u{:04x}", character as u32).bytes())
+                }
+                shown => out.extend(shown.bytes()),
+            }
+        }
+    }
+}

@@ -1,0 +1,175 @@
+//! One aligned line a record, for a person: time, level, member, duration, what happened, tags.
+
+use crate::record::{Level, Record, RecordType, RequestLine, Tag, Tags, Value, text};
+use crate::wording::{self, Ink};
+
+const MEMBER_WIDTH: usize = 12;
+const DURATION_WIDTH: usize = 7;
+/// Longer values of etcd's own fields are cut; the JSON format has them whole.
+const VALUE_WIDTH: usize = 64;
+const MOST_FIELDS: usize = 5;
+
+/// Fields that another part of the line already shows, or that tell a person nothing.
+const UNSHOWN: &[&str] = &[
+    "local-member-id",
+    "cluster-id",
+    "took",
+    "expected-duration",
+    "exceeded-duration",
+    "remote-peer-id",
+    "remote-member-id",
+    "peer-id",
+    "added-peer-id",
+    "to",
+    "sent-request-id",
+    "received-request-id",
+    "round-tripper-name",
+];
+
+pub fn write(record: Record<'_>, colour: bool, out: &mut Vec<u8>) {
+    let (fields, mut line) = (record.fields, Line { out, colour });
+    let time = fields.timestamp.to_string();
+    line.put(Ink::Dim, &format!("{} {}", &time[..10], &time[11..23]));
+    line.put(level_ink(fields.level), &format!("{:5}", fields.level.name().to_uppercase()));
+    line.put(Ink::Blue, &format!("{:MEMBER_WIDTH$}", member(record)));
+    let duration = fields.duration.map(wording::duration).unwrap_or_default();
+    let slow = fields.duration.is_some_and(|duration| duration.as_secs() >= 1);
+    line.put(if slow { Ink::BoldRed } else { Ink::Yellow }, &format!("{duration:>DURATION_WIDTH$}"));
+    if fields.record_type == RecordType::Incident {
+        line.incident(record);
+    } else {
+        // Tags come before the text, which can be long enough to push them out of sight.
+        line.tags(fields.tags);
+        match fields.request.line {
+            Some(kind) => line.request(record, kind),
+            None => line.message(record),
+        }
+        line.trouble(record);
+    }
+    line.out.pop_if(|last| *last == b' ');
+}
+
+struct Line<'a> {
+    out: &'a mut Vec<u8>,
+    colour: bool,
+}
+
+impl Line<'_> {
+    fn put(&mut self, ink: Ink, text: &str) {
+        self.out.extend_from_slice(ink.paint(&text::printable(text), self.colour).as_bytes());
+        self.out.push(b' ');
+    }
+
+    fn field(&mut self, record: Record<'_>, name: &str, ink: Ink, lead: &str) {
+        if let Some(value) = record.get(name) {
+            self.put(ink, &format!("{lead}{value}"));
+        }
+    }
+
+    fn tags(&mut self, tags: Tags) {
+        if !tags.is_empty() {
+            let names: Vec<&str> = tags.iter().map(Tag::name).collect();
+            let routine = Tags::from_iter([Tag::Startup, Tag::Shutdown, Tag::Compaction, Tag::SlowRequest]);
+            let ink = if tags.iter().all(|tag| routine.has(tag)) { Ink::Dim } else { Ink::Magenta };
+            self.put(ink, &format!("[{}]", names.join(" ")));
+        }
+    }
+
+    fn request(&mut self, record: Record<'_>, kind: RequestLine) {
+        let (fields, request) = (record.fields, &record.fields.request);
+        self.put(Ink::Dim, ["apply", "trace", "stats"][kind as usize]);
+        self.put(Ink::Bold, fields.k8s_verb.or(request.op).unwrap_or("request"));
+        if let Some(object) = wording::object(record) {
+            self.put(Ink::Cyan, &object);
+        }
+        if let Some(count) = request.response_count.filter(|&count| count > 1) {
+            self.put(Ink::Plain, &format!("{count} keys"));
+        }
+        if let Some(bytes) = request.response_bytes.max(request.bytes).filter(|&bytes| bytes >= 10_000) {
+            self.put(Ink::Plain, &wording::bytes(bytes));
+        }
+        self.field(record, "client_address", Ink::Dim, "from ");
+        self.step(record);
+    }
+
+    fn step(&mut self, record: Record<'_>) {
+        if let Some(step) = record.fields.slowest_step {
+            self.put(
+                Ink::Dim,
+                &format!("{} in '{}'", wording::duration(step.duration), record.plain(step.name)),
+            );
+        }
+    }
+
+    fn message(&mut self, record: Record<'_>) {
+        let foreign = record.event_name() == "foreign";
+        self.put(if foreign { Ink::Dim } else { Ink::Plain }, record.message().trim_end());
+        let peer = ["peer_name", "peer_address", "peer_id"].into_iter().find_map(|name| record.get(name));
+        if let Some(peer) = peer {
+            self.put(Ink::Cyan, &format!("peer={peer}"));
+        }
+        if record.fields.slowest_step.is_some() {
+            return self.step(record);
+        }
+        let (own, message) =
+            (record.get("etcd").map(|etcd| etcd.members()).unwrap_or_default(), record.message());
+        let mut shown = own
+            .iter()
+            .filter(|(name, _)| !UNSHOWN.contains(&name.as_str()))
+            .map(|(name, value)| (name, value.to_string()))
+            .filter(|(_, value)| !message.contains(value));
+        for (name, value) in shown.by_ref().take(MOST_FIELDS) {
+            self.put(Ink::Dim, &format!("{name}={}", wording::shortened(&value, VALUE_WIDTH)));
+        }
+        if let more @ 1.. = shown.count() {
+            self.put(Ink::Dim, &format!("(+{more} fields)"));
+        }
+    }
+
+    fn trouble(&mut self, record: Record<'_>) {
+        let (fields, error) = (record.fields, record.fields.error_message.map(|error| record.plain(error)));
+        if let Some(error) =
+            error.filter(|error| fields.request.line.is_some() || !record.message().contains(&**error))
+        {
+            self.put(Ink::Red, &format!("error: {error}"));
+        }
+        self.field(record, "parse_problem", Ink::Red, "damaged: ");
+    }
+
+    fn incident(&mut self, record: Record<'_>) {
+        let ink = match record.level() {
+            Level::Debug | Level::Info => Ink::OnBlue,
+            Level::Warn => Ink::OnYellow,
+            _ => Ink::OnRed,
+        };
+        let part = |name| record.get(name).as_ref().map(Value::to_string).unwrap_or_default();
+        let status = part("incident.status").to_uppercase();
+        self.put(
+            ink,
+            &format!(">> INCIDENT {status}: {} {} <<", part("incident_severity"), part("incident_kind")),
+        );
+        self.put(Ink::Bold, &record.message());
+    }
+}
+
+fn level_ink(level: Level) -> Ink {
+    match level {
+        Level::Debug => Ink::Dim,
+        Level::Info => Ink::Green,
+        Level::Warn => Ink::Yellow,
+        Level::Error => Ink::BoldRed,
+        Level::Panic | Level::Fatal => Ink::OnRed,
+    }
+}
+
+/// The end of the name, which is where the members of a cluster differ.
+fn member(record: Record<'_>) -> String {
+    let name = text::printable(record.origin.member_name.as_ref().unwrap_or(&record.origin.instance));
+    let name = name.rsplit('/').next().unwrap_or_default();
+    match name.chars().count() {
+        length if length > MEMBER_WIDTH => {
+            "…".chars().chain(name.chars().skip(length + 1 - MEMBER_WIDTH)).collect()
+        }
+        _ => name.to_owned(),
+    }
+}

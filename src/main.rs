@@ -1,0 +1,3 @@
+//! The `etcdship` command.
+
+fn main() {}

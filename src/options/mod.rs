@@ -1,0 +1,51 @@
+//! What components use to declare their options. `config` fills them in from YAML or flags.
+
+mod quantities;
+mod secret;
+
+pub use quantities::{ByteSize, Period};
+pub use secret::Secret;
+
+use serde::de::DeserializeOwned;
+
+/// The options of a component that becomes a `C`.
+///
+/// Implement it on a struct with `deny_unknown_fields`. Avoid `flatten` and tagged or untagged
+/// enums with data: they hide from serde which key was wrong, and so cost the error its line.
+pub trait Options<C>: Send {
+    /// Faults that the types cannot express. Touches neither the network nor any file.
+    fn check(&self) -> Vec<Fault> {
+        Vec::new()
+    }
+
+    /// Reads what the options point to, such as certificates. Runs inside the tokio runtime.
+    fn build(self: Box<Self>) -> anyhow::Result<C>;
+}
+
+/// Something wrong with one option.
+#[derive(Debug, PartialEq, Eq)]
+pub struct Fault {
+    /// The keys that lead to it from the component, such as `["tls", "key_file"]`.
+    pub path: Vec<String>,
+    pub message: String,
+}
+
+impl Fault {
+    pub fn new(path: &[&str], message: impl Into<String>) -> Self {
+        Self { path: path.iter().map(|&key| key.to_owned()).collect(), message: message.into() }
+    }
+}
+
+type ReadError = serde_path_to_error::Error<serde_json::Error>;
+
+/// A value of a component's `type` key.
+pub struct Kind<C> {
+    pub name: &'static str,
+    pub read: fn(&serde_json::Value) -> Result<Box<dyn Options<C>>, ReadError>,
+}
+
+impl<C> Kind<C> {
+    pub const fn of<O: Options<C> + DeserializeOwned + 'static>(name: &'static str) -> Self {
+        Self { name, read: |value| Ok(Box::new(serde_path_to_error::deserialize::<_, O>(value)?)) }
+    }
+}

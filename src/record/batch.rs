@@ -1,0 +1,237 @@
+use std::borrow::Cow;
+use std::ops::Range;
+use std::sync::Arc;
+
+use super::{Fields, Level, Origin, Peer, Span, Tag, Timestamp, text};
+
+/// Records that travel together, in order.
+#[derive(Clone, Debug, Default)]
+pub struct Batch {
+    text: String,
+    pub(super) records: Vec<Fields>,
+    origins: Vec<Arc<Origin>>,
+}
+
+impl Batch {
+    pub(crate) fn with_capacity(records: usize, text_bytes: usize) -> Self {
+        let (text, records) = (String::with_capacity(text_bytes), Vec::with_capacity(records));
+        Self { text, records, origins: Vec::new() }
+    }
+
+    /// The number of records.
+    pub fn len(&self) -> usize {
+        self.records.len()
+    }
+
+    /// Whether there are no records.
+    pub fn is_empty(&self) -> bool {
+        self.records.is_empty()
+    }
+
+    /// The records, in order.
+    pub fn iter(&self) -> impl ExactSizeIterator<Item = Record<'_>> {
+        (0..self.len()).map(|index| self.record(index))
+    }
+
+    /// The record at `index`.
+    ///
+    /// # Panics
+    /// If `index` is not below [`Self::len`].
+    #[inline]
+    pub fn record(&self, index: usize) -> Record<'_> {
+        view(&self.records[index], &self.text, &self.origins)
+    }
+
+    /// Removes the records for which `keep` is false.
+    pub fn retain(&mut self, mut keep: impl FnMut(Record<'_>) -> bool) {
+        self.records.retain(|fields| keep(view(fields, &self.text, &self.origins)));
+    }
+
+    /// A guide for sizing buffers: the text that the records were read from.
+    pub(crate) fn text_bytes(&self) -> usize {
+        self.text.len()
+    }
+
+    #[inline]
+    pub(crate) fn fields_mut(&mut self, index: usize) -> &mut Fields {
+        &mut self.records[index]
+    }
+
+    /// The text of a span of the record at `index`, which need not have an origin yet.
+    pub(crate) fn escaped(&self, index: usize, span: Span) -> &str {
+        &self.text[self.records[index].text.start as usize..][span.range()]
+    }
+
+    #[inline]
+    pub(crate) fn set_origin(&mut self, index: usize, origin: &Arc<Origin>) {
+        // Only the latest few are searched: an origin that is listed twice is harmless.
+        let known = self.origins.iter().rev().take(16).position(|known| Arc::ptr_eq(known, origin));
+        if known.is_none() {
+            self.origins.push(Arc::clone(origin));
+        }
+        self.records[index].origin = (self.origins.len() - 1 - known.unwrap_or(0)) as u32;
+    }
+
+    pub(crate) fn origins(&self) -> &[Arc<Origin>] {
+        &self.origins
+    }
+
+    /// Appends a copy of some records of another batch.
+    pub(crate) fn copy_from(&mut self, other: &Self, indices: Range<usize>) {
+        for fields in &other.records[indices] {
+            let start = self.text.len() as u32;
+            self.text.push_str(&other.text[fields.text.start as usize..fields.text.end as usize]);
+            self.records.push(Fields { text: start..self.text.len() as u32, ..fields.clone() });
+            self.set_origin(self.len() - 1, &other.origins[fields.origin as usize]);
+        }
+    }
+
+    /// Starts a new last record, read from `raw`. It needs an origin before it is viewed.
+    #[inline]
+    pub(crate) fn draft<'a>(&'a mut self, raw: &'a str) -> Draft<'a> {
+        let start = self.text.len() as u32;
+        self.text.push_str(raw);
+        let text = start..self.text.len() as u32;
+        let fields =
+            self.records.push_mut(Fields { text, raw: Span::new(0, raw.len()), ..Fields::default() });
+        Draft { raw, text: &mut self.text, fields }
+    }
+
+    /// Takes back the record that was drafted last.
+    pub(crate) fn discard_last(&mut self) {
+        if let Some(last) = self.records.pop() {
+            self.text.truncate(last.text.start as usize);
+        }
+    }
+
+    /// Moves the last records forward: the first of them to just after `after[0]`, and so on.
+    /// `after` is ascending and counts only the records that stay.
+    pub(crate) fn place_last(&mut self, after: &[usize]) {
+        let mut unplaced_end = self.len() - after.len();
+        for (earlier, &after) in after.iter().enumerate().rev() {
+            // What is still to be placed moves as one block, so each record shifts once.
+            self.records[after + 1..=unplaced_end + earlier].rotate_right(earlier + 1);
+            unplaced_end = after + 1;
+        }
+    }
+}
+
+#[inline]
+fn view<'a>(fields: &'a Fields, text: &'a str, origins: &'a [Arc<Origin>]) -> Record<'a> {
+    let text = &text[fields.text.start as usize..fields.text.end as usize];
+    Record { fields, text, origin: &origins[fields.origin as usize] }
+}
+
+/// A record being filled in.
+pub struct Draft<'a> {
+    raw: &'a str,
+    text: &'a mut String,
+    pub fields: &'a mut Fields,
+}
+
+impl Draft<'_> {
+    /// A span for text that is already escaped. A slice of the raw line is not copied again.
+    #[inline]
+    pub fn keep(&mut self, escaped: &str) -> Span {
+        let offset = escaped.as_ptr().addr().wrapping_sub(self.raw.as_ptr().addr());
+        if offset <= self.raw.len() && escaped.len() <= self.raw.len() - offset {
+            return Span::new(offset, escaped.len());
+        }
+        self.append(|text| text.push_str(escaped))
+    }
+
+    /// A span for plain text.
+    pub fn keep_plain(&mut self, plain: &str) -> Span {
+        match text::find_special(plain.as_bytes(), 0) {
+            None => self.keep(plain),
+            Some(_) => self.append(|out| text::escape_into(plain, out)),
+        }
+    }
+
+    /// A span for whatever `write` appends.
+    pub fn append(&mut self, write: impl FnOnce(&mut String)) -> Span {
+        let start = self.text.len();
+        write(self.text);
+        self.fields.text.end = self.text.len() as u32;
+        Span::new(start - self.fields.text.start as usize, self.text.len() - start)
+    }
+}
+
+/// One record of a [`Batch`]. Any field can be read by name, with [`Record::get`].
+#[derive(Clone, Copy, Debug)]
+pub struct Record<'a> {
+    pub(crate) fields: &'a Fields,
+    pub(crate) origin: &'a Arc<Origin>,
+    text: &'a str,
+}
+
+impl<'a> Record<'a> {
+    /// When it happened.
+    pub fn timestamp(&self) -> Timestamp {
+        self.fields.timestamp
+    }
+
+    /// How serious etcd thought it was.
+    pub fn level(&self) -> Level {
+        self.fields.level
+    }
+
+    /// etcd's message, without time, level or fields.
+    pub fn message(&self) -> Cow<'a, str> {
+        self.plain(self.fields.message)
+    }
+
+    /// What happened, such as `raft.stepped_down`.
+    pub fn event_name(&self) -> &'a str {
+        self.fields.event_name
+    }
+
+    /// What the line shows, such as `no_leader`.
+    pub fn tags(&self) -> impl Iterator<Item = &'a str> + use<'a> {
+        self.fields.tags.iter().map(|tag| -> &'a str { Tag::name(tag) })
+    }
+
+    /// The lines as they were read, with credentials masked.
+    pub fn raw(&self) -> &'a str {
+        self.escaped(self.fields.raw)
+    }
+
+    pub(crate) fn escaped(&self, span: Span) -> &'a str {
+        &self.text[span.range()]
+    }
+
+    #[inline]
+    pub(crate) fn escaped_bytes(&self, span: Span) -> &'a [u8] {
+        &self.text.as_bytes()[span.range()]
+    }
+
+    pub(crate) fn plain(&self, span: Span) -> Cow<'a, str> {
+        text::unescape(self.escaped(span))
+    }
+
+    /// The position of this record's origin in [`Batch::origins`].
+    pub(crate) fn origin_index(&self) -> usize {
+        self.fields.origin as usize
+    }
+
+    /// What the stream has told of the peer that this record is about.
+    pub(crate) fn peer(&self) -> Option<&'a Peer> {
+        self.origin.peer(self.fields.peer_id?)
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn derived_records_are_placed_after_their_causes() {
+        let (mut batch, origin) = (Batch::default(), Arc::default());
+        for (index, raw) in ["a", "b", "c", "d", "1", "2", "3", "4"].into_iter().enumerate() {
+            batch.draft(raw);
+            batch.set_origin(index, &origin);
+        }
+        batch.place_last(&[0, 0, 2, 3]);
+        assert_eq!(batch.iter().map(|record| record.raw()).collect::<String>(), "a12bc3d4");
+    }
+}

@@ -1,0 +1,195 @@
+use std::num::NonZeroU32;
+use std::ops::Range;
+use std::time::Duration;
+
+use serde::{Deserialize, Serialize};
+
+use super::overlay::Overlay;
+use super::{MemberId, RecordId, Tags, Timestamp};
+
+/// How serious etcd thought a line was.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+#[allow(missing_docs)]
+pub enum Level {
+    Debug,
+    #[default]
+    Info,
+    Warn,
+    Error,
+    Panic,
+    Fatal,
+}
+
+impl Level {
+    /// The name that records carry.
+    pub fn name(self) -> &'static str {
+        ["debug", "info", "warn", "error", "panic", "fatal"][self as usize]
+    }
+}
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub enum RecordType {
+    #[default]
+    Log,
+    Incident,
+}
+
+impl RecordType {
+    pub fn name(self) -> &'static str {
+        ["log", "incident"][self as usize]
+    }
+}
+
+/// Where a record's time came from, best first.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord)]
+pub enum Clock {
+    Own,
+    /// The line's own time, but only to the second.
+    OwnCoarse,
+    Wrapper,
+    PreviousLine,
+    #[default]
+    Reading,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum ParseProblem {
+    Truncated,
+    TooLong,
+    TooManyLines,
+    TooDeep,
+    InvalidUtf8,
+    InvalidJson,
+    InvalidTime,
+}
+
+impl ParseProblem {
+    pub fn name(self) -> &'static str {
+        match self {
+            Self::Truncated => "truncated",
+            Self::TooLong => "too_long",
+            Self::TooManyLines => "too_many_lines",
+            Self::TooDeep => "too_deep",
+            Self::InvalidUtf8 => "invalid_utf8",
+            Self::InvalidJson => "invalid_json",
+            Self::InvalidTime => "invalid_time",
+        }
+    }
+}
+
+/// A stretch of one record's text.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Span {
+    start: u32,
+    /// One more than the end, which makes `Option<Span>` free.
+    past_end: NonZeroU32,
+}
+
+impl Span {
+    pub(super) fn new(start: usize, length: usize) -> Self {
+        Self { start: start as u32, past_end: NonZeroU32::MIN.saturating_add((start + length) as u32) }
+    }
+
+    pub(super) fn range(self) -> Range<usize> {
+        self.start as usize..self.past_end.get() as usize - 1
+    }
+}
+
+impl Default for Span {
+    fn default() -> Self {
+        Self::new(0, 0)
+    }
+}
+
+/// Which of the up to three lines of a slow request this is.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub enum RequestLine {
+    Apply,
+    Trace,
+    Stats,
+}
+
+#[derive(Clone, Debug, Default)]
+pub struct Request {
+    pub line: Option<RequestLine>,
+    pub id: Option<RecordId>,
+    pub primary: bool,
+    pub op: Option<&'static str>,
+    pub key: Option<Span>,
+    pub range_end: Option<Span>,
+    /// Whether it went through raft as a proposal, where the line tells.
+    pub is_write: bool,
+    /// The id of a write's raft entry, which is the same on every member.
+    pub proposal: Option<std::num::NonZeroU64>,
+    /// A stats line whose call ended without a response.
+    pub unanswered: bool,
+    /// How long a trace waited for raft, before any local work.
+    pub raft_wait_micros: u32,
+    pub bytes: Option<u64>,
+    pub response_bytes: Option<u64>,
+    pub response_count: Option<u64>,
+    pub client_address: Option<Span>,
+    pub client_user: Option<Span>,
+}
+
+#[derive(Clone, Copy, Debug)]
+pub struct Step {
+    pub name: Span,
+    pub duration: Duration,
+}
+
+#[derive(Clone, Copy, Debug)]
+pub struct IncidentStamp {
+    pub id: RecordId,
+    pub kind: &'static str,
+    pub severity: &'static str,
+}
+
+/// A record's typed fields. Spans hold escaped text, except where noted.
+#[derive(Clone, Debug, Default)]
+pub struct Fields {
+    /// The record's share of the batch's text.
+    pub(super) text: Range<u32>,
+    /// An index into the batch's origins.
+    pub(super) origin: u32,
+    pub(super) overlay: Option<Box<Overlay>>,
+    /// The lines as read, with credentials masked. Not escaped.
+    pub raw: Span,
+    pub timestamp: Timestamp,
+    pub clock: Clock,
+    pub level: Level,
+    pub message: Span,
+    pub record_type: RecordType,
+    pub record_id: RecordId,
+    pub event_name: &'static str,
+    pub tags: Tags,
+    /// The member that the line names as its writer.
+    pub writer_id: Option<MemberId>,
+    pub leader_id: Option<MemberId>,
+    pub raft_term: Option<u64>,
+    pub peer_id: Option<MemberId>,
+    pub peer_address: Option<Span>,
+    pub duration: Option<Duration>,
+    pub started_at: Option<Timestamp>,
+    pub request: Request,
+    pub slowest_step: Option<Step>,
+    pub k8s_verb: Option<&'static str>,
+    pub k8s_group: Option<Span>,
+    pub k8s_resource: Option<Span>,
+    pub k8s_namespace: Option<Span>,
+    pub k8s_name: Option<Span>,
+    pub error_type: Option<&'static str>,
+    pub error_message: Option<Span>,
+    pub stacktrace: Option<Span>,
+    pub incident_stamp: Option<IncidentStamp>,
+    /// The members of the `incident` object, without its braces.
+    pub incident: Option<Span>,
+    pub logger: Option<Span>,
+    pub caller: Option<Span>,
+    /// The members of the `etcd` object, without its braces.
+    pub etcd: Option<Span>,
+    /// Counted from 1; 0 on a derived record.
+    pub log_line: u64,
+    pub parse_problem: Option<ParseProblem>,
+}

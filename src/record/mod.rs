@@ -1,0 +1,26 @@
+//! The record that every component shares, and the batches that carry it.
+//!
+//! A batch owns one text buffer. Each record is a set of typed fields, whose strings are spans of
+//! that buffer, already escaped for JSON so that the common output is a copy.
+
+mod batch;
+mod by_name;
+mod fields;
+mod ids;
+mod origin;
+mod overlay;
+mod tags;
+pub(crate) mod text;
+mod time;
+
+pub(crate) use batch::Draft;
+pub use batch::{Batch, Record};
+pub use by_name::Value;
+pub use fields::Level;
+pub(crate) use fields::{
+    Clock, Fields, IncidentStamp, ParseProblem, RecordType, Request, RequestLine, Span, Step,
+};
+pub(crate) use ids::{MemberId, RecordId};
+pub(crate) use origin::{Origin, Peer, Place};
+pub(crate) use tags::{Tag, Tags};
+pub use time::Timestamp;

@@ -1,0 +1,127 @@
+//! Conversions between plain text and the escaped form in which records keep it.
+//!
+//! The escaped form is the inside of a JSON string with only the escapes that JSON demands, so
+//! that equal texts have equal bytes.
+
+use std::borrow::Cow;
+
+use wide::u8x16;
+
+/// The first quote, backslash or control character at or after `from`.
+#[inline(always)]
+pub fn find_special(bytes: &[u8], mut from: usize) -> Option<usize> {
+    while let Some(block) = bytes.get(from..).and_then(<[u8]>::first_chunk) {
+        match special_bits(block) {
+            0 => from += 16,
+            bits => return Some(from + bits.trailing_zeros() as usize),
+        }
+    }
+    let rest = bytes.get(from..)?;
+    match bytes.last_chunk() {
+        Some(block) => {
+            let bits = special_bits(block) >> (16 - rest.len());
+            (bits != 0).then(|| from + bits.trailing_zeros() as usize)
+        }
+        None => rest.iter().position(|&byte| matches!(byte, b'"' | b'\\' | ..0x20)).map(|at| from + at),
+    }
+}
+
+#[inline(always)]
+fn special_bits(block: &[u8; 16]) -> u32 {
+    let block = u8x16::new(*block);
+    let control = block.min(u8x16::splat(0x1f)).simd_eq(block);
+    (block.simd_eq(u8x16::splat(b'"')) | block.simd_eq(u8x16::splat(b'\\')) | control).to_bitmask()
+}
+
+pub fn escape(text: &str) -> Cow<'_, str> {
+    if find_special(text.as_bytes(), 0).is_none() {
+        return Cow::Borrowed(text);
+    }
+    let mut out = String::with_capacity(text.len() + 16);
+    escape_into(text, &mut out);
+    Cow::Owned(out)
+}
+
+pub fn escape_into(text: &str, out: &mut String) {
+    let mut from = 0;
+    while let Some(at) = find_special(text.as_bytes(), from) {
+        out.push_str(&text[from..at]);
+        match text.as_bytes()[at] {
+            b'"' => out.push_str("\\\""),
+            b'\\' => out.push_str("\\\\"),
+            b'\n' => out.push_str("\\n"),
+            b'\r' => out.push_str("\\r"),
+            b'\t' => out.push_str("\\t"),
+            control => out.push_str(&format!("\\u{control:04x}")),
+        }
+        from = at + 1;
+    }
+    out.push_str(&text[from..]);
+}
+
+/// Reverses [`escape`]. An escape that it does not write is left as it stands.
+pub fn unescape(escaped: &str) -> Cow<'_, str> {
+    if find_special(escaped.as_bytes(), 0).is_none() {
+        return Cow::Borrowed(escaped);
+    }
+    let (mut out, mut rest) = (String::with_capacity(escaped.len()), escaped);
+    while let Some(at) = memchr::memchr(b'\\', rest.as_bytes()) {
+        out.push_str(&rest[..at]);
+        let (character, length) = read_escape(&rest.as_bytes()[at..]).unwrap_or((b'\\', 1));
+        out.push(char::from(character));
+        rest = &rest[at + length..];
+    }
+    Cow::Owned(out + rest)
+}
+
+/// The character and the length of the escape that starts `bytes`, if [`escape`] writes it so.
+#[inline]
+pub fn read_escape(bytes: &[u8]) -> Option<(u8, usize)> {
+    match *bytes {
+        [b'\\', same @ (b'"' | b'\\'), ..] => Some((same, 2)),
+        [b'\\', b'n', ..] => Some((b'\n', 2)),
+        [b'\\', b'r', ..] => Some((b'\r', 2)),
+        [b'\\', b't', ..] => Some((b'\t', 2)),
+        [b'\\', b'u', b'0', b'0', high @ (b'0' | b'1'), low @ (b'0'..=b'9' | b'a'..=b'f'), ..] => {
+            let control = (high - b'0') * 16 + if low > b'9' { low - b'a' + 10 } else { low - b'0' };
+            (!b"\n\r\t".contains(&control)).then_some((control, 6))
+        }
+        _ => None,
+    }
+}
+
+/// Text that a terminal will show rather than obey: control and direction-changing characters
+/// become visible escapes.
+pub fn printable(text: &str) -> Cow<'_, str> {
+    let hidden = |c: char| c.is_control() || matches!(c, '\u{2028}'..='\u{202e}' | '\u{2066}'..='\u{2069}');
+    if text.bytes().all(|byte| (b' '..=b'~').contains(&byte)) || !text.contains(hidden) {
+        return Cow::Borrowed(text);
+    }
+    let mut out = String::with_capacity(text.len() + 8);
+    for character in text.chars() {
+        if hidden(character) { out.extend(character.escape_default()) } else { out.push(character) }
+    }
+    Cow::Owned(out)
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn escaping_agrees_with_serde_json_and_reverses() {
+        let mut random = fastrand::Rng::with_seed(1);
+        let alphabet = ['a', ' ', '"', '\\', '\n', '\t', '\u{8}', '\0', '\u{1f}', 'µ', '😀', 'u', '0', 'x'];
+        for _ in 0..5000 {
+            let text: String = (0..random.usize(..50)).map(|_| random.choice(alphabet).unwrap()).collect();
+            let escaped = escape(&text);
+            assert_eq!(serde_json::from_str::<String>(&format!("\"{escaped}\"")).unwrap(), text);
+            assert_eq!(unescape(&escaped), text);
+        }
+    }
+
+    #[test]
+    fn terminal_commands_become_text() {
+        assert_eq!(printable("a\u{1b}[2J\u{9b}\u{202e}µ\n"), r"a\u{1b}[2J\u{9b}\u{202e}µ\n");
+    }
+}

@@ -1,0 +1,120 @@
+//! How figures and names are written for people.
+
+use std::borrow::Cow;
+use std::time::Duration;
+
+use crate::record::Record;
+
+/// About three digits: `850µs`, `494ms`, `5.87s`, `2m05s`.
+pub fn duration(duration: Duration) -> String {
+    let seconds = duration.as_secs();
+    match duration.as_micros() {
+        micros @ ..1000 => format!("{micros}µs"),
+        micros @ ..10_000 => format!("{:.1}ms", micros as f64 / 1e3),
+        micros @ ..999_500 => format!("{:.0}ms", micros as f64 / 1e3),
+        ..9_995_000 => format!("{:.2}s", duration.as_secs_f64()),
+        ..59_950_000 => format!("{:.1}s", duration.as_secs_f64()),
+        _ if seconds < 3600 => format!("{}m{:02}s", seconds.max(60) / 60, seconds.max(60) % 60),
+        _ if seconds < 172_800 => format!("{}h{:02}m", seconds / 3600, seconds / 60 % 60),
+        _ => format!("{}d{:02}h", seconds / 86_400, seconds / 3600 % 24),
+    }
+}
+
+/// In decimal units, as etcd writes sizes.
+pub fn bytes(bytes: u64) -> String {
+    match bytes {
+        ..1000 => format!("{bytes} B"),
+        1000..999_500 => format!("{:.0} kB", bytes as f64 / 1e3),
+        999_500..999_950_000 => format!("{:.1} MB", bytes as f64 / 1e6),
+        _ => format!("{:.1} GB", bytes as f64 / 1e9),
+    }
+}
+
+/// `1 record`, `2 records`.
+pub fn counted(count: u64, noun: &str) -> String {
+    format!("{count} {noun}{}", if count == 1 { "" } else { "s" })
+}
+
+pub fn shortened(text: &str, most_characters: usize) -> Cow<'_, str> {
+    match text.char_indices().nth(most_characters) {
+        Some((cut, _)) => Cow::Owned(format!("{}…", &text[..cut])),
+        None => Cow::Borrowed(text),
+    }
+}
+
+/// What a request was for: `leases kube-system/kube-scheduler`, or the key outside Kubernetes.
+pub fn object(record: Record<'_>) -> Option<String> {
+    let fields = record.fields;
+    let Some(resource) = fields.k8s_resource else {
+        return fields.request.key.map(|key| record.plain(key).into_owned());
+    };
+    let [namespace, name] =
+        [fields.k8s_namespace, fields.k8s_name].map(|part| part.map(|part| record.plain(part)));
+    let resource = record.plain(resource);
+    Some(match (namespace, name) {
+        (Some(namespace), Some(name)) => format!("{resource} {namespace}/{name}"),
+        (Some(namespace), None) => format!("{resource} in {namespace}"),
+        (None, Some(name)) => format!("{resource} {name}"),
+        (None, None) => resource.into_owned(),
+    })
+}
+
+/// The known word that `given` most likely meant.
+pub fn closest<'a>(given: &str, known: impl IntoIterator<Item = &'a str>) -> Option<&'a str> {
+    let scored = known.into_iter().map(|word| (strsim::jaro_winkler(given, word), word));
+    scored.filter(|(score, _)| *score > 0.8).max_by(|a, b| a.0.total_cmp(&b.0)).map(|(_, word)| word)
+}
+
+/// `; did you mean …?`, or nothing.
+pub fn suggestion<'a>(given: &str, known: impl IntoIterator<Item = &'a str>) -> String {
+    closest(given, known).map(|word| format!("; did you mean `{word}`?")).unwrap_or_default()
+}
+
+/// Whether to colour what goes to a place that is, or is not, a terminal. See no-color.org.
+pub fn wants_colour(terminal: bool) -> bool {
+    let set = |name| std::env::var_os(name).is_some_and(|value| !value.is_empty());
+    let dumb = std::env::var_os("TERM").is_some_and(|term| term == "dumb");
+    !set("NO_COLOR") && (set("CLICOLOR_FORCE") || terminal && !dumb)
+}
+
+/// The terminal's own palette, so that light and dark themes both work.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum Ink {
+    Plain,
+    Bold,
+    Dim,
+    Red,
+    BoldRed,
+    Green,
+    Yellow,
+    Blue,
+    Magenta,
+    Cyan,
+    OnRed,
+    OnYellow,
+    OnBlue,
+}
+
+impl Ink {
+    pub fn paint(self, text: &str, colour: bool) -> Cow<'_, str> {
+        let codes =
+            ["", "1", "2", "31", "1;31", "32", "33", "34", "35", "36", "1;97;41", "1;30;43", "1;97;44"];
+        if !colour || self == Self::Plain || text.trim().is_empty() {
+            return Cow::Borrowed(text);
+        }
+        Cow::Owned(format!("\x1b[{}m{text}\x1b[0m", codes[self as usize]))
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn durations_round_into_the_next_unit() {
+        let micros =
+            [850, 4200, 494_338, 999_700, 5_873_415, 9_999_000, 59_990_000, 125_000_000, 7_260_000_000];
+        let shown = micros.map(|micros| duration(Duration::from_micros(micros)));
+        assert_eq!(shown, ["850µs", "4.2ms", "494ms", "1.00s", "5.87s", "10.0s", "1m00s", "2m05s", "2h01m"]);
+    }
+}
