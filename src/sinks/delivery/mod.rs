@@ -1,0 +1,5 @@
+//! What all sinks share.
+
+mod encode;
+
+pub use encode::{Encode, Encoded, Item, Parcels};
