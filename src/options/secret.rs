@@ -54,6 +54,15 @@ impl<'de> Visitor<'de> for SecretVisitor {
         Ok(Secret::Given(secret.to_string()))
     }
 
+    // Options that are passed on as text, such as librdkafka's, can be flags or negative.
+    fn visit_i64<E: de::Error>(self, secret: i64) -> Result<Secret, E> {
+        Ok(Secret::Given(secret.to_string()))
+    }
+
+    fn visit_bool<E: de::Error>(self, secret: bool) -> Result<Secret, E> {
+        Ok(Secret::Given(secret.to_string()))
+    }
+
     fn visit_map<A: MapAccess<'de>>(self, map: A) -> Result<Secret, A::Error> {
         #[derive(Deserialize)]
         #[serde(deny_unknown_fields)]

@@ -8,6 +8,8 @@ mod kafka;
 mod lines;
 mod loki;
 mod stdout;
+mod template;
+mod web;
 
 use crate::options::Kind;
 use crate::pipeline::Sink;

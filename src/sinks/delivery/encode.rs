@@ -2,6 +2,7 @@
 
 use std::ops::Range;
 use std::sync::{Arc, Mutex, PoisonError};
+use std::time::Duration;
 
 use anyhow::Context;
 use bytes::Bytes;
@@ -32,13 +33,16 @@ pub struct Encoded {
     pub items: Vec<Item>,
     /// What records share and a request states once, such as a Loki stream's labels.
     pub groups: Vec<Arc<str>>,
+    /// When the batch reached the sink. The next batch is at least a microsecond a record later.
+    pub received: Timestamp,
 }
 
 /// One record of an encoded batch.
 #[derive(Default)]
 pub struct Item {
+    /// What is sent.
     pub bytes: Range<usize>,
-    /// The record itself within those bytes, without what the destination wants around it.
+    /// The record itself, without what the destination wants around it.
     pub line: Range<usize>,
     /// An index into the groups, if there are any.
     pub group: usize,
@@ -91,7 +95,7 @@ async fn feed(
     encoder: Arc<dyn Encode>,
     queue: mpsc::Sender<oneshot::Receiver<Parcel>>,
 ) {
-    let spares = Spares::default();
+    let (spares, mut clock) = (Spares::default(), Timestamp::default());
     while let Ok(place) = queue.reserve().await {
         let delivery = tokio::select! {
             delivery = input.next() => delivery,
@@ -100,20 +104,22 @@ async fn feed(
         let Some(delivery) = delivery else { return };
         let (done, parcel) = oneshot::channel();
         place.send(parcel);
+        let received = clock.max(Timestamp::now());
+        clock = received.plus(Duration::from_micros(delivery.batch.len() as u64));
         // A failed send means that the sink has ended; the parcel's ack then reports the failure.
         if delivery.batch.len() < SMALL_BATCH {
-            let _ = done.send(pack(delivery, &*encoder, Spares::default()));
+            let _ = done.send(pack(delivery, received, &*encoder, Spares::default()));
         } else {
             let (encoder, spares) = (Arc::clone(&encoder), Arc::clone(&spares));
-            tokio::spawn(async move { drop(done.send(pack(delivery, &*encoder, spares))) });
+            tokio::spawn(async move { drop(done.send(pack(delivery, received, &*encoder, spares))) });
         }
     }
 }
 
-fn pack(delivery: Delivery, encoder: &dyn Encode, spares: Spares) -> Parcel {
+fn pack(delivery: Delivery, received: Timestamp, encoder: &dyn Encode, spares: Spares) -> Parcel {
     let records = delivery.batch.len();
     let spare = spares.lock().unwrap_or_else(PoisonError::into_inner).pop();
-    let mut out = Encoded { bytes: spare.unwrap_or_default(), ..Encoded::default() };
+    let mut out = Encoded { bytes: spare.unwrap_or_default(), received, ..Encoded::default() };
     out.bytes.reserve(records * USUAL_RECORD_BYTES);
     out.items.reserve(records);
     encoder.encode(&delivery.batch, &mut out);

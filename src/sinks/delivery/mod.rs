@@ -1,5 +1,17 @@
-//! What all sinks share.
+//! What all sinks share. A network sink implements [`Encode`] and [`Destination`], and is a [`Shipper`].
+//!
+//! ```text
+//! batches ─▶ encode ─────────▶ gather ────────────▶ send, one request at a time ─▶ acknowledge
+//!            parallel, ordered  size, count, time    retry, hold, split or reject
+//! ```
 
+mod courier;
+mod destination;
 mod encode;
+mod rejections;
+mod retry;
+mod shipper;
 
+pub use destination::{Answer, Destination, Entry, Failure, Reason, Refusal, Trouble, quoted};
 pub use encode::{Encode, Encoded, Item, Parcels};
+pub use shipper::{BatchOptions, Shipper, default_retry_for, seconds_fault};

@@ -1,0 +1,217 @@
+//! The bytes of a push, in protobuf or JSON.
+//!
+//! ```text
+//! PushRequest { 1 streams }      Stream { 1 labels, 2 entries }
+//! Entry { 1 { 1 seconds, 2 nanos }, 2 line, 3 metadata { 1 name, 2 value } }
+//! ```
+
+use bytes::BytesMut;
+
+use super::labels::{LONGEST_VALUE, Pairs, Streams};
+use super::{Compression, Stamp};
+use crate::codecs::json::{JsonEncoder, write_string};
+use crate::record::{Batch, Record, Timestamp, text};
+use crate::sinks::delivery::{Encode, Encoded, Entry, Item};
+use crate::sinks::web::Body;
+
+pub struct EntryEncoder {
+    pub streams: Streams,
+    pub metadata: Pairs,
+    pub stamp: Stamp,
+    pub json: bool,
+}
+
+impl Encode for EntryEncoder {
+    fn encode(&self, batch: &Batch, out: &mut Encoded) {
+        let (lines, mut streams) = (JsonEncoder::new(batch), self.streams.of_batch(&mut out.groups));
+        let mut scratch = (Vec::new(), String::new());
+        for (index, record) in batch.iter().enumerate() {
+            let time = match self.stamp {
+                Stamp::Event => record.fields.timestamp,
+                // Distinct times keep the records in order when they are read back.
+                Stamp::Now => Timestamp::from_micros(out.received.micros() + index as i64),
+            };
+            let mut item = Item { group: streams.index(record), time, ..Item::default() };
+            if self.json {
+                self.write_json(record, &lines, &mut item, &mut scratch, &mut out.bytes);
+            } else {
+                self.write_protobuf(record, &lines, &mut item, &mut out.bytes);
+            }
+            out.items.push(item);
+        }
+    }
+}
+
+impl EntryEncoder {
+    #[inline]
+    fn write_protobuf(&self, record: Record<'_>, lines: &JsonEncoder, item: &mut Item, out: &mut Vec<u8>) {
+        let (start, micros) = (out.len(), item.time.micros() as u64);
+        let entry = Field::<4>::open(2, out);
+        let time = Field::<1>::open(1, out);
+        out.push(1 << 3);
+        write_varint(micros / 1_000_000, out);
+        out.push(2 << 3);
+        write_varint(micros % 1_000_000 * 1000, out);
+        time.close(out);
+        let line = Field::<4>::open(2, out);
+        lines.write(record, out);
+        item.line = line.content..out.len();
+        line.close(out);
+        for (name, template) in &self.metadata {
+            let before = out.len();
+            let pair = Field::<2>::open(3, out);
+            let field = Field::<2>::open(1, out);
+            out.extend_from_slice(name.as_bytes());
+            field.close(out);
+            let value = Field::<2>::open(2, out);
+            if template.write(record, LONGEST_VALUE, out) == 0 {
+                out.truncate(before);
+            } else {
+                value.close(out);
+                pair.close(out);
+            }
+        }
+        entry.close(out);
+        item.bytes = start..out.len();
+    }
+
+    /// Writes the line, which is not sent, and then the entry that quotes it.
+    fn write_json(
+        &self,
+        record: Record<'_>,
+        lines: &JsonEncoder,
+        item: &mut Item,
+        (value, escaped): &mut (Vec<u8>, String),
+        out: &mut Vec<u8>,
+    ) {
+        let start = out.len();
+        lines.write(record, out);
+        item.line = start..out.len();
+        escaped.clear();
+        text::escape_into(&String::from_utf8_lossy(&out[start..]), escaped);
+        for piece in ["[\"", itoa::Buffer::new().format(item.time.micros()), "000\",\"", escaped, "\",{"] {
+            out.extend_from_slice(piece.as_bytes());
+        }
+        for (name, template) in &self.metadata {
+            value.clear();
+            if template.write(record, LONGEST_VALUE, value) > 0 {
+                write_string(name, out);
+                out.push(b':');
+                write_string(&String::from_utf8_lossy(value), out);
+                out.push(b',');
+            }
+        }
+        out.pop_if(|last| *last == b',');
+        out.extend_from_slice(b"}],");
+        item.bytes = item.line.end..out.len();
+    }
+}
+
+/// A length-delimited field. Its length is padded to `WIDTH` bytes, as protobuf allows, so that it
+/// can be filled in after the content without moving that.
+struct Field<const WIDTH: usize> {
+    content: usize,
+}
+
+impl<const WIDTH: usize> Field<WIDTH> {
+    #[inline(always)]
+    fn open(number: u8, out: &mut Vec<u8>) -> Self {
+        out.push(number << 3 | 2);
+        out.extend_from_slice(&[0; WIDTH]);
+        Self { content: out.len() }
+    }
+
+    #[inline(always)]
+    fn close(self, out: &mut [u8]) {
+        self.close_at(out.len(), out);
+    }
+
+    #[inline(always)]
+    fn close_at(self, end: usize, out: &mut [u8]) {
+        let length = end - self.content;
+        debug_assert!((length as u64) >> (7 * WIDTH) == 0);
+        for (place, byte) in out[self.content - WIDTH..self.content].iter_mut().enumerate() {
+            *byte = (length >> (7 * place)) as u8 & 0x7f | if place + 1 < WIDTH { 0x80 } else { 0 };
+        }
+    }
+}
+
+#[inline(always)]
+fn write_varint(mut value: u64, out: &mut Vec<u8>) {
+    while value >= 0x80 {
+        out.push(value as u8 | 0x80);
+        value >>= 7;
+    }
+    out.push(value as u8);
+}
+
+/// Snappy compresses this much at a time and never refers further back, so the blocks of a body can
+/// be compressed apart, while they are in the cache, and joined.
+const SNAPPY_BLOCK: usize = 1 << 16;
+
+/// Makes request bodies, in buffers that it reuses.
+pub struct Bodies {
+    compression: Compression,
+    snappy: snap::raw::Encoder,
+    block: Vec<u8>,
+    compressed_block: Vec<u8>,
+    body: BytesMut,
+}
+
+impl Bodies {
+    pub fn new(compression: Compression) -> Self {
+        Self {
+            compression,
+            snappy: snap::raw::Encoder::new(),
+            block: Vec::new(),
+            compressed_block: vec![0; snap::raw::max_compress_len(SNAPPY_BLOCK)],
+            body: BytesMut::new(),
+        }
+    }
+
+    /// A push of entries that are all of one stream.
+    pub fn push(&mut self, entries: &[Entry<'_>]) -> Body {
+        let labels = entries[0].group();
+        let json =
+            || Body::list(format!("{{\"streams\":[{{\"stream\":{labels},\"values\":["), entries, "]}]}");
+        match self.compression {
+            Compression::Snappy => self.protobuf(labels, entries),
+            Compression::Gzip => json().gzip(),
+            Compression::None => json(),
+        }
+    }
+
+    fn protobuf(&mut self, labels: &str, entries: &[Entry<'_>]) -> Body {
+        let mut head = Vec::with_capacity(labels.len() + 16);
+        let stream = Field::<5>::open(1, &mut head);
+        let field = Field::<3>::open(1, &mut head);
+        head.extend_from_slice(labels.as_bytes());
+        field.close(&mut head);
+        let length = head.len() + entries.iter().map(|entry| entry.item.bytes.len()).sum::<usize>();
+        stream.close_at(length, &mut head);
+
+        let mut stated_length = Vec::new();
+        write_varint(length as u64, &mut stated_length);
+        self.body.reserve(length / 4);
+        self.body.extend_from_slice(&stated_length);
+        for mut rest in [&*head].into_iter().chain(entries.iter().map(Entry::bytes)) {
+            while let Some((filling, after)) = rest.split_at_checked(SNAPPY_BLOCK - self.block.len()) {
+                self.block.extend_from_slice(filling);
+                self.compress_block();
+                rest = after;
+            }
+            self.block.extend_from_slice(rest);
+        }
+        self.compress_block();
+        Body::single(self.body.split().freeze())
+    }
+
+    fn compress_block(&mut self) {
+        let length =
+            self.snappy.compress(&self.block, &mut self.compressed_block).expect("there is room for a block");
+        // Each block starts with its own length, which the body has stated for all.
+        let stated_length = self.compressed_block.iter().take_while(|&&byte| byte >= 0x80).count() + 1;
+        self.body.extend_from_slice(&self.compressed_block[stated_length..length]);
+        self.block.clear();
+    }
+}

@@ -1,0 +1,80 @@
+//! A request body made of the encoded batches themselves.
+
+use std::collections::VecDeque;
+use std::convert::Infallible;
+use std::io::Write;
+use std::pin::Pin;
+use std::task::{Context, Poll};
+
+use bytes::Bytes;
+use flate2::Compression;
+use flate2::write::GzEncoder;
+use http_body::{Frame, SizeHint};
+
+use crate::sinks::delivery::Entry;
+
+#[derive(Default)]
+pub struct Body {
+    pieces: VecDeque<Bytes>,
+    pub(super) gzipped: bool,
+}
+
+impl Body {
+    pub fn single(bytes: Bytes) -> Self {
+        Self { pieces: [bytes].into(), gzipped: false }
+    }
+
+    /// The entries end to end, without copying them.
+    pub fn joined(entries: &[Entry<'_>]) -> Self {
+        let adjacent = |a: &Entry<'_>, b: &Entry<'_>| {
+            std::ptr::eq(a.parcel, b.parcel) && a.item.bytes.end == b.item.bytes.start
+        };
+        let piece = |run: &[Entry<'_>]| {
+            run[0].parcel.bytes.slice(run[0].item.bytes.start..run[run.len() - 1].item.bytes.end)
+        };
+        Self { pieces: entries.chunk_by(adjacent).map(piece).collect(), gzipped: false }
+    }
+
+    /// The items of a JSON array, from entries that each end in a comma.
+    pub fn list(opening: impl Into<Bytes>, entries: &[Entry<'_>], closing: &'static str) -> Self {
+        let mut body = Self::joined(entries);
+        if let Some(last) = body.pieces.back_mut() {
+            last.truncate(last.len() - 1);
+        }
+        body.pieces.push_front(opening.into());
+        body.pieces.push_back(closing.into());
+        body
+    }
+
+    pub fn gzip(self) -> Self {
+        // Logs repeat themselves so much that the fastest level gets most of the gain.
+        let mut encoder = GzEncoder::new(Vec::with_capacity(self.len() / 6), Compression::fast());
+        let written = self.pieces.iter().try_for_each(|piece| encoder.write_all(piece));
+        let compressed = written.and_then(|()| encoder.finish()).expect("writing to memory cannot fail");
+        Self { gzipped: true, ..Self::single(compressed.into()) }
+    }
+
+    fn len(&self) -> usize {
+        self.pieces.iter().map(Bytes::len).sum()
+    }
+}
+
+impl http_body::Body for Body {
+    type Data = Bytes;
+    type Error = Infallible;
+
+    fn poll_frame(
+        mut self: Pin<&mut Self>,
+        _: &mut Context<'_>,
+    ) -> Poll<Option<Result<Frame<Bytes>, Infallible>>> {
+        Poll::Ready(self.pieces.pop_front().map(|piece| Ok(Frame::data(piece))))
+    }
+
+    fn is_end_stream(&self) -> bool {
+        self.pieces.is_empty()
+    }
+
+    fn size_hint(&self) -> SizeHint {
+        SizeHint::with_exact(self.len() as u64)
+    }
+}

@@ -1,0 +1,11 @@
+//! What the sinks that speak HTTP share.
+
+mod body;
+mod client;
+mod options;
+mod reply;
+
+pub use body::Body;
+pub use client::Client;
+pub use options::{AuthOptions, Connection, ProxyOptions, RequestOptions, TlsOptions, parse_url};
+pub use reply::Reply;

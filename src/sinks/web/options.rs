@@ -1,0 +1,137 @@
+//! The options of an HTTP connection. Faults never repeat a value, which may hold a secret.
+
+use std::collections::BTreeMap;
+use std::path::PathBuf;
+
+use reqwest::Url;
+use reqwest::header::{HeaderName, HeaderValue};
+use serde::Deserialize;
+
+use crate::options::{Fault, Secret};
+use crate::sinks::delivery::seconds_fault;
+
+#[derive(Deserialize)]
+#[serde(deny_unknown_fields)]
+pub struct AuthOptions {
+    /// `basic`, with `user` and `password`; or `bearer`, with `token`.
+    pub(super) strategy: Strategy,
+    pub(super) user: Option<Secret>,
+    pub(super) password: Option<Secret>,
+    pub(super) token: Option<Secret>,
+}
+
+#[derive(Clone, Copy, PartialEq, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Strategy {
+    Basic,
+    Bearer,
+}
+
+#[derive(Default, Deserialize)]
+#[serde(deny_unknown_fields)]
+pub struct TlsOptions {
+    /// The authorities to trust instead of the system's, in PEM.
+    pub(super) ca_file: Option<PathBuf>,
+    /// The client's certificate chain for mutual TLS, in PEM.
+    pub(super) crt_file: Option<PathBuf>,
+    /// Its private key, in PEM, unless `crt_file` holds that too.
+    pub(super) key_file: Option<PathBuf>,
+    /// `false` accepts any server, and so any eavesdropper. Default: `true`.
+    pub(super) verify_certificate: Option<bool>,
+}
+
+#[derive(Default, Deserialize)]
+#[serde(deny_unknown_fields)]
+pub struct ProxyOptions {
+    /// `false` connects directly, whatever the environment says. Default: `true`.
+    pub(super) enabled: Option<bool>,
+    /// The proxy for an `http://` destination. Default: `HTTP_PROXY`, else `ALL_PROXY`.
+    pub(super) http: Option<String>,
+    /// The proxy for an `https://` destination. Default: `HTTPS_PROXY`, else `ALL_PROXY`.
+    pub(super) https: Option<String>,
+}
+
+#[derive(Deserialize)]
+#[serde(deny_unknown_fields, default)]
+pub struct RequestOptions {
+    /// Added to every request. The values are treated as secrets.
+    pub(super) headers: BTreeMap<String, Secret>,
+    /// The longest that one attempt may take. Default: 30.
+    pub(super) timeout_secs: f64,
+}
+
+impl Default for RequestOptions {
+    fn default() -> Self {
+        Self { headers: BTreeMap::new(), timeout_secs: 30.0 }
+    }
+}
+
+/// The options that every HTTP sink has, under these keys.
+pub struct Connection<'a> {
+    pub auth: Option<&'a AuthOptions>,
+    pub tls: &'a TlsOptions,
+    pub proxy: &'a ProxyOptions,
+    pub request: &'a RequestOptions,
+}
+
+impl Connection<'_> {
+    pub fn check(&self, url_key: &str, url: &str) -> Vec<Fault> {
+        let mut faults = Vec::new();
+        let urls = [
+            (&[url_key][..], Some(url)),
+            (&["proxy", "http"], self.proxy.http.as_deref()),
+            (&["proxy", "https"], self.proxy.https.as_deref()),
+        ];
+        for (path, url) in urls {
+            faults.extend(
+                url.and_then(|url| parse_url(url).err()).map(|why| Fault::new(path, why.to_string())),
+            );
+        }
+        faults.extend(self.auth.into_iter().flat_map(AuthOptions::check));
+        let in_url = parse_url(url).is_ok_and(|url| !url.username().is_empty() || url.password().is_some());
+        if self.auth.is_some() && in_url {
+            faults
+                .push(Fault::new(&["auth"], format!("`{url_key}` has credentials too; keep one of the two")));
+        }
+        if self.tls.key_file.is_some() && self.tls.crt_file.is_none() {
+            faults.push(Fault::new(&["tls", "key_file"], "a key needs its certificate, in `crt_file`"));
+        }
+        faults.extend(seconds_fault(&["request", "timeout_secs"], self.request.timeout_secs, 0.001));
+        for (name, value) in &self.request.headers {
+            let path = ["request", "headers", name];
+            if HeaderName::try_from(name).is_err() {
+                faults.push(Fault::new(&path, "a header's name has only letters, digits and signs like `-`"));
+            } else if ["content-length", "transfer-encoding"].contains(&&*name.to_ascii_lowercase()) {
+                faults.push(Fault::new(&path, "this header follows from the body and cannot be set"));
+            } else if matches!(value, Secret::Given(value) if HeaderValue::try_from(value).is_err()) {
+                faults
+                    .push(Fault::new(&path, "a header's value cannot hold a line end or control character"));
+            }
+        }
+        faults
+    }
+}
+
+impl AuthOptions {
+    fn check(&self) -> impl Iterator<Item = Fault> {
+        let keys = [
+            ("user", self.user.is_some(), Strategy::Basic),
+            ("password", self.password.is_some(), Strategy::Basic),
+            ("token", self.token.is_some(), Strategy::Bearer),
+        ];
+        keys.into_iter().filter_map(|(key, given, owner)| match (given, owner == self.strategy) {
+            (false, true) => Some(Fault::new(&["auth"], format!("this strategy needs `{key}`"))),
+            (true, false) => Some(Fault::new(&["auth", key], "this belongs to the other strategy")),
+            _ => None,
+        })
+    }
+}
+
+pub fn parse_url(text: &str) -> anyhow::Result<Url> {
+    let scheme = text.split_once("://").map(|(scheme, _)| scheme.to_ascii_lowercase());
+    anyhow::ensure!(
+        matches!(scheme.as_deref(), Some("http" | "https")),
+        "the URL must start with http:// or https://"
+    );
+    Url::parse(text).map_err(|why| anyhow::anyhow!("this is not a URL: {why}"))
+}
