@@ -1,10 +1,20 @@
 //! A log pipeline that understands etcd.
+//!
+//! [`LogReader`] turns lines into [`Record`]s. [`pipeline::Pipeline`] runs a pipeline file, with
+//! sinks of your own if you like.
 
+#[doc(hidden)]
+pub mod cli;
 mod codecs;
+mod config;
+mod etcd;
 mod options;
 pub mod pipeline;
 mod record;
 mod sinks;
+mod sources;
+mod transforms;
 mod wording;
 
+pub use etcd::LogReader;
 pub use record::{Batch, Level, Record, Timestamp, Value};

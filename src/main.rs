@@ -1,3 +1,5 @@
 //! The `etcdship` command.
 
-fn main() {}
+fn main() -> std::process::ExitCode {
+    etcdship::cli::main()
+}

@@ -42,6 +42,18 @@ pub fn shortened(text: &str, most_characters: usize) -> Cow<'_, str> {
     }
 }
 
+/// Breaks `text` at spaces into lines of about `width` characters.
+pub fn wrapped(text: &str, width: usize) -> Vec<String> {
+    let mut lines: Vec<String> = Vec::new();
+    for word in text.split_whitespace() {
+        match lines.last_mut() {
+            Some(line) if line.chars().count() + word.chars().count() < width => line.extend([" ", word]),
+            _ => lines.push(word.to_owned()),
+        }
+    }
+    lines
+}
+
 /// What a request was for: `leases kube-system/kube-scheduler`, or the key outside Kubernetes.
 pub fn object(record: Record<'_>) -> Option<String> {
     let fields = record.fields;

@@ -1,8 +1,10 @@
 //! What components use to declare their options. `config` fills them in from YAML or flags.
 
+mod moment;
 mod quantities;
 mod secret;
 
+pub use moment::{Moment, Zone};
 pub use quantities::{ByteSize, Period};
 pub use secret::Secret;
 

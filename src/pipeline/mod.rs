@@ -1,5 +1,27 @@
 //! Topology, back-pressure, acknowledgements and shutdown. Knows nothing of etcd or any destination.
+//!
+//! Each stream is decoded by a task of its own. One driver merges the streams, runs the transforms,
+//! which are plain functions, and hands each batch to the sinks' tasks. Every channel between them
+//! holds at most a few batches, so a slow sink slows the sources.
 
+mod checkpoint;
+mod driver;
+mod graph;
+mod merge;
+mod run;
 mod sink;
+mod source;
+mod summary;
+#[cfg(test)]
+mod tests;
+mod transform;
 
+pub(crate) use checkpoint::{Checkpoint, ResumePoint};
+pub(crate) use graph::{Component, Node};
+pub(crate) use run::Control;
+pub use run::Pipeline;
 pub use sink::{Ack, Delivery, Sink, SinkCounters, SinkInput};
+pub(crate) use source::{Feed, Input, MAX_STREAMS, Reading, Source, SourceOutput};
+pub use summary::{SinkSummary, Summary};
+pub use transform::Transform;
+pub(crate) use transform::{Decoded, Decoder, Lane};

@@ -47,6 +47,10 @@ impl Batch {
         self.records.retain(|fields| keep(view(fields, &self.text, &self.origins)));
     }
 
+    pub(crate) fn remove_first(&mut self, count: usize) {
+        self.records.drain(..count);
+    }
+
     /// A guide for sizing buffers: the text that the records were read from.
     pub(crate) fn text_bytes(&self) -> usize {
         self.text.len()
@@ -57,9 +61,12 @@ impl Batch {
         &mut self.records[index]
     }
 
-    /// The text of a span of the record at `index`, which need not have an origin yet.
-    pub(crate) fn escaped(&self, index: usize, span: Span) -> &str {
-        &self.text[self.records[index].text.start as usize..][span.range()]
+    /// The fields and the text of the record at `index`, which need not have an origin yet.
+    #[inline]
+    pub(crate) fn unplaced(&mut self, index: usize) -> (&mut Fields, &str) {
+        let fields = &mut self.records[index];
+        let text = &self.text[fields.text.start as usize..fields.text.end as usize];
+        (fields, text)
     }
 
     #[inline]
@@ -133,11 +140,10 @@ impl Draft<'_> {
     /// A span for text that is already escaped. A slice of the raw line is not copied again.
     #[inline]
     pub fn keep(&mut self, escaped: &str) -> Span {
-        let offset = escaped.as_ptr().addr().wrapping_sub(self.raw.as_ptr().addr());
-        if offset <= self.raw.len() && escaped.len() <= self.raw.len() - offset {
-            return Span::new(offset, escaped.len());
+        match text::offset_in(self.raw, escaped) {
+            Some(offset) => Span::new(offset, escaped.len()),
+            None => self.append(|text| text.push_str(escaped)),
         }
-        self.append(|text| text.push_str(escaped))
     }
 
     /// A span for plain text.

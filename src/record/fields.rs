@@ -48,6 +48,8 @@ pub enum Clock {
     /// The line's own time, but only to the second.
     OwnCoarse,
     Wrapper,
+    /// A wrapper's time whose year is a guess.
+    Yearless,
     PreviousLine,
     #[default]
     Reading,
@@ -91,7 +93,7 @@ impl Span {
         Self { start: start as u32, past_end: NonZeroU32::MIN.saturating_add((start + length) as u32) }
     }
 
-    pub(super) fn range(self) -> Range<usize> {
+    pub fn range(self) -> Range<usize> {
         self.start as usize..self.past_end.get() as usize - 1
     }
 }
@@ -124,6 +126,8 @@ pub struct Request {
     pub proposal: Option<std::num::NonZeroU64>,
     /// A stats line whose call ended without a response.
     pub unanswered: bool,
+    /// Whether the line is known to hold nothing of a client's but keys, and so no credential.
+    pub shows_only_keys: bool,
     /// How long a trace waited for raft, before any local work.
     pub raft_wait_micros: u32,
     pub bytes: Option<u64>,
@@ -159,6 +163,8 @@ pub struct Fields {
     pub timestamp: Timestamp,
     pub clock: Clock,
     pub level: Level,
+    /// Whether a wrapper gave the level, for a line that has none of its own.
+    pub level_is_known: bool,
     pub message: Span,
     pub record_type: RecordType,
     pub record_id: RecordId,
@@ -166,6 +172,8 @@ pub struct Fields {
     pub tags: Tags,
     /// The member that the line names as its writer.
     pub writer_id: Option<MemberId>,
+    /// Whether `etcd` holds a field that the stream's context should learn from.
+    pub tells_identity: bool,
     pub leader_id: Option<MemberId>,
     pub raft_term: Option<u64>,
     pub peer_id: Option<MemberId>,

@@ -4,6 +4,7 @@
 //! that buffer, already escaped for JSON so that the common output is a copy.
 
 mod batch;
+mod block;
 mod by_name;
 mod fields;
 mod ids;
@@ -15,11 +16,10 @@ mod time;
 
 pub(crate) use batch::Draft;
 pub use batch::{Batch, Record};
+pub(crate) use block::{Block, MAX_RECORD_BYTES};
 pub use by_name::Value;
 pub use fields::Level;
-pub(crate) use fields::{
-    Clock, Fields, IncidentStamp, ParseProblem, RecordType, Request, RequestLine, Span, Step,
-};
+pub(crate) use fields::{Clock, Fields, IncidentStamp, ParseProblem, RecordType, RequestLine, Span, Step};
 pub(crate) use ids::{MemberId, RecordId};
 pub(crate) use origin::{Origin, Peer, Place};
 pub(crate) use tags::{Tag, Tags};

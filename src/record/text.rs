@@ -28,7 +28,7 @@ pub fn find_special(bytes: &[u8], mut from: usize) -> Option<usize> {
 
 #[inline(always)]
 fn special_bits(block: &[u8; 16]) -> u32 {
-    let block = u8x16::new(*block);
+    let block = u8x16::from_array(*block);
     let control = block.min(u8x16::splat(0x1f)).simd_eq(block);
     (block.simd_eq(u8x16::splat(b'"')) | block.simd_eq(u8x16::splat(b'\\')) | control).to_bitmask()
 }
@@ -88,6 +88,23 @@ pub fn read_escape(bytes: &[u8]) -> Option<(u8, usize)> {
         }
         _ => None,
     }
+}
+
+/// Whether `text` is as [`escape`] would have written it.
+pub fn is_escaped(text: &str) -> bool {
+    let mut from = 0;
+    while let Some(at) = find_special(text.as_bytes(), from) {
+        let Some((_, length)) = read_escape(&text.as_bytes()[at..]) else { return false };
+        from = at + length;
+    }
+    true
+}
+
+/// Where `part` starts, if it is a slice of `whole` rather than equal text elsewhere.
+#[inline]
+pub fn offset_in(whole: &str, part: &str) -> Option<usize> {
+    let offset = part.as_ptr().addr().wrapping_sub(whole.as_ptr().addr());
+    (offset <= whole.len() && part.len() <= whole.len() - offset).then_some(offset)
 }
 
 /// Text that a terminal will show rather than obey: control and direction-changing characters

@@ -1,0 +1,145 @@
+use std::path::PathBuf;
+
+use clap::{Args, Parser, Subcommand};
+
+use crate::codecs::Format;
+
+const EXAMPLES: &str = "\
+Examples:
+  kubectl logs -n kube-system etcd-cp-1 | etcdship --level warn
+  etcdship /var/log/pods/kube-system_etcd-*/etcd --slower-than 1s
+  etcdship etcd.log --cluster prod-eu --loki http://localhost:3100 --kafka localhost:9092/etcd-logs
+
+Exit status: 0 done; 1 something was not read or not delivered; 2 bad flags or config.";
+
+/// Reads etcd's logs, says what each line means, and ships them to Kafka, Loki or HTTP.
+#[derive(Parser)]
+#[command(name = "etcdship", version, args_conflicts_with_subcommands = true, after_help = EXAMPLES, max_term_width = 110)]
+pub struct Arguments {
+    #[command(subcommand)]
+    pub command: Option<Command>,
+    #[command(flatten)]
+    pub filter: Filter,
+}
+
+#[derive(Subcommand)]
+pub enum Command {
+    /// Run a pipeline file
+    Run {
+        #[arg(value_name = "PIPELINE.yaml")]
+        pipeline: PathBuf,
+    },
+    /// Check pipeline files, without touching the network
+    Validate {
+        #[arg(value_name = "PIPELINE.yaml", required = true)]
+        pipelines: Vec<PathBuf>,
+    },
+    /// Say what a tag or an event means and what to do; alone, list them
+    Explain {
+        #[arg(value_name = "TAG|EVENT")]
+        name: Option<String>,
+        /// Print the whole reference page
+        #[arg(long, conflicts_with = "name")]
+        markdown: bool,
+    },
+}
+
+#[derive(Args)]
+pub struct Filter {
+    #[command(flatten)]
+    pub input: InputFlags,
+    /// How to print records [default: pretty on a terminal, json otherwise]
+    #[arg(long, value_enum, hide_possible_values = true, value_name = "json|pretty|logfmt|raw")]
+    pub format: Option<Format>,
+    #[command(flatten)]
+    pub selection: Selection,
+    #[command(flatten)]
+    pub destinations: Destinations,
+}
+
+#[derive(Args)]
+pub struct InputFlags {
+    /// Files, folders, archives, globs, or - [default: standard input]
+    #[arg(value_name = "INPUT")]
+    pub inputs: Vec<String>,
+    /// Which cluster the logs are from
+    #[arg(long, value_name = "NAME", help_heading = "Whose log this is")]
+    pub cluster: Option<String>,
+    /// Which member they are from [default: what the log says]
+    #[arg(long, value_name = "NAME", help_heading = "Whose log this is")]
+    pub member: Option<String>,
+    /// Put a label on every record; repeatable
+    #[arg(long, value_name = "KEY=VALUE", value_parser = key_value, help_heading = "Whose log this is")]
+    pub label: Vec<(String, String)>,
+    /// The zone of times that name none: Europe/Berlin, +05:30, local [default: UTC]
+    #[arg(long, value_name = "ZONE", allow_hyphen_values = true, help_heading = "Reading")]
+    pub timezone: Option<String>,
+    /// The API server's --etcd-prefix, if it is not a usual one; repeatable
+    #[arg(long, value_name = "PREFIX", help_heading = "Reading")]
+    pub k8s_prefix: Vec<String>,
+    /// Leave the tokens and passwords that etcd logs as they are
+    #[arg(long, help_heading = "Reading")]
+    pub no_mask: bool,
+}
+
+#[derive(Args)]
+#[command(next_help_heading = "Which records")]
+pub struct Selection {
+    /// This level and above
+    #[arg(long, value_parser = ["debug", "info", "warn", "error", "panic", "fatal"], ignore_case = true)]
+    pub level: Option<String>,
+    /// With this tag; repeatable: any of them
+    #[arg(long, value_delimiter = ',')]
+    pub tag: Vec<String>,
+    /// From this time (2026-03-30T20:45:10Z), or a span back from now (15m)
+    #[arg(long, value_name = "TIME")]
+    pub since: Option<String>,
+    /// Up to this time, or a span back from now
+    #[arg(long, value_name = "TIME")]
+    pub until: Option<String>,
+    /// Only requests, and only those that took longer than this (500ms)
+    #[arg(long, value_name = "DURATION")]
+    pub slower_than: Option<String>,
+}
+
+#[derive(Args)]
+#[command(next_help_heading = "Destinations (with any, nothing is printed unless --format is given)")]
+pub struct Destinations {
+    /// Push to Loki, at its base or its push URL
+    #[arg(long, value_name = "URL")]
+    pub loki: Option<String>,
+    /// The tenant, sent as X-Scope-OrgID
+    #[arg(long, value_name = "ID", requires = "loki")]
+    pub loki_tenant: Option<String>,
+    /// Which time Loki files a record under; `now` gets old logs in [default: event]
+    #[arg(long, value_name = "event|now", value_parser = ["event", "now"], hide_possible_values = true, requires = "loki")]
+    pub loki_timestamp: Option<String>,
+    /// Produce to a Kafka topic
+    #[arg(long, value_name = "HOST:PORT[,…]/TOPIC", value_parser = brokers_and_topic)]
+    pub kafka: Option<(String, String)>,
+    /// A librdkafka property; repeatable
+    #[arg(long, value_name = "KEY=VALUE", requires = "kafka")]
+    pub kafka_option: Vec<String>,
+    /// POST NDJSON to this URL
+    #[arg(long, value_name = "URL")]
+    pub http: Option<String>,
+    /// A header for --http; repeatable
+    #[arg(long, value_name = "'NAME: VALUE'", requires = "http")]
+    pub header: Vec<String>,
+    /// How long to keep trying a destination that is down [default: 30s]
+    #[arg(long, value_name = "DURATION")]
+    pub retry_for: Option<String>,
+}
+
+fn key_value(text: &str) -> Result<(String, String), &'static str> {
+    let (key, value) = text.split_once('=').filter(|(key, _)| !key.is_empty()).ok_or("expected KEY=VALUE")?;
+    Ok((key.to_owned(), value.to_owned()))
+}
+
+fn brokers_and_topic(text: &str) -> Result<(String, String), &'static str> {
+    let parts = text
+        .rsplit_once('/')
+        .filter(|(brokers, topic)| !brokers.is_empty() && !brokers.ends_with('/') && !topic.is_empty());
+    let (brokers, topic) = parts.ok_or("expected brokers and a topic, like localhost:9092/etcd-logs")?;
+    Ok((brokers.to_owned(), topic.to_owned()))
+}

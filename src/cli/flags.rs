@@ -1,0 +1,154 @@
+//! Flags are another way to write a pipeline file: this builds the tree that the file would give.
+
+use serde_json::{Map, Value, json};
+
+use super::args::{Destinations, Filter, InputFlags, Selection};
+use crate::config::{Description, Problem};
+
+/// The flag behind each option, for messages: the component, the key, and the flag.
+const FLAGS: &[(&str, &str, &str)] = &[
+    ("parsed", "cluster_name", "--cluster"),
+    ("parsed", "member_name", "--member"),
+    ("selected", "tags", "--tag"),
+    ("loki", "endpoint", "--loki"),
+    ("loki", "tenant_id", "--loki-tenant"),
+    ("kafka", "type", "--kafka (this build may be without Kafka)"),
+    ("kafka", "bootstrap_servers", "--kafka"),
+    ("kafka", "topic", "--kafka"),
+    ("kafka", "librdkafka_options", "--kafka-option"),
+    ("http", "uri", "--http"),
+    ("http", "request", "--header"),
+];
+
+/// A straight pipeline, built from its start to its sinks.
+pub struct Tree {
+    sources: Map<String, Value>,
+    transforms: Map<String, Value>,
+    sinks: Map<String, Value>,
+}
+
+impl Tree {
+    pub fn reading(flags: &InputFlags) -> Self {
+        let mut tree = Self { sources: Map::new(), transforms: Map::new(), sinks: Map::new() };
+        let files: Vec<&String> = flags.inputs.iter().filter(|input| *input != "-").collect();
+        if !files.is_empty() {
+            tree.sources.insert("files".into(), json!({ "type": "file", "include": files }));
+        }
+        if files.len() < flags.inputs.len() || files.is_empty() {
+            tree.sources.insert("stdin".into(), json!({ "type": "stdin" }));
+        }
+        let labels: Map<String, Value> =
+            flags.label.iter().map(|(key, value)| (key.clone(), json!(value))).collect();
+        let parsed = json!({
+            "type": "parse_etcd",
+            "inputs": tree.sources.keys().collect::<Vec<_>>(),
+            "cluster_name": flags.cluster,
+            "member_name": flags.member,
+            "labels": labels,
+            "timezone": flags.timezone,
+            "k8s_prefixes": flags.k8s_prefix,
+            "mask_credentials": !flags.no_mask,
+        });
+        tree.transforms.insert("parsed".into(), parsed);
+        tree
+    }
+
+    /// Joins a component to the last transform. Options that are null were not given.
+    fn joined(&self, mut options: Value) -> Value {
+        options["inputs"] = json!([self.transforms.keys().next_back()]);
+        if let Value::Object(members) = &mut options {
+            members.retain(|_, value| !value.is_null());
+        }
+        options
+    }
+
+    pub fn add_transform(&mut self, name: &str, options: Value) {
+        self.transforms.insert(name.into(), self.joined(options));
+    }
+
+    fn add_sink(&mut self, kind: &str, mut options: Value) {
+        options["type"] = json!(kind);
+        self.sinks.insert(kind.into(), self.joined(options));
+    }
+
+    pub fn describe(self) -> Result<Description, Vec<String>> {
+        let tree = json!({ "sources": self.sources, "transforms": self.transforms, "sinks": self.sinks });
+        Description::from_tree(tree).map_err(|problems| {
+            let mut messages: Vec<String> = problems.iter().map(in_terms_of_flags).collect();
+            messages.dedup();
+            messages
+        })
+    }
+}
+
+fn in_terms_of_flags(problem: &Problem) -> String {
+    let [_, component, key, ..] = &problem.path[..] else { return problem.to_string() };
+    let flag = FLAGS.iter().find(|(name, option, _)| name == component && option == key);
+    let flag = flag.map_or_else(|| format!("--{}", key.replace('_', "-")), |(.., flag)| (*flag).to_owned());
+    format!("{flag}: {}", crate::record::text::printable(&problem.message))
+}
+
+impl Filter {
+    pub fn describe(&self) -> Result<Description, Vec<String>> {
+        let mut tree = Tree::reading(&self.input);
+        self.selection.add_to(&mut tree, self.input.timezone.as_deref());
+        self.destinations.add_to(&mut tree).map_err(|problem| vec![problem])?;
+        if self.format.is_some() || tree.sinks.is_empty() {
+            tree.add_sink(
+                "stdout",
+                json!({ "encoding": self.format.map(|format| json!({ "codec": format })) }),
+            );
+        }
+        tree.describe()
+    }
+}
+
+impl Selection {
+    fn add_to(&self, tree: &mut Tree, timezone: Option<&str>) {
+        let Self { level, tag, since, until, slower_than } = self;
+        if !tag.is_empty() || [level, since, until, slower_than].iter().any(|flag| flag.is_some()) {
+            let options = json!({
+                "type": "filter",
+                "level": level.as_ref().map(|level| level.to_lowercase()),
+                "tags": tag,
+                "since": since,
+                "until": until,
+                "timezone": timezone,
+                "slower_than": slower_than,
+            });
+            tree.add_transform("selected", options);
+        }
+    }
+}
+
+impl Destinations {
+    fn add_to(&self, tree: &mut Tree) -> Result<(), String> {
+        let retry_for = &self.retry_for;
+        if let Some(endpoint) = &self.loki {
+            let (tenant, timestamp) = (&self.loki_tenant, &self.loki_timestamp);
+            tree.add_sink("loki", json!({ "endpoint": endpoint, "tenant_id": tenant, "timestamp": timestamp, "retry_for": retry_for }));
+        }
+        if let Some((brokers, topic)) = &self.kafka {
+            let options = pairs(&self.kafka_option, '=').ok_or("--kafka-option: expected KEY=VALUE")?;
+            tree.add_sink("kafka", json!({ "bootstrap_servers": brokers, "topic": topic, "librdkafka_options": options, "retry_for": retry_for }));
+        }
+        if let Some(uri) = &self.http {
+            let headers = pairs(&self.header, ':').ok_or("--header: expected 'NAME: VALUE'")?;
+            tree.add_sink(
+                "http",
+                json!({ "uri": uri, "request": { "headers": headers }, "retry_for": retry_for }),
+            );
+        }
+        Ok(())
+    }
+}
+
+/// Split here rather than by clap, whose messages would repeat a secret.
+fn pairs(texts: &[String], separator: char) -> Option<Map<String, Value>> {
+    texts
+        .iter()
+        .map(|text| {
+            text.split_once(separator).map(|(key, value)| (key.trim().to_owned(), json!(value.trim())))
+        })
+        .collect()
+}

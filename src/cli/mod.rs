@@ -1,0 +1,70 @@
+//! The command line.
+
+mod args;
+mod diagnostics;
+mod explain;
+mod flags;
+mod session;
+
+use std::io::{IsTerminal, Write};
+use std::path::PathBuf;
+use std::process::ExitCode;
+
+use clap::{CommandFactory, Parser};
+
+use crate::config::Description;
+use args::{Arguments, Command};
+
+#[derive(Clone, Copy, PartialEq, Eq)]
+enum Status {
+    Done = 0,
+    /// Something was not read or not delivered.
+    Incomplete = 1,
+    /// Bad flags or config.
+    Misused = 2,
+}
+
+/// Runs the `etcdship` command.
+pub fn main() -> ExitCode {
+    let arguments = Arguments::parse();
+    diagnostics::start();
+    let status = match arguments.command {
+        None if std::env::args_os().len() == 1 && std::io::stdin().is_terminal() => {
+            print(&Arguments::command().render_help().to_string())
+        }
+        None => run(arguments.filter.describe()),
+        Some(Command::Run { pipeline }) => run(Description::from_file(&pipeline)),
+        Some(Command::Validate { pipelines }) => validate(&pipelines),
+        Some(Command::Explain { name, markdown }) => explain::explain(name.as_deref(), markdown),
+    };
+    ExitCode::from(status as u8)
+}
+
+fn run(description: Result<Description, Vec<String>>) -> Status {
+    description.map_or_else(|problems| refuse(&problems), session::run)
+}
+
+fn validate(pipelines: &[PathBuf]) -> Status {
+    let check = |path: &PathBuf| match Description::from_file(path) {
+        Ok(_) => print(&format!("{}: ok\n", path.display())),
+        Err(problems) => refuse(&problems),
+    };
+    let statuses: Vec<Status> = pipelines.iter().map(check).collect();
+    statuses.into_iter().find(|status| *status != Status::Done).unwrap_or(Status::Done)
+}
+
+fn refuse(problems: &[String]) -> Status {
+    problems.iter().for_each(|problem| diagnostics::say_lines(tracing::Level::ERROR, problem));
+    Status::Misused
+}
+
+/// A closed pipe is no failure: the reader has what it wanted.
+fn print(text: &str) -> Status {
+    match std::io::stdout().write_all(text.as_bytes()).and_then(|()| std::io::stdout().flush()) {
+        Err(error) if error.kind() != std::io::ErrorKind::BrokenPipe => {
+            tracing::error!("cannot write to standard output: {error}");
+            Status::Incomplete
+        }
+        _ => Status::Done,
+    }
+}

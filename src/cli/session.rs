@@ -1,0 +1,120 @@
+//! Runs a pipeline as a process: the runtime, signals, the progress bar and the last word.
+
+use std::os::fd::AsFd;
+use std::os::unix::fs::FileTypeExt;
+use std::sync::Arc;
+use std::sync::atomic::Ordering;
+use std::time::Duration;
+
+use indicatif::{ProgressBar, ProgressStyle};
+use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
+use tokio::signal::unix::{SignalKind, signal};
+use tokio_util::sync::CancellationToken;
+
+use super::Status;
+use super::diagnostics::PROGRESS;
+use crate::config::Description;
+use crate::pipeline::{Control, Pipeline, Reading, Summary};
+
+/// More threads than this wait on the steps that run in order.
+const MAX_WORKERS: usize = 8;
+/// Smaller inputs are done before a bar could be read.
+const BAR_FROM_BYTES: u64 = 32 << 20;
+
+pub fn run(description: Description) -> Status {
+    let (prints, ships) = (description.prints, description.ships);
+    match run_pipeline(|| description.build(), prints) {
+        Ok(summary) => conclude(&summary, ships),
+        Err(status) => status,
+    }
+}
+
+/// `prints` is whether records go to standard output while it runs.
+pub fn run_pipeline(
+    build: impl FnOnce() -> anyhow::Result<Pipeline>,
+    prints: bool,
+) -> Result<Summary, Status> {
+    let fail = |status, error: anyhow::Error| {
+        tracing::error!("{error:#}");
+        status
+    };
+    // The merge holds one file of every stream open. A refusal shows later, as an error that names a file.
+    let most_files = getrlimit(Resource::Nofile).maximum;
+    let _ = setrlimit(Resource::Nofile, Rlimit { current: most_files, maximum: most_files });
+    let workers = std::thread::available_parallelism().map_or(1, usize::from).min(MAX_WORKERS);
+    let runtime = tokio::runtime::Builder::new_multi_thread().worker_threads(workers).enable_all().build();
+    let runtime = runtime.map_err(|error| fail(Status::Incomplete, error.into()))?;
+    let summary = runtime.block_on(async {
+        let pipeline = build().map_err(|error| fail(Status::Misused, error))?;
+        let control = Control::default();
+        stop_on_signals(control.stop.clone()).map_err(|error| fail(Status::Incomplete, error.into()))?;
+        if has_room_for_bar(prints) {
+            tokio::spawn(show_progress(Arc::clone(&control.reading)));
+        }
+        Ok(pipeline.run_with(control).await)
+    });
+    // A thread may still be blocked on a pipe.
+    runtime.shutdown_background();
+    PROGRESS.get().inspect(|bar| bar.finish_and_clear());
+    summary
+}
+
+fn conclude(summary: &Summary, ships: bool) -> Status {
+    if ships || summary.sinks.iter().any(|sink| sink.error.is_some()) {
+        tracing::info!("{summary}");
+    }
+    if summary.sinks.iter().any(|sink| sink.error.is_some()) && (1..=8).contains(&summary.acknowledged.len())
+    {
+        tracing::info!("every sink has everything up to {}", summary.acknowledged.join(", "));
+    }
+    if summary.succeeded() { Status::Done } else { Status::Incomplete }
+}
+
+/// The first signal drains; the second ends the process at once.
+fn stop_on_signals(stop: CancellationToken) -> std::io::Result<()> {
+    let (mut interrupt, mut terminate) = (signal(SignalKind::interrupt())?, signal(SignalKind::terminate())?);
+    tokio::spawn(async move {
+        loop {
+            tokio::select! {
+                _ = interrupt.recv() => {}
+                _ = terminate.recv() => {}
+            }
+            if stop.is_cancelled() {
+                tracing::error!(
+                    "stopped at once by a second signal; some records may not have been delivered"
+                );
+                std::process::exit(Status::Incomplete as i32);
+            }
+            stop.cancel();
+        }
+    });
+    Ok(())
+}
+
+/// A pipe usually ends on the same terminal, in a pager or in jq.
+fn has_room_for_bar(prints: bool) -> bool {
+    use std::io::IsTerminal;
+    let stdout = std::io::stdout();
+    let file_type =
+        stdout.as_fd().try_clone_to_owned().and_then(|stdout| std::fs::File::from(stdout).metadata());
+    let is_piped =
+        file_type.is_ok_and(|metadata| metadata.file_type().is_fifo() || metadata.file_type().is_socket());
+    std::io::stderr().is_terminal() && !(prints && (stdout.is_terminal() || is_piped))
+}
+
+async fn show_progress(reading: Arc<Reading>) {
+    loop {
+        tokio::time::sleep(Duration::from_millis(100)).await;
+        let found = reading.bytes_found.load(Ordering::Relaxed);
+        if found >= BAR_FROM_BYTES {
+            let bar = PROGRESS.get_or_init(|| {
+                let style = ProgressStyle::with_template(
+                    "{wide_bar} {bytes}/{total_bytes}, {bytes_per_sec}, {eta} left",
+                );
+                ProgressBar::new(found).with_style(style.unwrap_or_else(|_| ProgressStyle::default_bar()))
+            });
+            bar.set_length(found);
+            bar.set_position(reading.bytes_read.load(Ordering::Relaxed));
+        }
+    }
+}

@@ -1,0 +1,236 @@
+//! Checks one component on its own, and finds all of its faults.
+
+use serde_json::Value;
+use serde_path_to_error::Segment;
+
+use super::{Problem, Substituted};
+use crate::options::{Kind, Options};
+use crate::pipeline::{Decoder, Sink, Source, Transform};
+use crate::{sinks, sources, transforms, wording};
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Role {
+    Source,
+    Decoder,
+    Transform,
+    /// A transform of an unknown type, of which nothing can be demanded.
+    Unknown,
+    Sink,
+}
+
+pub enum Unbuilt {
+    Source(Box<dyn Options<Box<dyn Source>>>),
+    Decoder(Box<dyn Options<Box<dyn Decoder>>>),
+    Transform(Box<dyn Options<Box<dyn Transform>>>),
+    Sink(Box<dyn Options<Box<dyn Sink>>>),
+}
+
+pub struct Declared {
+    pub section: String,
+    pub name: String,
+    pub kind: String,
+    pub role: Role,
+    pub inputs: Vec<String>,
+    /// Absent if they have a fault.
+    pub options: Option<Unbuilt>,
+}
+
+pub fn read(
+    section: &str,
+    name: String,
+    mut value: Value,
+    substituted: &Substituted,
+    problems: &mut Vec<Problem>,
+) -> Declared {
+    let mut reader = Reader { path: [section, &name], substituted, problems };
+    let mut take = |key| value.as_object_mut().and_then(|members| members.shift_remove(key));
+    let kind = take("type").and_then(|kind| kind.as_str().map(str::to_owned)).unwrap_or_default();
+    let inputs = if section == "sources" { Vec::new() } else { reader.inputs(take("inputs")) };
+    // They become the names of files, and of labels in metrics.
+    if name.is_empty()
+        || !name.bytes().all(|byte| byte.is_ascii_alphanumeric() || matches!(byte, b'_' | b'-'))
+    {
+        reader
+            .problems
+            .push(Problem::at_key(&reader.path, "a name may have only letters, digits, `_` and `-`"));
+    }
+    let (role, options) = match section {
+        "sources" => (Role::Source, reader.options(sources::KINDS, &[], &kind, value).map(Unbuilt::Source)),
+        "sinks" => (Role::Sink, reader.options(sinks::KINDS, &[], &kind, value).map(Unbuilt::Sink)),
+        _ if names(transforms::DECODERS).contains(&kind.as_str()) => {
+            (Role::Decoder, reader.options(transforms::DECODERS, &[], &kind, value).map(Unbuilt::Decoder))
+        }
+        _ => {
+            let role = if names(transforms::KINDS).contains(&kind.as_str()) {
+                Role::Transform
+            } else {
+                Role::Unknown
+            };
+            (
+                role,
+                reader
+                    .options(transforms::KINDS, &names(transforms::DECODERS), &kind, value)
+                    .map(Unbuilt::Transform),
+            )
+        }
+    };
+    Declared { section: section.to_owned(), name, kind, role, inputs, options }
+}
+
+fn names<C>(kinds: &[Kind<C>]) -> Vec<&'static str> {
+    kinds.iter().map(|kind| kind.name).collect()
+}
+
+struct Reader<'a> {
+    path: [&'a str; 2],
+    substituted: &'a Substituted,
+    problems: &'a mut Vec<Problem>,
+}
+
+impl Reader<'_> {
+    fn report(&mut self, keys: &[String], in_key: bool, message: String) {
+        self.problems.push(Problem { in_key, ..Problem::at(&self.path, message) }.below(keys));
+    }
+
+    fn inputs(&mut self, inputs: Option<Value>) -> Vec<String> {
+        let inputs: Vec<String> =
+            inputs.and_then(|inputs| serde_json::from_value(inputs).ok()).unwrap_or_default();
+        if inputs.is_empty() {
+            self.report(
+                &["inputs".to_owned()],
+                false,
+                "expected a list of the components to read from, like [parsed]".to_owned(),
+            );
+        }
+        inputs
+    }
+
+    fn options<C>(
+        &mut self,
+        kinds: &[Kind<C>],
+        others: &[&str],
+        kind: &str,
+        mut value: Value,
+    ) -> Option<Box<dyn Options<C>>> {
+        let Some(kind) = kinds.iter().find(|known| known.name == kind) else {
+            let known = [others, &names(kinds)].concat();
+            let message = match wording::suggestion(kind, known.iter().copied()) {
+                _ if kind.is_empty() => format!("expected one of {}", known.join(", ")),
+                hint if hint.is_empty() => {
+                    format!("unknown type `{kind}`; expected one of {}", known.join(", "))
+                }
+                hint => format!("unknown type `{kind}`{hint}"),
+            };
+            self.report(&["type".to_owned()], false, message);
+            return None;
+        };
+        // serde stops at the first fault, so each is taken out and the rest is read again.
+        let (mut retyped, mut explained) = (Vec::new(), Vec::new());
+        loop {
+            let error = match (kind.read)(&value) {
+                Ok(options) => {
+                    let faults = options
+                        .check()
+                        .into_iter()
+                        .filter(|fault| fault.path.iter().all(|key| !explained.contains(key)));
+                    faults
+                        .collect::<Vec<_>>()
+                        .into_iter()
+                        .for_each(|fault| self.report(&fault.path, false, fault.message));
+                    return Some(options);
+                }
+                Err(error) => error,
+            };
+            let keys: Vec<String> = error.path().iter().filter_map(key_of).collect();
+            let message = error.inner().to_string();
+            if message.starts_with("invalid type")
+                && !retyped.contains(&keys)
+                && self.retype(&mut value, &keys).is_some()
+            {
+                retyped.push(keys);
+                continue;
+            }
+            let quoted: Vec<&str> = message.split('`').skip(1).step_by(2).collect();
+            match (message.split(" `").next(), quoted.split_first()) {
+                (Some("missing field"), Some((key, _))) if explained.iter().any(|known| known == key) => {}
+                (Some("missing field"), Some((key, _))) => {
+                    self.report(&keys, true, format!("`{key}` is missing"))
+                }
+                (Some(what @ ("unknown field" | "unknown variant")), Some((given, known))) => {
+                    let is_key = what == "unknown field";
+                    let meant = wording::closest(given, known.iter().copied());
+                    explained.extend(meant.map(str::to_owned));
+                    let hint = match meant {
+                        Some(meant) => format!("did you mean `{meant}`?"),
+                        None if known.is_empty() => "there are no options here".to_owned(),
+                        None => format!("expected one of {}", known.join(", ")),
+                    };
+                    let what =
+                        if is_key { "unknown key".to_owned() } else { format!("unknown value `{given}`") };
+                    self.report(&keys, is_key, format!("{what}; {hint}"));
+                }
+                _ => self.report(&keys, false, in_yaml_words(&message)),
+            }
+            explained.extend(keys.last().cloned());
+            remove(&mut value, &keys)?;
+        }
+    }
+
+    /// A number or a flag where text is wanted is that text, and the other way round for a variable.
+    fn retype(&self, value: &mut Value, keys: &[String]) -> Option<()> {
+        let scalar = find(value, keys)?;
+        *scalar = match &*scalar {
+            Value::Number(_) | Value::Bool(_) => Value::String(scalar.to_string()),
+            Value::String(text) if self.substituted.covers(&Problem::at(&self.path, "").below(keys).path) => {
+                serde_json::from_str(text)
+                    .ok()
+                    .filter(|value: &Value| value.is_number() || value.is_boolean())?
+            }
+            _ => return None,
+        };
+        Some(())
+    }
+}
+
+fn key_of(segment: &Segment) -> Option<String> {
+    match segment {
+        Segment::Seq { index } => Some(index.to_string()),
+        Segment::Map { key } | Segment::Enum { variant: key } => Some(key.clone()),
+        Segment::Unknown => None,
+    }
+}
+
+fn find<'a>(value: &'a mut Value, keys: &[String]) -> Option<&'a mut Value> {
+    keys.iter().try_fold(value, |value, key| match value {
+        Value::Array(items) => items.get_mut(key.parse::<usize>().ok()?),
+        other => other.get_mut(key),
+    })
+}
+
+/// Removes a faulty key. For an item of a list it removes the list, as the others would lose their places.
+fn remove(value: &mut Value, keys: &[String]) -> Option<()> {
+    let (last, parents) = keys.split_last()?;
+    match find(value, parents)? {
+        Value::Object(members) => members.shift_remove(last).map(drop),
+        _ => remove(value, parents),
+    }
+}
+
+fn in_yaml_words(message: &str) -> String {
+    let (found, expected) = message.split_once(", expected ").unwrap_or((message, ""));
+    let expected = match expected {
+        "" => return message.to_owned(),
+        "a sequence" => "a list, like [a, b]",
+        "a boolean" => "true or false",
+        "u8" | "u16" | "u32" | "u64" | "usize" => "a whole number",
+        "a map" => "a mapping",
+        other if other.starts_with("struct ") => "a mapping",
+        other => other,
+    };
+    let found = found.split_once(": ").map_or(found, |(_, found)| found);
+    let found = [("sequence", "a list"), ("map", "a mapping"), ("null", "nothing")]
+        .into_iter()
+        .find(|(word, _)| *word == found)
+        .map_or(found, |(_, word)| word);
+    format!("expected {expected}, found {found}")
+}

@@ -1,0 +1,124 @@
+//! From YAML or flags to one checked description of a pipeline. Every fault is reported at once.
+
+mod components;
+mod problem;
+mod topology;
+mod variables;
+mod yaml;
+
+use std::path::Path;
+
+use anyhow::Context;
+use serde_json::Value;
+
+use crate::pipeline::{Component, Node, Pipeline};
+use crate::wording;
+use components::{Declared, Role, Unbuilt};
+pub use problem::Problem;
+use variables::Substituted;
+
+/// A pipeline whose options and topology have been checked, with inputs before their consumers.
+pub struct Description {
+    components: Vec<(String, Vec<usize>, Unbuilt)>,
+    /// Whether a sink writes to standard output, and whether one does not.
+    pub prints: bool,
+    pub ships: bool,
+}
+
+impl Description {
+    /// Each error is a message of several lines that starts with `file:line:column`.
+    pub fn from_file(path: &Path) -> Result<Self, Vec<String>> {
+        let name = path.display().to_string();
+        let text =
+            std::fs::read_to_string(path).map_err(|error| vec![format!("cannot read {name}: {error}")])?;
+        Self::from_yaml(&name, &text)
+    }
+
+    fn from_yaml(name: &str, text: &str) -> Result<Self, Vec<String>> {
+        let (mut tree, places) =
+            yaml::read(text).map_err(|(place, message)| vec![place.show(name, text, &message)])?;
+        let mut problems = Vec::new();
+        let substituted =
+            variables::substitute(&mut tree, &|variable| std::env::var(variable).ok(), &mut problems);
+        Self::check(tree, &substituted, problems).map_err(|problems| {
+            let mut placed: Vec<_> = problems.iter().map(|problem| (places.of(problem), problem)).collect();
+            placed.sort_by_key(|(place, _)| *place);
+            placed.into_iter().map(|(place, problem)| place.show(name, text, &problem.to_string())).collect()
+        })
+    }
+
+    /// From the tree that a YAML file would have given.
+    pub fn from_tree(tree: Value) -> Result<Self, Vec<Problem>> {
+        Self::check(tree, &Substituted::default(), Vec::new())
+    }
+
+    fn check(
+        tree: Value,
+        substituted: &Substituted,
+        mut problems: Vec<Problem>,
+    ) -> Result<Self, Vec<Problem>> {
+        const KEYS: [&str; 3] = ["sources", "transforms", "sinks"];
+        let Value::Object(sections) = tree else {
+            return Err(vec![Problem::at(
+                &[],
+                "a pipeline is a mapping with `sources`, `transforms` and `sinks`",
+            )]);
+        };
+        let mut declared: Vec<Declared> = Vec::new();
+        for (section, value) in sections {
+            match (section.as_str(), value) {
+                ("sources" | "transforms" | "sinks", Value::Object(components)) => {
+                    let read =
+                        |(name, value)| components::read(&section, name, value, substituted, &mut problems);
+                    declared.extend(components.into_iter().map(read));
+                }
+                ("sources" | "transforms" | "sinks", _) => {
+                    problems.push(Problem::at(&[&section], "expected a mapping of names to components"))
+                }
+                (key, _) => problems
+                    .push(Problem::at_key(&[key], format!("unknown key{}", wording::suggestion(key, KEYS)))),
+            }
+        }
+        let order = topology::check(&declared, &mut problems);
+        if !problems.is_empty() {
+            return Err(substituted.without_follow_ups(problems));
+        }
+        let sinks = || declared.iter().filter(|component| component.role == Role::Sink);
+        let (prints, ships) =
+            (sinks().any(|sink| sink.kind == "stdout"), sinks().any(|sink| sink.kind != "stdout"));
+        let names: Vec<String> = order.iter().map(|&index| declared[index].name.clone()).collect();
+        let components = order.into_iter().filter_map(|index| {
+            let component = &mut declared[index];
+            let inputs = component
+                .inputs
+                .iter()
+                .filter_map(|input| names.iter().position(|name| name == input))
+                .collect();
+            Some((component.name.clone(), inputs, component.options.take()?))
+        });
+        Ok(Self { components: components.collect(), prints, ships })
+    }
+
+    /// Reads what the options point to, such as certificates. Needs a tokio runtime.
+    pub fn build(self) -> anyhow::Result<Pipeline> {
+        let node = |(name, inputs, options): (String, _, _)| {
+            let component = match options {
+                Unbuilt::Source(options) => options.build().map(Component::Source),
+                Unbuilt::Decoder(options) => options.build().map(Component::Decoder),
+                Unbuilt::Transform(options) => options.build().map(Component::Transform),
+                Unbuilt::Sink(options) => options.build().map(Component::Sink),
+            };
+            Ok(Node { component: component.with_context(|| name.clone())?, name, inputs })
+        };
+        self.components.into_iter().map(node).collect::<anyhow::Result<_>>().map(Pipeline::new)
+    }
+}
+
+impl Pipeline {
+    /// Builds a pipeline from the text of a pipeline file. Needs a tokio runtime.
+    pub fn from_yaml(text: &str) -> anyhow::Result<Self> {
+        Description::from_yaml("pipeline", text)
+            .map_err(|problems| anyhow::anyhow!(problems.join("\n")))?
+            .build()
+    }
+}

@@ -1,0 +1,39 @@
+use std::fmt;
+
+/// A fault, and the keys that lead to it from the top of the pipeline.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Problem {
+    pub path: Vec<String>,
+    pub message: String,
+    /// Whether the fault is in the last key itself, rather than in its value.
+    pub in_key: bool,
+}
+
+impl Problem {
+    pub fn at(path: &[&str], message: impl Into<String>) -> Self {
+        Self {
+            path: path.iter().map(|&key| key.to_owned()).collect(),
+            message: message.into(),
+            in_key: false,
+        }
+    }
+
+    pub fn at_key(path: &[&str], message: impl Into<String>) -> Self {
+        Self { in_key: true, ..Self::at(path, message) }
+    }
+
+    /// The same problem, for a path that goes on with `keys`.
+    pub fn below(mut self, keys: &[String]) -> Self {
+        self.path.extend_from_slice(keys);
+        self
+    }
+}
+
+impl fmt::Display for Problem {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match self.path.is_empty() {
+            true => f.write_str(&self.message),
+            false => write!(f, "{}: {}", self.path.join("."), self.message),
+        }
+    }
+}

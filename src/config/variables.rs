@@ -1,0 +1,122 @@
+//! `${VAR}` and `${VAR:-default}` in values. The YAML is read first, so a variable cannot add any.
+
+use serde_json::Value;
+
+use super::Problem;
+
+/// Which values came from the environment.
+#[derive(Default)]
+pub struct Substituted {
+    /// Each path, with the text as written and as it became.
+    values: Vec<(Vec<String>, String, String)>,
+    /// Problems of the substitution itself.
+    failed: Vec<Problem>,
+}
+
+impl Substituted {
+    pub fn covers(&self, path: &[String]) -> bool {
+        self.values.iter().any(|(known, ..)| known == path)
+    }
+
+    /// Drops complaints about values that could not be substituted, and keeps variables' values,
+    /// which may be secret, out of the others.
+    pub fn without_follow_ups(&self, mut problems: Vec<Problem>) -> Vec<Problem> {
+        problems.retain(|problem| {
+            self.failed.contains(problem) || self.failed.iter().all(|failed| failed.path != problem.path)
+        });
+        for problem in &mut problems {
+            for (_, written, value) in
+                self.values.iter().filter(|(path, _, value)| *path == problem.path && !value.is_empty())
+            {
+                for quote in ['`', '"'] {
+                    problem.message = problem
+                        .message
+                        .replace(&format!("{quote}{value}{quote}"), &format!("{quote}{written}{quote}"));
+                }
+            }
+        }
+        problems
+    }
+}
+
+type Lookup<'a> = &'a dyn Fn(&str) -> Option<String>;
+
+pub fn substitute(tree: &mut Value, lookup: Lookup<'_>, problems: &mut Vec<Problem>) -> Substituted {
+    let mut substituted = Substituted::default();
+    visit(tree, &mut Vec::new(), lookup, &mut substituted);
+    problems.extend_from_slice(&substituted.failed);
+    substituted
+}
+
+fn visit(value: &mut Value, path: &mut Vec<String>, lookup: Lookup<'_>, substituted: &mut Substituted) {
+    let children: Vec<(String, &mut Value)> = match value {
+        Value::Array(items) => {
+            items.iter_mut().enumerate().map(|(index, item)| (index.to_string(), item)).collect()
+        }
+        Value::Object(members) => members.iter_mut().map(|(key, member)| (key.clone(), member)).collect(),
+        Value::String(text) if text.contains("${") => {
+            return match expand(text, lookup) {
+                Ok(expanded) => {
+                    substituted.values.push((path.clone(), std::mem::replace(text, expanded), text.clone()))
+                }
+                Err(message) => substituted.failed.push(Problem::at(&[], message).below(path)),
+            };
+        }
+        _ => return,
+    };
+    for (key, child) in children {
+        path.push(key);
+        visit(child, path, lookup, substituted);
+        path.pop();
+    }
+}
+
+fn expand(mut text: &str, lookup: Lookup<'_>) -> Result<String, String> {
+    let mut expanded = String::new();
+    while let Some((before, rest)) = text.split_once("${") {
+        expanded += before;
+        if before.ends_with('$') {
+            expanded.push('{');
+            text = rest;
+            continue;
+        }
+        let (inside, after) =
+            rest.split_once('}').ok_or("`${` is not closed; write `$${` to mean it literally")?;
+        let (name, default) =
+            inside.split_once(":-").map_or((inside, None), |(name, default)| (name, Some(default)));
+        if name.is_empty() || !name.bytes().all(|byte| byte.is_ascii_alphanumeric() || byte == b'_') {
+            return Err(format!(
+                "`{name}` is not the name of a variable; write ${{NAME}} or ${{NAME:-default}}"
+            ));
+        }
+        let value = lookup(name)
+            .filter(|value| !value.is_empty() || default.is_none())
+            .or(default.map(str::to_owned));
+        expanded += &value.ok_or_else(|| {
+            format!("the variable {name} is not set; set it, or write ${{{name}:-default}}")
+        })?;
+        text = after;
+    }
+    Ok(expanded + text)
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn expands_as_a_shell_does() {
+        let lookup = |name: &str| {
+            [("A", "x: ${B}"), ("EMPTY", "")]
+                .iter()
+                .find(|(known, _)| *known == name)
+                .map(|(_, value)| value.to_string())
+        };
+        assert_eq!(
+            expand("${A}/${B:-b}/${EMPTY:-e}/${EMPTY}/$${A}/$5", &lookup).unwrap(),
+            "x: ${B}/b/e//${A}/$5"
+        );
+        assert!(expand("${B}", &lookup).unwrap_err().contains("B is not set"));
+        assert!(expand("${A", &lookup).unwrap_err().contains("not closed"));
+    }
+}

@@ -1,0 +1,115 @@
+//! The patterns of `messages.tsv`, described in `docs/architecture.md`.
+
+use memchr::memmem;
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Shape {
+    Any,
+    HexId,
+    Number,
+    /// A Go string in quotes. The captured text is the inside, still escaped.
+    Quoted,
+}
+
+#[derive(Clone, Copy, Debug)]
+pub struct Capture {
+    /// Empty if the text is discarded; starting with `@` if it sets a typed field.
+    pub name: &'static str,
+    pub shape: Shape,
+}
+
+/// The most named captures that a pattern may have.
+pub const MAX_CAPTURES: usize = 6;
+
+/// The named captures of a match.
+#[derive(Default)]
+pub struct Captures<'a> {
+    found: [Option<(&'static Capture, &'a str)>; MAX_CAPTURES],
+    count: usize,
+}
+
+impl<'a> Captures<'a> {
+    pub fn iter(&self) -> impl Iterator<Item = (&'static Capture, &'a str)> {
+        self.found[..self.count].iter().flatten().copied()
+    }
+}
+
+#[derive(Debug)]
+pub struct Pattern {
+    pub start: &'static str,
+    /// Each capture with the literal text that follows it.
+    pub parts: Vec<(Capture, &'static str)>,
+}
+
+impl Pattern {
+    pub fn new(text: &'static str) -> Self {
+        let (mut literals, mut captures, mut literal_start) = (Vec::new(), Vec::new(), 0);
+        for (open, _) in text.match_indices('{') {
+            let inside = text[open + 1..].split_once('}').map(|(inside, _)| inside);
+            if let Some((inside, capture)) = inside.and_then(|inside| Some((inside, read_capture(inside)?))) {
+                literals.push(&text[literal_start..open]);
+                captures.push(capture);
+                literal_start = open + inside.len() + 2;
+            }
+        }
+        literals.push(&text[literal_start..]);
+        Self { start: literals[0], parts: captures.into_iter().zip(literals.into_iter().skip(1)).collect() }
+    }
+
+    pub fn literal_length(&self) -> usize {
+        self.start.len() + self.parts.iter().map(|(_, literal)| literal.len()).sum::<usize>()
+    }
+
+    /// Matches the whole of `message`, without backtracking. `captures` means nothing after a miss.
+    pub fn matches<'a>(&'static self, message: &'a str, captures: &mut Captures<'a>) -> Option<()> {
+        let mut rest = message.strip_prefix(self.start)?;
+        captures.count = 0;
+        for (index, (capture, literal)) in self.parts.iter().enumerate() {
+            let run =
+                |is_part: fn(&u8) -> bool| Some(rest.bytes().take_while(is_part).count()).filter(|&n| n > 0);
+            let length = match capture.shape {
+                Shape::HexId => run(|byte| matches!(byte, b'0'..=b'9' | b'a'..=b'f')).filter(|&n| n <= 16)?,
+                Shape::Number => run(u8::is_ascii_digit)?,
+                Shape::Quoted => quoted_length(rest)?,
+                Shape::Any if index + 1 == self.parts.len() => rest.strip_suffix(literal)?.len(),
+                Shape::Any => memmem::find(rest.as_bytes(), literal.as_bytes())?,
+            };
+            if !capture.name.is_empty() {
+                let quotes = usize::from(capture.shape == Shape::Quoted);
+                *captures.found.get_mut(captures.count)? = Some((capture, &rest[quotes..length - quotes]));
+                captures.count += 1;
+            }
+            rest = rest[length..].strip_prefix(literal)?;
+        }
+        rest.is_empty().then_some(())
+    }
+}
+
+fn read_capture(inside: &'static str) -> Option<Capture> {
+    let (name, shape) = match inside.split_once(':') {
+        None if inside == "@term" => (inside, Shape::Number),
+        None if inside.starts_with('@') => (inside, Shape::HexId),
+        None => (inside, Shape::Any),
+        Some((name, "id")) => (name, Shape::HexId),
+        Some((name, "n")) => (name, Shape::Number),
+        Some((name, "q")) => (name, Shape::Quoted),
+        Some(_) => return None,
+    };
+    name.bytes().all(|byte| matches!(byte, b'a'..=b'z' | b'-' | b'@')).then_some(Capture { name, shape })
+}
+
+/// The length of the quoted string that starts `text`, both quotes included.
+pub fn quoted_length(text: &str) -> Option<usize> {
+    let (bytes, mut at) = (text.as_bytes(), 1);
+    if bytes.first() != Some(&b'"') {
+        return None;
+    }
+    loop {
+        at = crate::record::text::find_special(bytes, at)?;
+        match bytes[at] {
+            b'"' => return Some(at + 1),
+            b'\\' => at += 2,
+            _ => at += 1,
+        }
+    }
+}

@@ -1,0 +1,111 @@
+//! Traces: which operation, on which key, and where its time went.
+
+use std::time::Duration;
+
+use super::{prototext, request};
+use crate::etcd::formats::LineFields;
+use crate::etcd::{Parser, duration, json};
+use crate::record::{Draft, RequestLine, Step, Tag};
+
+pub fn fill(fields: &LineFields<'_>, message: &str, parser: &Parser, draft: &mut Draft<'_>) {
+    fill_steps(fields.steps, draft);
+    // 3.7 moved the operation from the message to a field.
+    let operation = json::string(fields.operation)
+        .or_else(|| Some(&message[message.bytes().rposition(|byte| byte == b' ')? + 1..]));
+    let op = match operation.unwrap_or_default() {
+        "linearizableReadLoop" => {
+            (draft.fields.event_name, draft.fields.tags) = ("read.loop_trace", Tag::ReadStall.into());
+            draft.fields.request.shows_only_keys = true;
+            return;
+        }
+        "range" => "range",
+        "transaction" => "txn",
+        "put" => "put",
+        "compact" => "compact",
+        "delete_range" => "delete_range",
+        _ => "other",
+    };
+    let request = &mut draft.fields.request;
+    (request.line, request.op, request.is_write) = (Some(RequestLine::Trace), Some(op), op != "range");
+    request.shows_only_keys = true;
+    let (mut key, mut range_end) = (None, None);
+    for (name, value) in details(json::string(fields.detail).unwrap_or_default()) {
+        match name {
+            "range_begin" | "key" => key = Some(value).filter(|key| !key.is_empty()),
+            "range_end" => range_end = Some(value).filter(|end| !end.is_empty()),
+            "response_count" => request.response_count = value.parse().ok(),
+            "req_size" => request.bytes = value.parse().ok(),
+            "read_only" => request.is_write = value != "true",
+            _ => {}
+        }
+    }
+    if let Some(key) = key {
+        let verb = (op == "range").then(|| request::read_verb(range_end.is_some()));
+        request::fill_key(
+            &prototext::raw_key(key),
+            range_end.map(prototext::raw_key).as_deref(),
+            verb,
+            parser,
+            draft,
+        );
+    }
+    request::note_size(draft);
+}
+
+/// The fields of `{range_begin:/a; range_end:; }`. Keys are raw, so only a known name ends one.
+#[inline]
+fn details(detail: &str) -> impl Iterator<Item = (&'static str, &str)> {
+    let mut rest = detail.strip_prefix('{').unwrap_or_default();
+    let mut next_name = detail_name(rest);
+    std::iter::from_fn(move || {
+        let name = next_name?;
+        let value = &rest[name.len() + 1..];
+        let end = memchr::memchr_iter(b';', value.as_bytes()).find(|&at| {
+            let after = value.get(at + 2..).unwrap_or_default();
+            next_name = detail_name(after);
+            next_name.is_some() || after == "}"
+        })?;
+        rest = &value[end + 2..];
+        Some((name, &value[..end]))
+    })
+}
+
+#[inline]
+fn detail_name(text: &str) -> Option<&'static str> {
+    const NAMES: [&str; 9] = [
+        "range_begin:",
+        "range_end:",
+        "response_count:",
+        "response_revision:",
+        "read_only:",
+        "number_of_response:",
+        "key:",
+        "req_size:",
+        "revision:",
+    ];
+    NAMES.into_iter().find(|name| text.starts_with(name)).map(|name| &name[..name.len() - 1])
+}
+
+#[inline]
+fn fill_steps(steps: &str, draft: &mut Draft<'_>) {
+    let mut slowest: Option<(&str, Duration)> = None;
+    for (name, duration) in json::strings(steps).filter_map(read_step) {
+        if name == "process raft request" {
+            draft.fields.request.raft_wait_micros = u32::try_from(duration.as_micros()).unwrap_or(u32::MAX);
+        }
+        if slowest.is_none_or(|(_, longest)| duration > longest) {
+            slowest = Some((name, duration));
+        }
+    }
+    draft.fields.slowest_step = slowest.map(|(name, duration)| Step { name: draft.keep(name), duration });
+}
+
+/// `trace[1] 'name' {fields} (duration: 41.5ms)`. One name holds an apostrophe, but none before a space.
+#[inline]
+fn read_step(step: &str) -> Option<(&str, Duration)> {
+    let bytes = step.as_bytes();
+    let mut quotes = memchr::memchr_iter(b'\'', bytes);
+    let (open, close) = (quotes.next()?, quotes.find(|&at| bytes.get(at + 1) == Some(&b' '))?);
+    let last_word = &step[bytes.iter().rposition(|&byte| byte == b' ')? + 1..];
+    Some((&step[open + 1..close], duration::parse(last_word.strip_suffix(')')?)?))
+}

@@ -1,0 +1,69 @@
+//! zap's console format: time, level, logger, caller, message and fields, between tabs, which a
+//! terminal or a paste may have turned into spaces.
+
+use super::{Entry, Likeness, LineFields, level_named};
+use crate::etcd::json;
+use crate::etcd::time::{Calendar, Written};
+use crate::record::{Clock, Level};
+
+struct Header<'a> {
+    time: Written,
+    level: Level,
+    logger: Option<&'a str>,
+    caller: &'a str,
+    rest: &'a str,
+}
+
+fn header(text: &str) -> Option<Header<'_>> {
+    let (time, rest) = Written::split(text).filter(|(time, _)| time.has_zone())?;
+    let (level, rest) = next_word(rest)?;
+    let level = level_named(level)?;
+    let is_caller =
+        |word: &str| word.rsplit_once(".go:").is_some_and(|(_, line)| line.parse::<u32>().is_ok());
+    let (word, rest) = next_word(rest)?;
+    if is_caller(word) {
+        return Some(Header { time, level, logger: None, caller: word, rest });
+    }
+    let (caller, rest) = next_word(rest).filter(|(word, _)| is_caller(word))?;
+    Some(Header { time, level, logger: Some(word), caller, rest })
+}
+
+fn next_word(text: &str) -> Option<(&str, &str)> {
+    let text = text.strip_prefix([' ', '\t'])?.trim_ascii_start();
+    Some(text.split_at(text.bytes().position(|byte| byte.is_ascii_whitespace()).unwrap_or(text.len())))
+}
+
+pub fn starts(text: &str) -> bool {
+    header(text).is_some()
+}
+
+/// Whether zap writes a stack trace on the lines after this one.
+pub fn can_have_stack(text: &str) -> bool {
+    header(text).is_some_and(|header| header.level >= Level::Error)
+}
+
+pub fn read(text: &str, calendar: &Calendar, take: &mut dyn FnMut(&Entry<'_>, usize)) -> Option<usize> {
+    let (line, stacktrace) = text.split_once('\n').map_or((text, None), |(line, stack)| (line, Some(stack)));
+    let Header { time, level, logger, caller, rest } = header(line)?;
+    let object_start =
+        rest.match_indices("{\"").map(|(at, _)| at).find(|&at| rest[..at].ends_with([' ', '\t']));
+    let (message, object) = rest.split_at(object_start.unwrap_or(rest.len()));
+    let respelled =
+        object_start.map(|_| json::respell(object)).filter(|respelled| respelled.length == object.len());
+    let mut fields = LineFields::default();
+    let has_fields =
+        respelled.as_ref().is_some_and(|respelled| fields.scan(&respelled.object, false).is_some());
+    let message = if has_fields { message } else { rest }.trim_ascii_start();
+    let entry = Entry {
+        time: Some((calendar.resolve(time), Clock::Own)),
+        level: Some(level),
+        logger,
+        caller: Some(caller),
+        stacktrace,
+        fields: has_fields.then_some(&fields),
+        problem: respelled.as_ref().and_then(|respelled| respelled.problem),
+        ..Entry::new(Likeness::Etcd, message.strip_suffix('\t').unwrap_or(message.trim_ascii_end()))
+    };
+    take(&entry, text.len());
+    Some(text.len())
+}

@@ -1,0 +1,137 @@
+//! The line formats that etcd writes, each read into the same [`Entry`].
+
+mod bracketed;
+mod console;
+pub mod crash;
+mod fields;
+mod plain;
+mod zap;
+
+use super::framing::{Author, FrameKind};
+use super::time::Calendar;
+use crate::record::{Clock, Level, ParseProblem, Timestamp};
+pub use console::can_have_stack as console_can_have_stack;
+pub use fields::LineFields;
+
+#[derive(Clone, Copy)]
+pub enum Message<'a> {
+    Escaped(&'a str),
+    Plain(&'a str),
+}
+
+/// How much the format says about who wrote the line.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum Likeness {
+    /// A format that etcd uses.
+    Etcd,
+    /// Text that is etcd's only if the catalogue or the wrapper says so.
+    Bare,
+    /// A format that etcd does not use.
+    Foreign,
+    /// The Go runtime's last words.
+    Crash,
+}
+
+/// One record, as its format gives it.
+pub struct Entry<'a> {
+    pub likeness: Likeness,
+    pub time: Option<(Timestamp, Clock)>,
+    pub level: Option<Level>,
+    pub message: Message<'a>,
+    /// Plain text, as are the next two. A JSON line has them among its `fields`.
+    pub logger: Option<&'a str>,
+    pub caller: Option<&'a str>,
+    pub stacktrace: Option<&'a str>,
+    pub fields: Option<&'a LineFields<'a>>,
+    pub problem: Option<ParseProblem>,
+}
+
+impl<'a> Entry<'a> {
+    fn new(likeness: Likeness, message: &'a str) -> Self {
+        let message = Message::Plain(message);
+        Self {
+            likeness,
+            time: None,
+            level: None,
+            message,
+            logger: None,
+            caller: None,
+            stacktrace: None,
+            fields: None,
+            problem: None,
+        }
+    }
+}
+
+/// Reads the first record of `text`, and gives it to `take` with its length, which it also returns.
+/// A callback, because an entry may borrow from a respelling that lives only during the call.
+#[inline(always)]
+pub fn read(
+    text: &str,
+    kind: FrameKind,
+    calendar: &Calendar,
+    mut take: impl FnMut(&Entry<'_>, usize),
+) -> usize {
+    let mut fields = LineFields::default();
+    if let Some(length) = fields.scan(text, true)
+        && let Some(entry) = zap::entry(&fields, calendar)
+    {
+        take(&entry, length);
+        return length;
+    }
+    read_other(text, kind, calendar, &mut take)
+}
+
+fn read_other(
+    text: &str,
+    kind: FrameKind,
+    calendar: &Calendar,
+    take: &mut dyn FnMut(&Entry<'_>, usize),
+) -> usize {
+    if kind == FrameKind::Dump {
+        take(&crash::entry(text), text.len());
+        return text.len();
+    }
+    let read = plain::read(text, calendar, take)
+        .or_else(|| console::read(text, calendar, take))
+        .or_else(|| bracketed::read(text, calendar, take))
+        .or_else(|| zap::read_unusual(text, calendar, take));
+    read.unwrap_or_else(|| {
+        take(&plain::unformatted(text, calendar), text.len());
+        text.len()
+    })
+}
+
+/// Whether `text` starts in a format of etcd's, so that there is no wrapper left to take off.
+#[inline]
+pub fn is_native(text: &str) -> bool {
+    text.starts_with("{\"level\":\"")
+        || plain::starts(text)
+        || console::starts(text)
+        || bracketed::starts(text)
+}
+
+impl Likeness {
+    /// Whether a line that the catalogue does not know is still etcd's.
+    pub fn suffices(self, author: Author) -> bool {
+        match self {
+            Self::Etcd | Self::Crash => author != Author::Other,
+            Self::Bare => author == Author::Etcd,
+            Self::Foreign => false,
+        }
+    }
+}
+
+/// A level in any of the spellings of zap, raft and gRPC.
+#[inline]
+fn level_named(name: &str) -> Option<Level> {
+    Some(match name {
+        "info" | "INFO" | "notice" | "NOTICE" => Level::Info,
+        "warn" | "WARN" | "warning" | "WARNING" => Level::Warn,
+        "error" | "ERROR" => Level::Error,
+        "debug" | "DEBUG" | "trace" | "TRACE" => Level::Debug,
+        "panic" | "PANIC" | "dpanic" | "DPANIC" => Level::Panic,
+        "fatal" | "FATAL" => Level::Fatal,
+        _ => return None,
+    })
+}

@@ -1,0 +1,118 @@
+//! Lines of plain text: capnslog, raft's and gRPC's own loggers, and Go's standard one.
+
+use super::{Entry, Likeness, level_named};
+use crate::etcd::time::{Calendar, Written};
+use crate::record::{Clock, Level};
+
+/// The length of `2020-12-17 21:15:14.065641 W `.
+const CAPNSLOG_HEADER: usize = 29;
+
+#[inline]
+pub fn starts(text: &str) -> bool {
+    capnslog(text).or_else(|| go_log(text)).is_some()
+}
+
+pub fn read(text: &str, calendar: &Calendar, take: &mut dyn FnMut(&Entry<'_>, usize)) -> Option<usize> {
+    let line = &text[..joined_record(text).unwrap_or(text.len())];
+    let (time, entry) = capnslog(line).or_else(|| go_log(line))?;
+    take(&Entry { time: Some(calendar.own(time)), ..entry }, line.len());
+    Some(line.len())
+}
+
+/// Where a second record starts, as when `cat` joins a file that lacks its last newline.
+fn joined_record(text: &str) -> Option<usize> {
+    const SHORTEST_LINE: usize = 20;
+    let rest = text.as_bytes().get(SHORTEST_LINE..)?;
+    memchr::memchr2_iter(b'|', b'{', rest).map(|at| at + SHORTEST_LINE).find_map(|at| {
+        match text.as_bytes()[at] {
+            b'{' => text[at..].starts_with("{\"level\":\"").then_some(at),
+            _ => at
+                .checked_sub(CAPNSLOG_HEADER)
+                .filter(|&start| start >= SHORTEST_LINE && text.get(start..).and_then(capnslog).is_some()),
+        }
+    })
+}
+
+/// `2020-12-17 21:15:14.065641 W | etcdserver: text`, with `[file.go:12]` after the time under `--debug`.
+#[inline]
+fn capnslog(text: &str) -> Option<(Written, Entry<'_>)> {
+    let (time, rest) = Written::split(text)?;
+    let (caller, rest) = match rest.strip_prefix(" [") {
+        Some(rest) => rest.split_once(']').map(|(caller, rest)| (Some(caller), rest))?,
+        None => (None, rest),
+    };
+    let level = match rest.as_bytes().first_chunk()? {
+        [b' ', b'I' | b'N', b' ', b'|'] => Level::Info,
+        [b' ', b'W', b' ', b'|'] => Level::Warn,
+        [b' ', b'E', b' ', b'|'] => Level::Error,
+        [b' ', b'C', b' ', b'|'] => Level::Fatal,
+        [b' ', b'D' | b'T', b' ', b'|'] => Level::Debug,
+        _ => return None,
+    };
+    let (logger, message) = split_package(rest[4..].trim_ascii_start());
+    Some((time, Entry { level: Some(level), logger, caller, ..Entry::new(Likeness::Etcd, message) }))
+}
+
+fn split_package(text: &str) -> (Option<&str>, &str) {
+    let length = text
+        .bytes()
+        .take_while(|byte| matches!(byte, b'a'..=b'z' | b'0'..=b'9' | b'/' | b'_' | b'-'))
+        .count();
+    match text[length..].strip_prefix(": ") {
+        Some(message) if length > 0 => (Some(&text[..length]), message),
+        _ => (None, text),
+    }
+}
+
+/// `2026/03/30 20:45:12 WARNING: text`, where the level may come first or be absent, and raft puts its name in front.
+fn go_log(text: &str) -> Option<(Written, Entry<'_>)> {
+    let (raft, rest) =
+        text.strip_prefix("raft").map_or((None, text), |rest| (Some("raft"), rest.trim_ascii_start()));
+    let (early_level, rest) = split_level(rest);
+    let (time, rest) = Written::split(rest).filter(|_| rest.as_bytes()[4] == b'/')?;
+    let (late_level, rest) = split_level(rest.strip_prefix(' ')?);
+    let entry = match early_level.or(late_level) {
+        Some(level) => Entry { level: Some(level), logger: raft, ..Entry::new(Likeness::Etcd, rest) },
+        // gRPC's messages are known with their first word, as they have it in the other formats.
+        None if rest.starts_with("grpc: ") || rest.starts_with("transport: ") => {
+            Entry::new(Likeness::Bare, rest)
+        }
+        None => {
+            let (logger, message) = split_package(rest);
+            Entry { logger, ..Entry::new(Likeness::Bare, message) }
+        }
+    };
+    Some((time, entry))
+}
+
+fn split_level(text: &str) -> (Option<Level>, &str) {
+    let length = text.bytes().take_while(u8::is_ascii_uppercase).count();
+    match (level_named(&text[..length]), text[length..].strip_prefix(": ")) {
+        (Some(level), Some(rest)) => (Some(level), rest),
+        _ => (None, text),
+    }
+}
+
+/// A message alone, or another program's line, of which the two most common kinds give their level.
+pub fn unformatted<'a>(text: &'a str, calendar: &Calendar) -> Entry<'a> {
+    if let Some(entry) = logrus(text, calendar) {
+        return entry;
+    }
+    let level = match text.as_bytes() {
+        [letter @ (b'I' | b'W' | b'E' | b'F'), b'0' | b'1', _, _, _, b' ', _, _, b':', ..] => {
+            let levels = [(b'W', Level::Warn), (b'E', Level::Error), (b'F', Level::Fatal)];
+            let level = levels.into_iter().find(|(known, _)| known == letter).map(|(_, level)| level);
+            return Entry { level, ..Entry::new(Likeness::Foreign, text) };
+        }
+        _ => text.starts_with("[WARNING] ").then_some(Level::Warn),
+    };
+    Entry { level, ..Entry::new(Likeness::Bare, text) }
+}
+
+/// `time="…" level=info msg="…"`, as k3s, RKE2 and k0s write their own lines.
+fn logrus<'a>(text: &'a str, calendar: &Calendar) -> Option<Entry<'a>> {
+    let (time, rest) = Written::split(text.strip_prefix("time=\"")?)?;
+    let (level, message) = rest.strip_prefix("\" level=")?.split_once(' ')?;
+    let time = Some((calendar.resolve(time), Clock::OwnCoarse));
+    Some(Entry { time, level: level_named(level), ..Entry::new(Likeness::Foreign, message) })
+}

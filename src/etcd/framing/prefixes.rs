@@ -1,0 +1,234 @@
+//! The wrappers that put text before a line.
+
+use std::borrow::Cow;
+use std::sync::LazyLock;
+
+use regex::Regex;
+
+use super::Author;
+use crate::etcd::formats::{self, crash};
+use crate::etcd::time::{Calendar, Written};
+use crate::record::{Clock, Level, Timestamp};
+
+/// What the wrappers around a line have said so far. An inner wrapper overrules an outer one.
+#[derive(Clone, Copy, Default)]
+pub struct Envelope<'a> {
+    pub time: Option<(Timestamp, Clock)>,
+    pub level: Option<Level>,
+    pub author: Author,
+    pub node: &'a str,
+    pub namespace: &'a str,
+    pub pod: &'a str,
+    pub container: &'a str,
+    /// Any other name that tells members apart: a compose service, a file that grep names.
+    pub label: &'a str,
+}
+
+impl<'a> Envelope<'a> {
+    /// In the order of [`super::Sender::names`].
+    pub fn names(&self) -> [&'a str; 5] {
+        [self.node, self.namespace, self.pod, self.container, self.label]
+    }
+}
+
+/// One of a container's two outputs, each of which is cut into parts on its own.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub struct Part {
+    pub is_stderr: bool,
+    pub is_last: bool,
+}
+
+/// Takes off one known prefix. Nothing in `envelope` changes if there is none.
+#[inline]
+pub fn strip<'a>(
+    text: &'a str,
+    calendar: &Calendar,
+    envelope: &mut Envelope<'a>,
+) -> Option<(&'a str, Option<Part>)> {
+    if let Some((time, rest)) = Written::split(text) {
+        let rest = rest.strip_prefix(' ').or(rest.is_empty().then_some(rest)).filter(|_| time.has_zone())?;
+        envelope.time = Some((calendar.resolve(time), Clock::Wrapper));
+        return Some(cri(rest).unwrap_or_else(|| (syslog_sender(rest, envelope).unwrap_or(rest), None)));
+    }
+    let rest = kubectl(text, envelope)
+        .or_else(|| syslog(text, calendar, envelope))
+        .or_else(|| compose(text, envelope))?;
+    Some((rest, None))
+}
+
+/// `stderr F ` after the time.
+#[inline]
+fn cri(text: &str) -> Option<(&str, Option<Part>)> {
+    let (is_stderr, flag) = match text.as_bytes().first_chunk()? {
+        [b's', b't', b'd', b'e', b'r', b'r', b' ', flag @ (b'F' | b'P')] => (true, *flag),
+        [b's', b't', b'd', b'o', b'u', b't', b' ', flag @ (b'F' | b'P')] => (false, *flag),
+        _ => return None,
+    };
+    let content = text[8..].strip_prefix(' ').or((text.len() == 8).then_some(""))?;
+    Some((content, Some(Part { is_stderr, is_last: flag == b'F' })))
+}
+
+/// `[pod/etcd-0/etcd] `.
+fn kubectl<'a>(text: &'a str, envelope: &mut Envelope<'a>) -> Option<&'a str> {
+    let (names, rest) = text.strip_prefix("[pod/")?.split_once(']')?;
+    (envelope.pod, envelope.container) = names.split_once('/')?;
+    envelope.author = Author::named(envelope.container);
+    Some(rest.strip_prefix(' ').unwrap_or(rest))
+}
+
+/// `etcd-1  | `.
+fn compose<'a>(text: &'a str, envelope: &mut Envelope<'a>) -> Option<&'a str> {
+    let (service, rest) = text.split_at(name_length(text));
+    let rest = rest.strip_prefix(' ')?.trim_start_matches(' ').strip_prefix('|')?;
+    let rest = rest.strip_prefix(' ').or(rest.is_empty().then_some(rest)).filter(|_| service.len() > 1)?;
+    envelope.label = service;
+    Some(rest)
+}
+
+/// The layouts of journalctl and syslog that do not start with an RFC 3339 time.
+fn syslog<'a>(text: &'a str, calendar: &Calendar, envelope: &mut Envelope<'a>) -> Option<&'a str> {
+    if let Some((priority, rest)) = text.strip_prefix('<').and_then(|rest| rest.split_once('>')) {
+        let level = priority_level(priority.parse::<u8>().ok()? % 8);
+        let rest = rest.strip_prefix("1 ").and_then(|rest| rfc5424(rest, calendar, envelope)).unwrap_or(rest);
+        envelope.level = Some(level);
+        return Some(rest);
+    }
+    let yearless =
+        || calendar.split_yearless(text).map(|(time, rest)| (time.map(|time| (time, Clock::Yearless)), rest));
+    // short-full: `Fri 2024-01-26 12:16:11 UTC`. Most abbreviations of zones are ambiguous.
+    let full = || {
+        let (time, rest) = Written::split(text.get(3..)?.strip_prefix(' ')?)?;
+        let (zone, rest) = rest.strip_prefix(' ')?.split_at_checked(rest[1..].find(' ')?)?;
+        let time = time.with_offset(if matches!(zone, "UTC" | "GMT") { "Z" } else { zone });
+        Some((Some((calendar.resolve(time), Clock::Wrapper)), rest))
+    };
+    let (time, rest) = yearless().or_else(full)?;
+    let rest = syslog_sender(rest.strip_prefix(' ')?, envelope)?;
+    envelope.time = time.or(envelope.time);
+    Some(rest)
+}
+
+/// `TIME HOST PROGRAM PID MSGID - text`.
+fn rfc5424<'a>(text: &'a str, calendar: &Calendar, envelope: &mut Envelope<'a>) -> Option<&'a str> {
+    let (time, rest) = Written::split(text)?;
+    let mut words = rest.strip_prefix(' ')?.splitn(5, ' ');
+    let (host, program, rest) = (words.next()?, words.next()?, words.nth(2)?);
+    let rest = rest.strip_prefix("- ").or_else(|| Some(rest.split_once("] ")?.1))?;
+    (envelope.node, envelope.author) = (host, Author::named(program));
+    envelope.time = Some((calendar.resolve(time), Clock::Wrapper));
+    Some(rest)
+}
+
+pub fn priority_level(priority: u8) -> Level {
+    match priority {
+        ..=2 => Level::Fatal,
+        3 => Level::Error,
+        4 => Level::Warn,
+        5 | 6 => Level::Info,
+        _ => Level::Debug,
+    }
+}
+
+/// `host etcd[1817]: `, where journalctl can leave out the host and syslog the process.
+fn syslog_sender<'a>(text: &'a str, envelope: &mut Envelope<'a>) -> Option<&'a str> {
+    let (first, rest) = text.split_at(name_length(text));
+    let (host, program, rest) = match rest.strip_prefix(' ') {
+        Some(rest) => (first, &rest[..name_length(rest)], &rest[name_length(rest)..]),
+        None => ("", first, rest),
+    };
+    let (has_process, rest) = match rest.strip_prefix('[').and_then(|rest| rest.split_once(']')) {
+        Some((process, rest)) => (process.parse::<u32>().is_ok(), rest),
+        None => (false, rest),
+    };
+    let rest = rest.strip_prefix(": ").or((rest == ":").then_some(""))?;
+    // Without a process, `fatal error: ` after a time has the same shape.
+    if program.is_empty() || !has_process && (host.is_empty() || crash::starts_crash(text)) {
+        return None;
+    }
+    if !host.is_empty() {
+        envelope.node = host;
+    }
+    envelope.author = Author::named(program.strip_suffix(".service").unwrap_or(program));
+    Some(rest)
+}
+
+fn name_length(text: &str) -> usize {
+    text.bytes()
+        .take_while(|byte| byte.is_ascii_alphanumeric() || matches!(byte, b'-' | b'_' | b'.' | b'/' | b'@'))
+        .count()
+}
+
+/// Where etcd's line starts behind a prefix that is not known.
+pub fn find_line(text: &str) -> Option<usize> {
+    static START: LazyLock<Regex> = LazyLock::new(|| {
+        let time = "[0-9]{2}:[0-9]{2}:[0-9]{2}";
+        let formats = [
+            r#"\{ ?"(level|ts|caller|msg|logger)" ?:"#.to_owned(),
+            format!(r"[0-9]{{4}}-[0-9]{{2}}-[0-9]{{2}}[ T]{time}"),
+            format!(r"(raft ?|[A-Z]{{4,7}}: |\[)?[0-9]{{4}}/[0-9]{{2}}/[0-9]{{2}} {time}"),
+        ];
+        Regex::new(&formats.join("|")).expect("a valid pattern")
+    });
+    let is_line = |rest: &str| match rest.starts_with('{') {
+        true => rest.contains("\"msg\""),
+        false => {
+            formats::is_native(rest)
+                || Written::split(rest).is_some_and(|(_, after)| after.get(1..).and_then(cri).is_some())
+        }
+    };
+    // A prefix has few times of its own. The limit keeps a line that is full of them cheap.
+    START
+        .find_iter(text)
+        .take(8)
+        .map(|found| found.start())
+        .find(|&start| start > 0 && is_line(&text[start..]))
+}
+
+/// Reads an unknown prefix. If it has one of the shapes that name a member, returns that part.
+pub fn read_unknown<'a>(
+    prefix: &'a str,
+    calendar: &Calendar,
+    envelope: &mut Envelope<'a>,
+) -> Option<&'a str> {
+    let mut names = prefix;
+    // `stern --timestamps` and its like put a time between the names and the line.
+    let time_start = prefix.trim_end().rfind(' ').map_or(0, |space| space + 1);
+    if let Some((time, _)) = Written::split(&prefix[time_start..]).filter(|(time, _)| time.has_zone()) {
+        (envelope.time, names) = (Some((calendar.resolve(time), Clock::Wrapper)), &prefix[..time_start]);
+    }
+    let is_name = |word: &&str| {
+        let starts_well = word.starts_with(|c: char| c.is_ascii_lowercase());
+        starts_well && word.bytes().all(|byte| matches!(byte, b'a'..=b'z' | b'0'..=b'9' | b'-' | b'.'))
+    };
+    let words: Vec<&str> = names.split_ascii_whitespace().take(4).collect();
+    match words[..] {
+        // stern
+        [.., pod, container]
+            if words.len() <= 3 && words.iter().all(is_name) && container.contains("etcd") =>
+        {
+            (envelope.pod, envelope.container, envelope.author) = (pod, container, Author::Etcd);
+            envelope.namespace = if words.len() == 3 { words[0] } else { envelope.namespace };
+        }
+        // `node: ` from talosctl, `file:` or `file:12:` from grep, and `[name] ` from many.
+        [word] => {
+            let bracketed = word.strip_prefix('[').and_then(|word| word.strip_suffix(']'));
+            let name = bracketed.or_else(|| Some(word.split_once(':').filter(|_| word.ends_with(':'))?.0))?;
+            let is_address = name.parse::<std::net::Ipv4Addr>().is_ok();
+            if name_length(name) < name.len()
+                || !is_address && !name.contains(|c: char| c.is_ascii_alphabetic())
+            {
+                return None;
+            }
+            *if names.ends_with(": ") { &mut envelope.node } else { &mut envelope.label } = name;
+        }
+        _ => return None,
+    }
+    Some(names)
+}
+
+/// `text` without the colour and cursor codes of a terminal.
+pub fn without_colours(text: &str) -> Cow<'_, str> {
+    static CODE: LazyLock<Regex> =
+        LazyLock::new(|| Regex::new(r"\x1b\[[0-9;?]*[A-Za-z]").expect("a valid pattern"));
+    if text.contains('\x1b') { CODE.replace_all(text, "") } else { Cow::Borrowed(text) }
+}

@@ -1,0 +1,170 @@
+//! Who a member is and whom it knows, learned from its own lines.
+
+use std::sync::Arc;
+
+use serde::{Deserialize, Serialize};
+
+use super::{Given, json};
+use crate::record::{Fields, MemberId, Origin, Peer, text};
+
+/// etcd advises at most seven members; the rest is room for those that were replaced.
+const MAX_PEERS: usize = 64;
+const MAX_NAME_BYTES: usize = 300;
+
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[serde(default)]
+pub struct Identity {
+    pub origin: Arc<Origin>,
+    /// As the log gives it, which the user may overrule.
+    own_name: Option<String>,
+    /// From `--initial-cluster`: each peer address with its member's name.
+    names: Vec<(String, String)>,
+    /// Between a start-up line and the first line with an id.
+    starting: bool,
+    pub leader: Option<MemberId>,
+    pub term: Option<u64>,
+}
+
+impl Identity {
+    pub fn new(origin: Origin) -> Self {
+        Self { origin: Arc::new(origin), ..Self::default() }
+    }
+
+    /// Learns from one record. `etcd` is the members of its `etcd` object.
+    #[inline]
+    pub fn learn(&mut self, fields: &Fields, etcd: &str, given: &Given) {
+        if let Some(id) = fields.writer_id {
+            if self.origin.member_id != Some(id) {
+                self.change(given, |identity, origin| identity.take_id(id, origin));
+            }
+            self.starting = false;
+        }
+        if fields.tells_identity {
+            self.change(given, |identity, origin| identity.read(fields, etcd, origin));
+        }
+        if fields.raft_term > self.term {
+            self.leader = None;
+        }
+        self.term = fields.raft_term.or(self.term);
+        if fields.writer_id.is_some() {
+            self.leader = match fields.event_name {
+                "raft.became_leader" => fields.writer_id,
+                "raft.leader_lost"
+                | "raft.stepped_down"
+                | "raft.starting"
+                | "raft.campaign"
+                | "raft.dropped_no_leader" => None,
+                _ => fields.leader_id.or(self.leader),
+            };
+        }
+    }
+
+    /// Records share an origin, so it is replaced only when something in it is new.
+    fn change(&mut self, given: &Given, edit: impl FnOnce(&mut Self, &mut Origin)) {
+        let mut origin = Origin::clone(&self.origin);
+        edit(self, &mut origin);
+        origin.member_name.clone_from(&self.own_name);
+        given.overrule(&mut origin);
+        for peer in &mut origin.peers {
+            let listed = self.names.iter().find(|(address, _)| Some(address) == peer.address.as_ref());
+            let own = origin.member_name.as_ref().filter(|_| Some(peer.id) == origin.member_id);
+            peer.name = own.or(listed.map(|(_, name)| name)).or(peer.name.as_ref()).cloned();
+        }
+        if origin != *self.origin {
+            self.origin = Arc::new(origin);
+        }
+    }
+
+    fn take_id(&mut self, id: MemberId, origin: &mut Origin) {
+        if origin.member_id.is_some() {
+            // A start-up gives the new name and version before the new id.
+            if !self.starting {
+                (self.own_name, origin.etcd_version) =
+                    (origin.peer(id).and_then(|peer| peer.name.clone()), None);
+            }
+            (origin.cluster_id, self.leader, self.term) = (None, None, None);
+        }
+        origin.member_id = Some(id);
+    }
+
+    fn read(&mut self, fields: &Fields, etcd: &str, origin: &mut Origin) {
+        let field = |names: &[&str]| {
+            let text = names.iter().find_map(|name| json::member_text(etcd, name))?;
+            Some(text::unescape(text).into_owned())
+        };
+        let short_field = |names: &[&str]| field(names).filter(|text| text.len() <= MAX_NAME_BYTES);
+        let name = match fields.event_name {
+            "server.launched" => name_in_arguments(etcd),
+            "server.starting" | "server.name" | "server.closing" | "server.closed" => short_field(&["name"]),
+            _ => short_field(&["local-member-attributes"])
+                .and_then(|text| Some(text.strip_prefix("{Name:")?.split_once(' ')?.0.to_owned())),
+        };
+        if matches!(fields.event_name, "server.launched" | "server.starting") {
+            (self.starting, self.leader) = (true, None);
+        }
+        // Another member's log follows in the same stream, as after `cat`.
+        if self.starting && name.is_some() && self.own_name.is_some() && name != self.own_name {
+            (origin.member_id, origin.cluster_id, self.term) = (None, None, None);
+        }
+        self.own_name = name.or(self.own_name.take());
+        let version = short_field(&["etcd-version", "local-server-version", "local-member-server-version"]);
+        origin.etcd_version = version.or(origin.etcd_version.take());
+        let cluster =
+            field(&["cluster-id", "local-member-cluster-id"]).and_then(|id| MemberId::from_hex(&id));
+        origin.cluster_id = cluster.or(origin.cluster_id);
+        if let Some(list) = field(&["initial-cluster"]) {
+            let pairs = list
+                .split(',')
+                .filter_map(|pair| pair.split_once('='))
+                .filter(|(name, _)| name.len() <= MAX_NAME_BYTES);
+            self.names = pairs
+                .filter_map(|(name, url)| Some((address_of(url)?, name.to_owned())))
+                .take(MAX_PEERS)
+                .collect();
+        }
+        let urls = [
+            "added-peer-peer-urls",
+            "recovered-remote-peer-urls",
+            "updated-remote-peer-urls",
+            "remote-peer-urls",
+        ];
+        let url = field(&urls)
+            .or_else(|| field(&["address"]).filter(|_| fields.event_name == "peer.url_unreachable"));
+        if let (Some(id), Some(address)) = (fields.peer_id, url.as_deref().and_then(address_of)) {
+            note_peer(id, address, &mut origin.peers);
+        }
+    }
+
+    /// The one peer that a connection from `address` can be from.
+    pub fn peer_at(&self, address: &str) -> Option<MemberId> {
+        let host = |address: &str| address.rsplit_once(':').map(|(host, _)| host.to_owned());
+        let mut there =
+            self.origin.peers.iter().filter(|peer| peer.address.as_deref().map(host) == Some(host(address)));
+        there.next().filter(|_| there.next().is_none()).map(|peer| peer.id)
+    }
+}
+
+fn note_peer(id: MemberId, address: String, peers: &mut Vec<Peer>) {
+    if let Some(peer) = peers.iter_mut().find(|peer| peer.id == id) {
+        peer.address = Some(address);
+        return;
+    }
+    if peers.len() == MAX_PEERS {
+        peers.remove(0);
+    }
+    peers.push(Peer { id, name: None, address: Some(address) });
+}
+
+/// The host and port of the first URL in `urls`.
+fn address_of(urls: &str) -> Option<String> {
+    let address = urls.split_once("://")?.1.split(['/', ' ', ',']).next()?.rsplit('@').next()?;
+    (1..=MAX_NAME_BYTES).contains(&address.len()).then(|| address.to_owned())
+}
+
+fn name_in_arguments(etcd: &str) -> Option<String> {
+    let mut arguments = json::strings(json::member(etcd, "args")?);
+    let flag = arguments
+        .find_map(|argument| argument.strip_prefix('-')?.trim_start_matches('-').strip_prefix("name"))?;
+    let name = if flag.is_empty() { arguments.next()? } else { flag.strip_prefix('=')? };
+    (name.len() <= MAX_NAME_BYTES).then(|| text::unescape(name).into_owned())
+}

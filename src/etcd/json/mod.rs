@@ -1,0 +1,36 @@
+//! JSON as spans of the line.
+//!
+//! [`scan`] takes only the compact spelling that zap writes. Any other goes through serde_json in
+//! [`respell`], which rewrites it in that spelling, so that everything after has one form to read.
+
+mod respell;
+mod scan;
+
+pub use respell::{Respelled, respell, respell_tail};
+pub use scan::{Member, scan, scan_members, strings};
+
+/// Objects and arrays nested deeper than this are kept as text. etcd's go three deep.
+const MAX_DEPTH: usize = 16;
+
+/// The escaped text of a value that is a string.
+#[inline]
+pub fn string(value: &str) -> Option<&str> {
+    value.strip_prefix('"')?.strip_suffix('"')
+}
+
+/// The value of the first member called `name`, among members written without their braces.
+pub fn member<'a>(members: &'a str, name: &str) -> Option<&'a str> {
+    let mut found = None;
+    scan_members(members, 0, |member| {
+        if found.is_none() && member.name == name {
+            found = Some(member.value);
+        }
+    });
+    found
+}
+
+/// Like [`member`], for a string, or a list of strings of which the first will do.
+pub fn member_text<'a>(members: &'a str, name: &str) -> Option<&'a str> {
+    let value = member(members, name)?;
+    string(value).or_else(|| strings(value).next()).filter(|text| !text.is_empty())
+}

@@ -1,0 +1,267 @@
+//! The times that etcd and its wrappers write.
+
+use jiff::civil::Date;
+use jiff::tz::TimeZone;
+
+use crate::record::{Clock, Timestamp};
+
+/// What a written time may leave out.
+#[derive(Clone, Debug, Default)]
+pub struct Calendar {
+    /// The zone of times that name none. Absent for UTC.
+    pub zone: Option<TimeZone>,
+    /// Stands in for the clock in tests.
+    pub now: Option<Timestamp>,
+}
+
+/// A date and time as written.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Written {
+    /// Since 1970, as if the zone were UTC.
+    micros: i64,
+    offset_seconds: Option<i32>,
+    has_fraction: bool,
+}
+
+impl Written {
+    /// Reads `2021-06-15T10:00:00.123+0800` and its relatives off the start of `text`: a space for
+    /// the `T`, slashes in the date, any fraction after a dot or a comma, any or no zone.
+    #[inline]
+    pub fn split(text: &str) -> Option<(Self, &str)> {
+        let (date, rest) = text.as_bytes().split_first_chunk::<11>()?;
+        if !matches!((date[4], date[7], date[10]), (b'-', b'-', b'T' | b' ') | (b'/', b'/', b' ')) {
+            return None;
+        }
+        let year = pair(date, 0)? * 100 + pair(date, 2)?;
+        let days = days_since_1970(year, pair(date, 5)?, pair(date, 8)?)?;
+        let (time, has_fraction, rest) = split_time_of_day(rest)?;
+        let (offset_seconds, rest) = split_offset(rest);
+        let written = Self { micros: days * 86_400_000_000 + time, offset_seconds, has_fraction };
+        Some((written, &text[text.len() - rest.len()..]))
+    }
+
+    /// The same, in the zone that starts `text`, as in `… +05:30`.
+    pub fn with_offset(self, text: &str) -> Self {
+        Self { offset_seconds: split_offset(text.as_bytes()).0.or(self.offset_seconds), ..self }
+    }
+
+    pub fn has_zone(self) -> bool {
+        self.offset_seconds.is_some()
+    }
+}
+
+impl Calendar {
+    pub fn now(&self) -> Timestamp {
+        self.now.unwrap_or_else(Timestamp::now)
+    }
+
+    /// In the hour that daylight saving repeats, the earlier of the two moments.
+    #[inline]
+    pub fn resolve(&self, written: Written) -> Timestamp {
+        let in_zone = |zone: &TimeZone| {
+            let civil = TimeZone::UTC.to_datetime(jiff::Timestamp::from_microsecond(written.micros).ok()?);
+            Some(zone.to_timestamp(civil).ok()?.as_microsecond())
+        };
+        Timestamp::from_micros(match written.offset_seconds {
+            Some(offset) => written.micros - i64::from(offset) * 1_000_000,
+            None => self.zone.as_ref().and_then(in_zone).unwrap_or(written.micros),
+        })
+    }
+
+    /// A line's own time.
+    pub fn own(&self, written: Written) -> (Timestamp, Clock) {
+        (self.resolve(written), if written.has_fraction { Clock::Own } else { Clock::OwnCoarse })
+    }
+
+    /// A JSON value: a written time, or a number since 1970, whose size tells its unit.
+    #[inline]
+    pub fn read_json(&self, value: &str) -> Option<Timestamp> {
+        let text = super::json::string(value).unwrap_or(value);
+        match Written::split(text) {
+            Some((written, "")) => Some(self.resolve(written)),
+            Some(_) => None,
+            None => from_epoch(text),
+        }
+    }
+
+    /// Reads syslog's `Dec 14 10:42:33` off the start of `text`. The time is absent when the month
+    /// is in a language that is not known. The year is the latest that is not in the future.
+    pub fn split_yearless<'a>(&self, text: &'a str) -> Option<(Option<Timestamp>, &'a str)> {
+        let (month, rest) = text.split_once(' ').filter(|(month, _)| (3..=12).contains(&month.len()))?;
+        let (day, rest) = rest.trim_start_matches(' ').split_once(' ').filter(|(day, _)| day.len() <= 2)?;
+        let day: u32 = day.parse().ok()?;
+        let (time, has_fraction, after) = split_time_of_day(rest.as_bytes())?;
+        let moment = month_number(month).and_then(|month| {
+            let now = self.now();
+            let this_year = year_of(now) as u32;
+            // Eight years back always reach a 29 February.
+            let candidates = (0..=8).filter_map(|back| days_since_1970(this_year - back, month, day));
+            let written =
+                |days| Written { micros: days * 86_400_000_000 + time, offset_seconds: None, has_fraction };
+            // A day's grace, for a writer whose zone is ahead of the one assumed.
+            candidates.map(|days| self.resolve(written(days))).find(|time| time.since(now).as_secs() < 86_400)
+        });
+        Some((moment, &rest[rest.len() - after.len()..]))
+    }
+}
+
+/// `time` in whichever year puts it nearest to `anchor`.
+pub fn in_year_near(time: Timestamp, anchor: Timestamp) -> Timestamp {
+    let Ok(civil) = jiff::Timestamp::from_microsecond(time.micros()).map(|t| TimeZone::UTC.to_datetime(t))
+    else {
+        return time;
+    };
+    let in_year = |year| TimeZone::UTC.to_timestamp(civil.with().year(year).build().ok()?).ok();
+    let years = year_of(anchor) - 1..=(year_of(anchor) + 1).min(year_of(time));
+    let candidates = years.filter_map(in_year).map(|time| time.as_microsecond());
+    candidates.min_by_key(|micros| micros.abs_diff(anchor.micros())).map_or(time, Timestamp::from_micros)
+}
+
+fn year_of(time: Timestamp) -> i16 {
+    jiff::Timestamp::from_microsecond(time.micros())
+        .map_or(1970, |time| TimeZone::UTC.to_datetime(time).year())
+}
+
+fn from_epoch(number: &str) -> Option<Timestamp> {
+    let micros = match number.parse::<f64>().ok()? {
+        seconds @ 0.0..1e11 => seconds * 1e6,
+        millis @ 1e11..1e14 => millis * 1e3,
+        micros @ 1e14..1e17 => micros,
+        nanos @ 1e17..1e20 => nanos / 1e3,
+        _ => return None,
+    };
+    Some(Timestamp::from_micros(micros.round() as i64))
+}
+
+#[inline]
+fn pair(bytes: &[u8], at: usize) -> Option<u32> {
+    let (tens, ones) = (bytes[at].wrapping_sub(b'0'), bytes[at + 1].wrapping_sub(b'0'));
+    (tens < 10 && ones < 10).then(|| u32::from(tens) * 10 + u32::from(ones))
+}
+
+#[inline]
+fn days_since_1970(year: u32, month: u32, day: u32) -> Option<i64> {
+    let always_valid = (1..=12).contains(&month) && (1..=28).contains(&day);
+    if year < 1970 || !always_valid && Date::new(year as i16, month as i8, day as i8).is_err() {
+        return None;
+    }
+    let (year, month) = if month > 2 { (year, month - 3) } else { (year - 1, month + 9) };
+    Some(i64::from(year * 365 + year / 4 - year / 100 + year / 400 + (153 * month + 2) / 5 + day) - 719_469)
+}
+
+#[inline]
+fn split_time_of_day(bytes: &[u8]) -> Option<(i64, bool, &[u8])> {
+    let (time, rest) = bytes.split_first_chunk::<8>()?;
+    let (hour, minute, second) = (pair(time, 0)?, pair(time, 3)?, pair(time, 6)?);
+    if time[2] != b':' || time[5] != b':' || hour > 23 || minute > 59 || second > 60 {
+        return None;
+    }
+    let whole = i64::from(hour * 3600 + minute * 60 + second) * 1_000_000;
+    let [b'.' | b',', b'0'..=b'9', ..] = rest else { return Some((whole, false, rest)) };
+    let (mut micros, mut rest) = (0, &rest[1..]);
+    for place in [100_000, 10_000, 1000, 100, 10, 1] {
+        let [digit @ b'0'..=b'9', after @ ..] = rest else { break };
+        (micros, rest) = (micros + place * i64::from(digit - b'0'), after);
+    }
+    while let [b'0'..=b'9', after @ ..] = rest {
+        rest = after;
+    }
+    Some((whole + micros, true, rest))
+}
+
+#[inline]
+fn split_offset(bytes: &[u8]) -> (Option<i32>, &[u8]) {
+    let (sign, digits, rest) = match bytes {
+        [b'Z', rest @ ..] => return (Some(0), rest),
+        [sign @ (b'+' | b'-'), a, b, b':', c, d, rest @ ..]
+        | [sign @ (b'+' | b'-'), a, b, c, d, rest @ ..] => (*sign, [*a, *b, *c, *d], rest),
+        _ => return (None, bytes),
+    };
+    match (pair(&digits, 0), pair(&digits, 2)) {
+        (Some(hours @ ..24), Some(minutes @ ..60)) => {
+            let seconds = (hours * 3600 + minutes * 60) as i32;
+            (Some(if sign == b'-' { -seconds } else { seconds }), rest)
+        }
+        _ => (None, bytes),
+    }
+}
+
+/// journalctl writes the month in the reader's language.
+fn month_number(name: &str) -> Option<u32> {
+    const MONTHS: [&[&str]; 12] = [
+        &["jan", "ene", "gen", "янв"],
+        &["feb", "fév", "fev", "фев"],
+        &["mar", "mär", "mrz", "mrt", "мар"],
+        &["apr", "avr", "abr", "апр"],
+        &["may", "mai", "mag", "mei", "maj", "ма"],
+        &["jun", "juin", "giu", "июн"],
+        &["jul", "juil", "lug", "июл"],
+        &["aug", "aoû", "ago", "авг"],
+        &["sep", "set", "сен"],
+        &["oct", "okt", "ott", "out", "окт"],
+        &["nov", "ноя"],
+        &["dec", "dez", "déc", "dic", "дек"],
+    ];
+    if let Some(number) = name.strip_suffix(['月', '월']) {
+        return number.parse().ok().filter(|number| *number <= 12);
+    }
+    let name = name.to_lowercase();
+    let index = MONTHS.iter().position(|spellings| spellings.iter().any(|start| name.starts_with(start)))?;
+    Some(index as u32 + 1)
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    fn at(text: &str) -> Timestamp {
+        Timestamp::from_micros(text.parse::<jiff::Timestamp>().unwrap().as_microsecond())
+    }
+
+    #[test]
+    fn reads_every_spelling_of_ts() {
+        for (json, wanted) in [
+            (r#""2021-06-15T10:00:00.123Z""#, "2021-06-15T10:00:00.123Z"),
+            (r#""2021-06-15T10:00:25Z""#, "2021-06-15T10:00:25Z"),
+            (r#""2021-06-15T18:00:00.05795+0800""#, "2021-06-15T10:00:00.05795Z"),
+            (r#""2024-02-29T06:30:00.123456789-03:30""#, "2024-02-29T10:00:00.123456Z"),
+            ("1623751200.1234567", "2021-06-15T10:00:00.123457Z"),
+            ("1623751200123", "2021-06-15T10:00:00.123Z"),
+        ] {
+            assert_eq!(Calendar::default().read_json(json), Some(at(wanted)), "{json}");
+        }
+        for json in [r#""2023-02-29T00:00:00Z""#, r#""2021-06-15T24:00:00Z""#, r#""yesterday""#, "-1", "null"]
+        {
+            assert_eq!(Calendar::default().read_json(json), None, "{json}");
+        }
+    }
+
+    #[test]
+    fn local_times_follow_daylight_saving() {
+        let calendar =
+            Calendar { zone: Some(TimeZone::posix("CET-1CEST,M3.5.0,M10.5.0/3").unwrap()), now: None };
+        for (local, wanted) in [
+            ("2024-01-10 12:00:00", "2024-01-10T11:00:00Z"),
+            ("2024-07-10 12:00:00", "2024-07-10T10:00:00Z"),
+            ("2024-03-31 02:30:00", "2024-03-31T01:30:00Z"),
+            ("2024-10-27 02:30:00", "2024-10-27T00:30:00Z"),
+            ("2024-07-10T12:00:00Z", "2024-07-10T12:00:00Z"),
+        ] {
+            assert_eq!(calendar.resolve(Written::split(local).unwrap().0), at(wanted), "{local}");
+        }
+    }
+
+    #[test]
+    fn a_missing_year_is_never_in_the_future() {
+        for (now, line, wanted) in [
+            ("2027-01-02T00:00:00Z", "Dec 14 10:42:33", "2026-12-14T10:42:33Z"),
+            ("2027-03-05T00:00:00Z", "Dec 14 10:42:33", "2026-12-14T10:42:33Z"),
+            ("2027-03-05T00:00:00Z", "Feb 29 10:42:33", "2024-02-29T10:42:33Z"),
+            ("2027-03-05T00:00:00Z", "mär  4 10:42:33.5", "2027-03-04T10:42:33.5Z"),
+            ("2026-12-31T23:00:00Z", "Jan  1 03:00:00", "2026-01-01T03:00:00Z"),
+        ] {
+            let calendar = Calendar { zone: None, now: Some(at(now)) };
+            assert_eq!(calendar.split_yearless(line), Some((Some(at(wanted)), "")), "{line} in {now}");
+        }
+    }
+}

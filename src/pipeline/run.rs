@@ -1,0 +1,203 @@
+//! Starts a pipeline's tasks, and ends them in order.
+
+use std::collections::BTreeMap;
+use std::sync::Arc;
+use std::time::Duration;
+
+use anyhow::anyhow;
+use tokio::sync::mpsc;
+use tokio::task::{JoinHandle, JoinSet};
+use tokio_util::sync::CancellationToken;
+
+use super::checkpoint::{self, Store};
+use super::driver::{Driver, Feeds, Outlet};
+use super::graph::Graph;
+use super::{
+    Checkpoint, Component, Node, Reading, Sink, SinkCounters, SinkInput, SinkSummary, SourceOutput, Summary,
+};
+
+/// Batches that wait for one sink.
+const SINK_QUEUE: usize = 2;
+/// Batches whose acknowledgement is awaited. A trickle of one-line batches must not fill it while a sink lingers.
+const AWAITED_QUEUE: usize = 4096;
+/// How long a sink that is out of time has to return by itself.
+const LAST_WORDS: Duration = Duration::from_secs(2);
+
+/// A validated graph of components, ready to run.
+pub struct Pipeline {
+    nodes: Vec<Node>,
+}
+
+/// How a run is steered and watched from outside.
+pub struct Control {
+    /// Cancel it to stop reading and drain.
+    pub stop: CancellationToken,
+    pub drain_for: Duration,
+    pub reading: Arc<Reading>,
+    pub restored: Checkpoint,
+    pub store: Option<Store>,
+}
+
+impl Default for Control {
+    fn default() -> Self {
+        // Inside the 30 s that Kubernetes waits before it kills.
+        let drain_for = Duration::from_secs(25);
+        Self {
+            stop: CancellationToken::new(),
+            drain_for,
+            reading: Arc::default(),
+            restored: Checkpoint::default(),
+            store: None,
+        }
+    }
+}
+
+struct RunningSink {
+    node: usize,
+    counters: Arc<SinkCounters>,
+    task: JoinHandle<anyhow::Result<()>>,
+}
+
+impl Pipeline {
+    /// Each source must feed exactly one decoder, and only sources may feed one.
+    pub(crate) fn new(nodes: Vec<Node>) -> Self {
+        Self { nodes }
+    }
+
+    /// Adds a sink that takes the output of the transforms named in `inputs`.
+    pub fn add_sink(&mut self, name: &str, inputs: &[&str], sink: impl Sink) -> anyhow::Result<()> {
+        let gives_records =
+            |node: &Node| matches!(node.component, Component::Decoder(_) | Component::Transform(_));
+        let find = |input: &&str| {
+            let found = self.nodes.iter().position(|node| node.name == *input && gives_records(node));
+            found.ok_or_else(|| anyhow!("the pipeline has no transform `{input}`"))
+        };
+        let inputs = inputs.iter().map(find).collect::<anyhow::Result<_>>()?;
+        self.nodes.push(Node { name: name.to_owned(), inputs, component: Component::Sink(Box::new(sink)) });
+        Ok(())
+    }
+
+    /// Runs until the input ends or `stop` completes, then drains. Needs a tokio runtime.
+    pub async fn run(self, stop: impl Future<Output = ()> + Send + 'static) -> Summary {
+        let control = Control::default();
+        let token = control.stop.clone();
+        let mut stopper = JoinSet::new();
+        stopper.spawn(async move {
+            stop.await;
+            token.cancel();
+        });
+        self.run_with(control).await
+    }
+
+    pub(crate) async fn run_with(self, control: Control) -> Summary {
+        let Control { stop, drain_for, reading, restored, store } = control;
+        let (awaited, queue) = mpsc::channel(AWAITED_QUEUE);
+        let mut driver = Driver {
+            graph: Graph::new(&self.nodes),
+            names: self.nodes.iter().map(|node| node.name.clone()).collect(),
+            is_live: self
+                .nodes
+                .iter()
+                .any(|node| matches!(&node.component, Component::Source(source) if source.is_live())),
+            decoders: BTreeMap::new(),
+            outlets: BTreeMap::new(),
+            awaited,
+            restored: Arc::new(restored),
+            saves_checkpoints: store.is_some(),
+            stop: stop.child_token(),
+            streams: Vec::new(),
+            lanes: JoinSet::new(),
+            read: 0,
+            moved: false,
+        };
+        let saver = tokio::spawn(checkpoint::save_in_order(queue, store));
+        let (out_of_time, mut helpers) = (CancellationToken::new(), JoinSet::new());
+        let (feeds, sinks) = self.start(&mut driver, &reading, &out_of_time, &mut helpers);
+        let tasks: Vec<_> = sinks.iter().map(|sink| sink.task.abort_handle()).collect();
+        helpers.spawn(async move {
+            stop.cancelled().await;
+            tokio::time::sleep(drain_for).await;
+            out_of_time.cancel();
+            tokio::time::sleep(LAST_WORDS).await;
+            tasks.iter().for_each(|task| task.abort());
+        });
+
+        // On a task of its own, the driver shares the workers' caches and needs no thread woken for it.
+        let driving = tokio::spawn(async move { (driver.run(feeds).await, driver) });
+        let (read_all, mut driver) =
+            driving.await.unwrap_or_else(|error| std::panic::resume_unwind(error.into_panic()));
+        driver.stop.cancel();
+        driver.lanes.abort_all();
+        while let Some(lane) = driver.lanes.join_next().await {
+            if lane.is_err_and(|error| error.is_panic()) {
+                reading.fail("a stream was not read to its end, because of a bug in etcdship");
+            }
+        }
+        let Driver { outlets, names, read, awaited, .. } = driver;
+        let given: BTreeMap<_, _> =
+            outlets.into_iter().map(|(node, outlet)| (node, (outlet.given, outlet.derived))).collect();
+        drop(awaited);
+        let mut summaries = Vec::new();
+        for RunningSink { node, counters, task } in sinks {
+            let outcome = task.await.unwrap_or_else(|error| match error.is_panic() {
+                true => Err(anyhow!("failed because of a bug in etcdship")),
+                false => Err(anyhow!("did not finish in the time to drain")),
+            });
+            summaries.push(SinkSummary::new(&names[node], read, given[&node], &counters, outcome));
+        }
+        let acknowledged = saver.await.unwrap_or_default();
+        Summary { read, read_failures: reading.failures(), read_all, sinks: summaries, acknowledged }
+    }
+
+    fn start(
+        self,
+        driver: &mut Driver,
+        reading: &Arc<Reading>,
+        out_of_time: &CancellationToken,
+        sources: &mut JoinSet<()>,
+    ) -> (Feeds, Vec<RunningSink>) {
+        let ((finite_sender, finite), (live_sender, live)) = (mpsc::channel(1), mpsc::channel(1));
+        let mut sinks = Vec::new();
+        for (node, Node { name, component, .. }) in self.nodes.into_iter().enumerate() {
+            match component {
+                Component::Source(source) => {
+                    let feeds = if source.is_live() { &live_sender } else { &finite_sender }.clone();
+                    let (restored, stop, reading) =
+                        (Arc::clone(&driver.restored), driver.stop.clone(), Arc::clone(reading));
+                    sources.spawn(source.run(SourceOutput { node, name, feeds, restored, stop, reading }));
+                }
+                Component::Decoder(decoder) => drop(driver.decoders.insert(node, decoder)),
+                Component::Transform(mut transform) => {
+                    if let Some(Err(error)) =
+                        driver.restored.transforms.get(&name).map(|saved| transform.restore(saved))
+                    {
+                        tracing::warn!(
+                            "the saved state of `{name}` cannot be read, so it starts afresh: {error:#}"
+                        );
+                    }
+                    driver.graph.add_transform(node, name, transform);
+                }
+                Component::Sink(sink) => {
+                    let ((sender, deliveries), counters) =
+                        (mpsc::channel(SINK_QUEUE), Arc::<SinkCounters>::default());
+                    let (finite, out_of_time) = (!driver.is_live, out_of_time.clone());
+                    let input = SinkInput {
+                        name: name.clone(),
+                        deliveries,
+                        counters: Arc::clone(&counters),
+                        finite,
+                        out_of_time,
+                    };
+                    let running = sink.run(input);
+                    // Said at once, as the other sinks may go on for a long time.
+                    let task = tokio::spawn(async move {
+                        running.await.inspect_err(|error| tracing::error!("{name}: {error:#}"))
+                    });
+                    driver.outlets.insert(node, Outlet { sender, given: 0, derived: 0 });
+                    sinks.push(RunningSink { node, counters, task });
+                }
+            }
+        }
+        (Feeds { finite, live }, sinks)
+    }
+}

@@ -1,0 +1,85 @@
+use std::fmt;
+use std::sync::Arc;
+use std::sync::atomic::{AtomicU64, Ordering};
+
+use futures_util::future::BoxFuture;
+use futures_util::stream::BoxStream;
+use tokio::sync::mpsc;
+use tokio_util::sync::CancellationToken;
+
+use super::Checkpoint;
+use crate::record::{Block, Place};
+
+/// How many streams one source may have at once.
+pub const MAX_STREAMS: usize = 4096;
+
+/// The start of a pipeline: something that finds streams of lines.
+pub trait Source: Send + 'static {
+    /// Whether it waits for more input, rather than ending by itself.
+    fn is_live(&self) -> bool;
+
+    /// Announces streams. A finite source returns when it has announced all, as the merge waits for that.
+    fn run(self: Box<Self>, output: SourceOutput) -> BoxFuture<'static, ()>;
+}
+
+/// One member's log. It is read only as fast as `inputs` is polled.
+pub struct Feed {
+    /// Unique within the source, and the same in every run.
+    pub key: String,
+    /// What records carry as `log_stream`.
+    pub name: String,
+    pub place: Place,
+    /// How many blocks may be parsed at once. Fewer when there are many streams.
+    pub parallelism: usize,
+    pub inputs: BoxStream<'static, Input>,
+}
+
+pub enum Input {
+    /// With the source's own note of the position after them, if it can resume from there.
+    Lines(Block, Option<serde_json::Value>),
+    /// Everything written so far has been read. Said once, until more lines come.
+    CaughtUp,
+}
+
+pub struct SourceOutput {
+    pub(super) node: usize,
+    pub(super) name: String,
+    pub(super) feeds: mpsc::Sender<(usize, Feed)>,
+    pub(super) restored: Arc<Checkpoint>,
+    /// Cancelled when the source should end its streams.
+    pub stop: CancellationToken,
+    pub reading: Arc<Reading>,
+}
+
+impl SourceOutput {
+    pub async fn announce(&self, feed: Feed) {
+        // The driver stops listening only when the run is over.
+        let _ = self.feeds.send((self.node, feed)).await;
+    }
+
+    /// Where an earlier run stopped in the stream with this key.
+    pub fn position(&self, key: &str) -> Option<&serde_json::Value> {
+        self.restored.stream(&self.name, key)?.position.as_ref()
+    }
+}
+
+/// How reading is going, over all sources.
+#[derive(Debug, Default)]
+pub struct Reading {
+    /// Of the inputs whose size is known, as stored.
+    pub bytes_found: AtomicU64,
+    pub bytes_read: AtomicU64,
+    failures: AtomicU64,
+}
+
+impl Reading {
+    /// Reports input that could not be read. The run goes on, and ends as failed.
+    pub fn fail(&self, problem: impl fmt::Display) {
+        self.failures.fetch_add(1, Ordering::Relaxed);
+        tracing::error!("{problem:#}");
+    }
+
+    pub fn failures(&self) -> u64 {
+        self.failures.load(Ordering::Relaxed)
+    }
+}

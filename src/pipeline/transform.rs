@@ -1,0 +1,60 @@
+use futures_util::future::BoxFuture;
+use tokio::sync::mpsc;
+
+use super::{Feed, ResumePoint};
+use crate::record::{Batch, Timestamp};
+
+/// A step between parsing and the sinks. It must not block: all transforms share one task.
+pub trait Transform: Send + 'static {
+    /// Changes, removes or adds records.
+    fn apply(&mut self, batch: &mut Batch);
+
+    /// Called about once a second while every live source has caught up. Returns any new records.
+    fn tick(&mut self, _now: Timestamp) -> Batch {
+        Batch::default()
+    }
+
+    /// Called when finite input has ended, but not when a follower is stopped. Returns any new records.
+    fn finish(&mut self) -> Batch {
+        Batch::default()
+    }
+
+    /// The state to put in a checkpoint, if there is any.
+    fn snapshot(&self) -> Option<serde_json::Value> {
+        None
+    }
+
+    /// Takes back a [`Self::snapshot`], before the first batch.
+    fn restore(&mut self, _snapshot: &serde_json::Value) -> anyhow::Result<()> {
+        Ok(())
+    }
+}
+
+/// Turns a source's lines into records.
+pub trait Decoder: Send + Sync + 'static {
+    /// Decodes one stream, in order, until it ends or nobody listens.
+    fn decode(&self, feed: Feed, lane: Lane) -> BoxFuture<'static, ()>;
+}
+
+pub enum Decoded {
+    /// With the point to resume from after these records, if there is one.
+    Records(Batch, Option<ResumePoint>),
+    CaughtUp,
+}
+
+/// One stream's way to the driver.
+pub struct Lane {
+    pub(super) index: usize,
+    pub(super) sender: mpsc::Sender<(usize, Decoded)>,
+    /// The decoder's part of the [`ResumePoint`] at which the feed starts.
+    pub restored: Option<serde_json::Value>,
+    /// Whether a later run will read an unfinished record again, so that this one must not cut it short.
+    pub leaves_unfinished: bool,
+}
+
+impl Lane {
+    /// False once the run is over.
+    pub async fn send(&self, decoded: Decoded) -> bool {
+        self.sender.send((self.index, decoded)).await.is_ok()
+    }
+}

@@ -1,0 +1,69 @@
+//! The `file` source.
+
+mod find;
+
+use std::fs::File;
+use std::sync::Arc;
+
+use futures_util::future::BoxFuture;
+use serde::Deserialize;
+
+use super::inputs::{Listing, Stored};
+use crate::options::{Fault, Options};
+use crate::pipeline::{Source, SourceOutput};
+
+#[derive(Debug, Deserialize)]
+#[serde(deny_unknown_fields)]
+pub struct FileOptions {
+    /// Files, folders, archives and globs.
+    include: Vec<String>,
+    /// Globs for paths to leave out.
+    #[serde(default)]
+    exclude: Vec<String>,
+}
+
+impl Options<Box<dyn Source>> for FileOptions {
+    fn check(&self) -> Vec<Fault> {
+        let mut faults = Vec::new();
+        if self.include.is_empty() {
+            faults.push(Fault::new(&["include"], "name at least one file"));
+        }
+        for (index, pattern) in self.exclude.iter().enumerate() {
+            if let Err(error) = glob::Pattern::new(pattern) {
+                faults.push(Fault::new(
+                    &["exclude", &index.to_string()],
+                    format!("`{pattern}` is not a glob: {}", error.msg),
+                ));
+            }
+        }
+        faults
+    }
+
+    fn build(self: Box<Self>) -> anyhow::Result<Box<dyn Source>> {
+        Ok(self)
+    }
+}
+
+impl Source for FileOptions {
+    fn is_live(&self) -> bool {
+        false
+    }
+
+    fn run(self: Box<Self>, output: SourceOutput) -> BoxFuture<'static, ()> {
+        Box::pin(async move {
+            let (reading, stop) = (Arc::clone(&output.reading), output.stop.clone());
+            let list = move |listing: &mut Listing| {
+                let found = find::find(&self.include, &self.exclude);
+                found.problems.iter().for_each(|problem| reading.fail(problem));
+                for find::Match { path, asked_for } in found.files {
+                    let shown = path.to_string_lossy().into_owned();
+                    match File::open(&path).and_then(|file| Stored::of(file, Some(path), &stop)) {
+                        Ok(stored) => listing.add(Some(shown), stored, asked_for),
+                        Err(error) => reading.fail(format_args!("cannot read {shown}: {error}")),
+                    }
+                }
+            };
+            Listing::announce_from(list, &output).await;
+        })
+    }
+}

@@ -1,0 +1,16 @@
+//! Where lines come from.
+
+mod archive;
+mod content;
+mod file;
+mod inputs;
+mod lines;
+mod naming;
+mod pipe;
+mod stdin;
+
+use crate::options::Kind;
+use crate::pipeline::Source;
+
+pub const KINDS: &[Kind<Box<dyn Source>>] =
+    &[Kind::of::<file::FileOptions>("file"), Kind::of::<stdin::StdinOptions>("stdin")];
