@@ -51,7 +51,7 @@ impl<D: Destination> Courier<D> {
         retry_for: Option<Duration>,
         counters: Arc<SinkCounters>,
     ) -> Self {
-        let title = format!("sink `{sink}`: {}", destination.name());
+        let title = format!("{sink}: {}", destination.name());
         Self {
             rejections: Rejections::new(title.clone(), Arc::clone(&counters)),
             destination,

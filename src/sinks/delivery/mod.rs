@@ -11,6 +11,8 @@ mod encode;
 mod rejections;
 mod retry;
 mod shipper;
+#[cfg(test)]
+mod tests;
 
 pub use destination::{Answer, Destination, Entry, Failure, Reason, Refusal, Trouble, quoted};
 pub use encode::{Encode, Encoded, Item, Parcels};

@@ -1,0 +1,42 @@
+//! Options that are wrong are refused before anything is sent.
+
+use serde_json::json;
+
+use crate::harness::{dead_address, ship, with};
+
+#[test]
+fn faults_are_explained() {
+    let (address, _held) = dead_address();
+    let http = |more| with(json!({"type": "http", "uri": format!("http://{address}")}), more);
+    let loki = |more| with(json!({"type": "loki", "endpoint": format!("http://{address}")}), more);
+    let many: serde_json::Map<_, _> = (0..12).map(|n| (format!("l{n}"), json!("x"))).collect();
+    for (sink, words) in [
+        (http(json!({"uri": address})), "must start with http://"),
+        (http(json!({"auth": {"strategy": "basic", "user": "ann"}})), "needs `password`"),
+        (http(json!({"request": {"headers": {"a b": "c"}}})), "a header's name"),
+        (http(json!({"request": {"headers": {"a": "b\nc: d"}}})), "a header's value"),
+        (http(json!({"tls": {"key_file": "k"}})), "needs its certificate"),
+        (http(json!({"batch": {"timeout_secs": -1}})), "from 0 to 3600"),
+        (loki(json!({"labels": {"k8s.ns": "x"}})), "a name in Loki"),
+        (loki(json!({"labels": {"ns": "{{ k8s_namespace"}})), "has no `}}`"),
+        (loki(json!({"labels": many})), "1 to 15"),
+        (loki(json!({"tenant_id": "a/b"})), "a tenant is"),
+    ] {
+        ship("", sink).exits(2).says(words);
+    }
+}
+
+#[test]
+#[cfg(feature = "kafka")]
+fn kafka_faults_are_explained() {
+    let (address, _held) = dead_address();
+    let kafka = |more| with(json!({"type": "kafka", "bootstrap_servers": address, "topic": "t"}), more);
+    for (sink, words) in [
+        (kafka(json!({"topic": "a b"})), "a topic is"),
+        (kafka(json!({"librdkafka_options": {"lingr.ms": 1}})), "no such setting"),
+        (kafka(json!({"librdkafka_options": {"linger.ms": "long"}})), "does not take this value"),
+        (kafka(json!({"librdkafka_options": {"acks": 1}})), "`acks` must be set to `all`"),
+    ] {
+        ship("", sink).exits(2).says(words);
+    }
+}
