@@ -110,7 +110,10 @@ impl Destination for Topic {
                 (progressed_at, reported) = (Instant::now(), reports.count);
             } else if waited >= if reports.complaint.is_some() { TROUBLED_WAIT } else { SILENT_WAIT } {
                 let silence = (Trouble::Passing, "the brokers have not acknowledged the records".into());
-                let (trouble, cause) = reports.complaint.clone().unwrap_or(silence);
+                let (trouble, mut cause) = reports.complaint.clone().unwrap_or(silence);
+                if cause.contains("Disconnected") {
+                    cause.push_str("; if this lasts, check whether the broker expects TLS or SASL");
+                }
                 // The reports that are still to come will tell what was stored.
                 return Answer::Failed(Failure { possibly_stored: false, ..Failure::new(trouble, cause) });
             }
