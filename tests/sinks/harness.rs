@@ -1,13 +1,13 @@
 //! Runs the binary on a pipeline with one sink, named `out`.
 
-use std::io::{Read, Write};
 use std::net::TcpListener;
-use std::process::{Child, Command, Stdio};
-use std::time::{Duration, Instant};
+use std::time::Duration;
 
 use jiff::Timestamp;
 use serde_json::{Value, json};
-use tempfile::TempDir;
+
+use crate::binary::{Invocation, etcdship};
+pub use crate::binary::{Outcome, dead_address, wait_until};
 
 /// A line of etcd's log that carries its number as `etcd.n`.
 pub fn line(number: usize, time: Timestamp, message: &str) -> String {
@@ -40,130 +40,38 @@ pub fn with(mut base: Value, more: Value) -> Value {
     base
 }
 
-/// A loopback address that refuses connections, and what keeps another test from taking it.
-pub fn dead_address() -> (String, tokio::net::TcpSocket) {
-    let socket = tokio::net::TcpSocket::new_v4().unwrap();
-    socket.bind(([127, 0, 0, 1], 0).into()).unwrap();
-    (socket.local_addr().unwrap().to_string(), socket)
-}
-
 pub fn listen() -> (String, TcpListener) {
     let listener = TcpListener::bind("127.0.0.1:0").unwrap();
     (listener.local_addr().unwrap().to_string(), listener)
 }
 
-#[track_caller]
-pub fn wait_until(mut done: impl FnMut() -> bool) {
-    let started = Instant::now();
-    while !done() {
-        assert!(started.elapsed() < Duration::from_secs(60), "waited a minute in vain");
-        std::thread::sleep(Duration::from_millis(10));
-    }
-}
-
-pub struct Pipeline {
-    pub command: Command,
-    directory: TempDir,
-}
+pub type Pipeline = Invocation;
 
 impl Pipeline {
     pub fn reading(log: &str, sink: Value) -> Self {
-        let directory = TempDir::new().unwrap();
-        std::fs::write(directory.path().join("m1.log"), log).unwrap();
-        Self::new(directory, json!({"type": "file", "include": ["m1.log"]}), sink)
+        Self::new(json!({"type": "file", "include": ["m1.log"]}), sink).file("m1.log", log)
     }
 
     /// Reads standard input.
     pub fn piped(sink: Value) -> Self {
-        Self::new(TempDir::new().unwrap(), json!({"type": "stdin"}), sink)
+        Self::new(json!({"type": "stdin"}), sink)
     }
 
-    fn new(directory: TempDir, source: Value, sink: Value) -> Self {
+    fn new(source: Value, sink: Value) -> Self {
         let pipeline = json!({
             "sources": {"log": source},
             "transforms": {"parsed": {"type": "parse_etcd", "inputs": ["log"], "cluster_name": "prod"}},
             "sinks": {"out": with(sink, json!({"inputs": ["parsed"]}))},
         });
-        std::fs::write(directory.path().join("pipeline.yaml"), format!("{pipeline:#}")).unwrap();
-        let mut command = Command::new(env!("CARGO_BIN_EXE_etcdship"));
-        command.args(["run", "pipeline.yaml"]).current_dir(directory.path()).env_clear();
-        command.stdin(Stdio::piped()).stdout(Stdio::piped());
-        command.stderr(std::fs::File::create(directory.path().join("stderr")).unwrap());
-        Self { command, directory }
-    }
-
-    pub fn start(mut self) -> Running {
-        Running { child: self.command.spawn().unwrap(), directory: self.directory }
+        etcdship(&["run", "pipeline.yaml"]).file("pipeline.yaml", format!("{pipeline:#}"))
     }
 }
 
 pub fn ship(log: &str, sink: Value) -> Outcome {
-    Pipeline::reading(log, sink).start().finish()
-}
-
-pub struct Running {
-    pub child: Child,
-    directory: TempDir,
-}
-
-impl Running {
-    pub fn write(&mut self, log: &str) {
-        self.child.stdin.as_mut().unwrap().write_all(log.as_bytes()).unwrap();
-    }
-
-    pub fn stderr(&self) -> String {
-        std::fs::read_to_string(self.directory.path().join("stderr")).unwrap()
-    }
-
-    pub fn finish(mut self) -> Outcome {
-        drop(self.child.stdin.take());
-        let pipe = self.child.stdout.take();
-        let stdout = std::thread::spawn(move || {
-            let mut text = String::new();
-            pipe.map(|mut pipe| pipe.read_to_string(&mut text).unwrap());
-            text
-        });
-        wait_until(|| self.child.try_wait().unwrap().is_some());
-        Outcome {
-            status: self.child.wait().unwrap().code(),
-            stdout: stdout.join().unwrap(),
-            stderr: self.stderr(),
-        }
-    }
-}
-
-impl Drop for Running {
-    fn drop(&mut self) {
-        let _ = self.child.kill();
-        let _ = self.child.wait();
-    }
-}
-
-pub struct Outcome {
-    status: Option<i32>,
-    pub stdout: String,
-    pub stderr: String,
+    Pipeline::reading(log, sink).run()
 }
 
 impl Outcome {
-    #[track_caller]
-    pub fn exits(&self, status: i32) -> &Self {
-        assert_eq!(self.status, Some(status), "{}", self.stderr);
-        self
-    }
-
-    #[track_caller]
-    pub fn says(&self, words: &str) -> &Self {
-        assert!(self.stderr.contains(words), "no {words:?} in:\n{}", self.stderr);
-        self
-    }
-
-    #[track_caller]
-    pub fn hides(&self, secret: &str) -> &Self {
-        assert!(!self.stderr.contains(secret), "{secret:?} in:\n{}", self.stderr);
-        self
-    }
-
     /// The run went through all its input, with these counts.
     #[track_caller]
     pub fn settles(&self, delivered: usize, rejected: usize) -> &Self {

@@ -1,5 +1,7 @@
 //! The sinks, through the real binary. Tests that need a real server are ignored by default.
 
+#[path = "../support/binary.rs"]
+mod binary;
 #[path = "../support/loki.rs"]
 mod loki_double;
 #[path = "../support/receiver.rs"]

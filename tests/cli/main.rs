@@ -1,0 +1,6 @@
+//! The command line, through the real binary.
+
+#[path = "../support/binary.rs"]
+mod binary;
+
+mod real_etcd;
