@@ -10,6 +10,8 @@ const MASK: &str = "[masked]";
 
 /// The inside of a JSON string.
 const TEXT: &str = r#"(?:[^"\\]|\\.)+"#;
+/// Pretty-printers differ in the space around it.
+const COLON: &str = r"[ \t]*:[ \t]*";
 /// A word that ends at a space or a string's end.
 const WORD: &str = r#"(?:[^"\\ \]]|\\.)+"#;
 
@@ -30,16 +32,16 @@ static RULES: [Rule; 9] = [
     // A field of zap's.
     rule!(
         ["oken\"", "assword\"", "ecret\"", "discovery-"],
-        r#""(?<name>[a-z-]*(?:token|password|secret)|discovery-(?:url|user))" ?: ?"({TEXT})"#
+        r#""(?<name>[a-z-]*(?:token|password|secret)|discovery-(?:url|user))"{COLON}"({TEXT})"#
     ),
     // An environment variable in two fields, in either order.
     rule!(
         ["variable-value"],
-        r#"variable-name" ?: ?"(?<name>[A-Z0-9_]+)"(?s:.*?)"variable-value" ?: ?"({TEXT})"#
+        r#"variable-name"{COLON}"(?<name>[A-Z0-9_]+)"(?s:.*?)"variable-value"{COLON}"({TEXT})"#
     ),
     rule!(
         ["variable-value"],
-        r#"variable-value" ?: ?"({TEXT})"(?s:.*?)"variable-name" ?: ?"(?<name>[A-Z0-9_]+)""#
+        r#"variable-value"{COLON}"({TEXT})"(?s:.*?)"variable-name"{COLON}"(?<name>[A-Z0-9_]+)""#
     ),
     // An environment variable in one field, or to the end of a line of text. Its value may hold spaces.
     rule!(["ETCD"], r#""(?<name>ETCD[A-Z0-9_]*)=({TEXT})"#),
@@ -47,7 +49,7 @@ static RULES: [Rule; 9] = [
     // A flag, or a field in brackets.
     rule!(
         ["oken", "assword", "-discovery"],
-        r#"(?:-|\[)(?<name>[a-z][a-z-]*(?:token|password)|token|password|discovery|discovery-user)(?:=({WORD})|",[ \n]*"([^-"]{TEXT}))"#
+        r#"(?:-|\[)(?<name>[a-z][a-z-]*(?:token|password)|token|password|discovery|discovery-user)(?:=({WORD})|",[ \t\r\n]*"([^-"]{TEXT}))"#
     ),
     // The text of a request, which has a second layer of escapes.
     rule!(

@@ -135,6 +135,27 @@ pub fn find<'a>(message: &'a str, captures: &mut Captures<'a>) -> Option<&'stati
     found
 }
 
+/// The event of a message whose end is missing, if its start is long enough and fits one event best.
+pub fn find_by_start(start: &str) -> Option<&'static Event> {
+    const FEWEST_BYTES: usize = 16;
+    let index = &*INDEX;
+    let exact = index
+        .exact
+        .iter()
+        .filter(|(text, _)| text.starts_with(start))
+        .map(|(_, event)| (start.len(), *event));
+    let patterns =
+        index.by_first_word.values().chain(index.by_word_after_id.values()).chain([&index.unfiled]);
+    let partial =
+        patterns.flatten().filter_map(|(pattern, event)| Some((pattern.agreement_with(start)?, *event)));
+    let fitting: Vec<_> = exact.chain(partial).filter(|(agreement, _)| *agreement >= FEWEST_BYTES).collect();
+    let &(most, best) = fitting.iter().max_by_key(|(agreement, _)| *agreement)?;
+    fitting
+        .iter()
+        .all(|(agreement, event)| *agreement < most || event.about.name == best.about.name)
+        .then_some(best)
+}
+
 struct Errors {
     texts: AhoCorasick,
     kinds: Vec<(&'static str, Tags)>,

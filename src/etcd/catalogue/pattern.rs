@@ -62,27 +62,55 @@ impl Pattern {
 
     /// Matches the whole of `message`, without backtracking. `captures` means nothing after a miss.
     pub fn matches<'a>(&'static self, message: &'a str, captures: &mut Captures<'a>) -> Option<()> {
-        let mut rest = message.strip_prefix(self.start)?;
+        let mut rest = past(self.start, message)?;
         captures.count = 0;
         for (index, (capture, literal)) in self.parts.iter().enumerate() {
-            let run =
-                |is_part: fn(&u8) -> bool| Some(rest.bytes().take_while(is_part).count()).filter(|&n| n > 0);
-            let length = match capture.shape {
-                Shape::HexId => run(|byte| matches!(byte, b'0'..=b'9' | b'a'..=b'f')).filter(|&n| n <= 16)?,
-                Shape::Number => run(u8::is_ascii_digit)?,
-                Shape::Quoted => quoted_length(rest)?,
-                Shape::Any if index + 1 == self.parts.len() => rest.strip_suffix(literal)?.len(),
-                Shape::Any => memmem::find(rest.as_bytes(), literal.as_bytes())?,
-            };
+            let length = self.capture_length(index, rest)?;
             if !capture.name.is_empty() {
                 let quotes = usize::from(capture.shape == Shape::Quoted);
                 *captures.found.get_mut(captures.count)? = Some((capture, &rest[quotes..length - quotes]));
                 captures.count += 1;
             }
-            rest = rest[length..].strip_prefix(literal)?;
+            rest = past(literal, &rest[length..])?;
         }
         rest.is_empty().then_some(())
     }
+
+    /// How many literal bytes agree with `start`, if a message of this pattern can start so.
+    pub fn agreement_with(&self, start: &str) -> Option<usize> {
+        let (mut rest, mut literal, mut agreed) = (start, self.start, 0);
+        for (index, (capture, next_literal)) in self.parts.iter().enumerate() {
+            if literal.starts_with(rest) {
+                break;
+            }
+            (rest, agreed) = (rest.strip_prefix(literal)?, agreed + literal.len());
+            let Some(length) = self.capture_length(index, rest) else {
+                return matches!(capture.shape, Shape::Any | Shape::Quoted).then_some(agreed);
+            };
+            (rest, literal) = (&rest[length..], next_literal);
+        }
+        literal.starts_with(rest).then_some(agreed + rest.len())
+    }
+
+    #[inline]
+    fn capture_length(&self, index: usize, rest: &str) -> Option<usize> {
+        let (capture, literal) = self.parts[index];
+        let run =
+            |is_part: fn(&u8) -> bool| Some(rest.bytes().take_while(is_part).count()).filter(|&n| n > 0);
+        match capture.shape {
+            Shape::HexId => run(|byte| matches!(byte, b'0'..=b'9' | b'a'..=b'f')).filter(|&n| n <= 16),
+            Shape::Number => run(u8::is_ascii_digit),
+            Shape::Quoted => quoted_length(rest),
+            Shape::Any if index + 1 == self.parts.len() => rest.strip_suffix(literal).map(str::len),
+            Shape::Any => memmem::find(rest.as_bytes(), literal.as_bytes()),
+        }
+    }
+}
+
+/// What follows `literal` in `text`. A message that ends in an empty value has lost the space before it.
+#[inline]
+fn past<'a>(literal: &str, text: &'a str) -> Option<&'a str> {
+    text.strip_prefix(literal).or_else(|| (literal.strip_suffix(' ') == Some(text)).then_some(""))
 }
 
 fn read_capture(inside: &'static str) -> Option<Capture> {

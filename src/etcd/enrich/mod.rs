@@ -9,7 +9,7 @@ use std::borrow::Cow;
 
 use super::catalogue::pattern::{Captures, Shape};
 use super::catalogue::{self, Event};
-use super::formats::{Entry, Likeness, LineFields, Message};
+use super::formats::{self, Entry, Likeness, LineFields, Message};
 use super::framing::Author;
 use super::{Parser, duration, json};
 use crate::record::{Draft, Level, MemberId, ParseProblem, Span, Tag, Tags, text};
@@ -38,7 +38,7 @@ pub fn fill(entry: &Entry<'_>, author: Author, parser: &Parser, scratch: &mut St
 
     let mut captures = Captures::default();
     let event = find_event(entry, author, &message, &mut captures);
-    let is_etcd = event.is_some() || entry.likeness.suffices(author);
+    let is_etcd = event.is_some() || entry.seems_etcds(author);
     (draft.fields.event_name, draft.fields.tags) = match event {
         Some(event) => (event.about.name, event.tags),
         None if !is_etcd => ("foreign", Tags::default()),
@@ -66,6 +66,9 @@ pub fn fill(entry: &Entry<'_>, author: Author, parser: &Parser, scratch: &mut St
         }
     }
     if is_etcd && entry.level.is_none() && !draft.fields.level_is_known {
+        if event.is_none() {
+            note_error(&message, draft);
+        }
         draft.fields.level = implied_level(draft.fields.tags);
     }
 }
@@ -80,8 +83,25 @@ fn find_event<'a>(
     match entry.likeness {
         Likeness::Foreign | Likeness::Crash => None,
         Likeness::Bare if author == Author::Other && entry.fields.is_none() => None,
-        Likeness::Etcd | Likeness::Bare => catalogue::find(without_repeat_note(message), captures),
+        Likeness::Etcd | Likeness::Bare => catalogue::find(without_repeat_note(message), captures)
+            .or_else(|| find_mangled(entry, message, captures)),
     }
+}
+
+/// A message that a paste has left with its package, or a pager has cut short.
+#[cold]
+fn find_mangled<'a>(
+    entry: &Entry<'_>,
+    message: &'a str,
+    captures: &mut Captures<'a>,
+) -> Option<&'static Event> {
+    let is_bare = entry.likeness == Likeness::Bare;
+    let unpackaged = formats::past_etcd_package(message).filter(|_| is_bare);
+    unpackaged.and_then(|message| catalogue::find(message, captures)).or_else(|| {
+        let marked = message.split_once("...").or_else(|| message.split_once('…')).map(|(start, _)| start);
+        let known_cut = (entry.problem == Some(ParseProblem::Truncated)).then_some(message);
+        catalogue::find_by_start(marked.or(message.strip_suffix('>')).or(known_cut)?)
+    })
 }
 
 /// capnslog ends a folded warning with `[merged 12 repeated lines in 1.5s]`.

@@ -10,7 +10,7 @@ struct Header<'a> {
     time: Written,
     level: Level,
     logger: Option<&'a str>,
-    caller: &'a str,
+    caller: Option<&'a str>,
     rest: &'a str,
 }
 
@@ -20,12 +20,16 @@ fn header(text: &str) -> Option<Header<'_>> {
     let level = level_named(level)?;
     let is_caller =
         |word: &str| word.rsplit_once(".go:").is_some_and(|(_, line)| line.parse::<u32>().is_ok());
-    let (word, rest) = next_word(rest)?;
-    if is_caller(word) {
-        return Some(Header { time, level, logger: None, caller: word, rest });
-    }
-    let (caller, rest) = next_word(rest).filter(|(word, _)| is_caller(word))?;
-    Some(Header { time, level, logger: Some(word), caller, rest })
+    let (word, after_word) = next_word(rest)?;
+    let (logger, caller, rest) = match next_word(after_word) {
+        _ if is_caller(word) => (None, Some(word), after_word),
+        Some((caller, rest)) if is_caller(caller) => (Some(word), Some(caller), rest),
+        // etcd's test servers log no caller, so only the tabs tell the format.
+        _ if !rest.starts_with('\t') => return None,
+        _ if after_word.starts_with('\t') && !after_word.starts_with("\t{") => (Some(word), None, after_word),
+        _ => (None, None, rest),
+    };
+    Some(Header { time, level, logger, caller, rest })
 }
 
 fn next_word(text: &str) -> Option<(&str, &str)> {
@@ -54,15 +58,16 @@ pub fn read(text: &str, calendar: &Calendar, take: &mut dyn FnMut(&Entry<'_>, us
     let has_fields =
         respelled.as_ref().is_some_and(|respelled| fields.scan(&respelled.object, false).is_some());
     let message = if has_fields { message } else { rest }.trim_ascii_start();
+    let likeness = if caller.is_some() { Likeness::Etcd } else { Likeness::Bare };
     let entry = Entry {
         time: Some((calendar.resolve(time), Clock::Own)),
         level: Some(level),
         logger,
-        caller: Some(caller),
+        caller,
         stacktrace,
         fields: has_fields.then_some(&fields),
         problem: respelled.as_ref().and_then(|respelled| respelled.problem),
-        ..Entry::new(Likeness::Etcd, message.strip_suffix('\t').unwrap_or(message.trim_ascii_end()))
+        ..Entry::new(likeness, message.strip_suffix('\t').unwrap_or(message.trim_ascii_end()))
     };
     take(&entry, text.len());
     Some(text.len())

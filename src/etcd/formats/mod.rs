@@ -12,6 +12,7 @@ use super::time::Calendar;
 use crate::record::{Clock, Level, ParseProblem, Timestamp};
 pub use console::can_have_stack as console_can_have_stack;
 pub use fields::LineFields;
+pub use plain::past_etcd_package;
 
 #[derive(Clone, Copy)]
 pub enum Message<'a> {
@@ -61,6 +62,16 @@ impl<'a> Entry<'a> {
             problem: None,
         }
     }
+
+    /// Whether a line that the catalogue does not know is still etcd's.
+    pub fn seems_etcds(&self, author: Author) -> bool {
+        let by_format = match self.likeness {
+            Likeness::Etcd | Likeness::Crash => author != Author::Other,
+            Likeness::Bare => author == Author::Etcd,
+            Likeness::Foreign => false,
+        };
+        by_format || self.logger.is_some_and(plain::is_etcd_package)
+    }
 }
 
 /// Reads the first record of `text`, and gives it to `take` with its length, which it also returns.
@@ -109,17 +120,6 @@ pub fn is_native(text: &str) -> bool {
         || plain::starts(text)
         || console::starts(text)
         || bracketed::starts(text)
-}
-
-impl Likeness {
-    /// Whether a line that the catalogue does not know is still etcd's.
-    pub fn suffices(self, author: Author) -> bool {
-        match self {
-            Self::Etcd | Self::Crash => author != Author::Other,
-            Self::Bare => author == Author::Etcd,
-            Self::Foreign => false,
-        }
-    }
 }
 
 /// A level in any of the spellings of zap, raft and gRPC.

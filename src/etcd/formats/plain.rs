@@ -2,7 +2,7 @@
 
 use super::{Entry, Likeness, level_named};
 use crate::etcd::time::{Calendar, Written};
-use crate::record::{Clock, Level};
+use crate::record::{Clock, Level, ParseProblem};
 
 /// The length of `2020-12-17 21:15:14.065641 W `.
 const CAPNSLOG_HEADER: usize = 29;
@@ -41,16 +41,42 @@ fn capnslog(text: &str) -> Option<(Written, Entry<'_>)> {
         Some(rest) => rest.split_once(']').map(|(caller, rest)| (Some(caller), rest))?,
         None => (None, rest),
     };
-    let level = match rest.as_bytes().first_chunk()? {
-        [b' ', b'I' | b'N', b' ', b'|'] => Level::Info,
-        [b' ', b'W', b' ', b'|'] => Level::Warn,
-        [b' ', b'E', b' ', b'|'] => Level::Error,
-        [b' ', b'C', b' ', b'|'] => Level::Fatal,
-        [b' ', b'D' | b'T', b' ', b'|'] => Level::Debug,
+    Some((time, Entry { caller, ..capnslog_after_time(rest.strip_prefix(' ')?)? }))
+}
+
+#[inline]
+fn capnslog_after_time(text: &str) -> Option<Entry<'_>> {
+    let level = match text.as_bytes().first()? {
+        b'I' | b'N' => Level::Info,
+        b'W' => Level::Warn,
+        b'E' => Level::Error,
+        b'C' => Level::Fatal,
+        b'D' | b'T' => Level::Debug,
         _ => return None,
     };
-    let (logger, message) = split_package(rest[4..].trim_ascii_start());
-    Some((time, Entry { level: Some(level), logger, caller, ..Entry::new(Likeness::Etcd, message) }))
+    // A Markdown table escapes the bar.
+    let rest = text[1..].strip_prefix(" |").or_else(|| text[1..].strip_prefix(r" \|"))?;
+    let (logger, message) = split_package(rest.trim_ascii_start());
+    Some(Entry { level: Some(level), logger, ..Entry::new(Likeness::Etcd, message) })
+}
+
+/// A capnslog line that has lost some or all of its time.
+fn capnslog_tail(text: &str) -> Option<Entry<'_>> {
+    let rest = text.trim_start_matches(|c: char| c.is_ascii_digit() || "-:. ".contains(c));
+    let entry = capnslog_after_time(rest).filter(|entry| entry.logger.is_some())?;
+    Some(Entry { problem: Some(ParseProblem::Truncated), ..entry })
+}
+
+/// Whether a logger is named after a package that only etcd has.
+pub fn is_etcd_package(logger: &str) -> bool {
+    let root = logger.split('/').next().unwrap_or_default();
+    root.starts_with("etcd") || matches!(root, "rafthttp" | "mvcc" | "embed" | "wal")
+}
+
+/// The message that follows one of etcd's packages, where a paste has kept only those two.
+pub fn past_etcd_package(text: &str) -> Option<&str> {
+    let (package, message) = split_package(text);
+    package.filter(|package| is_etcd_package(package) || *package == "raft").map(|_| message)
 }
 
 fn split_package(text: &str) -> (Option<&str>, &str) {
@@ -95,7 +121,7 @@ fn split_level(text: &str) -> (Option<Level>, &str) {
 
 /// A message alone, or another program's line, of which the two most common kinds give their level.
 pub fn unformatted<'a>(text: &'a str, calendar: &Calendar) -> Entry<'a> {
-    if let Some(entry) = logrus(text, calendar) {
+    if let Some(entry) = logrus(text, calendar).or_else(|| capnslog_tail(text)) {
         return entry;
     }
     let level = match text.as_bytes() {

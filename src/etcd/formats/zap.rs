@@ -3,7 +3,7 @@
 use super::{Entry, Likeness, LineFields, Message, level_named};
 use crate::etcd::json::{self, Respelled};
 use crate::etcd::time::Calendar;
-use crate::record::{Clock, ParseProblem};
+use crate::record::{Clock, ParseProblem, Timestamp};
 
 const OPENING: &str = "{\"level\":\"";
 
@@ -11,7 +11,8 @@ const OPENING: &str = "{\"level\":\"";
 #[inline(always)]
 pub fn entry<'a>(fields: &'a LineFields<'a>, calendar: &Calendar) -> Option<Entry<'a>> {
     let level = level_named(json::string(fields.level)?)?;
-    let time = calendar.read_json(fields.ts).map(|time| (time, Clock::Own));
+    let time = calendar.read_json(fields.ts).or_else(|| renamed_time(fields, calendar));
+    let time = time.map(|time| (time, Clock::Own));
     Some(Entry {
         time,
         level: Some(level),
@@ -22,13 +23,22 @@ pub fn entry<'a>(fields: &'a LineFields<'a>, calendar: &Calendar) -> Option<Entr
     })
 }
 
+/// Programs that embed etcd may give the time another name.
+#[cold]
+fn renamed_time(fields: &LineFields<'_>, calendar: &Calendar) -> Option<Timestamp> {
+    let (first, more) = fields.leftovers();
+    let time_in =
+        |run| ["time", "timestamp", "@timestamp"].into_iter().find_map(|name| json::member(run, name));
+    calendar.read_json([first].into_iter().chain(more).find_map(time_in).filter(|_| fields.ts.is_empty())?)
+}
+
 /// A zap line that is spelt otherwise, or damaged at either end.
 pub fn read_unusual(
     text: &str,
     calendar: &Calendar,
     take: &mut dyn FnMut(&Entry<'_>, usize),
 ) -> Option<usize> {
-    let Respelled { object, length, problem } = if text.starts_with('{') {
+    let Respelled { object, mut length, problem } = if text.starts_with('{') {
         respell_first(text)
     } else {
         json::respell_tail(Some(text).filter(|text| text.ends_with('}') && text.contains("\":"))?)?
@@ -48,7 +58,11 @@ pub fn read_unusual(
         None if problem.is_some() && text.starts_with(OPENING) => {
             Entry { problem, ..Entry::new(Likeness::Etcd, &text[..length]) }
         }
-        None if text.starts_with('{') => Entry::new(Likeness::Foreign, &text[..length]),
+        // Another program's line stays in one piece, however many objects it has.
+        None if text.starts_with('{') => {
+            length += text[length..].find(OPENING).unwrap_or(text.len() - length);
+            Entry::new(Likeness::Foreign, &text[..length])
+        }
         None => return None,
     };
     take(&entry, length);
@@ -59,9 +73,9 @@ pub fn read_unusual(
 fn respell_first(text: &str) -> Respelled {
     let whole = json::respell(text);
     let broken = matches!(whole.problem, Some(ParseProblem::Truncated | ParseProblem::InvalidJson));
-    match text[1..].find(OPENING) {
-        Some(next) if broken => json::respell(&text[..=next]),
-        _ => whole,
+    match broken.then(|| text[1..].find(OPENING)).flatten() {
+        Some(next) => json::respell(&text[..=next]),
+        None => whole,
     }
 }
 

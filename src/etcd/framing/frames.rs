@@ -18,7 +18,7 @@ impl Author {
     /// From the name of a program or a container.
     pub fn named(name: &str) -> Self {
         // These embed etcd or pass on its output.
-        const CARRIERS: [&str; 14] = [
+        const CARRIERS: [&str; 19] = [
             "k3s",
             "k0s",
             "rke2",
@@ -31,12 +31,19 @@ impl Author {
             "rkt",
             "sh",
             "bash",
+            "env",
+            "sudo",
+            "runc",
+            "crio",
+            "nerdctl",
             "microshift",
             "pd-server",
         ];
         match name {
             name if name.contains("etcd") => Self::Etcd,
             name if CARRIERS.contains(&name) => Self::Unknown,
+            // Docker's journald driver names a container by its id.
+            name if name.len() >= 12 && name.bytes().all(|byte| byte.is_ascii_hexdigit()) => Self::Unknown,
             _ => Self::Other,
         }
     }

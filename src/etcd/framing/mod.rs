@@ -4,6 +4,7 @@ mod frames;
 mod multiline;
 mod prefixes;
 mod quoted;
+mod unknown;
 mod unwrap;
 
 use std::sync::Arc;
@@ -19,6 +20,8 @@ pub use unwrap::past_joined_wrapper;
 
 /// Past this, a dump goes on in another record.
 const MAX_RECORD_LINES: usize = 10_000;
+/// The longest name or unknown prefix that is remembered; a DNS name has this many bytes.
+const MAX_NAME_BYTES: usize = 253;
 /// Keeps a batch small however short its lines are.
 const MAX_LINES_AT_ONCE: usize = 2048;
 

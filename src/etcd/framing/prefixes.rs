@@ -6,7 +6,7 @@ use std::sync::LazyLock;
 use regex::Regex;
 
 use super::Author;
-use crate::etcd::formats::{self, crash};
+use crate::etcd::formats::crash;
 use crate::etcd::time::{Calendar, Written};
 use crate::record::{Clock, Level, Timestamp};
 
@@ -58,7 +58,7 @@ pub fn strip<'a>(
 
 /// `stderr F ` after the time.
 #[inline]
-fn cri(text: &str) -> Option<(&str, Option<Part>)> {
+pub fn cri(text: &str) -> Option<(&str, Option<Part>)> {
     let (is_stderr, flag) = match text.as_bytes().first_chunk()? {
         [b's', b't', b'd', b'e', b'r', b'r', b' ', flag @ (b'F' | b'P')] => (true, *flag),
         [b's', b't', b'd', b'o', b'u', b't', b' ', flag @ (b'F' | b'P')] => (false, *flag),
@@ -152,78 +152,29 @@ fn syslog_sender<'a>(text: &'a str, envelope: &mut Envelope<'a>) -> Option<&'a s
     Some(rest)
 }
 
-fn name_length(text: &str) -> usize {
-    text.bytes()
-        .take_while(|byte| byte.is_ascii_alphanumeric() || matches!(byte, b'-' | b'_' | b'.' | b'/' | b'@'))
-        .count()
-}
-
-/// Where etcd's line starts behind a prefix that is not known.
-pub fn find_line(text: &str) -> Option<usize> {
-    static START: LazyLock<Regex> = LazyLock::new(|| {
-        let time = "[0-9]{2}:[0-9]{2}:[0-9]{2}";
-        let formats = [
-            r#"\{ ?"(level|ts|caller|msg|logger)" ?:"#.to_owned(),
-            format!(r"[0-9]{{4}}-[0-9]{{2}}-[0-9]{{2}}[ T]{time}"),
-            format!(r"(raft ?|[A-Z]{{4,7}}: |\[)?[0-9]{{4}}/[0-9]{{2}}/[0-9]{{2}} {time}"),
-        ];
-        Regex::new(&formats.join("|")).expect("a valid pattern")
-    });
-    let is_line = |rest: &str| match rest.starts_with('{') {
-        true => rest.contains("\"msg\""),
-        false => {
-            formats::is_native(rest)
-                || Written::split(rest).is_some_and(|(_, after)| after.get(1..).and_then(cri).is_some())
-        }
-    };
-    // A prefix has few times of its own. The limit keeps a line that is full of them cheap.
-    START
-        .find_iter(text)
-        .take(8)
-        .map(|found| found.start())
-        .find(|&start| start > 0 && is_line(&text[start..]))
-}
-
-/// Reads an unknown prefix. If it has one of the shapes that name a member, returns that part.
-pub fn read_unknown<'a>(
-    prefix: &'a str,
+/// What follows `etcd[1817]: ` in any other layout of syslog, unless etcd's line has a start before that.
+pub fn past_etcd_process<'a>(
+    text: &'a str,
+    line_start: Option<usize>,
     calendar: &Calendar,
     envelope: &mut Envelope<'a>,
 ) -> Option<&'a str> {
-    let mut names = prefix;
-    // `stern --timestamps` and its like put a time between the names and the line.
-    let time_start = prefix.trim_end().rfind(' ').map_or(0, |space| space + 1);
-    if let Some((time, _)) = Written::split(&prefix[time_start..]).filter(|(time, _)| time.has_zone()) {
-        (envelope.time, names) = (Some((calendar.resolve(time), Clock::Wrapper)), &prefix[..time_start]);
+    static PROCESS: LazyLock<Regex> =
+        LazyLock::new(|| Regex::new(r#"^[^"{]*?etcd[0-9a-z._-]*\[[0-9]+\]:( |$)"#).expect("a valid pattern"));
+    let end = PROCESS.find(text)?.end();
+    if line_start.is_some_and(|start| start < end) {
+        return None;
     }
-    let is_name = |word: &&str| {
-        let starts_well = word.starts_with(|c: char| c.is_ascii_lowercase());
-        starts_well && word.bytes().all(|byte| matches!(byte, b'a'..=b'z' | b'0'..=b'9' | b'-' | b'.'))
-    };
-    let words: Vec<&str> = names.split_ascii_whitespace().take(4).collect();
-    match words[..] {
-        // stern
-        [.., pod, container]
-            if words.len() <= 3 && words.iter().all(is_name) && container.contains("etcd") =>
-        {
-            (envelope.pod, envelope.container, envelope.author) = (pod, container, Author::Etcd);
-            envelope.namespace = if words.len() == 3 { words[0] } else { envelope.namespace };
-        }
-        // `node: ` from talosctl, `file:` or `file:12:` from grep, and `[name] ` from many.
-        [word] => {
-            let bracketed = word.strip_prefix('[').and_then(|word| word.strip_suffix(']'));
-            let name = bracketed.or_else(|| Some(word.split_once(':').filter(|_| word.ends_with(':'))?.0))?;
-            let is_address = name.parse::<std::net::Ipv4Addr>().is_ok();
-            if name_length(name) < name.len()
-                || !is_address && !name.contains(|c: char| c.is_ascii_alphabetic())
-            {
-                return None;
-            }
-            *if names.ends_with(": ") { &mut envelope.node } else { &mut envelope.label } = name;
-        }
-        _ => return None,
-    }
-    Some(names)
+    let dated = Written::split(text).map(|(time, _)| (calendar.resolve(time), Clock::Wrapper));
+    let time = dated.or_else(|| Some((calendar.split_yearless(text)?.0?, Clock::Yearless)));
+    (envelope.time, envelope.author) = (time.or(envelope.time), Author::Etcd);
+    Some(&text[end..])
+}
+
+pub fn name_length(text: &str) -> usize {
+    text.bytes()
+        .take_while(|byte| byte.is_ascii_alphanumeric() || matches!(byte, b'-' | b'_' | b'.' | b'/' | b'@'))
+        .count()
 }
 
 /// `text` without the colour and cursor codes of a terminal.

@@ -46,6 +46,8 @@ impl Unquoted {
 
 pub fn unquote(text: &str) -> Option<Unquoted> {
     match text.as_bytes().first()? {
+        // Forums and word processors curl the quotes.
+        b'{' if text.starts_with("{“level”") => Some(Unquoted::bare(text.replace(['“', '”'], "\""))),
         b'{' => docker(text).or_else(|| object(text)),
         b'"' => fragment(text),
         _ => logrus(text),
@@ -72,14 +74,16 @@ fn object(text: &str) -> Option<Unquoted> {
         return None;
     }
     let mut others: Map<String, Value> = serde_json::from_str(text).ok()?;
-    let holds_line = |value: &Value| value.as_str().is_some_and(|line| holds_etcd_line(line.trim_start()));
     let known =
         ["MESSAGE", "log"].into_iter().find(|name| others.contains_key(*name) && !others.contains_key("msg"));
     let name = known
-        .or_else(|| others.iter().find(|(_, value)| holds_line(value)).map(|(name, _)| name.as_str()))?
+        .or_else(|| {
+            others.iter().find(|(_, value)| line_within(value).is_some()).map(|(name, _)| name.as_str())
+        })?
         .to_owned();
     let line = match others.remove(&name)? {
         Value::String(line) => line,
+        nested @ Value::Object(_) => line_within(&nested)?.to_owned(),
         // The journal writes a message that is not plain text as a list of bytes.
         bytes => String::from_utf8_lossy(&serde_json::from_value::<Vec<u8>>(bytes).ok()?).into_owned(),
     };
@@ -92,8 +96,16 @@ fn object(text: &str) -> Option<Unquoted> {
     Some(Unquoted { others, ..unquoted })
 }
 
+/// Exports nest the line, as Elasticsearch does under `_source`.
+fn line_within(value: &Value) -> Option<&str> {
+    match value {
+        Value::Object(members) => members.values().find_map(line_within),
+        other => other.as_str().filter(|line| holds_etcd_line(line.trim_start())),
+    }
+}
+
 fn holds_etcd_line(line: &str) -> bool {
-    formats::is_native(line) || super::prefixes::find_line(line).is_some()
+    formats::is_native(line) || super::unknown::find_line(line).is_some()
 }
 
 /// `"MESSAGE" : "…"`, as grep leaves it of pretty-printed JSON, or a line that is one string.
@@ -120,15 +132,32 @@ fn logrus(text: &str) -> Option<Unquoted> {
     })
 }
 
-/// A zap line that an export has quoted in the middle of a row, by backslashes or as CSV does.
-pub fn find_quoted(text: &str) -> Option<Unquoted> {
-    if let Some(start) = text.find(r#""{\"level\":"#) {
-        let length = quoted_length(&text[start..]);
-        let inside = &text[start + 1..length.map_or(text.len(), |length| start + length - 1)];
-        let line = serde_json::from_str(&format!("\"{inside}\""))
-            .unwrap_or_else(|_| text::unescape(inside).into_owned());
-        return Some(Unquoted { cut: length.is_none(), ..Unquoted::bare(line) });
+/// A line that an export has quoted in the middle of a row, by backslashes or as CSV does.
+/// `line_start` is where a line was found whose first words need no quoting.
+pub fn find_quoted(text: &str, line_start: Option<usize>) -> Option<Unquoted> {
+    let (before, rest) = text.split_at(line_start.unwrap_or(text.len()));
+    let start = [r#"{\"level\":"#, r#"{""level"":"#].into_iter().find_map(|opening| before.find(opening));
+    let cell = &text[start.or(line_start.filter(|_| before.ends_with('"') && !rest.starts_with('{')))?..];
+    let quoted = format!("\"{cell}");
+    let length = quoted_length(&quoted);
+    if length.is_some_and(|length| quoted[length..].starts_with('"')) {
+        return Some(Unquoted::bare(csv_cell(cell)));
     }
-    let cell = &text[text.find(r#""{""level"":"#)? + 1..];
-    Some(Unquoted::bare(cell[..=cell.rfind("}\"")?].replace("\"\"", "\"")))
+    let inside = length.map_or(cell, |length| &quoted[1..length - 1]);
+    let line = serde_json::from_str(&format!("\"{inside}\""))
+        .unwrap_or_else(|_| text::unescape(inside).into_owned());
+    Some(Unquoted { cut: length.is_none() && !inside.ends_with('}'), ..Unquoted::bare(line) })
+}
+
+/// The text up to the first quote that is not doubled.
+fn csv_cell(text: &str) -> String {
+    let mut cell = String::new();
+    for part in text.split("\"\"") {
+        match part.split_once('"') {
+            Some((last, _)) => return cell + last,
+            None => cell.extend([part, "\""]),
+        }
+    }
+    cell.pop();
+    cell
 }

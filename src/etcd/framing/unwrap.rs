@@ -2,10 +2,12 @@
 
 use std::sync::Arc;
 
+use super::MAX_NAME_BYTES;
 use super::frames::{Author, Frame, Output, Sender};
 use super::multiline::{Kind, Open};
 use super::prefixes::{self, Envelope, Part};
 use super::quoted::{self, Unquoted};
+use super::unknown::{self, Shapes};
 use crate::etcd::formats;
 use crate::etcd::time::Calendar;
 use crate::record::{ParseProblem, Place};
@@ -16,16 +18,13 @@ const MAX_LAYERS: usize = 8;
 const MAX_SENDERS: usize = 256;
 /// Unfinished records in one stream. One more ends the oldest.
 const MAX_OPEN: usize = 16;
-/// Unknown prefixes remembered, so that they are also found before a line that has no format.
-const MAX_LEARNED: usize = 64;
-const MAX_NAME_BYTES: usize = 253;
 
 #[derive(Debug)]
 pub struct Unwrapper {
     calendar: Calendar,
     senders: Arc<Vec<Sender>>,
     open: Vec<Open>,
-    learned_prefixes: Vec<String>,
+    shapes: Shapes,
     /// How many joined records are being peeled inside one another.
     closing: usize,
 }
@@ -45,7 +44,7 @@ impl Unwrapper {
             calendar,
             senders: Arc::new(vec![Sender::default()]),
             open: Vec::new(),
-            learned_prefixes: Vec::new(),
+            shapes: Shapes::default(),
             closing: 0,
         }
     }
@@ -94,14 +93,10 @@ impl Unwrapper {
         if let Some((rest, part)) = prefixes::strip(text, &self.calendar, &mut line.envelope) {
             return self.join(line, rest, part, output);
         }
-        if let Some(prefix) = self.learned_prefixes.iter().find(|prefix| text.starts_with(prefix.trim_end()))
-        {
-            let (prefix, rest) =
-                text.split_at(if text.starts_with(prefix) { prefix.len() } else { prefix.trim_end().len() });
-            if prefix.ends_with([' ', ':', ']']) || rest.is_empty() {
-                prefixes::read_unknown(prefix, &self.calendar, &mut line.envelope);
-                return self.peel(line, rest, output);
-            }
+        if let Some(length) = self.shapes.find(text) {
+            let (prefix, rest) = text.split_at(length);
+            unknown::read(prefix, &self.calendar, &mut line.envelope);
+            return self.peel(line, unknown::without_closing(prefix, rest), output);
         }
         if self.continues_open(&line, text.trim_end()) {
             return self.content(line, indented, text, false, output);
@@ -109,11 +104,18 @@ impl Unwrapper {
         if let Some(unquoted) = quoted::unquote(text) {
             return self.peel_unquoted(line, &unquoted, output);
         }
-        if let Some(start) = prefixes::find_line(text).filter(|_| !text.starts_with('{')) {
-            return self.peel_unknown(line, text.split_at(start), output);
+        if starts_object(text) {
+            return self.content(line, indented, text, false, output);
         }
-        match quoted::find_quoted(text).filter(|_| !text.contains("\"msg\":")) {
-            Some(unquoted) => self.peel_unquoted(line, &unquoted, output),
+        let start = unknown::find_line(text);
+        if let Some(unquoted) = quoted::find_quoted(text, start) {
+            return self.peel_unquoted(line, &unquoted, output);
+        }
+        if let Some(rest) = prefixes::past_etcd_process(text, start, &self.calendar, &mut line.envelope) {
+            return self.peel(line, rest, output);
+        }
+        match start.or_else(|| unknown::find_crash(text, &self.calendar)) {
+            Some(start) => self.peel_unknown(line, text.split_at(start), output),
             None => self.content(line, indented, text, false, output),
         }
     }
@@ -134,14 +136,10 @@ impl Unwrapper {
         if prefix.trim_end().ends_with('}') && prefix.contains("\":") {
             self.content(Line { raw: prefix, ..line }, prefix, prefix, false, output);
             (line.raw, line.frame.offset) = (rest, line.frame.offset + prefix.len() as u64);
-        } else if let Some(names) = prefixes::read_unknown(prefix, &self.calendar, &mut line.envelope)
-            && self.learned_prefixes.len() < MAX_LEARNED
-            && names.len() <= MAX_NAME_BYTES
-            && names.ends_with(' ')
-        {
-            self.learned_prefixes.push(names.to_owned());
+        } else {
+            self.shapes.learn(unknown::read(prefix, &self.calendar, &mut line.envelope).unwrap_or(prefix));
         }
-        self.peel(line, rest, output);
+        self.peel(line, unknown::without_closing(prefix, rest), output);
     }
 
     /// Holds back the parts of a line until the last has come.
@@ -288,10 +286,15 @@ fn envelope_of(sender: &Sender) -> Envelope<'_> {
 pub fn past_joined_wrapper(rest: &str) -> &str {
     let mut rest = rest;
     for _ in 0..2 {
-        match prefixes::find_line(rest) {
-            Some(start) if !rest.starts_with('{') && !formats::is_native(rest) => rest = &rest[start..],
-            _ => break,
+        if rest.starts_with('{') || formats::is_native(rest) {
+            break;
         }
+        rest = &rest[unknown::find_line(rest).unwrap_or(0)..];
     }
     rest
+}
+
+/// Unlike `{pod="etcd-0"} `, which Loki's tools put before a line.
+fn starts_object(text: &str) -> bool {
+    text.strip_prefix('{').is_some_and(|rest| rest.trim_start().starts_with('"'))
 }
