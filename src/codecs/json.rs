@@ -258,3 +258,43 @@ fn write_by_name(record: Record<'_>, out: &mut Vec<u8>) {
     }
     out.push(b'}');
 }
+
+#[cfg(test)]
+mod tests {
+    use proptest::prelude::*;
+    use proptest::test_runner::RngSeed;
+
+    use super::*;
+    use crate::LogReader;
+
+    const LOGS: [&str; 4] = [
+        include_str!("../../examples/outage/etcd-2.log"),
+        include_str!("../../tests/fixtures/versions/3.4-auth.log"),
+        include_str!("../../tests/fixtures/versions/3.4-panic.log"),
+        include_str!("../../tests/fixtures/versions/3.7-json.log"),
+    ];
+
+    proptest! {
+        #![proptest_config(ProptestConfig { rng_seed: RngSeed::Fixed(1), failure_persistence: None, ..ProptestConfig::with_cases(24) })]
+
+        #[test]
+        fn both_encoders_write_the_same_fields_in_the_same_order(
+            log in prop::sample::select(&LOGS[..]),
+            prefix in r#"(\[pod/[a"\\é]{1,3}/etcd\] )?"#,
+            noise in r#"/|[/"\\\x00\x1fé]{0,3}"#,
+        ) {
+            let lines = log.replace("/k", &format!("{noise}k")).replace('\n', &format!("\n{prefix}"));
+            let batch = LogReader::new(&noise).read(lines + "last\n");
+            let encoder = JsonEncoder::new(&batch);
+            for record in batch.iter() {
+                let (mut fast, mut by_name) = (Vec::new(), Vec::new());
+                encoder.write(record, &mut fast);
+                write_by_name(record, &mut by_name);
+                // Reading and writing again evens out the spelling of numbers and escapes, not the order.
+                let [fast, by_name] =
+                    [fast, by_name].map(|json| serde_json::from_slice::<serde_json::Value>(&json).unwrap().to_string());
+                prop_assert_eq!(fast, by_name);
+            }
+        }
+    }
+}

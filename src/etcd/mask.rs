@@ -46,10 +46,10 @@ static RULES: [Rule; 9] = [
     // An environment variable in one field, or to the end of a line of text. Its value may hold spaces.
     rule!(["ETCD"], r#""(?<name>ETCD[A-Z0-9_]*)=({TEXT})"#),
     rule!(["ETCD"], r#" (?<name>ETCD[A-Z0-9_]*)=((?:[^"\\\n]|\\.)+(?:"[^{{}}\n]*$)?)"#),
-    // A flag, or a field in brackets.
+    // A flag, or a field in brackets. A string before a colon is a name, not the flag's value.
     rule!(
         ["oken", "assword", "-discovery"],
-        r#"(?:-|\[)(?<name>[a-z][a-z-]*(?:token|password)|token|password|discovery|discovery-user)(?:=({WORD})|",[ \t\r\n]*"([^-"]{TEXT}))"#
+        r#"(?:-|\[)(?<name>[a-z][a-z-]*(?:token|password)|token|password|discovery|discovery-user)(?:=({WORD})|",[ \t\r\n]*"((?:[^-"\\]|\\.)(?:{TEXT})?)(?:" *[^: ]|"?$))"#
     ),
     // The text of a request, which has a second layer of escapes.
     rule!(
@@ -126,7 +126,53 @@ fn names_secret(name: &str) -> bool {
 
 #[cfg(test)]
 mod tests {
+    use proptest::prelude::*;
+    use proptest::sample::select;
+    use proptest::test_runner::RngSeed;
+    use serde_json::Value;
+
     use super::*;
+
+    /// The starts of leaks, and everything that could confuse a pattern about a string's end.
+    const PIECES: [&str; 22] = [
+        "token",
+        "variable-name",
+        "variable-value",
+        "ETCD_PASSWORD",
+        " ETCD_PASSWORD=",
+        "--password",
+        "=",
+        "simple_token:",
+        " value:",
+        "auth token: ",
+        "://a:",
+        "@",
+        "abcdefghij",
+        "\"",
+        "\\",
+        "\n",
+        "\u{1}",
+        " ",
+        ":",
+        ",",
+        "}",
+        "]",
+    ];
+
+    proptest! {
+        #![proptest_config(ProptestConfig { rng_seed: RngSeed::Fixed(1), failure_persistence: None, ..ProptestConfig::with_cases(3000) })]
+
+        #[test]
+        fn json_stays_valid(texts in prop::collection::vec(prop::collection::vec(select(&PIECES[..]), 1..6), 4)) {
+            let text = |index: usize| texts[index].concat();
+            let line = serde_json::json!({"msg": text(0), "token": text(1), "args": [text(2), text(3)], "n": 1});
+            for line in [line.to_string(), format!("{line:#}")] {
+                let masked = mask(&line).unwrap_or(line);
+                let read = serde_json::from_str::<Value>(&masked);
+                prop_assert!(read.is_ok_and(|read| read["n"] == 1 && read["token"] == MASK), "{}", masked);
+            }
+        }
+    }
 
     #[test]
     fn hides_each_known_leak_and_nothing_around_it() {

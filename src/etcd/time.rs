@@ -87,7 +87,9 @@ impl Calendar {
     /// Reads syslog's `Dec 14 10:42:33` off the start of `text`. The time is absent when the month
     /// is in a language that is not known. The year is the latest that is not in the future.
     pub fn split_yearless<'a>(&self, text: &'a str) -> Option<(Option<Timestamp>, &'a str)> {
-        let (month, rest) = text.split_once(' ').filter(|(month, _)| (3..=12).contains(&month.len()))?;
+        let is_word = |word: &str| !word.contains(|c: char| c.is_ascii_punctuation() && c != '.');
+        let (month, rest) =
+            text.split_once(' ').filter(|(month, _)| (3..=12).contains(&month.len()) && is_word(month))?;
         let (day, rest) = rest.trim_start_matches(' ').split_once(' ').filter(|(day, _)| day.len() <= 2)?;
         let day: u32 = day.parse().ok()?;
         let (time, has_fraction, after) = split_time_of_day(rest.as_bytes())?;

@@ -1,5 +1,6 @@
 //! The first step: cuts a stream into records and takes off their wrappers, in order.
 
+mod characters;
 mod frames;
 mod multiline;
 mod prefixes;
@@ -13,6 +14,7 @@ use bytes::{Buf, Bytes};
 
 use super::time::Calendar;
 use crate::record::{Block, MAX_RECORD_BYTES, ParseProblem};
+use characters::CutCharacters;
 use frames::Output;
 pub use frames::{Author, Frame, FrameKind, Frames, Sender};
 use unwrap::Unwrapper;
@@ -28,12 +30,13 @@ const MAX_LINES_AT_ONCE: usize = 2048;
 #[derive(Debug)]
 pub struct Framer {
     unwrapper: Unwrapper,
+    cut_characters: CutCharacters,
     file: Option<Arc<str>>,
 }
 
 impl Framer {
     pub fn new(calendar: Calendar) -> Self {
-        Self { unwrapper: Unwrapper::new(calendar), file: None }
+        Self { unwrapper: Unwrapper::new(calendar), cut_characters: CutCharacters::default(), file: None }
     }
 
     /// Whether every line so far has come out in a frame.
@@ -81,7 +84,9 @@ impl Framer {
     }
 
     fn suspect_line(&mut self, mut frame: Frame, bytes: &[u8], output: &mut Output<'_>) {
-        let text = String::from_utf8_lossy(&bytes[..bytes.len().min(MAX_RECORD_BYTES)]);
+        let kept = &bytes[..bytes.len().min(MAX_RECORD_BYTES)];
+        let mended = if str::from_utf8(kept).is_ok() { kept.into() } else { self.cut_characters.mend(kept) };
+        let text = String::from_utf8_lossy(&mended);
         if bytes.len() > MAX_RECORD_BYTES {
             frame.problem = Some(ParseProblem::TooLong);
         } else if matches!(text, std::borrow::Cow::Owned(_)) {

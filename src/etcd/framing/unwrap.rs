@@ -98,13 +98,14 @@ impl Unwrapper {
             unknown::read(prefix, &self.calendar, &mut line.envelope);
             return self.peel(line, unknown::without_closing(prefix, rest), output);
         }
-        if self.continues_open(&line, text.trim_end()) {
-            return self.content(line, indented, text, false, output);
-        }
-        if let Some(unquoted) = quoted::unquote(text) {
+        // A line of pretty-printed JSON can look like a wrapper, and a wrapper like a line of a stack.
+        let continued = self.continued_record(&line, text.trim_end());
+        if !matches!(continued, Some(Kind::Json { .. }))
+            && let Some(unquoted) = quoted::unquote(text)
+        {
             return self.peel_unquoted(line, &unquoted, output);
         }
-        if starts_object(text) {
+        if continued.is_some() || starts_object(text) {
             return self.content(line, indented, text, false, output);
         }
         let start = unknown::find_line(text);
@@ -180,8 +181,8 @@ impl Unwrapper {
         self.open.iter().position(|open| !open.is_parts() && is_same_writer(&open.frame))
     }
 
-    fn continues_open(&mut self, line: &Line<'_>, text: &str) -> bool {
-        self.open_record_of(line).is_some_and(|index| self.open[index].kind.continued_by(text).is_some())
+    fn continued_record(&mut self, line: &Line<'_>, text: &str) -> Option<Kind> {
+        self.open_record_of(line).and_then(|index| self.open[index].kind.continued_by(text))
     }
 
     /// Takes a line that has no wrapper left.
@@ -217,7 +218,8 @@ impl Unwrapper {
             self.close(index, output);
         }
         match starts {
-            _ if text.is_empty() => {}
+            // The brackets are those around a pretty-printed list of records.
+            _ if matches!(text, "" | "[" | "]") => {}
             Some(kind) => self.hold(Open::new(kind, frame, line.raw, text.trim_start_matches('[')), output),
             None => output.push(frame, line.raw, text),
         }

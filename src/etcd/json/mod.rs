@@ -5,6 +5,8 @@
 
 mod respell;
 mod scan;
+#[cfg(test)]
+mod tests;
 
 pub use respell::{Respelled, respell, respell_tail};
 pub use scan::{Member, scan, scan_members, strings};
