@@ -22,6 +22,12 @@ fn mangled_lines_keep_their_meaning() {
             "Oct 05 04:21:32 node-1 env[812]: panic: page 2 already freed".into(),
             "panic process.panic [crash,corruption]",
         ),
+        (
+            "2016-08-26 22:30:47.181660 W | wal: sync duration of 2s, expected less than 1s"
+                .replace(' ', "\u{a0}"),
+            slow_disk,
+        ),
+        ("{\"level\":\"warn\",\"ts\":1,\"msg\":\"slow\u{a0}fdatasync\"}".into(), slow_disk),
         ("10.5.0.2: panic: oops".into(), "panic process.panic [crash]"),
         ("wal: sync duration of 2s, expected less than 1s".into(), slow_disk),
         ("6-08-26 22:30:47.181660 W | wal: sync duration of 2s, expected less than 1s".into(), slow_disk),

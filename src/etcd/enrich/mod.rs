@@ -88,13 +88,16 @@ fn find_event<'a>(
     }
 }
 
-/// A message that a paste has left with its package, or a pager has cut short.
+/// A message that a paste has left with its package or with no-break spaces, or that a pager has cut short.
 #[cold]
 fn find_mangled<'a>(
     entry: &Entry<'_>,
     message: &'a str,
     captures: &mut Captures<'a>,
 ) -> Option<&'static Event> {
+    if message.contains('\u{a0}') {
+        return catalogue::find(&message.replace('\u{a0}', " "), &mut Captures::default());
+    }
     let is_bare = entry.likeness == Likeness::Bare;
     let unpackaged = formats::past_etcd_package(message).filter(|_| is_bare);
     unpackaged.and_then(|message| catalogue::find(message, captures)).or_else(|| {

@@ -50,6 +50,8 @@ pub fn unquote(text: &str) -> Option<Unquoted> {
         b'{' if text.starts_with("{“level”") => Some(Unquoted::bare(text.replace(['“', '”'], "\""))),
         b'{' => docker(text).or_else(|| object(text)),
         b'"' => fragment(text),
+        // Web pages turn spaces into no-break spaces.
+        _ if text.contains('\u{a0}') => Some(Unquoted::bare(text.replace('\u{a0}', " "))),
         _ => logrus(text),
     }
 }
