@@ -1,9 +1,9 @@
 //! Checks one component on its own, and finds all of its faults.
 
-use serde_json::Value;
+use serde_json::{Value, json};
 use serde_path_to_error::Segment;
 
-use super::{Problem, Substituted};
+use super::Problem;
 use crate::options::{Kind, Options};
 use crate::pipeline::{Decoder, Sink, Source, Transform};
 use crate::{sinks, sources, transforms, wording};
@@ -35,14 +35,8 @@ pub struct Declared {
     pub options: Option<Unbuilt>,
 }
 
-pub fn read(
-    section: &str,
-    name: String,
-    mut value: Value,
-    substituted: &Substituted,
-    problems: &mut Vec<Problem>,
-) -> Declared {
-    let mut reader = Reader { path: [section, &name], substituted, problems };
+pub fn read(section: &str, name: String, mut value: Value, problems: &mut Vec<Problem>) -> Declared {
+    let mut reader = Reader { path: [section, &name], problems };
     let mut take = |key| value.as_object_mut().and_then(|members| members.shift_remove(key));
     let kind = take("type").and_then(|kind| kind.as_str().map(str::to_owned)).unwrap_or_default();
     let inputs = if section == "sources" { Vec::new() } else { reader.inputs(take("inputs")) };
@@ -83,7 +77,6 @@ fn names<C>(kinds: &[Kind<C>]) -> Vec<&'static str> {
 
 struct Reader<'a> {
     path: [&'a str; 2],
-    substituted: &'a Substituted,
     problems: &'a mut Vec<Problem>,
 }
 
@@ -125,14 +118,16 @@ impl Reader<'_> {
             return None;
         };
         // serde stops at the first fault, so each is taken out and the rest is read again.
-        let (mut retyped, mut explained) = (Vec::new(), Vec::new());
+        let (mut retyped, mut stand_ins) = (Vec::new(), Vec::new());
+        // Options of which enough has been said.
+        let mut explained: Vec<Vec<String>> = Vec::new();
         loop {
             let error = match (kind.read)(&value) {
                 Ok(options) => {
                     let faults = options
                         .check()
                         .into_iter()
-                        .filter(|fault| fault.path.iter().all(|key| !explained.contains(key)));
+                        .filter(|fault| !explained.iter().any(|path| fault.path.starts_with(path)));
                     faults
                         .collect::<Vec<_>>()
                         .into_iter()
@@ -143,23 +138,40 @@ impl Reader<'_> {
             };
             let keys: Vec<String> = error.path().iter().filter_map(key_of).collect();
             let message = error.inner().to_string();
+            if let Some(key) = keys.first().filter(|key| stand_ins.contains(*key)) {
+                // The option is not text. If it is no list either, the rest stays unchecked.
+                *value.get_mut(key).filter(|stand_in| stand_in.is_string())? = json!([]);
+                continue;
+            }
             if message.starts_with("invalid type")
                 && !retyped.contains(&keys)
-                && self.retype(&mut value, &keys).is_some()
+                && retype(&mut value, &keys).is_some()
             {
                 retyped.push(keys);
                 continue;
             }
             let quoted: Vec<&str> = message.split('`').skip(1).step_by(2).collect();
             match (message.split(" `").next(), quoted.split_first()) {
-                (Some("missing field"), Some((key, _))) if explained.iter().any(|known| known == key) => {}
-                (Some("missing field"), Some((key, _))) => {
-                    self.report(&keys, true, format!("`{key}` is missing"))
+                (Some("missing field"), Some((&key, _))) => {
+                    let path = [&keys[..], &[key.to_owned()]].concat();
+                    if !explained.contains(&path) {
+                        self.report(&keys, true, format!("`{key}` is missing"));
+                    }
+                    // With something in its place, the other options can still be checked.
+                    if keys.is_empty() {
+                        value.as_object_mut()?.insert(key.to_owned(), json!(""));
+                        explained.push(path);
+                        stand_ins.push(key.to_owned());
+                        continue;
+                    }
                 }
                 (Some(what @ ("unknown field" | "unknown variant")), Some((given, known))) => {
                     let is_key = what == "unknown field";
                     let meant = wording::closest(given, known.iter().copied());
-                    explained.extend(meant.map(str::to_owned));
+                    let parents = &keys[..keys.len().saturating_sub(1)];
+                    explained.extend(
+                        meant.filter(|_| is_key).map(|meant| [parents, &[meant.to_owned()]].concat()),
+                    );
                     let hint = match meant {
                         Some(meant) => format!("did you mean `{meant}`?"),
                         None if known.is_empty() => "there are no options here".to_owned(),
@@ -171,25 +183,22 @@ impl Reader<'_> {
                 }
                 _ => self.report(&keys, false, in_yaml_words(&message)),
             }
-            explained.extend(keys.last().cloned());
-            remove(&mut value, &keys)?;
+            explained.push(remove(&mut value, &keys)?.to_vec());
         }
     }
+}
 
-    /// A number or a flag where text is wanted is that text, and the other way round for a variable.
-    fn retype(&self, value: &mut Value, keys: &[String]) -> Option<()> {
-        let scalar = find(value, keys)?;
-        *scalar = match &*scalar {
-            Value::Number(_) | Value::Bool(_) => Value::String(scalar.to_string()),
-            Value::String(text) if self.substituted.covers(&Problem::at(&self.path, "").below(keys).path) => {
-                serde_json::from_str(text)
-                    .ok()
-                    .filter(|value: &Value| value.is_number() || value.is_boolean())?
-            }
-            _ => return None,
-        };
-        Some(())
-    }
+/// A number or a flag where text is wanted is that text, and the other way round, as for a variable.
+fn retype(value: &mut Value, keys: &[String]) -> Option<()> {
+    let scalar = find(value, keys)?;
+    *scalar = match &*scalar {
+        Value::Number(_) | Value::Bool(_) => Value::String(scalar.to_string()),
+        Value::String(text) => {
+            serde_json::from_str(text).ok().filter(|value: &Value| value.is_number() || value.is_boolean())?
+        }
+        _ => return None,
+    };
+    Some(())
 }
 
 fn key_of(segment: &Segment) -> Option<String> {
@@ -207,30 +216,35 @@ fn find<'a>(value: &'a mut Value, keys: &[String]) -> Option<&'a mut Value> {
     })
 }
 
-/// Removes a faulty key. For an item of a list it removes the list, as the others would lose their places.
-fn remove(value: &mut Value, keys: &[String]) -> Option<()> {
+/// Removes a faulty key and returns its path. For an item of a list it removes the list, as the others
+/// would lose their places.
+fn remove<'a>(value: &mut Value, keys: &'a [String]) -> Option<&'a [String]> {
     let (last, parents) = keys.split_last()?;
     match find(value, parents)? {
-        Value::Object(members) => members.shift_remove(last).map(drop),
+        Value::Object(members) => members.shift_remove(last).map(|_| keys),
         _ => remove(value, parents),
     }
 }
 
+/// Names the kind of value that was found, and never the value: it may be a secret in the wrong place.
 fn in_yaml_words(message: &str) -> String {
-    let (found, expected) = message.split_once(", expected ").unwrap_or((message, ""));
+    let (found, expected) = message.rsplit_once(", expected ").unwrap_or((message, ""));
     let expected = match expected {
-        "" => return message.to_owned(),
+        _ if expected.is_empty() || !found.starts_with("invalid ") => return message.to_owned(),
         "a sequence" => "a list, like [a, b]",
         "a boolean" => "true or false",
         "u8" | "u16" | "u32" | "u64" | "usize" => "a whole number",
+        "f64" => "a number",
         "a map" => "a mapping",
         other if other.starts_with("struct ") => "a mapping",
         other => other,
     };
-    let found = found.split_once(": ").map_or(found, |(_, found)| found);
-    let found = [("sequence", "a list"), ("map", "a mapping"), ("null", "nothing")]
-        .into_iter()
-        .find(|(word, _)| *word == found)
-        .map_or(found, |(_, word)| word);
+    let found = match found.split(' ').nth(2) {
+        Some("sequence") => "a list",
+        Some("map") => "a mapping",
+        Some("null" | "unit") => "nothing",
+        Some("string") => "text",
+        _ => return format!("expected {expected}"),
+    };
     format!("expected {expected}, found {found}")
 }

@@ -26,7 +26,7 @@ pub struct Description {
 }
 
 impl Description {
-    /// Each error is a message of several lines that starts with `file:line:column`.
+    /// Each error is a line that starts with `file:line:column`.
     pub fn from_file(path: &Path) -> Result<Self, Vec<String>> {
         let name = path.display().to_string();
         let text =
@@ -36,14 +36,14 @@ impl Description {
 
     fn from_yaml(name: &str, text: &str) -> Result<Self, Vec<String>> {
         let (mut tree, places) =
-            yaml::read(text).map_err(|(place, message)| vec![place.show(name, text, &message)])?;
+            yaml::read(text).map_err(|(place, message)| vec![place.show(name, &message)])?;
         let mut problems = Vec::new();
         let substituted =
             variables::substitute(&mut tree, &|variable| std::env::var(variable).ok(), &mut problems);
         Self::check(tree, &substituted, problems).map_err(|problems| {
             let mut placed: Vec<_> = problems.iter().map(|problem| (places.of(problem), problem)).collect();
             placed.sort_by_key(|(place, _)| *place);
-            placed.into_iter().map(|(place, problem)| place.show(name, text, &problem.to_string())).collect()
+            placed.into_iter().map(|(place, problem)| place.show(name, &problem.to_string())).collect()
         })
     }
 
@@ -68,8 +68,7 @@ impl Description {
         for (section, value) in sections {
             match (section.as_str(), value) {
                 ("sources" | "transforms" | "sinks", Value::Object(components)) => {
-                    let read =
-                        |(name, value)| components::read(&section, name, value, substituted, &mut problems);
+                    let read = |(name, value)| components::read(&section, name, value, &mut problems);
                     declared.extend(components.into_iter().map(read));
                 }
                 ("sources" | "transforms" | "sinks", _) => {

@@ -22,6 +22,11 @@ pub fn check(components: &[Declared], problems: &mut Vec<Problem>) -> Vec<usize>
                 format!("the name is taken in `{}`", components[first].section),
             ));
         }
+        let reads_stdin = |other: &&Declared| other.role == Role::Source && other.kind == "stdin";
+        if let Some(first) = components[..index].iter().find(reads_stdin).filter(|_| reads_stdin(&component))
+        {
+            problems.push(Problem::at_key(&path, format!("`{}` already reads standard input", first.name)));
+        }
         all_inputs_known &= component.role == Role::Source || !component.inputs.is_empty();
         for (position, input) in component.inputs.iter().enumerate() {
             let fault = match index_of(input) {

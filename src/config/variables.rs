@@ -14,10 +14,6 @@ pub struct Substituted {
 }
 
 impl Substituted {
-    pub fn covers(&self, path: &[String]) -> bool {
-        self.values.iter().any(|(known, ..)| known == path)
-    }
-
     /// Drops complaints about values that could not be substituted, and keeps variables' values,
     /// which may be secret, out of the others.
     pub fn without_follow_ups(&self, mut problems: Vec<Problem>) -> Vec<Problem> {

@@ -6,7 +6,7 @@ use std::fmt;
 use serde::de::{MapAccess, SeqAccess, Visitor};
 use serde::{Deserialize, Deserializer};
 use serde_json::Value;
-use serde_saphyr::{Location, Spanned};
+use serde_saphyr::{Location, NonFiniteFloatPolicy, Spanned};
 
 use super::Problem;
 use crate::record::text::printable;
@@ -24,18 +24,9 @@ impl Place {
         Self { line: (location.line() as usize).max(1), column: (location.column() as usize).max(1) }
     }
 
-    /// The message under its position, then the line with a mark, unless the line may hold a secret.
-    pub fn show(self, file: &str, text: &str, message: &str) -> String {
-        const SECRET_WORDS: [&str; 7] =
-            ["password", "token", "secret", "authorization", "key.pem", "-key", "@"];
-        let Self { line, column } = self;
-        let heading = format!("{file}:{line}:{column}: {}", printable(message));
-        let is_harmless =
-            |source: &&str| !SECRET_WORDS.iter().any(|word| source.to_lowercase().contains(word));
-        match text.lines().nth(line - 1).filter(is_harmless) {
-            Some(source) => format!("{heading}\n{line:>5} | {}\n      | {:>column$}", printable(source), "^"),
-            None => heading,
-        }
+    /// The line itself is not quoted: under a misspelt key, any value may be a secret.
+    pub fn show(self, file: &str, message: &str) -> String {
+        printable(&format!("{file}:{}:{}: {message}", self.line, self.column)).into_owned()
     }
 }
 
@@ -56,17 +47,17 @@ impl Places {
         }
     }
 
-    fn note(&mut self, path: &mut Vec<String>, node: Node) -> Value {
+    fn note(&mut self, text: &str, path: &mut Vec<String>, node: Node) -> Value {
         let mut child = |key: String, key_place: Option<Location>, node: Spanned<Node>| {
             path.push(key);
             let value_place = Place::of(node.referenced);
             self.0.insert(path.clone(), (key_place.map_or(value_place, Place::of), value_place));
-            let value = self.note(path, node.value);
+            let value = self.note(text, path, as_written(text, node));
             path.pop();
             value
         };
         match node {
-            Node::Scalar(value) => value,
+            Node::Scalar(value) | Node::Number(value) => value,
             Node::List(items) => items
                 .into_iter()
                 .enumerate()
@@ -82,20 +73,39 @@ impl Places {
     }
 }
 
+/// `007`, `1.10` and `12e34` stay text, as they may be a password, a version or an id. An option that
+/// wants a number reads them as one later.
+fn as_written(text: &str, node: Spanned<Node>) -> Node {
+    let span = node.defined.span();
+    let written = || text.get(span.byte_offset()? as usize..)?.get(..span.byte_len()? as usize);
+    match (node.value, written()) {
+        (Node::Number(number), Some(written)) if number.to_string() != written => {
+            Node::Scalar(written.into())
+        }
+        (other, _) => other,
+    }
+}
+
 pub fn read(text: &str) -> Result<(Value, Places), (Place, String)> {
+    // Spans count from after a byte order mark.
+    let text = text.trim_start_matches('\u{feff}');
     // Without strict booleans, a member called `no` or a label `on` would stop being text.
-    let options = serde_saphyr::options! { strict_booleans: true, with_snippet: false };
+    let options = serde_saphyr::options! { strict_booleans: true, with_snippet: false, non_finite_float_policy: NonFiniteFloatPolicy::PassThrough };
     let node: Node = serde_saphyr::from_str_with_options(text, options).map_err(|error| {
         let message = error.to_string();
-        let message = message.split(" at line ").next().unwrap_or_default();
+        // The library's advice is for programmers.
+        let ends = [" at line ", ", set DuplicateKeyPolicy"].map(|end| message.find(end));
+        let message = &message[..ends.into_iter().flatten().min().unwrap_or(message.len())];
         (error.location().map_or(Place::START, Place::of), format!("not valid YAML: {message}"))
     })?;
     let mut places = Places::default();
-    Ok((places.note(&mut Vec::new(), node), places))
+    Ok((places.note(text, &mut Vec::new(), node), places))
 }
 
 enum Node {
     Scalar(Value),
+    /// Null if it is too large for a float.
+    Number(Value),
     List(Vec<Spanned<Node>>),
     Map(Vec<(Spanned<String>, Spanned<Node>)>),
 }
@@ -109,9 +119,9 @@ impl<'de> Deserialize<'de> for Node {
 struct NodeVisitor;
 
 macro_rules! scalars {
-    ($($method:ident $type:ty),+) => {
+    ($variant:ident: $($method:ident $type:ty),+) => {
         $(fn $method<E>(self, scalar: $type) -> Result<Node, E> {
-            Ok(Node::Scalar(scalar.into()))
+            Ok(Node::$variant(scalar.into()))
         })+
     };
 }
@@ -123,7 +133,8 @@ impl<'de> Visitor<'de> for NodeVisitor {
         f.write_str("YAML")
     }
 
-    scalars!(visit_bool bool, visit_i64 i64, visit_u64 u64, visit_f64 f64, visit_str &str);
+    scalars!(Scalar: visit_bool bool, visit_str &str);
+    scalars!(Number: visit_i64 i64, visit_u64 u64, visit_f64 f64);
 
     fn visit_unit<E>(self) -> Result<Node, E> {
         Ok(Node::Scalar(Value::Null))
