@@ -1,6 +1,6 @@
 use std::path::PathBuf;
 
-use clap::{Args, Parser, Subcommand};
+use clap::{ArgGroup, Args, Parser, Subcommand};
 
 use crate::codecs::Format;
 
@@ -48,8 +48,8 @@ pub enum Command {
 pub struct Filter {
     #[command(flatten)]
     pub input: InputFlags,
-    /// How to print records [default: pretty on a terminal, json otherwise]
-    #[arg(long, value_enum, hide_possible_values = true, value_name = "json|pretty|logfmt|raw")]
+    /// json, pretty, logfmt or raw [default: pretty on a terminal, else json]
+    #[arg(long, value_enum, hide_possible_values = true)]
     pub format: Option<Format>,
     #[command(flatten)]
     pub selection: Selection,
@@ -92,10 +92,10 @@ pub struct Selection {
     #[arg(long, value_delimiter = ',')]
     pub tag: Vec<String>,
     /// From this time (2026-03-30T20:45:10Z), or a span back from now (15m)
-    #[arg(long, value_name = "TIME")]
+    #[arg(long, value_name = "TIME", allow_hyphen_values = true)]
     pub since: Option<String>,
     /// Up to this time, or a span back from now
-    #[arg(long, value_name = "TIME")]
+    #[arg(long, value_name = "TIME", allow_hyphen_values = true)]
     pub until: Option<String>,
     /// Only requests, and only those that took longer than this (500ms)
     #[arg(long, value_name = "DURATION")]
@@ -104,6 +104,7 @@ pub struct Selection {
 
 #[derive(Args)]
 #[command(next_help_heading = "Destinations (with any, nothing is printed unless --format is given)")]
+#[command(group = ArgGroup::new("destination").args(["loki", "kafka", "http"]).multiple(true))]
 pub struct Destinations {
     /// Push to Loki, at its base or its push URL
     #[arg(long, value_name = "URL")]
@@ -126,8 +127,8 @@ pub struct Destinations {
     /// A header for --http; repeatable
     #[arg(long, value_name = "'NAME: VALUE'", requires = "http")]
     pub header: Vec<String>,
-    /// How long to keep trying a destination that is down [default: 30s]
-    #[arg(long, value_name = "DURATION")]
+    /// How long to retry a destination that is down [default: 30s]
+    #[arg(long, value_name = "DURATION", requires = "destination")]
     pub retry_for: Option<String>,
 }
 

@@ -33,9 +33,14 @@ pub fn explain(name: Option<&str>, markdown: bool) -> Status {
     let Some(name) = name else {
         return print(&if markdown { page(&topics) } else { list(&topics, colour) });
     };
+    let name = &*name.to_lowercase();
     let entries = || topics.iter().flat_map(|topic| topic.entries.iter().map(|entry| (topic.kind, entry)));
+    // `raft` stands for every `raft.…`, unless something has just that name.
+    let is_exact = entries().any(|(_, (about, _))| about.name == name);
     let found: Vec<String> = entries()
-        .filter(|(_, (about, _))| about.name == name)
+        .filter(|(_, (about, _))| {
+            about.name == name || !is_exact && about.name.split('.').next() == Some(name)
+        })
         .map(|(kind, entry)| describe(kind, entry, colour))
         .collect();
     if found.is_empty() {

@@ -74,7 +74,9 @@ impl Tree {
     pub fn describe(self) -> Result<Description, Vec<String>> {
         let tree = json!({ "sources": self.sources, "transforms": self.transforms, "sinks": self.sinks });
         Description::from_tree(tree).map_err(|problems| {
+            // One flag can stand behind options of several components.
             let mut messages: Vec<String> = problems.iter().map(in_terms_of_flags).collect();
+            messages.sort();
             messages.dedup();
             messages
         })
@@ -85,7 +87,11 @@ fn in_terms_of_flags(problem: &Problem) -> String {
     let [_, component, key, ..] = &problem.path[..] else { return problem.to_string() };
     let flag = FLAGS.iter().find(|(name, option, _)| name == component && option == key);
     let flag = flag.map_or_else(|| format!("--{}", key.replace('_', "-")), |(.., flag)| (*flag).to_owned());
-    format!("{flag}: {}", crate::record::text::printable(&problem.message))
+    let message = match &problem.path[2..] {
+        [key, property] if key == "librdkafka_options" => format!("{flag} {property}: {}", problem.message),
+        _ => format!("{flag}: {}", problem.message),
+    };
+    crate::record::text::printable(&message).into_owned()
 }
 
 impl Filter {

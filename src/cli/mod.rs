@@ -30,7 +30,7 @@ pub fn main() -> ExitCode {
     diagnostics::start();
     let status = match arguments.command {
         None if std::env::args_os().len() == 1 && std::io::stdin().is_terminal() => {
-            print(&Arguments::command().render_help().to_string())
+            Arguments::command().print_help().map_or(Status::Incomplete, |()| Status::Done)
         }
         None => run(arguments.filter.describe()),
         Some(Command::Run { pipeline }) => run(Description::from_file(&pipeline)),

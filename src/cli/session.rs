@@ -20,6 +20,8 @@ use crate::pipeline::{Control, Pipeline, Reading, Summary};
 const MAX_WORKERS: usize = 8;
 /// Smaller inputs are done before a bar could be read.
 const BAR_FROM_BYTES: u64 = 32 << 20;
+/// A longer drain would look like a hang.
+const QUIET_DRAIN: Duration = Duration::from_millis(1500);
 
 pub fn run(description: Description) -> Status {
     let (prints, ships) = (description.prints, description.ships);
@@ -86,6 +88,10 @@ fn stop_on_signals(stop: CancellationToken) -> std::io::Result<()> {
                 std::process::exit(Status::Incomplete as i32);
             }
             stop.cancel();
+            tokio::spawn(async {
+                tokio::time::sleep(QUIET_DRAIN).await;
+                tracing::info!("delivering what was read; signal again to stop at once");
+            });
         }
     });
     Ok(())

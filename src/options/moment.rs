@@ -59,7 +59,9 @@ impl FromStr for Moment {
     fn from_str(text: &str) -> Result<Self, String> {
         let moment = text.parse().map(Self::Exact).or_else(|_| text.parse().map(Self::WithoutZone)).ok();
         // `20:45:10` would be read as a span, but means a time of an unknown day.
-        moment.or_else(|| text.parse().ok().filter(|_| !text.contains(':')).map(Self::Ago)).ok_or_else(|| {
+        // A span may have a minus, as for journalctl.
+        let span = text.strip_prefix('-').unwrap_or(text);
+        moment.or_else(|| span.parse().ok().filter(|_| !text.contains(':')).map(Self::Ago)).ok_or_else(|| {
             format!("`{text}` is not a time; write it like 2026-03-30T20:45:10Z, 2026-03-30, or 15m for a span back from now")
         })
     }
