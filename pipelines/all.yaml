@@ -1,0 +1,32 @@
+# Every record to Loki, Kafka and an HTTP collector. The slowest sets the pace. If one gives up, the
+# others still get everything, and the exit status is 1.
+#
+#   ETCD_LOGS=etcd.log etcdship run pipelines/all.yaml
+
+sources:
+  etcd:
+    type: file
+    # Files, folders, archives and globs. Rotated files are read oldest first.
+    include: ["${ETCD_LOGS:-/var/log/pods/kube-system_etcd-*/etcd}"]
+
+transforms:
+  parsed:
+    type: parse_etcd
+    inputs: [etcd]
+    cluster_name: ${CLUSTER_NAME:-my-cluster}
+
+sinks:
+  loki:
+    type: loki
+    inputs: [parsed]
+    endpoint: ${LOKI_URL:-http://localhost:3100}
+    timestamp: ${LOKI_TIMESTAMP:-event}
+  kafka:
+    type: kafka
+    inputs: [parsed]
+    bootstrap_servers: ${KAFKA_BOOTSTRAP:-localhost:9092}
+    topic: ${KAFKA_TOPIC:-etcd-logs}
+  collector:
+    type: http
+    inputs: [parsed]
+    uri: ${COLLECTOR_URL:-http://localhost:8080/ingest}

@@ -1,0 +1,31 @@
+# Two branches to two files: every record as JSON, and the slow requests for a person to read.
+#
+#   ETCD_LOGS=examples/outage etcdship run pipelines/file.yaml
+
+sources:
+  etcd:
+    type: file
+    # Files, folders, archives and globs. Rotated files are read oldest first.
+    include: ["${ETCD_LOGS:-/var/log/pods/kube-system_etcd-*/etcd}"]
+
+transforms:
+  parsed:
+    type: parse_etcd
+    inputs: [etcd]
+    cluster_name: ${CLUSTER_NAME:-my-cluster}
+  slow:
+    type: filter
+    inputs: [parsed]
+    slower_than: 1s
+
+sinks:
+  # Files are appended to, and their folders are created.
+  everything:
+    type: file
+    inputs: [parsed]
+    path: ${OUT_DIR:-out}/etcd.ndjson
+  slow_requests:
+    type: file
+    inputs: [slow]
+    path: ${OUT_DIR:-out}/slow.txt
+    encoding: { codec: pretty }

@@ -1,0 +1,24 @@
+# etcd's logs to any collector that takes a POST of NDJSON.
+#
+#   ETCD_LOGS=etcd.log COLLECTOR_URL=http://localhost:8080/ingest etcdship run pipelines/http.yaml
+
+sources:
+  etcd:
+    type: file
+    # Files, folders, archives and globs. Rotated files are read oldest first.
+    include: ["${ETCD_LOGS:-/var/log/pods/kube-system_etcd-*/etcd}"]
+
+transforms:
+  parsed:
+    type: parse_etcd
+    inputs: [etcd]
+    cluster_name: ${CLUSTER_NAME:-my-cluster}
+
+sinks:
+  collector:
+    type: http
+    inputs: [parsed]
+    uri: ${COLLECTOR_URL:-http://localhost:8080/ingest}
+    compression: gzip
+    # A secret in a file is read for each request, so it can be rotated.
+    # auth: { strategy: bearer, token: { file: token.txt } }

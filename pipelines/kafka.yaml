@@ -1,0 +1,25 @@
+# etcd's logs to a Kafka topic, keyed by the cluster's name.
+#
+#   ETCD_LOGS=etcd.log KAFKA_BOOTSTRAP=localhost:9092 etcdship run pipelines/kafka.yaml
+
+sources:
+  etcd:
+    type: file
+    # Files, folders, archives and globs. Rotated files are read oldest first.
+    include: ["${ETCD_LOGS:-/var/log/pods/kube-system_etcd-*/etcd}"]
+
+transforms:
+  parsed:
+    type: parse_etcd
+    inputs: [etcd]
+    cluster_name: ${CLUSTER_NAME:-my-cluster}
+
+sinks:
+  kafka:
+    type: kafka
+    inputs: [parsed]
+    bootstrap_servers: ${KAFKA_BOOTSTRAP:-localhost:9092}
+    topic: ${KAFKA_TOPIC:-etcd-logs}
+    compression: zstd
+    # tls: { ca_file: ca.pem }
+    # sasl: { mechanism: SCRAM-SHA-512, username: etcdship, password: "${KAFKA_PASSWORD}" }

@@ -1,0 +1,29 @@
+# etcd's logs to Loki.
+#
+#   ETCD_LOGS=etcd.log LOKI_URL=http://localhost:3100 etcdship run pipelines/loki.yaml
+#
+# Then query: {job="etcd"} | tags=~"(.*,)?no_leader(,.*)?"
+
+sources:
+  etcd:
+    type: file
+    # Files, folders, archives and globs. Rotated files are read oldest first.
+    include: ["${ETCD_LOGS:-/var/log/pods/kube-system_etcd-*/etcd}"]
+
+transforms:
+  parsed:
+    type: parse_etcd
+    inputs: [etcd]
+    cluster_name: ${CLUSTER_NAME:-my-cluster}
+
+sinks:
+  loki:
+    type: loki
+    inputs: [parsed]
+    endpoint: ${LOKI_URL:-http://localhost:3100}
+    # By default Loki refuses entries older than a week. `now` gets an old log in.
+    timestamp: ${LOKI_TIMESTAMP:-event}
+    # Beside job, instance, record_type and cluster_name.
+    labels: { env: production }
+    # tenant_id: team-a
+    # auth: { strategy: basic, user: etcdship, password: "${LOKI_PASSWORD}" }

@@ -1,0 +1,32 @@
+//! What differs on a terminal, which util-linux's `script` provides.
+
+use crate::binary::Invocation;
+use crate::samples::{STORY, line};
+
+fn on_terminal(arguments: &str) -> Invocation {
+    let command = format!("\"$ETCDSHIP\" {arguments}");
+    let run = Invocation::of("script", &["--quiet", "--return", "--command", &command, "/dev/null"]);
+    run.env("ETCDSHIP", env!("CARGO_BIN_EXE_etcdship")).env("TERM", "xterm").file("etcd.log", STORY)
+}
+
+#[test]
+fn the_bare_command_prints_help_rather_than_wait() {
+    on_terminal("").start().wait().exits(0).prints("Usage:").prints("Examples:");
+}
+
+#[test]
+fn records_are_pretty_and_coloured() {
+    on_terminal("etcd.log").start().wait().exits(0).prints("\x1b[33mWARN \x1b[0m");
+    for (name, value) in [("NO_COLOR", "1"), ("TERM", "dumb")] {
+        on_terminal("etcd.log").env(name, value).start().wait().prints("10:00:03.000 WARN ").hides("\x1b");
+    }
+}
+
+#[test]
+fn no_format_passes_control_characters() {
+    let log = line(jiff::Timestamp::UNIX_EPOCH, "a\u{9b}b") + "plain \x1b[2J text\n";
+    for format in ["json", "pretty", "logfmt", "raw"] {
+        let run = on_terminal(&format!("odd.log --format {format}")).file("odd.log", &log);
+        run.start().wait().exits(0).prints("plain ").hides("\x1b[2J").hides("\u{9b}");
+    }
+}
