@@ -1,5 +1,7 @@
 //! Flags are another way to write a pipeline file: this builds the tree that the file would give.
 
+use std::io::IsTerminal;
+
 use serde_json::{Map, Value, json};
 
 use super::args::{Destinations, Filter, InputFlags, Selection};
@@ -105,7 +107,11 @@ impl Filter {
                 json!({ "encoding": self.format.map(|format| json!({ "codec": format })) }),
             );
         }
-        tree.describe()
+        let description = tree.describe()?;
+        if self.input.inputs.is_empty() && std::io::stdin().is_terminal() {
+            tracing::info!("no input was named, so reading what you type or paste; Ctrl-D ends it");
+        }
+        Ok(description)
     }
 }
 

@@ -1,6 +1,6 @@
 //! One aligned line a record, for a person: time, level, member, duration, what happened, tags.
 
-use crate::record::{Level, Record, RecordType, RequestLine, Tag, Tags, Value, text};
+use crate::record::{Level, MemberId, Record, RecordType, RequestLine, Tag, Tags, Value, text};
 use crate::wording::{self, Ink};
 
 const MEMBER_WIDTH: usize = 12;
@@ -103,9 +103,12 @@ impl Line<'_> {
 
     fn message(&mut self, record: Record<'_>) {
         let foreign = record.event_name() == "foreign";
-        self.put(if foreign { Ink::Dim } else { Ink::Plain }, record.message().trim_end());
+        let text = with_names(record, record.message().trim_end());
+        self.put(if foreign { Ink::Dim } else { Ink::Plain }, &text);
         let peer = ["peer_name", "peer_address", "peer_id"].into_iter().find_map(|name| record.get(name));
-        if let Some(peer) = peer {
+        if let Some(peer) =
+            peer.map(|peer| peer.to_string()).filter(|peer| !text.split(' ').any(|word| word == peer))
+        {
             self.put(Ink::Cyan, &format!("peer={peer}"));
         }
         if record.fields.slowest_step.is_some() {
@@ -150,6 +153,22 @@ impl Line<'_> {
         );
         self.put(Ink::Bold, &record.message());
     }
+}
+
+/// Raft's messages speak only of ids. This puts in the names that the stream has told.
+fn with_names(record: Record<'_>, message: &str) -> String {
+    // A shorter run of hex digits is more likely a count or a word.
+    const SHORTEST_ID: usize = 12;
+    let name = |word: &str| {
+        let id = MemberId::from_hex(word).filter(|_| word.len() >= SHORTEST_ID)?;
+        record.origin.peer(id)?.name.as_deref()
+    };
+    let is_gap = |c: char| !c.is_ascii_alphanumeric();
+    let parts = message.split_inclusive(is_gap).flat_map(|part| {
+        let (word, gap) = part.split_at(part.trim_end_matches(is_gap).len());
+        [name(word).unwrap_or(word), gap]
+    });
+    parts.collect()
 }
 
 fn level_ink(level: Level) -> Ink {

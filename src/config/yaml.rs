@@ -79,9 +79,10 @@ fn as_written(text: &str, node: Spanned<Node>) -> Node {
     let span = node.defined.span();
     let written = || text.get(span.byte_offset()? as usize..)?.get(..span.byte_len()? as usize);
     match (node.value, written()) {
-        (Node::Number(number), Some(written)) if number.to_string() != written => {
+        (Node::Number(Value::Number(number)), Some(written)) if number.to_string() != written => {
             Node::Scalar(written.into())
         }
+        (Node::Number(Value::Null), Some(written)) => Node::Scalar(written.into()),
         (other, _) => other,
     }
 }

@@ -38,12 +38,12 @@ impl Fault {
     }
 }
 
-type ReadError = serde_path_to_error::Error<serde_json::Error>;
+type Read<C> = Result<Box<dyn Options<C>>, serde_path_to_error::Error<serde_json::Error>>;
 
 /// A value of a component's `type` key.
 pub struct Kind<C> {
     pub name: &'static str,
-    pub read: fn(&serde_json::Value) -> Result<Box<dyn Options<C>>, ReadError>,
+    pub read: fn(&serde_json::Value) -> Read<C>,
 }
 
 impl<C> Kind<C> {

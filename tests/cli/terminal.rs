@@ -15,6 +15,14 @@ fn the_bare_command_prints_help_rather_than_wait() {
 }
 
 #[test]
+fn waiting_for_the_keyboard_is_announced() {
+    let mut running = on_terminal("--level warn").start();
+    assert!(running.lines()().unwrap().contains("Ctrl-D ends it"));
+    running.write("\x04");
+    running.wait().exits(0);
+}
+
+#[test]
 fn records_are_pretty_and_coloured() {
     on_terminal("etcd.log").start().wait().exits(0).prints("\x1b[33mWARN \x1b[0m");
     for (name, value) in [("NO_COLOR", "1"), ("TERM", "dumb")] {
