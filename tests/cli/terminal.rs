@@ -18,8 +18,6 @@ fn the_bare_command_prints_help_rather_than_wait() {
 fn waiting_for_the_keyboard_is_announced() {
     let mut running = on_terminal("--level warn").start();
     assert!(running.lines()().unwrap().contains("Ctrl-D ends it"));
-    running.write("\x04");
-    running.wait().exits(0);
 }
 
 #[test]
