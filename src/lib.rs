@@ -8,13 +8,16 @@ pub mod cli;
 mod codecs;
 mod config;
 mod etcd;
+mod incidents;
 mod options;
 pub mod pipeline;
 mod record;
+mod report;
 mod sinks;
 mod sources;
 mod transforms;
 mod wording;
 
 pub use etcd::LogReader;
+pub use incidents::IncidentTracker;
 pub use record::{Batch, Level, Record, Timestamp, Value};

@@ -35,6 +35,26 @@ pub fn counted(count: u64, noun: &str) -> String {
     format!("{count} {noun}{}", if count == 1 { "" } else { "s" })
 }
 
+/// `a`, `a and b`, `a, b and c`.
+pub fn listed(items: impl Iterator<Item = String>) -> String {
+    let mut items: Vec<String> = items.collect();
+    match items.pop() {
+        Some(last) if !items.is_empty() => format!("{} and {last}", items.join(", ")),
+        last => last.unwrap_or_default(),
+    }
+}
+
+/// A path as one word that a shell takes literally, and a command does not take for a flag.
+pub fn shell_word(path: &str) -> Cow<'_, str> {
+    match path {
+        _ if path.starts_with('-') => Cow::Owned(shell_word(&format!("./{path}")).into_owned()),
+        _ if path.bytes().all(|byte| byte.is_ascii_alphanumeric() || b"/._-+:@=,".contains(&byte)) => {
+            Cow::Borrowed(path)
+        }
+        _ => Cow::Owned(format!("'{}'", path.replace('\'', r"'\''"))),
+    }
+}
+
 pub fn shortened(text: &str, most_characters: usize) -> Cow<'_, str> {
     match text.char_indices().nth(most_characters) {
         Some((cut, _)) => Cow::Owned(format!("{}…", &text[..cut])),

@@ -3,14 +3,16 @@ use std::path::PathBuf;
 use clap::{ArgGroup, Args, Parser, Subcommand};
 
 use crate::codecs::Format;
+use crate::options::Moment;
 
 const EXAMPLES: &str = "\
 Examples:
+  etcdship report etcd-1.log etcd-2.log etcd-3.log
   kubectl logs -n kube-system etcd-cp-1 | etcdship --level warn
   etcdship /var/log/pods/kube-system_etcd-*/etcd --slower-than 1s
   etcdship etcd.log --cluster prod-eu --loki http://localhost:3100 --kafka localhost:9092/etcd-logs
 
-Exit status: 0 done; 1 something was not read or not delivered; 2 bad flags or config.";
+Exit status: 0 done; 1 something was not read or not delivered; 2 bad flags or config; 3 --fail-on was met.";
 
 /// Reads etcd's logs, says what each line means, and ships them to Kafka, Loki or HTTP.
 #[derive(Parser)]
@@ -24,6 +26,8 @@ pub struct Arguments {
 
 #[derive(Subcommand)]
 pub enum Command {
+    /// Say what happened, how bad it was, and probably why
+    Report(ReportFlags),
     /// Run a pipeline file
     Run {
         #[arg(value_name = "PIPELINE.yaml")]
@@ -34,9 +38,9 @@ pub enum Command {
         #[arg(value_name = "PIPELINE.yaml", required = true)]
         pipelines: Vec<PathBuf>,
     },
-    /// Say what a tag or an event means and what to do; alone, list them
+    /// Say what a tag, an event or a cause means and what to do; alone, list them
     Explain {
-        #[arg(value_name = "TAG|EVENT")]
+        #[arg(value_name = "TAG|EVENT|CAUSE")]
         name: Option<String>,
         /// Print the whole reference page
         #[arg(long, conflicts_with = "name")]
@@ -51,10 +55,31 @@ pub struct Filter {
     /// json, pretty, logfmt or raw [default: pretty on a terminal, else json]
     #[arg(long, value_enum, hide_possible_values = true)]
     pub format: Option<Format>,
+    /// Do not join requests or look for incidents
+    #[arg(long, conflicts_with = "incidents", help_heading = "Reading")]
+    pub no_incidents: bool,
     #[command(flatten)]
     pub selection: Selection,
     #[command(flatten)]
     pub destinations: Destinations,
+}
+
+#[derive(Args)]
+pub struct ReportFlags {
+    #[command(flatten)]
+    pub input: InputFlags,
+    /// How to write the report
+    #[arg(long, value_enum, default_value_t)]
+    pub format: crate::report::Format,
+    /// Exit with status 3 if there is an incident of this severity or worse
+    #[arg(long, value_name = "SEVERITY", value_parser = ["warning", "critical"])]
+    pub fail_on: Option<String>,
+    /// From this time (2026-03-30T20:45:10Z), or a span back from now (15m)
+    #[arg(long, value_name = "TIME", allow_hyphen_values = true)]
+    pub since: Option<Moment>,
+    /// Up to this time, or a span back from now
+    #[arg(long, value_name = "TIME", allow_hyphen_values = true)]
+    pub until: Option<Moment>,
 }
 
 #[derive(Args)]
@@ -100,6 +125,9 @@ pub struct Selection {
     /// Only requests, and only those that took longer than this (500ms)
     #[arg(long, value_name = "DURATION")]
     pub slower_than: Option<String>,
+    /// Only the events that open, update and close incidents
+    #[arg(long)]
+    pub incidents: bool,
 }
 
 #[derive(Args)]

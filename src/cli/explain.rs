@@ -24,6 +24,11 @@ fn topics() -> Vec<Topic> {
             kind: "tag",
             entries: catalogue::tags().map(|about| (about, Tags::default())).collect(),
         },
+        Topic {
+            heading: "Causes",
+            kind: "cause",
+            entries: crate::incidents::explanations().map(|about| (about, Tags::default())).collect(),
+        },
         Topic { heading: "Events", kind: "event", entries: events.collect() },
     ]
 }

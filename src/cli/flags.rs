@@ -5,6 +5,7 @@ use std::io::IsTerminal;
 use serde_json::{Map, Value, json};
 
 use super::args::{Destinations, Filter, InputFlags, Selection};
+use crate::codecs::Format;
 use crate::config::{Description, Problem};
 
 /// The flag behind each option, for messages: the component, the key, and the flag.
@@ -73,9 +74,11 @@ impl Tree {
         self.sinks.insert(kind.into(), self.joined(options));
     }
 
+    /// Without a sink, the caller is to add one to the last transform.
     pub fn describe(self) -> Result<Description, Vec<String>> {
+        let tapped = self.transforms.keys().next_back().filter(|_| self.sinks.is_empty()).cloned();
         let tree = json!({ "sources": self.sources, "transforms": self.transforms, "sinks": self.sinks });
-        Description::from_tree(tree).map_err(|problems| {
+        Description::from_tree(tree, tapped.as_deref()).map_err(|problems| {
             // One flag can stand behind options of several components.
             let mut messages: Vec<String> = problems.iter().map(in_terms_of_flags).collect();
             messages.sort();
@@ -99,6 +102,14 @@ fn in_terms_of_flags(problem: &Problem) -> String {
 impl Filter {
     pub fn describe(&self) -> Result<Description, Vec<String>> {
         let mut tree = Tree::reading(&self.input);
+        if !self.no_incidents {
+            tree.add_transform("incidents", json!({ "type": "incidents" }));
+        }
+        if self.selection.incidents && self.format == Some(Format::Raw) {
+            return Err(vec![
+                "--incidents: incident events have no raw form; use another --format".to_owned(),
+            ]);
+        }
         self.selection.add_to(&mut tree, self.input.timezone.as_deref());
         self.destinations.add_to(&mut tree).map_err(|problem| vec![problem])?;
         if self.format.is_some() || tree.sinks.is_empty() {
@@ -117,8 +128,11 @@ impl Filter {
 
 impl Selection {
     fn add_to(&self, tree: &mut Tree, timezone: Option<&str>) {
-        let Self { level, tag, since, until, slower_than } = self;
-        if !tag.is_empty() || [level, since, until, slower_than].iter().any(|flag| flag.is_some()) {
+        let Self { level, tag, since, until, slower_than, incidents } = self;
+        if *incidents
+            || !tag.is_empty()
+            || [level, since, until, slower_than].iter().any(|flag| flag.is_some())
+        {
             let options = json!({
                 "type": "filter",
                 "level": level.as_ref().map(|level| level.to_lowercase()),
@@ -127,6 +141,7 @@ impl Selection {
                 "until": until,
                 "timezone": timezone,
                 "slower_than": slower_than,
+            "record_type": incidents.then_some("incident"),
             });
             tree.add_transform("selected", options);
         }

@@ -4,6 +4,7 @@ mod args;
 mod diagnostics;
 mod explain;
 mod flags;
+mod report;
 mod session;
 
 use std::io::{IsTerminal, Write};
@@ -22,6 +23,8 @@ enum Status {
     Incomplete = 1,
     /// Bad flags or config.
     Misused = 2,
+    /// `report --fail-on` was met.
+    ThresholdMet = 3,
 }
 
 /// Runs the `etcdship` command.
@@ -33,6 +36,7 @@ pub fn main() -> ExitCode {
             Arguments::command().print_help().map_or(Status::Incomplete, |()| Status::Done)
         }
         None => run(arguments.filter.describe()),
+        Some(Command::Report(flags)) => report::report(&flags),
         Some(Command::Run { pipeline }) => run(Description::from_file(&pipeline)),
         Some(Command::Validate { pipelines }) => validate(&pipelines),
         Some(Command::Explain { name, markdown }) => explain::explain(name.as_deref(), markdown),

@@ -35,6 +35,14 @@ pub struct Declared {
     pub options: Option<Unbuilt>,
 }
 
+impl Declared {
+    /// Stands for a sink that is added to the built pipeline.
+    pub fn tap(input: &str) -> Self {
+        let (section, inputs) = ("sinks".to_owned(), vec![input.to_owned()]);
+        Self { section, name: String::new(), kind: String::new(), role: Role::Sink, inputs, options: None }
+    }
+}
+
 pub fn read(section: &str, name: String, mut value: Value, problems: &mut Vec<Problem>) -> Declared {
     let mut reader = Reader { path: [section, &name], problems };
     let mut take = |key| value.as_object_mut().and_then(|members| members.shift_remove(key));

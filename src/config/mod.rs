@@ -40,7 +40,7 @@ impl Description {
         let mut problems = Vec::new();
         let substituted =
             variables::substitute(&mut tree, &|variable| std::env::var(variable).ok(), &mut problems);
-        Self::check(tree, &substituted, problems).map_err(|problems| {
+        Self::check(tree, None, &substituted, problems).map_err(|problems| {
             let mut placed: Vec<_> = problems.iter().map(|problem| (places.of(problem), problem)).collect();
             placed.sort_by_key(|(place, _)| *place);
             placed.into_iter().map(|(place, problem)| place.show(name, &problem.to_string())).collect()
@@ -48,12 +48,14 @@ impl Description {
     }
 
     /// From the tree that a YAML file would have given.
-    pub fn from_tree(tree: Value) -> Result<Self, Vec<Problem>> {
-        Self::check(tree, &Substituted::default(), Vec::new())
+    /// `tapped` names a transform to which the caller will add a sink.
+    pub fn from_tree(tree: Value, tapped: Option<&str>) -> Result<Self, Vec<Problem>> {
+        Self::check(tree, tapped, &Substituted::default(), Vec::new())
     }
 
     fn check(
         tree: Value,
+        tapped: Option<&str>,
         substituted: &Substituted,
         mut problems: Vec<Problem>,
     ) -> Result<Self, Vec<Problem>> {
@@ -78,6 +80,7 @@ impl Description {
                     .push(Problem::at_key(&[key], format!("unknown key{}", wording::suggestion(key, KEYS)))),
             }
         }
+        declared.extend(tapped.map(Declared::tap));
         let order = topology::check(&declared, &mut problems);
         if !problems.is_empty() {
             return Err(substituted.without_follow_ups(problems));

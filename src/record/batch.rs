@@ -111,14 +111,14 @@ impl Batch {
         }
     }
 
-    /// Moves the last records forward: the first of them to just after `after[0]`, and so on.
-    /// `after` is ascending and counts only the records that stay.
-    pub(crate) fn place_last(&mut self, after: &[usize]) {
-        let mut unplaced_end = self.len() - after.len();
-        for (earlier, &after) in after.iter().enumerate().rev() {
+    /// Moves the last records forward: each to just before the record at its position.
+    /// `positions` ascend, and count only the records that stay.
+    pub(crate) fn place_last(&mut self, positions: &[usize]) {
+        let mut unplaced = self.len() - positions.len();
+        for (earlier, &position) in positions.iter().enumerate().rev() {
             // What is still to be placed moves as one block, so each record shifts once.
-            self.records[after + 1..=unplaced_end + earlier].rotate_right(earlier + 1);
-            unplaced_end = after + 1;
+            self.records[position..=unplaced + earlier].rotate_right(earlier + 1);
+            unplaced = position;
         }
     }
 }
@@ -237,7 +237,7 @@ mod tests {
             batch.draft(raw);
             batch.set_origin(index, &origin);
         }
-        batch.place_last(&[0, 0, 2, 3]);
-        assert_eq!(batch.iter().map(|record| record.raw()).collect::<String>(), "a12bc3d4");
+        batch.place_last(&[0, 1, 1, 4]);
+        assert_eq!(batch.iter().map(|record| record.raw()).collect::<String>(), "1a23bcd4");
     }
 }

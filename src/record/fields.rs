@@ -28,7 +28,8 @@ impl Level {
     }
 }
 
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Deserialize)]
+#[serde(rename_all = "snake_case")]
 pub enum RecordType {
     #[default]
     Log,
@@ -117,6 +118,9 @@ pub struct Request {
     pub line: Option<RequestLine>,
     pub id: Option<RecordId>,
     pub primary: bool,
+    /// Whether this line is the first to show that the request failed, or was given up by its client.
+    pub counts_failed: bool,
+    pub counts_abandoned: bool,
     pub op: Option<&'static str>,
     pub key: Option<Span>,
     pub range_end: Option<Span>,
@@ -191,6 +195,8 @@ pub struct Fields {
     pub error_message: Option<Span>,
     pub stacktrace: Option<Span>,
     pub incident_stamp: Option<IncidentStamp>,
+    /// Whether an incident lists this line among its evidence.
+    pub is_cited: bool,
     /// The members of the `incident` object, without its braces.
     pub incident: Option<Span>,
     pub logger: Option<Span>,

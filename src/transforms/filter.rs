@@ -4,7 +4,7 @@ use serde::Deserialize;
 
 use crate::options::{Fault, Moment, Options, Period, Zone};
 use crate::pipeline::Transform;
-use crate::record::{Batch, Level, Record, Tag, Tags, Timestamp};
+use crate::record::{Batch, Level, Record, RecordType, Tag, Tags, Timestamp};
 use crate::wording;
 
 #[derive(Debug, Deserialize)]
@@ -23,6 +23,8 @@ pub struct FilterOptions {
     timezone: Option<Zone>,
     /// Only the lines of requests that took longer than this.
     slower_than: Option<Period>,
+    /// Only records of this type.
+    record_type: Option<RecordType>,
 }
 
 impl FilterOptions {
@@ -63,6 +65,7 @@ impl Filter {
     fn keeps(&self, record: Record<'_>) -> bool {
         let (fields, [since, until]) = (record.fields, self.window);
         self.options.level.is_none_or(|level| fields.level >= level)
+            && self.options.record_type.is_none_or(|wanted| fields.record_type == wanted)
             && (self.tags.is_empty() || self.tags.overlaps(fields.tags))
             && since.is_none_or(|since| fields.timestamp >= since)
             && until.is_none_or(|until| fields.timestamp <= until)

@@ -36,12 +36,12 @@ pub static EVENTS: LazyLock<Vec<Event>> = LazyLock::new(|| {
 });
 
 pub fn tags() -> impl Iterator<Item = Explanation> {
-    rows(include_str!("tags.tsv")).map(|[name, harmless, meaning, action]| Explanation {
-        name,
-        harmless,
-        meaning,
-        action,
-    })
+    explanations(include_str!("tags.tsv"))
+}
+
+/// The rows of a table with the columns of an [`Explanation`].
+pub fn explanations(table: &'static str) -> impl Iterator<Item = Explanation> {
+    rows(table).map(|[name, harmless, meaning, action]| Explanation { name, harmless, meaning, action })
 }
 
 /// Each pattern with the name of its event.

@@ -1,0 +1,202 @@
+//! What an incident is, how far it reaches, and how bad it is.
+
+use std::time::Duration;
+
+use serde::{Deserialize, Serialize};
+
+use super::case::Track;
+use super::evidence::{Conduct, Evidence, Mark};
+use super::member::{Life, Roster, Who};
+use super::signal::Loss;
+use super::{Kind, Scope, Severity, Thresholds};
+use crate::record::Timestamp;
+
+/// Everything that a judgement may rest on.
+#[derive(Clone, Copy)]
+pub struct Facts<'a> {
+    pub track: Track,
+    pub evidence: &'a Evidence,
+    pub roster: &'a Roster,
+    pub thresholds: &'a Thresholds,
+    pub now: Timestamp,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Assessment {
+    pub kind: Kind,
+    pub scope: Scope,
+    pub severity: Severity,
+}
+
+impl Facts<'_> {
+    /// `None` while there is too little to speak of.
+    pub fn assess(&self) -> Option<Assessment> {
+        let evidence = self.evidence;
+        let repeated = evidence.failures.count >= self.thresholds.repeated_failures;
+        let (kind, severity) = match self.track {
+            Track::Service => self.service()?,
+            Track::Tls => repeated.then_some((Kind::TlsFailure, Severity::Warning))?,
+            Track::Auth => repeated.then_some((Kind::AuthFailure, Severity::Warning))?,
+            Track::Drift => (Kind::ClockDrift, Severity::Warning),
+        };
+        Some(Assessment { kind, scope: self.scope(kind), severity })
+    }
+
+    /// The gravest thing that holds names the incident.
+    fn service(&self) -> Option<(Kind, Severity)> {
+        let evidence = self.evidence;
+        let outage = self.is_outage();
+        let hurt = if outage { Severity::Critical } else { Severity::Warning };
+        let repeated_tls = evidence.failures.count >= self.thresholds.repeated_failures;
+        let stalled = self.longest_unanswered() >= self.thresholds.outage_after.0;
+        let kind = match evidence {
+            seen if seen.has(Mark::Corrupt) => return Some((Kind::Corruption, Severity::Critical)),
+            seen if seen.has(Mark::Alarm) => return Some((Kind::NoSpace, Severity::Critical)),
+            seen if outage && !seen.leaderless().is_zero() => Kind::QuorumLoss,
+            seen if seen.has(Mark::DiskFull) => Kind::NoSpace,
+            seen if seen.has(Mark::Exhausted) => Kind::ResourceExhaustion,
+            seen if seen.has(Mark::Mismatch) => Kind::ClusterMismatch,
+            _ if repeated_tls => Kind::TlsFailure,
+            seen if seen.has(Mark::Crashed) || seen.has(Mark::Vanished) => Kind::Crash,
+            _ if !self.away().is_empty() || !self.cut_off().is_empty() => Kind::PeerUnreachable,
+            seen if seen.forced_elections > 0 => Kind::LeaderChange,
+            _ if self.is_lasting_slowness() => Kind::Latency,
+            _ if stalled && self.is_planned() => Kind::Planned,
+            _ if stalled => Kind::Latency,
+            _ => return self.harmless().map(|kind| (kind, Severity::Info)),
+        };
+        Some((kind, hurt))
+    }
+
+    /// Something planned, or a blip that is more than a slow request or two.
+    fn harmless(&self) -> Option<Kind> {
+        match self.evidence {
+            _ if self.is_planned() => Some(Kind::Planned),
+            seen if seen.has(Mark::LostLeader) || seen.has(Mark::SteppedDown) => Some(Kind::LeaderChange),
+            seen if seen.has(Mark::ReadStall) || seen.has(Mark::FailedRequest) || seen.seconds.count >= 3 => {
+                Some(Kind::Latency)
+            }
+            _ => None,
+        }
+    }
+
+    pub fn is_planned(&self) -> bool {
+        [Mark::Stopped, Mark::Transfer, Mark::Membership, Mark::Defrag]
+            .into_iter()
+            .any(|mark| self.evidence.has(mark))
+    }
+
+    fn is_lasting_slowness(&self) -> bool {
+        let Evidence { seconds, worst_unexplained, .. } = self.evidence;
+        self.evidence.has(Mark::SlowFsync)
+            || seconds.densest >= 4
+            || seconds.count >= 30
+            || *worst_unexplained >= self.thresholds.very_slow.0
+    }
+
+    pub fn longest_unanswered(&self) -> Duration {
+        self.evidence.conduct.iter().map(Conduct::unanswered_for).max().unwrap_or_default()
+    }
+
+    fn lost_quorum(&self) -> bool {
+        self.evidence.longest_gap() >= self.thresholds.outage_after.0
+    }
+
+    /// Requests went unanswered for long, and nothing shows that the rest of the cluster served on.
+    pub fn is_outage(&self) -> bool {
+        if self.lost_quorum() {
+            return true;
+        }
+        if self.longest_unanswered() < self.thresholds.outage_after.0 {
+            return false;
+        }
+        let blocked = self.blocked();
+        let others_serve = self
+            .roster
+            .voting()
+            .any(|(who, member)| member.log.is_some() && member.is_up() && !blocked.contains(&who));
+        !others_serve || blocked.len() >= self.roster.blocking_count()
+    }
+
+    /// The voters that were out of service during the longest stall.
+    fn blocked(&self) -> Vec<Who> {
+        let conduct = &self.evidence.conduct;
+        let Some(longest) =
+            conduct.iter().filter_map(|member| member.unanswered).max_by_key(|stretch| stretch.length())
+        else {
+            return Vec::new();
+        };
+        // A little is given for clocks that disagree.
+        let enough = self.thresholds.outage_after.0 * 5 / 6;
+        let stalled = |who: Who| conduct[who].unanswered.is_some_and(|own| own.overlap(longest) >= enough);
+        // One log cannot show that a peer was down, only that it could not be reached.
+        let down = |who: Who| self.roster[who].log.is_some() && self.was_down(who);
+        (0..conduct.len()).filter(|&who| self.roster.votes(who) && (stalled(who) || down(who))).collect()
+    }
+
+    /// Whether its process ended, by its own log or by how its connections did.
+    pub fn was_down(&self, who: Who) -> bool {
+        let conduct = &self.evidence.conduct[who];
+        let dropped = (conduct.first_loss == Some(Loss::Dropped) || conduct.refused)
+            && conduct.unreachable
+            && !conduct.outlived_loss;
+        conduct.has(Mark::Crashed) || conduct.has(Mark::Vanished) || dropped || self.is_overdue(who)
+    }
+
+    /// Stopped on purpose, and not back in the time that a restart takes.
+    pub fn is_overdue(&self, who: Who) -> bool {
+        let member = &self.roster[who];
+        let since = match member.life {
+            Life::Stopped(since) => Some(since),
+            Life::Removed => None,
+            _ => member.inactive_since,
+        };
+        self.evidence.conduct.get(who).is_some_and(|conduct| conduct.has(Mark::Stopped))
+            && since.is_some_and(|since| self.now.since(since) >= self.thresholds.planned_grace.0)
+    }
+
+    /// The members that their peers could not reach, for no planned reason.
+    pub fn away(&self) -> Vec<Who> {
+        let is_away = |&who: &Who| self.evidence.conduct[who].unreachable || self.is_overdue(who);
+        (0..self.evidence.conduct.len()).filter(is_away).collect()
+    }
+
+    /// The members that went on seeking a leader, the most persistent first.
+    pub fn cut_off(&self) -> Vec<Who> {
+        let least = self.thresholds.outage_after.0;
+        let mut members =
+            self.evidence.members(|member| member.campaigns >= 2 && member.unanswered_for() >= least);
+        members.sort_by_key(|&who| std::cmp::Reverse(self.evidence.conduct[who].campaigns));
+        members
+    }
+
+    fn scope(&self, kind: Kind) -> Scope {
+        let (evidence, roster) = (self.evidence, self.roster);
+        let slow = evidence
+            .conduct
+            .iter()
+            .filter(|member| member.slow_requests > 0 || member.late_heartbeats > 0)
+            .count();
+        let reporters =
+            evidence.conduct.iter().filter(|member| member.has(Mark::Tls) || member.has(Mark::Auth)).count();
+        let by_count = |affected: usize| match affected {
+            _ if affected >= roster.blocking_count() => Scope::Cluster,
+            _ if roster.logs() > affected => Scope::Member,
+            _ => Scope::Unknown,
+        };
+        match kind {
+            _ if roster.is_single() => Scope::Cluster,
+            Kind::QuorumLoss if self.blocked().len() >= roster.blocking_count().max(2) => Scope::Cluster,
+            Kind::QuorumLoss => Scope::Unknown,
+            Kind::NoSpace | Kind::Corruption
+                if evidence.has(Mark::Alarm) || evidence.has(Mark::CorruptAlarm) =>
+            {
+                Scope::Cluster
+            }
+            Kind::LeaderChange | Kind::Planned => Scope::Cluster,
+            Kind::Latency => by_count(slow),
+            Kind::TlsFailure | Kind::AuthFailure if self.track != Track::Service => by_count(reporters),
+            _ => Scope::Member,
+        }
+    }
+}

@@ -1,0 +1,156 @@
+//! One incident while it is open: its evidence, and what has been said of it so far.
+
+use std::collections::BTreeSet;
+use std::sync::Arc;
+use std::time::Duration;
+
+use serde::{Deserialize, Serialize};
+
+use super::assess::Assessment;
+use super::evidence::{Evidence, Mark};
+use super::member::Who;
+use super::{Cause, Severity};
+use crate::record::{IncidentStamp, Origin, Record, RecordId, Timestamp};
+
+/// Lines cited for one incident.
+const MOST_CITED: usize = 32;
+/// Files named in the command that shows its lines.
+const MOST_FILES: usize = 12;
+
+/// Trouble of different tracks is never one incident: a client with a wrong password all day must
+/// not be taken for the cause of an outage.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub enum Track {
+    Service,
+    Tls,
+    Auth,
+    Drift,
+}
+
+/// A line that an incident rests on. Its note is written late, when more names may be known.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct Cited {
+    pub mark: Mark,
+    pub who: Who,
+    pub other: Option<Who>,
+    pub time: Timestamp,
+    pub duration: Option<Duration>,
+    pub detail: Option<String>,
+    pub file: String,
+    pub line: u64,
+}
+
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct Case {
+    pub id: RecordId,
+    pub track: Track,
+    /// For its events.
+    pub origin: Arc<Origin>,
+    pub started_at: Timestamp,
+    pub last_evidence: Timestamp,
+    /// The last time that requests went unanswered, or an alarm stood.
+    pub last_grave: Option<Timestamp>,
+    /// The last time that a member was away or without a leader. With one, its end is a recovery.
+    pub last_trouble: Option<Timestamp>,
+    /// How many times longer than usual it waits for quiet, because its like keeps coming back.
+    pub patience: u32,
+    pub evidence: Evidence,
+    pub cited: Vec<Cited>,
+    pub files: BTreeSet<String>,
+    /// What its last event said. Absent while it is too small to speak of.
+    pub told: Option<(Assessment, Cause)>,
+    pub events: u64,
+    /// Whether to judge it again at once, and otherwise when it was last judged.
+    pub is_due: bool,
+    pub judged_at: Timestamp,
+}
+
+impl Case {
+    pub fn new(track: Track, record: Record<'_>, time: Timestamp, patience: u32) -> Self {
+        let Origin { log_stream, instance, cluster_name, labels, cluster_id, .. } =
+            Origin::clone(record.origin);
+        Self {
+            id: record.fields.record_id.mixed_with(track as u64, u64::MAX),
+            track,
+            origin: Arc::new(Origin {
+                log_stream,
+                instance,
+                cluster_name,
+                labels,
+                cluster_id,
+                ..Origin::default()
+            }),
+            started_at: time,
+            last_evidence: time,
+            last_grave: None,
+            last_trouble: None,
+            patience,
+            evidence: Evidence::default(),
+            cited: Vec::new(),
+            files: BTreeSet::new(),
+            told: None,
+            events: 0,
+            is_due: true,
+            judged_at: time,
+        }
+    }
+
+    /// Notes a kind of evidence about `who`. The first of its kind is cited, and returned to be filled in.
+    #[inline]
+    pub fn mark(&mut self, mark: Mark, who: Who, record: Record<'_>, time: Timestamp) -> Option<&mut Cited> {
+        let is_first_of_any = !self.evidence.has(mark);
+        self.evidence.marks |= 1 << mark as u32;
+        if !self.evidence.of(who).mark(mark) {
+            return None;
+        }
+        self.is_due = true;
+        // Every member logs these alike.
+        let is_shared = matches!(
+            mark,
+            Mark::Membership
+                | Mark::Alarm
+                | Mark::CorruptAlarm
+                | Mark::Disarmed
+                | Mark::Transfer
+                | Mark::Auth
+                | Mark::SlowRequest
+        );
+        if is_shared && !is_first_of_any { None } else { self.cite(mark, who, record, time) }
+    }
+
+    pub fn cite(&mut self, mark: Mark, who: Who, record: Record<'_>, time: Timestamp) -> Option<&mut Cited> {
+        let origin = record.origin;
+        if let Some(file) = origin
+            .log_file
+            .as_ref()
+            .filter(|file| self.files.len() < MOST_FILES && !self.files.contains(*file))
+        {
+            self.files.insert(file.clone());
+        }
+        // A kind that is not cited yet always gets in, so that a cause never lacks its line.
+        if self.cited.len() >= MOST_CITED && self.cited.iter().any(|cited| cited.mark == mark) {
+            return None;
+        }
+        let (file, line) =
+            (origin.log_file.as_ref().unwrap_or(&origin.log_stream).clone(), record.fields.log_line);
+        Some(self.cited.push_mut(Cited {
+            mark,
+            who,
+            other: None,
+            time,
+            duration: record.fields.duration,
+            detail: None,
+            file,
+            line,
+        }))
+    }
+
+    pub fn severity(&self) -> Option<Severity> {
+        self.told.map(|(assessment, _)| assessment.severity)
+    }
+
+    pub fn stamp(&self) -> Option<IncidentStamp> {
+        let (Assessment { kind, severity, .. }, _) = self.told?;
+        Some(IncidentStamp { id: self.id, kind: kind.name(), severity: severity.name() })
+    }
+}

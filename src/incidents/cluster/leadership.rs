@@ -1,0 +1,244 @@
+//! Who has a leader, and whether the cluster as a whole had one.
+
+use std::time::Duration;
+
+use super::Visit;
+use crate::incidents::case::Track;
+use crate::incidents::evidence::{Gap, Mark, Stretch};
+use crate::incidents::member::{Life, Who};
+use crate::record::Timestamp;
+
+/// How far members' clocks may differ before cause and effect are taken to be unrelated.
+pub const SKEW: Duration = Duration::from_secs(3);
+
+impl Visit<'_> {
+    pub(super) fn leaderless(&mut self, campaigns: bool) {
+        let (who, time, grace) = (self.who, self.time, self.thresholds.startup_grace.0);
+        let member = &self.cluster.roster[who];
+        let since = match member.life {
+            Life::Stopped(_) | Life::Crashed | Life::Removed => return,
+            Life::Starting if member.started_within(grace, time) => return,
+            Life::Starting => member.started_at.unwrap_or(time),
+            Life::Unknown | Life::Running => time,
+        };
+        let is_new = member.leaderless_since.is_none();
+        let stepped_down = self.record.event_name() == "raft.stepped_down";
+        if is_new {
+            self.mark(if stepped_down { Mark::SteppedDown } else { Mark::LostLeader }, who, |_| {});
+            self.cluster.roster[who].leaderless_since = Some(since);
+            self.begin_gap(since);
+        }
+        let member = &mut self.cluster.roster[who];
+        member.last_leaderless = Some(time);
+        let since = member.leaderless_since.unwrap_or(since);
+        let case = self.case(Track::Service);
+        case.started_at = case.started_at.min(since);
+        let conduct = case.evidence.of(who);
+        conduct.campaigns += u32::from(campaigns);
+        conduct.outlived_loss |= campaigns
+            && conduct.lost_at.is_some_and(|lost| time.since(lost) > SKEW)
+            && !conduct.has(Mark::Vanished);
+        self.extend_gap();
+        self.unanswered_since(since);
+    }
+
+    fn begin_gap(&mut self, since: Timestamp) {
+        let (who, time, term) = (self.who, self.time, self.record.fields.raft_term);
+        let margin = self.witness_margin();
+        // A member that is behind in terms has only missed an election that others have seen.
+        let is_behind = term.zip(self.cluster.leader).is_some_and(|(term, (_, newest))| term < newest);
+        // A stream that is ahead may have shown its leader already.
+        let witness = self.cluster.roster.voting().find_map(|(other, member)| {
+            let shown = member
+                .last_calm_line
+                .filter(|&calm| calm.since(since) >= margin && calm.since(since) < 30 * margin)?;
+            let all_along =
+                member.last_leaderless < Some(since.minus(SKEW)) && member.started_at < Some(since);
+            (other != who && all_along).then_some((other, shown))
+        });
+        let evidence = self.evidence();
+        match &mut evidence.gap {
+            // The witness was only just waking, and had no leader either.
+            Some(Gap { is_open: true, witness: witness @ Some(_), .. })
+                if witness.is_some_and(|(named, at)| named == who && time.since(at) < margin) =>
+            {
+                *witness = None
+            }
+            Some(Gap { is_open: true, witness: None, stretch }) => stretch.from = stretch.from.min(since),
+            _ if is_behind => {}
+            _ => {
+                evidence.open_gap(Gap { stretch: Stretch { from: since, to: time }, is_open: true, witness })
+            }
+        }
+    }
+
+    /// A gap is as long as a member has said so: silence may be a dead member.
+    fn extend_gap(&mut self) {
+        let (time, outage_after) = (self.time, self.thresholds.outage_after.0);
+        let Some(case) = self.cluster.service_case() else { return };
+        if let Some(gap) = case.evidence.gap.as_mut().filter(|gap| gap.is_open) {
+            let was_short = gap.stretch.length() < outage_after;
+            gap.stretch.to = gap.stretch.to.max(time);
+            if gap.witness.is_none() && gap.stretch.length() >= outage_after {
+                (case.last_grave, case.is_due) = (case.last_grave.max(Some(time)), case.is_due || was_short);
+            }
+        }
+    }
+
+    /// By then a member that had lost the leader too would have said so.
+    fn witness_margin(&self) -> Duration {
+        self.cluster.election_timeout() * 5 / 2
+    }
+
+    pub(super) fn calm_line(&mut self) {
+        let (who, time, margin) = (self.who, self.time, self.witness_margin());
+        let member = &self.cluster.roster[who];
+        if !member.is_up() || member.leaderless_since.is_some() || !self.cluster.roster.votes(who) {
+            return;
+        }
+        let started = member.started_at;
+        self.cluster.roster[who].last_calm_line = Some(time);
+        let Some(case) = self.cluster.service_case() else { return };
+        let stalled = case.evidence.conduct.get(who).and_then(|conduct| conduct.unanswered);
+        if let Some(gap) = case.evidence.gap.as_mut().filter(|gap| gap.is_open && gap.witness.is_none()) {
+            let from = gap.stretch.from;
+            if time.since(from) >= margin
+                && started < Some(from)
+                && stalled.is_none_or(|stalled| stalled.to < from)
+            {
+                (gap.witness, case.is_due) = (Some((who, time)), true);
+            }
+        }
+    }
+
+    pub(super) fn elected(&mut self) {
+        let (who, fields) = (self.who, self.record.fields);
+        let (Some(leader), Some(term)) = (fields.leader_id, fields.raft_term) else { return };
+        let leader_who = self.cluster.roster.find_or_add(leader);
+        let member = &mut self.cluster.roster[who];
+        let (was_starting, was_leaderless) =
+            (member.life == Life::Starting, member.leaderless_since.is_some());
+        let same_as_before = member.followed.replace((leader, term)) == Some((leader, term));
+        let previous = self.cluster.leader;
+        let is_news = previous
+            .is_none_or(|(known, newest)| term > newest || term < newest && was_starting && known != leader);
+        if is_news {
+            self.cluster.leader = Some((leader, term));
+        }
+        let is_change = is_news && !was_starting && (was_leaderless || previous.is_some());
+        let is_return =
+            was_starting && self.cluster.service_case().is_some_and(|case| case.last_trouble.is_some());
+        if is_change || was_leaderless || is_return {
+            self.note_election(leader_who, term, is_change);
+        }
+        if same_as_before && was_leaderless {
+            self.leader_lasted(leader_who);
+        }
+        self.has_leader_again();
+        for member in [who, leader_who] {
+            self.cluster.roster[member].inactive_since = None;
+        }
+        if was_starting {
+            self.cluster.roster[who].life = Life::Running;
+        }
+        self.cluster.roster[who].retrying = None;
+    }
+
+    fn note_election(&mut self, leader: Who, term: u64, is_change: bool) {
+        let (who, time, record) = (self.who, self.time, self.record);
+        let wait = SKEW + 2 * self.cluster.election_timeout();
+        let is_planned = self
+            .cluster
+            .last_planned
+            .is_some_and(|planned| time.since(planned) < wait && planned.since(time) < SKEW);
+        if is_change {
+            self.cluster.part_from_earlier_trouble(Mark::LostLeader, time, self.thresholds, self.events);
+        }
+        let case = self.case(Track::Service);
+        case.is_due = true;
+        if is_change {
+            case.evidence.new_leader = Some(leader);
+            if !is_planned {
+                case.evidence.forced_elections += 1;
+                case.evidence.last_forced_election = Some(time);
+            }
+        }
+        // One line for each election, and one for a member that was without for long.
+        let was_long = case
+            .evidence
+            .of(who)
+            .unanswered
+            .is_some_and(|stretch| stretch.length() >= SKEW && time.since(stretch.to) < SKEW);
+        if let Some(cited) =
+            (is_change || was_long).then(|| case.cite(Mark::Elected, who, record, time)).flatten()
+        {
+            (cited.other, cited.detail) =
+                (Some(leader), Some(format!("{} term {term}", if is_change { "from" } else { "still in" })));
+            self.outcome.is_cited = true;
+        }
+    }
+
+    /// A leader without a majority steps down, so one that is still in its term had one all along.
+    /// That is left unsaid from one log, where a leader that was frozen with the majority looks the same.
+    fn leader_lasted(&mut self, leader: Who) {
+        let (time, has_log) = (self.time, self.cluster.roster[leader].log.is_some());
+        let evidence = self.evidence();
+        let stalled = evidence.of(leader).unanswered.is_some();
+        if let Some(gap) = evidence.gap.as_mut().filter(|gap| gap.is_open && has_log && !stalled) {
+            gap.witness.get_or_insert((leader, time));
+        }
+    }
+
+    fn has_leader_again(&mut self) {
+        if let Some(since) = self.cluster.roster[self.who].leaderless_since {
+            self.unanswered_since(since);
+            let member = &mut self.cluster.roster[self.who];
+            (member.leaderless_since, member.last_leaderless) = (None, Some(self.time));
+        }
+        self.extend_gap();
+        if let Some(case) = self.cluster.service_case() {
+            case.evidence.gap.iter_mut().for_each(|gap| gap.is_open = false);
+            case.is_due = true;
+        }
+    }
+
+    /// A request that began at `start` has succeeded. If raft agreed to it, the member has a leader.
+    #[inline]
+    pub(super) fn served(&mut self, start: Timestamp, through_raft: bool) {
+        let (fields, member) = (self.record.fields, &self.cluster.roster[self.who]);
+        if through_raft && member.leaderless_since.is_some_and(|since| start > since) {
+            self.has_leader_again();
+        }
+        // From 3.6 the end of an alarm is not logged, but no value is stored while one stands.
+        let stored = fields.request.is_write
+            && (fields.request.op == Some("put") || matches!(fields.k8s_verb, Some("create" | "update")));
+        if (stored || fields.request.line.is_none())
+            && (self.cluster.space_alarm || self.cluster.corruption_alarm)
+        {
+            self.alarm_outlived(start);
+        }
+        self.cluster.roster[self.who].last_answer = self.time;
+    }
+
+    pub(super) fn transfer(&mut self) {
+        let peer = self.peer();
+        let received = self.record.event_name() == "leadership.transfer_received";
+        let (from, to) = if received { (peer.unwrap_or(self.who), Some(self.who)) } else { (self.who, peer) };
+        self.mark(Mark::Transfer, from, |cited| cited.other = to);
+        self.planned_step();
+    }
+
+    /// Excuses what follows, and an election just before, as clocks differ.
+    pub(super) fn planned_step(&mut self) {
+        let time = self.time;
+        self.cluster.last_planned = Some(time);
+        let evidence = self.evidence();
+        if evidence
+            .last_forced_election
+            .take_if(|at| time.since(*at) < SKEW && evidence.slow_requests == 0)
+            .is_some()
+        {
+            evidence.forced_elections -= 1;
+        }
+    }
+}

@@ -1,0 +1,260 @@
+//! When incidents open, change and close.
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use super::Cluster;
+use crate::incidents::assess::Facts;
+use crate::incidents::case::{Case, Track};
+use crate::incidents::evidence::Mark;
+use crate::incidents::member::Member;
+use crate::incidents::{CloseReason, Incident, Kind, Severity, Status, Thresholds, causes, narrative};
+use crate::record::{Origin, Record, RecordId, Timestamp};
+
+/// How long a blip or a planned step waits for more.
+const BLIP_QUIET: Duration = Duration::from_secs(60);
+/// The most that the wait for quiet is multiplied by.
+const MOST_PATIENCE: u32 = 16;
+
+/// News of an incident.
+pub struct Event {
+    pub id: RecordId,
+    pub time: Timestamp,
+    pub origin: Arc<Origin>,
+    pub incident: Incident,
+}
+
+impl Cluster {
+    /// Whether something is wrong that only evidence can end.
+    fn is_in_trouble(&self) -> bool {
+        self.space_alarm || self.corruption_alarm || self.roster.members.iter().any(Member::is_in_trouble)
+    }
+
+    pub(super) fn open(
+        &mut self,
+        track: Track,
+        record: Record<'_>,
+        time: Timestamp,
+        thresholds: &Thresholds,
+    ) -> usize {
+        // Trouble that keeps coming back is waited for longer each time, and so ends up as one incident.
+        let recent = |(ended, patience): &(Timestamp, u32)| {
+            time.since(*ended) < thresholds.quiet_after.0 * 3 * *patience
+        };
+        let patience = self.last_closed[track as usize]
+            .filter(recent)
+            .map_or(1, |(_, patience)| (patience * 4).min(MOST_PATIENCE));
+        let mut case = Case::new(track, record, time, patience);
+        case.evidence.first_leader = self.leader.and_then(|(leader, _)| self.roster.find(leader));
+        self.cases.push(case);
+        self.cases.len() - 1
+    }
+
+    /// When a case closes if nothing more happens; `None` while it needs evidence to.
+    #[inline]
+    fn deadline(&self, case: &Case, thresholds: &Thresholds) -> Option<Timestamp> {
+        let in_trouble = || case.track == Track::Service && self.is_in_trouble();
+        let quiet = match case.severity() {
+            // An outage ends with itself, so that a page resolves. What lesser trouble remains is a new incident.
+            Some(Severity::Critical) if !self.is_grave(case) => {
+                let is_mended = !in_trouble()
+                    || !case.evidence.has(Mark::Corrupt)
+                        && case.last_evidence > case.last_grave?.plus(thresholds.settle_after.0 / 2);
+                let lasts = if case.last_trouble.is_some() {
+                    thresholds.settle_after
+                } else {
+                    thresholds.quiet_after
+                };
+                return is_mended.then(|| case.last_grave.unwrap_or(case.last_evidence).plus(lasts.0));
+            }
+            _ if in_trouble() => return None,
+            Some(Severity::Warning | Severity::Critical) => thresholds.quiet_after.0,
+            Some(Severity::Info) | None => BLIP_QUIET.min(thresholds.quiet_after.0),
+        };
+        Some(case.last_evidence.plus(quiet * case.patience))
+    }
+
+    fn is_grave(&self, case: &Case) -> bool {
+        self.space_alarm
+            || self.corruption_alarm
+            || case.evidence.gap.is_some_and(|gap| gap.is_open && gap.witness.is_none())
+    }
+
+    /// Lets time pass: closes what has been quiet or mended for long enough.
+    #[inline]
+    pub fn advance(&mut self, now: Timestamp, thresholds: &Thresholds, events: &mut Vec<Event>) {
+        self.clock = self.clock.max(now);
+        let mut index = 0;
+        while let Some(case) = self.cases.get(index) {
+            // Nothing closes sooner than this, which spares most records the full question.
+            let soonest = case
+                .last_grave
+                .unwrap_or(case.last_evidence)
+                .plus(thresholds.settle_after.0.min(thresholds.quiet_after.0));
+            // Time has started over, as when members' logs are joined end to end.
+            let is_in_future = case.started_at.since(now) > thresholds.quiet_after.0;
+            match (now > soonest)
+                .then(|| self.deadline(case, thresholds))
+                .flatten()
+                .filter(|&deadline| now > deadline)
+            {
+                Some(deadline) => {
+                    self.close(index, Status::Closed, deadline.max(case.last_evidence), thresholds, events)
+                }
+                None if is_in_future => self.end_with_input(index, thresholds, events),
+                None => index += 1,
+            }
+        }
+    }
+
+    /// A new kind of trouble after a calm is a new incident, even if the last is still waiting for quiet.
+    #[inline]
+    pub(super) fn part_from_earlier_trouble(
+        &mut self,
+        mark: Mark,
+        now: Timestamp,
+        thresholds: &Thresholds,
+        events: &mut Vec<Event>,
+    ) {
+        let is_calm = |case: &Case| {
+            case.track == Track::Service && now.since(case.last_evidence) > thresholds.settle_after.0
+        };
+        let Some(index) = self.cases.iter().position(is_calm) else { return };
+        let is_new = !self.cases[index].evidence.marks_like(mark);
+        if is_new && !self.is_in_trouble() {
+            self.close(index, Status::Closed, now, thresholds, events);
+            self.last_closed[Track::Service as usize] = None;
+        }
+    }
+
+    /// Judges each case again if it has new kinds of evidence or a second has passed, and tells of changes.
+    #[inline]
+    pub fn judge(&mut self, now: Timestamp, thresholds: &Thresholds, events: &mut Vec<Event>) {
+        for index in 0..self.cases.len() {
+            let case = &self.cases[index];
+            if case.is_due || now.since(case.judged_at) >= Duration::from_secs(1) {
+                let told = case.told;
+                self.reassess(index, now, thresholds);
+                if self.cases[index].told != told {
+                    let status = if told.is_none() { Status::Opened } else { Status::Updated };
+                    events.extend(self.event(index, status, None, now, thresholds));
+                }
+            }
+        }
+    }
+
+    fn reassess(&mut self, index: usize, now: Timestamp, thresholds: &Thresholds) {
+        let in_trouble = self.is_in_trouble();
+        let case = &mut self.cases[index];
+        (case.is_due, case.judged_at) = (false, now);
+        if in_trouble && case.track == Track::Service {
+            case.last_trouble = Some(now);
+        }
+        let facts =
+            Facts { track: case.track, evidence: &case.evidence, roster: &self.roster, thresholds, now };
+        if let Some(assessment) = facts.assess() {
+            case.told = Some((assessment, causes::find(&facts, assessment.kind).cause));
+        } else if let Some((assessment, _)) = &mut case.told {
+            // Later lines have excused all of it.
+            assessment.severity = Severity::Info;
+        }
+    }
+
+    fn event(
+        &mut self,
+        index: usize,
+        status: Status,
+        reason: Option<CloseReason>,
+        time: Timestamp,
+        thresholds: &Thresholds,
+    ) -> Option<Event> {
+        let case = &mut self.cases[index];
+        let (assessment, _) = case.told?;
+        case.events += 1;
+        let facts = Facts {
+            track: case.track,
+            evidence: &case.evidence,
+            roster: &self.roster,
+            thresholds,
+            now: case.judged_at,
+        };
+        let mut incident = narrative::describe(case, &facts, assessment, status, reason);
+        (incident.cluster_name, incident.cluster_id) = (self.name.clone(), self.id);
+        Some(Event {
+            id: case.id.mixed_with(case.events, status as u64),
+            time,
+            origin: Arc::clone(&case.origin),
+            incident,
+        })
+    }
+
+    fn close(
+        &mut self,
+        index: usize,
+        status: Status,
+        time: Timestamp,
+        thresholds: &Thresholds,
+        events: &mut Vec<Event>,
+    ) {
+        let reason = if self.cases[index].last_trouble.is_some() {
+            CloseReason::Recovered
+        } else {
+            CloseReason::Quiet
+        };
+        self.end(index, status, (status == Status::Closed).then_some(reason), time, thresholds, events);
+    }
+
+    fn end(
+        &mut self,
+        index: usize,
+        status: Status,
+        reason: Option<CloseReason>,
+        time: Timestamp,
+        thresholds: &Thresholds,
+        events: &mut Vec<Event>,
+    ) {
+        if self.cases[index].told.is_some() {
+            self.reassess(
+                index,
+                self.cases[index].judged_at.max(self.cases[index].last_evidence),
+                thresholds,
+            );
+            events.extend(self.event(index, status, reason, time, thresholds));
+        }
+        let case = self.cases.remove(index);
+        if case.told.is_some() {
+            let patience =
+                if case.severity() == Some(Severity::Critical) { None } else { Some(case.patience) };
+            self.last_closed[case.track as usize] = patience.map(|patience| (case.last_evidence, patience));
+        }
+    }
+
+    /// What has recovered is closed. What would have needed more evidence or more quiet is ongoing.
+    fn end_with_input(&mut self, index: usize, thresholds: &Thresholds, events: &mut Vec<Event>) {
+        let (case, clock) = (&self.cases[index], self.clock);
+        let recovered = case
+            .last_trouble
+            .is_some_and(|trouble| case.last_evidence.since(trouble) <= thresholds.settle_after.0);
+        let only_planned = case.told.is_some_and(|(assessment, _)| assessment.kind == Kind::Planned);
+        let is_over = case.track == Track::Service && !self.is_in_trouble() && (recovered || only_planned);
+        self.close(index, if is_over { Status::Closed } else { Status::Ongoing }, clock, thresholds, events);
+    }
+
+    pub fn finish(&mut self, thresholds: &Thresholds, events: &mut Vec<Event>) {
+        self.cases.iter_mut().for_each(|case| case.is_due = true);
+        self.judge(self.clock, thresholds, events);
+        while !self.cases.is_empty() {
+            self.end_with_input(0, thresholds, events);
+        }
+    }
+
+    pub fn evict(&mut self, thresholds: &Thresholds, events: &mut Vec<Event>) {
+        while !self.cases.is_empty() {
+            self.end(0, Status::Closed, Some(CloseReason::Evicted), self.clock, thresholds, events);
+        }
+    }
+
+    pub fn has_open_cases(&self) -> bool {
+        !self.cases.is_empty()
+    }
+}

@@ -1,0 +1,214 @@
+//! Members starting, stopping, joining, leaving, and losing sight of one another.
+
+use std::time::Duration;
+
+use super::Visit;
+use super::leadership::SKEW;
+use crate::etcd::{duration, json};
+use crate::incidents::case::Track;
+use crate::incidents::evidence::Mark;
+use crate::incidents::member::{Life, Who};
+use crate::incidents::signal::{Complaint, Loss, Signal};
+use crate::record::MemberId;
+
+/// A prober can report a peer as unhealthy for this long after it is back.
+const STALE_PROBE: Duration = Duration::from_secs(35);
+/// A member replays old changes of membership until it is ready, and just after.
+const REPLAY: Duration = Duration::from_secs(3);
+
+impl Visit<'_> {
+    pub(super) fn starting(&mut self) {
+        let (who, time) = (self.who, self.time);
+        match self.cluster.roster[who].life {
+            // With no leader and no error, the last start may have been this one's first lines.
+            Life::Starting if self.cluster.roster[who].started_within(Duration::from_secs(1), time) => {}
+            Life::Starting | Life::Running => self.mark(Mark::Vanished, who, |_| {}),
+            Life::Stopped(_) => {
+                self.mark(Mark::Restarted, who, |_| {});
+                self.cluster.roster[who].back_at = Some(time);
+            }
+            Life::Crashed => self.mark(Mark::Restarted, who, |_| {}),
+            Life::Unknown | Life::Removed => {}
+        }
+        let member = &mut self.cluster.roster[who];
+        // It counts as away until it has a leader or a peer.
+        let was_away = matches!(member.life, Life::Stopped(_) | Life::Crashed | Life::Running);
+        member.inactive_since = member.inactive_since.or(was_away.then_some(time));
+        (member.life, member.started_at, member.is_ready, member.is_defragmenting) =
+            (Life::Starting, Some(time), false, false);
+        (member.leaderless_since, member.retrying, member.followed) = (None, None, None);
+        self.startup_step();
+    }
+
+    pub(super) fn startup_step(&mut self) {
+        let member = &mut self.cluster.roster[self.who];
+        if member.life == Life::Unknown {
+            (member.life, member.started_at) = (Life::Starting, Some(self.time));
+        }
+        self.cluster.election_timeout = election_timeout(self.record).or(self.cluster.election_timeout);
+    }
+
+    pub(super) fn stopping(&mut self) {
+        let (who, life) = (self.who, self.cluster.roster[self.who].life);
+        // A start that fails closes the server too, before it says why.
+        let is_signal = self.record.event_name() == "server.signal";
+        if matches!(life, Life::Unknown | Life::Running) || life == Life::Starting && is_signal {
+            self.stopped(who);
+        }
+    }
+
+    fn stopped(&mut self, who: Who) {
+        let time = self.time;
+        self.mark(Mark::Stopped, who, |_| {});
+        self.planned_step();
+        let member = &mut self.cluster.roster[who];
+        (member.life, member.leaderless_since, member.is_defragmenting) = (Life::Stopped(time), None, false);
+        // A peer whose clock is behind has complained already.
+        let conduct = self.evidence().of(who);
+        if conduct.lost_at.take_if(|lost| time.since(*lost) < SKEW).is_some() {
+            (conduct.unreachable, conduct.refused, conduct.first_loss) = (false, false, None);
+        }
+    }
+
+    pub(super) fn crash(&mut self) {
+        let (who, gist) = (self.who, self.gist());
+        // zap's last line and the Go runtime's dump are one crash.
+        let is_new = match self.cluster.roster[who].life {
+            Life::Removed => return,
+            life => life != Life::Crashed,
+        };
+        self.mark(Mark::Crashed, who, |cited| cited.detail = Some(gist));
+        self.evidence().of(who).crashes += u32::from(is_new);
+        let member = &mut self.cluster.roster[who];
+        (member.life, member.leaderless_since, member.is_defragmenting) = (Life::Crashed, None, false);
+    }
+
+    pub(super) fn defragment(&mut self, starts: bool) {
+        self.mark(Mark::Defrag, self.who, |_| {});
+        self.cluster.roster[self.who].is_defragmenting = starts;
+        self.cluster.last_planned = Some(self.time);
+    }
+
+    fn is_replaying(&self) -> bool {
+        let member = &self.cluster.roster[self.who];
+        member.started_at.is_some() && (!member.is_ready || member.started_within(REPLAY, self.time))
+    }
+
+    pub(super) fn configuration(&mut self) {
+        let message = self.record.message();
+        let Some((list, _)) = message.split_once("voters=(").and_then(|(_, rest)| rest.split_once(')'))
+        else {
+            return;
+        };
+        let voters: Vec<MemberId> =
+            list.split(' ').filter_map(|id| MemberId::new(id.parse().ok()?)).take(16).collect();
+        // A replay passes through every earlier size of the cluster.
+        if !self.is_replaying() || voters.len() >= self.cluster.roster.voters.len() {
+            voters.iter().for_each(|&id| _ = self.cluster.roster.find_or_add(id));
+            self.cluster.roster.voters = voters;
+        }
+    }
+
+    pub(super) fn membership(&mut self, signal: Signal) {
+        let (Some(peer), time, is_replaying) = (self.peer(), self.time, self.is_replaying()) else { return };
+        let roster = &mut self.cluster.roster;
+        if signal == Signal::MemberRemoved {
+            let id = roster[peer].id;
+            roster.voters.retain(|&voter| Some(voter) != id);
+            roster[peer].life = Life::Removed;
+        }
+        if is_replaying {
+            return;
+        }
+        if signal == Signal::MemberAdded {
+            roster[peer].added_at.get_or_insert(time);
+        }
+        let change = self.record.event_name().trim_start_matches("member.");
+        self.cluster.part_from_earlier_trouble(Mark::Membership, time, self.thresholds, self.events);
+        let (record, case) = (self.record, self.case(Track::Service));
+        let is_told =
+            case.cited.iter().any(|cited| cited.who == peer && cited.detail.as_deref() == Some(change));
+        case.evidence.marks |= 1 << Mark::Membership as u32;
+        case.is_due = true;
+        if let Some(cited) = (!is_told).then(|| case.cite(Mark::Membership, peer, record, time)).flatten() {
+            cited.detail = Some(change.to_owned());
+            self.outcome.is_cited = true;
+        }
+        self.planned_step();
+    }
+
+    pub(super) fn peer_lost(&mut self, complaint: Complaint, loss: Option<Loss>) {
+        let (who, time) = (self.who, self.time);
+        let Some(peer) = self.peer().filter(|&peer| peer != who) else { return };
+        let (reporter, lost) = (&self.cluster.roster[who], &self.cluster.roster[peer]);
+        let within = |at: Option<_>, span| at.is_some_and(|at| time.since(at) < span);
+        let is_booting = !lost.was_ever_active
+            && (reporter.started_within(self.thresholds.startup_grace.0, time)
+                || within(lost.added_at, self.thresholds.planned_grace.0));
+        if !matches!(reporter.life, Life::Unknown | Life::Starting | Life::Running)
+            || lost.life == Life::Removed
+            || is_booting
+        {
+            return;
+        }
+        // A peer that has no log here shows a stop only by closing its connections in good order.
+        if loss == Some(Loss::Closed) && lost.log.is_none() && lost.is_up() && lost.inactive_since.is_none() {
+            self.stopped(peer);
+        }
+        let lost = &self.cluster.roster[peer];
+        let is_excused = matches!(lost.life, Life::Stopped(_))
+            || within(lost.back_at, if complaint == Complaint::Inactive { SKEW } else { STALE_PROBE })
+            || lost.life == Life::Starting && within(lost.back_at, self.thresholds.planned_grace.0);
+        let (is_first, refused) =
+            (lost.inactive_since.is_none(), self.record.fields.error_type == Some("connection_refused"));
+        if is_excused {
+            self.accompany();
+            // So that a stop which outlasts its incident is still found overdue.
+            self.evidence().of(peer).mark(Mark::Stopped);
+        } else {
+            let gist = self.record.fields.error_message.map(|_| self.gist());
+            if complaint != Complaint::Stream || is_first && loss.is_some() {
+                self.mark(Mark::PeerLost, peer, |cited| (cited.other, cited.detail) = (Some(who), gist));
+            } else if self.cluster.service_case().is_none() {
+                return;
+            }
+            let case = self.case(Track::Service);
+            let conduct = case.evidence.of(peer);
+            conduct.lost_at.get_or_insert(time);
+            conduct.first_loss = conduct.first_loss.or(loss);
+            conduct.timed_out |= loss == Some(Loss::Silent);
+            conduct.refused |= refused;
+            // Applying a snapshot makes a member close its streams for a moment.
+            conduct.unreachable |= complaint != Complaint::Stream && loss != Some(Loss::Closed);
+            case.is_due = true;
+        }
+        if complaint == Complaint::Inactive {
+            self.cluster.roster[peer].inactive_since.get_or_insert(time);
+        }
+    }
+
+    pub(super) fn peer_active(&mut self) {
+        let (Some(peer), who, time) = (self.peer(), self.who, self.time) else { return };
+        let member = &mut self.cluster.roster[peer];
+        member.was_ever_active = true;
+        let was_away = member.inactive_since.take().is_some();
+        // With a log of its own, that says when it runs again.
+        if member.log.is_none() && matches!(member.life, Life::Stopped(_)) {
+            (member.life, member.back_at) = (Life::Unknown, Some(time));
+        }
+        if was_away && self.cluster.service_case().is_some() {
+            self.mark_in(Track::Service, Mark::PeerBack, peer, |cited| cited.other = Some(who));
+            self.case(Track::Service).is_due = true;
+        }
+    }
+}
+
+pub fn election_timeout(record: crate::record::Record<'_>) -> Option<Duration> {
+    let members = record.escaped(record.fields.etcd?);
+    // Most start-up lines are told apart without being scanned again.
+    let text = json::member(
+        Some(members).filter(|members| members.contains("election-timeout"))?,
+        "election-timeout",
+    )?;
+    duration::from_json(text).filter(|timeout| (1..=60_000).contains(&timeout.as_millis()))
+}

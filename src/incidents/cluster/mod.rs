@@ -1,0 +1,227 @@
+//! One cluster's state, and the way of a record through it.
+
+mod faults;
+mod leadership;
+mod lifecycle;
+mod members;
+mod slowness;
+
+use std::time::Duration;
+
+use serde::{Deserialize, Serialize};
+
+use super::Thresholds;
+use super::case::{Case, Cited, Track};
+use super::evidence::{Evidence, Mark};
+use super::member::{Life, Roster, Who};
+use super::requests::Proposals;
+use super::signal::Signal;
+use crate::record::{Clock, IncidentStamp, MemberId, Record, RecordId, Timestamp};
+pub use lifecycle::Event;
+pub use members::election_timeout;
+
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
+#[serde(default)]
+pub struct Cluster {
+    pub name: Option<String>,
+    pub id: Option<MemberId>,
+    pub roster: Roster,
+    /// The time of the latest record.
+    pub clock: Timestamp,
+    /// The newest leader known, and its term.
+    leader: Option<(MemberId, u64)>,
+    election_timeout: Option<Duration>,
+    /// The last stop, transfer, member change or end of a defragmentation.
+    last_planned: Option<Timestamp>,
+    space_alarm: bool,
+    corruption_alarm: bool,
+    proposals: Proposals,
+    /// At most one of each track.
+    cases: Vec<Case>,
+    /// For each track, when its last incident ended and how patient that was.
+    last_closed: [Option<(Timestamp, u32)>; 4],
+}
+
+/// What the tracker adds to a record.
+#[derive(Default)]
+pub struct Outcome {
+    pub stamp: Option<IncidentStamp>,
+    pub is_cited: bool,
+    pub request: Option<RecordId>,
+    /// Whether this line is the first to show that its request was slow, failed, or was abandoned.
+    pub counts_slow: bool,
+    pub counts_failed: bool,
+    pub counts_abandoned: bool,
+}
+
+/// One record being read.
+struct Visit<'a> {
+    cluster: &'a mut Cluster,
+    thresholds: &'a Thresholds,
+    record: Record<'a>,
+    who: Who,
+    time: Timestamp,
+    events: &'a mut Vec<Event>,
+    /// The track that the record is evidence in.
+    track: Option<Track>,
+    outcome: Outcome,
+}
+
+impl Cluster {
+    pub fn new(name: Option<String>, id: Option<MemberId>) -> Self {
+        Self { name, id, ..Self::default() }
+    }
+
+    /// Reads a record of member `who`'s, and adds to `events` what it changes.
+    #[inline]
+    pub fn read(
+        &mut self,
+        record: Record<'_>,
+        signal: Signal,
+        who: Who,
+        thresholds: &Thresholds,
+        events: &mut Vec<Event>,
+    ) -> Outcome {
+        let (fields, member) = (record.fields, &mut self.roster[who]);
+        if let Some(request) = member.seen.check(fields.record_id, fields.timestamp) {
+            return Outcome { request, ..Outcome::default() };
+        }
+        // A line with whole seconds was written after the one before it.
+        let follows =
+            fields.clock != Clock::Own && member.last_line.since(fields.timestamp) < Duration::from_secs(1);
+        let time = if follows { fields.timestamp.max(member.last_line) } else { fields.timestamp };
+        member.last_line = time;
+        self.advance(time, thresholds, events);
+        let mut visit = Visit {
+            cluster: self,
+            thresholds,
+            record,
+            who,
+            time,
+            events,
+            track: None,
+            outcome: Outcome::default(),
+        };
+        visit.read(signal);
+        let Visit { track, mut outcome, .. } = visit;
+        self.judge(time, thresholds, events);
+        outcome.stamp = self.cases.iter().find(|case| Some(case.track) == track).and_then(Case::stamp);
+        outcome
+    }
+
+    /// For a start that was logged before the member had said who it is.
+    pub fn note_earlier_start(&mut self, who: Who, time: Timestamp, election_timeout: Option<Duration>) {
+        let member = &mut self.roster[who];
+        (member.life, member.started_at, member.is_ready) = (Life::Starting, Some(time), false);
+        self.election_timeout = election_timeout.or(self.election_timeout);
+    }
+
+    fn election_timeout(&self) -> Duration {
+        self.election_timeout.unwrap_or(Duration::from_secs(1))
+    }
+
+    fn service_case(&mut self) -> Option<&mut Case> {
+        self.cases.iter_mut().find(|case| case.track == Track::Service)
+    }
+}
+
+impl Visit<'_> {
+    #[inline]
+    fn read(&mut self, signal: Signal) {
+        let member = &mut self.cluster.roster[self.who];
+        if member.life == Life::Unknown
+            && !matches!(signal, Signal::Starting | Signal::StartupStep | Signal::Raft | Signal::Other)
+        {
+            member.life = Life::Running;
+        }
+        match signal {
+            Signal::SlowRequest => self.slow_request(),
+            Signal::FailedApply => self.failed_apply(),
+            Signal::ReadRetry => self.read_retry(),
+            Signal::SlowFsync => self.slow_fsync(),
+            Signal::LateHeartbeat => self.fell_behind(Mark::LateHeartbeat),
+            Signal::MissedTick => self.fell_behind(Mark::MissedTick),
+            Signal::Leaderless | Signal::Campaign => self.leaderless(signal == Signal::Campaign),
+            Signal::Elected => self.elected(),
+            Signal::Transfer => self.transfer(),
+            Signal::Healthy => self.served(self.time, true),
+            Signal::Configuration => self.configuration(),
+            Signal::PeerLost(complaint, loss) => self.peer_lost(complaint, loss),
+            Signal::PeerActive => self.peer_active(),
+            Signal::MemberAdded | Signal::MemberRemoved | Signal::MemberChanged => self.membership(signal),
+            Signal::SelfRemoved => self.cluster.roster[self.who].life = Life::Removed,
+            Signal::Starting => self.starting(),
+            Signal::StartupStep => self.startup_step(),
+            Signal::Ready => self.cluster.roster[self.who].is_ready = true,
+            Signal::Stopping => self.stopping(),
+            Signal::Crash => self.crash(),
+            Signal::DefragStarted | Signal::DefragFinished => {
+                self.defragment(signal == Signal::DefragStarted)
+            }
+            Signal::AlarmDisarmed => self.alarm_disarmed(),
+            Signal::ClockDrift => self.clock_drift(),
+            Signal::Symptom => self.accompany(),
+            Signal::Raft if !self.record.fields.tags.is_empty() => self.accompany(),
+            Signal::Raft | Signal::Other => {}
+        }
+        self.named_faults(signal);
+        if signal.is_calm() {
+            self.calm_line();
+        }
+    }
+
+    /// The open case of a track, opened if need be, with this record as its evidence.
+    #[inline]
+    fn case(&mut self, track: Track) -> &mut Case {
+        let index = self.cluster.cases.iter().position(|case| case.track == track);
+        let index =
+            index.unwrap_or_else(|| self.cluster.open(track, self.record, self.time, self.thresholds));
+        let case = &mut self.cluster.cases[index];
+        (case.started_at, case.last_evidence) =
+            (case.started_at.min(self.time), case.last_evidence.max(self.time));
+        self.track = Some(track);
+        case
+    }
+
+    fn evidence(&mut self) -> &mut Evidence {
+        &mut self.case(Track::Service).evidence
+    }
+
+    /// Marks evidence about a member in the service track. `fill` completes its citation, if it gets one.
+    #[inline]
+    fn mark(&mut self, mark: Mark, who: Who, fill: impl FnOnce(&mut Cited)) {
+        self.cluster.part_from_earlier_trouble(mark, self.time, self.thresholds, self.events);
+        self.mark_in(Track::Service, mark, who, fill);
+    }
+
+    #[inline]
+    fn mark_in(&mut self, track: Track, mark: Mark, who: Who, fill: impl FnOnce(&mut Cited)) {
+        let (record, time) = (self.record, self.time);
+        if let Some(cited) = self.case(track).mark(mark, who, record, time) {
+            fill(cited);
+            self.outcome.is_cited = true;
+        }
+    }
+
+    /// For a line that tells nothing new: it is evidence if there is an incident, but opens none.
+    fn accompany(&mut self) {
+        if self.cluster.service_case().is_some_and(|case| case.told.is_some()) {
+            self.case(Track::Service);
+        }
+    }
+
+    fn peer(&mut self) -> Option<Who> {
+        let id = self.record.fields.peer_id?;
+        Some(self.cluster.roster.find_or_add(id))
+    }
+
+    /// The line's error, or else its message, short enough for a note.
+    fn gist(&self) -> String {
+        let text = self
+            .record
+            .fields
+            .error_message
+            .map_or_else(|| self.record.message(), |error| self.record.plain(error));
+        crate::wording::shortened(text.trim(), 160).into_owned()
+    }
+}

@@ -1,0 +1,265 @@
+//! Slow requests, stalled reads, and the lines that tell where the time went.
+
+use std::time::Duration;
+
+use super::{Outcome, Visit};
+use crate::incidents::case::Track;
+use crate::incidents::evidence::{Mark, Stretch};
+use crate::incidents::member::Life;
+use crate::incidents::requests::Sighting;
+use crate::record::{Record, RequestLine, Tag, Timestamp};
+use crate::wording;
+
+/// A response from this size, or with this many keys, takes a noticeable time by itself.
+const HEAVY_BYTES: u64 = 2_000_000;
+const HEAVY_KEYS: u64 = 10_000;
+/// How often etcd retries a read that is stuck.
+const RETRY_EVERY: Duration = Duration::from_millis(500);
+/// Shorter stalls are not worth comparing between members.
+const LEAST_STALL: Duration = Duration::from_secs(1);
+/// How long after a planned step, or a start, slowness is put down to it.
+const AFTERMATH: Duration = Duration::from_secs(2);
+const CATCHING_UP: Duration = Duration::from_secs(5);
+
+/// Where a trace spent its time.
+#[derive(PartialEq)]
+enum Spent {
+    Raft,
+    Lock,
+    Compute,
+    Data,
+}
+
+fn spent(record: Record<'_>) -> Spent {
+    let fields = record.fields;
+    // Time that no step accounts for passed between two steps, where nothing waits.
+    let Some(step) = fields.slowest_step.filter(|step| Some(step.duration * 4) >= fields.duration) else {
+        return Spent::Compute;
+    };
+    let few_keys = fields.request.response_count.is_some_and(|count| count <= 1);
+    match record.escaped(step.name) {
+        "process raft request" | "agreement among raft nodes before linearized reading" => Spent::Raft,
+        "compare"
+        | "get previous kv pair"
+        | "get key's previous created_revision and leaseID"
+        | "marshal mvccpb.KeyValue" => Spent::Lock,
+        "range keys from in-memory index tree" if few_keys => Spent::Lock,
+        "get authentication metadata" | "check requests" | "store kv pair into bolt db" => Spent::Compute,
+        "range keys from bolt db" | "filter and sort the key-value pairs" | "assemble the response"
+            if few_keys =>
+        {
+            Spent::Compute
+        }
+        _ => Spent::Data,
+    }
+}
+
+impl Visit<'_> {
+    #[inline]
+    pub(super) fn slow_request(&mut self) {
+        let (record, who) = (self.record, self.who);
+        let Some(line) = record.fields.request.line else { return };
+        let (request, start) =
+            (&record.fields.request, record.fields.started_at.unwrap_or(self.time).min(self.time));
+        let (sighting, earlier) = self.join(line);
+        let (duration, excused) = (record.fields.duration.unwrap_or_default(), self.is_excused(start));
+        let object = |cited: &mut crate::incidents::case::Cited| cited.detail = Some(request_name(record));
+        let Outcome { counts_slow, counts_failed, counts_abandoned, .. } = self.outcome;
+        let (time, failed) = (self.time, counts_failed || counts_abandoned);
+
+        self.mark(if failed { Mark::FailedRequest } else { Mark::SlowRequest }, who, |cited| {
+            object(cited);
+            cited.detail.iter_mut().zip(record.fields.error_message).for_each(|(detail, error)| {
+                *detail += &format!(": {}", wording::shortened(&record.plain(error), 80))
+            });
+        });
+        let case = self.case(Track::Service);
+        case.started_at = case.started_at.min(start);
+        let evidence = &mut case.evidence;
+        evidence.slow_requests += u64::from(counts_slow);
+        evidence.failed_requests += u64::from(counts_failed);
+        evidence.abandoned_requests += u64::from(counts_abandoned);
+        evidence.worst = evidence.worst.max(duration);
+        if !excused {
+            evidence.seconds.note(time);
+            evidence.worst_unexplained = evidence.worst_unexplained.max(duration);
+            evidence.of(who).slow_requests += u32::from(earlier.is_none());
+            self.locate_time(line, &sighting);
+        }
+
+        // A write can be lost on its way while reads are served, but reads all wait in one queue.
+        if line == RequestLine::Apply && !request.is_write && !sighting.heavy {
+            self.unanswered_since(start);
+        }
+        if line != RequestLine::Stats && !sighting.failed {
+            let through_raft = line == RequestLine::Trace
+                && (request.is_write || request.response_count.is_some() && spent(record) == Spent::Raft);
+            self.served(start, through_raft);
+        }
+    }
+
+    /// Gives the line its request, and says whether it is the first to show something of it.
+    #[inline]
+    fn join(&mut self, line: RequestLine) -> (Sighting, Option<Sighting>) {
+        let (record, cluster) = (self.record, &mut *self.cluster);
+        let (request, member) = (&record.fields.request, &mut cluster.roster[self.who]);
+        let mut sighting = Sighting::of(record, line);
+        let earlier = member.waiting.take_match(&sighting, record);
+        let (mut known_as, mut known_failed) =
+            (earlier.map(|earlier| earlier.request), earlier.is_some_and(|earlier| earlier.failed));
+        let fails = record.fields.tags.has(Tag::RequestFailed) || request.unanswered && !request.is_write;
+        let mut served_here = true;
+        if let Some(id) = request.proposal {
+            let proposal = cluster.proposals.entry(id, self.time);
+            (known_as, known_failed) = (proposal.request, proposal.failed);
+            (proposal.request, proposal.failed) =
+                (known_as.or(Some(sighting.request)), known_failed || fails);
+            served_here = member.id.is_none_or(|member| member.get() as u16 == (id.get() >> 48) as u16);
+        }
+        sighting.request = known_as.unwrap_or(sighting.request);
+        sighting.failed = known_failed || fails;
+        sighting.heavy = match line {
+            RequestLine::Apply => {
+                request.response_bytes >= Some(HEAVY_BYTES)
+                    || request.response_count >= Some(HEAVY_KEYS)
+                    || request.bytes >= Some(HEAVY_BYTES / 2)
+            }
+            _ => earlier.is_some_and(|earlier| earlier.heavy),
+        };
+        if served_here {
+            member.waiting.keep(sighting, earlier.as_ref());
+        }
+        member.seen.note_request(sighting.request);
+        self.outcome.request = Some(sighting.request);
+        (self.outcome.counts_slow, self.outcome.counts_failed) = (known_as.is_none(), fails && !known_failed);
+        self.outcome.counts_abandoned = request.unanswered && !sighting.failed;
+        (sighting, earlier)
+    }
+
+    #[inline]
+    fn locate_time(&mut self, line: RequestLine, sighting: &Sighting) {
+        let (record, who) = (self.record, self.who);
+        let (request, conduct) = (&record.fields.request, self.evidence().of(who));
+        match line {
+            RequestLine::Apply if sighting.heavy => {
+                conduct.heavy_requests += 1;
+                let bytes = request.response_bytes.max(request.bytes).unwrap_or(0);
+                self.mark(Mark::HeavyRequest, who, |cited| {
+                    cited.detail = Some(format!("{} of {}", request_name(record), wording::bytes(bytes)))
+                });
+                let heaviest = &mut self.evidence().heaviest;
+                if heaviest.as_ref().is_none_or(|(_, most)| bytes > *most) {
+                    *heaviest = Some((request_name(record), bytes));
+                }
+            }
+            RequestLine::Apply => {
+                conduct.slow_applies += 1;
+                if request.is_write {
+                    conduct.slow_write_applies += 1;
+                    self.mark(Mark::SlowWrite, who, |cited| cited.detail = Some(request_name(record)));
+                }
+            }
+            RequestLine::Trace => match (spent(record), sighting.heavy) {
+                // It was a victim, however large.
+                (Spent::Raft, true) => conduct.heavy_requests = conduct.heavy_requests.saturating_sub(1),
+                (Spent::Lock, false) => conduct.lock_waits += 1,
+                (Spent::Compute, false) => {
+                    conduct.compute_waits += 1;
+                    let step = record
+                        .fields
+                        .slowest_step
+                        .map(|step| wording::shortened(&record.plain(step.name), 80).into_owned());
+                    self.mark(Mark::ComputeWait, who, |cited| cited.detail = step);
+                }
+                _ => {}
+            },
+            RequestLine::Stats => {}
+        }
+    }
+
+    pub(super) fn failed_apply(&mut self) {
+        let proposal =
+            self.record.fields.request.proposal.map(|id| self.cluster.proposals.entry(id, self.time));
+        self.outcome.counts_failed =
+            proposal.is_none_or(|proposal| !std::mem::replace(&mut proposal.failed, true));
+    }
+
+    /// Whether something planned explains slowness that began at `start`.
+    #[inline]
+    fn is_excused(&self, start: Timestamp) -> bool {
+        let (cluster, member) = (&*self.cluster, &self.cluster.roster[self.who]);
+        !member.is_up()
+            || member.started_within(CATCHING_UP, start)
+            || cluster.last_planned.is_some_and(|planned| {
+                start.since(planned) < AFTERMATH && planned.since(self.time) < AFTERMATH
+            })
+            || cluster.roster.members.iter().any(|member| member.is_defragmenting)
+    }
+
+    /// Notes that the member has answered nothing from `start`, or from its last answer, until now.
+    #[inline]
+    pub(super) fn unanswered_since(&mut self, start: Timestamp) {
+        let member = &self.cluster.roster[self.who];
+        let (stretch, who) = (Stretch { from: start.max(member.last_answer), to: self.time }, self.who);
+        if stretch.length() >= LEAST_STALL && (member.is_up() || member.leaderless_since.is_some()) {
+            let outage_after = self.thresholds.outage_after.0;
+            let case = self.case(Track::Service);
+            let conduct = case.evidence.of(who);
+            let was_short = conduct.unanswered_for() < outage_after;
+            conduct.note_unanswered(stretch);
+            if stretch.length() >= outage_after {
+                (case.last_grave, case.is_due) =
+                    (case.last_grave.max(Some(stretch.to)), case.is_due || was_short);
+            }
+        }
+    }
+
+    pub(super) fn read_retry(&mut self) {
+        let (time, member) = (self.time, &mut self.cluster.roster[self.who]);
+        if member.life != Life::Running && member.leaderless_since.is_none() {
+            return;
+        }
+        let run = member.retrying.filter(|(_, latest)| time.since(*latest) < 3 * RETRY_EVERY);
+        let start = run.map_or(time.minus(RETRY_EVERY), |(start, _)| start);
+        member.retrying = Some((start, time));
+        self.mark(Mark::ReadStall, self.who, |_| {});
+        self.note_slow_second(start);
+        self.unanswered_since(start);
+    }
+
+    pub(super) fn slow_fsync(&mut self) {
+        let (who, took) = (self.who, self.record.fields.duration.unwrap_or_default());
+        self.mark(Mark::SlowFsync, who, |_| {});
+        let conduct = self.evidence().of(who);
+        (conduct.slow_fsyncs, conduct.worst_fsync) = (conduct.slow_fsyncs + 1, conduct.worst_fsync.max(took));
+        self.note_slow_second(self.time.minus(took));
+    }
+
+    pub(super) fn fell_behind(&mut self, mark: Mark) {
+        let (who, late) = (self.who, self.record.fields.duration.unwrap_or_default());
+        if self.is_excused(self.time.minus(late)) {
+            return self.accompany();
+        }
+        self.mark(mark, who, |_| {});
+        self.evidence().of(who).late_heartbeats += u32::from(mark == Mark::LateHeartbeat);
+        self.note_slow_second(self.time.minus(late));
+        // A leader that sends no heartbeats answers nobody.
+        self.unanswered_since(self.time.minus(late));
+    }
+
+    fn note_slow_second(&mut self, start: Timestamp) {
+        let (time, excused) = (self.time, self.is_excused(start));
+        let case = self.case(Track::Service);
+        case.started_at = case.started_at.min(start);
+        if !excused {
+            case.evidence.seconds.note(time);
+        }
+    }
+}
+
+/// `get leases kube-system/kube-scheduler`.
+fn request_name(record: Record<'_>) -> String {
+    let verb = record.fields.k8s_verb.or(record.fields.request.op).unwrap_or("request");
+    wording::object(record)
+        .map_or_else(|| verb.to_owned(), |object| format!("{verb} {}", wording::shortened(&object, 120)))
+}

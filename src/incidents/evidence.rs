@@ -1,0 +1,250 @@
+//! What has been seen during one incident. Only facts: [`super::assess`] and [`super::causes`] judge them.
+
+use std::collections::BTreeSet;
+use std::time::Duration;
+
+use serde::{Deserialize, Serialize};
+
+use super::member::Who;
+use super::signal::Loss;
+use crate::record::Timestamp;
+
+/// A kind of evidence. The first line of each kind from each member is cited.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Mark {
+    SlowRequest,
+    FailedRequest,
+    SlowWrite,
+    HeavyRequest,
+    ComputeWait,
+    ReadStall,
+    SlowFsync,
+    LateHeartbeat,
+    MissedTick,
+    LostLeader,
+    SteppedDown,
+    Elected,
+    Transfer,
+    PeerLost,
+    PeerBack,
+    Stopped,
+    Restarted,
+    Vanished,
+    Crashed,
+    Membership,
+    Defrag,
+    Alarm,
+    Disarmed,
+    DiskFull,
+    Corrupt,
+    CorruptAlarm,
+    Exhausted,
+    Mismatch,
+    Tls,
+    Auth,
+    Drift,
+}
+
+/// The seconds in which something happened.
+#[derive(Clone, Copy, Debug, Default, Serialize, Deserialize)]
+pub struct Seconds {
+    pub count: u32,
+    /// The most of them within any ten.
+    pub densest: u32,
+    latest: i64,
+    /// One bit for each of the last ten, the latest lowest.
+    recent: u16,
+}
+
+impl Seconds {
+    pub fn note(&mut self, time: Timestamp) {
+        let second = time.micros() / 1_000_000;
+        if second > self.latest {
+            self.recent = (self.recent << (second - self.latest).min(10) | 1) & 0x3ff;
+            (self.latest, self.count) = (second, self.count.saturating_add(1));
+            self.densest = self.densest.max(self.recent.count_ones());
+        }
+    }
+}
+
+#[derive(Clone, Copy, Debug, Serialize, Deserialize)]
+pub struct Stretch {
+    pub from: Timestamp,
+    pub to: Timestamp,
+}
+
+impl Stretch {
+    pub fn length(self) -> Duration {
+        self.to.since(self.from)
+    }
+
+    pub fn overlap(self, other: Self) -> Duration {
+        self.to.min(other.to).since(self.from.max(other.from))
+    }
+}
+
+/// What one member did, and what was said of it.
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
+#[serde(default)]
+pub struct Conduct {
+    /// One bit for each [`Mark`] of its own lines.
+    marks: u64,
+    /// Of the slow requests that nothing planned explains:
+    pub slow_requests: u32,
+    pub slow_applies: u32,
+    pub slow_write_applies: u32,
+    pub heavy_requests: u32,
+    /// Traces whose time went on the store's lock, which a commit to disk holds.
+    pub lock_waits: u32,
+    /// Traces whose time went where nothing waits for a disk or a peer.
+    pub compute_waits: u32,
+    pub slow_fsyncs: u32,
+    pub worst_fsync: Duration,
+    pub late_heartbeats: u32,
+    pub campaigns: u32,
+    /// The longest time in which it had no leader, or answered no read.
+    pub unanswered: Option<Stretch>,
+    /// When its peers first lost it without excuse, and how.
+    pub lost_at: Option<Timestamp>,
+    pub first_loss: Option<Loss>,
+    /// Whether a peer's connection to it has timed out, or been refused.
+    pub timed_out: bool,
+    pub refused: bool,
+    /// Whether it was reported inactive or failed a probe, rather than just losing a stream.
+    pub unreachable: bool,
+    /// Whether it went on campaigning after its peers had lost it.
+    pub outlived_loss: bool,
+    pub crashes: u32,
+    /// Whether a line puts the fault of the incident's own kind on it.
+    pub blamed: bool,
+}
+
+impl Conduct {
+    pub fn has(&self, mark: Mark) -> bool {
+        self.marks & 1 << mark as u32 != 0
+    }
+
+    /// True the first time.
+    pub fn mark(&mut self, mark: Mark) -> bool {
+        let is_new = !self.has(mark);
+        self.marks |= 1 << mark as u32;
+        is_new
+    }
+
+    pub fn note_unanswered(&mut self, stretch: Stretch) {
+        self.unanswered = Some(match self.unanswered {
+            Some(known) if known.from <= stretch.to && stretch.from <= known.to => {
+                Stretch { from: known.from.min(stretch.from), to: known.to.max(stretch.to) }
+            }
+            Some(known) if known.length() >= stretch.length() => known,
+            _ => stretch,
+        });
+    }
+
+    pub fn unanswered_for(&self) -> Duration {
+        self.unanswered.map_or(Duration::ZERO, Stretch::length)
+    }
+}
+
+/// A time in which no member was known to have a leader.
+#[derive(Clone, Copy, Debug, Serialize, Deserialize)]
+pub struct Gap {
+    pub stretch: Stretch,
+    pub is_open: bool,
+    /// A member that had a leader all along, and when it showed that.
+    pub witness: Option<(Who, Timestamp)>,
+}
+
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
+#[serde(default)]
+pub struct Evidence {
+    /// By [`Who`].
+    pub conduct: Vec<Conduct>,
+    /// One bit for each [`Mark`] of any member.
+    pub marks: u64,
+    pub slow_requests: u64,
+    pub failed_requests: u64,
+    pub abandoned_requests: u64,
+    pub worst: Duration,
+    /// Of TLS or auth failures.
+    pub failures: Seconds,
+    /// Of the slowness that nothing planned explains.
+    pub seconds: Seconds,
+    pub worst_unexplained: Duration,
+    pub gap: Option<Gap>,
+    /// Of the gaps before that one.
+    pub earlier_gaps: Duration,
+    pub longest_earlier_gap: Duration,
+    pub forced_elections: u32,
+    pub last_forced_election: Option<Timestamp>,
+    /// Who led when it began, and who was elected last.
+    pub first_leader: Option<Who>,
+    pub new_leader: Option<Who>,
+    /// Who complained about whom, of the incident's own kind of fault.
+    pub disputes: BTreeSet<(Who, Who)>,
+    /// The object of the heaviest request, and its size.
+    pub heaviest: Option<(String, u64)>,
+}
+
+impl Evidence {
+    pub fn of(&mut self, who: Who) -> &mut Conduct {
+        if who >= self.conduct.len() {
+            self.conduct.resize_with(who + 1, Conduct::default);
+        }
+        &mut self.conduct[who]
+    }
+
+    pub fn has(&self, mark: Mark) -> bool {
+        self.marks & 1 << mark as u32 != 0
+    }
+
+    /// Whether `mark` is more of what has been seen. Mild slowness is never news, nor grave slowness after the like.
+    pub fn marks_like(&self, mark: Mark) -> bool {
+        let is_slowness = matches!(
+            mark,
+            Mark::SlowRequest
+                | Mark::SlowWrite
+                | Mark::HeavyRequest
+                | Mark::ComputeWait
+                | Mark::LateHeartbeat
+        );
+        let is_grave_slowness = matches!(mark, Mark::SlowFsync | Mark::ReadStall | Mark::FailedRequest)
+            && self.worst_unexplained.as_secs() >= 1;
+        self.has(mark) || is_slowness || is_grave_slowness
+    }
+
+    pub fn members(&self, test: impl Fn(&Conduct) -> bool) -> Vec<Who> {
+        (0..self.conduct.len()).filter(|&who| test(&self.conduct[who])).collect()
+    }
+
+    pub fn any(&self, test: impl Fn(&Conduct) -> bool) -> bool {
+        self.conduct.iter().any(test)
+    }
+
+    fn gap_length(&self) -> Duration {
+        self.gap.filter(|gap| gap.witness.is_none()).map_or(Duration::ZERO, |gap| gap.stretch.length())
+    }
+
+    pub fn leaderless(&self) -> Duration {
+        self.earlier_gaps + self.gap_length()
+    }
+
+    pub fn longest_gap(&self) -> Duration {
+        self.longest_earlier_gap.max(self.gap_length())
+    }
+
+    pub fn open_gap(&mut self, gap: Gap) {
+        (self.earlier_gaps, self.longest_earlier_gap) = (self.leaderless(), self.longest_gap());
+        self.gap = Some(gap);
+    }
+
+    /// The members that are party to every dispute: one, if there were enough to tell.
+    pub fn common_party(&self) -> Vec<Who> {
+        let parties =
+            self.disputes.first().map(|&(reporter, accused)| [reporter, accused]).into_iter().flatten();
+        parties
+            .filter(|who| self.disputes.iter().all(|(reporter, accused)| who == reporter || who == accused))
+            .collect()
+    }
+}

@@ -1,0 +1,167 @@
+//! A cluster's members, as they are now.
+
+use std::time::Duration;
+
+use serde::{Deserialize, Serialize};
+
+use super::requests::Waiting;
+use super::seen::Seen;
+use crate::record::{MemberId, Timestamp};
+
+/// Members of one cluster, those that were replaced included.
+const MOST_MEMBERS: usize = 32;
+
+/// A position in a [`Roster`].
+pub type Who = usize;
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+pub enum Life {
+    #[default]
+    Unknown,
+    /// Until it first has a leader.
+    Starting,
+    Running,
+    Stopped(Timestamp),
+    Crashed,
+    Removed,
+}
+
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
+#[serde(default)]
+pub struct Member {
+    pub id: Option<MemberId>,
+    pub name: Option<String>,
+    pub address: Option<String>,
+    /// Where its own log is read from, if it is: a file, or the name of a stream.
+    pub log: Option<String>,
+    pub life: Life,
+    pub started_at: Option<Timestamp>,
+    /// When it came back from a stop that was on purpose.
+    pub back_at: Option<Timestamp>,
+    pub added_at: Option<Timestamp>,
+    pub is_ready: bool,
+    pub was_ever_active: bool,
+    pub is_defragmenting: bool,
+    pub last_line: Timestamp,
+    pub last_calm_line: Option<Timestamp>,
+    /// By its own account.
+    pub leaderless_since: Option<Timestamp>,
+    pub last_leaderless: Option<Timestamp>,
+    /// The leader and term that it last had.
+    pub followed: Option<(MemberId, u64)>,
+    /// By its peers' account.
+    pub inactive_since: Option<Timestamp>,
+    pub last_answer: Timestamp,
+    /// The start and the latest line of a run of retried reads.
+    pub retrying: Option<(Timestamp, Timestamp)>,
+    pub waiting: Waiting,
+    pub seen: Seen,
+}
+
+impl Member {
+    /// Whether something about it keeps an incident from closing.
+    pub fn is_in_trouble(&self) -> bool {
+        match self.life {
+            Life::Removed => false,
+            Life::Stopped(_) | Life::Crashed => true,
+            _ => self.leaderless_since.is_some() || self.inactive_since.is_some(),
+        }
+    }
+
+    pub fn is_up(&self) -> bool {
+        matches!(self.life, Life::Unknown | Life::Running)
+    }
+
+    pub fn started_within(&self, span: Duration, now: Timestamp) -> bool {
+        self.started_at.is_some_and(|started| now.since(started) < span)
+    }
+
+    /// The shortest name that a person would know it by.
+    pub fn label(&self) -> String {
+        let file = || {
+            self.log.as_ref().map(|log| format!("the member of {}", log.rsplit('/').next().unwrap_or(log)))
+        };
+        let known =
+            self.name.clone().or_else(|| self.address.clone()).or_else(|| self.id.map(|id| id.to_string()));
+        known.or_else(file).unwrap_or_else(|| "a member".to_owned())
+    }
+
+    /// With its address, where both are known.
+    pub fn full_label(&self) -> String {
+        match (&self.name, &self.address, self.id) {
+            (Some(name), Some(address), _) => format!("{name} ({address})"),
+            (None, Some(address), Some(id)) => format!("{address} ({id})"),
+            _ => self.label(),
+        }
+    }
+}
+
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
+#[serde(default)]
+pub struct Roster {
+    pub members: Vec<Member>,
+    /// From raft's latest configuration; empty if none was logged.
+    pub voters: Vec<MemberId>,
+}
+
+impl Roster {
+    pub fn find(&self, id: MemberId) -> Option<Who> {
+        self.members.iter().position(|member| member.id == Some(id))
+    }
+
+    pub fn find_or_add(&mut self, id: MemberId) -> Who {
+        self.find(id).unwrap_or_else(|| self.add(Some(id)))
+    }
+
+    /// When the roster is full, the member least likely to matter gives up its place.
+    pub fn add(&mut self, id: Option<MemberId>) -> Who {
+        let member = Member { id, ..Member::default() };
+        if self.members.len() < MOST_MEMBERS {
+            self.members.push(member);
+            return self.members.len() - 1;
+        }
+        let worth = |who: &Who| (self.members[*who].life != Life::Removed, self.members[*who].last_line);
+        let who = (0..MOST_MEMBERS).min_by_key(worth).unwrap_or(0);
+        self.members[who] = member;
+        who
+    }
+
+    pub fn votes(&self, who: Who) -> bool {
+        let member = &self.members[who];
+        member.life != Life::Removed
+            && (self.voters.is_empty() || member.id.is_none_or(|id| self.voters.contains(&id)))
+    }
+
+    pub fn voting(&self) -> impl Iterator<Item = (Who, &Member)> {
+        self.members.iter().enumerate().filter(|(who, _)| self.votes(*who))
+    }
+
+    /// Only raft's configuration, or an election won alone, shows that there are no others.
+    pub fn is_single(&self) -> bool {
+        self.voters.len() == 1
+    }
+
+    /// How many members must be out for the rest to have no majority. Three voters are assumed where fewer are known.
+    pub fn blocking_count(&self) -> usize {
+        let voters = if self.voters.is_empty() { self.voting().count().max(3) } else { self.voters.len() };
+        voters - voters / 2
+    }
+
+    pub fn logs(&self) -> usize {
+        self.voting().filter(|(_, member)| member.log.is_some()).count()
+    }
+}
+
+impl std::ops::Index<Who> for Roster {
+    type Output = Member;
+
+    fn index(&self, who: Who) -> &Member {
+        &self.members[who]
+    }
+}
+
+impl std::ops::IndexMut<Who> for Roster {
+    fn index_mut(&mut self, who: Who) -> &mut Member {
+        &mut self.members[who]
+    }
+}

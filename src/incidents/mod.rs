@@ -1,0 +1,26 @@
+//! Ordered records → requests → incidents → causes. A deterministic state machine in event time:
+//! no I/O, no async, no clock. `docs/incidents.md` states the rules.
+//!
+//! [`tracker`] sorts streams into clusters. A [`cluster::Cluster`] reads each record as a
+//! [`signal::Signal`], keeps its members' state, and adds to the [`evidence::Evidence`] of an open
+//! [`case::Case`]. [`assess`] and [`causes`] are pure functions of that evidence.
+
+mod assess;
+mod case;
+mod causes;
+mod cluster;
+mod evidence;
+mod member;
+mod model;
+mod narrative;
+mod requests;
+mod seen;
+mod signal;
+mod thresholds;
+mod tracker;
+
+pub use causes::explanations;
+pub use evidence::Mark;
+pub use model::{Cause, Citation, CloseReason, Confidence, Incident, Kind, Scope, Severity, Status};
+pub use thresholds::Thresholds;
+pub use tracker::IncidentTracker;

@@ -1,0 +1,94 @@
+//! An incident as users see it, in events and in the report.
+
+use serde::{Deserialize, Serialize};
+
+use crate::record::{MemberId, RecordId, Timestamp};
+
+macro_rules! words {
+    ($(#[$doc:meta])* $type:ident { $($variant:ident $name:literal),+ $(,)? }) => {
+        $(#[$doc])*
+        #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+        pub enum $type { $(#[serde(rename = $name)] $variant),+ }
+
+        impl $type {
+            pub fn name(self) -> &'static str {
+                [$($name),+][self as usize]
+            }
+        }
+    };
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Status {
+    Opened,
+    Updated,
+    Closed,
+    Ongoing,
+}
+
+words!(CloseReason { Recovered "recovered", Quiet "quiet", Evicted "evicted" });
+words!(Scope { Unknown "unknown", Member "member", Cluster "cluster" });
+words!(Severity { Info "info", Warning "warning", Critical "critical" });
+words!(Confidence { Low "low", Medium "medium", High "high" });
+words!(
+    /// What happened.
+    Kind {
+        QuorumLoss "quorum_loss", LeaderChange "leader_change", Latency "latency",
+        PeerUnreachable "peer_unreachable", Crash "crash", Planned "planned", NoSpace "no_space",
+        Corruption "corruption", TlsFailure "tls_failure", AuthFailure "auth_failure",
+        ClusterMismatch "cluster_mismatch", ClockDrift "clock_drift", ResourceExhaustion "resource_exhaustion",
+    }
+);
+words!(
+    /// Why it happened.
+    Cause {
+        Unknown "unknown", SlowDisk "slow_disk", CpuStarvation "cpu_starvation",
+        ExpensiveRequest "expensive_request", MemberDown "member_down", Network "network", Planned "planned",
+        NoSpace "no_space", Corruption "corruption", TlsFailure "tls_failure", AuthFailure "auth_failure",
+        ClusterMismatch "cluster_mismatch", ClockDrift "clock_drift", ResourceExhaustion "resource_exhaustion",
+    }
+);
+
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct Incident {
+    pub id: RecordId,
+    pub status: Status,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub close_reason: Option<CloseReason>,
+    pub kind: Kind,
+    pub scope: Scope,
+    pub severity: Severity,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub cluster_name: Option<String>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub cluster_id: Option<MemberId>,
+    pub started_at: Timestamp,
+    /// The time of the last evidence so far.
+    pub ended_at: Timestamp,
+    pub duration_ms: u64,
+    pub leaderless_ms: u64,
+    pub slow_requests: u64,
+    pub failed_requests: u64,
+    pub abandoned_requests: u64,
+    pub worst_ms: u64,
+    pub cause: Cause,
+    pub confidence: Confidence,
+    pub suspects: Vec<MemberId>,
+    pub summary: String,
+    /// Why that cause, and why no more firmly.
+    pub reasoning: String,
+    pub evidence: Vec<Citation>,
+    pub next_steps: Vec<String>,
+}
+
+/// A line that an incident rests on.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct Citation {
+    pub timestamp: Timestamp,
+    pub kind: super::Mark,
+    /// The stream's name where there is no file.
+    pub log_file: String,
+    pub log_line: u64,
+    pub note: String,
+}

@@ -1,0 +1,360 @@
+//! An incident in words: its summary, its evidence, and what to do next.
+
+use std::time::Duration;
+
+use super::assess::{Assessment, Facts};
+use super::case::{Case, Cited};
+use super::causes::{self, Finding};
+use super::evidence::Mark;
+use super::member::{Member, Roster, Who};
+use super::{Cause, Citation, CloseReason, Confidence, Incident, Kind, Scope, Status};
+use crate::wording::{bytes, counted, duration, listed, shell_word};
+
+pub fn describe(
+    case: &Case,
+    facts: &Facts<'_>,
+    assessment: Assessment,
+    status: Status,
+    close_reason: Option<CloseReason>,
+) -> Incident {
+    let (evidence, roster) = (facts.evidence, facts.roster);
+    let (Assessment { kind, scope, severity }, finding) = (assessment, causes::find(facts, assessment.kind));
+    let millis = |duration: Duration| ((duration.as_micros() + 500) / 1000) as u64;
+    let citation = |cited: &Cited| Citation {
+        timestamp: cited.time,
+        kind: cited.mark,
+        log_file: cited.file.clone(),
+        log_line: cited.line,
+        note: note(cited, roster),
+    };
+    let mut citations: Vec<Citation> = case.cited.iter().map(citation).collect();
+    citations.sort_by_key(|citation| citation.timestamp);
+    Incident {
+        id: case.id,
+        status,
+        close_reason,
+        kind,
+        scope,
+        severity,
+        cluster_name: None,
+        cluster_id: None,
+        started_at: case.started_at,
+        ended_at: case.last_evidence,
+        duration_ms: millis(case.last_evidence.since(case.started_at)),
+        leaderless_ms: millis(evidence.leaderless()),
+        slow_requests: evidence.slow_requests,
+        failed_requests: evidence.failed_requests,
+        abandoned_requests: evidence.abandoned_requests,
+        worst_ms: millis(evidence.worst),
+        cause: finding.cause,
+        confidence: finding.confidence,
+        suspects: finding.suspects.iter().filter_map(|&who| roster[who].id).collect(),
+        summary: format!(
+            "{}{}.{}",
+            headline(case, facts, assessment, &finding),
+            impact(facts),
+            verdict(facts, kind, &finding)
+        ),
+        reasoning: finding.reasoning.replace("{}", &names(roster, &finding.suspects, Member::label)),
+        evidence: citations,
+        next_steps: next_steps(case, facts, &finding),
+    }
+}
+
+fn names(roster: &Roster, members: &[Who], label: fn(&Member) -> String) -> String {
+    match members {
+        [] => "a member".to_owned(),
+        _ => listed(members.iter().map(|&who| label(&roster[who]))),
+    }
+}
+
+fn headline(
+    case: &Case,
+    facts: &Facts<'_>,
+    Assessment { kind, scope, .. }: Assessment,
+    finding: &Finding,
+) -> String {
+    let (evidence, roster) = (facts.evidence, facts.roster);
+    let named = |members: &[Who]| names(roster, members, Member::label);
+    let with = |marks: &[Mark]| named(&evidence.members(|member| marks.iter().any(|&mark| member.has(mark))));
+    let leaderless = duration(evidence.leaderless());
+    match kind {
+        Kind::QuorumLoss if scope == Scope::Cluster => format!("The cluster had no leader for {leaderless}"),
+        Kind::QuorumLoss => format!(
+            "{} had no leader for {leaderless}: the cluster lost quorum, or it was cut off",
+            with(&[Mark::LostLeader, Mark::SteppedDown])
+        ),
+        Kind::LeaderChange => match (evidence.first_leader, evidence.new_leader, evidence.forced_elections) {
+            (_, Some(new), forced @ 2..) => {
+                format!("{forced} forced elections, the last won by {}", named(&[new]))
+            }
+            (Some(old), Some(new), _) if old != new => {
+                format!("{} lost the leadership to {}", named(&[old]), named(&[new]))
+            }
+            (_, Some(new), _) => format!("An election was forced, and {} won it", named(&[new])),
+            _ => format!("{} lost the leader", with(&[Mark::LostLeader, Mark::SteppedDown])),
+        },
+        Kind::Latency => {
+            match evidence.members(|member| member.slow_requests > 0 || member.has(Mark::ReadStall)) {
+                slow if slow.is_empty() => format!(
+                    "{} fell behind",
+                    with(&[
+                        Mark::SlowFsync,
+                        Mark::LateHeartbeat,
+                        Mark::MissedTick,
+                        Mark::SlowRequest,
+                        Mark::FailedRequest
+                    ])
+                ),
+                slow if facts.longest_unanswered() >= facts.thresholds.outage_after.0 => {
+                    format!(
+                        "Reads on {} went unanswered for up to {}",
+                        named(&slow),
+                        duration(facts.longest_unanswered())
+                    )
+                }
+                slow => format!("Requests were slow on {}", named(&slow)),
+            }
+        }
+        Kind::PeerUnreachable => match facts.cut_off().first() {
+            Some(&who) => format!(
+                "{} was cut off from the leader for {}",
+                named(&[who]),
+                duration(evidence.conduct[who].unanswered_for())
+            ),
+            None => format!("{} could not be reached", named(&facts.away())),
+        },
+        Kind::Crash => match evidence.conduct.iter().map(|member| member.crashes).sum() {
+            0 => format!("{} went down without a word", with(&[Mark::Vanished])),
+            1 => format!("{} crashed", with(&[Mark::Crashed, Mark::Vanished])),
+            crashes => format!("{} crashed {crashes} times", with(&[Mark::Crashed, Mark::Vanished])),
+        },
+        Kind::Planned => format!("Planned: {}", planned(case, facts)),
+        Kind::NoSpace if evidence.has(Mark::Alarm) => {
+            "The database reached its quota, and the cluster refused writes".to_owned()
+        }
+        Kind::NoSpace => format!("The disk of {} was full", with(&[Mark::DiskFull])),
+        Kind::Corruption if evidence.has(Mark::CorruptAlarm) => {
+            "Members disagreed about the data, and the cluster refused requests".to_owned()
+        }
+        Kind::Corruption => format!("The data of {} is damaged", named(&finding.suspects)),
+        Kind::TlsFailure => format!("TLS handshakes kept failing on {}", with(&[Mark::Tls])),
+        Kind::AuthFailure => format!("Clients of {} were refused again and again", named(&finding.suspects)),
+        Kind::ClusterMismatch => {
+            format!("The cluster id of {} differs from that of its peers", named(&finding.suspects))
+        }
+        Kind::ClockDrift => {
+            let drift = case.cited.iter().filter_map(|cited| cited.duration).max();
+            format!(
+                "Members' clocks differ by {}",
+                drift.map_or_else(|| "over a second".to_owned(), duration)
+            )
+        }
+        Kind::ResourceExhaustion => {
+            format!("{} ran out of file descriptors, memory or threads", with(&[Mark::Exhausted]))
+        }
+    }
+}
+
+fn planned(case: &Case, facts: &Facts<'_>) -> String {
+    let mut steps = Vec::new();
+    for (mark, verb) in [(Mark::Stopped, "stopped"), (Mark::Defrag, "defragmented")] {
+        let members = facts.evidence.members(|member| member.has(mark));
+        let back = mark == Mark::Stopped && members.iter().all(|&who| !facts.roster[who].is_in_trouble());
+        steps.extend((!members.is_empty()).then(|| {
+            format!(
+                "{} {}",
+                names(facts.roster, &members, Member::label),
+                if back { "restarted" } else { verb }
+            )
+        }));
+    }
+    let changes = case.cited.iter().filter(|cited| cited.mark == Mark::Membership).take(4);
+    steps.extend(changes.map(|cited| {
+        format!("{} {}", facts.roster[cited.who].label(), cited.detail.as_deref().unwrap_or_default())
+    }));
+    if let (true, Some(leader)) = (facts.evidence.has(Mark::Transfer), facts.evidence.new_leader) {
+        steps.push(format!("leadership handed to {}", facts.roster[leader].label()));
+    }
+    if steps.is_empty() { "leadership is being handed over".to_owned() } else { steps.join(", ") }
+}
+
+fn impact(facts: &Facts<'_>) -> String {
+    let evidence = facts.evidence;
+    let slow = || {
+        format!("{} (worst {})", counted(evidence.slow_requests, "slow request"), duration(evidence.worst))
+    };
+    let parts = [
+        (evidence.slow_requests > 0).then(slow),
+        (evidence.failed_requests > 0).then(|| format!("{} failed", evidence.failed_requests)),
+        (evidence.abandoned_requests > 0).then(|| format!("{} abandoned", evidence.abandoned_requests)),
+    ];
+    let parts: Vec<String> = parts.into_iter().flatten().collect();
+    if parts.is_empty() { String::new() } else { format!("; {}", parts.join(", ")) }
+}
+
+/// Nothing where the headline has named the cause already.
+fn verdict(facts: &Facts<'_>, kind: Kind, finding: &Finding) -> String {
+    let suspects = || names(facts.roster, &finding.suspects, Member::full_label);
+    let what = match finding.cause {
+        cause if cause.name() == kind.name() => return String::new(),
+        Cause::Unknown if missing_logs(facts).is_empty() => return " The logs do not show why.".to_owned(),
+        Cause::Unknown => return " The other members' logs are needed to tell why.".to_owned(),
+        Cause::MemberDown if kind == Kind::Crash => return String::new(),
+        Cause::SlowDisk => format!("a slow disk on {}", suspects()),
+        Cause::CpuStarvation => format!("CPU starvation on {}", suspects()),
+        Cause::ExpensiveRequest => match &facts.evidence.heaviest {
+            Some((request, size)) => format!("expensive requests, such as {request} ({})", bytes(*size)),
+            None => "expensive requests".to_owned(),
+        },
+        Cause::MemberDown => format!("{} went down", suspects()),
+        Cause::Network => format!("the network around {}", suspects()),
+        other => format!("{} on {}", other.name().replace('_', " "), suspects()),
+    };
+    let lead = match finding.confidence {
+        Confidence::High => "Cause",
+        Confidence::Medium => "Probable cause",
+        Confidence::Low => "Possible cause",
+    };
+    format!(" {lead}: {what}.")
+}
+
+fn note(cited: &Cited, roster: &Roster) -> String {
+    let (who, other) = (
+        roster[cited.who].label(),
+        cited.other.map_or_else(|| "a peer".to_owned(), |other| roster[other].label()),
+    );
+    let (detail, took) =
+        (cited.detail.as_deref().unwrap_or_default(), cited.duration.map(duration).unwrap_or_default());
+    let about = if cited.other.is_some() { format!(" about {other}") } else { String::new() };
+    match cited.mark {
+        Mark::SlowRequest => format!("{who} took {took} for {detail}"),
+        Mark::FailedRequest => format!("{who} failed after {took} to {detail}"),
+        Mark::SlowWrite => format!("{who} took {took} to apply {detail}"),
+        Mark::HeavyRequest => format!("{who} took {took} for {detail}"),
+        Mark::ComputeWait if detail.is_empty() => format!("{who} lost {took} between the steps of a request"),
+        Mark::ComputeWait => format!("{who} took {took} for a request, the slowest step being '{detail}'"),
+        Mark::ReadStall => format!("reads stall on {who}"),
+        Mark::SlowFsync => format!("{who} took {took} to sync its log to disk"),
+        Mark::LateHeartbeat => format!("{who}, the leader, sent a heartbeat {took} late"),
+        Mark::MissedTick => format!("{who} missed a raft tick"),
+        Mark::LostLeader => format!("{who} has no leader"),
+        Mark::SteppedDown => format!("{who} steps down as leader: it hears no majority"),
+        Mark::Elected if cited.other == Some(cited.who) => format!("{who} leads {detail}"),
+        Mark::Elected => format!("{who} follows {other}, which leads {detail}"),
+        Mark::Transfer => format!("{who} hands the leadership to {other}"),
+        Mark::PeerLost if detail.is_empty() => format!("{other} loses {who}"),
+        Mark::PeerLost => format!("{other} loses {who}: {detail}"),
+        Mark::PeerBack => format!("{other} reaches {who} again"),
+        Mark::Stopped => format!("{who} stops on request"),
+        Mark::Restarted => format!("{who} starts again"),
+        Mark::Vanished => format!("{who} starts again, without having logged a stop"),
+        Mark::Crashed => format!("{who} crashes: {detail}"),
+        Mark::Membership => format!("{who} is {detail}"),
+        Mark::Defrag => format!("{who} defragments"),
+        Mark::Disarmed => "the alarm is over".to_owned(),
+        Mark::Drift => format!("{who} finds its clock {took} off that of {other}"),
+        Mark::Alarm
+        | Mark::CorruptAlarm
+        | Mark::DiskFull
+        | Mark::Corrupt
+        | Mark::Exhausted
+        | Mark::Mismatch
+        | Mark::Tls
+        | Mark::Auth => {
+            format!("{who} reports{about}: {detail}")
+        }
+    }
+}
+
+fn missing_logs(facts: &Facts<'_>) -> Vec<Who> {
+    facts.roster.voting().filter(|(_, member)| member.log.is_none()).map(|(who, _)| who).collect()
+}
+
+/// Shell commands, each with its purpose as a comment.
+fn next_steps(case: &Case, facts: &Facts<'_>, finding: &Finding) -> Vec<String> {
+    let logs = facts
+        .roster
+        .members
+        .iter()
+        .filter_map(|member| member.log.as_ref())
+        .filter(|_| !case.files.is_empty());
+    let mut files: Vec<&str> = case.files.iter().chain(logs).map(|file| outermost(file)).collect();
+    files.sort_unstable();
+    files.dedup();
+    let inputs: String = files.into_iter().map(|file| format!(" {}", shell_word(file))).collect();
+    let window = format!("--since {} --until {}", case.started_at, case.last_evidence);
+    let mut steps = vec![format!("etcdship{inputs} {window}  # its lines")];
+
+    let missing = missing_logs(facts);
+    if finding.confidence != Confidence::High
+        && !facts.roster.is_single()
+        && (facts.roster.logs() < 2 || !missing.is_empty())
+    {
+        let whose = if missing.is_empty() {
+            "the other members".to_owned()
+        } else {
+            names(facts.roster, &missing, Member::full_label)
+        };
+        steps.push(format!("etcdship report{inputs} OTHER_LOGS  # the logs of {whose} would settle it"));
+    }
+    let host = if finding.suspects.is_empty() {
+        "each member".to_owned()
+    } else {
+        names(facts.roster, &finding.suspects, Member::label)
+    };
+    let slowest = format!("etcdship{inputs} {window} --tag large_request  # the stats lines name the client");
+    let commands: &[&str] = match finding.cause {
+        Cause::SlowDisk => &[
+            "iostat -xz 1 10  # on {}: the disk's wait and use",
+            "etcdctl endpoint status --cluster -w table  # move-leader if {} leads",
+        ],
+        Cause::CpuStarvation => &[
+            "cat /proc/pressure/cpu /proc/pressure/io  # on {}: which is short",
+            "vmstat 1 10  # on {}: run queue and steal time",
+        ],
+        Cause::ExpensiveRequest => &[&slowest],
+        Cause::MemberDown => &[
+            "journalctl -k | grep -i 'killed process'  # on {}: an out-of-memory kill?",
+            "etcdctl endpoint health --cluster  # is it back?",
+        ],
+        Cause::Network => {
+            &["ss -tni '( dport = :2380 or sport = :2380 )'  # on {}: round trips and retransmits"]
+        }
+        Cause::NoSpace if facts.evidence.has(Mark::DiskFull) => {
+            &["df -h /var/lib/etcd  # on {}, or wherever its data is"]
+        }
+        Cause::NoSpace => &[
+            "etcdctl endpoint status --cluster -w table  # sizes and revision",
+            "etcdctl compact REVISION && etcdctl defrag --cluster && etcdctl alarm disarm  # blocks each member in turn",
+        ],
+        Cause::Corruption => &[
+            "etcdctl endpoint hashkv --cluster -w table  # which member differs",
+            "etcdctl snapshot save backup.db  # from a sound member, before any repair",
+        ],
+        Cause::TlsFailure => &[
+            "openssl x509 -noout -dates -issuer -ext subjectAltName -in CERTIFICATE  # on {}, and the other end",
+        ],
+        Cause::AuthFailure => &["etcdctl user get USER --detail  # the user in the cited line"],
+        Cause::ClusterMismatch => &["etcdctl endpoint status --cluster -w json  # compare each cluster_id"],
+        Cause::ClockDrift => &["timedatectl  # on {}: is the clock synchronised?"],
+        Cause::ResourceExhaustion => {
+            &["cat /proc/$(pidof etcd)/limits; ss -s  # on {}: limits and connections"]
+        }
+        Cause::Unknown => &["etcdctl endpoint status --cluster -w table  # how the cluster is now"],
+        Cause::Planned => &[],
+    };
+    steps.extend(commands.iter().map(|command| {
+        command.replace("on {}", &format!("on {host}")).replace("if {}", &format!("if {host}"))
+    }));
+    // A name comes from a log, and a newline in it would end the comment that it stands in.
+    steps.iter().map(|step| crate::record::text::printable(step).into_owned()).collect()
+}
+
+/// The archive that a file was read from, or the file itself.
+fn outermost(file: &str) -> &str {
+    let ends = [".tar/", ".tar.gz/", ".tgz/", ".tar.zst/"]
+        .into_iter()
+        .filter_map(|ending| Some(file.find(ending)? + ending.len() - 1));
+    &file[..ends.min().unwrap_or(file.len())]
+}

@@ -1,0 +1,51 @@
+//! Knows a member's record when it comes again, as after a sender's retry.
+
+use std::collections::VecDeque;
+use std::time::Duration;
+
+use serde::{Deserialize, Serialize};
+
+use crate::record::{RecordId, Timestamp};
+
+/// A retry is recognised within this many of a member's records, and this long in its time.
+const MOST_RECORDS: usize = 2048;
+const LONGEST: Duration = Duration::from_secs(600);
+
+/// The latest time seen up to a record, its id, and the request it belonged to.
+type Entry = (i64, RecordId, Option<RecordId>);
+
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
+pub struct Seen(VecDeque<Entry>);
+
+impl Seen {
+    /// For a record seen before, the request it belonged to. Any other is remembered.
+    #[inline]
+    pub fn check(&mut self, id: RecordId, time: Timestamp) -> Option<Option<RecordId>> {
+        // An earlier copy has the same time, so a record that is in order costs one comparison.
+        let candidates = self.0.iter().rev().take_while(|(latest, ..)| *latest >= time.micros());
+        if let Some((.., request)) = candidates.into_iter().find(|(_, known, _)| *known == id) {
+            return Some(*request);
+        }
+        let oldest_kept = time.minus(LONGEST).micros();
+        let latest = match self.0.back() {
+            // Time has started over, as when logs are joined in the wrong order.
+            Some((latest, ..)) if *latest > time.plus(2 * LONGEST).micros() => {
+                self.0.clear();
+                time.micros()
+            }
+            back => back.map_or(0, |(latest, ..)| *latest).max(time.micros()),
+        };
+        while self.0.len() >= MOST_RECORDS || self.0.front().is_some_and(|(latest, ..)| *latest < oldest_kept)
+        {
+            self.0.pop_front();
+        }
+        self.0.push_back((latest, id, None));
+        None
+    }
+
+    pub fn note_request(&mut self, request: RecordId) {
+        if let Some((.., noted)) = self.0.back_mut() {
+            *noted = Some(request);
+        }
+    }
+}

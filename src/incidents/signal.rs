@@ -1,0 +1,132 @@
+//! What a record means to the tracker, whatever version or format it came in.
+
+use serde::{Deserialize, Serialize};
+
+use crate::record::{Level, Record, Tag, Tags};
+
+/// How a connection to a peer failed.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub enum Loss {
+    /// The peer ended it in good order, as on SIGTERM.
+    Closed,
+    /// The peer's process or port went away.
+    Dropped,
+    /// Nothing came back: a cut network, a frozen process or a dead host.
+    Silent,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Complaint {
+    /// Lasts until the peer is reported active.
+    Inactive,
+    /// Repeats for as long as the peer is away.
+    Probe,
+    /// One of several connections, which often goes long after the peer did.
+    Stream,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Signal {
+    SlowRequest,
+    FailedApply,
+    ReadRetry,
+    SlowFsync,
+    LateHeartbeat,
+    MissedTick,
+    /// Shows that the member waits, and no more.
+    Symptom,
+    Leaderless,
+    Campaign,
+    Elected,
+    Transfer,
+    Healthy,
+    Configuration,
+    PeerLost(Complaint, Option<Loss>),
+    PeerActive,
+    MemberAdded,
+    MemberRemoved,
+    MemberChanged,
+    SelfRemoved,
+    Starting,
+    StartupStep,
+    Ready,
+    Stopping,
+    Crash,
+    DefragStarted,
+    DefragFinished,
+    AlarmDisarmed,
+    ClockDrift,
+    /// Raft's own chatter, which a member also writes while it is cut off or just waking.
+    Raft,
+    Other,
+}
+
+impl Signal {
+    #[inline]
+    pub fn of(record: Record<'_>) -> Self {
+        let fields = record.fields;
+        if fields.request.line.is_some() {
+            return Self::SlowRequest;
+        }
+        match fields.event_name {
+            _ if fields.level >= Level::Panic || fields.tags.has(Tag::Crash) => Self::Crash,
+            "request.apply_failed" => Self::FailedApply,
+            "read.index_retry" => Self::ReadRetry,
+            "disk.slow_fsync" => Self::SlowFsync,
+            "raft.heartbeat_late" => Self::LateHeartbeat,
+            "raft.tick_missed" => Self::MissedTick,
+            "raft.leader_lost" | "raft.stepped_down" | "raft.dropped_no_leader" | "health.no_leader" => {
+                Self::Leaderless
+            }
+            "raft.campaign" => Self::Campaign,
+            "raft.leader_elected" | "raft.leader_changed" => Self::Elected,
+            "leadership.transfer_started"
+            | "leadership.transfer_received"
+            | "leadership.transfer_finished" => Self::Transfer,
+            "health.ok" => Self::Healthy,
+            "raft.configuration" => Self::Configuration,
+            "peer.inactive" => Self::peer_lost(Complaint::Inactive, record),
+            "peer.probe_failed" | "peer.url_unreachable" => Self::peer_lost(Complaint::Probe, record),
+            "peer.stream_lost" | "peer.io_failed" => Self::peer_lost(Complaint::Stream, record),
+            "peer.active" => Self::PeerActive,
+            "member.added" => Self::MemberAdded,
+            "member.removed" => Self::MemberRemoved,
+            "member.promoted" | "member.updated" => Self::MemberChanged,
+            "member.self_removed" => Self::SelfRemoved,
+            "server.error" if fields.error_type == Some("member_removed") => Self::SelfRemoved,
+            "server.error" => Self::Crash,
+            "server.starting" => Self::Starting,
+            "server.ready" | "member.published" => Self::Ready,
+            "server.signal" | "server.closing" => Self::Stopping,
+            "defrag.started" => Self::DefragStarted,
+            "defrag.finished" | "defrag.failed" => Self::DefragFinished,
+            "alarm.disarmed" => Self::AlarmDisarmed,
+            "peer.clock_drift" => Self::ClockDrift,
+            // Only a member that hears from a leader ignores a vote.
+            "raft.vote_ignored" => Self::Other,
+            _ if fields.tags.has(Tag::Startup) => Self::StartupStep,
+            _ if fields.tags.overlaps(Tags::from(Tag::ReadStall) | Tag::HealthFailure | Tag::NoLeader) => {
+                Self::Symptom
+            }
+            name if name.starts_with("raft.") => Self::Raft,
+            _ => Self::Other,
+        }
+    }
+
+    fn peer_lost(complaint: Complaint, record: Record<'_>) -> Self {
+        let loss = match record.fields.error_type {
+            // The writer of the line ended the connection itself.
+            Some("canceled" | "closed" | "stopped" | "member_removed") => return Self::Raft,
+            Some("eof" | "peer_not_found") => Some(Loss::Closed),
+            Some("unexpected_eof" | "connection_refused" | "connection_reset") => Some(Loss::Dropped),
+            Some("io_timeout" | "no_route" | "dns" | "deadline_exceeded") => Some(Loss::Silent),
+            _ => None,
+        };
+        Self::PeerLost(complaint, loss)
+    }
+
+    /// Whether a member that writes this, and has not said that it lacks a leader, shows that it has one.
+    pub fn is_calm(self) -> bool {
+        matches!(self, Self::Other | Self::Healthy | Self::PeerLost(..) | Self::PeerActive | Self::ClockDrift)
+    }
+}

@@ -1,0 +1,40 @@
+use std::time::Duration;
+
+use serde::Deserialize;
+
+use crate::options::Period;
+
+/// The options of the `incidents` transform.
+#[derive(Clone, Debug, Deserialize)]
+#[serde(default, deny_unknown_fields)]
+pub struct Thresholds {
+    /// How long requests must go unanswered, or a cluster be without a leader, to be critical.
+    pub outage_after: Period,
+    /// One request this slow makes slowness a warning.
+    pub very_slow: Period,
+    /// The silence that closes slowness and repeated failures.
+    pub quiet_after: Period,
+    /// How long a recovered outage stays open, for late lines and lagging streams.
+    pub settle_after: Period,
+    /// How long a member that has just started may be without a leader or its peers.
+    pub startup_grace: Period,
+    /// How long a member that was stopped on purpose, or just added, may stay away.
+    pub planned_grace: Period,
+    /// In how many different seconds TLS or auth must fail to be an incident.
+    pub repeated_failures: u32,
+}
+
+impl Default for Thresholds {
+    fn default() -> Self {
+        let seconds = |seconds| Period(Duration::from_secs(seconds));
+        Self {
+            outage_after: seconds(3),
+            very_slow: seconds(1),
+            quiet_after: seconds(300),
+            settle_after: seconds(30),
+            startup_grace: seconds(30),
+            planned_grace: seconds(300),
+            repeated_failures: 3,
+        }
+    }
+}

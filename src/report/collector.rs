@@ -1,0 +1,117 @@
+use super::incidents::Incidents;
+use super::members::Members;
+use super::model::{Coverage, Diagnosis, Report, Verdict};
+use super::requests::RequestTally;
+use crate::record::{Batch, Clock, RecordType, Timestamp};
+use crate::wording::counted;
+
+/// Takes the output of the `incidents` transform, so that a report cannot differ from the stream.
+pub struct Collector {
+    since: Timestamp,
+    until: Timestamp,
+    log: Coverage,
+    members: Members,
+    requests: RequestTally,
+    incidents: Incidents,
+}
+
+impl Collector {
+    /// Counts only what falls in the window, and lists the incidents that reach into it.
+    pub fn new(since: Option<Timestamp>, until: Option<Timestamp>) -> Self {
+        let (since, until) = (since.unwrap_or_default(), until.unwrap_or(Timestamp::from_micros(i64::MAX)));
+        let (members, requests) = (Members::default(), RequestTally::default());
+        Self {
+            since,
+            until,
+            log: Coverage::default(),
+            members,
+            requests,
+            incidents: Incidents::new(since, until),
+        }
+    }
+
+    pub fn read(&mut self, batch: &Batch) {
+        let mut member_of = vec![None; batch.origins().len()];
+        for record in batch.iter() {
+            let fields = record.fields;
+            if fields.record_type == RecordType::Incident {
+                self.incidents.read(record);
+                continue;
+            }
+            let in_window = (self.since..=self.until).contains(&fields.timestamp);
+            if fields.event_name == "foreign" {
+                self.log.foreign_records += u64::from(in_window);
+                continue;
+            }
+            if fields.is_cited {
+                self.incidents.keep_line(record);
+            }
+            let member =
+                *member_of[record.origin_index()].get_or_insert_with(|| self.members.of(record.origin));
+            if fields.request.line.is_none() && fields.timestamp <= self.until {
+                self.members.read(member, record, in_window);
+            }
+            if !in_window {
+                self.log.outside_window += 1;
+                continue;
+            }
+            self.log.records += 1;
+            self.log.damaged_records += u64::from(fields.parse_problem.is_some());
+            if fields.clock != Clock::Reading {
+                self.log.from =
+                    Some(self.log.from.map_or(fields.timestamp, |from| from.min(fields.timestamp)));
+                self.log.to = self.log.to.max(Some(fields.timestamp));
+            }
+            self.requests.read(record);
+            self.members.note_request(member, record);
+        }
+    }
+
+    /// An input without etcd's lines is an error, never a clean bill of health.
+    pub fn finish(self) -> Result<Report, String> {
+        let Coverage { records, foreign_records, outside_window, .. } = self.log;
+        match (records, outside_window, foreign_records) {
+            (1.., _, _) => {}
+            (0, 1.., _) => {
+                return Err(format!(
+                    "none of the {} is between --since and --until",
+                    counted(outside_window, "etcd line")
+                ));
+            }
+            (0, 0, 0) => return Err("the input has no etcd lines: it is empty".to_owned()),
+            (0, 0, _) => {
+                return Err(format!(
+                    "the input has no etcd lines, only {} of something else",
+                    counted(foreign_records, "line")
+                ));
+            }
+        }
+        let (incidents, incident_groups, cited_lines) = self.incidents.finish();
+        let verdict = match incidents.first() {
+            Some(first) => {
+                let (cause, confidence, suspects) = (first.cause, first.confidence, first.suspects.clone());
+                let diagnosis = Some(Diagnosis { incident_id: first.id, cause, confidence, suspects });
+                Verdict { severity: first.severity.name(), diagnosis, summary: first.summary.clone() }
+            }
+            None => Verdict {
+                severity: "ok",
+                diagnosis: None,
+                summary: format!("No incident in {} of etcd's.", counted(records, "line")),
+            },
+        };
+        let (members, leaders, leader_changes, risky_settings) = self.members.finish(self.since);
+        let (log, requests) = (self.log, self.requests.finish());
+        Ok(Report {
+            verdict,
+            log,
+            members,
+            requests,
+            leaders,
+            leader_changes,
+            risky_settings,
+            incidents,
+            incident_groups,
+            cited_lines,
+        })
+    }
+}

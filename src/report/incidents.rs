@@ -1,0 +1,131 @@
+//! Keeps the last word on each incident, and of too many the gravest.
+
+use std::cmp::Reverse;
+use std::collections::{BTreeMap, HashMap, HashSet};
+
+use super::model::IncidentGroup;
+use crate::incidents::{Cause, Confidence, Incident, Kind, Severity};
+use crate::record::{Record, Timestamp};
+use crate::wording::shortened;
+
+/// Incidents listed. The rest are only counted in their groups.
+const MOST_LISTED: usize = 5000;
+/// Incidents whose cited lines are kept, for the HTML page.
+pub const MOST_WITH_LINES: usize = 50;
+const MOST_LINES: usize = 8192;
+const LINE_CHARACTERS: usize = 2000;
+
+pub type CitedLines = HashMap<(String, u64), String>;
+
+pub struct Incidents {
+    since: Timestamp,
+    until: Timestamp,
+    listed: Vec<Incident>,
+    groups: BTreeMap<(Reverse<Severity>, Kind, Cause), IncidentGroup>,
+    /// Of incidents that have not ended, with the order in which they came.
+    fresh_lines: std::collections::VecDeque<((String, u64), String)>,
+    lines: CitedLines,
+    /// The rank that an incident must beat for its lines to be kept.
+    least_with_lines: Option<Rank>,
+}
+
+type Rank = (Severity, u64, Confidence, u64, u64, Reverse<Timestamp>);
+
+/// Outages go by their harm. Among lesser ones, an explained incident is the better one to read first.
+fn rank(incident: &Incident) -> Rank {
+    let failures = incident.failed_requests + incident.abandoned_requests;
+    let harm =
+        if incident.severity == Severity::Critical { failures + incident.leaderless_ms / 100 } else { 0 };
+    (
+        incident.severity,
+        harm,
+        incident.confidence,
+        failures + incident.slow_requests,
+        incident.duration_ms,
+        Reverse(incident.started_at),
+    )
+}
+
+impl Incidents {
+    pub fn new(since: Timestamp, until: Timestamp) -> Self {
+        Self {
+            since,
+            until,
+            listed: Vec::new(),
+            groups: BTreeMap::new(),
+            fresh_lines: Default::default(),
+            lines: HashMap::new(),
+            least_with_lines: None,
+        }
+    }
+
+    pub fn keep_line(&mut self, record: Record<'_>) {
+        if self.fresh_lines.len() == MOST_LINES {
+            self.fresh_lines.pop_front();
+        }
+        let file = record.origin.log_file.as_ref().unwrap_or(&record.origin.log_stream);
+        self.fresh_lines.push_back((
+            (file.clone(), record.fields.log_line),
+            shortened(record.raw(), LINE_CHARACTERS).into_owned(),
+        ));
+    }
+
+    /// Every incident of a finite input ends with one `closed` or `ongoing` event.
+    pub fn read(&mut self, event: Record<'_>) {
+        let object = event
+            .fields
+            .incident
+            .filter(|_| matches!(event.event_name(), "incident.closed" | "incident.ongoing"));
+        let incident = object.and_then(|members| {
+            serde_json::from_str::<Incident>(&format!("{{{}}}", event.escaped(members))).ok()
+        });
+        let reaches_window = |incident: &Incident| {
+            let lasts = incident.close_reason.is_none() && incident.kind != Kind::Latency;
+            incident.started_at <= self.until && (incident.ended_at >= self.since || lasts)
+        };
+        let Some(incident) = incident.filter(reaches_window) else { return };
+        let Incident { severity, kind, cause, started_at, .. } = incident;
+        let empty = IncidentGroup {
+            severity,
+            kind,
+            cause,
+            count: 0,
+            total_ms: 0,
+            first_at: started_at,
+            last_at: started_at,
+        };
+        let group = self.groups.entry((Reverse(severity), kind, cause)).or_insert(empty);
+        (group.count, group.total_ms) = (group.count + 1, group.total_ms + incident.duration_ms);
+        (group.first_at, group.last_at) = (group.first_at.min(started_at), group.last_at.max(started_at));
+
+        if Some(rank(&incident)) > self.least_with_lines {
+            for cited in &incident.evidence {
+                let line = self
+                    .fresh_lines
+                    .iter()
+                    .rev()
+                    .find(|((file, line), _)| *line == cited.log_line && *file == cited.log_file);
+                self.lines.extend(line.cloned());
+            }
+        }
+        self.listed.push(incident);
+        if self.listed.len() >= 2 * MOST_LISTED || self.lines.len() >= MOST_LINES {
+            self.keep_gravest();
+        }
+    }
+
+    fn keep_gravest(&mut self) {
+        self.listed.sort_by_key(|incident| Reverse(rank(incident)));
+        self.listed.truncate(MOST_LISTED);
+        self.least_with_lines = self.listed.get(MOST_WITH_LINES).map(rank);
+        let cited = self.listed.iter().take(MOST_WITH_LINES).flat_map(|incident| &incident.evidence);
+        let wanted: HashSet<(&str, u64)> =
+            cited.map(|cited| (cited.log_file.as_str(), cited.log_line)).collect();
+        self.lines.retain(|(file, line), _| wanted.contains(&(file.as_str(), *line)));
+    }
+
+    pub fn finish(mut self) -> (Vec<Incident>, Vec<IncidentGroup>, CitedLines) {
+        self.keep_gravest();
+        (self.listed, self.groups.into_values().collect(), self.lines)
+    }
+}

@@ -1,0 +1,226 @@
+//! Who the members are, who led when, and their restarts, sizes and settings.
+
+use std::collections::{BTreeMap, BTreeSet, HashMap, VecDeque};
+
+use super::model::{Bucket, Leadership, Member, Setting, Slowness};
+use super::settings;
+use crate::etcd::json;
+use crate::record::{MemberId, Origin, Record, Timestamp};
+
+/// Past this, further members are counted under the last.
+const MOST_MEMBERS: usize = 8192;
+const MOST_LEADERSHIPS: usize = 1000;
+const MOST_STARTS: usize = 20;
+/// Buckets of all members together.
+const MOST_BUCKETS: usize = 1 << 16;
+
+/// Clusters that were made alike have members with the same ids, so the cluster's name counts too.
+#[derive(Clone, PartialEq, Eq, Hash)]
+enum Key {
+    Id(Option<String>, MemberId),
+    Stream(String),
+}
+
+#[derive(Default)]
+pub struct Members {
+    members: Vec<Member>,
+    index: HashMap<Key, usize>,
+    /// Whether each member has logged anything but a start.
+    has_run: Vec<bool>,
+    leaders: VecDeque<Leadership>,
+    leader_changes: u64,
+    settings: BTreeMap<&'static str, BTreeSet<usize>>,
+}
+
+impl Members {
+    /// The member whose log has this origin. What the origin says of others is noted too.
+    pub fn of(&mut self, origin: &Origin) -> usize {
+        let stream = Key::Stream(origin.log_stream.clone());
+        let index = match origin.member_id.map(|id| Key::Id(origin.cluster_name.clone(), id)) {
+            Some(key) => match (self.index.remove(&stream), self.index.get(&key).copied()) {
+                (Some(early), Some(known)) => self.absorb(early, known),
+                (Some(early), None) => *self.index.entry(key).or_insert(early),
+                (None, _) => self.find(key),
+            },
+            None => self.find(stream),
+        };
+        let member = &mut self.members[index];
+        (member.log_seen, member.member_id) = (true, origin.member_id.or(member.member_id));
+        member.cluster_id = member.cluster_id.or(origin.cluster_id);
+        member.member_name = origin
+            .member_name
+            .clone()
+            .or(member.member_name.take())
+            .or_else(|| origin.place.pod_name.clone());
+        member.etcd_version = origin.etcd_version.clone().or(member.etcd_version.take());
+        (member.cluster_name, member.log_stream) =
+            (origin.cluster_name.clone(), Some(origin.log_stream.clone()));
+        for peer in &origin.peers {
+            let known = self.peer(origin, peer.id);
+            known.member_name = known.member_name.take().or_else(|| peer.name.clone());
+            known.address = peer.address.clone().or(known.address.take());
+        }
+        index
+    }
+
+    fn peer(&mut self, origin: &Origin, id: MemberId) -> &mut Member {
+        let index = self.find(Key::Id(origin.cluster_name.clone(), id));
+        let peer = &mut self.members[index];
+        (peer.member_id, peer.cluster_id) = (Some(id), peer.cluster_id.or(origin.cluster_id));
+        peer.cluster_name.clone_from(&origin.cluster_name);
+        peer
+    }
+
+    fn find(&mut self, key: Key) -> usize {
+        if self.members.len() == MOST_MEMBERS {
+            return self.index.get(&key).copied().unwrap_or(MOST_MEMBERS - 1);
+        }
+        *self.index.entry(key).or_insert_with(|| {
+            self.members.push(Member::default());
+            self.has_run.push(false);
+            self.members.len() - 1
+        })
+    }
+
+    /// Joins what a stream logged before it gave its id to the member that others had told of.
+    fn absorb(&mut self, early: usize, known: usize) -> usize {
+        let Member { starts, quota_bytes, slowness, .. } = std::mem::take(&mut self.members[early]);
+        let member = &mut self.members[known];
+        member.restarts += u64::from(self.has_run[known]) * starts.len() as u64;
+        member.starts.extend(starts);
+        member.quota_bytes = quota_bytes.or(member.quota_bytes);
+        if member.slowness.buckets.is_empty() {
+            member.slowness = slowness;
+        }
+        self.settings.values_mut().filter(|members| members.contains(&early)).for_each(|members| {
+            *members = members.iter().map(|&at| if at == early { known } else { at }).collect()
+        });
+        known
+    }
+
+    /// Reads a line that is not a request's. One before the window only sets the scene.
+    pub fn read(&mut self, index: usize, record: Record<'_>, in_window: bool) {
+        let (fields, member) = (record.fields, &mut self.members[index]);
+        let etcd = fields.etcd.map_or("", |etcd| record.escaped(etcd));
+        let number = |name| json::member(etcd, name).and_then(|number| number.parse().ok());
+        match fields.event_name {
+            "server.starting" => {
+                member.quota_bytes =
+                    number("quota-backend-bytes").filter(|&quota| quota > 0).or(member.quota_bytes);
+                if in_window {
+                    member.restarts += u64::from(self.has_run[index] || !member.starts.is_empty());
+                    member.starts.drain(..member.starts.len().saturating_sub(MOST_STARTS - 1));
+                    member.starts.push(fields.timestamp);
+                }
+            }
+            "quota.configured" => member.quota_bytes = number("quota-size-bytes").or(member.quota_bytes),
+            "compaction.finished" | "defrag.finished" => {
+                member.db_bytes = number("current-db-size-bytes").or(member.db_bytes);
+                member.db_in_use_bytes = number("current-db-size-in-use-bytes").or(member.db_in_use_bytes);
+                if let (Some(took), "compaction.finished", true) =
+                    (fields.duration, fields.event_name, in_window)
+                {
+                    member.compactions += 1;
+                    member.slowest_compaction_ms = member.slowest_compaction_ms.max(took.as_secs_f64() * 1e3);
+                }
+            }
+            "member.removed" => {
+                fields.peer_id.into_iter().for_each(|id| self.peer(record.origin, id).removed = true)
+            }
+            "raft.leader_elected" | "raft.leader_changed" => self.elected(record, in_window),
+            "raft.stepped_down" => {
+                let own = self
+                    .leaders
+                    .iter_mut()
+                    .rev()
+                    .find(|leader| Some(leader.leader_id) == record.origin.member_id);
+                own.into_iter().for_each(|leader| leader.to = leader.to.or(Some(fields.timestamp)));
+            }
+            _ => {}
+        }
+        if fields.tags.has(crate::record::Tag::Startup) {
+            settings::risks(record).for_each(|note| _ = self.settings.entry(note).or_default().insert(index));
+        } else if fields.level >= crate::record::Level::Warn || fields.raft_term.is_some() {
+            self.has_run[index] = true;
+        }
+    }
+
+    fn elected(&mut self, record: Record<'_>, in_window: bool) {
+        let (fields, cluster_id) = (record.fields, record.origin.cluster_id);
+        let (Some(leader_id), Some(raft_term)) = (fields.leader_id, fields.raft_term) else { return };
+        let same_cluster = |leader: &&mut Leadership| {
+            leader.cluster_id == cluster_id || leader.cluster_id.is_none() || cluster_id.is_none()
+        };
+        match self.leaders.iter_mut().rev().find(same_cluster) {
+            Some(last) if last.raft_term >= raft_term => return,
+            Some(last) => {
+                last.to = last.to.or(Some(fields.timestamp));
+                self.leader_changes += u64::from(in_window);
+            }
+            None => {}
+        }
+        if self.leaders.len() == MOST_LEADERSHIPS {
+            self.leaders.pop_front();
+        }
+        self.leaders.push_back(Leadership {
+            cluster_id,
+            leader_id,
+            raft_term,
+            from: fields.timestamp,
+            to: None,
+        });
+        self.peer(record.origin, leader_id);
+    }
+
+    #[inline]
+    pub fn note_request(&mut self, index: usize, record: Record<'_>) {
+        let (request, most) = (&record.fields.request, (MOST_BUCKETS / self.members.len()).clamp(8, 4096));
+        if let (Some(_), Some(duration)) = (request.line, record.fields.duration) {
+            let failed = u32::from(request.counts_failed || request.counts_abandoned);
+            let bucket = Bucket {
+                requests: u32::from(request.primary),
+                failed,
+                worst_ms: duration.as_secs_f64() * 1e3,
+            };
+            self.has_run[index] = true;
+            self.members[index].slowness.add(record.fields.timestamp, bucket, most);
+        }
+    }
+
+    pub fn finish(self, since: Timestamp) -> (Vec<Member>, Vec<Leadership>, u64, Vec<Setting>) {
+        let setting = |(note, members): (_, BTreeSet<usize>)| Setting {
+            note,
+            members: members.into_iter().map(|index| self.members[index].label()).collect(),
+        };
+        let settings = self.settings.into_iter().map(setting).collect();
+        let mut members: Vec<Member> =
+            self.members.into_iter().filter(|member| member.log_seen || member.member_id.is_some()).collect();
+        members.sort_by_cached_key(|member| {
+            (member.cluster_name.clone(), member.cluster_id, !member.log_seen, member.label())
+        });
+        let leaders =
+            self.leaders.into_iter().filter(|leader| leader.to.is_none_or(|to| to >= since)).collect();
+        (members, leaders, self.leader_changes, settings)
+    }
+}
+
+impl Slowness {
+    #[inline]
+    fn add(&mut self, time: Timestamp, more: Bucket, most_buckets: usize) {
+        self.buckets.entry(time.micros() >> self.width_bits).or_default().add(more);
+        while self.buckets.len() > most_buckets {
+            self.width_bits += 2;
+            for (start, bucket) in std::mem::take(&mut self.buckets) {
+                self.buckets.entry(start >> 2).or_default().add(bucket);
+            }
+        }
+    }
+}
+
+impl Bucket {
+    pub fn add(&mut self, more: Self) {
+        (self.requests, self.failed) =
+            (self.requests.saturating_add(more.requests), self.failed.saturating_add(more.failed));
+        self.worst_ms = self.worst_ms.max(more.worst_ms);
+    }
+}

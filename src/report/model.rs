@@ -1,0 +1,189 @@
+use std::collections::{BTreeMap, HashMap};
+
+use serde::Serialize;
+
+use crate::incidents::{Cause, Confidence, Incident, Severity};
+use crate::record::{MemberId, RecordId, Timestamp};
+
+#[derive(Serialize)]
+pub struct Report {
+    pub verdict: Verdict,
+    pub log: Coverage,
+    pub members: Vec<Member>,
+    pub requests: Requests,
+    /// The latest changes of leader, oldest first.
+    pub leaders: Vec<Leadership>,
+    pub leader_changes: u64,
+    pub risky_settings: Vec<Setting>,
+    /// The gravest first.
+    pub incidents: Vec<Incident>,
+    /// All incidents by their kind, those too many to list included.
+    pub incident_groups: Vec<IncidentGroup>,
+    /// The text of cited lines, by file and line.
+    #[serde(skip)]
+    pub cited_lines: HashMap<(String, u64), String>,
+}
+
+/// The incident to read first.
+#[derive(Serialize)]
+pub struct Verdict {
+    /// `ok` when there is none.
+    pub severity: &'static str,
+    #[serde(flatten)]
+    pub diagnosis: Option<Diagnosis>,
+    pub summary: String,
+}
+
+#[derive(Serialize)]
+pub struct Diagnosis {
+    pub incident_id: RecordId,
+    pub cause: Cause,
+    pub confidence: Confidence,
+    pub suspects: Vec<MemberId>,
+}
+
+#[derive(Default, Serialize)]
+pub struct Coverage {
+    pub records: u64,
+    pub foreign_records: u64,
+    pub damaged_records: u64,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub from: Option<Timestamp>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub to: Option<Timestamp>,
+    /// etcd's records outside `--since` and `--until`.
+    #[serde(skip)]
+    pub outside_window: u64,
+}
+
+#[derive(Clone, Default, Serialize)]
+pub struct Member {
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub member_id: Option<MemberId>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub member_name: Option<String>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub address: Option<String>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub cluster_id: Option<MemberId>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub cluster_name: Option<String>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub etcd_version: Option<String>,
+    pub log_seen: bool,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub log_stream: Option<String>,
+    pub removed: bool,
+    /// Starts with earlier lines of the same member before them.
+    pub restarts: u64,
+    /// The times of the latest starts.
+    pub starts: Vec<Timestamp>,
+    pub compactions: u64,
+    pub slowest_compaction_ms: f64,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub db_bytes: Option<u64>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub db_in_use_bytes: Option<u64>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub quota_bytes: Option<u64>,
+    #[serde(skip)]
+    pub slowness: Slowness,
+}
+
+impl Member {
+    pub fn label(&self) -> String {
+        let known = self
+            .member_name
+            .clone()
+            .or_else(|| self.address.clone())
+            .or_else(|| self.member_id.map(|id| id.to_string()));
+        known.or_else(|| Some(self.log_stream.as_ref()?.rsplit('/').next()?.to_owned())).unwrap_or_default()
+    }
+}
+
+/// A member's slow requests over time, in buckets that widen so that there are never many.
+#[derive(Clone, Default)]
+pub struct Slowness {
+    /// A bucket is two to this power microseconds wide.
+    pub width_bits: u32,
+    pub buckets: BTreeMap<i64, Bucket>,
+}
+
+#[derive(Clone, Copy, Default)]
+pub struct Bucket {
+    pub requests: u32,
+    pub failed: u32,
+    pub worst_ms: f64,
+}
+
+/// Requests, not lines. All are lower bounds: etcd logs only the slow tail, and samples in a storm.
+#[derive(Serialize)]
+pub struct Requests {
+    pub slow: u64,
+    pub failed: u64,
+    pub abandoned: u64,
+    #[serde(flatten)]
+    pub times: Times,
+    pub by_resource: Vec<RequestGroup>,
+    pub by_key: Vec<RequestGroup>,
+    pub by_client: Vec<RequestGroup>,
+}
+
+#[derive(Clone, Copy, Default, Serialize)]
+pub struct Times {
+    pub p50_ms: f64,
+    pub p90_ms: f64,
+    pub p99_ms: f64,
+    pub worst_ms: f64,
+}
+
+#[derive(Serialize)]
+pub struct RequestGroup {
+    pub name: String,
+    pub slow: u64,
+    pub failed: u64,
+    #[serde(flatten)]
+    pub times: Times,
+}
+
+#[derive(Clone, Serialize)]
+pub struct Leadership {
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub cluster_id: Option<MemberId>,
+    pub leader_id: MemberId,
+    pub raft_term: u64,
+    pub from: Timestamp,
+    /// When it stepped down or was replaced, if it did.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub to: Option<Timestamp>,
+}
+
+#[derive(Serialize)]
+pub struct Setting {
+    pub note: &'static str,
+    pub members: Vec<String>,
+}
+
+#[derive(Clone, Serialize)]
+pub struct IncidentGroup {
+    pub severity: Severity,
+    pub kind: crate::incidents::Kind,
+    pub cause: Cause,
+    pub count: u64,
+    pub total_ms: u64,
+    pub first_at: Timestamp,
+    pub last_at: Timestamp,
+}
+
+impl Report {
+    pub fn member_label(&self, id: MemberId) -> String {
+        self.members
+            .iter()
+            .find(|member| member.member_id == Some(id))
+            .map_or_else(|| id.to_string(), Member::label)
+    }
+
+    pub fn worst_severity(&self) -> Option<Severity> {
+        self.incidents.first().map(|incident| incident.severity)
+    }
+}

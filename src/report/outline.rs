@@ -1,0 +1,238 @@
+//! The report's wording, shared by text, Markdown and HTML.
+
+use std::time::Duration;
+
+use super::Report;
+use super::model::{Member, RequestGroup, Times};
+use crate::incidents::{Citation, Incident, Severity};
+use crate::record::Timestamp;
+use crate::wording::{self, bytes, counted, listed};
+
+pub const REQUESTS_CAVEAT: &str =
+    "etcd logs only requests over 100ms, and samples in a storm: counts are lower bounds.";
+
+pub struct Table {
+    pub header: &'static [&'static str],
+    pub rows: Vec<Vec<String>>,
+}
+
+pub fn millis(millis: f64) -> String {
+    wording::duration(Duration::from_secs_f64(millis.clamp(0.0, 1e15) / 1e3))
+}
+
+/// `2026-03-30 20:45:10`.
+pub fn date_time(time: Timestamp) -> String {
+    time.to_string()[..19].replace('T', " ")
+}
+
+/// `20:45:10.496`, with the date if it is not that of `near`.
+pub fn clock(time: Timestamp, near: Timestamp) -> String {
+    let (time, near) = (time.to_string(), near.to_string());
+    if time[..10] == near[..10] { time[11..23].to_owned() } else { time[5..23].replace('T', " ") }
+}
+
+pub fn coverage(report: &Report) -> String {
+    let log = &report.log;
+    let logs = report.members.iter().filter(|member| member.log_seen).count() as u64;
+    let mut text = format!("{} from {}", counted(log.records, "line"), counted(logs, "member"));
+    if let (Some(from), Some(to)) = (log.from, log.to) {
+        let (from, to) = (date_time(from), date_time(to));
+        text += &format!(", {from} to {} UTC", to.strip_prefix(&from[..11]).unwrap_or(&to));
+    }
+    for (count, what) in [(log.foreign_records, "of other programs"), (log.damaged_records, "damaged")] {
+        text += &if count > 0 { format!("; {count} {what}") } else { String::new() };
+    }
+    text
+}
+
+/// The incidents to show in full, which is never none if there are any, and how many others there are.
+pub fn featured(report: &Report, most: usize) -> (&[Incident], u64) {
+    let grave =
+        report.incidents.iter().take(most).filter(|incident| incident.severity > Severity::Info).count();
+    let shown = &report.incidents[..grave.max(1).min(report.incidents.len())];
+    (shown, report.incident_groups.iter().map(|group| group.count).sum::<u64>() - shown.len() as u64)
+}
+
+pub fn title(report: &Report, incident: &Incident) -> String {
+    let state = incident.close_reason.map_or("ongoing when the log ends", |reason| reason.name());
+    let first = report.members.first().map(|member| (&member.cluster_name, member.cluster_id));
+    let is_one_cluster =
+        report.members.iter().all(|member| Some((&member.cluster_name, member.cluster_id)) == first);
+    let cluster = incident
+        .cluster_name
+        .clone()
+        .or_else(|| incident.cluster_id.map(|id| id.to_string()))
+        .filter(|_| !is_one_cluster);
+    format!(
+        "{}{}, {} UTC, {}, {state}",
+        incident.kind.name(),
+        cluster.map(|cluster| format!(" in cluster {cluster}")).unwrap_or_default(),
+        date_time(incident.started_at),
+        millis(incident.duration_ms as f64)
+    )
+}
+
+pub fn impact(incident: &Incident) -> String {
+    let mut parts = vec![format!("{} scope", incident.scope.name())];
+    parts.extend(
+        (incident.leaderless_ms >= 1)
+            .then(|| format!("{} without a leader", millis(incident.leaderless_ms as f64))),
+    );
+    parts.push(match incident.slow_requests {
+        0 => "no slow request".to_owned(),
+        slow => format!("{} (worst {})", counted(slow, "slow request"), millis(incident.worst_ms as f64)),
+    });
+    for (count, what) in [(incident.failed_requests, "failed"), (incident.abandoned_requests, "abandoned")] {
+        parts.extend((count > 0).then(|| format!("{count} {what}")));
+    }
+    parts.join(", ")
+}
+
+pub fn cause(incident: &Incident) -> String {
+    format!("{} ({} confidence). {}", incident.cause.name(), incident.confidence.name(), incident.reasoning)
+}
+
+/// `file:line`, with as much of the path as tells the incident's files apart.
+pub fn place(cited: &Citation, incident: &Incident) -> String {
+    let path = &cited.log_file;
+    let starts = [0].into_iter().chain(path.match_indices('/').map(|(slash, _)| slash + 1));
+    let is_shared =
+        |&start: &usize| incident.evidence.iter().all(|other| other.log_file.starts_with(&path[..start]));
+    format!("{}:{}", &path[starts.filter(is_shared).max().unwrap_or(0)..], cited.log_line)
+}
+
+/// The incidents after the first `shown`: one by one if they are few, else all folded by kind.
+pub fn others(report: &Report, shown: usize, most_rows: usize) -> Table {
+    let total: u64 = report.incident_groups.iter().map(|group| group.count).sum();
+    if total as usize - shown <= most_rows {
+        let row = |incident: &Incident| {
+            vec![
+                incident.severity.name().to_owned(),
+                date_time(incident.started_at),
+                incident.summary.clone(),
+            ]
+        };
+        return Table {
+            header: &["severity", "start", "what"],
+            rows: report.incidents[shown..].iter().map(row).collect(),
+        };
+    }
+    let mut groups: Vec<_> = report.incident_groups.iter().collect();
+    groups.sort_by_key(|group| std::cmp::Reverse((group.severity, group.total_ms)));
+    let rows = groups.into_iter().map(|group| {
+        let what = format!(
+            "{} × {}, cause {}, {} in all",
+            group.count,
+            group.kind.name(),
+            group.cause.name(),
+            millis(group.total_ms as f64)
+        );
+        vec![group.severity.name().to_owned(), date_time(group.last_at), what]
+    });
+    Table { header: &["severity", "latest", "all incidents, by kind"], rows: rows.collect() }
+}
+
+pub fn members(report: &Report) -> Table {
+    let row = |member: &Member| {
+        let id = member.member_id.map(|id| id.to_string());
+        let [name, address, id, version] = [&member.member_name, &member.address, &id, &member.etcd_version]
+            .map(|text| text.clone().unwrap_or_else(|| "-".to_owned()));
+        vec![
+            if member.member_id.is_none() { member.label() } else { name },
+            address,
+            id,
+            version,
+            member_notes(member),
+        ]
+    };
+    Table {
+        header: &["member", "address", "id", "etcd", "notes"],
+        rows: report.members.iter().map(row).collect(),
+    }
+}
+
+fn member_notes(member: &Member) -> String {
+    let size = |size: u64| {
+        let quota = member
+            .quota_bytes
+            .filter(|&quota| quota > 0)
+            .map(|quota| format!(" ({}% of quota)", size.saturating_mul(100) / quota));
+        let used = member.db_in_use_bytes.map(|used| format!(", {} in use", bytes(used)));
+        format!("database {}{}{}", bytes(size), quota.unwrap_or_default(), used.unwrap_or_default())
+    };
+    let last_start =
+        member.starts.last().map(|&time| format!(" (last {})", date_time(time))).unwrap_or_default();
+    let notes = [
+        member.removed.then(|| "removed".to_owned()),
+        (!member.log_seen).then(|| "log not read".to_owned()),
+        (member.restarts > 0).then(|| counted(member.restarts, "restart") + &last_start),
+        (member.compactions > 0).then(|| {
+            format!(
+                "{} (slowest {})",
+                counted(member.compactions, "compaction"),
+                millis(member.slowest_compaction_ms)
+            )
+        }),
+        member.db_bytes.map(size),
+    ];
+    notes.into_iter().flatten().collect::<Vec<_>>().join("; ")
+}
+
+/// The latest `most` leaders in one sentence.
+pub fn leaders(report: &Report, most: usize) -> String {
+    let Some(near) = report.log.from.filter(|_| !report.leaders.is_empty()) else {
+        return "no election in these logs".to_owned();
+    };
+    let latest = &report.leaders[report.leaders.len().saturating_sub(most)..];
+    let each = latest.iter().map(|leader| {
+        format!(
+            "{} from {} (term {})",
+            report.member_label(leader.leader_id),
+            clock(leader.from, near),
+            leader.raft_term
+        )
+    });
+    let earlier = if latest.len() < report.leaders.len() {
+        format!("{}; the latest: ", counted(report.leader_changes, "change"))
+    } else {
+        String::new()
+    };
+    earlier + &each.collect::<Vec<_>>().join(", then ")
+}
+
+/// The slow requests in all, then the top `most` of each grouping.
+pub fn requests(report: &Report, most: usize) -> Table {
+    let requests = &report.requests;
+    let row = |by: &str, name: &str, slow: u64, failed: u64, times: Times| {
+        let times = [times.p50_ms, times.p90_ms, times.p99_ms, times.worst_ms].map(millis);
+        [by.to_owned(), name.to_owned(), slow.to_string(), failed.to_string()]
+            .into_iter()
+            .chain(times)
+            .collect()
+    };
+    let mut rows = vec![row("all", "", requests.slow, requests.failed + requests.abandoned, requests.times)];
+    for (by, groups) in
+        [("resource", &requests.by_resource), ("key", &requests.by_key), ("client", &requests.by_client)]
+    {
+        let group_row = |(index, group): (usize, &RequestGroup)| {
+            row(if index == 0 { by } else { "" }, &group.name, group.slow, group.failed, group.times)
+        };
+        rows.extend(groups.iter().take(most).enumerate().map(group_row));
+    }
+    Table { header: &["by", "", "slow", "unserved", "p50", "p90", "p99", "worst"], rows }
+}
+
+pub fn settings(report: &Report) -> Vec<String> {
+    let whom = |members: &[String]| {
+        if members.len() > 5 {
+            counted(members.len() as u64, "member")
+        } else {
+            listed(members.iter().cloned())
+        }
+    };
+    report
+        .risky_settings
+        .iter()
+        .map(|setting| format!("{}: {}", whom(&setting.members), setting.note))
+        .collect()
+}

@@ -1,0 +1,163 @@
+//! The report for a terminal: the verdict first, and about one screen in all.
+
+use super::Report;
+use super::outline::{self, Table};
+use crate::incidents::{Citation, Incident, Mark};
+use crate::record::text::printable;
+use crate::wording::{self, Ink, counted};
+
+const WIDTH: usize = 110;
+const LABEL_WIDTH: usize = 10;
+const MOST_INCIDENTS: usize = 3;
+const MOST_EVIDENCE: usize = 10;
+const MOST_ROWS: usize = 9;
+
+struct Page {
+    text: String,
+    colour: bool,
+}
+
+pub fn render(report: &Report, colour: bool) -> String {
+    let mut page = Page { text: String::new(), colour };
+    let severity = report.verdict.severity;
+    page.paragraph(ink_of(severity), &severity.to_uppercase(), Ink::Bold, &report.verdict.summary);
+    page.paragraph(Ink::Plain, "", Ink::Dim, &outline::coverage(report));
+    let (featured, others) = outline::featured(report, MOST_INCIDENTS);
+    for (index, incident) in featured.iter().enumerate() {
+        page.incident(report, incident, index);
+    }
+    if others > 0 {
+        page.heading(&counted(others, "other incident"));
+        for row in outline::others(report, featured.len(), 4).rows.iter().take(MOST_ROWS) {
+            let text = format!("{}  {}", row[1], row[2]);
+            page.paragraph(
+                ink_of(&row[0]),
+                &format!("  {}", row[0]),
+                Ink::Plain,
+                &wording::shortened(&text, WIDTH - LABEL_WIDTH - 3),
+            );
+        }
+    }
+    page.text.push('\n');
+    page.table(&outline::members(report), MOST_ROWS);
+    page.paragraph(Ink::Bold, "leaders", Ink::Plain, &outline::leaders(report, 4));
+    for setting in outline::settings(report) {
+        page.paragraph(Ink::Yellow, "risky", Ink::Plain, &setting);
+    }
+    if report.requests.slow > 0 {
+        page.heading(&format!("Slow requests. {}", Ink::Dim.paint(outline::REQUESTS_CAVEAT, colour)));
+        page.table(&outline::requests(report, 2), MOST_ROWS);
+    }
+    page.text
+}
+
+fn ink_of(severity: &str) -> Ink {
+    match severity {
+        "critical" => Ink::BoldRed,
+        "warning" => Ink::Yellow,
+        _ => Ink::Green,
+    }
+}
+
+impl Page {
+    fn heading(&mut self, heading: &str) {
+        self.text += &format!("\n{}\n", Ink::Bold.paint(heading, self.colour));
+    }
+
+    fn line(&mut self, label_ink: Ink, label: &str, painted: &str) {
+        let label = format!("{label:LABEL_WIDTH$}");
+        self.text += format!("{} {painted}", label_ink.paint(&label, self.colour)).trim_end();
+        self.text.push('\n');
+    }
+
+    fn paragraph(&mut self, label_ink: Ink, label: &str, ink: Ink, text: &str) {
+        for (index, line) in wording::wrapped(&printable(text), WIDTH - LABEL_WIDTH - 1).iter().enumerate() {
+            self.line(label_ink, if index == 0 { label } else { "" }, &ink.paint(line, self.colour));
+        }
+    }
+
+    fn incident(&mut self, report: &Report, incident: &Incident, index: usize) {
+        let (severity, colour) = (incident.severity.name(), self.colour);
+        self.text.push('\n');
+        self.paragraph(ink_of(severity), severity, Ink::Bold, &outline::title(report, incident));
+        // The first one's summary is the verdict.
+        if index > 0 {
+            self.paragraph(Ink::Dim, "  what", Ink::Plain, &incident.summary);
+        }
+        self.paragraph(Ink::Dim, "  impact", Ink::Plain, &outline::impact(incident));
+        self.paragraph(Ink::Dim, "  cause", Ink::Plain, &outline::cause(incident));
+        let shown = short_timeline(incident);
+        for (index, cited) in shown.iter().enumerate() {
+            let (time, place) = (
+                outline::clock(cited.timestamp, incident.started_at),
+                printable(&outline::place(cited, incident)).into_owned(),
+            );
+            let room = (WIDTH - LABEL_WIDTH - 5).saturating_sub(time.len() + place.chars().count()).max(50);
+            let note = printable(&wording::shortened(&cited.note, room)).into_owned();
+            let text =
+                format!("{} {note}  {}", Ink::Dim.paint(&time, colour), Ink::Dim.paint(&place, colour));
+            self.line(Ink::Dim, if index == 0 { "  timeline" } else { "" }, &text);
+        }
+        if shown.len() < incident.evidence.len() {
+            self.paragraph(
+                Ink::Dim,
+                "",
+                Ink::Dim,
+                &format!("({} more in the other formats)", incident.evidence.len() - shown.len()),
+            );
+        }
+        // Commands are not wrapped, so that they can be copied.
+        for (index, step) in incident.next_steps.iter().enumerate() {
+            let (command, purpose) = step.split_at(step.rfind("  # ").unwrap_or(step.len()));
+            let text = format!("{}{}", Ink::Cyan.paint(command, colour), Ink::Dim.paint(purpose, colour));
+            self.line(Ink::Dim, if index == 0 { "  next" } else { "" }, &text);
+        }
+    }
+
+    fn table(&mut self, table: &Table, most_rows: usize) {
+        let cell = |text: &str| {
+            printable(&wording::shortened(text, if table.header.last() == Some(&"notes") { 160 } else { 52 }))
+                .into_owned()
+        };
+        let header = table.header.iter().map(|name| (*name).to_owned()).collect();
+        let rows: Vec<Vec<String>> = [header]
+            .into_iter()
+            .chain(table.rows.iter().take(most_rows).map(|row| row.iter().map(|text| cell(text)).collect()))
+            .collect();
+        let width = |column: usize| rows.iter().map(|row| row[column].chars().count()).max().unwrap_or(0);
+        let is_number = |column: usize| table.header.contains(&"worst") && column >= 2;
+        for (index, row) in rows.iter().enumerate() {
+            let pad = |(column, text): (usize, &String)| {
+                if is_number(column) {
+                    format!("{text:>0$}", width(column))
+                } else {
+                    format!("{text:0$}", width(column))
+                }
+            };
+            let line = row.iter().enumerate().map(pad).collect::<Vec<_>>().join("  ");
+            self.text += &format!(
+                "{}\n",
+                if index == 0 { Ink::Dim } else { Ink::Plain }.paint(line.trim_end(), self.colour)
+            );
+        }
+        if table.rows.len() > most_rows {
+            self.text += &format!("({} more in the other formats)\n", table.rows.len() - most_rows);
+        }
+    }
+}
+
+/// Where several members did the same, the first stands for all.
+fn short_timeline(incident: &Incident) -> Vec<&Citation> {
+    let mut shown: Vec<&Citation> = incident.evidence.iter().collect();
+    let mut index = shown.len();
+    while shown.len() > MOST_EVIDENCE && index > 1 {
+        index -= 1;
+        if shown[..index].iter().any(|earlier| earlier.kind == shown[index].kind)
+            && shown[index].kind != Mark::Elected
+        {
+            shown.remove(index);
+        }
+    }
+    shown.truncate(MOST_EVIDENCE + 4);
+    shown
+}
