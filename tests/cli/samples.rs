@@ -2,8 +2,6 @@
 
 use serde_json::{Value, json};
 
-use crate::binary::repository;
-
 /// One line a second from 10:00:01: a debug line, a lost leader, two slow reads, a slow fsync and an error.
 pub const STORY: &str = r#"{"level":"debug","ts":"2026-01-05T10:00:01.000Z","caller":"a/b.go:1","msg":"hello"}
 {"level":"info","ts":"2026-01-05T10:00:02.000Z","logger":"raft","caller":"a/b.go:1","msg":"raft.node: a1 lost leader b2 at term 3"}
@@ -26,8 +24,9 @@ pub fn chatter(lines: usize) -> String {
 }
 
 /// One member of the example outage, moved to yesterday so that Loki accepts it.
+#[cfg(feature = "kafka")]
 pub fn recent_outage() -> String {
-    let log = std::fs::read_to_string(repository("examples/outage/etcd-2.log")).unwrap();
+    let log = std::fs::read_to_string(crate::binary::repository("examples/outage/etcd-2.log")).unwrap();
     let day = &log.split_once(r#""ts":""#).unwrap().1[..10];
     let yesterday = jiff::Timestamp::now() - jiff::SignedDuration::from_hours(24);
     log.replace(day, &yesterday.to_string()[..10])
