@@ -183,7 +183,11 @@ fn level_ink(level: Level) -> Ink {
 
 /// The end of the name, which is where the members of a cluster differ.
 fn member(record: Record<'_>) -> String {
-    let name = text::printable(record.origin.member_name.as_ref().unwrap_or(&record.origin.instance));
+    let origin = record.origin;
+    let name = text::printable(match record.fields.record_type {
+        RecordType::Log => origin.member_name.as_ref().unwrap_or(&origin.instance),
+        _ => origin.cluster_name.as_deref().unwrap_or("cluster"),
+    });
     let name = name.rsplit('/').next().unwrap_or_default();
     match name.chars().count() {
         length if length > MEMBER_WIDTH => {

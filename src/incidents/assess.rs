@@ -118,17 +118,10 @@ impl Facts<'_> {
         !others_serve || blocked.len() >= self.roster.blocking_count()
     }
 
-    /// The voters that were out of service during the longest stall.
+    /// The voters that were out of service during the widest stall.
     fn blocked(&self) -> Vec<Who> {
         let conduct = &self.evidence.conduct;
-        let Some(longest) =
-            conduct.iter().filter_map(|member| member.unanswered).max_by_key(|stretch| stretch.length())
-        else {
-            return Vec::new();
-        };
-        // A little is given for clocks that disagree.
-        let enough = self.thresholds.outage_after.0 * 5 / 6;
-        let stalled = |who: Who| conduct[who].unanswered.is_some_and(|own| own.overlap(longest) >= enough);
+        let stalled = |who: Who| self.evidence.stalled_together.contains(&who);
         // One log cannot show that a peer was down, only that it could not be reached.
         let down = |who: Who| self.roster[who].log.is_some() && self.was_down(who);
         (0..conduct.len()).filter(|&who| self.roster.votes(who) && (stalled(who) || down(who))).collect()
@@ -178,7 +171,7 @@ impl Facts<'_> {
             .filter(|member| member.slow_requests > 0 || member.late_heartbeats > 0)
             .count();
         let reporters =
-            evidence.conduct.iter().filter(|member| member.has(Mark::Tls) || member.has(Mark::Auth)).count();
+            evidence.conduct.iter().filter(|member| member.has(Mark::Tls) || member.blamed).count();
         let by_count = |affected: usize| match affected {
             _ if affected >= roster.blocking_count() => Scope::Cluster,
             _ if roster.logs() > affected => Scope::Member,

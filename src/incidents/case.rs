@@ -52,6 +52,8 @@ pub struct Case {
     pub last_grave: Option<Timestamp>,
     /// The last time that a member was away or without a leader. With one, its end is a recovery.
     pub last_trouble: Option<Timestamp>,
+    /// The last line of a fault that can only end by going quiet, such as a slow sync.
+    pub last_fault: Option<Timestamp>,
     /// How many times longer than usual it waits for quiet, because its like keeps coming back.
     pub patience: u32,
     pub evidence: Evidence,
@@ -84,6 +86,7 @@ impl Case {
             last_evidence: time,
             last_grave: None,
             last_trouble: None,
+            last_fault: None,
             patience,
             evidence: Evidence::default(),
             cited: Vec::new(),
@@ -100,6 +103,9 @@ impl Case {
     pub fn mark(&mut self, mark: Mark, who: Who, record: Record<'_>, time: Timestamp) -> Option<&mut Cited> {
         let is_first_of_any = !self.evidence.has(mark);
         self.evidence.marks |= 1 << mark as u32;
+        if matches!(mark, Mark::SlowFsync | Mark::Mismatch | Mark::Tls | Mark::Exhausted) {
+            self.last_fault = Some(time);
+        }
         if !self.evidence.of(who).mark(mark) {
             return None;
         }
@@ -143,6 +149,13 @@ impl Case {
             file,
             line,
         }))
+    }
+
+    /// Whether its end, if it ends now, is the recovery of something rather than a fault going quiet.
+    pub fn ends_in_recovery(&self, aftermath: Duration) -> bool {
+        self.last_trouble.is_some_and(|trouble| {
+            self.last_evidence.since(trouble) <= aftermath && self.last_fault <= Some(trouble)
+        })
     }
 
     pub fn severity(&self) -> Option<Severity> {

@@ -223,10 +223,18 @@ fn starved_or_slow_member(facts: &Facts<'_>) -> Option<Finding> {
     let (who, member) = conduct
         .filter(|(_, member)| own_slowness(member) > 0)
         .max_by_key(|(_, member)| own_slowness(member))?;
-    let behind_commits =
-        member.slow_write_applies * 8 >= member.slow_applies && member.slow_write_applies > 0;
+    let behind_commits = member.slow_write_applies * 10 >= member.slow_applies;
     let disk_signs = member.lock_waits + if behind_commits { member.slow_write_applies } else { 0 };
     let informed = facts.roster.logs() > 1 || facts.roster.is_single();
+    let waited_for_it = facts.evidence.conduct.iter().map(|other| other.slow_requests).max().unwrap_or(0);
+    if member.late_heartbeats >= 10
+        && waited_for_it >= 20
+        && member.slow_requests * 8 < waited_for_it
+        && disk_signs < 3
+    {
+        let reasoning = "{} kept the others waiting but timed almost nothing as slow itself, as when a whole process is paused.";
+        return finding(Cause::CpuStarvation, Confidence::Medium, vec![who], reasoning);
+    }
     if disk_signs > member.compute_waits * 2
         && (behind_commits || member.lock_waits >= 3 || member.slow_applies < 8)
     {

@@ -105,6 +105,7 @@ pub struct Conduct {
     pub campaigns: u32,
     /// The longest time in which it had no leader, or answered no read.
     pub unanswered: Option<Stretch>,
+    pub last_unanswered: Option<Stretch>,
     /// When its peers first lost it without excuse, and how.
     pub lost_at: Option<Timestamp>,
     pub first_loss: Option<Loss>,
@@ -132,14 +133,17 @@ impl Conduct {
         is_new
     }
 
-    pub fn note_unanswered(&mut self, stretch: Stretch) {
-        self.unanswered = Some(match self.unanswered {
-            Some(known) if known.from <= stretch.to && stretch.from <= known.to => {
-                Stretch { from: known.from.min(stretch.from), to: known.to.max(stretch.to) }
+    fn note_unanswered(&mut self, stretch: Stretch) -> Stretch {
+        let joined = match self.last_unanswered {
+            Some(last) if last.from <= stretch.to && stretch.from <= last.to => {
+                Stretch { from: last.from.min(stretch.from), to: last.to.max(stretch.to) }
             }
-            Some(known) if known.length() >= stretch.length() => known,
             _ => stretch,
-        });
+        };
+        if joined.length() > self.unanswered_for() {
+            self.unanswered = Some(joined);
+        }
+        *self.last_unanswered.insert(joined)
     }
 
     pub fn unanswered_for(&self) -> Duration {
@@ -172,6 +176,8 @@ pub struct Evidence {
     /// Of the slowness that nothing planned explains.
     pub seconds: Seconds,
     pub worst_unexplained: Duration,
+    /// The largest set of members that went unanswered for long at the same time.
+    pub stalled_together: Vec<Who>,
     pub gap: Option<Gap>,
     /// Of the gaps before that one.
     pub earlier_gaps: Duration,
@@ -220,6 +226,20 @@ impl Evidence {
 
     pub fn any(&self, test: impl Fn(&Conduct) -> bool) -> bool {
         self.conduct.iter().any(test)
+    }
+
+    /// Notes that `who` answered nothing for a stretch. True if that makes a wider stall of at least `long`.
+    pub fn note_unanswered(&mut self, who: Who, stretch: Stretch, long: Duration) -> bool {
+        let stretch = self.of(who).note_unanswered(stretch);
+        // A little is given for clocks that disagree.
+        let shares =
+            |member: &Conduct| member.last_unanswered.is_some_and(|own| own.overlap(stretch) >= long * 5 / 6);
+        let is_wider = stretch.length() >= long
+            && self.conduct.iter().filter(|member| shares(member)).count() > self.stalled_together.len();
+        if is_wider {
+            self.stalled_together = self.members(shares);
+        }
+        is_wider
     }
 
     fn gap_length(&self) -> Duration {

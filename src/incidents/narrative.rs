@@ -1,9 +1,10 @@
 //! An incident in words: its summary, its evidence, and what to do next.
 
+use std::collections::BTreeSet;
 use std::time::Duration;
 
 use super::assess::{Assessment, Facts};
-use super::case::{Case, Cited};
+use super::case::{Case, Cited, Track};
 use super::causes::{self, Finding};
 use super::evidence::Mark;
 use super::member::{Member, Roster, Who};
@@ -64,7 +65,7 @@ pub fn describe(
 fn names(roster: &Roster, members: &[Who], label: fn(&Member) -> String) -> String {
     match members {
         [] => "a member".to_owned(),
-        _ => listed(members.iter().map(|&who| label(&roster[who]))),
+        _ => listed(members.iter().map(|&who| label(&roster[who])).collect::<BTreeSet<_>>().into_iter()),
     }
 }
 
@@ -138,6 +139,9 @@ fn headline(
             "Members disagreed about the data, and the cluster refused requests".to_owned()
         }
         Kind::Corruption => format!("The data of {} is damaged", named(&finding.suspects)),
+        Kind::TlsFailure if case.track == Track::Service => {
+            format!("TLS handshakes between {} and its peers kept failing", named(&finding.suspects))
+        }
         Kind::TlsFailure => format!("TLS handshakes kept failing on {}", with(&[Mark::Tls])),
         Kind::AuthFailure => format!("Clients of {} were refused again and again", named(&finding.suspects)),
         Kind::ClusterMismatch => {
@@ -169,10 +173,17 @@ fn planned(case: &Case, facts: &Facts<'_>) -> String {
             )
         }));
     }
-    let changes = case.cited.iter().filter(|cited| cited.mark == Mark::Membership).take(4);
-    steps.extend(changes.map(|cited| {
-        format!("{} {}", facts.roster[cited.who].label(), cited.detail.as_deref().unwrap_or_default())
-    }));
+    for change in ["added", "promoted", "updated", "removed"] {
+        let cited = case
+            .cited
+            .iter()
+            .filter(|cited| cited.mark == Mark::Membership && cited.detail.as_deref() == Some(change));
+        let members: Vec<Who> = cited.map(|cited| cited.who).collect();
+        steps.extend(
+            (!members.is_empty())
+                .then(|| format!("{} {change}", names(facts.roster, &members, Member::label))),
+        );
+    }
     if let (true, Some(leader)) = (facts.evidence.has(Mark::Transfer), facts.evidence.new_leader) {
         steps.push(format!("leadership handed to {}", facts.roster[leader].label()));
     }
@@ -228,10 +239,10 @@ fn note(cited: &Cited, roster: &Roster) -> String {
         (cited.detail.as_deref().unwrap_or_default(), cited.duration.map(duration).unwrap_or_default());
     let about = if cited.other.is_some() { format!(" about {other}") } else { String::new() };
     match cited.mark {
-        Mark::SlowRequest => format!("{who} took {took} for {detail}"),
-        Mark::FailedRequest => format!("{who} failed after {took} to {detail}"),
-        Mark::SlowWrite => format!("{who} took {took} to apply {detail}"),
-        Mark::HeavyRequest => format!("{who} took {took} for {detail}"),
+        Mark::SlowRequest => format!("slow on {who}, {took}: {detail}"),
+        Mark::FailedRequest => format!("failed on {who} after {took}: {detail}"),
+        Mark::SlowWrite => format!("slow to apply on {who}, {took}: {detail}"),
+        Mark::HeavyRequest => format!("large on {who}, {took}: {detail}"),
         Mark::ComputeWait if detail.is_empty() => format!("{who} lost {took} between the steps of a request"),
         Mark::ComputeWait => format!("{who} took {took} for a request, the slowest step being '{detail}'"),
         Mark::ReadStall => format!("reads stall on {who}"),
@@ -240,8 +251,8 @@ fn note(cited: &Cited, roster: &Roster) -> String {
         Mark::MissedTick => format!("{who} missed a raft tick"),
         Mark::LostLeader => format!("{who} has no leader"),
         Mark::SteppedDown => format!("{who} steps down as leader: it hears no majority"),
-        Mark::Elected if cited.other == Some(cited.who) => format!("{who} leads {detail}"),
-        Mark::Elected => format!("{who} follows {other}, which leads {detail}"),
+        Mark::Elected if cited.other == Some(cited.who) => format!("{who} is elected leader ({detail})"),
+        Mark::Elected => format!("{who} has {other} as leader ({detail})"),
         Mark::Transfer => format!("{who} hands the leadership to {other}"),
         Mark::PeerLost if detail.is_empty() => format!("{other} loses {who}"),
         Mark::PeerLost => format!("{other} loses {who}: {detail}"),

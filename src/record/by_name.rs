@@ -185,9 +185,4 @@ impl<'a> Record<'a> {
     pub(crate) fn is_edited(&self) -> bool {
         self.fields.overlay.is_some()
     }
-
-    /// The names of all top-level fields that a record can have before any transform.
-    pub(crate) fn field_names() -> impl Iterator<Item = &'static str> {
-        FIELDS.iter().map(|(name, _)| *name)
-    }
 }

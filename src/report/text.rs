@@ -92,7 +92,7 @@ impl Page {
                 outline::clock(cited.timestamp, incident.started_at),
                 printable(&outline::place(cited, incident)).into_owned(),
             );
-            let room = (WIDTH - LABEL_WIDTH - 5).saturating_sub(time.len() + place.chars().count()).max(50);
+            let room = (WIDTH - LABEL_WIDTH - 5).saturating_sub(time.len() + place.chars().count()).max(80);
             let note = printable(&wording::shortened(&cited.note, room)).into_owned();
             let text =
                 format!("{} {note}  {}", Ink::Dim.paint(&time, colour), Ink::Dim.paint(&place, colour));

@@ -135,8 +135,11 @@ impl Visit<'_> {
             self.leader_lasted(leader_who);
         }
         self.has_leader_again();
-        for member in [who, leader_who] {
-            self.cluster.roster[member].inactive_since = None;
+        // A member that has elected itself in a cluster of its own is not back.
+        if self.record.origin.cluster_id.zip(self.cluster.id).is_none_or(|(own, cluster)| own == cluster) {
+            [who, leader_who]
+                .into_iter()
+                .for_each(|member| self.cluster.roster[member].inactive_since = None);
         }
         if was_starting {
             self.cluster.roster[who].life = Life::Running;
@@ -172,8 +175,7 @@ impl Visit<'_> {
         if let Some(cited) =
             (is_change || was_long).then(|| case.cite(Mark::Elected, who, record, time)).flatten()
         {
-            (cited.other, cited.detail) =
-                (Some(leader), Some(format!("{} term {term}", if is_change { "from" } else { "still in" })));
+            (cited.other, cited.detail) = (Some(leader), Some(format!("term {term}")));
             self.outcome.is_cited = true;
         }
     }

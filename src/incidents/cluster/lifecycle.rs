@@ -196,11 +196,8 @@ impl Cluster {
         thresholds: &Thresholds,
         events: &mut Vec<Event>,
     ) {
-        let reason = if self.cases[index].last_trouble.is_some() {
-            CloseReason::Recovered
-        } else {
-            CloseReason::Quiet
-        };
+        let recovered = self.cases[index].ends_in_recovery(thresholds.settle_after.0);
+        let reason = if recovered { CloseReason::Recovered } else { CloseReason::Quiet };
         self.end(index, status, (status == Status::Closed).then_some(reason), time, thresholds, events);
     }
 
@@ -232,9 +229,7 @@ impl Cluster {
     /// What has recovered is closed. What would have needed more evidence or more quiet is ongoing.
     fn end_with_input(&mut self, index: usize, thresholds: &Thresholds, events: &mut Vec<Event>) {
         let (case, clock) = (&self.cases[index], self.clock);
-        let recovered = case
-            .last_trouble
-            .is_some_and(|trouble| case.last_evidence.since(trouble) <= thresholds.settle_after.0);
+        let recovered = case.ends_in_recovery(thresholds.settle_after.0);
         let only_planned = case.told.is_some_and(|(assessment, _)| assessment.kind == Kind::Planned);
         let is_over = case.track == Track::Service && !self.is_in_trouble() && (recovered || only_planned);
         self.close(index, if is_over { Status::Closed } else { Status::Ongoing }, clock, thresholds, events);

@@ -100,8 +100,12 @@ impl Visit<'_> {
         else {
             return;
         };
-        let voters: Vec<MemberId> =
-            list.split(' ').filter_map(|id| MemberId::new(id.parse().ok()?)).take(16).collect();
+        // Decimal up to 3.6, and hex from 3.7.
+        let read_id = |id: &str| {
+            let known_hex = MemberId::from_hex(id).filter(|&id| self.cluster.roster.find(id).is_some());
+            known_hex.or_else(|| id.parse().map_or_else(|_| MemberId::from_hex(id), MemberId::new))
+        };
+        let voters: Vec<MemberId> = list.split(' ').filter_map(read_id).take(16).collect();
         // A replay passes through every earlier size of the cluster.
         if !self.is_replaying() || voters.len() >= self.cluster.roster.voters.len() {
             voters.iter().for_each(|&id| _ = self.cluster.roster.find_or_add(id));
@@ -150,6 +154,17 @@ impl Visit<'_> {
             || is_booting
         {
             return;
+        }
+        // When a cut heals, the member that was cut off finds its old connections dropped.
+        let was_cut_off = within(reporter.last_leaderless, STALE_PROBE)
+            && self
+                .cluster
+                .cases
+                .iter()
+                .any(|case| case.evidence.conduct.get(who).is_some_and(|own| own.campaigns >= 2));
+        let loss = loss.filter(|loss| *loss == Loss::Silent || !was_cut_off);
+        if was_cut_off && loss.is_none() && complaint != Complaint::Probe {
+            return self.accompany();
         }
         // A peer that has no log here shows a stop only by closing its connections in good order.
         if loss == Some(Loss::Closed) && lost.log.is_none() && lost.is_up() && lost.inactive_since.is_none() {

@@ -63,16 +63,17 @@ impl Visit<'_> {
             (&record.fields.request, record.fields.started_at.unwrap_or(self.time).min(self.time));
         let (sighting, earlier) = self.join(line);
         let (duration, excused) = (record.fields.duration.unwrap_or_default(), self.is_excused(start));
-        let object = |cited: &mut crate::incidents::case::Cited| cited.detail = Some(request_name(record));
         let Outcome { counts_slow, counts_failed, counts_abandoned, .. } = self.outcome;
-        let (time, failed) = (self.time, counts_failed || counts_abandoned);
-
-        self.mark(if failed { Mark::FailedRequest } else { Mark::SlowRequest }, who, |cited| {
-            object(cited);
-            cited.detail.iter_mut().zip(record.fields.error_message).for_each(|(detail, error)| {
-                *detail += &format!(": {}", wording::shortened(&record.plain(error), 80))
+        let time = self.time;
+        if counts_failed || counts_abandoned {
+            let error = record.fields.error_message.map(|error| record.plain(error));
+            let error = error.as_deref().unwrap_or("no response");
+            self.mark(Mark::FailedRequest, who, |cited| {
+                cited.detail = Some(format!("{} ({})", request_name(record), wording::shortened(error, 80)))
             });
-        });
+        } else if counts_slow {
+            self.mark(Mark::SlowRequest, who, |cited| cited.detail = Some(request_name(record)));
+        }
         let case = self.case(Track::Service);
         case.started_at = case.started_at.min(start);
         let evidence = &mut case.evidence;
@@ -204,12 +205,9 @@ impl Visit<'_> {
         if stretch.length() >= LEAST_STALL && (member.is_up() || member.leaderless_since.is_some()) {
             let outage_after = self.thresholds.outage_after.0;
             let case = self.case(Track::Service);
-            let conduct = case.evidence.of(who);
-            let was_short = conduct.unanswered_for() < outage_after;
-            conduct.note_unanswered(stretch);
+            case.is_due |= case.evidence.note_unanswered(who, stretch, outage_after);
             if stretch.length() >= outage_after {
-                (case.last_grave, case.is_due) =
-                    (case.last_grave.max(Some(stretch.to)), case.is_due || was_short);
+                case.last_grave = case.last_grave.max(Some(stretch.to));
             }
         }
     }
