@@ -10,10 +10,10 @@ pub fn duration(duration: Duration) -> String {
     let seconds = duration.as_secs();
     match duration.as_micros() {
         micros @ ..1000 => format!("{micros}µs"),
-        micros @ ..10_000 => format!("{:.1}ms", micros as f64 / 1e3),
-        micros @ ..999_500 => format!("{:.0}ms", micros as f64 / 1e3),
-        ..9_995_000 => format!("{:.2}s", duration.as_secs_f64()),
-        ..59_950_000 => format!("{:.1}s", duration.as_secs_f64()),
+        micros @ 1000..10_000 => format!("{:.1}ms", micros as f64 / 1e3),
+        micros @ 10_000..999_500 => format!("{:.0}ms", micros as f64 / 1e3),
+        999_500..9_995_000 => format!("{:.2}s", duration.as_secs_f64()),
+        9_995_000..59_950_000 => format!("{:.1}s", duration.as_secs_f64()),
         _ if seconds < 3600 => format!("{}m{:02}s", seconds.max(60) / 60, seconds.max(60) % 60),
         _ if seconds < 172_800 => format!("{}h{:02}m", seconds / 3600, seconds / 60 % 60),
         _ => format!("{}d{:02}h", seconds / 86_400, seconds / 3600 % 24),
@@ -106,7 +106,8 @@ pub fn suggestion<'a>(given: &str, known: impl IntoIterator<Item = &'a str>) -> 
 pub fn wants_colour(terminal: bool) -> bool {
     let set = |name| std::env::var_os(name).is_some_and(|value| !value.is_empty());
     let dumb = std::env::var_os("TERM").is_some_and(|term| term == "dumb");
-    !set("NO_COLOR") && (set("CLICOLOR_FORCE") || terminal && !dumb)
+    let forced = std::env::var_os("CLICOLOR_FORCE").is_some_and(|value| !value.is_empty() && value != "0");
+    !set("NO_COLOR") && (forced || terminal && !dumb)
 }
 
 /// The terminal's own palette, so that light and dark themes both work.

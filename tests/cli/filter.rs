@@ -40,6 +40,13 @@ fn a_span_counts_back_from_now() {
 }
 
 #[test]
+fn incident_events_can_be_had_alone_or_left_out() {
+    let (example, event) = (repository("examples/outage"), r#""record_type":"incident""#);
+    assert!(etcdship(&[&example, "--incidents"]).run().prints(event).logs().is_empty());
+    etcdship(&[&example, "--no-incidents"]).run().is_quiet().hides(event).hides("request_primary");
+}
+
+#[test]
 fn flags_say_whose_log_it_is() {
     let flags = ["--cluster", "prod", "--member", "cp-9", "--label", "env=a=b", "--label", "zone="];
     let records = etcdship(&flags).feed(STORY).logs();

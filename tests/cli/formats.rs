@@ -59,6 +59,7 @@ fn colour_on_a_pipe_must_be_forced_and_no_color_wins() {
     assert!(coloured("pretty", &[("CLICOLOR_FORCE", "1")]));
     assert!(coloured("pretty", &[("CLICOLOR_FORCE", "1"), ("NO_COLOR", "")]));
     assert!(!coloured("pretty", &[("CLICOLOR_FORCE", "1"), ("NO_COLOR", "1")]));
+    assert!(!coloured("pretty", &[("CLICOLOR_FORCE", "0")]));
     assert!(!coloured("json", &[("CLICOLOR_FORCE", "1")]));
 }
 

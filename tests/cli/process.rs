@@ -91,6 +91,7 @@ fn a_closed_pipe_ends_every_command_quietly() {
         &[],
         &[&example],
         &[&example, "--format", "pretty"],
+        &["report", &example],
         &["run", "p.yaml"],
         &["validate", "p.yaml"],
         &["explain"],
