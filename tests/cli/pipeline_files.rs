@@ -29,7 +29,10 @@ fn validate(yaml: &str) -> Outcome {
 #[test]
 fn a_file_and_flags_are_the_same_pipeline() {
     let from_file = run(&pipeline("cluster_name: prod", PRINT)).feed(STORY);
-    assert_eq!(from_file.is_quiet().logs(), etcdship(&["--cluster", "prod", "--no-incidents"]).feed(STORY).logs());
+    assert_eq!(
+        from_file.is_quiet().logs(),
+        etcdship(&["--cluster", "prod", "--no-incidents"]).feed(STORY).logs()
+    );
 }
 
 #[test]
