@@ -28,6 +28,10 @@ fn mangled_lines_keep_their_meaning() {
             slow_disk,
         ),
         ("{\"level\":\"warn\",\"ts\":1,\"msg\":\"slow\u{a0}fdatasync\"}".into(), slow_disk),
+        (
+            "Oct 05 04:21:32 node-1 origin: 2015/10/05 04:21:32 raft: 1a2b3c became leader at term 2".into(),
+            "info raft.became_leader [election]",
+        ),
         ("10.5.0.2: panic: oops".into(), "panic process.panic [crash]"),
         ("wal: sync duration of 2s, expected less than 1s".into(), slow_disk),
         ("6-08-26 22:30:47.181660 W | wal: sync duration of 2s, expected less than 1s".into(), slow_disk),

@@ -82,7 +82,9 @@ fn find_event<'a>(
 ) -> Option<&'static Event> {
     match entry.likeness {
         Likeness::Foreign | Likeness::Crash => None,
-        Likeness::Bare if author == Author::Other && entry.fields.is_none() => None,
+        Likeness::Bare if author == Author::Other && entry.fields.is_none() && !entry.seems_etcds(author) => {
+            None
+        }
         Likeness::Etcd | Likeness::Bare => catalogue::find(without_repeat_note(message), captures)
             .or_else(|| find_mangled(entry, message, captures)),
     }
@@ -189,13 +191,9 @@ fn carry_over(fields: &LineFields<'_>, problem: Option<ParseProblem>, draft: &mu
     draft.fields.etcd = if more.len() == 0 && unread_time.is_none() {
         (!first.is_empty()).then(|| draft.keep(first))
     } else {
-        let runs: Vec<&str> = [first]
-            .into_iter()
-            .chain(more)
-            .map(|run| &run[..])
-            .chain(unread_time.as_deref())
-            .filter(|run| !run.is_empty())
-            .collect();
+        let mut runs: Vec<&str> = [first].into_iter().chain(more).collect();
+        runs.extend(unread_time.as_deref());
+        runs.retain(|run| !run.is_empty());
         Some(draft.keep(&runs.join(",")))
     };
 }

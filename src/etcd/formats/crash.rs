@@ -41,7 +41,7 @@ pub fn continues_dump(line: &str) -> bool {
         let kinds = [
             r"[!-~]*[./][!-~]*\(.*\)$",                // a call
             r"[\w.-]+[./][\w./()*@%\[\]{}·-]*[\w\]]$", // a function, as zap writes it
-            r"(#011)?[!-~]+\.(go|s):[0-9]+( .*)?$",    // its place; syslog spells a tab #011
+            r"(#011)?[!-~]+\.(go|s|c):[0-9]+( .*)?$",  // its place; syslog spells a tab #011
             r"(created by |panic\(|\[signal |\.\.\.|PC=0x|runtime stack:|exit status |-----$)",
             r"[a-z0-9]{2,7} +0x[0-9a-f]+$", // a register
         ];

@@ -70,13 +70,13 @@ fn capnslog_tail(text: &str) -> Option<Entry<'_>> {
 /// Whether a logger is named after a package that only etcd has.
 pub fn is_etcd_package(logger: &str) -> bool {
     let root = logger.split('/').next().unwrap_or_default();
-    root.starts_with("etcd") || matches!(root, "rafthttp" | "mvcc" | "embed" | "wal")
+    root.starts_with("etcd") || matches!(root, "raft" | "rafthttp" | "mvcc" | "embed" | "wal")
 }
 
 /// The message that follows one of etcd's packages, where a paste has kept only those two.
 pub fn past_etcd_package(text: &str) -> Option<&str> {
     let (package, message) = split_package(text);
-    package.filter(|package| is_etcd_package(package) || *package == "raft").map(|_| message)
+    package.filter(|package| is_etcd_package(package)).map(|_| message)
 }
 
 fn split_package(text: &str) -> (Option<&str>, &str) {
