@@ -15,6 +15,7 @@ mod record;
 mod report;
 mod sinks;
 mod sources;
+mod state;
 mod transforms;
 mod wording;
 

@@ -27,7 +27,7 @@ pub struct Arguments {
 #[derive(Subcommand)]
 pub enum Command {
     /// Say what happened, how bad it was, and probably why
-    Report(ReportFlags),
+    Report(Box<ReportFlags>),
     /// Run a pipeline file
     Run {
         #[arg(value_name = "PIPELINE.yaml")]
@@ -37,6 +37,11 @@ pub enum Command {
     Validate {
         #[arg(value_name = "PIPELINE.yaml", required = true)]
         pipelines: Vec<PathBuf>,
+    },
+    /// Show the positions, lag and buffers in a state folder
+    State {
+        #[arg(value_name = "DIR")]
+        dir: PathBuf,
     },
     /// Say what a tag, an event or a cause means and what to do; alone, list them
     Explain {
@@ -55,6 +60,18 @@ pub struct Filter {
     /// json, pretty, logfmt or raw [default: pretty on a terminal, else json]
     #[arg(long, value_enum, hide_possible_values = true)]
     pub format: Option<Format>,
+    /// Keep reading, across rotation, and never give up on a destination
+    #[arg(short, long, help_heading = "Following")]
+    pub follow: bool,
+    /// Where a first run starts in the files that are there [default: beginning]
+    #[arg(long, value_name = "beginning|end", value_parser = ["beginning", "end"], hide_possible_values = true, requires = "follow", help_heading = "Following")]
+    pub read_from: Option<String>,
+    /// Resume where the last run with this folder stopped
+    #[arg(long, value_name = "DIR", help_heading = "Following")]
+    pub state_dir: Option<String>,
+    /// How long a stop may take before the rest is left for the next run [default: 25s]
+    #[arg(long, value_name = "DURATION", help_heading = "Following")]
+    pub drain_for: Option<String>,
     /// Do not join requests or look for incidents
     #[arg(long, conflicts_with = "incidents", help_heading = "Reading")]
     pub no_incidents: bool,

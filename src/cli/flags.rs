@@ -28,11 +28,14 @@ pub struct Tree {
     sources: Map<String, Value>,
     transforms: Map<String, Value>,
     sinks: Map<String, Value>,
+    /// The options of the pipeline as a whole.
+    top: Value,
 }
 
 impl Tree {
     pub fn reading(flags: &InputFlags) -> Self {
-        let mut tree = Self { sources: Map::new(), transforms: Map::new(), sinks: Map::new() };
+        let mut tree =
+            Self { sources: Map::new(), transforms: Map::new(), sinks: Map::new(), top: json!({}) };
         let files: Vec<&String> = flags.inputs.iter().filter(|input| *input != "-").collect();
         if !files.is_empty() {
             tree.sources.insert("files".into(), json!({ "type": "file", "include": files }));
@@ -77,7 +80,9 @@ impl Tree {
     /// Without a sink, the caller is to add one to the last transform.
     pub fn describe(self) -> Result<Description, Vec<String>> {
         let tapped = self.transforms.keys().next_back().filter(|_| self.sinks.is_empty()).cloned();
-        let tree = json!({ "sources": self.sources, "transforms": self.transforms, "sinks": self.sinks });
+        let mut tree = self.top;
+        (tree["sources"], tree["transforms"], tree["sinks"]) =
+            (self.sources.into(), self.transforms.into(), self.sinks.into());
         Description::from_tree(tree, tapped.as_deref()).map_err(|problems| {
             // One flag can stand behind options of several components.
             let mut messages: Vec<String> = problems.iter().map(in_terms_of_flags).collect();
@@ -89,10 +94,14 @@ impl Tree {
 }
 
 fn in_terms_of_flags(problem: &Problem) -> String {
-    let [_, component, key, ..] = &problem.path[..] else { return problem.to_string() };
-    let flag = FLAGS.iter().find(|(name, option, _)| name == component && option == key);
+    let (component, key) = match &problem.path[..] {
+        [_, component, key, ..] => (component.as_str(), key),
+        [key] => ("", key),
+        _ => return problem.to_string(),
+    };
+    let flag = FLAGS.iter().find(|(name, option, _)| *name == component && option == key);
     let flag = flag.map_or_else(|| format!("--{}", key.replace('_', "-")), |(.., flag)| (*flag).to_owned());
-    let message = match &problem.path[2..] {
+    let message = match problem.path.get(2..).unwrap_or_default() {
         [key, property] if key == "librdkafka_options" => format!("{flag} {property}: {}", problem.message),
         _ => format!("{flag}: {}", problem.message),
     };
@@ -102,6 +111,11 @@ fn in_terms_of_flags(problem: &Problem) -> String {
 impl Filter {
     pub fn describe(&self) -> Result<Description, Vec<String>> {
         let mut tree = Tree::reading(&self.input);
+        tree.top = json!({ "state_dir": self.state_dir, "drain_for": self.drain_for });
+        tree.sources.values_mut().for_each(|source| source["follow"] = json!(self.follow));
+        if let (Some(files), Some(read_from)) = (tree.sources.get_mut("files"), &self.read_from) {
+            files["read_from"] = json!(read_from);
+        }
         if !self.no_incidents {
             tree.add_transform("incidents", json!({ "type": "incidents" }));
         }

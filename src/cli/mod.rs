@@ -6,6 +6,7 @@ mod explain;
 mod flags;
 mod report;
 mod session;
+mod state;
 
 use std::io::{IsTerminal, Write};
 use std::path::PathBuf;
@@ -39,6 +40,7 @@ pub fn main() -> ExitCode {
         Some(Command::Report(flags)) => report::report(&flags),
         Some(Command::Run { pipeline }) => run(Description::from_file(&pipeline)),
         Some(Command::Validate { pipelines }) => validate(&pipelines),
+        Some(Command::State { dir }) => state::show(&dir),
         Some(Command::Explain { name, markdown }) => explain::explain(name.as_deref(), markdown),
     };
     ExitCode::from(status as u8)

@@ -49,7 +49,7 @@ pub fn report(flags: &ReportFlags) -> Status {
         pipeline.add_sink("report", &["incidents"], Collecting(Collector::new(since, until), done))?;
         Ok(pipeline)
     };
-    let summary = match session::run_pipeline(build, false) {
+    let summary = match session::run_pipeline(build, &Default::default(), false) {
         Ok(summary) => summary,
         Err(status) => return status,
     };

@@ -13,8 +13,8 @@ use tokio_util::sync::CancellationToken;
 
 use super::Status;
 use super::diagnostics::PROGRESS;
-use crate::config::Description;
-use crate::pipeline::{Control, Pipeline, Reading, Summary};
+use crate::config::{Description, RunOptions};
+use crate::pipeline::{Pipeline, Reading, Summary};
 
 /// More threads than this wait on the steps that run in order.
 const MAX_WORKERS: usize = 8;
@@ -25,7 +25,8 @@ const QUIET_DRAIN: Duration = Duration::from_millis(1500);
 
 pub fn run(description: Description) -> Status {
     let (prints, ships) = (description.prints, description.ships);
-    match run_pipeline(|| description.build(), prints) {
+    let options = description.run.clone();
+    match run_pipeline(|| description.build(), &options, prints) {
         Ok(summary) => conclude(&summary, ships),
         Err(status) => status,
     }
@@ -34,6 +35,7 @@ pub fn run(description: Description) -> Status {
 /// `prints` is whether records go to standard output while it runs.
 pub fn run_pipeline(
     build: impl FnOnce() -> anyhow::Result<Pipeline>,
+    options: &RunOptions,
     prints: bool,
 ) -> Result<Summary, Status> {
     let fail = |status, error: anyhow::Error| {
@@ -47,8 +49,8 @@ pub fn run_pipeline(
     let runtime = tokio::runtime::Builder::new_multi_thread().worker_threads(workers).enable_all().build();
     let runtime = runtime.map_err(|error| fail(Status::Incomplete, error.into()))?;
     let summary = runtime.block_on(async {
+        let control = crate::state::control(options).map_err(|error| fail(Status::Misused, error))?;
         let pipeline = build().map_err(|error| fail(Status::Misused, error))?;
-        let control = Control::default();
         stop_on_signals(control.stop.clone()).map_err(|error| fail(Status::Incomplete, error.into()))?;
         if has_room_for_bar(prints) {
             tokio::spawn(show_progress(Arc::clone(&control.reading)));

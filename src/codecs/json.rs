@@ -45,6 +45,8 @@ impl JsonEncoder {
         members.span(key!("caller", "\""), fields.caller);
         members.object(key!("etcd", "{"), fields.etcd);
         members.word(key!("parse_problem", "\""), fields.parse_problem.map(|problem| problem.name()));
+        members.integer(key!("lost_bytes"), fields.lost_bytes);
+        members.integer(key!("lost_records"), fields.lost_records);
         members.word(key!("record_type", "\""), Some(fields.record_type.name()));
         members.record_id(key!("record_id", "\""), Some(fields.record_id));
         members.out.extend_from_slice(&self.origins[record.origin_index()]);

@@ -6,11 +6,12 @@ mod topology;
 mod variables;
 mod yaml;
 
-use std::path::Path;
+use std::path::{Path, PathBuf};
 
 use anyhow::Context;
 use serde_json::Value;
 
+use crate::options::Period;
 use crate::pipeline::{Component, Node, Pipeline};
 use crate::wording;
 use components::{Declared, Role, Unbuilt};
@@ -23,6 +24,16 @@ pub struct Description {
     /// Whether a sink writes to standard output, and whether one does not.
     pub prints: bool,
     pub ships: bool,
+    pub run: RunOptions,
+}
+
+/// The options of a pipeline as a whole.
+#[derive(Clone, Debug, Default)]
+pub struct RunOptions {
+    /// Where checkpoints, buffers and dead letters are kept.
+    pub state_dir: Option<PathBuf>,
+    /// How long a stop may take before the rest is left for the next run.
+    pub drain_for: Option<Period>,
 }
 
 impl Description {
@@ -59,7 +70,8 @@ impl Description {
         substituted: &Substituted,
         mut problems: Vec<Problem>,
     ) -> Result<Self, Vec<Problem>> {
-        const KEYS: [&str; 3] = ["sources", "transforms", "sinks"];
+        const KEYS: [&str; 5] = ["sources", "transforms", "sinks", "state_dir", "drain_for"];
+        let mut run = RunOptions::default();
         let Value::Object(sections) = tree else {
             return Err(vec![Problem::at(
                 &[],
@@ -76,6 +88,15 @@ impl Description {
                 ("sources" | "transforms" | "sinks", _) => {
                     problems.push(Problem::at(&[&section], "expected a mapping of names to components"))
                 }
+                ("state_dir" | "drain_for", Value::Null) => {}
+                ("state_dir", Value::String(path)) => {
+                    run.state_dir = Some(path.into()).filter(|path: &PathBuf| !path.as_os_str().is_empty())
+                }
+                ("state_dir", _) => problems.push(Problem::at(&[&section], "expected the path of a folder")),
+                ("drain_for", value) => match serde_json::from_value(value) {
+                    Ok(period) => run.drain_for = Some(period),
+                    Err(error) => problems.push(Problem::at(&[&section], error.to_string())),
+                },
                 (key, _) => problems
                     .push(Problem::at_key(&[key], format!("unknown key{}", wording::suggestion(key, KEYS)))),
             }
@@ -98,7 +119,7 @@ impl Description {
                 .collect();
             Some((component.name.clone(), inputs, component.options.take()?))
         });
-        Ok(Self { components: components.collect(), prints, ships })
+        Ok(Self { components: components.collect(), prints, ships, run })
     }
 
     /// Reads what the options point to, such as certificates. Needs a tokio runtime.
@@ -119,8 +140,9 @@ impl Description {
 impl Pipeline {
     /// Builds a pipeline from the text of a pipeline file. Needs a tokio runtime.
     pub fn from_yaml(text: &str) -> anyhow::Result<Self> {
-        Description::from_yaml("pipeline", text)
-            .map_err(|problems| anyhow::anyhow!(problems.join("\n")))?
-            .build()
+        let description = Description::from_yaml("pipeline", text)
+            .map_err(|problems| anyhow::anyhow!(problems.join("\n")))?;
+        anyhow::ensure!(description.run.state_dir.is_none(), "`state_dir` works only with `etcdship run`");
+        description.build()
     }
 }

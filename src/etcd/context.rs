@@ -67,6 +67,20 @@ pub struct Context {
 }
 
 impl Context {
+    /// A saved context, under what the user says now rather than what they said then.
+    pub fn under(mut self, given: &Given) -> Self {
+        for (sender, identity) in &mut self.members {
+            identity.rename(given.origin_of(sender), given);
+        }
+        self
+    }
+
+    /// For a record about the stream as a whole.
+    pub fn origin(&self, given: &Given) -> Arc<Origin> {
+        let known = self.members.first().map(|(_, identity)| Arc::clone(&identity.origin));
+        known.unwrap_or_else(|| Arc::new(given.origin_of(&Sender::default())))
+    }
+
     pub fn apply(&mut self, parsed: Parsed, given: &Given) -> Batch {
         let Parsed { mut batch, sender_of, senders, file } = parsed;
         let mut member_of = vec![None; senders.len()];

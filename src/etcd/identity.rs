@@ -59,6 +59,14 @@ impl Identity {
         }
     }
 
+    /// Takes the stream's names from `fresh`, and keeps what was learned.
+    pub fn rename(&mut self, fresh: Origin, given: &Given) {
+        self.change(given, |_, origin| {
+            (origin.log_stream, origin.instance, origin.place) =
+                (fresh.log_stream, fresh.instance, fresh.place)
+        });
+    }
+
     /// Records share an origin, so it is replaced only when something in it is new.
     fn change(&mut self, given: &Given, edit: impl FnOnce(&mut Self, &mut Origin)) {
         let mut origin = Origin::clone(&self.origin);

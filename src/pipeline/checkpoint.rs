@@ -8,7 +8,7 @@ use serde::{Deserialize, Serialize};
 use serde_json::Value;
 use tokio::sync::{mpsc, oneshot};
 
-use crate::record::Origin;
+use crate::record::{Batch, Origin, RecordId};
 
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 #[serde(default)]
@@ -17,12 +17,9 @@ pub struct Checkpoint {
     pub streams: BTreeMap<String, BTreeMap<String, StreamCheckpoint>>,
     /// By the transform's name.
     pub transforms: BTreeMap<String, Value>,
-}
-
-impl Checkpoint {
-    pub fn stream(&self, source: &str, key: &str) -> Option<&StreamCheckpoint> {
-        self.streams.get(source)?.get(key)
-    }
+    /// Set in place of one that could not be read, so that nothing is skipped as if for a first run.
+    #[serde(skip)]
+    pub was_damaged: bool,
 }
 
 /// A position is always between records and at the end of a block, while the merge can stop
@@ -35,6 +32,8 @@ pub struct StreamCheckpoint {
     /// The decoder's state at that position.
     pub context: Option<Value>,
     pub records_past_position: u64,
+    /// The first of those, to tell whether what is read again is the same.
+    pub first_past_position: Option<RecordId>,
 }
 
 /// A place between two records from which a stream can be read again.
@@ -51,6 +50,8 @@ pub struct Progress {
     newer: Option<ResumePoint>,
     /// Records still to come that an earlier run has passed on.
     to_skip: u64,
+    /// The line of the last record that was skipped.
+    skipped_to: Option<u64>,
     /// The origin and line number of the last record.
     pub last: Option<(Arc<Origin>, u64)>,
 }
@@ -60,19 +61,44 @@ impl Progress {
         Self { to_skip: saved.records_past_position, saved, ..Self::default() }
     }
 
-    /// How many of the next `available` records an earlier run has passed on.
-    pub fn skip(&mut self, available: usize) -> usize {
-        let skipped = self.to_skip.min(available as u64);
-        self.to_skip -= skipped;
-        skipped as usize
+    /// How many of the first records of `batch` an earlier run has passed on. If the file has changed
+    /// since, or another follows, the rest is sent again rather than skipped on trust.
+    pub fn skip(&mut self, batch: &Batch) -> usize {
+        let mut skipped = 0;
+        for fields in
+            batch.iter().map(|record| record.fields).take(self.to_skip.min(batch.len() as u64) as usize)
+        {
+            let is_same = match self.skipped_to {
+                None => self.saved.first_past_position == Some(fields.record_id),
+                Some(line) => fields.log_line >= line,
+            };
+            if !is_same {
+                self.saved.records_past_position -= std::mem::take(&mut self.to_skip);
+                break;
+            }
+            (self.to_skip, self.skipped_to, skipped) = (self.to_skip - 1, Some(fields.log_line), skipped + 1);
+        }
+        skipped
     }
 
-    pub fn pass(&mut self, records: usize) {
-        self.saved.records_past_position += records as u64;
+    /// Notes that the records of `batch` from `start` up to `end` are being passed on.
+    pub fn pass(&mut self, batch: &Batch, start: usize, end: usize) {
+        if start < end {
+            if self.saved.records_past_position == 0 {
+                self.saved.first_past_position = Some(batch.record(start).fields.record_id);
+            }
+            self.saved.records_past_position += (end - start) as u64;
+            let last = batch.record(end - 1);
+            self.last = Some((Arc::clone(last.origin), last.fields.log_line));
+        }
     }
 
     pub fn reach(&mut self, point: ResumePoint) {
-        (self.newer, self.saved.records_past_position) = (Some(point), self.to_skip);
+        // While records are still being skipped, the saved point stands for a later moment than this one.
+        if self.to_skip == 0 {
+            (self.newer, self.saved.records_past_position, self.saved.first_past_position) =
+                (Some(point), 0, None);
+        }
     }
 
     pub fn checkpoint(&mut self) -> StreamCheckpoint {

@@ -9,7 +9,7 @@ use tokio::task::JoinSet;
 use tokio::time::{Instant, MissedTickBehavior};
 use tokio_util::sync::CancellationToken;
 
-use super::checkpoint::{Awaited, Barrier, Progress};
+use super::checkpoint::{Awaited, Barrier, Progress, StreamCheckpoint};
 use super::graph::{Graph, Outgoing};
 use super::merge::{Merge, Stream};
 use super::{Ack, Checkpoint, Decoded, Decoder, Delivery, Feed, Lane};
@@ -32,6 +32,8 @@ pub struct Driver {
     pub outlets: BTreeMap<usize, Outlet>,
     pub awaited: mpsc::Sender<Awaited>,
     pub restored: Arc<Checkpoint>,
+    /// Saved streams that this run has not met, which are kept for one that will.
+    pub unopened: BTreeMap<String, BTreeMap<String, StreamCheckpoint>>,
     pub saves_checkpoints: bool,
     pub is_live: bool,
     pub stop: CancellationToken,
@@ -75,6 +77,7 @@ impl Driver {
                 decoded = live.recv(), if living => match decoded {
                     Some((stream, decoded)) => {
                         behind.retain(|&other| other != stream);
+                        self.streams[stream].is_gone = matches!(decoded, Decoded::Gone);
                         if let Decoded::Records(batch, resume) = decoded {
                             behind.push(stream);
                             self.take_live(stream, batch, &mut outgoing);
@@ -97,7 +100,7 @@ impl Driver {
             }
         }
         // A run that a later one continues has not seen the end of anything.
-        let continues = self.is_live || self.saves_checkpoints && self.stop.is_cancelled();
+        let continues = (self.is_live || self.saves_checkpoints) && self.stop.is_cancelled();
         if !continues {
             let mut outgoing = Vec::new();
             self.graph.collect(|transform| transform.finish(), &mut outgoing);
@@ -119,31 +122,35 @@ impl Driver {
     }
 
     fn open(&mut self, source: usize, feed: Feed, sender: mpsc::Sender<(usize, Decoded)>) -> usize {
-        let (index, decoder, source) =
-            (self.streams.len(), self.graph.consumers(source)[0], self.names[source].clone());
-        let saved = self.restored.stream(&source, &feed.key).cloned().unwrap_or_default();
+        let (decoder, source) = (self.graph.consumers(source)[0], self.names[source].clone());
+        // The place of a stream that is gone is used again, so that the list does not grow with each new pod.
+        let index = self.streams.iter().position(|stream| stream.is_gone).unwrap_or(self.streams.len());
+        let saved = self.unopened.entry(source.clone()).or_default().remove(&feed.key).unwrap_or_default();
         let leaves_unfinished = self.saves_checkpoints && self.is_live;
         let lane = Lane { index, sender, restored: saved.context.clone(), leaves_unfinished };
-        self.streams.push(Stream {
+        let stream = Stream {
             source,
             key: feed.key.clone(),
             decoder,
             progress: Progress::resuming(saved),
-        });
+            is_gone: false,
+        };
+        self.streams.splice(index..self.streams.len().min(index + 1), [stream]);
+        self.moved = true;
         self.lanes.spawn(self.decoders[&decoder].decode(feed, lane));
         index
     }
 
     fn take_live(&mut self, stream: usize, mut batch: Batch, outgoing: &mut Vec<Outgoing>) {
         let stream = &mut self.streams[stream];
-        batch.remove_first(stream.progress.skip(batch.len()));
-        stream.pass(&batch, 0, batch.len());
+        batch.remove_first(stream.progress.skip(&batch));
+        stream.progress.pass(&batch, 0, batch.len());
         let decoder = stream.decoder;
         self.take(decoder, batch, outgoing);
     }
 
     fn take(&mut self, decoder: usize, batch: Batch, outgoing: &mut Vec<Outgoing>) {
-        self.read += batch.len() as u64;
+        self.read += logs_in(&batch);
         self.moved = true;
         self.graph.push(decoder, batch, outgoing);
     }
@@ -153,8 +160,7 @@ impl Driver {
         for (sink, batch) in outgoing {
             let Some(outlet) = self.outlets.get_mut(&sink) else { continue };
             outlet.given += batch.len() as u64;
-            outlet.derived +=
-                batch.iter().filter(|record| record.fields.record_type != RecordType::Log).count() as u64;
+            outlet.derived += batch.len() as u64 - logs_in(&batch);
             let (ack, acknowledged) = Ack::new();
             acks.push(acknowledged);
             // A sink that has ended drops the acknowledgement, which holds back every later barrier.
@@ -173,7 +179,10 @@ impl Driver {
         let mut checkpoint = Checkpoint::default();
         if self.saves_checkpoints {
             checkpoint.transforms = self.graph.snapshots();
-            for Stream { source, key, progress, .. } in &mut self.streams {
+            checkpoint.streams.clone_from(&self.unopened);
+            for Stream { source, key, progress, .. } in
+                self.streams.iter_mut().filter(|stream| !stream.is_gone)
+            {
                 checkpoint
                     .streams
                     .entry(source.clone())
@@ -188,4 +197,8 @@ impl Driver {
         let barrier = Barrier { checkpoint, last_lines: last_lines.collect() };
         let _ = self.awaited.send(Awaited::Barrier(barrier)).await;
     }
+}
+
+fn logs_in(batch: &Batch) -> u64 {
+    batch.iter().filter(|record| record.fields.record_type == RecordType::Log).count() as u64
 }

@@ -20,17 +20,7 @@ pub struct Stream {
     /// The node that decodes it.
     pub decoder: usize,
     pub progress: Progress,
-}
-
-impl Stream {
-    /// Notes that the records of `batch` from `start` up to `end` are being passed on.
-    pub fn pass(&mut self, batch: &Batch, start: usize, end: usize) {
-        self.progress.pass(end - start);
-        if end > start {
-            let last = batch.record(end - 1);
-            self.progress.last = Some((std::sync::Arc::clone(last.origin), last.fields.log_line));
-        }
-    }
+    pub is_gone: bool,
 }
 
 struct Head {
@@ -71,11 +61,12 @@ impl Merge {
             match head.receiver.recv().await {
                 Some((_, Decoded::Records(batch, resume))) => {
                     let progress = &mut streams[head.stream].progress;
-                    (head.next, head.batch, head.resume) = (progress.skip(batch.len()), batch, resume);
+                    (head.next, head.batch, head.resume) = (progress.skip(&batch), batch, resume);
                     self.empty.pop();
                     self.requeue(index, streams);
                 }
                 Some((_, Decoded::CaughtUp)) => {}
+                Some((_, Decoded::Gone)) => streams[head.stream].is_gone = true,
                 None => drop(self.empty.pop()),
             }
         }
@@ -103,7 +94,7 @@ impl Merge {
             }
             None => length,
         };
-        streams[head.stream].pass(&head.batch, start, end);
+        streams[head.stream].progress.pass(&head.batch, start, end);
         if merged.is_empty() && end - start == length {
             *merged = std::mem::take(&mut head.batch);
         } else {

@@ -1,6 +1,7 @@
 //! Starts a pipeline's tasks, and ends them in order.
 
 use std::collections::BTreeMap;
+use std::path::{Path, PathBuf};
 use std::sync::Arc;
 use std::time::Duration;
 
@@ -36,6 +37,7 @@ pub struct Control {
     pub reading: Arc<Reading>,
     pub restored: Checkpoint,
     pub store: Option<Store>,
+    pub state_dir: Option<PathBuf>,
 }
 
 impl Default for Control {
@@ -48,6 +50,7 @@ impl Default for Control {
             reading: Arc::default(),
             restored: Checkpoint::default(),
             store: None,
+            state_dir: None,
         }
     }
 }
@@ -90,7 +93,7 @@ impl Pipeline {
     }
 
     pub(crate) async fn run_with(self, control: Control) -> Summary {
-        let Control { stop, drain_for, reading, restored, store } = control;
+        let Control { stop, drain_for, reading, restored, store, state_dir } = control;
         let (awaited, queue) = mpsc::channel(AWAITED_QUEUE);
         let mut driver = Driver {
             graph: Graph::new(&self.nodes),
@@ -102,6 +105,7 @@ impl Pipeline {
             decoders: BTreeMap::new(),
             outlets: BTreeMap::new(),
             awaited,
+            unopened: restored.streams.clone(),
             restored: Arc::new(restored),
             saves_checkpoints: store.is_some(),
             stop: stop.child_token(),
@@ -112,10 +116,13 @@ impl Pipeline {
         };
         let saver = tokio::spawn(checkpoint::save_in_order(queue, store));
         let (out_of_time, mut helpers) = (CancellationToken::new(), JoinSet::new());
-        let (feeds, sinks) = self.start(&mut driver, &reading, &out_of_time, &mut helpers);
+        let (feeds, sinks) =
+            self.start(&mut driver, &reading, state_dir.as_deref(), &out_of_time, &mut helpers);
         let tasks: Vec<_> = sinks.iter().map(|sink| sink.task.abort_handle()).collect();
+        let draining = stop.child_token();
+        let deadline_starts = draining.clone();
         helpers.spawn(async move {
-            stop.cancelled().await;
+            deadline_starts.cancelled().await;
             tokio::time::sleep(drain_for).await;
             out_of_time.cancel();
             tokio::time::sleep(LAST_WORDS).await;
@@ -127,6 +134,10 @@ impl Pipeline {
         let (read_all, mut driver) =
             driving.await.unwrap_or_else(|error| std::panic::resume_unwind(error.into_panic()));
         driver.stop.cancel();
+        // A follower's sinks never give up by themselves, not even when its pipe has ended.
+        if driver.is_live {
+            draining.cancel();
+        }
         driver.lanes.abort_all();
         while let Some(lane) = driver.lanes.join_next().await {
             if lane.is_err_and(|error| error.is_panic()) {
@@ -153,6 +164,7 @@ impl Pipeline {
         self,
         driver: &mut Driver,
         reading: &Arc<Reading>,
+        state_dir: Option<&Path>,
         out_of_time: &CancellationToken,
         sources: &mut JoinSet<()>,
     ) -> (Feeds, Vec<RunningSink>) {
@@ -164,7 +176,17 @@ impl Pipeline {
                     let feeds = if source.is_live() { &live_sender } else { &finite_sender }.clone();
                     let (restored, stop, reading) =
                         (Arc::clone(&driver.restored), driver.stop.clone(), Arc::clone(reading));
-                    sources.spawn(source.run(SourceOutput { node, name, feeds, restored, stop, reading }));
+                    let kept = driver.unopened.entry(name.clone()).or_default();
+                    while kept.len() > super::MAX_STREAMS && kept.pop_first().is_some() {}
+                    sources.spawn(source.run(SourceOutput {
+                        resumes: driver.saves_checkpoints,
+                        node,
+                        name,
+                        feeds,
+                        restored,
+                        stop,
+                        reading,
+                    }));
                 }
                 Component::Decoder(decoder) => drop(driver.decoders.insert(node, decoder)),
                 Component::Transform(mut transform) => {
@@ -186,6 +208,7 @@ impl Pipeline {
                         deliveries,
                         counters: Arc::clone(&counters),
                         finite,
+                        state_dir: state_dir.map(Path::to_owned),
                         out_of_time,
                     };
                     let running = sink.run(input);

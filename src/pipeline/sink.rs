@@ -78,6 +78,8 @@ pub struct SinkInput {
     pub(crate) counters: Arc<SinkCounters>,
     /// Whether the run ends by itself. Only then may a sink give up on its destination.
     pub(crate) finite: bool,
+    /// Where this run keeps what outlives it. Locked against other instances.
+    pub(crate) state_dir: Option<std::path::PathBuf>,
     /// Cancelled when a stopping run's time to drain is up. The sink then has a moment to say why it is behind.
     pub(crate) out_of_time: CancellationToken,
 }

@@ -1,3 +1,4 @@
+use std::collections::BTreeMap;
 use std::fmt;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicU64, Ordering};
@@ -8,7 +9,7 @@ use tokio::sync::mpsc;
 use tokio_util::sync::CancellationToken;
 
 use super::Checkpoint;
-use crate::record::{Block, Place};
+use crate::record::{Block, Loss, Place};
 
 /// How many streams one source may have at once.
 pub const MAX_STREAMS: usize = 4096;
@@ -39,6 +40,11 @@ pub enum Input {
     Lines(Block, Option<serde_json::Value>),
     /// Everything written so far has been read. Said once, until more lines come.
     CaughtUp,
+    /// Lines to learn from, but not to pass on.
+    Preview(Block, serde_json::Value),
+    Lost(Loss, serde_json::Value),
+    /// The stream is over for good, so its position need not be kept.
+    Gone,
 }
 
 pub struct SourceOutput {
@@ -46,6 +52,8 @@ pub struct SourceOutput {
     pub(super) name: String,
     pub(super) feeds: mpsc::Sender<(usize, Feed)>,
     pub(super) restored: Arc<Checkpoint>,
+    /// Whether positions are saved for a later run.
+    pub resumes: bool,
     /// Cancelled when the source should end its streams.
     pub stop: CancellationToken,
     pub reading: Arc<Reading>,
@@ -57,9 +65,12 @@ impl SourceOutput {
         let _ = self.feeds.send((self.node, feed)).await;
     }
 
-    /// Where an earlier run stopped in the stream with this key.
-    pub fn position(&self, key: &str) -> Option<&serde_json::Value> {
-        self.restored.stream(&self.name, key)?.position.as_ref()
+    /// Where an earlier run stopped in each stream, by key. `None` if this source has never run.
+    pub fn positions(&self) -> Option<BTreeMap<String, serde_json::Value>> {
+        let Some(streams) = self.restored.streams.get(&self.name) else {
+            return self.restored.was_damaged.then(BTreeMap::new);
+        };
+        Some(streams.iter().filter_map(|(key, saved)| Some((key.clone(), saved.position.clone()?))).collect())
     }
 }
 

@@ -40,6 +40,8 @@ pub enum Decoded {
     /// With the point to resume from after these records, if there is one.
     Records(Batch, Option<ResumePoint>),
     CaughtUp,
+    /// The stream is over for good.
+    Gone,
 }
 
 /// One stream's way to the driver.

@@ -115,6 +115,8 @@ const FIELDS: &[(&str, Getter)] = &[
     ("caller", |r| span(r, r.fields.caller)),
     ("etcd", |r| object(r, r.fields.etcd)),
     ("parse_problem", |r| text(r.fields.parse_problem.map(|problem| problem.name()))),
+    ("lost_bytes", |r| r.fields.lost_bytes.map(Value::Integer)),
+    ("lost_records", |r| r.fields.lost_records.map(Value::Integer)),
     ("record_type", |r| text(Some(r.fields.record_type.name()))),
     ("record_id", |r| shown(Some(r.fields.record_id))),
     ("cluster_name", |r| text(r.origin.cluster_name.as_deref())),

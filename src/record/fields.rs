@@ -34,11 +34,13 @@ pub enum RecordType {
     #[default]
     Log,
     Incident,
+    /// Stands for something that is known to be lost.
+    Gap,
 }
 
 impl RecordType {
     pub fn name(self) -> &'static str {
-        ["log", "incident"][self as usize]
+        ["log", "incident", "gap"][self as usize]
     }
 }
 
@@ -203,6 +205,9 @@ pub struct Fields {
     pub caller: Option<Span>,
     /// The members of the `etcd` object, without its braces.
     pub etcd: Option<Span>,
+    /// On a gap, as far as they are known.
+    pub lost_bytes: Option<u64>,
+    pub lost_records: Option<u64>,
     /// Counted from 1; 0 on a derived record.
     pub log_line: u64,
     pub parse_problem: Option<ParseProblem>,

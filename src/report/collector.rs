@@ -34,7 +34,7 @@ impl Collector {
         let mut member_of = vec![None; batch.origins().len()];
         for record in batch.iter() {
             let fields = record.fields;
-            if fields.record_type == RecordType::Incident {
+            if fields.record_type != RecordType::Log {
                 self.incidents.read(record);
                 continue;
             }

@@ -25,6 +25,11 @@ impl Section {
         Ok(Self { length: file.metadata()?.len(), file: Arc::new(file), start: 0, position: 0 })
     }
 
+    /// All of a file from `offset` on, however it grows.
+    pub fn from_offset(file: Arc<File>, offset: u64) -> Self {
+        Self { file, start: offset, length: i64::MAX as u64 - offset, position: 0 }
+    }
+
     /// Copies an archive that can only be read through once into a file that has no name.
     pub fn unpacked(archive: Reader) -> anyhow::Result<Self> {
         let place = || {

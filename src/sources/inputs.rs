@@ -4,8 +4,8 @@ use std::collections::{BTreeMap, VecDeque};
 use std::fs::File;
 use std::io::{self, ErrorKind, Read};
 use std::path::PathBuf;
-use std::sync::Arc;
 use std::sync::atomic::Ordering;
+use std::sync::{Arc, LazyLock};
 
 use anyhow::bail;
 use futures_util::StreamExt;
@@ -26,6 +26,21 @@ const SMALLEST_BLOCK: usize = 4 << 10;
 const BLOCKS_OF_ALL_STREAMS: usize = 512 << 10;
 /// Archives inside archives.
 const MAX_ARCHIVE_DEPTH: usize = 3;
+
+/// What one of several streams may use, so that all together use about what a single one would.
+pub struct Share {
+    pub block_bytes: usize,
+    pub parallelism: usize,
+}
+
+impl Share {
+    pub fn among(streams: usize) -> Self {
+        static CORES: LazyLock<usize> =
+            LazyLock::new(|| std::thread::available_parallelism().map_or(1, usize::from));
+        let block_bytes = (BLOCKS_OF_ALL_STREAMS / streams.max(1)).clamp(SMALLEST_BLOCK, LARGEST_BLOCK);
+        Self { block_bytes, parallelism: CORES.min(8).div_ceil(streams.max(1)) }
+    }
+}
 
 pub enum Stored {
     Path(PathBuf),
@@ -170,10 +185,7 @@ impl Listing {
                 counted(self.not_logs.len() as u64, "file")
             );
         }
-        let block_bytes =
-            (BLOCKS_OF_ALL_STREAMS / self.streams.len().max(1)).clamp(SMALLEST_BLOCK, LARGEST_BLOCK);
-        let cores = std::thread::available_parallelism().map_or(1, usize::from);
-        let parallelism = cores.min(8).div_ceil(self.streams.len().max(1));
+        let Share { block_bytes, parallelism } = Share::among(self.streams.len());
         for (key, mut files) in self.streams {
             // While the kubelet compresses a generation, both forms exist.
             files.sort_by(|a, b| (&a.named.generation, &a.path).cmp(&(&b.named.generation, &b.path)));

@@ -50,6 +50,10 @@ impl<R: Read> LineReader<R> {
         }
     }
 
+    pub fn mark(&self) -> Mark {
+        self.mark
+    }
+
     /// The next whole lines, as soon as there are any; `None` at the end of the data.
     /// After an error or the end, it can be called again.
     pub fn next_block(&mut self) -> io::Result<Option<Block>> {
@@ -85,7 +89,7 @@ impl<R: Read> LineReader<R> {
             // A queue of single lines must not hold a whole block's memory for each.
             bytes.shrink_to_fit();
         }
-        if self.mark.offset == 0 {
+        if self.mark.lines == 0 {
             self.mark.first_line_hash =
                 xxh3_64(&bytes[..memchr::memchr(b'\n', &bytes).unwrap_or(bytes.len())]);
         }

@@ -11,6 +11,7 @@ mod stdin;
 
 use crate::options::Kind;
 use crate::pipeline::Source;
+pub use file::progress;
 
 pub const KINDS: &[Kind<Box<dyn Source>>] =
     &[Kind::of::<file::FileOptions>("file"), Kind::of::<stdin::StdinOptions>("stdin")];

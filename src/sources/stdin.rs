@@ -13,7 +13,11 @@ use crate::pipeline::{Source, SourceOutput};
 
 #[derive(Debug, Deserialize)]
 #[serde(deny_unknown_fields)]
-pub struct StdinOptions {}
+pub struct StdinOptions {
+    /// Whether it is a live log: records pass at once, and the sinks never give up.
+    #[serde(default)]
+    follow: bool,
+}
 
 impl Options<Box<dyn Source>> for StdinOptions {
     fn build(self: Box<Self>) -> anyhow::Result<Box<dyn Source>> {
@@ -23,7 +27,7 @@ impl Options<Box<dyn Source>> for StdinOptions {
 
 impl Source for StdinOptions {
     fn is_live(&self) -> bool {
-        false
+        self.follow
     }
 
     fn run(self: Box<Self>, output: SourceOutput) -> BoxFuture<'static, ()> {

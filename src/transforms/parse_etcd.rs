@@ -15,7 +15,7 @@ use crate::etcd::time::Calendar;
 use crate::etcd::{Context, Framer, Frames, Given, Parsed, Parser};
 use crate::options::{Fault, Options, Zone};
 use crate::pipeline::{Decoded, Decoder, Feed, Input, Lane, ResumePoint};
-use crate::record::{Block, MemberId, Place};
+use crate::record::{Batch, Block, Loss, MemberId, Place};
 
 /// The silence after which a panic or a pretty-printed record is taken to be complete.
 const RECORD_SILENCE: Duration = Duration::from_millis(500);
@@ -93,12 +93,20 @@ impl Decoder for ParseEtcd {
     fn decode(&self, feed: Feed, lane: Lane) -> BoxFuture<'static, ()> {
         let place = self.given.place.clone().or(&feed.place);
         let given = Given { stream: feed.name.clone(), place, ..self.given.clone() };
-        let context =
-            lane.restored.as_ref().and_then(|saved| Context::deserialize(saved).ok()).unwrap_or_default();
+        let saved = lane.restored.as_ref().and_then(|saved| Context::deserialize(saved).ok());
+        let context = saved.unwrap_or_default().under(&given);
         let (parser, framer) = (Arc::clone(&self.parser), Framer::new(self.parser.calendar.clone()));
         Box::pin(
-            Stream { parser, framer, context, given, parsing: FuturesOrdered::new(), position: None }
-                .run(feed, lane),
+            Stream {
+                parser,
+                framer,
+                context,
+                given,
+                parsing: FuturesOrdered::new(),
+                position: None,
+                previewing: false,
+            }
+            .run(feed, lane),
         )
     }
 }
@@ -106,7 +114,10 @@ impl Decoder for ParseEtcd {
 enum Step {
     /// With the source's position after these records, if none is left open there.
     Parsed(Parsed, Option<serde_json::Value>),
-    CaughtUp,
+    /// Parsed only to learn from.
+    Previewed(Parsed, Option<serde_json::Value>),
+    Lost(Loss, Option<serde_json::Value>),
+    Said(Decoded),
 }
 
 struct Stream {
@@ -117,6 +128,7 @@ struct Stream {
     parsing: FuturesOrdered<JoinHandle<Step>>,
     /// Of the end of the last block.
     position: Option<serde_json::Value>,
+    previewing: bool,
 }
 
 impl Stream {
@@ -133,10 +145,21 @@ impl Stream {
             tokio::select! {
                 biased;
                 input = feed.inputs.next(), if wants_input => match input {
-                    Some(Input::Lines(lines, position)) => (block, self.position, deadline) = (lines, position, None),
+                    Some(Input::Lines(lines, position)) => (block, self.position, self.previewing, deadline) = (lines, position, false, None),
+                    Some(Input::Preview(lines, position)) => (block, self.position, self.previewing) = (lines, Some(position), true),
+                    Some(Input::Lost(loss, position)) => {
+                        // What is open can never be completed.
+                        self.flush(true);
+                        self.position = Some(position);
+                        self.queue(Step::Lost(loss, self.position.clone()));
+                    }
+                    Some(Input::Gone) => {
+                        self.flush(true);
+                        self.queue(Step::Said(Decoded::Gone));
+                    }
                     Some(Input::CaughtUp) => {
                         deadline = Some((Instant::now() + RECORD_SILENCE, false));
-                        self.parsing.push_back(tokio::spawn(async { Step::CaughtUp }));
+                        self.queue(Step::Said(Decoded::CaughtUp));
                     }
                     None => {
                         (reading, deadline) = (false, None);
@@ -154,7 +177,7 @@ impl Stream {
                 () = sleep_until(deadline.map_or_else(Instant::now, |(at, _)| at)), if deadline.is_some() && !self.framer.is_between_records() => {
                     let all = deadline.is_some_and(|(_, all)| all);
                     self.flush(all);
-                    self.parsing.push_back(tokio::spawn(async { Step::CaughtUp }));
+                    self.queue(Step::Said(Decoded::CaughtUp));
                     deadline = (!all).then(|| (Instant::now() + PARTS_SILENCE, true));
                 }
                 else => return,
@@ -171,13 +194,26 @@ impl Stream {
 
     fn parse(&mut self, frames: Frames, ends_block: bool) {
         let position = self.position.clone().filter(|_| ends_block && self.framer.is_between_records());
-        let parser = Arc::clone(&self.parser);
-        self.parsing.push_back(tokio::spawn(async move { Step::Parsed(parser.parse(&frames), position) }));
+        let (parser, step) =
+            (Arc::clone(&self.parser), if self.previewing { Step::Previewed } else { Step::Parsed });
+        self.parsing.push_back(tokio::spawn(async move { step(parser.parse(&frames), position) }));
+    }
+
+    /// Puts a step that needs no work in line behind those that are being parsed.
+    fn queue(&mut self, step: Step) {
+        self.parsing.push_back(tokio::spawn(async { step }));
     }
 
     fn finish(&mut self, step: Step) -> Decoded {
-        let Step::Parsed(parsed, position) = step else { return Decoded::CaughtUp };
-        let batch = self.context.apply(parsed, &self.given);
+        let (batch, position) = match step {
+            Step::Parsed(parsed, position) => (self.context.apply(parsed, &self.given), position),
+            Step::Previewed(parsed, position) => {
+                self.context.apply(parsed, &self.given);
+                (Batch::default(), position)
+            }
+            Step::Lost(loss, position) => (loss.into_batch(&self.context.origin(&self.given)), position),
+            Step::Said(decoded) => return decoded,
+        };
         let resume = position.map(|position| {
             let context = self.context.clone();
             ResumePoint {

@@ -70,7 +70,7 @@ impl Source for Logs {
     fn run(self: Box<Self>, output: SourceOutput) -> BoxFuture<'static, ()> {
         Box::pin(async move {
             for log in self.0 {
-                let start = output.position(log.name).and_then(Value::as_u64).unwrap_or(0);
+                let start = output.positions().and_then(|saved| saved.get(log.name)?.as_u64()).unwrap_or(0);
                 output.announce(log.feed(start as usize, output.stop.clone())).await;
             }
         })

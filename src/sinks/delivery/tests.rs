@@ -41,6 +41,7 @@ impl Follower {
         let ((deliveries, queue), (puppet, attempts)) = (mpsc::channel(1), mpsc::channel(1));
         let out_of_time = CancellationToken::new();
         let input = SinkInput {
+            state_dir: None,
             name: "out".into(),
             deliveries: queue,
             counters: Arc::default(),

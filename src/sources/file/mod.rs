@@ -1,6 +1,11 @@
 //! The `file` source.
 
 mod find;
+mod fingerprint;
+mod follow;
+mod generation;
+mod siblings;
+mod trail;
 
 use std::fs::File;
 use std::sync::Arc;
@@ -9,8 +14,9 @@ use futures_util::future::BoxFuture;
 use serde::Deserialize;
 
 use super::inputs::{Listing, Stored};
-use crate::options::{Fault, Options};
+use crate::options::{ByteSize, Fault, Options};
 use crate::pipeline::{Source, SourceOutput};
+pub use follow::progress;
 
 #[derive(Debug, Deserialize)]
 #[serde(deny_unknown_fields)]
@@ -20,6 +26,27 @@ pub struct FileOptions {
     /// Globs for paths to leave out.
     #[serde(default)]
     exclude: Vec<String>,
+    /// Whether to keep reading, across rotation, and to wait for files that appear later.
+    #[serde(default)]
+    follow: bool,
+    /// Where a first run starts in the files that are there. Later files are read whole.
+    #[serde(default)]
+    read_from: ReadFrom,
+    /// For each stream, the most unread bytes of deleted files to keep on disk by holding them open.
+    #[serde(default = "default_pinned_size")]
+    max_pinned_size: ByteSize,
+}
+
+#[derive(Debug, Default, PartialEq, Eq, Deserialize)]
+#[serde(rename_all = "snake_case")]
+enum ReadFrom {
+    #[default]
+    Beginning,
+    End,
+}
+
+fn default_pinned_size() -> ByteSize {
+    ByteSize(1 << 30)
 }
 
 impl Options<Box<dyn Source>> for FileOptions {
@@ -27,6 +54,9 @@ impl Options<Box<dyn Source>> for FileOptions {
         let mut faults = Vec::new();
         if self.include.is_empty() {
             faults.push(Fault::new(&["include"], "name at least one file"));
+        }
+        if self.read_from == ReadFrom::End && !self.follow {
+            faults.push(Fault::new(&["read_from"], "starting at the end needs `follow: true`"));
         }
         for (index, pattern) in self.exclude.iter().enumerate() {
             if let Err(error) = glob::Pattern::new(pattern) {
@@ -46,10 +76,13 @@ impl Options<Box<dyn Source>> for FileOptions {
 
 impl Source for FileOptions {
     fn is_live(&self) -> bool {
-        false
+        self.follow
     }
 
     fn run(self: Box<Self>, output: SourceOutput) -> BoxFuture<'static, ()> {
+        if self.follow || output.resumes {
+            return Box::pin(follow::run(*self, output));
+        }
         Box::pin(async move {
             let (reading, stop) = (Arc::clone(&output.reading), output.stop.clone());
             let list = move |listing: &mut Listing| {

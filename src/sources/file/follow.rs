@@ -1,0 +1,277 @@
+//! Follows files, or reads them from where the last run stopped. It polls: change notifications get lost, and
+//! do not work on network file systems.
+
+use std::collections::{BTreeMap, HashSet};
+use std::path::{Path, PathBuf};
+use std::sync::atomic::Ordering;
+use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
+use std::time::{Duration, Instant};
+
+use futures_util::StreamExt;
+use tokio::sync::Notify;
+use tokio_util::sync::CancellationToken;
+
+use super::trail::{self, FileProgress, Trail};
+use super::{FileOptions, ReadFrom, find, siblings};
+use crate::pipeline::{Feed, Input, MAX_STREAMS, Reading, SourceOutput};
+use crate::sources::inputs::{Listing, Share, Stored};
+use crate::sources::naming;
+
+const POLL: Duration = Duration::from_millis(250);
+/// The globs are expanded again after this many polls.
+const POLLS_PER_SEARCH: u32 = 2;
+/// How long a stream may have no file before it is forgotten.
+const FORGET_AFTER: Duration = Duration::from_secs(60);
+
+/// Shared by the poll, which goes on under back-pressure so that no rotation is missed, and the reader.
+struct Followed {
+    trail: Mutex<Trail>,
+    scanned: Notify,
+    forgotten: CancellationToken,
+}
+
+impl Followed {
+    fn trail(&self) -> MutexGuard<'_, Trail> {
+        self.trail.lock().unwrap_or_else(PoisonError::into_inner)
+    }
+}
+
+struct Follower {
+    options: FileOptions,
+    reading: Arc<Reading>,
+    /// Of the streams that have not been met yet. Absent on the very first run.
+    positions: Option<BTreeMap<String, serde_json::Value>>,
+    /// By key, each with the last time that it had a file.
+    streams: BTreeMap<String, (Arc<Followed>, Instant)>,
+    /// Each is said once for as long as it lasts.
+    problems: HashSet<String>,
+    polls: u32,
+}
+
+/// What one poll has found.
+#[derive(Default)]
+struct News {
+    streams: Vec<(String, PathBuf, Arc<Followed>)>,
+    pipes: Vec<PathBuf>,
+}
+
+pub async fn run(options: FileOptions, output: SourceOutput) {
+    let (is_live, reading) = (options.follow, Arc::clone(&output.reading));
+    let mut follower = Follower {
+        options,
+        reading,
+        positions: output.positions(),
+        streams: BTreeMap::new(),
+        problems: HashSet::new(),
+        polls: 0,
+    };
+    let mut pipes = futures_util::stream::FuturesUnordered::new();
+    loop {
+        let polled = tokio::task::spawn_blocking(move || (follower.poll(), follower)).await;
+        let news;
+        (news, follower) = polled.unwrap_or_else(|error| std::panic::resume_unwind(error.into_panic()));
+        let share = Share::among(follower.streams.len());
+        for (key, path, followed) in news.streams {
+            let naming::Named { stream: name, place, .. } = naming::name(&path.to_string_lossy());
+            let reader = Reader {
+                followed,
+                is_live,
+                block_bytes: share.block_bytes,
+                caught_up: false,
+                stop: output.stop.clone(),
+                reading: Arc::clone(&output.reading),
+            };
+            let inputs =
+                futures_util::stream::unfold(Some(reader), |reader| async { reader?.next().await }).boxed();
+            output.announce(Feed { key, name, place, parallelism: share.parallelism, inputs }).await;
+        }
+        pipes.extend(news.pipes.into_iter().map(|path| read_pipe(path, &output)));
+        if !is_live {
+            return pipes.collect().await;
+        }
+        tokio::select! {
+            () = output.stop.cancelled() => return,
+            Some(()) = pipes.next() => {}
+            () = tokio::time::sleep(POLL) => {}
+        }
+    }
+}
+
+/// A pipe has no position and no generations.
+async fn read_pipe(path: PathBuf, output: &SourceOutput) {
+    let (stop, reading) = (output.stop.clone(), Arc::clone(&output.reading));
+    let list = move |listing: &mut Listing| match std::fs::File::open(&path)
+        .and_then(|file| Stored::of(file, None, &stop))
+    {
+        Ok(stored) => listing.add(Some(path.to_string_lossy().into_owned()), stored, true),
+        Err(error) => reading.fail(format_args!("cannot read {}: {error}", path.display())),
+    };
+    Listing::announce_from(list, output).await;
+}
+
+impl Follower {
+    fn poll(&mut self) -> News {
+        let news = if self.polls.is_multiple_of(POLLS_PER_SEARCH) { self.search() } else { News::default() };
+        let starts_at_end =
+            self.polls == 0 && self.options.read_from == ReadFrom::End && self.positions.is_none();
+        self.polls = self.polls.wrapping_add(1).max(1);
+        self.streams.retain(|_, (followed, last_had_file)| {
+            let mut trail = followed.trail();
+            trail.scan();
+            if starts_at_end {
+                trail.start_at_end();
+            }
+            if !self.options.follow {
+                self.reading.bytes_found.fetch_add(trail.unread_bytes(), Ordering::Relaxed);
+            }
+            if !trail.is_empty() {
+                *last_had_file = Instant::now();
+            }
+            if trail.has_news() {
+                followed.scanned.notify_one();
+            }
+            let is_kept = last_had_file.elapsed() < FORGET_AFTER;
+            if !is_kept {
+                followed.forgotten.cancel();
+            }
+            is_kept
+        });
+        news
+    }
+
+    fn search(&mut self) -> News {
+        let (found, mut news) = (find::find(&self.options.include, &self.options.exclude), News::default());
+        let mut problems: HashSet<String> = found.problems.into_iter().collect();
+        let (files, pipes): (Vec<PathBuf>, Vec<PathBuf>) =
+            found.files.into_iter().map(|file| file.path).partition(|path| path.is_file());
+        let files = files.iter().filter(|path| path.extension().is_none_or(|extension| extension != "tmp"));
+        for path in files.map(|path| siblings::followed_path(path)) {
+            match key_of(&path) {
+                key if self.streams.contains_key(&key) => {}
+                _ if self.streams.len() >= MAX_STREAMS => {
+                    _ = problems
+                        .insert(format!("there are over {MAX_STREAMS} logs, and the rest are not read"))
+                }
+                key => news.streams.push(self.add(key, path)),
+            }
+        }
+        if self.polls == 0 {
+            news.pipes = pipes.into_iter().filter(|path| path.exists()).collect();
+            // A stream whose file is not there may have been rotated away, or deleted with lines unread.
+            let last_path = |position| {
+                Some(PathBuf::from(trail::saved_files(Some(position)).pop()?.path))
+                    .filter(|path| !path.exists())
+            };
+            let vanished: Vec<_> = self
+                .positions
+                .iter()
+                .flatten()
+                .filter_map(|(key, position)| Some((key.clone(), last_path(position)?)))
+                .collect();
+            news.streams.extend(
+                vanished
+                    .into_iter()
+                    .filter(|(key, path)| key_of(path) == *key)
+                    .map(|(key, path)| self.add(key, path)),
+            );
+        }
+        for problem in problems.difference(&self.problems) {
+            match (self.options.follow, self.polls) {
+                (false, _) => self.reading.fail(problem),
+                // A file that is being rotated is missing for a moment.
+                (true, 1..) if !problem.contains("denied") && !problem.contains("over") => {}
+                (true, _) => tracing::warn!("{problem}; waiting for that to change"),
+            }
+        }
+        self.problems = problems;
+        news
+    }
+
+    fn add(&mut self, key: String, path: PathBuf) -> (String, PathBuf, Arc<Followed>) {
+        let position = self.positions.as_mut().and_then(|positions| positions.remove(&key));
+        let trail = Trail::new(
+            path.clone(),
+            position.as_ref(),
+            Arc::clone(&self.reading),
+            self.options.max_pinned_size.0,
+        );
+        let followed = Arc::new(Followed {
+            trail: Mutex::new(trail),
+            scanned: Notify::new(),
+            forgotten: CancellationToken::new(),
+        });
+        self.streams.insert(key.clone(), (Arc::clone(&followed), Instant::now()));
+        (key, path, followed)
+    }
+}
+
+/// Absolute, so that a run from another folder resumes too.
+fn key_of(path: &Path) -> String {
+    naming::name(&std::path::absolute(path).as_deref().unwrap_or(path).to_string_lossy()).key
+}
+
+struct Reader {
+    followed: Arc<Followed>,
+    is_live: bool,
+    block_bytes: usize,
+    caught_up: bool,
+    stop: CancellationToken,
+    reading: Arc<Reading>,
+}
+
+impl Reader {
+    async fn next(mut self) -> Option<(Input, Option<Self>)> {
+        loop {
+            if self.stop.is_cancelled() {
+                if !self.is_live && self.followed.trail().unread_bytes() > 0 {
+                    self.reading.fail("stopped before the end of the input; the next run goes on from there");
+                }
+                return None;
+            }
+            let (followed, block_bytes, is_live) =
+                (Arc::clone(&self.followed), self.block_bytes, self.is_live);
+            let read =
+                tokio::task::spawn_blocking(move || read(&mut followed.trail(), block_bytes, is_live)).await;
+            match read.unwrap_or_else(|error| std::panic::resume_unwind(error.into_panic())) {
+                Some(input) => {
+                    if let Input::Lines(block, _) = &input {
+                        self.reading.bytes_read.fetch_add(block.bytes.len() as u64, Ordering::Relaxed);
+                    }
+                    self.caught_up = false;
+                    return Some((input, Some(self)));
+                }
+                None if !is_live => return self.followed.trail().is_empty().then_some((Input::Gone, None)),
+                None if !std::mem::replace(&mut self.caught_up, true) => {
+                    return Some((Input::CaughtUp, Some(self)));
+                }
+                None => tokio::select! {
+                    () = self.followed.scanned.notified() => {}
+                    () = self.stop.cancelled() => {}
+                    () = self.followed.forgotten.cancelled() => return Some((Input::Gone, None)),
+                },
+            }
+        }
+    }
+}
+
+/// A finite run has no poll, so it looks for what is missing by itself.
+fn read(trail: &mut Trail, block_bytes: usize, is_live: bool) -> Option<Input> {
+    while !is_live && trail.is_searching() {
+        trail.scan();
+    }
+    trail.read(block_bytes, !is_live)
+}
+
+/// How far a saved position is behind the files as they are now.
+pub fn progress(key: &str, position: &serde_json::Value) -> Vec<FileProgress> {
+    // The key is absolute where the saved path may not be. A pod's key is its folder.
+    let file = trail::saved_files(Some(position))
+        .pop()
+        .and_then(|saved| Some(Path::new(&saved.path).file_name()?.to_owned()));
+    let member = file
+        .filter(|_| Path::new(key).is_dir())
+        .map_or_else(|| PathBuf::from(key), |file| Path::new(key).join(file));
+    let mut trail = Trail::new(member, Some(position), Arc::default(), u64::MAX);
+    trail.scan();
+    trail.progress()
+}
