@@ -45,6 +45,7 @@ pub fn run_pipeline(
     // The merge holds one file of every stream open. A refusal shows later, as an error that names a file.
     let most_files = getrlimit(Resource::Nofile).maximum;
     let _ = setrlimit(Resource::Nofile, Rlimit { current: most_files, maximum: most_files });
+    keep_freed_memory();
     let workers = std::thread::available_parallelism().map_or(1, usize::from).min(MAX_WORKERS);
     let runtime = tokio::runtime::Builder::new_multi_thread().worker_threads(workers).enable_all().build();
     let runtime = runtime.map_err(|error| fail(Status::Incomplete, error.into()))?;
@@ -61,6 +62,12 @@ pub fn run_pipeline(
     runtime.shutdown_background();
     PROGRESS.get().inspect(|bar| bar.finish_and_clear());
     summary
+}
+
+/// glibc gives a freed batch's pages back to the kernel, and the next batch faults them in again, which
+/// costs a tenth of all CPU. Once it has seen a large block freed, it keeps up to twice that much instead.
+fn keep_freed_memory() {
+    drop(std::hint::black_box(Vec::<u8>::with_capacity(4 << 20)));
 }
 
 fn conclude(summary: &Summary, ships: bool) -> Status {

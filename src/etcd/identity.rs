@@ -96,9 +96,11 @@ impl Identity {
     }
 
     fn read(&mut self, fields: &Fields, etcd: &str, origin: &mut Origin) {
+        let mut members = Vec::with_capacity(8);
+        json::scan_members(etcd, 0, |member| members.push((member.name, member.value)));
         let field = |names: &[&str]| {
-            let text = names.iter().find_map(|name| json::member_text(etcd, name))?;
-            Some(text::unescape(text).into_owned())
+            let value = |name: &&str| json::first_text(members.iter().find(|(known, _)| known == name)?.1);
+            Some(text::unescape(names.iter().find_map(value)?).into_owned())
         };
         let short_field = |names: &[&str]| field(names).filter(|text| text.len() <= MAX_NAME_BYTES);
         let name = match fields.event_name {

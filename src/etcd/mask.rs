@@ -4,6 +4,7 @@
 use std::borrow::Cow;
 use std::sync::LazyLock;
 
+use aho_corasick::packed;
 use regex::{Captures, Regex};
 
 const MASK: &str = "[masked]";
@@ -64,15 +65,15 @@ static RULES: [Rule; 9] = [
     rule!(["@"], r#"://[^/@:" \\]*:([^/" \\]+)@"#),
 ];
 
-static ANY_HINT: LazyLock<aho_corasick::AhoCorasick> = LazyLock::new(|| {
-    let hints = RULES.iter().flat_map(|rule| rule.hints);
-    let mut builder = aho_corasick::AhoCorasick::builder();
-    builder.match_kind(aho_corasick::MatchKind::LeftmostFirst).build(hints).expect("a few short texts fit")
+/// The hints of several bytes, searched for with vector instructions where there are any.
+static LONG_HINTS: LazyLock<Option<packed::Searcher>> = LazyLock::new(|| {
+    packed::Searcher::new(RULES.iter().flat_map(|rule| rule.hints).filter(|hint| **hint != "@"))
 });
 
 /// `text` with its credentials masked, or `None` if it has none.
 pub fn mask(text: &str) -> Option<String> {
-    if !ANY_HINT.is_match(text) {
+    let has_hint = LONG_HINTS.as_ref().is_none_or(|hints| hints.find(text).is_some());
+    if !has_hint && memchr::memchr(b'@', text.as_bytes()).is_none() {
         return None;
     }
     let mut masked = Cow::Borrowed(text);

@@ -77,6 +77,9 @@ impl Run<'_> {
         let mut offset = frame.offset;
         loop {
             let length = self.first_record(frame, piece, offset);
+            if length == piece.content.len() {
+                return;
+            }
             let rest = piece.content[length..]
                 .trim_start_matches(|c: char| c.is_whitespace() || c == ',' || c == '\u{feff}');
             if rest.is_empty() || rest == "]" {

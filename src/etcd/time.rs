@@ -76,6 +76,9 @@ impl Calendar {
     /// A JSON value: a written time, or a number since 1970, whose size tells its unit.
     #[inline]
     pub fn read_json(&self, value: &str) -> Option<Timestamp> {
+        if let Some(time) = value.as_bytes().try_into().ok().and_then(read_usual) {
+            return Some(time);
+        }
         let text = super::json::string(value).unwrap_or(value);
         match Written::split(text) {
             Some((written, "")) => Some(self.resolve(written)),
@@ -122,6 +125,52 @@ pub fn in_year_near(time: Timestamp, anchor: Timestamp) -> Timestamp {
 fn year_of(time: Timestamp) -> i16 {
     jiff::Timestamp::from_microsecond(time.micros())
         .map_or(1970, |time| TimeZone::UTC.to_datetime(time).year())
+}
+
+/// The spelling of nearly every line, `"2026-03-30T20:45:17.768699Z"`, checked and read eight bytes at a time.
+#[inline]
+fn read_usual(json: &[u8; 29]) -> Option<Timestamp> {
+    let word = |at: usize| u64::from_le_bytes(*json[at..].first_chunk().unwrap_or(&[0; 8]));
+    let date = digit_pairs(word(1), const { Layout::of(b"0000-00-") })?;
+    let time = digit_pairs(word(9), const { Layout::of(b"00T00:00") })?;
+    let seconds = digit_pairs(word(15), const { Layout::of(b"00:00.00") })?;
+    let fraction = digit_pairs(word(21), const { Layout::of(b"000000Z\"") })?;
+    let at = |pairs: u64, byte: u32| (pairs >> (8 * byte)) as u32 & 0xff;
+    let (hour, minute, second) = (at(time, 3), at(time, 6), at(seconds, 3));
+    if json[0] != b'"' || hour > 23 || minute > 59 || second > 59 {
+        return None;
+    }
+    let days = days_since_1970(at(date, 0) * 100 + at(date, 2), at(date, 5), at(time, 0))?;
+    let micros = at(fraction, 0) * 10_000 + at(fraction, 2) * 100 + at(fraction, 4);
+    Some(Timestamp::from_micros(
+        (days * 86_400 + i64::from(hour * 3600 + minute * 60 + second)) * 1_000_000 + i64::from(micros),
+    ))
+}
+
+/// Eight bytes in which `0` stands for any digit.
+struct Layout {
+    bytes: u64,
+    /// Added to a byte's distance from the layout, this sets its high bit if that is too far.
+    limits: u64,
+}
+
+impl Layout {
+    const fn of(layout: &[u8; 8]) -> Self {
+        let (mut limits, mut at) = ([0x7f; 8], 0);
+        while at < 8 {
+            limits[at] -= if layout[at] == b'0' { 9 } else { 0 };
+            at += 1;
+        }
+        Self { bytes: u64::from_le_bytes(*layout), limits: u64::from_le_bytes(limits) }
+    }
+}
+
+/// If `word` fits the layout: in each byte, the two-digit number that starts there.
+#[inline(always)]
+fn digit_pairs(word: u64, layout: Layout) -> Option<u64> {
+    let values = word ^ layout.bytes;
+    let fits = (values | values.wrapping_add(layout.limits)) & 0x8080_8080_8080_8080 == 0;
+    fits.then_some(values.wrapping_mul(10).wrapping_add(values >> 8))
 }
 
 fn from_epoch(number: &str) -> Option<Timestamp> {
@@ -235,6 +284,23 @@ mod tests {
         for json in [r#""2023-02-29T00:00:00Z""#, r#""2021-06-15T24:00:00Z""#, r#""yesterday""#, "-1", "null"]
         {
             assert_eq!(Calendar::default().read_json(json), None, "{json}");
+        }
+    }
+
+    #[test]
+    fn the_quick_reader_agrees_with_the_general_one() {
+        let mut random = fastrand::Rng::with_seed(1);
+        for round in 0..50_000 {
+            let mut json = format!("\"{}\"", Timestamp::from_micros(random.i64(0..1 << 57))).into_bytes();
+            let is_damaged = round % 2 == 0;
+            if is_damaged {
+                json[random.usize(..29)] = random.u8(..128);
+            }
+            let quick = read_usual(json.as_slice().try_into().unwrap());
+            let text = crate::etcd::json::string(str::from_utf8(&json).unwrap());
+            let general = text.and_then(Written::split).filter(|(_, rest)| rest.is_empty());
+            let general = general.map(|(written, _)| Calendar::default().resolve(written));
+            assert!(quick == general || quick.is_none() && is_damaged, "{text:?}");
         }
     }
 

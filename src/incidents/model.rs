@@ -12,7 +12,8 @@ macro_rules! words {
 
         impl $type {
             pub fn name(self) -> &'static str {
-                [$($name),+][self as usize]
+                const NAMES: &[&str] = &[$($name),+];
+                NAMES[self as usize]
             }
         }
     };

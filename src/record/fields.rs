@@ -24,7 +24,8 @@ pub enum Level {
 impl Level {
     /// The name that records carry.
     pub fn name(self) -> &'static str {
-        ["debug", "info", "warn", "error", "panic", "fatal"][self as usize]
+        const NAMES: &[&str] = &["debug", "info", "warn", "error", "panic", "fatal"];
+        NAMES[self as usize]
     }
 }
 
@@ -40,7 +41,8 @@ pub enum RecordType {
 
 impl RecordType {
     pub fn name(self) -> &'static str {
-        ["log", "incident", "gap"][self as usize]
+        const NAMES: &[&str] = &["log", "incident", "gap"];
+        NAMES[self as usize]
     }
 }
 

@@ -71,7 +71,7 @@ impl fmt::Display for MemberId {
 
 impl fmt::Display for RecordId {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        write!(f, "{:016x}{:016x}", self.0[0], self.0[1])
+        f.write_str(str::from_utf8(self.hex().as_flattened()).map_err(|_| fmt::Error)?)
     }
 }
 

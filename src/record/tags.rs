@@ -10,7 +10,9 @@ macro_rules! tags {
             pub const ALL: &[Self] = &[$(Self::$tag),+];
 
             pub fn name(self) -> &'static str {
-                [$($name),+][self as usize]
+                // A constant, or the table would be built on the stack at every call.
+                const NAMES: &[&str] = &[$($name),+];
+                NAMES[self as usize]
             }
         }
     };

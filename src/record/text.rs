@@ -9,28 +9,48 @@ use wide::u8x16;
 
 /// The first quote, backslash or control character at or after `from`.
 #[inline(always)]
-pub fn find_special(bytes: &[u8], mut from: usize) -> Option<usize> {
+pub fn find_special(bytes: &[u8], from: usize) -> Option<usize> {
+    find_where(bytes, from, is_special)
+}
+
+/// The first byte at or after `from` that passes `test`, which is given sixteen at a time.
+/// Unlike `memchr` it is inlined, which matters for stretches as short as the fields of a line.
+#[inline(always)]
+pub fn find_where(bytes: &[u8], mut from: usize, test: impl Fn(u8x16) -> u8x16) -> Option<usize> {
     while let Some(block) = bytes.get(from..).and_then(<[u8]>::first_chunk) {
-        match special_bits(block) {
+        match test(u8x16::from_array(*block)).to_bitmask() {
             0 => from += 16,
             bits => return Some(from + bits.trailing_zeros() as usize),
         }
     }
     let rest = bytes.get(from..)?;
-    match bytes.last_chunk() {
-        Some(block) => {
-            let bits = special_bits(block) >> (16 - rest.len());
-            (bits != 0).then(|| from + bits.trailing_zeros() as usize)
-        }
-        None => rest.iter().position(|&byte| matches!(byte, b'"' | b'\\' | ..0x20)).map(|at| from + at),
-    }
+    let bits = match bytes.last_chunk() {
+        Some(block) => test(u8x16::from_array(*block)).to_bitmask() >> (16 - rest.len()),
+        None => test(padded(rest)).to_bitmask() & ((1 << rest.len()) - 1),
+    };
+    (bits != 0).then(|| from + bits.trailing_zeros() as usize)
+}
+
+fn padded(short: &[u8]) -> u8x16 {
+    let mut block = [0; 16];
+    block[..short.len()].copy_from_slice(short);
+    u8x16::from_array(block)
 }
 
 #[inline(always)]
-fn special_bits(block: &[u8; 16]) -> u32 {
-    let block = u8x16::from_array(*block);
-    let control = block.min(u8x16::splat(0x1f)).simd_eq(block);
-    (block.simd_eq(u8x16::splat(b'"')) | block.simd_eq(u8x16::splat(b'\\')) | control).to_bitmask()
+pub fn find_byte(bytes: &[u8], from: usize, wanted: u8) -> Option<usize> {
+    find_where(bytes, from, |block| block.simd_eq(u8x16::splat(wanted)))
+}
+
+#[inline(always)]
+pub fn is_between(block: u8x16, low: u8, high: u8) -> u8x16 {
+    let above_low = block - u8x16::splat(low);
+    above_low.min(u8x16::splat(high - low)).simd_eq(above_low)
+}
+
+#[inline(always)]
+pub fn is_special(block: u8x16) -> u8x16 {
+    block.simd_eq(u8x16::splat(b'"')) | block.simd_eq(u8x16::splat(b'\\')) | is_between(block, 0, 0x1f)
 }
 
 pub fn escape(text: &str) -> Cow<'_, str> {
@@ -52,7 +72,10 @@ pub fn escape_into(text: &str, out: &mut String) {
             b'\n' => out.push_str("\\n"),
             b'\r' => out.push_str("\\r"),
             b'\t' => out.push_str("\\t"),
-            control => out.push_str(&format!("\\u{control:04x}")),
+            control => {
+                out.push_str(if control < 0x10 { "\\u000" } else { "\\u001" });
+                out.push(char::from(b"0123456789abcdef"[usize::from(control & 0xf)]));
+            }
         }
         from = at + 1;
     }
@@ -111,7 +134,9 @@ pub fn offset_in(whole: &str, part: &str) -> Option<usize> {
 /// become visible escapes.
 pub fn printable(text: &str) -> Cow<'_, str> {
     let hidden = |c: char| c.is_control() || matches!(c, '\u{2028}'..='\u{202e}' | '\u{2066}'..='\u{2069}');
-    if text.bytes().all(|byte| (b' '..=b'~').contains(&byte)) || !text.contains(hidden) {
+    if find_where(text.as_bytes(), 0, |block| !is_between(block, b' ', b'~')).is_none()
+        || !text.contains(hidden)
+    {
         return Cow::Borrowed(text);
     }
     let mut out = String::with_capacity(text.len() + 8);

@@ -86,7 +86,7 @@ fn civil_date(days_since_epoch: u32) -> (u32, u32, u32) {
 
 impl fmt::Display for Timestamp {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.pad(&String::from_utf8_lossy(&self.rfc3339()))
+        f.pad(str::from_utf8(&self.rfc3339()).map_err(|_| fmt::Error)?)
     }
 }
 

@@ -1,6 +1,6 @@
 //! The patterns of `messages.tsv`, described in `docs/architecture.md`.
 
-use memchr::memmem;
+use crate::record::text;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Shape {
@@ -92,18 +92,36 @@ impl Pattern {
         literal.starts_with(rest).then_some(agreed + rest.len())
     }
 
-    #[inline]
+    #[inline(always)]
     fn capture_length(&self, index: usize, rest: &str) -> Option<usize> {
         let (capture, literal) = self.parts[index];
-        let run =
-            |is_part: fn(&u8) -> bool| Some(rest.bytes().take_while(is_part).count()).filter(|&n| n > 0);
+        let is_digit = |block| text::is_between(block, b'0', b'9');
+        let run_ending_at = |end: Option<usize>| Some(end.unwrap_or(rest.len())).filter(|&length| length > 0);
         match capture.shape {
-            Shape::HexId => run(|byte| matches!(byte, b'0'..=b'9' | b'a'..=b'f')).filter(|&n| n <= 16),
-            Shape::Number => run(u8::is_ascii_digit),
+            Shape::HexId => {
+                let end = text::find_where(rest.as_bytes(), 0, |block| {
+                    !(is_digit(block) | text::is_between(block, b'a', b'f'))
+                });
+                run_ending_at(end).filter(|&length| length <= 16)
+            }
+            Shape::Number => run_ending_at(text::find_where(rest.as_bytes(), 0, |block| !is_digit(block))),
             Shape::Quoted => quoted_length(rest),
             Shape::Any if index + 1 == self.parts.len() => rest.strip_suffix(literal).map(str::len),
-            Shape::Any => memmem::find(rest.as_bytes(), literal.as_bytes()),
+            Shape::Any => find_literal(rest.as_bytes(), literal.as_bytes()),
         }
+    }
+}
+
+/// Literals and captures are short, so setting up a real substring search would cost more than it saves.
+#[inline]
+fn find_literal(text: &[u8], literal: &[u8]) -> Option<usize> {
+    let mut at = 0;
+    loop {
+        at = text::find_byte(text, at, *literal.first()?)?;
+        if text[at..].starts_with(literal) {
+            return Some(at);
+        }
+        at += 1;
     }
 }
 
@@ -133,7 +151,7 @@ pub fn quoted_length(text: &str) -> Option<usize> {
         return None;
     }
     loop {
-        at = crate::record::text::find_special(bytes, at)?;
+        at = text::find_special(bytes, at)?;
         match bytes[at] {
             b'"' => return Some(at + 1),
             b'\\' => at += 2,

@@ -1,5 +1,7 @@
 //! The Kubernetes object behind an etcd key.
 
+use crate::record::text;
+
 #[derive(Debug, Default, PartialEq, Eq)]
 pub struct Object<'a> {
     /// Absent for the core group.
@@ -32,7 +34,7 @@ pub fn object<'a>(key: &'a str, range_end: Option<&'a str>, prefixes: &[String])
 
 #[inline]
 fn first_segment(path: &str) -> (&str, &str) {
-    match path.bytes().position(|byte| byte == b'/') {
+    match text::find_byte(path.as_bytes(), 0, b'/') {
         Some(slash) => (&path[..slash], &path[slash + 1..]),
         None => (path, ""),
     }
@@ -62,7 +64,7 @@ fn below_root(path: &str, is_list: bool) -> Option<Object<'_>> {
 #[inline]
 fn located<'a>(group: &'a str, resource: &'a str, rest: &'a str, is_list: bool) -> Option<Object<'a>> {
     // A name ends before any binary suffix, such as the NUL that starts a next page.
-    let rest = &rest[..memchr::memchr(b'\\', rest.as_bytes()).unwrap_or(rest.len())];
+    let rest = &rest[..text::find_byte(rest.as_bytes(), 0, b'\\').unwrap_or(rest.len())];
     let (namespace, name) = match first_segment(rest) {
         (namespace, "") if is_list => (namespace, ""),
         (name, "") => ("", name),

@@ -2,6 +2,9 @@
 
 use std::borrow::Cow;
 use std::fmt::Write;
+use std::ops::BitOr;
+
+use wide::u8x16;
 
 use crate::record::text;
 
@@ -20,16 +23,12 @@ pub enum Token<'a> {
 pub fn tokens(text: &str) -> impl Iterator<Item = Token<'_>> {
     let (bytes, mut at) = (text.as_bytes(), 0);
     std::iter::from_fn(move || {
-        let mut start = at;
-        loop {
-            match *bytes.get(at)? {
-                b':' => break,
-                b' ' | b'>' | b'}' => start = at + 1,
-                _ => {}
-            }
+        while matches!(*bytes.get(at)?, b' ' | b'>' | b'}') {
             at += 1;
         }
-        let name = &text[start..at];
+        let start = at;
+        at = text::find_byte(bytes, at, b':')?;
+        let name = text.get(start..at)?;
         at += 1;
         match bytes[at..] {
             [b'<' | b'{', ..] => {
@@ -43,7 +42,13 @@ pub fn tokens(text: &str) -> impl Iterator<Item = Token<'_>> {
             }
             _ => {
                 let start = at;
-                at += bytes[at..].iter().take_while(|byte| !matches!(byte, b' ' | b'>' | b'}')).count();
+                let is_end = |block: u8x16| {
+                    [b' ', b'>', b'}']
+                        .map(|end| block.simd_eq(u8x16::splat(end)))
+                        .into_iter()
+                        .fold(u8x16::splat(0), BitOr::bitor)
+                };
+                at = text::find_where(bytes, at, is_end).unwrap_or(bytes.len());
                 Some(Token::Bare(name, &text[start..at]))
             }
         }

@@ -5,7 +5,7 @@ use std::time::Duration;
 use super::{prototext, request};
 use crate::etcd::formats::LineFields;
 use crate::etcd::{Parser, duration, json};
-use crate::record::{Draft, RequestLine, Step, Tag};
+use crate::record::{Draft, RequestLine, Step, Tag, text};
 
 pub fn fill(fields: &LineFields<'_>, message: &str, parser: &Parser, draft: &mut Draft<'_>) {
     fill_steps(fields.steps, draft);
@@ -60,7 +60,8 @@ fn details(detail: &str) -> impl Iterator<Item = (&'static str, &str)> {
     std::iter::from_fn(move || {
         let name = next_name?;
         let value = &rest[name.len() + 1..];
-        let end = memchr::memchr_iter(b';', value.as_bytes()).find(|&at| {
+        let semicolon = |from| text::find_byte(value.as_bytes(), from, b';');
+        let end = std::iter::successors(semicolon(0), |&at| semicolon(at + 1)).find(|&at| {
             let after = value.get(at + 2..).unwrap_or_default();
             next_name = detail_name(after);
             next_name.is_some() || after == "}"
@@ -104,8 +105,11 @@ fn fill_steps(steps: &str, draft: &mut Draft<'_>) {
 #[inline]
 fn read_step(step: &str) -> Option<(&str, Duration)> {
     let bytes = step.as_bytes();
-    let mut quotes = memchr::memchr_iter(b'\'', bytes);
-    let (open, close) = (quotes.next()?, quotes.find(|&at| bytes.get(at + 1) == Some(&b' '))?);
+    let open = text::find_byte(bytes, 0, b'\'')?;
+    let mut close = text::find_byte(bytes, open + 1, b'\'')?;
+    while bytes.get(close + 1) != Some(&b' ') {
+        close = text::find_byte(bytes, close + 1, b'\'')?;
+    }
     let last_word = &step[bytes.iter().rposition(|&byte| byte == b' ')? + 1..];
     Some((&step[open + 1..close], duration::parse(last_word.strip_suffix(')')?)?))
 }

@@ -48,11 +48,27 @@ impl<'a> LineFields<'a> {
     #[inline(always)]
     pub fn scan(&mut self, text: &'a str, has_header: bool) -> Option<usize> {
         self.object = text;
+        let read = if has_header { self.usual_header().unwrap_or(0) } else { 0 };
         json::scan(
             text,
+            read,
             #[inline(always)]
             |member| self.add(member, has_header),
         )
+    }
+
+    /// Reads the members that zap starts every line with, if they are all in its order, and returns their end.
+    #[inline(always)]
+    fn usual_header(&mut self) -> Option<usize> {
+        let (text, at) = (self.object, &mut 0);
+        let level = json::expect_string(text, at, b"{\"level\":").filter(|level| *level != "\"dpanic\"")?;
+        let ts = json::expect_string(text, at, b",\"ts\":")?;
+        let logger = json::expect_string(text, at, b",\"logger\":").unwrap_or_default();
+        let caller = json::expect_string(text, at, b",\"caller\":")?;
+        let msg =
+            json::expect_string(text, at, b",\"msg\":").filter(|_| logger.len() != 2 && caller.len() != 2)?;
+        (self.level, self.ts, self.logger, self.caller, self.msg) = (level, ts, logger, caller, msg);
+        Some(*at)
     }
 
     #[inline(always)]

@@ -92,6 +92,14 @@ impl Framer {
         } else if matches!(text, std::borrow::Cow::Owned(_)) {
             frame.problem = Some(ParseProblem::InvalidUtf8);
         }
+        // Looking for every wrapper in noise would be most of the cost of a binary file.
+        let controls = kept.iter().filter(|&&byte| matches!(byte, 1..=8 | 0x0e..=0x1a)).count();
+        if frame.problem.is_some()
+            && controls * 32 > kept.len()
+            && memchr::memmem::find(kept, b"\"msg").is_none()
+        {
+            return output.push(frame, &text, &text);
+        }
         self.unwrapper.line(frame, &text, true, output);
     }
 

@@ -56,6 +56,19 @@ pub fn strip<'a>(
     Some((rest, None))
 }
 
+/// Like [`strip`], for the prefix of a container runtime alone.
+#[inline]
+pub fn strip_cri<'a>(
+    text: &'a str,
+    calendar: &Calendar,
+    envelope: &mut Envelope<'a>,
+) -> Option<(&'a str, Option<Part>)> {
+    let (time, rest) = Written::split(Some(text).filter(|text| text.as_bytes().get(10) == Some(&b'T'))?)?;
+    let stripped = cri(rest.strip_prefix(' ')?).filter(|_| time.has_zone())?;
+    envelope.time = Some((calendar.resolve(time), Clock::Wrapper));
+    Some(stripped)
+}
+
 /// `stderr F ` after the time.
 #[inline]
 pub fn cri(text: &str) -> Option<(&str, Option<Part>)> {

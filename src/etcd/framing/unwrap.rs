@@ -63,9 +63,12 @@ impl Unwrapper {
         if !may_have_colours && self.open.is_empty() && raw.starts_with("{\"level\":\"") {
             return output.push(frame, raw, raw.trim_ascii_end());
         }
-        let line = Line { frame, raw, envelope: Envelope::default(), layers: 0 };
+        let mut line = Line { frame, raw, envelope: Envelope::default(), layers: 0 };
         if may_have_colours {
             self.peel(line, &prefixes::without_colours(raw), output);
+        } else if let Some((rest, part)) = prefixes::strip_cri(raw, &self.calendar, &mut line.envelope) {
+            // The kubelet's files are the most common input, so they are not tried as every format first.
+            self.join(Line { layers: 1, ..line }, rest, part, output);
         } else {
             self.peel(line, raw, output);
         }

@@ -9,7 +9,7 @@ mod scan;
 mod tests;
 
 pub use respell::{Respelled, respell, respell_tail};
-pub use scan::{Member, scan, scan_members, strings};
+pub use scan::{Member, expect_string, scan, scan_members, strings};
 
 /// Objects and arrays nested deeper than this are kept as text. etcd's go three deep.
 const MAX_DEPTH: usize = 16;
@@ -33,6 +33,10 @@ pub fn member<'a>(members: &'a str, name: &str) -> Option<&'a str> {
 
 /// Like [`member`], for a string, or a list of strings of which the first will do.
 pub fn member_text<'a>(members: &'a str, name: &str) -> Option<&'a str> {
-    let value = member(members, name)?;
+    first_text(member(members, name)?)
+}
+
+/// A string, or the first of a list of strings, unless it is empty.
+pub fn first_text(value: &str) -> Option<&str> {
     string(value).or_else(|| strings(value).next()).filter(|text| !text.is_empty())
 }

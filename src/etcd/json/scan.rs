@@ -14,19 +14,20 @@ pub struct Member<'a> {
     pub range: Range<usize>,
 }
 
-/// Visits the members of the object that starts `text`, and returns its length.
+/// Visits the members of the object that starts `text`, and returns its length. `read` is 0, or
+/// the end of some first members that the caller has read itself.
 ///
 /// Returns `None`, perhaps after some visits, for anything but valid JSON without white space whose
 /// strings are escaped as [`crate::record::text`] does it.
 #[inline(always)]
-pub fn scan<'a>(text: &'a str, visit: impl FnMut(Member<'a>)) -> Option<usize> {
-    match text.as_bytes() {
-        [b'{', b'}', ..] => Some(2),
-        [b'{', ..] => scan_members(text, 1, visit)
-            .filter(|&end| text.as_bytes().get(end) == Some(&b'}'))
-            .map(|end| end + 1),
-        _ => None,
-    }
+pub fn scan<'a>(text: &'a str, read: usize, visit: impl FnMut(Member<'a>)) -> Option<usize> {
+    let end = match (read, text.as_bytes().get(read..)?) {
+        (0, [b'{', b'}', ..]) => 1,
+        (0, [b'{', ..]) | (1.., [b',', ..]) => scan_members(text, read + 1, visit)?,
+        (0, _) => return None,
+        _ => read,
+    };
+    (text.as_bytes().get(end) == Some(&b'}')).then_some(end + 1)
 }
 
 /// Visits one or more members that start at `at`, and returns where they end.
@@ -49,6 +50,17 @@ pub fn scan_members<'a>(text: &'a str, mut at: usize, mut visit: impl FnMut(Memb
         }
         at = end + 1;
     }
+}
+
+/// The string at `at`, with its quotes, if `start` comes just before it. Moves `at` past it.
+/// A caller that knows which member comes next saves the search for the name, and matching it.
+#[inline(always)]
+pub fn expect_string<'a, const N: usize>(text: &'a str, at: &mut usize, start: &[u8; N]) -> Option<&'a str> {
+    let (bytes, opening) = (text.as_bytes(), *at + N);
+    let is_next = bytes.get(*at..)?.first_chunk() == Some(start) && bytes.get(opening) == Some(&b'"');
+    let value = text.get(opening..string_end(bytes, is_next.then_some(opening)?)?)?;
+    *at = opening + value.len();
+    Some(value)
 }
 
 /// The escaped texts of a list of strings that [`scan`] has accepted.

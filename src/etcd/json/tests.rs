@@ -25,7 +25,7 @@ fn object() -> impl Strategy<Value = Value> {
 /// The object that the scanner's members make up, and its length.
 fn scanned(text: &str) -> Option<(Value, usize)> {
     let mut members = Vec::new();
-    let length = scan(text, |member| members.push(member))?;
+    let length = scan(text, 0, |member| members.push(member))?;
     let read = |json: &str| serde_json::from_str::<Value>(json).expect("the scanner accepts only JSON");
     let name = |escaped| read(&format!("\"{escaped}\"")).as_str().unwrap().to_owned();
     let object: Map<_, _> = members.iter().map(|member| (name(member.name), read(member.value))).collect();
