@@ -28,8 +28,10 @@ const fn row(name: &'static str, input: Input, output: Output, arguments: &'stat
 
 pub const ROWS: &[Row] = &[
     row("ndjson", Input::Json, Output::Ndjson, "{input}"),
+    row("no-incidents", Input::Json, Output::Ndjson, "{input} --no-incidents"),
     row("cri", Input::Cri, Output::Ndjson, "{input}"),
     row("capnslog", Input::Capnslog, Output::Ndjson, "{input}"),
     row("tag", Input::Json, Output::Ndjson, "{input} --tag no_leader"),
-    row("loki", Input::Json, Output::Loki, "{input} --loki {loki}"),
+    row("report", Input::Json, Output::Ndjson, "report {input}"),
+    row("loki", Input::Json, Output::Loki, "{input} --loki {loki} --state-dir {scratch}"),
 ];
