@@ -45,7 +45,7 @@ impl Parser {
     pub fn parse(&self, frames: &Frames) -> Parsed {
         let (count, texts) = (frames.frames.len(), frames.texts());
         // Room for the text that enrichment adds, and for a few derived records.
-        let batch = Batch::with_capacity(count + count / 16, frames.text_bytes() * 9 / 8);
+        let batch = Batch::with_capacity(count + count / 16, frames.text_bytes() * 5 / 4);
         let mut run = Run { parser: self, batch, scratch: String::new() };
         let mut sender_of = Vec::with_capacity(count);
         for frame in &frames.frames {

@@ -8,24 +8,26 @@ use super::{Fields, Level, Origin, Peer, Span, Tag, Timestamp, text};
 #[derive(Clone, Debug, Default)]
 pub struct Batch {
     text: String,
-    pub(super) records: Vec<Fields>,
+    stored: Vec<Fields>,
+    /// Indices into `stored`. Fields are large, so inserting and removing happen only here.
+    order: Vec<u32>,
     origins: Vec<Arc<Origin>>,
 }
 
 impl Batch {
     pub(crate) fn with_capacity(records: usize, text_bytes: usize) -> Self {
-        let (text, records) = (String::with_capacity(text_bytes), Vec::with_capacity(records));
-        Self { text, records, origins: Vec::new() }
+        let (stored, order) = (Vec::with_capacity(records), Vec::with_capacity(records));
+        Self { text: String::with_capacity(text_bytes), stored, order, origins: Vec::new() }
     }
 
     /// The number of records.
     pub fn len(&self) -> usize {
-        self.records.len()
+        self.order.len()
     }
 
     /// Whether there are no records.
     pub fn is_empty(&self) -> bool {
-        self.records.is_empty()
+        self.order.is_empty()
     }
 
     /// The records, in order.
@@ -39,16 +41,16 @@ impl Batch {
     /// If `index` is not below [`Self::len`].
     #[inline]
     pub fn record(&self, index: usize) -> Record<'_> {
-        view(&self.records[index], &self.text, &self.origins)
+        view(&self.stored[self.order[index] as usize], &self.text, &self.origins)
     }
 
     /// Removes the records for which `keep` is false.
     pub fn retain(&mut self, mut keep: impl FnMut(Record<'_>) -> bool) {
-        self.records.retain(|fields| keep(view(fields, &self.text, &self.origins)));
+        self.order.retain(|&at| keep(view(&self.stored[at as usize], &self.text, &self.origins)));
     }
 
     pub(crate) fn remove_first(&mut self, count: usize) {
-        self.records.drain(..count);
+        self.order.drain(..count);
     }
 
     /// A guide for sizing buffers: the text that the records were read from.
@@ -58,13 +60,13 @@ impl Batch {
 
     #[inline]
     pub(crate) fn fields_mut(&mut self, index: usize) -> &mut Fields {
-        &mut self.records[index]
+        &mut self.stored[self.order[index] as usize]
     }
 
     /// The fields and the text of the record at `index`, which need not have an origin yet.
     #[inline]
     pub(crate) fn unplaced(&mut self, index: usize) -> (&mut Fields, &str) {
-        let fields = &mut self.records[index];
+        let fields = &mut self.stored[self.order[index] as usize];
         let text = &self.text[fields.text.start as usize..fields.text.end as usize];
         (fields, text)
     }
@@ -76,7 +78,7 @@ impl Batch {
         if known.is_none() {
             self.origins.push(Arc::clone(origin));
         }
-        self.records[index].origin = (self.origins.len() - 1 - known.unwrap_or(0)) as u32;
+        self.fields_mut(index).origin = (self.origins.len() - 1 - known.unwrap_or(0)) as u32;
     }
 
     pub(crate) fn origins(&self) -> &[Arc<Origin>] {
@@ -85,10 +87,11 @@ impl Batch {
 
     /// Appends a copy of some records of another batch.
     pub(crate) fn copy_from(&mut self, other: &Self, indices: Range<usize>) {
-        for fields in &other.records[indices] {
+        for fields in other.order[indices].iter().map(|&at| &other.stored[at as usize]) {
             let start = self.text.len() as u32;
             self.text.push_str(&other.text[fields.text.start as usize..fields.text.end as usize]);
-            self.records.push(Fields { text: start..self.text.len() as u32, ..fields.clone() });
+            self.order.push(self.stored.len() as u32);
+            self.stored.push(Fields { text: start..self.text.len() as u32, ..fields.clone() });
             self.set_origin(self.len() - 1, &other.origins[fields.origin as usize]);
         }
     }
@@ -99,14 +102,15 @@ impl Batch {
         let start = self.text.len() as u32;
         self.text.push_str(raw);
         let text = start..self.text.len() as u32;
-        let fields =
-            self.records.push_mut(Fields { text, raw: Span::new(0, raw.len()), ..Fields::default() });
+        self.order.push(self.stored.len() as u32);
+        let fields = self.stored.push_mut(Fields { text, raw: Span::new(0, raw.len()), ..Fields::default() });
         Draft { raw, text: &mut self.text, fields }
     }
 
     /// Takes back the record that was drafted last.
     pub(crate) fn discard_last(&mut self) {
-        if let Some(last) = self.records.pop() {
+        self.order.pop();
+        if let Some(last) = self.stored.pop() {
             self.text.truncate(last.text.start as usize);
         }
     }
@@ -117,7 +121,7 @@ impl Batch {
         let mut unplaced = self.len() - positions.len();
         for (earlier, &position) in positions.iter().enumerate().rev() {
             // What is still to be placed moves as one block, so each record shifts once.
-            self.records[position..=unplaced + earlier].rotate_right(earlier + 1);
+            self.order[position..=unplaced + earlier].rotate_right(earlier + 1);
             unplaced = position;
         }
     }

@@ -37,7 +37,7 @@ impl Batch {
     }
 
     fn change(&mut self, index: usize, name: &str, value: Option<Value<'static>>) {
-        let changes = &mut self.records[index].overlay.get_or_insert_default().changes;
+        let changes = &mut self.fields_mut(index).overlay.get_or_insert_default().changes;
         changes.retain(|(changed, _)| **changed != *name);
         changes.push((name.into(), value));
     }

@@ -20,7 +20,7 @@ use crate::pipeline::{Feed, Input, MAX_STREAMS, Reading, SourceOutput};
 use crate::record::Block;
 use crate::wording::counted;
 
-const LARGEST_BLOCK: usize = 256 << 10;
+const LARGEST_BLOCK: usize = 128 << 10;
 const SMALLEST_BLOCK: usize = 4 << 10;
 /// One block of each stream together come to about this, until the smallest size is reached.
 const BLOCKS_OF_ALL_STREAMS: usize = 512 << 10;
