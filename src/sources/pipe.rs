@@ -15,16 +15,21 @@ pub struct Pipe {
     stop: CancellationToken,
     stopped_at: Option<Instant>,
     drained: bool,
+    /// A terminal says so only once.
+    has_ended: bool,
 }
 
 impl Pipe {
     pub fn new(file: File, stop: CancellationToken) -> Self {
-        Self { file, stop, stopped_at: None, drained: false }
+        Self { file, stop, stopped_at: None, drained: false, has_ended: false }
     }
 }
 
 impl Read for Pipe {
     fn read(&mut self, buffer: &mut [u8]) -> io::Result<usize> {
+        if self.has_ended || buffer.is_empty() {
+            return Ok(0);
+        }
         let stopping = self.stop.is_cancelled();
         if stopping && self.stopped_at.get_or_insert_with(Instant::now).elapsed() > PIPE_GRACE {
             return Err(io::Error::other("stopped while more was coming"));
@@ -32,7 +37,7 @@ impl Read for Pipe {
         let wait = Timespec { tv_sec: 0, tv_nsec: if self.drained { 200_000_000 } else { 0 } };
         let ready = poll(&mut [PollFd::new(&self.file, PollFlags::IN)], Some(&wait))? > 0;
         match (ready, std::mem::replace(&mut self.drained, !ready)) {
-            (true, _) => self.file.read(buffer),
+            (true, _) => self.file.read(buffer).inspect(|&count| self.has_ended = count == 0),
             (false, true) if stopping => Ok(0),
             (false, _) => Err(ErrorKind::WouldBlock.into()),
         }

@@ -36,3 +36,12 @@ fn no_format_passes_control_characters() {
         run.start().wait().exits(0).prints("plain ").hides("\x1b[2J").hides("\u{9b}");
     }
 }
+
+#[test]
+fn the_end_of_input_is_heard_even_with_the_first_line() {
+    for typed in ["\x04", "pasted\n\x04"] {
+        let mut running = on_terminal("--format json").start();
+        running.write(typed);
+        assert_eq!(running.wait().exits(0).stdout.contains("record_id"), typed.len() > 1);
+    }
+}
