@@ -6,7 +6,7 @@ use std::sync::Arc;
 
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
-use tokio::sync::{mpsc, oneshot};
+use tokio::sync::{OwnedSemaphorePermit, mpsc, oneshot};
 
 use crate::record::{Batch, Origin, RecordId};
 
@@ -101,6 +101,10 @@ impl Progress {
         }
     }
 
+    pub fn has_position(&self) -> bool {
+        self.newer.is_some() || self.saved.position.is_some()
+    }
+
     pub fn checkpoint(&mut self) -> StreamCheckpoint {
         if let Some(point) = self.newer.take() {
             (self.saved.position, self.saved.context) = (Some(point.position), Some((point.context)()));
@@ -114,6 +118,8 @@ pub struct Barrier {
     pub checkpoint: Checkpoint,
     /// Where the last record passed on from each stream was read.
     pub last_lines: Vec<String>,
+    /// Bounds how many wait for a sink that is down. The last of a run needs none.
+    pub _room: Option<OwnedSemaphorePermit>,
 }
 
 pub enum Awaited {
@@ -126,8 +132,11 @@ pub enum Awaited {
 pub type Store = Box<dyn FnMut(&Checkpoint) + Send>;
 
 /// Saves each barrier's checkpoint once everything before it is acknowledged, and none after a
-/// failure. Returns the last lines of the last such barrier.
-pub async fn save_in_order(mut queue: mpsc::Receiver<Awaited>, mut store: Option<Store>) -> Vec<String> {
+/// failure. Returns the last lines of the last such barrier, and the store, which may hold a lock.
+pub async fn save_in_order(
+    mut queue: mpsc::Receiver<Awaited>,
+    mut store: Option<Store>,
+) -> (Vec<String>, Option<Store>) {
     let mut acknowledged = Vec::new();
     while let Some(awaited) = queue.recv().await {
         match awaited {
@@ -136,7 +145,7 @@ pub async fn save_in_order(mut queue: mpsc::Receiver<Awaited>, mut store: Option
                     break;
                 }
             }
-            Awaited::Barrier(Barrier { checkpoint, last_lines }) => {
+            Awaited::Barrier(Barrier { checkpoint, last_lines, .. }) => {
                 acknowledged = last_lines;
                 if let Some(mut save) = store.take() {
                     let saving = tokio::task::spawn_blocking(move || {
@@ -148,5 +157,5 @@ pub async fn save_in_order(mut queue: mpsc::Receiver<Awaited>, mut store: Option
             }
         }
     }
-    acknowledged
+    (acknowledged, store)
 }

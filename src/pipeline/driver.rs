@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 use std::sync::Arc;
 use std::time::Duration;
 
-use tokio::sync::mpsc;
+use tokio::sync::{OwnedSemaphorePermit, Semaphore, mpsc};
 use tokio::task::JoinSet;
 use tokio::time::{Instant, MissedTickBehavior};
 use tokio_util::sync::CancellationToken;
@@ -42,6 +42,7 @@ pub struct Driver {
     pub read: u64,
     /// Whether anything has happened since the last barrier.
     pub moved: bool,
+    pub barrier_room: Arc<Semaphore>,
 }
 
 /// Where sources announce their streams.
@@ -59,6 +60,10 @@ impl Driver {
         let (mut merging, mut living, mut behind) = (true, true, Vec::new());
         let mut timer = tokio::time::interval_at(Instant::now() + BARRIER_EVERY, BARRIER_EVERY);
         timer.set_missed_tick_behavior(MissedTickBehavior::Delay);
+        // A run that starts at the end and is killed must not leave the next to start at a later end.
+        if self.is_live && self.saves_checkpoints {
+            self.send_barrier(None).await;
+        }
         while merging || living {
             let mut outgoing = Vec::new();
             tokio::select! {
@@ -80,18 +85,25 @@ impl Driver {
                         self.streams[stream].is_gone = matches!(decoded, Decoded::Gone);
                         if let Decoded::Records(batch, resume) = decoded {
                             behind.push(stream);
+                            let is_start = batch.is_empty() && !self.streams[stream].progress.has_position();
                             self.take_live(stream, batch, &mut outgoing);
                             resume.into_iter().for_each(|point| self.streams[stream].progress.reach(point));
+                            // Where such a run starts is saved before any record can hold it back.
+                            if is_start && outgoing.is_empty() {
+                                self.offer_barrier().await;
+                            }
                         }
                     }
                     None => living = false,
                 },
                 _ = timer.tick() => {
-                    if self.is_live && !merging && behind.is_empty() {
+                    // Time must not pass over lines that are still to come, as at the start or after a stall.
+                    let is_all_read = behind.is_empty() && live.is_empty() && feeds.live.is_empty();
+                    if self.is_live && !merging && !self.streams.is_empty() && is_all_read {
                         self.graph.collect(|transform| transform.tick(Timestamp::now()), &mut outgoing);
                     }
                     self.send(std::mem::take(&mut outgoing)).await;
-                    self.send_barrier().await;
+                    self.offer_barrier().await;
                 }
             }
             self.send(outgoing).await;
@@ -106,8 +118,7 @@ impl Driver {
             self.graph.collect(|transform| transform.finish(), &mut outgoing);
             self.send(outgoing).await;
         }
-        self.moved = true;
-        self.send_barrier().await;
+        self.send_barrier(None).await;
         true
     }
 
@@ -172,10 +183,16 @@ impl Driver {
         }
     }
 
-    async fn send_barrier(&mut self) {
-        if !std::mem::take(&mut self.moved) {
-            return;
+    async fn offer_barrier(&mut self) {
+        if self.moved
+            && let Ok(room) = Arc::clone(&self.barrier_room).try_acquire_owned()
+        {
+            self.send_barrier(Some(room)).await;
         }
+    }
+
+    async fn send_barrier(&mut self, room: Option<OwnedSemaphorePermit>) {
+        self.moved = false;
         let mut checkpoint = Checkpoint::default();
         if self.saves_checkpoints {
             checkpoint.transforms = self.graph.snapshots();
@@ -194,7 +211,7 @@ impl Driver {
         let last_lines = last.map(|(origin, line)| {
             format!("{}:{line}", origin.log_file.as_ref().unwrap_or(&origin.log_stream))
         });
-        let barrier = Barrier { checkpoint, last_lines: last_lines.collect() };
+        let barrier = Barrier { checkpoint, last_lines: last_lines.collect(), _room: room };
         let _ = self.awaited.send(Awaited::Barrier(barrier)).await;
     }
 }

@@ -6,7 +6,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use anyhow::anyhow;
-use tokio::sync::mpsc;
+use tokio::sync::{Semaphore, mpsc};
 use tokio::task::{JoinHandle, JoinSet};
 use tokio_util::sync::CancellationToken;
 
@@ -21,6 +21,8 @@ use super::{
 const SINK_QUEUE: usize = 2;
 /// Batches whose acknowledgement is awaited. A trickle of one-line batches must not fill it while a sink lingers.
 const AWAITED_QUEUE: usize = 4096;
+/// Barriers among them, each with a whole checkpoint.
+const WAITING_BARRIERS: usize = 16;
 /// How long a sink that is out of time has to return by itself.
 const LAST_WORDS: Duration = Duration::from_secs(2);
 
@@ -113,6 +115,7 @@ impl Pipeline {
             lanes: JoinSet::new(),
             read: 0,
             moved: false,
+            barrier_room: Arc::new(Semaphore::new(WAITING_BARRIERS)),
         };
         let saver = tokio::spawn(checkpoint::save_in_order(queue, store));
         let (out_of_time, mut helpers) = (CancellationToken::new(), JoinSet::new());
@@ -156,7 +159,7 @@ impl Pipeline {
             });
             summaries.push(SinkSummary::new(&names[node], read, given[&node], &counters, outcome));
         }
-        let acknowledged = saver.await.unwrap_or_default();
+        let (acknowledged, _) = saver.await.unwrap_or_default();
         Summary { read, read_failures: reading.failures(), read_all, sinks: summaries, acknowledged }
     }
 

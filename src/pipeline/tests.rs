@@ -117,7 +117,7 @@ async fn a_checkpoint_waits_for_the_last_sink() {
     let running = tokio::spawn(run(pipeline, control));
     until(|| prompt.lines().len() == 10 && late.lines().len() == 10).await;
     tokio::time::sleep(A_WHILE).await;
-    assert_eq!(saved.all(), []);
+    assert!(saved.all().iter().all(|checkpoint| checkpoint.streams["in"].is_empty()));
 
     late.release();
     until(|| saved.all().last().map(passed) == Some(10)).await;
@@ -169,7 +169,7 @@ async fn a_sink_that_hangs_is_given_up_after_the_time_to_drain() {
     assert!(summary.sinks[0].error.as_ref().unwrap().to_string().contains("time to drain"));
     assert_eq!(summary.sinks[0].pending, summary.read);
     assert_eq!(summary.sinks[1].delivered + summary.sinks[1].pending, summary.read);
-    assert_eq!(saved.all(), []);
+    assert!(saved.all().iter().all(|checkpoint| checkpoint.streams["in"].is_empty()));
 }
 
 #[tokio::test]

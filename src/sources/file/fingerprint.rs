@@ -4,7 +4,7 @@ use std::fs::File;
 use std::io::{self, Read};
 use std::os::unix::fs::{FileExt, MetadataExt};
 use std::path::Path;
-use std::sync::Arc;
+use std::sync::{Arc, OnceLock};
 
 use serde::{Deserialize, Serialize};
 use xxhash_rust::xxh3::xxh3_64;
@@ -26,7 +26,10 @@ pub struct Fingerprint {
 
 impl Fingerprint {
     pub fn starts_like(self, other: Self) -> bool {
-        self.length.min(other.length) >= HEAD_BYTES && self.head == other.head
+        // Every file of a writer that does not append starts with the same hole.
+        let is_telling =
+            self.length.min(other.length) >= HEAD_BYTES && self.head != xxh3_64(&[0; HEAD_BYTES as usize]);
+        is_telling && self.head == other.head
     }
 }
 
@@ -37,14 +40,20 @@ pub struct Log {
     pub inode: (u64, u64),
     /// Whether its text is not its bytes, so that it can only be read from its start.
     pub is_encoded: bool,
+    /// Of an encoded log that has been unpacked to its end, which is too slow to do twice.
+    unpacked: OnceLock<Fingerprint>,
 }
 
 impl Log {
     pub fn open(path: &Path) -> io::Result<Self> {
         let file = File::open(path)?;
         let metadata = file.metadata()?;
-        let mut log =
-            Self { file: Arc::new(file), inode: (metadata.dev(), metadata.ino()), is_encoded: false };
+        let mut log = Self {
+            file: Arc::new(file),
+            inode: (metadata.dev(), metadata.ino()),
+            is_encoded: false,
+            unpacked: OnceLock::new(),
+        };
         let mut start = [0; 4];
         let count = log.file.read_at(&mut start, 0)?;
         log.is_encoded = matches!(
@@ -78,39 +87,47 @@ impl Log {
         Ok(text)
     }
 
-    pub fn text_length(&self) -> io::Result<u64> {
-        if self.is_encoded {
-            io::copy(&mut self.text_from(0)?, &mut io::sink())
-        } else {
-            Ok(self.status()?.0)
+    /// Of all that it holds now. `None` if it cannot be read to its end.
+    pub fn whole(&self) -> Option<Fingerprint> {
+        if !self.is_encoded {
+            return self.fingerprint(self.status().ok()?.0);
         }
+        if self.unpacked.get().is_none() {
+            let mut edges = Edges::default();
+            io::copy(&mut self.text_from(0).ok()?, &mut edges).ok()?;
+            self.unpacked.get_or_init(|| edges.fingerprint());
+        }
+        self.unpacked.get().copied()
     }
 
     /// `None` if it is shorter, or cannot be read that far.
     pub fn fingerprint(&self, length: u64) -> Option<Fingerprint> {
-        let tail_start = length.saturating_sub(TAIL_BYTES);
-        Some(Fingerprint {
-            length,
-            head: self.hash(0, length.min(HEAD_BYTES))?,
-            tail: self.hash(tail_start, length - tail_start)?,
-        })
+        Some(Fingerprint { length, head: self.head(length)?, tail: self.tail(length)? })
     }
 
     /// Whether it starts with the bytes that `fingerprint` stands for.
     pub fn continues(&self, fingerprint: Fingerprint) -> bool {
+        let Fingerprint { length, head, tail } = fingerprint;
         // The head alone rules out most, without unpacking the rest.
-        self.hash(0, fingerprint.length.min(HEAD_BYTES)) == Some(fingerprint.head)
-            && self.fingerprint(fingerprint.length) == Some(fingerprint)
+        self.unpacked.get() == Some(&fingerprint)
+            || self.head(length) == Some(head) && self.tail(length) == Some(tail)
     }
 
     /// Whether it is the start of what `fingerprint` stands for, as far as the head can tell.
     pub fn is_start_of(&self, fingerprint: Fingerprint) -> bool {
-        let whole = self.text_length().ok().and_then(|length| self.fingerprint(length));
-        whole.is_some_and(|whole| whole.length < fingerprint.length && whole.starts_like(fingerprint))
+        self.whole().is_some_and(|whole| whole.length < fingerprint.length && whole.starts_like(fingerprint))
     }
 
     pub fn has_at(&self, offset: u64, bytes: &[u8]) -> bool {
         self.hash(offset, bytes.len() as u64) == Some(xxh3_64(bytes))
+    }
+
+    fn head(&self, length: u64) -> Option<u64> {
+        self.hash(0, length.min(HEAD_BYTES))
+    }
+
+    fn tail(&self, length: u64) -> Option<u64> {
+        self.hash(length.saturating_sub(TAIL_BYTES), length.min(TAIL_BYTES))
     }
 
     fn hash(&self, offset: u64, length: u64) -> Option<u64> {
@@ -121,6 +138,7 @@ impl Log {
 }
 
 /// The ends of what has been read of an encoded log, where going back for them would mean unpacking it all again.
+#[derive(Default)]
 pub struct Edges {
     head: Vec<u8>,
     tail: Vec<u8>,
@@ -130,22 +148,32 @@ pub struct Edges {
 impl Edges {
     /// With a reader that stands at `offset`.
     pub fn at(log: &Log, offset: u64) -> io::Result<(Self, Reader)> {
-        let (mut edges, mut text) =
-            (Self { head: Vec::new(), tail: Vec::new(), length: 0 }, log.text_from(0)?);
-        let mut buffer = vec![0; 64 << 10];
-        while edges.length < offset {
-            let wanted = (offset - edges.length).min(buffer.len() as u64) as usize;
-            text.read_exact(&mut buffer[..wanted])?;
-            edges.add(&buffer[..wanted]);
+        let (mut edges, mut text) = (Self::default(), log.text_from(0)?);
+        if io::copy(&mut text.by_ref().take(offset), &mut edges)? < offset {
+            return Err(io::ErrorKind::UnexpectedEof.into());
         }
         Ok((edges, text))
     }
 
-    pub fn add(&mut self, more: &[u8]) -> Fingerprint {
+    pub fn add(&mut self, more: &[u8]) {
         self.head.extend_from_slice(&more[..more.len().min(HEAD_BYTES as usize - self.head.len())]);
         self.tail.extend_from_slice(&more[more.len().saturating_sub(TAIL_BYTES as usize)..]);
         self.tail.drain(..self.tail.len().saturating_sub(TAIL_BYTES as usize));
         self.length += more.len() as u64;
+    }
+
+    pub fn fingerprint(&self) -> Fingerprint {
         Fingerprint { length: self.length, head: xxh3_64(&self.head), tail: xxh3_64(&self.tail) }
+    }
+}
+
+impl io::Write for Edges {
+    fn write(&mut self, more: &[u8]) -> io::Result<usize> {
+        self.add(more);
+        Ok(more.len())
+    }
+
+    fn flush(&mut self) -> io::Result<()> {
+        Ok(())
     }
 }

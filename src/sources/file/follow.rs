@@ -7,7 +7,8 @@ use std::sync::atomic::Ordering;
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 use std::time::{Duration, Instant};
 
-use futures_util::StreamExt;
+use futures_util::stream::FuturesUnordered;
+use futures_util::{FutureExt, StreamExt};
 use tokio::sync::Notify;
 use tokio_util::sync::CancellationToken;
 
@@ -65,7 +66,8 @@ pub async fn run(options: FileOptions, output: SourceOutput) {
         problems: HashSet::new(),
         polls: 0,
     };
-    let mut pipes = futures_util::stream::FuturesUnordered::new();
+    // One for each stream at most. They wait here, so that back-pressure does not stop the poll.
+    let mut announcing = FuturesUnordered::new();
     loop {
         let polled = tokio::task::spawn_blocking(move || (follower.poll(), follower)).await;
         let news;
@@ -83,16 +85,20 @@ pub async fn run(options: FileOptions, output: SourceOutput) {
             };
             let inputs =
                 futures_util::stream::unfold(Some(reader), |reader| async { reader?.next().await }).boxed();
-            output.announce(Feed { key, name, place, parallelism: share.parallelism, inputs }).await;
+            let feed = Feed { key, name, place, parallelism: share.parallelism, inputs };
+            announcing.push(output.announce(feed).boxed());
         }
-        pipes.extend(news.pipes.into_iter().map(|path| read_pipe(path, &output)));
+        announcing.extend(news.pipes.into_iter().map(|path| read_pipe(path, &output).boxed()));
         if !is_live {
-            return pipes.collect().await;
+            return announcing.collect().await;
         }
-        tokio::select! {
-            () = output.stop.cancelled() => return,
-            Some(()) = pipes.next() => {}
-            () = tokio::time::sleep(POLL) => {}
+        let next_poll = tokio::time::Instant::now() + POLL;
+        loop {
+            tokio::select! {
+                () = output.stop.cancelled() => return,
+                Some(()) = announcing.next() => {}
+                () = tokio::time::sleep_until(next_poll) => break,
+            }
         }
     }
 }
@@ -117,6 +123,7 @@ impl Follower {
         self.polls = self.polls.wrapping_add(1).max(1);
         self.streams.retain(|_, (followed, last_had_file)| {
             let mut trail = followed.trail();
+            let was_searching = trail.is_searching();
             trail.scan();
             if starts_at_end {
                 trail.start_at_end();
@@ -127,7 +134,7 @@ impl Follower {
             if !trail.is_empty() {
                 *last_had_file = Instant::now();
             }
-            if trail.has_news() {
+            if was_searching || trail.has_news() {
                 followed.scanned.notify_one();
             }
             let is_kept = last_had_file.elapsed() < FORGET_AFTER;
@@ -157,23 +164,9 @@ impl Follower {
         }
         if self.polls == 0 {
             news.pipes = pipes.into_iter().filter(|path| path.exists()).collect();
-            // A stream whose file is not there may have been rotated away, or deleted with lines unread.
-            let last_path = |position| {
-                Some(PathBuf::from(trail::saved_files(Some(position)).pop()?.path))
-                    .filter(|path| !path.exists())
-            };
-            let vanished: Vec<_> = self
-                .positions
-                .iter()
-                .flatten()
-                .filter_map(|(key, position)| Some((key.clone(), last_path(position)?)))
-                .collect();
-            news.streams.extend(
-                vanished
-                    .into_iter()
-                    .filter(|(key, path)| key_of(path) == *key)
-                    .map(|(key, path)| self.add(key, path)),
-            );
+            for (key, path) in self.vanished() {
+                news.streams.push(self.add(key, path));
+            }
         }
         for problem in problems.difference(&self.problems) {
             match (self.options.follow, self.polls) {
@@ -185,6 +178,15 @@ impl Follower {
         }
         self.problems = problems;
         news
+    }
+
+    /// Saved streams whose file is not there. It may have been rotated away, or deleted with lines unread.
+    fn vanished(&self) -> Vec<(String, PathBuf)> {
+        let vanished = |(key, position): (&String, _)| {
+            let path = PathBuf::from(trail::saved_files(Some(position)).pop()?.path);
+            (!path.exists() && key_of(&path) == *key).then(|| (key.clone(), path))
+        };
+        self.positions.iter().flatten().filter_map(vanished).collect()
     }
 
     fn add(&mut self, key: String, path: PathBuf) -> (String, PathBuf, Arc<Followed>) {
@@ -230,9 +232,13 @@ impl Reader {
             }
             let (followed, block_bytes, is_live) =
                 (Arc::clone(&self.followed), self.block_bytes, self.is_live);
-            let read =
-                tokio::task::spawn_blocking(move || read(&mut followed.trail(), block_bytes, is_live)).await;
-            match read.unwrap_or_else(|error| std::panic::resume_unwind(error.into_panic())) {
+            let read = tokio::task::spawn_blocking(move || {
+                let mut trail = followed.trail();
+                (read(&mut trail, block_bytes, is_live), trail.is_searching())
+            });
+            let (input, is_searching) =
+                read.await.unwrap_or_else(|error| std::panic::resume_unwind(error.into_panic()));
+            match input {
                 Some(input) => {
                     if let Input::Lines(block, _) = &input {
                         self.reading.bytes_read.fetch_add(block.bytes.len() as u64, Ordering::Relaxed);
@@ -241,7 +247,7 @@ impl Reader {
                     return Some((input, Some(self)));
                 }
                 None if !is_live => return self.followed.trail().is_empty().then_some((Input::Gone, None)),
-                None if !std::mem::replace(&mut self.caught_up, true) => {
+                None if !is_searching && !std::mem::replace(&mut self.caught_up, true) => {
                     return Some((Input::CaughtUp, Some(self)));
                 }
                 None => tokio::select! {
@@ -256,10 +262,12 @@ impl Reader {
 
 /// A finite run has no poll, so it looks for what is missing by itself.
 fn read(trail: &mut Trail, block_bytes: usize, is_live: bool) -> Option<Input> {
-    while !is_live && trail.is_searching() {
-        trail.scan();
+    loop {
+        match trail.read(block_bytes, !is_live) {
+            None if !is_live && trail.is_searching() => trail.scan(),
+            input => return input,
+        }
     }
-    trail.read(block_bytes, !is_live)
 }
 
 /// How far a saved position is behind the files as they are now.

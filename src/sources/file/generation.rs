@@ -37,10 +37,14 @@ pub struct Generation {
     pub log: Option<Log>,
     /// A copy or a compressed form, to fall back on.
     pub copy: Option<(Log, String)>,
-    /// Where its name sorts; absent once it has none, which makes it older than all that have.
+    /// Where its name sorts; absent while it has none.
     pub rank: Option<naming::Generation>,
     /// Scans that have looked for it in vain.
     pub misses: u32,
+    /// Scans in a row in which it was open, but had none of the stream's names.
+    pub unlisted: u32,
+    /// The newest of an earlier run, and not found again yet: it may have grown unseen.
+    pub was_live: bool,
     pub grew_at: Instant,
     /// Bytes that were seen but not read, and are in no file any more.
     pub not_in_copy: u64,
@@ -57,6 +61,8 @@ impl Generation {
             copy: None,
             rank: None,
             misses: 0,
+            unlisted: 0,
+            was_live: false,
             grew_at: Instant::now(),
             not_in_copy: 0,
             exhausted: None,
@@ -66,27 +72,50 @@ impl Generation {
 
     pub fn attach(&mut self, log: Log, path: String) {
         (self.saved.path, self.misses, self.exhausted, self.unpacking) = (path, 0, None, None);
-        if let Some(seen) = log.text_length().ok().and_then(|length| log.fingerprint(length)) {
+        if let Some(seen) = log.whole() {
             // Whatever was written after a copy was made is not in it.
             self.not_in_copy +=
                 self.saved.seen.length.saturating_sub(seen.length.max(self.saved.read.length));
             self.saved.seen = seen;
         }
-        self.log = Some(log);
+        (self.log, self.was_live) = (Some(log), false);
     }
 
     /// Lets go of its file, for its copy if it has one.
     pub fn detach(&mut self) {
         (self.log, self.unpacking) = (None, None);
-        if let Some((copy, path)) = self.copy.take().filter(|(copy, _)| self.is_in(copy, true)) {
+        if let Some((copy, path)) =
+            self.copy.take().filter(|(copy, _)| self.is_in(copy) || self.starts_in(copy))
+        {
             self.attach(copy, path);
         }
     }
 
-    /// Whether `log` holds this generation. A copy may have been made before the last lines were written.
-    pub fn is_in(&self, log: &Log, may_be_copy: bool) -> bool {
-        let known = if self.saved.read.length > 0 { self.saved.read } else { self.saved.seen };
-        known.length > 0 && (log.continues(known) || may_be_copy && log.is_start_of(known))
+    /// What any file that holds it must start with.
+    fn known(&self) -> Option<Fingerprint> {
+        [self.saved.read, self.saved.seen].into_iter().find(|known| known.length > 0)
+    }
+
+    pub fn is_in(&self, log: &Log) -> bool {
+        self.known().is_some_and(|known| log.continues(known))
+    }
+
+    /// Whether `log` is a copy that was made before its last lines were written.
+    pub fn starts_in(&self, log: &Log) -> bool {
+        self.known().is_some_and(|known| log.is_start_of(known))
+    }
+
+    /// Keeps a file that holds `whole`, the start of this generation.
+    pub fn keep_copy(&mut self, copy: Log, path: String, whole: Fingerprint) {
+        // Else the truncation of a file that was last seen empty would go unnoticed.
+        if whole.length > self.saved.seen.length {
+            self.saved.seen = whole;
+        }
+        self.copy = Some((copy, path));
+    }
+
+    pub fn is_deleted(&self) -> bool {
+        self.log.as_ref().is_some_and(|log| log.status().is_ok_and(|(_, has_name)| !has_name))
     }
 
     /// Notes what its file holds now. False if that is no longer this generation.
@@ -151,6 +180,10 @@ impl Generation {
         )
     }
 
+    fn start_in(&self, log: &Log) -> io::Result<u64> {
+        if self.saved.read.length == 0 { end_of_hole(log) } else { Ok(self.saved.read.length) }
+    }
+
     fn advance(&mut self, mark: Mark, read: Fingerprint) {
         (self.saved.read, self.saved.lines, self.saved.first_line_hash) =
             (read, mark.lines, mark.first_line_hash);
@@ -165,7 +198,7 @@ impl Generation {
         is_over: bool,
     ) -> io::Result<Option<Block>> {
         let before = self.saved.read;
-        let start = if before.length == 0 { end_of_hole(log)? } else { before.length };
+        let start = self.start_in(log)?;
         let end = if start < self.saved.preview_to { self.saved.preview_to.min(size) } else { size };
         let available = end.saturating_sub(start);
         let mut lines = self.lines(
@@ -203,20 +236,19 @@ impl Generation {
     }
 
     fn unpack(&mut self, log: &Log, block_bytes: usize) -> io::Result<Option<Block>> {
-        if self.unread_bytes() == 0
-            && self.saved.seen.length > 0
-            && self.unpacking.is_none()
-            && log.text_length()? <= self.saved.read.length
-        {
-            return Ok(None);
-        }
+        let read = self.saved.read.length;
         let (mut lines, mut edges) = match self.unpacking.take() {
             Some(unpacking) => unpacking,
-            None => Edges::at(log, self.saved.read.length)
-                .map(|(edges, text)| (self.lines(text, self.saved.read.length, block_bytes), edges))?,
+            None if log.whole().is_some_and(|whole| whole.length <= read) => return Ok(None),
+            None => {
+                let start = self.start_in(log)?;
+                let (edges, text) = Edges::at(log, start)?;
+                (self.lines(text, start, block_bytes), edges)
+            }
         };
         let Some(block) = lines.next_block()?.or_else(|| lines.take_rest()) else { return Ok(None) };
-        let read = edges.add(&block.bytes);
+        edges.add(&block.bytes);
+        let read = edges.fingerprint();
         if read.length == lines.mark().offset {
             self.advance(lines.mark(), read);
             self.unpacking = Some((lines, edges));
@@ -238,7 +270,7 @@ fn end_of_hole(log: &Log) -> io::Result<u64> {
         let count = text.read(&mut buffer)?;
         let zeros = buffer[..count].iter().take_while(|&&byte| byte == 0).count();
         offset += zeros as u64;
-        if zeros < buffer.len() {
+        if zeros < count || count == 0 {
             return Ok(offset);
         }
     }

@@ -1,5 +1,6 @@
 //! Lists the files that are generations of one stream.
 
+use std::collections::HashSet;
 use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
 
@@ -29,14 +30,13 @@ pub fn followed_path(path: &Path) -> PathBuf {
 }
 
 /// The newest first. Listed until two listings agree, as a rotation in between can hide a file.
-pub fn list(member: &Path, former_targets: &[PathBuf]) -> Vec<Sibling> {
-    let mut listing = list_once(member, former_targets);
-    for _ in 0..4 {
-        if std::mem::replace(&mut listing, list_once(member, former_targets)) == listing {
+pub fn list(member: &Path, former_targets: &[PathBuf], mut last: Vec<Sibling>) -> Vec<Sibling> {
+    for _ in 0..5 {
+        if std::mem::replace(&mut last, list_once(member, former_targets)) == last {
             break;
         }
     }
-    listing
+    last
 }
 
 fn list_once(member: &Path, former_targets: &[PathBuf]) -> Vec<Sibling> {
@@ -47,8 +47,8 @@ fn list_once(member: &Path, former_targets: &[PathBuf]) -> Vec<Sibling> {
     siblings.sort_by(|a, b| (&b.rank, &a.path).cmp(&(&a.rank, &b.path)));
     // While a file is being compressed, the plain one is the whole one.
     siblings.dedup_by(|later, first| later.path.starts_with(&first.path) && later.rank == first.rank);
-    let mut inodes = Vec::new();
-    siblings.retain(|sibling| !inodes.contains(&sibling.inode) && (inodes.push(sibling.inode), true).1);
+    let mut inodes = HashSet::new();
+    siblings.retain(|sibling| inodes.insert(sibling.inode));
     siblings
 }
 

@@ -19,7 +19,9 @@ use crate::wording::bytes;
 const PATIENCE: u32 = 3;
 /// How long a deleted file is kept open after its last line, for a writer that has not moved on.
 const LAST_WRITES: Duration = Duration::from_secs(5);
-/// Generations of one stream. With more, the newest are followed.
+/// The same while no later file has a line: etcd never reopens its file, so it may write there for long.
+const ABANDONED_AFTER: Duration = Duration::from_secs(3600);
+/// Files of one stream, of which the newest are followed. As many deleted ones may be held open.
 const MOST_GENERATIONS: usize = 256;
 
 /// A stream's position in a checkpoint.
@@ -35,7 +37,8 @@ pub struct Trail {
     member: PathBuf,
     /// The oldest first.
     generations: Vec<Generation>,
-    /// At most one for each generation that was given up since the last read.
+    listing: Vec<Sibling>,
+    /// At most `MOST_GENERATIONS`: while nothing is read, older losses are added up.
     losses: VecDeque<Loss>,
     /// Files that cannot be opened, so that each is reported once.
     refused: HashSet<(u64, u64)>,
@@ -60,8 +63,19 @@ impl Trail {
         reading: Arc<Reading>,
         most_pinned: u64,
     ) -> Self {
-        let generations = saved_files(position).into_iter().map(Generation::new).collect();
-        Self { member, generations, losses: VecDeque::new(), refused: HashSet::new(), reading, most_pinned }
+        let mut generations: Vec<_> = saved_files(position).into_iter().map(Generation::new).collect();
+        if let Some(newest) = generations.last_mut() {
+            newest.was_live = true;
+        }
+        Self {
+            member,
+            generations,
+            listing: Vec::new(),
+            losses: VecDeque::new(),
+            refused: HashSet::new(),
+            reading,
+            most_pinned,
+        }
     }
 
     pub fn is_empty(&self) -> bool {
@@ -104,24 +118,52 @@ impl Trail {
 
     /// Brings the generations up to date with the folder.
     pub fn scan(&mut self) {
+        // A file that has slipped away since it was listed would be read after its successor.
+        (0..PATIENCE).any(|_| self.meet_all());
+        self.sort();
+        self.let_go();
+        self.report_losses();
+    }
+
+    /// By name. One without a name stays behind the one that it followed, and of two with the same name,
+    /// the one that was known first is the older.
+    fn sort(&mut self) {
+        let (mut ranked, mut rank) = (Vec::new(), None);
+        for generation in self.generations.drain(..) {
+            rank = generation.rank.clone().or(rank);
+            ranked.push((rank.clone(), generation));
+        }
+        ranked.sort_by(|(a, _), (b, _)| a.cmp(b));
+        self.generations.extend(ranked.into_iter().map(|(_, generation)| generation));
+    }
+
+    /// False if a rotation got in the way.
+    fn meet_all(&mut self) -> bool {
         self.notice_truncations();
         let former: Vec<PathBuf> =
             self.generations.iter().filter_map(|generation| generation.saved.target.clone()).collect();
-        let mut listing = siblings::list(&self.member, &former);
-        listing.truncate(MOST_GENERATIONS);
-        self.refused.retain(|inode| listing.iter().any(|sibling| sibling.inode == *inode));
-        let is_listed = |log: &Log| listing.iter().any(|sibling| sibling.inode == log.inode);
+        let had_too_many = self.listing.len() > MOST_GENERATIONS;
+        let all = siblings::list(&self.member, &former, std::mem::take(&mut self.listing));
+        if let Some(first) = all.get(MOST_GENERATIONS).filter(|_| !had_too_many) {
+            tracing::warn!(
+                "{} and older files are not followed, as {MOST_GENERATIONS} are newer",
+                first.path
+            );
+        }
+        let listing = &all[..all.len().min(MOST_GENERATIONS)];
+        let is_listed = |inode| listing.iter().any(|sibling| sibling.inode == inode);
+        self.refused.retain(|inode| is_listed(*inode));
         for generation in &mut self.generations {
-            generation.copy.take_if(|(copy, _)| !is_listed(copy));
+            // A plain copy is judged anew each time: what it held while it was being made proves little.
+            generation.copy.take_if(|(copy, _)| !copy.is_encoded || !is_listed(copy.inode));
             // One that is being looked for keeps its place in the order.
             if generation.log.is_some() {
                 generation.rank = None;
             }
         }
-        listing.iter().for_each(|sibling| self.meet(sibling));
-        // Of two with the same name, the one that was known first is the older.
-        self.generations.sort_by(|a, b| a.rank.cmp(&b.rank));
-        self.let_go();
+        let missed = listing.iter().filter(|sibling| !self.meet(sibling)).count();
+        self.listing = all;
+        missed == 0
     }
 
     fn notice_truncations(&mut self) {
@@ -132,64 +174,64 @@ impl Trail {
         }
     }
 
-    fn meet(&mut self, sibling: &Sibling) {
+    /// False if the name no longer leads to that file.
+    fn meet(&mut self, sibling: &Sibling) -> bool {
         let is_it = |log: &Log| log.inode == sibling.inode;
         for generation in &mut self.generations {
-            let is_copy = generation
-                .copy
-                .as_mut()
-                .filter(|(copy, _)| is_it(copy))
-                .map(|(_, path)| path.clone_from(&sibling.path))
-                .is_some();
-            if generation.log.as_ref().is_some_and(is_it) {
-                generation.saved.path.clone_from(&sibling.path);
-                generation.saved.target = sibling.target.clone().or(generation.saved.target.take());
-            } else if !is_copy {
-                continue;
+            match (&generation.log, &mut generation.copy) {
+                (Some(log), _) if is_it(log) => {
+                    generation.saved.path.clone_from(&sibling.path);
+                    generation.saved.target = sibling.target.clone().or(generation.saved.target.take());
+                }
+                (_, Some((copy, path))) if is_it(copy) => path.clone_from(&sibling.path),
+                _ => continue,
             }
             // The file that is still written to goes by its own name, not by that of its copy.
             generation.rank = generation.rank.take().max(sibling.rank.clone());
-            return;
+            return true;
         }
         match Log::open(Path::new(&sibling.path)) {
             Ok(log) if is_it(&log) => self.adopt(log, sibling),
-            Err(error) if error.kind() != ErrorKind::NotFound && self.refused.insert(sibling.inode) => {
-                self.reading.fail(format_args!("cannot read {}: {error}", sibling.path));
+            Err(error) if error.kind() != ErrorKind::NotFound => {
+                if self.refused.insert(sibling.inode) {
+                    self.reading.fail(format_args!("cannot read {}: {error}", sibling.path));
+                }
             }
-            // It is being rotated, and the next scan finds it.
-            _ => {}
+            _ => return false,
         }
+        true
     }
 
     /// Takes in a file that was not there before: a missing generation, a copy of one, or a new one.
     fn adopt(&mut self, log: Log, sibling: &Sibling) {
         let (path, may_be_copy) = (sibling.path.clone(), sibling.is_rotated());
         if may_be_copy {
-            let whole = log.text_length().ok().and_then(|length| log.fingerprint(length));
-            // An empty copy says nothing yet, and an archive that is being written cannot be read yet.
-            let is_young = Path::new(&path)
-                .metadata()
-                .and_then(|metadata| metadata.modified())
-                .is_ok_and(|time| time.elapsed().is_ok_and(|age| age < LAST_WRITES));
-            if whole.is_some_and(|whole| whole.length == 0) || whole.is_none() && is_young {
-                return;
-            }
-            let is_original = |generation: &&mut Generation| {
-                generation.log.as_ref().zip(whole).is_some_and(|(original, whole)| original.continues(whole))
-            };
-            if let Some(generation) = self.generations.iter_mut().find(is_original) {
-                generation.rank = generation.rank.take().max(sibling.rank.clone());
-                generation.copy = Some((log, path));
-                return;
+            match log.whole() {
+                // An empty copy says nothing yet, and an archive that is being written cannot be read yet.
+                Some(whole) if whole.length == 0 => return,
+                None if is_young(Path::new(&path)) => return,
+                None => {}
+                Some(whole) => {
+                    let is_original = |generation: &&mut Generation| {
+                        generation.log.as_ref().is_some_and(|original| original.continues(whole))
+                    };
+                    if let Some(generation) = self.generations.iter_mut().find(is_original) {
+                        generation.rank = generation.rank.take().max(sibling.rank.clone());
+                        return generation.keep_copy(log, path, whole);
+                    }
+                }
             }
             // The original may have been truncated since this scan began.
             self.notice_truncations();
         }
-        let missing = self
-            .generations
-            .iter()
-            .rposition(|generation| generation.log.is_none() && generation.is_in(&log, may_be_copy));
-        let generation = match missing {
+        let missing = |holds: fn(&Generation, &Log) -> bool| {
+            self.generations
+                .iter()
+                .rposition(|generation| generation.log.is_none() && holds(generation, &log))
+        };
+        let found =
+            missing(Generation::is_in).or_else(|| missing(Generation::starts_in).filter(|_| may_be_copy));
+        let generation = match found {
             Some(index) => &mut self.generations[index],
             None if sibling.rank.is_none() => return,
             None => self.generations.push_mut(Generation::new(Saved::default())),
@@ -199,40 +241,63 @@ impl Trail {
             (sibling.rank.clone(), sibling.target.clone().or(generation.saved.target.take()));
     }
 
-    /// Closes deleted files that have no more to give, and gives up on what cannot be had.
+    /// Closes files that have left the stream and have no more to give, or that pin too much.
     fn let_go(&mut self) {
-        let (mut later_has_lines, mut pinned) = (false, 0);
+        let (mut later_has_lines, mut pinned_bytes, mut pinned_files) = (false, 0, 0);
         for generation in self.generations.iter_mut().rev() {
-            let is_deleted =
-                generation.log.as_ref().is_some_and(|log| log.status().is_ok_and(|(_, has_name)| !has_name));
-            let is_left = is_deleted || generation.log.is_some() && generation.rank.is_none();
-            pinned += if is_deleted { generation.unread_bytes() } else { 0 };
-            let quiet = generation.grew_at.elapsed();
-            // etcd does not reopen its file, so without a successor in use it may write there for long.
-            let is_over = generation.log.as_ref().is_some_and(|log| log.is_encoded)
-                || later_has_lines && quiet > LAST_WRITES
-                || quiet > 720 * LAST_WRITES;
-            if is_deleted && pinned > self.most_pinned || is_left && is_over && !generation.has_more(true) {
-                generation.detach();
-                generation.misses = if generation.log.is_none() { PATIENCE } else { 0 };
+            if let Some(log) = &generation.log {
+                let (is_deleted, quiet) = (generation.is_deleted(), generation.grew_at.elapsed());
+                if is_deleted {
+                    (pinned_bytes, pinned_files) =
+                        (pinned_bytes + generation.unread_bytes(), pinned_files + 1);
+                }
+                let pins_too_much =
+                    is_deleted && (pinned_bytes > self.most_pinned || pinned_files > MOST_GENERATIONS);
+                let is_over =
+                    log.is_encoded || quiet > if later_has_lines { LAST_WRITES } else { ABANDONED_AFTER };
+                generation.unlisted = if generation.rank.is_none() { generation.unlisted + 1 } else { 0 };
+                let has_left = is_deleted || generation.unlisted > PATIENCE;
+                if pins_too_much || has_left && is_over && !generation.has_more(true) {
+                    generation.detach();
+                    generation.misses = if generation.log.is_none() { PATIENCE } else { 0 };
+                }
             }
             generation.misses += u32::from(generation.log.is_none());
             later_has_lines |= generation.saved.seen.length > 0;
         }
-        self.generations.retain_mut(|generation| {
-            let is_given_up = generation.misses > PATIENCE;
-            let previewed = generation.saved.preview_to.saturating_sub(generation.saved.read.length);
-            let lost = std::mem::take(&mut generation.not_in_copy) + if is_given_up { generation.unread_bytes().saturating_sub(previewed) } else { 0 };
-            if lost > 0 {
-                let Saved { path, lines, first_line_hash, .. } = &generation.saved;
-                let message = format!("at least {} of {path}, after line {lines}, were deleted or overwritten before they were read", bytes(lost));
-                self.reading.fail(&message);
-                // While nothing is read, older losses are added up rather than queued.
-                let earlier = (self.losses.len() >= MOST_GENERATIONS).then(|| self.losses.pop_front()?.bytes).flatten();
-                self.losses.push_back(Loss { message, bytes: Some(lost + earlier.unwrap_or(0)), records: None, seed: *first_line_hash });
+    }
+
+    /// Gives up on the generations that cannot be found.
+    fn report_losses(&mut self) {
+        for generation in &mut self.generations {
+            let mut lost = std::mem::take(&mut generation.not_in_copy);
+            let Saved { path, read, seen, lines, first_line_hash, preview_to, .. } = &generation.saved;
+            if generation.misses > PATIENCE {
+                lost += seen.length.saturating_sub(read.length.max(*preview_to));
             }
-            !is_given_up
-        });
+            if lost == 0 {
+                continue;
+            }
+            let message = format!(
+                "at least {} of {path}, after line {lines}, were deleted or overwritten before they were read",
+                bytes(lost)
+            );
+            self.reading.fail(&message);
+            if self.losses.len() == MOST_GENERATIONS {
+                lost += self.losses.pop_front().and_then(|earlier| earlier.bytes).unwrap_or(0);
+            }
+            self.losses.push_back(Loss { message, bytes: Some(lost), records: None, seed: *first_line_hash });
+        }
+        if let Some(Generation { saved, .. }) = self.generations.iter().find(|generation| {
+            generation.misses > PATIENCE && generation.was_live && generation.unread_bytes() == 0
+        }) {
+            tracing::warn!(
+                "{} was deleted or overwritten since the last run; if it went on after line {}, that is lost",
+                saved.path,
+                saved.lines
+            );
+        }
+        self.generations.retain(|generation| generation.misses <= PATIENCE);
     }
 
     /// The next lines of the oldest generation that has any. With `to_the_end`, no file will grow.
@@ -246,11 +311,8 @@ impl Trail {
             for (index, generation) in self.generations.iter().enumerate().rev() {
                 let is_left = generation.rank.is_none() && generation.grew_at.elapsed() > LAST_WRITES;
                 let is_over = later_has_lines || is_left;
-                // It may have more than was seen, if it was the newest.
-                if generation.has_more(is_over)
-                    || generation.log.is_none()
-                        && (generation.unread_bytes() > 0 || !later_has_lines || generation.misses < 2)
-                {
+                // One that is being looked for may have more than was seen, so the later ones wait.
+                if generation.has_more(is_over) || generation.log.is_none() {
                     oldest = Some((index, is_over));
                 }
                 later_has_lines |=
@@ -279,6 +341,11 @@ impl Trail {
             .filter(|saved| saved.seen.length > 0);
         serde_json::to_value(Position { files: files.collect() }).expect("a position is plain data")
     }
+}
+
+fn is_young(path: &Path) -> bool {
+    let modified = path.metadata().and_then(|metadata| metadata.modified());
+    modified.is_ok_and(|time| time.elapsed().is_ok_and(|age| age < LAST_WRITES))
 }
 
 pub fn saved_files(position: Option<&serde_json::Value>) -> Vec<Saved> {
