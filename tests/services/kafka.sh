@@ -2,6 +2,7 @@
 # A single-node Apache Kafka on loopback, for the tests that need a real broker.
 #
 #   eval "$(tests/services/kafka.sh start DIR)"    prints the variables that the tests read
+#   tests/services/kafka.sh restart DIR            kills it, and starts it with the data it had
 #   tests/services/kafka.sh stop DIR
 #
 # Needs java 17 or later, mvn and openssl. DIR keeps the jars between runs; each start has no data.
@@ -76,10 +77,18 @@ start() {
     make_certificate
     configure
     rm -rf "$dir/data"
-    local java=(java -Xmx512m -XX:+UseSerialGC -XX:TieredStopAtLevel=1 -cp "$dir/jars-$version/*")
     "${java[@]}" kafka.tools.StorageTool format --config "$dir/server.properties" \
         --cluster-id ZXRjZHNoaXAtdGVzdGluZw \
         --add-scram "SCRAM-SHA-512=[name=$user,password=$password]" > "$dir/kafka.log" 2>&1 || give_up
+    launch
+    printf 'export %s=%q\n' \
+        KAFKA_DIR "$dir" KAFKA_BOOTSTRAP "127.0.0.1:$port" \
+        KAFKA_SASL_BOOTSTRAP "127.0.0.1:$sasl_port" KAFKA_USER "$user" KAFKA_PASSWORD "$password" \
+        KAFKA_TLS_BOOTSTRAP "127.0.0.1:$tls_port" KAFKA_TLS_CRT "$dir/tls.crt" KAFKA_TLS_KEY "$dir/tls.key"
+}
+
+launch() {
+    : > "$dir/kafka.log"
     "${java[@]}" kafka.Kafka "$dir/server.properties" < /dev/null >> "$dir/kafka.log" 2>&1 &
     echo $! > "$dir/pid"
     local deadline=$((SECONDS + 120))
@@ -87,10 +96,6 @@ start() {
         if ! running || ((SECONDS > deadline)); then give_up; fi
         sleep 0.2
     done
-    printf 'export %s=%q\n' \
-        KAFKA_BOOTSTRAP "127.0.0.1:$port" \
-        KAFKA_SASL_BOOTSTRAP "127.0.0.1:$sasl_port" KAFKA_USER "$user" KAFKA_PASSWORD "$password" \
-        KAFKA_TLS_BOOTSTRAP "127.0.0.1:$tls_port" KAFKA_TLS_CRT "$dir/tls.crt" KAFKA_TLS_KEY "$dir/tls.key"
 }
 
 give_up() {
@@ -105,17 +110,22 @@ running() {
     [[ -e $dir/pid && $(ps -ww -o args= -p "$(< "$dir/pid")") == *"$dir/"* ]]
 }
 
-# Its data is thrown away, so the broker need not shut down in order.
+# The broker need not shut down in order: its data is thrown away, or is there to show that it survives.
 stop() {
     if running; then kill -KILL "$(< "$dir/pid")"; fi
     while running; do sleep 0.1; done
     rm -f "$dir/pid"
 }
 
-if [[ $# -ne 2 || ! $1 =~ ^(start|stop)$ ]]; then
-    echo "usage: $0 start|stop DIR" >&2
+if [[ $# -ne 2 || ! $1 =~ ^(start|restart|stop)$ ]]; then
+    echo "usage: $0 start|restart|stop DIR" >&2
     exit 2
 fi
 mkdir -p "$2"
 dir=$(cd "$2" && pwd)
-if [[ $1 == start ]]; then start; else stop; fi
+java=(java -Xmx512m -XX:+UseSerialGC -XX:TieredStopAtLevel=1 -cp "$dir/jars-$version/*")
+case $1 in
+    start) start ;;
+    restart) stop; launch ;;
+    stop) stop ;;
+esac

@@ -67,6 +67,12 @@ impl Loki {
     pub fn entries(&self) -> Vec<Entry> {
         self.store.lock().unwrap().entries.clone()
     }
+
+    /// The entries since the last call, which it forgets.
+    pub fn take_entries(&self) -> Vec<Entry> {
+        self.receiver.take_accepted();
+        std::mem::take(&mut self.store.lock().unwrap().entries)
+    }
 }
 
 struct Store {

@@ -99,6 +99,12 @@ impl Receiver {
         self.requests.lock().unwrap().iter().map(|(request, _)| request.clone()).collect()
     }
 
+    /// The requests that were accepted since the last call. It forgets them, and all others.
+    pub fn take_accepted(&self) -> Vec<Request> {
+        let requests = std::mem::take(&mut *self.requests.lock().unwrap());
+        requests.into_iter().filter_map(|(request, accepted)| accepted.then_some(request)).collect()
+    }
+
     /// The records of the requests that were accepted, in order.
     pub fn records(&self) -> Vec<Value> {
         let requests = self.requests.lock().unwrap();
