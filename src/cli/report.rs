@@ -53,7 +53,7 @@ pub fn report(flags: &ReportFlags) -> Status {
         Ok(summary) => summary,
         Err(status) => return status,
     };
-    let report = match collected.try_recv().map(Collector::finish) {
+    let mut report = match collected.try_recv().map(Collector::finish) {
         Ok(Ok(report)) => report,
         // Inputs that could not be read have been named already.
         Ok(Err(problem)) if summary.read > 0 || summary.succeeded() => {
@@ -62,6 +62,9 @@ pub fn report(flags: &ReportFlags) -> Status {
         }
         _ => return Status::Incomplete,
     };
+    if let Some(zone) = &flags.input.timezone {
+        report.add_to_steps(&format!(" --timezone={}", wording::shell_word(zone).trim_start_matches("./")));
+    }
     let printed = print(&report.render(flags.format, wording::wants_colour(std::io::stdout().is_terminal())));
     let threshold = flags
         .fail_on

@@ -5,11 +5,16 @@ use std::time::Duration;
 use serde::{Deserialize, Serialize};
 
 use super::case::Track;
-use super::evidence::{Conduct, Evidence, Mark};
+use super::evidence::{Conduct, Downtime, Evidence, Mark};
 use super::member::{Life, Roster, Who};
 use super::signal::Loss;
 use super::{Kind, Scope, Severity, Thresholds};
 use crate::record::Timestamp;
+
+/// Seconds with slowness that make a blip, and that make it last: among any ten, or in all.
+const BLIP: u32 = 3;
+const LASTING_IN_TEN: u32 = 4;
+const LASTING_IN_ALL: u32 = 30;
 
 /// Everything that a judgement may rest on.
 #[derive(Clone, Copy)]
@@ -58,8 +63,10 @@ impl Facts<'_> {
             seen if seen.has(Mark::Mismatch) => Kind::ClusterMismatch,
             _ if repeated_tls => Kind::TlsFailure,
             seen if seen.has(Mark::Crashed) || seen.has(Mark::Vanished) => Kind::Crash,
+            _ if outage && self.majority_was_down() => Kind::QuorumLoss,
             _ if !self.away().is_empty() || !self.cut_off().is_empty() => Kind::PeerUnreachable,
-            seen if seen.forced_elections > 0 => Kind::LeaderChange,
+            seen if seen.forced_elections > 0 || self.is_electing() => Kind::LeaderChange,
+            _ if self.majority_was_down() => Kind::Planned,
             _ if self.is_lasting_slowness() => Kind::Latency,
             _ if stalled && self.is_planned() => Kind::Planned,
             _ if stalled => Kind::Latency,
@@ -73,7 +80,10 @@ impl Facts<'_> {
         match self.evidence {
             _ if self.is_planned() => Some(Kind::Planned),
             seen if seen.has(Mark::LostLeader) || seen.has(Mark::SteppedDown) => Some(Kind::LeaderChange),
-            seen if seen.has(Mark::ReadStall) || seen.has(Mark::FailedRequest) || seen.seconds.count >= 3 => {
+            seen if seen.has(Mark::ReadStall)
+                || seen.has(Mark::FailedRequest)
+                || seen.seconds.count >= BLIP =>
+            {
                 Some(Kind::Latency)
             }
             _ => None,
@@ -86,11 +96,25 @@ impl Facts<'_> {
             .any(|mark| self.evidence.has(mark))
     }
 
+    /// An election that nothing planned explains has begun, and has no winner yet.
+    fn is_electing(&self) -> bool {
+        let seekers = self.evidence.members(|member| member.campaigns > 0 || member.has(Mark::SteppedDown));
+        !self.is_planned() && seekers.into_iter().any(|who| self.roster[who].leaderless_since.is_some())
+    }
+
+    pub fn downtime(&self) -> Downtime {
+        self.evidence.downtime.or_current(self.now, self.roster)
+    }
+
+    pub fn majority_was_down(&self) -> bool {
+        self.downtime().length() >= self.thresholds.outage_after.0
+    }
+
     fn is_lasting_slowness(&self) -> bool {
         let Evidence { seconds, worst_unexplained, .. } = self.evidence;
         self.evidence.has(Mark::SlowFsync)
-            || seconds.densest >= 4
-            || seconds.count >= 30
+            || seconds.densest >= LASTING_IN_TEN
+            || seconds.count >= LASTING_IN_ALL
             || *worst_unexplained >= self.thresholds.very_slow.0
     }
 
@@ -102,9 +126,19 @@ impl Facts<'_> {
         self.evidence.longest_gap() >= self.thresholds.outage_after.0
     }
 
+    /// Every voter started again without a stop, and none had outlived another to complain of it.
+    fn all_vanished(&self) -> bool {
+        let vanished = self.evidence.members(|member| member.has(Mark::Vanished) && !member.unreachable);
+        !self.roster.voters.is_empty() && self.roster.voting().all(|(who, _)| vanished.contains(&who))
+    }
+
     /// Requests went unanswered for long, and nothing shows that the rest of the cluster served on.
     pub fn is_outage(&self) -> bool {
-        if self.lost_quorum() {
+        // Whoever stops a whole cluster knows of it, and is given the time that a restart takes.
+        let downtime = self.downtime();
+        let allowed =
+            if downtime.after_crash { self.thresholds.outage_after } else { self.thresholds.planned_grace };
+        if self.lost_quorum() || self.all_vanished() || downtime.length() >= allowed.0 {
             return true;
         }
         if self.longest_unanswered() < self.thresholds.outage_after.0 {
@@ -179,8 +213,12 @@ impl Facts<'_> {
         };
         match kind {
             _ if roster.is_single() => Scope::Cluster,
-            Kind::QuorumLoss if self.blocked().len() >= roster.blocking_count().max(2) => Scope::Cluster,
-            Kind::QuorumLoss => Scope::Unknown,
+            Kind::QuorumLoss | Kind::Crash | Kind::PeerUnreachable if self.is_outage() => {
+                let is_shown = self.majority_was_down()
+                    || self.all_vanished()
+                    || self.blocked().len() >= roster.blocking_count().max(2);
+                if is_shown { Scope::Cluster } else { Scope::Unknown }
+            }
             Kind::NoSpace | Kind::Corruption
                 if evidence.has(Mark::Alarm) || evidence.has(Mark::CorruptAlarm) =>
             {

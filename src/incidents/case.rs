@@ -8,7 +8,7 @@ use serde::{Deserialize, Serialize};
 
 use super::assess::Assessment;
 use super::evidence::{Evidence, Mark};
-use super::member::Who;
+use super::member::{Roster, Who};
 use super::{Cause, Severity};
 use crate::record::{IncidentStamp, Origin, Record, RecordId, Timestamp};
 
@@ -71,23 +71,22 @@ impl Case {
     pub fn new(track: Track, record: Record<'_>, time: Timestamp, patience: u32) -> Self {
         let Origin { log_stream, instance, cluster_name, labels, cluster_id, .. } =
             Origin::clone(record.origin);
+        let origin = Origin { log_stream, instance, cluster_name, labels, cluster_id, ..Origin::default() };
+        let id = record.fields.record_id.mixed_with(track as u64, u64::MAX);
+        Self { patience, ..Self::blank(id, track, Arc::new(origin), time) }
+    }
+
+    fn blank(id: RecordId, track: Track, origin: Arc<Origin>, time: Timestamp) -> Self {
         Self {
-            id: record.fields.record_id.mixed_with(track as u64, u64::MAX),
+            id,
             track,
-            origin: Arc::new(Origin {
-                log_stream,
-                instance,
-                cluster_name,
-                labels,
-                cluster_id,
-                ..Origin::default()
-            }),
+            origin,
             started_at: time,
             last_evidence: time,
             last_grave: None,
             last_trouble: None,
             last_fault: None,
-            patience,
+            patience: 1,
             evidence: Evidence::default(),
             cited: Vec::new(),
             files: BTreeSet::new(),
@@ -98,15 +97,32 @@ impl Case {
         }
     }
 
+    /// The incident of the members that are still away when this one ends.
+    pub fn sequel(&self, roster: &Roster, time: Timestamp) -> Self {
+        let mut sequel =
+            Self::blank(self.id.mixed_with(0, u64::MAX), self.track, Arc::clone(&self.origin), time);
+        let is_away = |who: Who| roster[who].is_in_trouble();
+        for (who, conduct) in self.evidence.conduct.iter().enumerate().filter(|(who, _)| is_away(*who)) {
+            *sequel.evidence.of(who) = conduct.absence();
+        }
+        for cited in
+            self.cited.iter().filter(|cited| is_away(cited.who) && Mark::ABSENCE.contains(&cited.mark))
+        {
+            sequel.evidence.marks.add(cited.mark);
+            sequel.started_at = sequel.started_at.min(cited.time);
+            sequel.cited.push(cited.clone());
+        }
+        Self { files: self.files.clone(), ..sequel }
+    }
+
     /// Notes a kind of evidence about `who`. The first of its kind is cited, and returned to be filled in.
     #[inline]
     pub fn mark(&mut self, mark: Mark, who: Who, record: Record<'_>, time: Timestamp) -> Option<&mut Cited> {
-        let is_first_of_any = !self.evidence.has(mark);
-        self.evidence.marks |= 1 << mark as u32;
+        let is_first_of_any = self.evidence.marks.add(mark);
         if matches!(mark, Mark::SlowFsync | Mark::Mismatch | Mark::Tls | Mark::Exhausted) {
             self.last_fault = Some(time);
         }
-        if !self.evidence.of(who).mark(mark) {
+        if !self.evidence.of(who).marks.add(mark) {
             return None;
         }
         self.is_due = true;

@@ -25,6 +25,7 @@ const SERVICE_RULES: &[Rule] = &[
     cluster_mismatch,
     peer_tls,
     member_down,
+    too_many_stopped,
     measured_slow_disk,
     cut_off,
     expensive_request,
@@ -76,7 +77,7 @@ fn blamed(facts: &Facts<'_>) -> Vec<Who> {
 }
 
 fn corruption(facts: &Facts<'_>) -> Option<Finding> {
-    marked(facts, Mark::Corrupt)?;
+    facts.evidence.has(Mark::Corrupt).then_some(())?;
     finding(
         Cause::Corruption,
         Confidence::High,
@@ -167,6 +168,12 @@ fn member_down(facts: &Facts<'_>) -> Option<Finding> {
     finding(Cause::MemberDown, Confidence::Medium, down, reasoning)
 }
 
+fn too_many_stopped(facts: &Facts<'_>) -> Option<Finding> {
+    let stopped = marked(facts, Mark::Stopped)?;
+    let reasoning = "{} stopped on request, which left too few members for a majority.";
+    finding(Cause::Planned, Confidence::Medium, stopped, reasoning).filter(|_| facts.majority_was_down())
+}
+
 /// A process that is frozen during one sync also measures it as slow, so it takes several to be sure.
 fn measured_slow_disk(facts: &Facts<'_>) -> Option<Finding> {
     let most =
@@ -191,7 +198,9 @@ fn cut_off(facts: &Facts<'_>) -> Option<Finding> {
         return finding(Cause::Network, Confidence::Low, suspects, reasoning).filter(|_| timeouts);
     }
     let reasoning = "{} kept running and seeking a leader, while no member logged a stop or a slow disk.";
-    finding(Cause::Network, sure_if(timeouts && most >= 3), suspects, reasoning)
+    let confidence =
+        if timeouts { sure_if(most >= 3) } else { fair_if(suspects.len() < facts.roster.blocking_count()) };
+    finding(Cause::Network, confidence, suspects, reasoning)
 }
 
 fn expensive_request(facts: &Facts<'_>) -> Option<Finding> {

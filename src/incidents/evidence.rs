@@ -1,11 +1,11 @@
 //! What has been seen during one incident. Only facts: [`super::assess`] and [`super::causes`] judge them.
 
-use std::collections::BTreeSet;
+use std::collections::{BTreeSet, VecDeque};
 use std::time::Duration;
 
 use serde::{Deserialize, Serialize};
 
-use super::member::Who;
+use super::member::{Roster, Who};
 use super::signal::Loss;
 use crate::record::Timestamp;
 
@@ -46,6 +46,56 @@ pub enum Mark {
     Drift,
 }
 
+impl Mark {
+    pub const ABSENCE: [Self; 3] = [Self::PeerLost, Self::Stopped, Self::Crashed];
+}
+
+#[derive(Clone, Copy, Debug, Default, Serialize, Deserialize)]
+pub struct Marks(u64);
+
+impl Marks {
+    fn has(self, mark: Mark) -> bool {
+        self.0 & 1 << mark as u32 != 0
+    }
+
+    /// True the first time.
+    pub fn add(&mut self, mark: Mark) -> bool {
+        let is_new = !self.has(mark);
+        self.0 |= 1 << mark as u32;
+        is_new
+    }
+}
+
+/// The times of the latest few of something, for lines that come late or from a clock that differs.
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
+pub struct Latest(VecDeque<Timestamp>);
+
+impl Latest {
+    const MOST: usize = 32;
+
+    pub fn note(&mut self, time: Timestamp) {
+        if self.0.len() == Self::MOST {
+            self.0.pop_front();
+        }
+        self.0.push_back(time);
+    }
+
+    pub fn last(&self) -> Timestamp {
+        self.0.back().copied().unwrap_or_default()
+    }
+
+    pub fn any(&self, test: impl Fn(Timestamp) -> bool) -> bool {
+        self.0.iter().any(|&time| test(time))
+    }
+
+    /// Returns how many there were.
+    pub fn remove(&mut self, test: impl Fn(Timestamp) -> bool) -> u32 {
+        let before = self.0.len();
+        self.0.retain(|&time| !test(time));
+        (before - self.0.len()) as u32
+    }
+}
+
 /// The seconds in which something happened.
 #[derive(Clone, Copy, Debug, Default, Serialize, Deserialize)]
 pub struct Seconds {
@@ -68,7 +118,7 @@ impl Seconds {
     }
 }
 
-#[derive(Clone, Copy, Debug, Serialize, Deserialize)]
+#[derive(Clone, Copy, Debug, Default, Serialize, Deserialize)]
 pub struct Stretch {
     pub from: Timestamp,
     pub to: Timestamp,
@@ -88,8 +138,7 @@ impl Stretch {
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
 #[serde(default)]
 pub struct Conduct {
-    /// One bit for each [`Mark`] of its own lines.
-    marks: u64,
+    pub marks: Marks,
     /// Of the slow requests that nothing planned explains:
     pub slow_requests: u32,
     pub slow_applies: u32,
@@ -100,7 +149,6 @@ pub struct Conduct {
     /// Traces whose time went where nothing waits for a disk or a peer.
     pub compute_waits: u32,
     pub slow_fsyncs: u32,
-    pub worst_fsync: Duration,
     pub late_heartbeats: u32,
     pub campaigns: u32,
     /// The longest time in which it had no leader, or answered no read.
@@ -123,14 +171,25 @@ pub struct Conduct {
 
 impl Conduct {
     pub fn has(&self, mark: Mark) -> bool {
-        self.marks & 1 << mark as u32 != 0
+        self.marks.has(mark)
     }
 
-    /// True the first time.
-    pub fn mark(&mut self, mark: Mark) -> bool {
-        let is_new = !self.has(mark);
-        self.marks |= 1 << mark as u32;
-        is_new
+    /// Only what shows that it is away, for the incident that takes over from an outage.
+    pub fn absence(&self) -> Self {
+        let Self { lost_at, first_loss, timed_out, refused, unreachable, outlived_loss, crashes, .. } = *self;
+        let mut marks = Marks::default();
+        Mark::ABSENCE.into_iter().filter(|&mark| self.has(mark)).for_each(|mark| _ = marks.add(mark));
+        Self {
+            marks,
+            lost_at,
+            first_loss,
+            timed_out,
+            refused,
+            unreachable,
+            outlived_loss,
+            crashes,
+            ..Self::default()
+        }
     }
 
     fn note_unanswered(&mut self, stretch: Stretch) -> Stretch {
@@ -160,13 +219,32 @@ pub struct Gap {
     pub witness: Option<(Who, Timestamp)>,
 }
 
+/// A time in which too few members ran to form a majority.
+#[derive(Clone, Copy, Debug, Default, Serialize, Deserialize)]
+pub struct Downtime {
+    pub stretch: Stretch,
+    pub after_crash: bool,
+}
+
+impl Downtime {
+    pub fn length(self) -> Duration {
+        self.stretch.length()
+    }
+
+    /// This one, or the one that is going on if that is longer.
+    pub fn or_current(self, now: Timestamp, roster: &Roster) -> Self {
+        let current = |(from, after_crash)| Self { stretch: Stretch { from, to: now }, after_crash };
+        roster.majority_down().map(current).filter(|current| current.length() > self.length()).unwrap_or(self)
+    }
+}
+
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
 #[serde(default)]
 pub struct Evidence {
     /// By [`Who`].
     pub conduct: Vec<Conduct>,
-    /// One bit for each [`Mark`] of any member.
-    pub marks: u64,
+    /// Of all members together.
+    pub marks: Marks,
     pub slow_requests: u64,
     pub failed_requests: u64,
     pub abandoned_requests: u64,
@@ -183,7 +261,9 @@ pub struct Evidence {
     pub earlier_gaps: Duration,
     pub longest_earlier_gap: Duration,
     pub forced_elections: u32,
-    pub last_forced_election: Option<Timestamp>,
+    pub forced_at: Latest,
+    /// The longest time for which a majority was stopped or crashed, of those that are over.
+    pub downtime: Downtime,
     /// Who led when it began, and who was elected last.
     pub first_leader: Option<Who>,
     pub new_leader: Option<Who>,
@@ -202,7 +282,7 @@ impl Evidence {
     }
 
     pub fn has(&self, mark: Mark) -> bool {
-        self.marks & 1 << mark as u32 != 0
+        self.marks.has(mark)
     }
 
     /// Whether `mark` is more of what has been seen. Mild slowness is never news, nor grave slowness after the like.

@@ -22,7 +22,7 @@ pub enum Life {
     Starting,
     Running,
     Stopped(Timestamp),
-    Crashed,
+    Crashed(Timestamp),
     Removed,
 }
 
@@ -34,8 +34,11 @@ pub struct Member {
     pub address: Option<String>,
     /// Where its own log is read from, if it is: a file, or the name of a stream.
     pub log: Option<String>,
+    pub file: Option<String>,
     pub life: Life,
     pub started_at: Option<Timestamp>,
+    /// A start that may yet turn out to be another member's, whose log follows in the same stream.
+    pub unclaimed_start: Option<Timestamp>,
     /// When it came back from a stop that was on purpose.
     pub back_at: Option<Timestamp>,
     pub added_at: Option<Timestamp>,
@@ -63,13 +66,13 @@ impl Member {
     pub fn is_in_trouble(&self) -> bool {
         match self.life {
             Life::Removed => false,
-            Life::Stopped(_) | Life::Crashed => true,
+            Life::Stopped(_) | Life::Crashed(_) => true,
             _ => self.leaderless_since.is_some() || self.inactive_since.is_some(),
         }
     }
 
     pub fn is_up(&self) -> bool {
-        matches!(self.life, Life::Unknown | Life::Running)
+        matches!(self.life, Life::Unknown | Life::Running) && self.unclaimed_start.is_none()
     }
 
     pub fn started_within(&self, span: Duration, now: Timestamp) -> bool {
@@ -78,9 +81,8 @@ impl Member {
 
     /// The shortest name that a person would know it by.
     pub fn label(&self) -> String {
-        let file = || {
-            self.log.as_ref().map(|log| format!("the member of {}", log.rsplit('/').next().unwrap_or(log)))
-        };
+        let file =
+            || self.log.as_ref().map(|log| format!("etcd in {}", log.rsplit('/').next().unwrap_or(log)));
         let known =
             self.name.clone().or_else(|| self.address.clone()).or_else(|| self.id.map(|id| id.to_string()));
         known.or_else(file).unwrap_or_else(|| "a member".to_owned())
@@ -145,6 +147,21 @@ impl Roster {
     pub fn blocking_count(&self) -> usize {
         let voters = if self.voters.is_empty() { self.voting().count().max(3) } else { self.voters.len() };
         voters - voters / 2
+    }
+
+    /// Since when too many voters for a majority have been stopped or crashed, and whether any crashed.
+    pub fn majority_down(&self) -> Option<(Timestamp, bool)> {
+        let ends = || {
+            self.voting().filter_map(|(_, member)| match member.life {
+                Life::Stopped(time) => Some((time, false)),
+                Life::Crashed(time) => Some((time, true)),
+                _ => None,
+            })
+        };
+        let blocks =
+            |time: &Timestamp| ends().filter(|(end, _)| end <= time).count() >= self.blocking_count();
+        let since = ends().map(|(time, _)| time).filter(blocks).min()?;
+        Some((since, ends().any(|(_, crashed)| crashed)))
     }
 
     pub fn logs(&self) -> usize {

@@ -13,9 +13,12 @@ mod evidence;
 mod member;
 mod model;
 mod narrative;
+mod next_steps;
 mod requests;
 mod seen;
 mod signal;
+#[cfg(test)]
+mod tests;
 mod thresholds;
 mod tracker;
 

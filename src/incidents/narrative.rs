@@ -8,8 +8,9 @@ use super::case::{Case, Cited, Track};
 use super::causes::{self, Finding};
 use super::evidence::Mark;
 use super::member::{Member, Roster, Who};
+use super::next_steps::next_steps;
 use super::{Cause, Citation, CloseReason, Confidence, Incident, Kind, Scope, Status};
-use crate::wording::{bytes, counted, duration, listed, shell_word};
+use crate::wording::{bytes, counted, duration, listed};
 
 pub fn describe(
     case: &Case,
@@ -62,7 +63,7 @@ pub fn describe(
     }
 }
 
-fn names(roster: &Roster, members: &[Who], label: fn(&Member) -> String) -> String {
+pub fn names(roster: &Roster, members: &[Who], label: fn(&Member) -> String) -> String {
     match members {
         [] => "a member".to_owned(),
         _ => listed(members.iter().map(|&who| label(&roster[who])).collect::<BTreeSet<_>>().into_iter()),
@@ -80,9 +81,12 @@ fn headline(
     let with = |marks: &[Mark]| named(&evidence.members(|member| marks.iter().any(|&mark| member.has(mark))));
     let leaderless = duration(evidence.leaderless());
     match kind {
+        Kind::QuorumLoss if facts.downtime().length() > evidence.leaderless() => {
+            format!("Too few members ran for a majority, for {}", duration(facts.downtime().length()))
+        }
         Kind::QuorumLoss if scope == Scope::Cluster => format!("The cluster had no leader for {leaderless}"),
         Kind::QuorumLoss => format!(
-            "{} had no leader for {leaderless}: the cluster lost quorum, or it was cut off",
+            "{} had no leader for {leaderless}: either quorum was lost, or only the link to the majority",
             with(&[Mark::LostLeader, Mark::SteppedDown])
         ),
         Kind::LeaderChange => match (evidence.first_leader, evidence.new_leader, evidence.forced_elections) {
@@ -130,6 +134,13 @@ fn headline(
             1 => format!("{} crashed", with(&[Mark::Crashed, Mark::Vanished])),
             crashes => format!("{} crashed {crashes} times", with(&[Mark::Crashed, Mark::Vanished])),
         },
+        Kind::Planned if facts.majority_was_down() => {
+            format!(
+                "Planned: {}; the cluster was down for {}",
+                planned(case, facts),
+                duration(facts.downtime().length())
+            )
+        }
         Kind::Planned => format!("Planned: {}", planned(case, facts)),
         Kind::NoSpace if evidence.has(Mark::Alarm) => {
             "The database reached its quota, and the cluster refused writes".to_owned()
@@ -144,9 +155,11 @@ fn headline(
         }
         Kind::TlsFailure => format!("TLS handshakes kept failing on {}", with(&[Mark::Tls])),
         Kind::AuthFailure => format!("Clients of {} were refused again and again", named(&finding.suspects)),
-        Kind::ClusterMismatch => {
-            format!("The cluster id of {} differs from that of its peers", named(&finding.suspects))
-        }
+        Kind::ClusterMismatch => match finding.suspects.len() {
+            0 => "Members refused one another, as their cluster ids differ".to_owned(),
+            1 => format!("The cluster id of {} differs from that of its peers", named(&finding.suspects)),
+            _ => format!("The cluster ids of {} differ", named(&finding.suspects)),
+        },
         Kind::ClockDrift => {
             let drift = case.cited.iter().filter_map(|cited| cited.duration).max();
             format!(
@@ -219,6 +232,7 @@ fn verdict(facts: &Facts<'_>, kind: Kind, finding: &Finding) -> String {
             None => "expensive requests".to_owned(),
         },
         Cause::MemberDown => format!("{} went down", suspects()),
+        Cause::Planned => format!("{} stopped on request", suspects()),
         Cause::Network => format!("the network around {}", suspects()),
         other => format!("{} on {}", other.name().replace('_', " "), suspects()),
     };
@@ -239,16 +253,18 @@ fn note(cited: &Cited, roster: &Roster) -> String {
         (cited.detail.as_deref().unwrap_or_default(), cited.duration.map(duration).unwrap_or_default());
     let about = if cited.other.is_some() { format!(" about {other}") } else { String::new() };
     match cited.mark {
-        Mark::SlowRequest => format!("slow on {who}, {took}: {detail}"),
-        Mark::FailedRequest => format!("failed on {who} after {took}: {detail}"),
-        Mark::SlowWrite => format!("slow to apply on {who}, {took}: {detail}"),
-        Mark::HeavyRequest => format!("large on {who}, {took}: {detail}"),
-        Mark::ComputeWait if detail.is_empty() => format!("{who} lost {took} between the steps of a request"),
-        Mark::ComputeWait => format!("{who} took {took} for a request, the slowest step being '{detail}'"),
+        Mark::SlowRequest => format!("{detail} takes {took} on {who}"),
+        Mark::FailedRequest => format!("a request fails on {who} after {took}: {detail}"),
+        Mark::SlowWrite => format!("{detail} takes {took} to apply on {who}"),
+        Mark::HeavyRequest => format!("{detail} takes {took} on {who}"),
+        Mark::ComputeWait if detail.is_empty() => {
+            format!("{who} loses {took} between the steps of a request")
+        }
+        Mark::ComputeWait => format!("{who} takes {took} for a request, the slowest step being '{detail}'"),
         Mark::ReadStall => format!("reads stall on {who}"),
-        Mark::SlowFsync => format!("{who} took {took} to sync its log to disk"),
-        Mark::LateHeartbeat => format!("{who}, the leader, sent a heartbeat {took} late"),
-        Mark::MissedTick => format!("{who} missed a raft tick"),
+        Mark::SlowFsync => format!("{who} takes {took} to sync its log to disk"),
+        Mark::LateHeartbeat => format!("{who}, the leader, sends a heartbeat {took} late"),
+        Mark::MissedTick => format!("{who} misses a raft tick"),
         Mark::LostLeader => format!("{who} has no leader"),
         Mark::SteppedDown => format!("{who} steps down as leader: it hears no majority"),
         Mark::Elected if cited.other == Some(cited.who) => format!("{who} is elected leader ({detail})"),
@@ -278,94 +294,6 @@ fn note(cited: &Cited, roster: &Roster) -> String {
     }
 }
 
-fn missing_logs(facts: &Facts<'_>) -> Vec<Who> {
+pub fn missing_logs(facts: &Facts<'_>) -> Vec<Who> {
     facts.roster.voting().filter(|(_, member)| member.log.is_none()).map(|(who, _)| who).collect()
-}
-
-/// Shell commands, each with its purpose as a comment.
-fn next_steps(case: &Case, facts: &Facts<'_>, finding: &Finding) -> Vec<String> {
-    let logs = facts
-        .roster
-        .members
-        .iter()
-        .filter_map(|member| member.log.as_ref())
-        .filter(|_| !case.files.is_empty());
-    let mut files: Vec<&str> = case.files.iter().chain(logs).map(|file| outermost(file)).collect();
-    files.sort_unstable();
-    files.dedup();
-    let inputs: String = files.into_iter().map(|file| format!(" {}", shell_word(file))).collect();
-    let window = format!("--since {} --until {}", case.started_at, case.last_evidence);
-    let mut steps = vec![format!("etcdship{inputs} {window}  # its lines")];
-
-    let missing = missing_logs(facts);
-    if finding.confidence != Confidence::High
-        && !facts.roster.is_single()
-        && (facts.roster.logs() < 2 || !missing.is_empty())
-    {
-        let whose = if missing.is_empty() {
-            "the other members".to_owned()
-        } else {
-            names(facts.roster, &missing, Member::full_label)
-        };
-        steps.push(format!("etcdship report{inputs} OTHER_LOGS  # the logs of {whose} would settle it"));
-    }
-    let host = if finding.suspects.is_empty() {
-        "each member".to_owned()
-    } else {
-        names(facts.roster, &finding.suspects, Member::label)
-    };
-    let slowest = format!("etcdship{inputs} {window} --tag large_request  # the stats lines name the client");
-    let commands: &[&str] = match finding.cause {
-        Cause::SlowDisk => &[
-            "iostat -xz 1 10  # on {}: the disk's wait and use",
-            "etcdctl endpoint status --cluster -w table  # move-leader if {} leads",
-        ],
-        Cause::CpuStarvation => &[
-            "cat /proc/pressure/cpu /proc/pressure/io  # on {}: which is short",
-            "vmstat 1 10  # on {}: run queue and steal time",
-        ],
-        Cause::ExpensiveRequest => &[&slowest],
-        Cause::MemberDown => &[
-            "journalctl -k | grep -i 'killed process'  # on {}: an out-of-memory kill?",
-            "etcdctl endpoint health --cluster  # is it back?",
-        ],
-        Cause::Network => {
-            &["ss -tni '( dport = :2380 or sport = :2380 )'  # on {}: round trips and retransmits"]
-        }
-        Cause::NoSpace if facts.evidence.has(Mark::DiskFull) => {
-            &["df -h /var/lib/etcd  # on {}, or wherever its data is"]
-        }
-        Cause::NoSpace => &[
-            "etcdctl endpoint status --cluster -w table  # sizes and revision",
-            "etcdctl compact REVISION && etcdctl defrag --cluster && etcdctl alarm disarm  # blocks each member in turn",
-        ],
-        Cause::Corruption => &[
-            "etcdctl endpoint hashkv --cluster -w table  # which member differs",
-            "etcdctl snapshot save backup.db  # from a sound member, before any repair",
-        ],
-        Cause::TlsFailure => &[
-            "openssl x509 -noout -dates -issuer -ext subjectAltName -in CERTIFICATE  # on {}, and the other end",
-        ],
-        Cause::AuthFailure => &["etcdctl user get USER --detail  # the user in the cited line"],
-        Cause::ClusterMismatch => &["etcdctl endpoint status --cluster -w json  # compare each cluster_id"],
-        Cause::ClockDrift => &["timedatectl  # on {}: is the clock synchronised?"],
-        Cause::ResourceExhaustion => {
-            &["cat /proc/$(pidof etcd)/limits; ss -s  # on {}: limits and connections"]
-        }
-        Cause::Unknown => &["etcdctl endpoint status --cluster -w table  # how the cluster is now"],
-        Cause::Planned => &[],
-    };
-    steps.extend(commands.iter().map(|command| {
-        command.replace("on {}", &format!("on {host}")).replace("if {}", &format!("if {host}"))
-    }));
-    // A name comes from a log, and a newline in it would end the comment that it stands in.
-    steps.iter().map(|step| crate::record::text::printable(step).into_owned()).collect()
-}
-
-/// The archive that a file was read from, or the file itself.
-fn outermost(file: &str) -> &str {
-    let ends = [".tar/", ".tar.gz/", ".tgz/", ".tar.zst/"]
-        .into_iter()
-        .filter_map(|ending| Some(file.find(ending)? + ending.len() - 1));
-    &file[..ends.min().unwrap_or(file.len())]
 }

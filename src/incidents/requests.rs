@@ -7,7 +7,7 @@ use std::time::Duration;
 use serde::{Deserialize, Serialize};
 use xxhash_rust::xxh3::xxh3_64;
 
-use crate::record::{Record, RecordId, RequestLine, Timestamp};
+use crate::record::{MemberId, Record, RecordId, RequestLine, Timestamp};
 
 /// A request's lines are written within milliseconds, unless the process is frozen between them.
 const WAIT: Duration = Duration::from_secs(2);
@@ -125,6 +125,12 @@ impl Waiting {
             self.0.push_back(Sighting { key: line.key.or(earlier.and_then(|earlier| earlier.key)), ..line });
         }
     }
+}
+
+/// A write's id starts with the end of the id of the member that the client addressed.
+#[inline]
+pub fn proposed(member: MemberId, write: NonZeroU64) -> bool {
+    member.get() as u16 == (write.get() >> 48) as u16
 }
 
 /// What is known of a write, which every member applies under the same id.

@@ -21,10 +21,8 @@ impl Seen {
     /// For a record seen before, the request it belonged to. Any other is remembered.
     #[inline]
     pub fn check(&mut self, id: RecordId, time: Timestamp) -> Option<Option<RecordId>> {
-        // An earlier copy has the same time, so a record that is in order costs one comparison.
-        let candidates = self.0.iter().rev().take_while(|(latest, ..)| *latest >= time.micros());
-        if let Some((.., request)) = candidates.into_iter().find(|(_, known, _)| *known == id) {
-            return Some(*request);
+        if let request @ Some(_) = self.find(id, time) {
+            return request;
         }
         let oldest_kept = time.minus(LONGEST).micros();
         let latest = match self.0.back() {
@@ -41,6 +39,17 @@ impl Seen {
         }
         self.0.push_back((latest, id, None));
         None
+    }
+
+    #[inline]
+    pub fn find(&self, id: RecordId, time: Timestamp) -> Option<Option<RecordId>> {
+        // An earlier copy has the same time, so a record that is in order costs one comparison.
+        let mut candidates = self.0.iter().rev().take_while(|(latest, ..)| *latest >= time.micros());
+        candidates.find(|(_, known, _)| *known == id).map(|(.., request)| *request)
+    }
+
+    pub fn is_empty(&self) -> bool {
+        self.0.is_empty()
     }
 
     pub fn note_request(&mut self, request: RecordId) {

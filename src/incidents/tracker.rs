@@ -136,9 +136,10 @@ impl State {
         }
         match self.streams[index].place {
             Some((cluster, who)) if origin.member_id.is_none() && before.member_id.is_some() => {
-                // Another member's log follows. Its first lines were taken for a restart of this one.
-                self.clusters[cluster].roster[who].waiting = Default::default();
-                self.streams[index].place = None;
+                // Another member's log follows. The start was its own.
+                let start = self.clusters[cluster].roster[who].unclaimed_start.take();
+                (self.streams[index].place, self.streams[index].start) =
+                    (None, start.map(|time| (time, None)));
             }
             None if origin.member_id.is_none() && origin.cluster_id.is_none() => {}
             _ => _ = self.settle(index, thresholds, events),
@@ -176,17 +177,19 @@ impl State {
     ) -> Option<(usize, Who)> {
         let stream = &mut self.streams[index];
         stream.last_line = record.fields.timestamp;
-        match (stream.place, signal) {
-            (Some(place), _) => Some(place),
+        let (cluster, who) = match (stream.place, signal) {
+            (Some(place), _) => place,
             (None, Signal::Starting | Signal::StartupStep) => {
                 let timeout = super::cluster::election_timeout(record)
                     .or(stream.start.and_then(|(_, timeout)| timeout));
                 stream.start = Some((record.fields.timestamp, timeout));
-                None
+                return None;
             }
-            (None, Signal::Other | Signal::Raft) if record.fields.tags.is_empty() => None,
-            (None, _) => Some(self.settle(index, thresholds, events)),
-        }
+            (None, Signal::Other | Signal::Raft) if record.fields.tags.is_empty() => return None,
+            (None, _) => self.settle(index, thresholds, events),
+        };
+        let who = self.clusters[cluster].original_of(who, record).unwrap_or(who);
+        Some(*self.streams[index].place.insert((cluster, who)))
     }
 
     /// Finds the stream's cluster and its member there, and passes on what its origin knows.
@@ -195,11 +198,15 @@ impl State {
         let at = self
             .cluster_for(&origin, before)
             .unwrap_or_else(|| self.add_cluster(&origin, thresholds, events));
-        if let Some((left, who)) = before.filter(|(left, _)| *left != at) {
+        if let Some((left, who)) = before {
+            let old = &mut self.clusters[left].roster[who];
+            if left != at || old.id.is_some() && old.id != origin.member_id {
+                let start = old.unclaimed_start.take().map(|time| (time, None));
+                self.streams[index].start = start.or(self.streams[index].start);
+            }
             // It was only a guest there, for as long as its own cluster was not known.
-            let guest = &mut self.clusters[left].roster[who];
-            if guest.id.is_none() || guest.id == origin.member_id {
-                guest.life = Life::Removed;
+            if left != at && (old.id.is_none() || old.id == origin.member_id) {
+                old.life = Life::Removed;
             }
         }
         let cluster = &mut self.clusters[at];
@@ -213,10 +220,13 @@ impl State {
         };
         if let Some(replaced) = previous.filter(|&previous| previous != who) {
             let old = &mut roster[replaced];
-            // A start under a new id is the end of the old one; without a start, the stream mixes members.
-            if old.id.is_none() || old.life == Life::Starting {
-                (old.life, self.streams[index].start) =
-                    (Life::Removed, old.started_at.map(|started| (started, None)));
+            // A start under the same name and a new id is the end of the old one; else the stream mixes members.
+            let restarted = self.streams[index].start.is_some() && old.name == origin.member_name;
+            if old.id.is_none() {
+                self.streams[index].start = old.started_at.map(|started| (started, None));
+            }
+            if old.id.is_none() || restarted {
+                old.life = Life::Removed;
             }
         }
         let member = &mut roster[who];
@@ -224,6 +234,7 @@ impl State {
         member.name =
             origin.member_name.clone().or(member.name.take()).or_else(|| origin.place.pod_name.clone());
         member.log = Some(origin.log_file.as_ref().unwrap_or(&origin.log_stream).clone());
+        member.file.clone_from(&origin.log_file);
         for peer in &origin.peers {
             let known = roster.find_or_add(peer.id);
             roster[known].name = roster[known].name.take().or_else(|| peer.name.clone());

@@ -10,6 +10,7 @@ use super::model::{Bucket, Member};
 use super::outline::{self, millis};
 use crate::incidents::{Incident, Scope};
 use crate::record::Timestamp;
+use crate::record::text::printable;
 use crate::wording::{counted, shortened};
 
 const WIDTH: f64 = 1000.0;
@@ -61,12 +62,12 @@ impl Chart<'_> {
         let terms = self.report.leaders.iter().filter(|leader| Some(leader.leader_id) == member.member_id);
         html! {
             line.grid x1="0" x2=(WIDTH) y1=(LANE) y2=(LANE) {}
-            text.name x="0" y="24" { (shortened(&member.label(), 21)) }
+            text.name x="0" y="24" { (printable(&shortened(&member.label(), 21))) }
             @if !member.log_seen { text.note x="0" y="40" { "log not read" } }
             // The gravest is drawn last, on top.
             @for (rank, incident, (x, width)) in bands.into_iter().rev() {
                 a href=[(rank < MOST_WITH_LINES).then(|| format!("#i{}", incident.id))] {
-                    rect class={ "band " (incident.severity.name()) } x=(x) width=(width) y="1" height=(LANE - 2.0) { title { (incident.summary) } }
+                    rect class={ "band " (incident.severity.name()) } x=(x) width=(width) y="1" height=(LANE - 2.0) { title { (printable(&incident.summary)) } }
                 }
             }
             @for leader in terms {

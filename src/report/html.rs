@@ -38,7 +38,11 @@ pub fn render(report: &Report) -> String {
                 @for (index, each) in report.incidents[..shown].iter().enumerate() {
                     (incident(report, each, index == 0 || index < MOST_OPEN && each.severity > Severity::Info))
                 }
-                @if shown < report.incidents.len() { (table(&outline::others(report, shown, 0))) }
+                @if shown < report.incidents.len() {
+                    @let (heading, folded) = outline::others(report, shown, 0);
+                    h2 { (heading) }
+                    (table(&folded))
+                }
                 h2 { "Members" }
                 (table(&outline::members(report)))
                 p { "Leaders: " (printable(&outline::leaders(report, 20))) "." }

@@ -4,7 +4,6 @@ use super::Report;
 use super::outline::{self, Table};
 use crate::incidents::{Citation, Incident};
 use crate::record::text::printable;
-use crate::wording::counted;
 
 const MOST_INCIDENTS: usize = 10;
 const MOST_ROWS: usize = 50;
@@ -20,11 +19,8 @@ pub fn render(report: &Report) -> String {
     let (featured, others) = outline::featured(report, MOST_INCIDENTS);
     featured.iter().for_each(|each| page += &incident(report, each));
     if others > 0 {
-        page += &format!(
-            "\n## {}\n\n{}",
-            counted(others, "other incident"),
-            table(&outline::others(report, featured.len(), 20))
-        );
+        let (heading, rest) = outline::others(report, featured.len(), 20);
+        page += &format!("\n## {heading}\n\n{}", table(&rest));
     }
     page += &format!(
         "\n## Members\n\n{}\nLeaders: {}.\n",
@@ -93,7 +89,10 @@ fn plain(text: &str) -> String {
         let in_word = index > 0
             && text[index - 1].is_alphanumeric()
             && text.get(index + 1).is_some_and(|next| next.is_alphanumeric());
-        if "\\`*[]<>|~&#@$!".contains(character) || character == '_' && !in_word {
+        // Bare addresses become links too.
+        let starts_link =
+            text[index..].starts_with(&[':', '/']) || character == '.' && text[..index].ends_with(&['w'; 3]);
+        if starts_link || "\\`*[]<>|~&#@$!".contains(character) || character == '_' && !in_word {
             escaped.push('\\');
         }
         escaped.push(character);

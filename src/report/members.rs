@@ -5,7 +5,7 @@ use std::collections::{BTreeMap, BTreeSet, HashMap, VecDeque};
 use super::model::{Bucket, Leadership, Member, Setting, Slowness};
 use super::settings;
 use crate::etcd::json;
-use crate::record::{MemberId, Origin, Record, Timestamp};
+use crate::record::{Level, MemberId, Origin, Record, Tag, Timestamp};
 
 /// Past this, further members are counted under the last.
 const MOST_MEMBERS: usize = 8192;
@@ -27,6 +27,8 @@ pub struct Members {
     index: HashMap<Key, usize>,
     /// Whether each member has logged anything but a start.
     has_run: Vec<bool>,
+    /// By stream: a start, until a line says whose it is, and the member that the stream had then.
+    unclaimed_starts: BTreeMap<String, (Timestamp, usize)>,
     leaders: VecDeque<Leadership>,
     leader_changes: u64,
     settings: BTreeMap<&'static str, BTreeSet<usize>>,
@@ -84,10 +86,12 @@ impl Members {
 
     /// Joins what a stream logged before it gave its id to the member that others had told of.
     fn absorb(&mut self, early: usize, known: usize) -> usize {
-        let Member { starts, quota_bytes, slowness, .. } = std::mem::take(&mut self.members[early]);
+        let Member { quota_bytes, slowness, .. } = std::mem::take(&mut self.members[early]);
         let member = &mut self.members[known];
-        member.restarts += u64::from(self.has_run[known]) * starts.len() as u64;
-        member.starts.extend(starts);
+        self.unclaimed_starts
+            .values_mut()
+            .filter(|(_, index)| *index == early)
+            .for_each(|(_, index)| *index = known);
         member.quota_bytes = quota_bytes.or(member.quota_bytes);
         if member.slowness.buckets.is_empty() {
             member.slowness = slowness;
@@ -100,6 +104,7 @@ impl Members {
 
     /// Reads a line that is not a request's. One before the window only sets the scene.
     pub fn read(&mut self, index: usize, record: Record<'_>, in_window: bool) {
+        self.follow_start(index, record, in_window);
         let (fields, member) = (record.fields, &mut self.members[index]);
         let etcd = fields.etcd.map_or("", |etcd| record.escaped(etcd));
         let number = |name| json::member(etcd, name).and_then(|number| number.parse().ok());
@@ -107,11 +112,6 @@ impl Members {
             "server.starting" => {
                 member.quota_bytes =
                     number("quota-backend-bytes").filter(|&quota| quota > 0).or(member.quota_bytes);
-                if in_window {
-                    member.restarts += u64::from(self.has_run[index] || !member.starts.is_empty());
-                    member.starts.drain(..member.starts.len().saturating_sub(MOST_STARTS - 1));
-                    member.starts.push(fields.timestamp);
-                }
             }
             "quota.configured" => member.quota_bytes = number("quota-size-bytes").or(member.quota_bytes),
             "compaction.finished" | "defrag.finished" => {
@@ -138,10 +138,36 @@ impl Members {
             }
             _ => {}
         }
-        if fields.tags.has(crate::record::Tag::Startup) {
+        if fields.tags.has(Tag::Startup) {
             settings::risks(record).for_each(|note| _ = self.settings.entry(note).or_default().insert(index));
-        } else if fields.level >= crate::record::Level::Warn || fields.raft_term.is_some() {
+        } else if (fields.level >= Level::Warn || fields.raft_term.is_some())
+            && !self.unclaimed_starts.contains_key(&record.origin.log_stream)
+        {
             self.has_run[index] = true;
+        }
+    }
+
+    /// Where logs are joined end to end, a start's first lines still carry the last member's id.
+    fn follow_start(&mut self, index: usize, record: Record<'_>, in_window: bool) {
+        let (fields, stream) = (record.fields, &record.origin.log_stream);
+        if fields.event_name == "server.starting" && in_window && self.unclaimed_starts.len() < MOST_MEMBERS {
+            if let Some((time, index)) =
+                self.unclaimed_starts.insert(stream.clone(), (fields.timestamp, index))
+            {
+                self.started(index, time);
+            }
+        } else if let Some((time, _)) = fields.writer_id.and_then(|_| self.unclaimed_starts.remove(stream)) {
+            self.started(index, time);
+        }
+    }
+
+    fn started(&mut self, index: usize, time: Timestamp) {
+        let member = &mut self.members[index];
+        // The same log can be read twice, under two names.
+        if !member.starts.contains(&time) {
+            member.restarts += u64::from(self.has_run[index] || !member.starts.is_empty());
+            member.starts.drain(..member.starts.len().saturating_sub(MOST_STARTS - 1));
+            member.starts.push(time);
         }
     }
 
@@ -187,7 +213,10 @@ impl Members {
         }
     }
 
-    pub fn finish(self, since: Timestamp) -> (Vec<Member>, Vec<Leadership>, u64, Vec<Setting>) {
+    pub fn finish(mut self, since: Timestamp) -> (Vec<Member>, Vec<Leadership>, u64, Vec<Setting>) {
+        for (time, index) in std::mem::take(&mut self.unclaimed_starts).into_values() {
+            self.started(index, time);
+        }
         let setting = |(note, members): (_, BTreeSet<usize>)| Setting {
             note,
             members: members.into_iter().map(|index| self.members[index].label()).collect(),

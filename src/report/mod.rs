@@ -28,6 +28,14 @@ pub enum Format {
 }
 
 impl Report {
+    /// Adds flags, such as `--timezone`, without which the next steps would read the logs differently.
+    pub fn add_to_steps(&mut self, flags: &str) {
+        let steps = self.incidents.iter_mut().flat_map(|incident| &mut incident.next_steps);
+        for step in steps.filter(|step| step.starts_with("etcdship ")) {
+            step.insert_str(step.rfind("  # ").unwrap_or(step.len()), flags);
+        }
+    }
+
     pub fn render(&self, format: Format, colour: bool) -> String {
         match format {
             Format::Text => text::render(self, colour),

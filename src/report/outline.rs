@@ -3,8 +3,8 @@
 use std::time::Duration;
 
 use super::Report;
-use super::model::{Member, RequestGroup, Times};
-use crate::incidents::{Citation, Incident, Severity};
+use super::model::{Leadership, Member, RequestGroup, Times};
+use crate::incidents::{Citation, Incident, Scope, Severity};
 use crate::record::Timestamp;
 use crate::wording::{self, bytes, counted, listed};
 
@@ -17,7 +17,10 @@ pub struct Table {
 }
 
 pub fn millis(millis: f64) -> String {
-    wording::duration(Duration::from_secs_f64(millis.clamp(0.0, 1e15) / 1e3))
+    match Duration::from_secs_f64(millis.clamp(0.0, 1e15) / 1e3) {
+        Duration::ZERO => "0s".to_owned(),
+        duration => wording::duration(duration),
+    }
 }
 
 /// `2026-03-30 20:45:10`.
@@ -73,7 +76,14 @@ pub fn title(report: &Report, incident: &Incident) -> String {
 }
 
 pub fn impact(incident: &Incident) -> String {
-    let mut parts = vec![format!("{} scope", incident.scope.name())];
+    let mut parts = vec![
+        match incident.scope {
+            Scope::Cluster => "the whole cluster",
+            Scope::Member => "a minority of the members",
+            Scope::Unknown => "one member or more",
+        }
+        .to_owned(),
+    ];
     parts.extend(
         (incident.leaderless_ms >= 1)
             .then(|| format!("{} without a leader", millis(incident.leaderless_ms as f64))),
@@ -101,8 +111,8 @@ pub fn place(cited: &Citation, incident: &Incident) -> String {
     format!("{}:{}", &path[starts.filter(is_shared).max().unwrap_or(0)..], cited.log_line)
 }
 
-/// The incidents after the first `shown`: one by one if they are few, else all folded by kind.
-pub fn others(report: &Report, shown: usize, most_rows: usize) -> Table {
+/// A heading, and the incidents after the first `shown`: one by one if they are few, else all folded by kind.
+pub fn others(report: &Report, shown: usize, most_rows: usize) -> (String, Table) {
     let total: u64 = report.incident_groups.iter().map(|group| group.count).sum();
     if total as usize - shown <= most_rows {
         let row = |incident: &Incident| {
@@ -112,10 +122,11 @@ pub fn others(report: &Report, shown: usize, most_rows: usize) -> Table {
                 incident.summary.clone(),
             ]
         };
-        return Table {
-            header: &["severity", "start", "what"],
-            rows: report.incidents[shown..].iter().map(row).collect(),
-        };
+        let rows = report.incidents[shown..].iter().map(row).collect();
+        return (
+            counted(total - shown as u64, "other incident"),
+            Table { header: &["severity", "start", "what"], rows },
+        );
     }
     let mut groups: Vec<_> = report.incident_groups.iter().collect();
     groups.sort_by_key(|group| std::cmp::Reverse((group.severity, group.total_ms)));
@@ -129,7 +140,8 @@ pub fn others(report: &Report, shown: usize, most_rows: usize) -> Table {
         );
         vec![group.severity.name().to_owned(), date_time(group.last_at), what]
     });
-    Table { header: &["severity", "latest", "all incidents, by kind"], rows: rows.collect() }
+    let heading = format!("All {total} incidents by kind, with the start of the latest");
+    (heading, Table { header: &["severity", "latest", "what"], rows: rows.collect() })
 }
 
 pub fn members(report: &Report) -> Table {
@@ -183,21 +195,25 @@ pub fn leaders(report: &Report, most: usize) -> String {
     let Some(near) = report.log.from.filter(|_| !report.leaders.is_empty()) else {
         return "no election in these logs".to_owned();
     };
-    let latest = &report.leaders[report.leaders.len().saturating_sub(most)..];
-    let each = latest.iter().map(|leader| {
-        format!(
-            "{} from {} (term {})",
-            report.member_label(leader.leader_id),
-            clock(leader.from, near),
-            leader.raft_term
-        )
-    });
-    let earlier = if latest.len() < report.leaders.len() {
-        format!("{}; the latest: ", counted(report.leader_changes, "change"))
-    } else {
-        String::new()
+    // Of several clusters, the one that the verdict is about.
+    let cluster = report.incidents.first().and_then(|incident| incident.cluster_id);
+    let is_other = |leader: &Leadership, cluster: Option<_>| {
+        leader.cluster_id.zip(cluster).is_some_and(|(own, wanted)| own != wanted)
     };
-    earlier + &each.collect::<Vec<_>>().join(", then ")
+    let cluster = cluster
+        .filter(|_| !report.leaders.iter().all(|leader| is_other(leader, cluster)))
+        .or(report.leaders[0].cluster_id);
+    let own: Vec<&Leadership> = report.leaders.iter().filter(|leader| !is_other(leader, cluster)).collect();
+    let each = own[own.len().saturating_sub(most)..].iter().map(|leader| {
+        let (name, from) = (report.member_label(leader.leader_id), clock(leader.from, near));
+        format!("{name} from {from} (term {})", leader.raft_term)
+    });
+    let lead = match cluster {
+        Some(cluster) if own.len() < report.leaders.len() => format!("the latest in cluster {cluster}: "),
+        _ if own.len() > most => format!("{}; the latest: ", counted(report.leader_changes, "change")),
+        _ => String::new(),
+    };
+    lead + &each.collect::<Vec<_>>().join(", then ")
 }
 
 /// The slow requests in all, then the top `most` of each grouping.

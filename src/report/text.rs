@@ -4,7 +4,7 @@ use super::Report;
 use super::outline::{self, Table};
 use crate::incidents::{Citation, Incident, Mark};
 use crate::record::text::printable;
-use crate::wording::{self, Ink, counted};
+use crate::wording::{self, Ink};
 
 const WIDTH: usize = 110;
 const LABEL_WIDTH: usize = 10;
@@ -27,8 +27,9 @@ pub fn render(report: &Report, colour: bool) -> String {
         page.incident(report, incident, index);
     }
     if others > 0 {
-        page.heading(&counted(others, "other incident"));
-        for row in outline::others(report, featured.len(), 4).rows.iter().take(MOST_ROWS) {
+        let (heading, table) = outline::others(report, featured.len(), 4);
+        page.heading(&heading);
+        for row in table.rows.iter().take(MOST_ROWS) {
             let text = format!("{}  {}", row[1], row[2]);
             page.paragraph(
                 ink_of(&row[0]),

@@ -5,6 +5,7 @@ use crate::etcd::{duration, json};
 use crate::incidents::case::Track;
 use crate::incidents::evidence::Mark;
 use crate::incidents::member::Who;
+use crate::incidents::requests::proposed;
 use crate::incidents::signal::Signal;
 use crate::record::{Tag, Tags, Timestamp};
 
@@ -87,7 +88,7 @@ impl Visit<'_> {
         let is_alarm = matches!(event, "alarm.raised" | "health.failed")
             || matches!(signal, Signal::FailedApply | Signal::SlowRequest);
         if is_alarm {
-            self.evidence().marks |= 1 << Mark::Corrupt as u32;
+            self.evidence().marks.add(Mark::Corrupt);
         }
         let peer = self.fault(Track::Service, if is_alarm { Mark::CorruptAlarm } else { Mark::Corrupt });
         match peer {
@@ -170,13 +171,15 @@ impl Visit<'_> {
     fn auth(&mut self) {
         self.fault(Track::Auth, Mark::Auth);
         // Every member logs a refused write; its id tells which one the client had addressed.
-        let addressed =
-            match self.record.fields.request.proposal {
-                Some(id) => self.cluster.roster.members.iter().position(|member| {
-                    member.id.is_some_and(|own| own.get() as u16 == (id.get() >> 48) as u16)
-                }),
-                None => Some(self.who),
-            };
+        let addressed = match self.record.fields.request.proposal {
+            Some(id) => self
+                .cluster
+                .roster
+                .members
+                .iter()
+                .position(|member| member.id.is_some_and(|own| proposed(own, id))),
+            None => Some(self.who),
+        };
         addressed.into_iter().for_each(|who| self.blame(Track::Auth, who));
         self.note_failure(Track::Auth);
     }

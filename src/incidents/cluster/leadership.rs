@@ -9,14 +9,17 @@ use crate::incidents::member::{Life, Who};
 use crate::record::Timestamp;
 
 /// How far members' clocks may differ before cause and effect are taken to be unrelated.
-pub const SKEW: Duration = Duration::from_secs(3);
+pub const SKEW: Duration = Duration::from_secs(5);
+
+/// A member that is without a leader for this long has more than an ordinary election behind it.
+const LONG_WAIT: Duration = Duration::from_secs(3);
 
 impl Visit<'_> {
     pub(super) fn leaderless(&mut self, campaigns: bool) {
         let (who, time, grace) = (self.who, self.time, self.thresholds.startup_grace.0);
         let member = &self.cluster.roster[who];
         let since = match member.life {
-            Life::Stopped(_) | Life::Crashed | Life::Removed => return,
+            Life::Stopped(_) | Life::Crashed(_) | Life::Removed => return,
             Life::Starting if member.started_within(grace, time) => return,
             Life::Starting => member.started_at.unwrap_or(time),
             Life::Unknown | Life::Running => time,
@@ -36,7 +39,7 @@ impl Visit<'_> {
         let conduct = case.evidence.of(who);
         conduct.campaigns += u32::from(campaigns);
         conduct.outlived_loss |= campaigns
-            && conduct.lost_at.is_some_and(|lost| time.since(lost) > SKEW)
+            && conduct.lost_at.is_some_and(|lost| time.since(lost) > LONG_WAIT)
             && !conduct.has(Mark::Vanished);
         self.extend_gap();
         self.unanswered_since(since);
@@ -45,8 +48,12 @@ impl Visit<'_> {
     fn begin_gap(&mut self, since: Timestamp) {
         let (who, time, term) = (self.who, self.time, self.record.fields.raft_term);
         let margin = self.witness_margin();
-        // A member that is behind in terms has only missed an election that others have seen.
-        let is_behind = term.zip(self.cluster.leader).is_some_and(|(term, (_, newest))| term < newest);
+        // Members notice within two election timeouts, so a little more than that is a clock that differs.
+        let had_leader_at = since.minus(2 * self.cluster.election_timeout());
+        // A member that is behind in terms has only missed an election, unless that was yet to come.
+        let elections = &self.cluster.elected_at;
+        let is_behind = term.zip(self.cluster.leader).is_some_and(|(term, (_, newest))| term < newest)
+            && (elections.last() < time || elections.any(|at| at > time.minus(SKEW) && at < time.plus(SKEW)));
         // A stream that is ahead may have shown its leader already.
         let witness = self.cluster.roster.voting().find_map(|(other, member)| {
             let shown = member
@@ -64,7 +71,14 @@ impl Visit<'_> {
             {
                 *witness = None
             }
-            Some(Gap { is_open: true, witness: None, stretch }) => stretch.from = stretch.from.min(since),
+            Some(Gap { is_open: true, witness: None, stretch }) => {
+                let is_skewed = since.since(stretch.from) < SKEW;
+                stretch.from =
+                    if is_skewed { stretch.from.clamp(had_leader_at, since) } else { stretch.from };
+            }
+            // A stream that is behind tells of the same gap.
+            Some(Gap { stretch, .. })
+                if (stretch.from.minus(SKEW)..stretch.to.minus(LONG_WAIT)).contains(&time) => {}
             _ if is_behind => {}
             _ => {
                 evidence.open_gap(Gap { stretch: Stretch { from: since, to: time }, is_open: true, witness })
@@ -100,7 +114,9 @@ impl Visit<'_> {
         self.cluster.roster[who].last_calm_line = Some(time);
         let Some(case) = self.cluster.service_case() else { return };
         let stalled = case.evidence.conduct.get(who).and_then(|conduct| conduct.unanswered);
-        if let Some(gap) = case.evidence.gap.as_mut().filter(|gap| gap.is_open && gap.witness.is_none()) {
+        // A stream that is behind can still speak for a gap that has ended.
+        let is_in_doubt = |gap: &&mut Gap| gap.witness.is_none() && (gap.is_open || time < gap.stretch.to);
+        if let Some(gap) = case.evidence.gap.as_mut().filter(is_in_doubt) {
             let from = gap.stretch.from;
             if time.since(from) >= margin
                 && started < Some(from)
@@ -120,14 +136,24 @@ impl Visit<'_> {
             (member.life == Life::Starting, member.leaderless_since.is_some());
         let same_as_before = member.followed.replace((leader, term)) == Some((leader, term));
         let previous = self.cluster.leader;
+        // Terms start over when a cluster is restored from a backup.
+        let starts_over = was_starting && self.time > self.cluster.elected_at.last().plus(SKEW);
         let is_news = previous
-            .is_none_or(|(known, newest)| term > newest || term < newest && was_starting && known != leader);
+            .is_none_or(|(known, newest)| term > newest || term < newest && starts_over && known != leader);
         if is_news {
             self.cluster.leader = Some((leader, term));
+            self.cluster.elected_at.note(self.time);
+        }
+        if was_leaderless && !was_starting {
+            self.shorten_gap();
         }
         let is_change = is_news && !was_starting && (was_leaderless || previous.is_some());
-        let is_return =
-            was_starting && self.cluster.service_case().is_some_and(|case| case.last_trouble.is_some());
+        let time = self.time;
+        let is_return = was_starting
+            && self
+                .cluster
+                .service_case()
+                .is_some_and(|case| case.last_trouble.is_some() && time > case.started_at);
         if is_change || was_leaderless || is_return {
             self.note_election(leader_who, term, is_change);
         }
@@ -147,13 +173,21 @@ impl Visit<'_> {
         self.cluster.roster[who].retrying = None;
     }
 
+    /// A stream that is behind shows that the gap ended sooner for the majority than for the first to tell.
+    fn shorten_gap(&mut self) {
+        let time = self.time;
+        let gap = self.cluster.service_case().and_then(|case| case.evidence.gap.as_mut());
+        if let Some(gap) =
+            gap.filter(|gap| time > gap.stretch.from.minus(SKEW) && time.plus(LONG_WAIT) < gap.stretch.to)
+        {
+            gap.stretch.to = time.max(gap.stretch.from);
+        }
+    }
+
     fn note_election(&mut self, leader: Who, term: u64, is_change: bool) {
         let (who, time, record) = (self.who, self.time, self.record);
-        let wait = SKEW + 2 * self.cluster.election_timeout();
-        let is_planned = self
-            .cluster
-            .last_planned
-            .is_some_and(|planned| time.since(planned) < wait && planned.since(time) < SKEW);
+        let timeout = self.cluster.election_timeout();
+        let is_planned = self.cluster.planned_at.any(|step| explains(step, time, timeout));
         if is_change {
             self.cluster.part_from_earlier_trouble(Mark::LostLeader, time, self.thresholds, self.events);
         }
@@ -163,7 +197,7 @@ impl Visit<'_> {
             case.evidence.new_leader = Some(leader);
             if !is_planned {
                 case.evidence.forced_elections += 1;
-                case.evidence.last_forced_election = Some(time);
+                case.evidence.forced_at.note(time);
             }
         }
         // One line for each election, and one for a member that was without for long.
@@ -171,7 +205,7 @@ impl Visit<'_> {
             .evidence
             .of(who)
             .unanswered
-            .is_some_and(|stretch| stretch.length() >= SKEW && time.since(stretch.to) < SKEW);
+            .is_some_and(|stretch| stretch.length() >= LONG_WAIT && time.since(stretch.to) < LONG_WAIT);
         if let Some(cited) =
             (is_change || was_long).then(|| case.cite(Mark::Elected, who, record, time)).flatten()
         {
@@ -227,20 +261,23 @@ impl Visit<'_> {
         let received = self.record.event_name() == "leadership.transfer_received";
         let (from, to) = if received { (peer.unwrap_or(self.who), Some(self.who)) } else { (self.who, peer) };
         self.mark(Mark::Transfer, from, |cited| cited.other = to);
-        self.planned_step();
+        self.planned_step(true);
     }
 
-    /// Excuses what follows, and an election just before, as clocks differ.
-    pub(super) fn planned_step(&mut self) {
-        let time = self.time;
+    /// Excuses what follows, and an election that was read first, as clocks differ and streams lag.
+    pub(super) fn planned_step(&mut self, is_transfer: bool) {
+        let (time, timeout) = (self.time, self.cluster.election_timeout());
         self.cluster.last_planned = Some(time);
+        self.cluster.planned_at.note(time);
         let evidence = self.evidence();
-        if evidence
-            .last_forced_election
-            .take_if(|at| time.since(*at) < SKEW && evidence.slow_requests == 0)
-            .is_some()
-        {
-            evidence.forced_elections -= 1;
+        // A stop that follows slowness and an election is more likely their result than their reason.
+        if is_transfer || evidence.slow_requests == 0 {
+            evidence.forced_elections -=
+                evidence.forced_at.remove(|election| explains(time, election, timeout));
         }
     }
+}
+
+fn explains(step: Timestamp, election: Timestamp, election_timeout: Duration) -> bool {
+    step.since(election) < SKEW && election.since(step) < SKEW + election_timeout
 }

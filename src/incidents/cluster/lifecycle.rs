@@ -4,6 +4,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use super::Cluster;
+use super::leadership::SKEW;
 use crate::incidents::assess::Facts;
 use crate::incidents::case::{Case, Track};
 use crate::incidents::evidence::Mark;
@@ -57,15 +58,13 @@ impl Cluster {
         let quiet = match case.severity() {
             // An outage ends with itself, so that a page resolves. What lesser trouble remains is a new incident.
             Some(Severity::Critical) if !self.is_grave(case) => {
-                let is_mended = !in_trouble()
-                    || !case.evidence.has(Mark::Corrupt)
-                        && case.last_evidence > case.last_grave?.plus(thresholds.settle_after.0 / 2);
-                let lasts = if case.last_trouble.is_some() {
-                    thresholds.settle_after
-                } else {
-                    thresholds.quiet_after
+                let is_mended = !in_trouble() || self.serves_again(case);
+                // A stall has no line that ends it, so it waits for quiet like other slowness.
+                let wait = match case.last_trouble {
+                    Some(_) => thresholds.settle_after.0,
+                    None => thresholds.quiet_after.0 * case.patience,
                 };
-                return is_mended.then(|| case.last_grave.unwrap_or(case.last_evidence).plus(lasts.0));
+                return is_mended.then(|| case.last_grave.unwrap_or(case.last_evidence).plus(wait));
             }
             _ if in_trouble() => return None,
             Some(Severity::Warning | Severity::Critical) => thresholds.quiet_after.0,
@@ -74,10 +73,19 @@ impl Cluster {
         Some(case.last_evidence.plus(quiet * case.patience))
     }
 
+    /// Silence is not recovery: it takes a leader, an answer, or lines of lesser trouble only.
+    fn serves_again(&self, case: &Case) -> bool {
+        let Some(grave) = case.last_grave.filter(|_| !case.evidence.has(Mark::Corrupt)) else { return false };
+        case.evidence.gap.is_some_and(|gap| gap.stretch.to.plus(SKEW) > grave)
+            || self.roster.members.iter().any(|member| member.last_answer >= grave)
+            || case.last_evidence > grave.plus(3 * SKEW)
+    }
+
     fn is_grave(&self, case: &Case) -> bool {
         self.space_alarm
             || self.corruption_alarm
             || case.evidence.gap.is_some_and(|gap| gap.is_open && gap.witness.is_none())
+            || self.roster.majority_down().is_some()
     }
 
     /// Lets time pass: closes what has been quiet or mended for long enough.
@@ -99,7 +107,11 @@ impl Cluster {
                 .filter(|&deadline| now > deadline)
             {
                 Some(deadline) => {
-                    self.close(index, Status::Closed, deadline.max(case.last_evidence), thresholds, events)
+                    let time = deadline.max(case.last_evidence);
+                    let goes_on = case.track == Track::Service && self.is_in_trouble();
+                    let sequel = goes_on.then(|| case.sequel(&self.roster, time));
+                    self.close(index, Status::Closed, time, thresholds, events);
+                    self.cases.extend(sequel);
                 }
                 None if is_in_future => self.end_with_input(index, thresholds, events),
                 None => index += 1,
@@ -107,7 +119,8 @@ impl Cluster {
         }
     }
 
-    /// A new kind of trouble after a calm is a new incident, even if the last is still waiting for quiet.
+    /// A new kind of trouble is a new incident after a calm, even if the last is still waiting for quiet,
+    /// and amid slowness that has long been the background.
     #[inline]
     pub(super) fn part_from_earlier_trouble(
         &mut self,
@@ -116,12 +129,19 @@ impl Cluster {
         thresholds: &Thresholds,
         events: &mut Vec<Event>,
     ) {
-        let is_calm = |case: &Case| {
-            case.track == Track::Service && now.since(case.last_evidence) > thresholds.settle_after.0
+        let is_apart = |case: &Case| {
+            let is_background = || {
+                case.last_trouble.is_none()
+                    && now.since(case.started_at) > thresholds.quiet_after.0
+                    && case.told.is_some_and(|(told, _)| {
+                        told.kind == Kind::Latency && told.severity != Severity::Critical
+                    })
+            };
+            case.track == Track::Service
+                && !case.evidence.marks_like(mark)
+                && (now.since(case.last_evidence) > thresholds.settle_after.0 || is_background())
         };
-        let Some(index) = self.cases.iter().position(is_calm) else { return };
-        let is_new = !self.cases[index].evidence.marks_like(mark);
-        if is_new && !self.is_in_trouble() {
+        if let Some(index) = self.cases.iter().position(is_apart).filter(|_| !self.is_in_trouble()) {
             self.close(index, Status::Closed, now, thresholds, events);
             self.last_closed[Track::Service as usize] = None;
         }
@@ -220,9 +240,10 @@ impl Cluster {
         }
         let case = self.cases.remove(index);
         if case.told.is_some() {
-            let patience =
-                if case.severity() == Some(Severity::Critical) { None } else { Some(case.patience) };
-            self.last_closed[case.track as usize] = patience.map(|patience| (case.last_evidence, patience));
+            // Each outage is news, however soon after the last.
+            let was_outage = case.severity() == Some(Severity::Critical) && case.last_trouble.is_some();
+            self.last_closed[case.track as usize] =
+                (!was_outage).then_some((case.last_evidence, case.patience));
         }
     }
 

@@ -2,14 +2,14 @@
 
 use std::time::Duration;
 
-use super::Visit;
 use super::leadership::SKEW;
+use super::{Cluster, Visit};
 use crate::etcd::{duration, json};
 use crate::incidents::case::Track;
 use crate::incidents::evidence::Mark;
 use crate::incidents::member::{Life, Who};
 use crate::incidents::signal::{Complaint, Loss, Signal};
-use crate::record::MemberId;
+use crate::record::{MemberId, Timestamp};
 
 /// A prober can report a peer as unhealthy for this long after it is back.
 const STALE_PROBE: Duration = Duration::from_secs(35);
@@ -18,7 +18,51 @@ const REPLAY: Duration = Duration::from_secs(3);
 
 impl Visit<'_> {
     pub(super) fn starting(&mut self) {
-        let (who, time) = (self.who, self.time);
+        let member = &mut self.cluster.roster[self.who];
+        if member.id.is_some() && member.life != Life::Unknown {
+            member.unclaimed_start = Some(self.time);
+        } else {
+            self.started(self.time);
+        }
+        self.startup_step();
+    }
+
+    /// The start is this member's once a line gives its id, or the start goes no further.
+    pub(super) fn claim_start(&mut self, signal: Signal) {
+        let is_anonymous =
+            matches!(signal, Signal::StartupStep | Signal::Other) && self.record.fields.writer_id.is_none();
+        if let Some(time) = self.cluster.roster[self.who].unclaimed_start.take_if(|_| !is_anonymous) {
+            self.started(time);
+        }
+    }
+
+    /// The election that ends a start may be missing, from a log that was cut or is kept at level warn.
+    pub(super) fn notice_running(&mut self, signal: Signal) {
+        let (grace, member) = (self.thresholds.startup_grace.0, &mut self.cluster.roster[self.who]);
+        let runs = match (member.life, signal) {
+            (Life::Unknown, Signal::Starting | Signal::StartupStep | Signal::Raft | Signal::Other) => false,
+            (Life::Unknown, _) | (Life::Starting, Signal::LateHeartbeat) => true,
+            // Clients are let in only once there is a leader, but writes are replayed before.
+            (Life::Starting, Signal::SlowRequest) => {
+                member.leaderless_since.is_none()
+                    && !self.record.fields.request.is_write
+                    && self.record.fields.error_type.is_none()
+            }
+            (Life::Starting, Signal::Ready) => member.leaderless_since.is_none(),
+            // One that still lacked a leader would have said so by now.
+            (Life::Starting, Signal::ReadRetry | Signal::SlowFsync) => {
+                member.leaderless_since.is_none() && !member.started_within(grace, self.time)
+            }
+            _ => false,
+        };
+        if runs {
+            member.inactive_since.take_if(|_| member.life == Life::Starting);
+            member.life = Life::Running;
+        }
+    }
+
+    fn started(&mut self, time: Timestamp) {
+        let who = self.who;
         match self.cluster.roster[who].life {
             // With no leader and no error, the last start may have been this one's first lines.
             Life::Starting if self.cluster.roster[who].started_within(Duration::from_secs(1), time) => {}
@@ -27,17 +71,30 @@ impl Visit<'_> {
                 self.mark(Mark::Restarted, who, |_| {});
                 self.cluster.roster[who].back_at = Some(time);
             }
-            Life::Crashed => self.mark(Mark::Restarted, who, |_| {}),
+            Life::Crashed(_) => self.mark(Mark::Restarted, who, |_| {}),
             Life::Unknown | Life::Removed => {}
         }
+        self.end_downtime(time);
         let member = &mut self.cluster.roster[who];
         // It counts as away until it has a leader or a peer.
-        let was_away = matches!(member.life, Life::Stopped(_) | Life::Crashed | Life::Running);
+        let was_away = matches!(member.life, Life::Stopped(_) | Life::Crashed(_) | Life::Running);
         member.inactive_since = member.inactive_since.or(was_away.then_some(time));
         (member.life, member.started_at, member.is_ready, member.is_defragmenting) =
             (Life::Starting, Some(time), false, false);
         (member.leaderless_since, member.retrying, member.followed) = (None, None, None);
-        self.startup_step();
+    }
+
+    fn end_downtime(&mut self, start: Timestamp) {
+        let Cluster { cases, roster, .. } = &mut *self.cluster;
+        let Some(case) = cases.iter_mut().find(|case| case.track == Track::Service) else { return };
+        let downtime = &mut case.evidence.downtime;
+        // A stream that is behind shows that this member was back sooner than it seemed.
+        downtime.stretch.to = downtime.stretch.to.min(start);
+        *downtime = downtime.or_current(start, roster);
+        if roster.majority_down().is_some() {
+            case.last_grave = case.last_grave.max(Some(start));
+        }
+        case.is_due = true;
     }
 
     pub(super) fn startup_step(&mut self) {
@@ -60,7 +117,7 @@ impl Visit<'_> {
     fn stopped(&mut self, who: Who) {
         let time = self.time;
         self.mark(Mark::Stopped, who, |_| {});
-        self.planned_step();
+        self.planned_step(false);
         let member = &mut self.cluster.roster[who];
         (member.life, member.leaderless_since, member.is_defragmenting) = (Life::Stopped(time), None, false);
         // A peer whose clock is behind has complained already.
@@ -73,14 +130,15 @@ impl Visit<'_> {
     pub(super) fn crash(&mut self) {
         let (who, gist) = (self.who, self.gist());
         // zap's last line and the Go runtime's dump are one crash.
-        let is_new = match self.cluster.roster[who].life {
+        let (is_new, since) = match self.cluster.roster[who].life {
             Life::Removed => return,
-            life => life != Life::Crashed,
+            Life::Crashed(since) => (false, since),
+            _ => (true, self.time),
         };
         self.mark(Mark::Crashed, who, |cited| cited.detail = Some(gist));
         self.evidence().of(who).crashes += u32::from(is_new);
         let member = &mut self.cluster.roster[who];
-        (member.life, member.leaderless_since, member.is_defragmenting) = (Life::Crashed, None, false);
+        (member.life, member.leaderless_since, member.is_defragmenting) = (Life::Crashed(since), None, false);
     }
 
     pub(super) fn defragment(&mut self, starts: bool) {
@@ -132,13 +190,13 @@ impl Visit<'_> {
         let (record, case) = (self.record, self.case(Track::Service));
         let is_told =
             case.cited.iter().any(|cited| cited.who == peer && cited.detail.as_deref() == Some(change));
-        case.evidence.marks |= 1 << Mark::Membership as u32;
+        case.evidence.marks.add(Mark::Membership);
         case.is_due = true;
         if let Some(cited) = (!is_told).then(|| case.cite(Mark::Membership, peer, record, time)).flatten() {
             cited.detail = Some(change.to_owned());
             self.outcome.is_cited = true;
         }
-        self.planned_step();
+        self.planned_step(false);
     }
 
     pub(super) fn peer_lost(&mut self, complaint: Complaint, loss: Option<Loss>) {
@@ -179,7 +237,7 @@ impl Visit<'_> {
         if is_excused {
             self.accompany();
             // So that a stop which outlasts its incident is still found overdue.
-            self.evidence().of(peer).mark(Mark::Stopped);
+            self.evidence().of(peer).marks.add(Mark::Stopped);
         } else {
             let gist = self.record.fields.error_message.map(|_| self.gist());
             if complaint != Complaint::Stream || is_first && loss.is_some() {

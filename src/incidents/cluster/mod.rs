@@ -12,7 +12,7 @@ use serde::{Deserialize, Serialize};
 
 use super::Thresholds;
 use super::case::{Case, Cited, Track};
-use super::evidence::{Evidence, Mark};
+use super::evidence::{Evidence, Latest, Mark};
 use super::member::{Life, Roster, Who};
 use super::requests::Proposals;
 use super::signal::Signal;
@@ -30,9 +30,12 @@ pub struct Cluster {
     pub clock: Timestamp,
     /// The newest leader known, and its term.
     leader: Option<(MemberId, u64)>,
+    elected_at: Latest,
     election_timeout: Option<Duration>,
     /// The last stop, transfer, member change or end of a defragmentation.
     last_planned: Option<Timestamp>,
+    /// Of the steps that can bring an election.
+    planned_at: Latest,
     space_alarm: bool,
     corruption_alarm: bool,
     proposals: Proposals,
@@ -109,6 +112,19 @@ impl Cluster {
         outcome
     }
 
+    /// A log that does not say whose it is can be a copy of another, which its first record gives away.
+    #[inline]
+    pub fn original_of(&mut self, who: Who, record: Record<'_>) -> Option<Who> {
+        let member = &self.roster[who];
+        if member.id.is_some() || !member.seen.is_empty() {
+            return None;
+        }
+        let (id, time) = (record.fields.record_id, record.fields.timestamp);
+        let original = self.roster.members.iter().position(|other| other.seen.find(id, time).is_some())?;
+        self.roster[who].life = Life::Removed;
+        Some(original)
+    }
+
     /// For a start that was logged before the member had said who it is.
     pub fn note_earlier_start(&mut self, who: Who, time: Timestamp, election_timeout: Option<Duration>) {
         let member = &mut self.roster[who];
@@ -128,11 +144,11 @@ impl Cluster {
 impl Visit<'_> {
     #[inline]
     fn read(&mut self, signal: Signal) {
-        let member = &mut self.cluster.roster[self.who];
-        if member.life == Life::Unknown
-            && !matches!(signal, Signal::Starting | Signal::StartupStep | Signal::Raft | Signal::Other)
-        {
-            member.life = Life::Running;
+        if self.cluster.roster[self.who].unclaimed_start.is_some() {
+            self.claim_start(signal);
+        }
+        if self.cluster.roster[self.who].life != Life::Running {
+            self.notice_running(signal);
         }
         match signal {
             Signal::SlowRequest => self.slow_request(),
@@ -205,7 +221,8 @@ impl Visit<'_> {
 
     /// For a line that tells nothing new: it is evidence if there is an incident, but opens none.
     fn accompany(&mut self) {
-        if self.cluster.service_case().is_some_and(|case| case.told.is_some()) {
+        let time = self.time;
+        if self.cluster.service_case().is_some_and(|case| case.told.is_some() && time >= case.started_at) {
             self.case(Track::Service);
         }
     }

@@ -6,7 +6,7 @@ use super::{Outcome, Visit};
 use crate::incidents::case::Track;
 use crate::incidents::evidence::{Mark, Stretch};
 use crate::incidents::member::Life;
-use crate::incidents::requests::Sighting;
+use crate::incidents::requests::{Sighting, proposed};
 use crate::record::{Record, RequestLine, Tag, Timestamp};
 use crate::wording;
 
@@ -115,7 +115,7 @@ impl Visit<'_> {
             (known_as, known_failed) = (proposal.request, proposal.failed);
             (proposal.request, proposal.failed) =
                 (known_as.or(Some(sighting.request)), known_failed || fails);
-            served_here = member.id.is_none_or(|member| member.get() as u16 == (id.get() >> 48) as u16);
+            served_here = member.id.is_none_or(|member| proposed(member, id));
         }
         sighting.request = known_as.unwrap_or(sighting.request);
         sighting.failed = known_failed || fails;
@@ -228,8 +228,7 @@ impl Visit<'_> {
     pub(super) fn slow_fsync(&mut self) {
         let (who, took) = (self.who, self.record.fields.duration.unwrap_or_default());
         self.mark(Mark::SlowFsync, who, |_| {});
-        let conduct = self.evidence().of(who);
-        (conduct.slow_fsyncs, conduct.worst_fsync) = (conduct.slow_fsyncs + 1, conduct.worst_fsync.max(took));
+        self.evidence().of(who).slow_fsyncs += 1;
         self.note_slow_second(self.time.minus(took));
     }
 

@@ -1,0 +1,130 @@
+//! Properties of the tracker, on recorded clusters.
+
+use std::io::Read;
+use std::sync::LazyLock;
+
+use proptest::prelude::*;
+use proptest::sample::Index;
+use proptest::test_runner::{Config, RngSeed};
+
+use super::IncidentTracker;
+use crate::LogReader;
+use crate::record::{Batch, RecordType};
+
+/// The members' logs of each recording.
+static RECORDINGS: LazyLock<Vec<Vec<String>>> = LazyLock::new(|| {
+    let names = [
+        "followers_killed",
+        "follower_cut",
+        "rolling_restart",
+        "member_replaced",
+        "quota",
+        "denied_writes",
+        "mild_disk",
+    ];
+    let log = |name: &str, member: u32| {
+        let path = format!("{}/tests/fixtures/lab/{name}/m{member}.log.gz", env!("CARGO_MANIFEST_DIR"));
+        let mut log = String::new();
+        flate2::read::GzDecoder::new(std::fs::File::open(path).ok()?).read_to_string(&mut log).unwrap();
+        Some(log)
+    };
+    names.iter().map(|name| (1..).map_while(|member| log(name, member)).collect()).collect()
+});
+
+fn parse(logs: &[String]) -> Vec<Batch> {
+    logs.iter().enumerate().map(|(member, log)| LogReader::new(&format!("m{member}")).read(log)).collect()
+}
+
+/// Each record as its member and position, merged by time with each log in its own order.
+fn merged(members: &[Batch]) -> Vec<(usize, usize)> {
+    let mut next = vec![0; members.len()];
+    let take = || {
+        let unfinished = (0..members.len()).filter(|&member| next[member] < members[member].len());
+        let member = unfinished.min_by_key(|&member| members[member].record(next[member]).timestamp())?;
+        next[member] += 1;
+        Some((member, next[member] - 1))
+    };
+    std::iter::from_fn(take).collect()
+}
+
+/// All that the tracker adds to the records. `between` is called after each batch.
+fn track<'a>(
+    members: &[Batch],
+    batches: impl Iterator<Item = &'a [(usize, usize)]>,
+    mut between: impl FnMut(&mut IncidentTracker),
+) -> Vec<String> {
+    let (mut tracker, mut added) = (IncidentTracker::default(), Vec::new());
+    let mut note = |batch: &Batch| {
+        let names =
+            ["record_id", "timestamp", "request_id", "request_primary", "incident_id", "incident_severity"];
+        added.extend(batch.iter().map(|record| {
+            let incident = record.fields.incident.map(|object| record.escaped(object));
+            assert_eq!(incident.is_some(), record.fields.record_type == RecordType::Incident);
+            format!("{:?} {incident:?}", names.map(|name| record.get(name).map(|value| value.to_string())))
+        }));
+    };
+    for records in batches {
+        let mut batch = Batch::default();
+        records.iter().for_each(|&(member, index)| batch.copy_from(&members[member], index..index + 1));
+        tracker.read(&mut batch);
+        note(&batch);
+        between(&mut tracker);
+    }
+    note(&tracker.finish());
+    added
+}
+
+fn save_and_restore(tracker: &mut IncidentTracker) {
+    let text = tracker.snapshot().to_string();
+    *tracker = IncidentTracker::default();
+    tracker.restore(&serde_json::from_str(&text).unwrap()).unwrap();
+}
+
+#[test]
+fn the_state_can_be_restored_after_every_line() {
+    let members = parse(&RECORDINGS[1]);
+    let order = merged(&members);
+    let unbroken = track(&members, order.chunks(order.len()), |_| {});
+    assert!(unbroken.len() > order.len());
+    assert_eq!(track(&members, order.chunks(1), save_and_restore), unbroken);
+}
+
+proptest! {
+    #![proptest_config(Config { cases: 32, rng_seed: RngSeed::Fixed(1), failure_persistence: None, ..Config::default() })]
+
+    #[test]
+    fn batch_sizes_change_nothing(recording: Index, size in 1..100usize) {
+        let members = parse(&RECORDINGS[recording.index(RECORDINGS.len())]);
+        let order = merged(&members);
+        prop_assert_eq!(track(&members, order.chunks(size), |_| {}), track(&members, order.chunks(order.len()), |_| {}));
+    }
+
+    #[test]
+    fn saving_and_restoring_changes_nothing(recording: Index, size in 20..200usize) {
+        let members = parse(&RECORDINGS[recording.index(RECORDINGS.len())]);
+        let order = merged(&members);
+        prop_assert_eq!(track(&members, order.chunks(size), save_and_restore), track(&members, order.chunks(size), |_| {}));
+    }
+
+    #[test]
+    fn shuffled_and_mutated_records_all_pass(
+        recordings: (Index, Index),
+        digits in prop::collection::vec((any::<Index>(), b'0'..=b'9'), 0..400),
+        swaps in prop::collection::vec(any::<(Index, Index)>(), 0..600),
+    ) {
+        // Other digits make other times, terms, durations and member ids.
+        let mutated = |log: &String| {
+            let mut log = log.clone().into_bytes();
+            let places: Vec<usize> = (0..log.len()).filter(|&at| log[at].is_ascii_digit()).collect();
+            digits.iter().for_each(|(place, digit)| log[*place.get(&places)] = *digit);
+            String::from_utf8(log).unwrap()
+        };
+        let logs = [recordings.0, recordings.1].into_iter().flat_map(|pick| &RECORDINGS[pick.index(RECORDINGS.len())]);
+        let members = parse(&logs.map(mutated).collect::<Vec<_>>());
+        let mut order = merged(&members);
+        let count = order.len();
+        swaps.iter().for_each(|(first, second)| order.swap(first.index(count), second.index(count)));
+        let added = track(&members, order.chunks(300), save_and_restore);
+        prop_assert_eq!(added.iter().filter(|record| record.ends_with(" None")).count(), count);
+    }
+}

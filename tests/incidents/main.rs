@@ -1,0 +1,18 @@
+//! Incidents and the report, through the real binary and the library.
+
+#[path = "../support/binary.rs"]
+mod binary;
+#[allow(dead_code, reason = "the sinks' tests use the rest")]
+#[path = "../support/receiver.rs"]
+mod receiver;
+
+mod causes;
+mod chromium;
+mod closing;
+mod grouping;
+mod harness;
+mod planned;
+mod real_etcd;
+mod report;
+mod story;
+mod streams;
