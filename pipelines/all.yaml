@@ -14,19 +14,23 @@ transforms:
     type: parse_etcd
     inputs: [etcd]
     cluster_name: ${CLUSTER_NAME:-my-cluster}
+  # Marks the evidence of incidents, and adds an event when one opens, changes or closes.
+  tagged:
+    type: incidents
+    inputs: [parsed]
 
 sinks:
   loki:
     type: loki
-    inputs: [parsed]
+    inputs: [tagged]
     endpoint: ${LOKI_URL:-http://localhost:3100}
     timestamp: ${LOKI_TIMESTAMP:-event}
   kafka:
     type: kafka
-    inputs: [parsed]
+    inputs: [tagged]
     bootstrap_servers: ${KAFKA_BOOTSTRAP:-localhost:9092}
     topic: ${KAFKA_TOPIC:-etcd-logs}
   collector:
     type: http
-    inputs: [parsed]
+    inputs: [tagged]
     uri: ${COLLECTOR_URL:-http://localhost:8080/ingest}

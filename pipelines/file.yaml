@@ -13,16 +13,20 @@ transforms:
     type: parse_etcd
     inputs: [etcd]
     cluster_name: ${CLUSTER_NAME:-my-cluster}
+  # Marks the evidence of incidents, and adds an event when one opens, changes or closes.
+  tagged:
+    type: incidents
+    inputs: [parsed]
   slow:
     type: filter
-    inputs: [parsed]
+    inputs: [tagged]
     slower_than: 1s
 
 sinks:
   # Files are appended to, and their folders are created.
   everything:
     type: file
-    inputs: [parsed]
+    inputs: [tagged]
     path: ${OUT_DIR:-out}/etcd.ndjson
   slow_requests:
     type: file

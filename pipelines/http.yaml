@@ -13,11 +13,15 @@ transforms:
     type: parse_etcd
     inputs: [etcd]
     cluster_name: ${CLUSTER_NAME:-my-cluster}
+  # Marks the evidence of incidents, and adds an event when one opens, changes or closes.
+  tagged:
+    type: incidents
+    inputs: [parsed]
 
 sinks:
   collector:
     type: http
-    inputs: [parsed]
+    inputs: [tagged]
     uri: ${COLLECTOR_URL:-http://localhost:8080/ingest}
     compression: gzip
     # A secret in a file is read for each request, so it can be rotated.

@@ -13,11 +13,15 @@ transforms:
     type: parse_etcd
     inputs: [etcd]
     cluster_name: ${CLUSTER_NAME:-my-cluster}
+  # Marks the evidence of incidents, and adds an event when one opens, changes or closes.
+  tagged:
+    type: incidents
+    inputs: [parsed]
 
 sinks:
   kafka:
     type: kafka
-    inputs: [parsed]
+    inputs: [tagged]
     bootstrap_servers: ${KAFKA_BOOTSTRAP:-localhost:9092}
     topic: ${KAFKA_TOPIC:-etcd-logs}
     compression: zstd

@@ -15,11 +15,15 @@ transforms:
     type: parse_etcd
     inputs: [etcd]
     cluster_name: ${CLUSTER_NAME:-my-cluster}
+  # Marks the evidence of incidents, and adds an event when one opens, changes or closes.
+  tagged:
+    type: incidents
+    inputs: [parsed]
 
 sinks:
   loki:
     type: loki
-    inputs: [parsed]
+    inputs: [tagged]
     endpoint: ${LOKI_URL:-http://localhost:3100}
     # By default Loki refuses entries older than a week. `now` gets an old log in.
     timestamp: ${LOKI_TIMESTAMP:-event}

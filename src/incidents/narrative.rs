@@ -79,7 +79,13 @@ fn headline(
     let (evidence, roster) = (facts.evidence, facts.roster);
     let named = |members: &[Who]| names(roster, members, Member::label);
     let with = |marks: &[Mark]| named(&evidence.members(|member| marks.iter().any(|&mark| member.has(mark))));
-    let leaderless = duration(evidence.leaderless());
+    let (leaderless, unanswered) = (duration(evidence.leaderless()), facts.longest_unanswered());
+    // The figure that made it an outage must be among those given.
+    let leaderless = if evidence.leaderless() < facts.thresholds.outage_after.0 {
+        format!("{leaderless}, with reads unanswered for {}", duration(unanswered))
+    } else {
+        leaderless
+    };
     match kind {
         Kind::QuorumLoss if facts.downtime().length() > evidence.leaderless() => {
             format!("Too few members ran for a majority, for {}", duration(facts.downtime().length()))

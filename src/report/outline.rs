@@ -50,9 +50,14 @@ pub fn coverage(report: &Report) -> String {
 
 /// The incidents to show in full, which is never none if there are any, and how many others there are.
 pub fn featured(report: &Report, most: usize) -> (&[Incident], u64) {
-    let grave =
-        report.incidents.iter().take(most).filter(|incident| incident.severity > Severity::Info).count();
-    let shown = &report.incidents[..grave.max(1).min(report.incidents.len())];
+    let (all, is_folded) = (&report.incidents, report.incidents.len() > 2 * most + 2);
+    // Among many, one stands for its like.
+    let is_worth = |&index: &usize| {
+        let Incident { severity, kind, cause, .. } = all[index];
+        let is_repeat = all[..index].iter().any(|earlier| (earlier.kind, earlier.cause) == (kind, cause));
+        index == 0 || severity > Severity::Info && !(is_folded && is_repeat)
+    };
+    let shown = &all[..(0..all.len().min(most)).take_while(is_worth).count()];
     (shown, report.incident_groups.iter().map(|group| group.count).sum::<u64>() - shown.len() as u64)
 }
 

@@ -105,7 +105,7 @@ fn the_example_pipelines_deliver() {
 
 #[test]
 fn the_output_in_the_readme_is_real() {
-    let outcome = etcdship(&[&repository("examples/outage"), "--level", "warn", "--format", "pretty"]).run();
+    let outcome = etcdship(&["report", &repository("examples/outage")]).run();
     let excerpt = blocks(&std::fs::read_to_string(repository("README.md")).unwrap(), "text").remove(0);
     for line in excerpt.lines() {
         outcome.prints(line);

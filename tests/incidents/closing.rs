@@ -65,6 +65,16 @@ fn a_page_resolves_although_one_member_stays_down() {
 }
 
 #[test]
+fn a_page_for_a_stall_resolves_although_slowness_goes_on() {
+    let mut story = Story::blank(1, 1).booted();
+    story.slow_read(100.0, 0, 4.0, "/a");
+    every(5.0, 105.0, 200.0).for_each(|at| story.slow_sync(at, 0));
+    let report = report(&story.logs());
+    assert_eq!(gists(&report), ["critical latency closed", "warning latency ongoing"]);
+    assert_eq!(report["incidents"][0]["close_reason"], "recovered");
+}
+
+#[test]
 fn a_cluster_that_never_gets_a_leader_is_critical() {
     let mut story = Story::blank(3, 1);
     story.start(0.0, 0);

@@ -16,6 +16,7 @@ use crate::record::{Origin, Record, RecordId, Timestamp};
 const BLIP_QUIET: Duration = Duration::from_secs(60);
 /// The most that the wait for quiet is multiplied by.
 const MOST_PATIENCE: u32 = 16;
+const STALL_PATIENCE: u32 = 4;
 
 /// News of an incident.
 pub struct Event {
@@ -58,13 +59,19 @@ impl Cluster {
         let quiet = match case.severity() {
             // An outage ends with itself, so that a page resolves. What lesser trouble remains is a new incident.
             Some(Severity::Critical) if !self.is_grave(case) => {
-                let is_mended = !in_trouble() || self.serves_again(case);
-                // A stall has no line that ends it, so it waits for quiet like other slowness.
+                let (ended, serves) =
+                    (case.last_grave.unwrap_or(case.last_evidence), self.serves_again(case));
+                let long_quiet = thresholds.quiet_after.0 * STALL_PATIENCE;
                 let wait = match case.last_trouble {
                     Some(_) => thresholds.settle_after.0,
-                    None => thresholds.quiet_after.0 * case.patience,
+                    // Stalls that keep coming back are one page.
+                    None if self.last_stall.is_some_and(|last| case.started_at.since(last) < long_quiet) => {
+                        long_quiet
+                    }
+                    None if serves => thresholds.settle_after.0,
+                    None => thresholds.quiet_after.0,
                 };
-                return is_mended.then(|| case.last_grave.unwrap_or(case.last_evidence).plus(wait));
+                return (serves || !in_trouble()).then(|| ended.plus(wait));
             }
             _ if in_trouble() => return None,
             Some(Severity::Warning | Severity::Critical) => thresholds.quiet_after.0,
@@ -133,9 +140,8 @@ impl Cluster {
             let is_background = || {
                 case.last_trouble.is_none()
                     && now.since(case.started_at) > thresholds.quiet_after.0
-                    && case.told.is_some_and(|(told, _)| {
-                        told.kind == Kind::Latency && told.severity != Severity::Critical
-                    })
+                    && case.last_grave.is_none_or(|grave| now.since(grave) > thresholds.settle_after.0)
+                    && case.told.is_some_and(|(told, _)| told.kind == Kind::Latency)
             };
             case.track == Track::Service
                 && !case.evidence.marks_like(mark)
@@ -216,7 +222,9 @@ impl Cluster {
         thresholds: &Thresholds,
         events: &mut Vec<Event>,
     ) {
-        let recovered = self.cases[index].ends_in_recovery(thresholds.settle_after.0);
+        let case = &self.cases[index];
+        let recovered = case.ends_in_recovery(thresholds.settle_after.0)
+            || case.severity() == Some(Severity::Critical) && self.serves_again(case);
         let reason = if recovered { CloseReason::Recovered } else { CloseReason::Quiet };
         self.end(index, status, (status == Status::Closed).then_some(reason), time, thresholds, events);
     }
@@ -240,10 +248,12 @@ impl Cluster {
         }
         let case = self.cases.remove(index);
         if case.told.is_some() {
-            // Each outage is news, however soon after the last.
-            let was_outage = case.severity() == Some(Severity::Critical) && case.last_trouble.is_some();
+            let was_outage = case.severity() == Some(Severity::Critical);
             self.last_closed[case.track as usize] =
                 (!was_outage).then_some((case.last_evidence, case.patience));
+            if was_outage && case.last_trouble.is_none() {
+                self.last_stall = case.last_grave;
+            }
         }
     }
 

@@ -43,6 +43,8 @@ pub struct Cluster {
     cases: Vec<Case>,
     /// For each track, when its last incident ended and how patient that was.
     last_closed: [Option<(Timestamp, u32)>; 4],
+    /// The end of the last outage in which no member was lost and no leader.
+    last_stall: Option<Timestamp>,
 }
 
 /// What the tracker adds to a record.
