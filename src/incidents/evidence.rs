@@ -285,6 +285,20 @@ impl Evidence {
         self.marks.has(mark)
     }
 
+    /// Joins what a member logged before it gave its id to what its peers said of it.
+    pub fn merge(&mut self, nameless: Who, known: Who) {
+        let own = std::mem::take(self.of(nameless));
+        let Conduct { marks, lost_at, first_loss, timed_out, refused, unreachable, blamed, .. } =
+            *self.of(known);
+        let (marks, blamed) = (Marks(marks.0 | own.marks.0), blamed || own.blamed);
+        *self.of(known) =
+            Conduct { marks, lost_at, first_loss, timed_out, refused, unreachable, blamed, ..own };
+        let renamed = |who: Who| if who == nameless { known } else { who };
+        self.stalled_together.iter_mut().for_each(|who| *who = renamed(*who));
+        self.disputes =
+            self.disputes.iter().map(|&(reporter, accused)| (renamed(reporter), renamed(accused))).collect();
+    }
+
     /// Whether `mark` is more of what has been seen. Mild slowness is never news, nor grave slowness after the like.
     pub fn marks_like(&self, mark: Mark) -> bool {
         let is_slowness = matches!(

@@ -71,6 +71,12 @@ impl Member {
         }
     }
 
+    /// Takes over what a log has shown of its writer, and keeps what the peers have said.
+    pub fn take_own_account(&mut self, own: Self) {
+        let Self { id, name, address, added_at, was_ever_active, inactive_since, .. } = std::mem::take(self);
+        *self = Self { id, name, address, added_at, was_ever_active, inactive_since, ..own };
+    }
+
     pub fn is_up(&self) -> bool {
         matches!(self.life, Life::Unknown | Life::Running) && self.unclaimed_start.is_none()
     }

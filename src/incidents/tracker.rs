@@ -218,17 +218,22 @@ impl State {
             (None, Some(previous)) if roster[previous].id.is_none() => previous,
             (None, _) => roster.add(origin.member_id),
         };
-        if let Some(replaced) = previous.filter(|&previous| previous != who) {
-            let old = &mut roster[replaced];
+        match previous.filter(|&previous| previous != who) {
+            Some(nameless) if roster[nameless].id.is_none() && roster[who].log.is_none() => {
+                cluster.merge(nameless, who)
+            }
+            // The member has another log already, whose account stands.
+            Some(nameless) if roster[nameless].id.is_none() => {
+                self.streams[index].start = roster[nameless].started_at.map(|started| (started, None));
+                roster[nameless].life = Life::Removed;
+            }
             // A start under the same name and a new id is the end of the old one; else the stream mixes members.
-            let restarted = self.streams[index].start.is_some() && old.name == origin.member_name;
-            if old.id.is_none() {
-                self.streams[index].start = old.started_at.map(|started| (started, None));
+            Some(old) if self.streams[index].start.is_some() && roster[old].name == origin.member_name => {
+                roster[old].life = Life::Removed
             }
-            if old.id.is_none() || restarted {
-                old.life = Life::Removed;
-            }
+            _ => {}
         }
+        let roster = &mut cluster.roster;
         let member = &mut roster[who];
         member.id = origin.member_id.or(member.id);
         member.name =

@@ -63,9 +63,10 @@ pub fn featured(report: &Report, most: usize) -> (&[Incident], u64) {
 
 pub fn title(report: &Report, incident: &Incident) -> String {
     let state = incident.close_reason.map_or("ongoing when the log ends", |reason| reason.name());
-    let first = report.members.first().map(|member| (&member.cluster_name, member.cluster_id));
-    let is_one_cluster =
-        report.members.iter().all(|member| Some((&member.cluster_name, member.cluster_id)) == first);
+    let is_one_cluster = report.members.iter().all(|member| {
+        let ids = member.cluster_id.zip(incident.cluster_id).filter(|_| incident.cluster_name.is_none());
+        member.cluster_name == incident.cluster_name && ids.is_none_or(|(own, other)| own == other)
+    });
     let cluster = incident
         .cluster_name
         .clone()

@@ -92,6 +92,25 @@ fn logs_may_begin_in_mid_life() {
 }
 
 #[test]
+fn what_a_log_said_before_it_gave_its_id_still_counts() {
+    let mut story = Story::blank(3, 1);
+    story.follow(50.0, 0);
+    story.disconnect(60.0, 1, &[0], "EOF");
+    story.say(
+        59.9,
+        1,
+        "info",
+        "received signal; shutting down",
+        serde_json::json!({ "signal": "terminated" }),
+    );
+    story.lose_leader(60.1, 1);
+    story.rejoin(63.0, 1);
+    let report = report(&story.logs());
+    assert_eq!(gists(&report), ["info planned closed"]);
+    assert_eq!(report["verdict"]["summary"], "Planned: cp-1 restarted.");
+}
+
+#[test]
 fn logs_may_be_joined_end_to_end_or_behind_prefixes() {
     for name in ["healthy", "rolling_restart", "followers_killed", "leader_cut", "follower_cut"] {
         let logs = recording(name).0;

@@ -13,7 +13,7 @@ use serde::{Deserialize, Serialize};
 use super::Thresholds;
 use super::case::{Case, Cited, Track};
 use super::evidence::{Evidence, Latest, Mark};
-use super::member::{Life, Roster, Who};
+use super::member::{Life, Member, Roster, Who};
 use super::requests::Proposals;
 use super::signal::Signal;
 use crate::record::{Clock, IncidentStamp, MemberId, Record, RecordId, Timestamp};
@@ -125,6 +125,19 @@ impl Cluster {
         let original = self.roster.members.iter().position(|other| other.seen.find(id, time).is_some())?;
         self.roster[who].life = Life::Removed;
         Some(original)
+    }
+
+    /// A log that began in mid-life has said whose it is: a member that its peers have told of already.
+    pub fn merge(&mut self, nameless: Who, known: Who) {
+        let gone = Member { life: Life::Removed, ..Member::default() };
+        let own_account = std::mem::replace(&mut self.roster[nameless], gone);
+        self.roster[known].take_own_account(own_account);
+        for case in &mut self.cases {
+            case.evidence.merge(nameless, known);
+            let parties =
+                case.cited.iter_mut().flat_map(|cited| [Some(&mut cited.who), cited.other.as_mut()]);
+            parties.flatten().filter(|who| **who == nameless).for_each(|who| *who = known);
+        }
     }
 
     /// For a start that was logged before the member had said who it is.
