@@ -28,8 +28,15 @@ pub enum Status {
     Ongoing,
 }
 
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Scope {
+    Unknown,
+    Member,
+    Cluster,
+}
+
 words!(CloseReason { Recovered "recovered", Quiet "quiet", Evicted "evicted" });
-words!(Scope { Unknown "unknown", Member "member", Cluster "cluster" });
 words!(Severity { Info "info", Warning "warning", Critical "critical" });
 words!(Confidence { Low "low", Medium "medium", High "high" });
 words!(

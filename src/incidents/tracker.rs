@@ -94,6 +94,10 @@ impl IncidentTracker {
     /// Lets time pass without a record, which is only sound when every stream has been read to its end.
     pub fn tick(&mut self, now: Timestamp) -> Batch {
         self.collect(|cluster, thresholds, events| {
+            // A log can be ahead of this machine's clock, which is not time starting over.
+            if now < cluster.clock {
+                return;
+            }
             // An incident that is judged only now is judged as of its own time first.
             cluster.judge(cluster.clock, thresholds, events);
             cluster.advance(now, thresholds, events);

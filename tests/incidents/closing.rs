@@ -23,7 +23,8 @@ fn ticks_close_quiet_slowness() {
     let mut story = Story::new();
     story.slow_sync(100.0, 0);
     let mut live = story.live(|_| 0.0);
-    live.tick(time(399.0));
+    // The first is from a clock that is far behind the log's.
+    [-HOUR, 399.0].into_iter().for_each(|now| live.tick(time(now)));
     assert_eq!(live.told, ["warning latency opened"]);
     live.tick(time(401.0));
     assert_eq!(live.last(), "warning latency closed");
