@@ -26,6 +26,7 @@ pub fn control(options: &RunOptions) -> anyhow::Result<Control> {
     let lock = lock(&dir).with_context(|| format!("cannot use the state folder {}", dir.display()))?;
     control.restored = read(&dir)?.unwrap_or_default();
     control.state_dir = Some(dir.clone());
+    crate::sinks::buffer::warn_of_unused(&dir, &options.buffered_sinks);
     let (mut last, mut failing) = (Vec::new(), false);
     control.store = Some(Box::new(move |checkpoint| {
         let _held_for_as_long_as_checkpoints_are_saved = &lock;

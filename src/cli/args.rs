@@ -38,6 +38,8 @@ pub enum Command {
         #[arg(value_name = "PIPELINE.yaml", required = true)]
         pipelines: Vec<PathBuf>,
     },
+    /// Send the records of dead-letter files again
+    Replay(Box<ReplayFlags>),
     /// Show the positions, lag and buffers in a state folder
     State {
         #[arg(value_name = "DIR")]
@@ -72,6 +74,12 @@ pub struct Filter {
     /// How long a stop may take before the rest is left for the next run [default: 25s]
     #[arg(long, value_name = "DURATION", help_heading = "Following")]
     pub drain_for: Option<String>,
+    /// Give each destination a disk buffer of this size, in --state-dir [default with --when-full: 256MiB]
+    #[arg(long, value_name = "SIZE", requires = "destination", help_heading = "Following")]
+    pub buffer: Option<String>,
+    /// What a full buffer does. Implies a buffer, which is in memory without --state-dir [default: block]
+    #[arg(long, value_name = "block|drop", value_parser = ["block", "drop", "drop_newest"], hide_possible_values = true, requires = "destination", help_heading = "Following")]
+    pub when_full: Option<String>,
     /// Do not join requests or look for incidents
     #[arg(long, conflicts_with = "incidents", help_heading = "Reading")]
     pub no_incidents: bool,
@@ -100,6 +108,18 @@ pub struct ReportFlags {
 }
 
 #[derive(Args)]
+pub struct ReplayFlags {
+    /// Dead-letter files. They are left as they are
+    #[arg(value_name = "FILE", required = true)]
+    pub files: Vec<PathBuf>,
+    /// json, pretty or logfmt [default: pretty on a terminal, else json]
+    #[arg(long, value_enum, hide_possible_values = true)]
+    pub format: Option<Format>,
+    #[command(flatten)]
+    pub destinations: Destinations,
+}
+
+#[derive(Args, Default)]
 pub struct InputFlags {
     /// Files, folders, archives, globs, or - [default: standard input]
     #[arg(value_name = "INPUT")]
@@ -175,6 +195,9 @@ pub struct Destinations {
     /// How long to retry a destination that is down [default: 30s]
     #[arg(long, value_name = "DURATION", requires = "destination")]
     pub retry_for: Option<String>,
+    /// Where records go that a destination refuses for good [default: in --state-dir, else ~/.local/state/etcdship]
+    #[arg(long, value_name = "DIR", requires = "destination")]
+    pub dead_letters: Option<PathBuf>,
 }
 
 fn key_value(text: &str) -> Result<(String, String), &'static str> {

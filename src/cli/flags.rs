@@ -1,12 +1,14 @@
 //! Flags are another way to write a pipeline file: this builds the tree that the file would give.
 
 use std::io::IsTerminal;
+use std::path::Path;
 
 use serde_json::{Map, Value, json};
 
-use super::args::{Destinations, Filter, InputFlags, Selection};
+use super::args::{Destinations, Filter, InputFlags, ReplayFlags, Selection};
 use crate::codecs::Format;
 use crate::config::{Description, Problem};
+use crate::sinks::dead_letters;
 
 /// The flag behind each option, for messages: the component, the key, and the flag.
 const FLAGS: &[(&str, &str, &str)] = &[
@@ -77,6 +79,20 @@ impl Tree {
         self.sinks.insert(kind.into(), self.joined(options));
     }
 
+    /// Gives each sink so far a file in `folder`, named after it.
+    fn keep_dead_letters(&mut self, folder: &Path, suffix: &str) {
+        for (name, sink) in &mut self.sinks {
+            sink["dead_letter_path"] = json!(folder.join(format!("{name}{suffix}.ndjson")).to_string_lossy());
+        }
+    }
+
+    /// Adds standard output, if it is asked for or there is no other sink.
+    fn print(&mut self, format: Option<Format>) {
+        if format.is_some() || self.sinks.is_empty() {
+            self.add_sink("stdout", json!({ "encoding": format.map(|format| json!({ "codec": format })) }));
+        }
+    }
+
     /// Without a sink, the caller is to add one to the last transform.
     pub fn describe(self) -> Result<Description, Vec<String>> {
         let tapped = self.transforms.keys().next_back().filter(|_| self.sinks.is_empty()).cloned();
@@ -126,17 +142,39 @@ impl Filter {
         }
         self.selection.add_to(&mut tree, self.input.timezone.as_deref());
         self.destinations.add_to(&mut tree).map_err(|problem| vec![problem])?;
-        if self.format.is_some() || tree.sinks.is_empty() {
-            tree.add_sink(
-                "stdout",
-                json!({ "encoding": self.format.map(|format| json!({ "codec": format })) }),
-            );
+        if let Some(folder) = &self.destinations.dead_letters {
+            tree.keep_dead_letters(folder, "");
         }
+        if self.buffer.is_some() || self.when_full.is_some() {
+            let medium = if self.state_dir.is_none() && self.when_full.is_some() { "memory" } else { "disk" };
+            let when_full = self.when_full.as_deref().unwrap_or("block");
+            let buffer = json!({ "type": medium, "max_size": self.buffer, "when_full": when_full });
+            tree.sinks.values_mut().for_each(|sink| sink["buffer"] = buffer.clone());
+        }
+        tree.print(self.format);
         let description = tree.describe()?;
         if self.input.inputs.is_empty() && std::io::stdin().is_terminal() {
             tracing::info!("no input was named, so reading what you type or paste; Ctrl-D ends it");
         }
         Ok(description)
+    }
+}
+
+impl ReplayFlags {
+    /// The caller is to put its own source and decoder in place of those for standard input.
+    pub fn describe(&self) -> Result<Description, Vec<String>> {
+        if self.format == Some(Format::Raw) {
+            return Err(vec!["--format: dead letters have no raw form; use another".to_owned()]);
+        }
+        let mut tree = Tree::reading(&InputFlags::default());
+        self.destinations.add_to(&mut tree).map_err(|problem| vec![problem])?;
+        // A name of this run's own cannot be that of a file that it reads.
+        let suffix =
+            format!("-{}-{}", jiff::Timestamp::now().strftime("%Y%m%dT%H%M%S%3fZ"), std::process::id());
+        let folder = self.destinations.dead_letters.clone().unwrap_or_else(dead_letters::default_folder);
+        tree.keep_dead_letters(&folder, &suffix);
+        tree.print(self.format);
+        tree.describe()
     }
 }
 

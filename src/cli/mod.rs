@@ -4,6 +4,7 @@ mod args;
 mod diagnostics;
 mod explain;
 mod flags;
+mod replay;
 mod report;
 mod session;
 mod state;
@@ -40,6 +41,7 @@ pub fn main() -> ExitCode {
         Some(Command::Report(flags)) => report::report(&flags),
         Some(Command::Run { pipeline }) => run(Description::from_file(&pipeline)),
         Some(Command::Validate { pipelines }) => validate(&pipelines),
+        Some(Command::Replay(flags)) => replay::replay(&flags),
         Some(Command::State { dir }) => state::show(&dir),
         Some(Command::Explain { name, markdown }) => explain::explain(name.as_deref(), markdown),
     };

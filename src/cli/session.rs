@@ -70,7 +70,7 @@ fn keep_freed_memory() {
     drop(std::hint::black_box(Vec::<u8>::with_capacity(4 << 20)));
 }
 
-fn conclude(summary: &Summary, ships: bool) -> Status {
+pub fn conclude(summary: &Summary, ships: bool) -> Status {
     if ships || summary.sinks.iter().any(|sink| sink.error.is_some()) {
         tracing::info!("{summary}");
     }

@@ -1,9 +1,14 @@
 //! `etcdship state`: what a state folder holds. It changes nothing, so a follower may be running.
 
+use std::fs::File;
+use std::io::{self, BufRead, BufReader};
 use std::path::Path;
+
+use anyhow::Context;
 
 use super::{Status, print};
 use crate::record::text::printable;
+use crate::sinks::{buffer, dead_letters};
 use crate::wording::{bytes, counted};
 use crate::{sources, state};
 
@@ -11,7 +16,7 @@ pub fn show(dir: &Path) -> Status {
     let checkpoint = match state::read(dir) {
         Ok(Some(checkpoint)) if checkpoint.was_damaged => return Status::Incomplete,
         Ok(Some(checkpoint)) => checkpoint,
-        Ok(None) if dir.join("lock").exists() => Default::default(),
+        Ok(None) if dir.join("lock").exists() || !buffer::list(dir).is_empty() => Default::default(),
         Ok(None) => {
             tracing::error!("{} is not a state folder of etcdship's", dir.display());
             return Status::Incomplete;
@@ -45,5 +50,38 @@ pub fn show(dir: &Path) -> Status {
     if lines.is_empty() {
         lines.push("no position has been saved".to_owned());
     }
-    print(&lines.iter().map(|line| printable(line).into_owned() + "\n").collect::<String>())
+    let mut is_whole = true;
+    for line in buffers(dir).chain(dead_letter_files(dir)) {
+        is_whole &=
+            line.map(|line| lines.push(line)).inspect_err(|error| tracing::error!("{error:#}")).is_ok();
+    }
+    let status = print(&lines.iter().map(|line| printable(line).into_owned() + "\n").collect::<String>());
+    if is_whole { status } else { Status::Incomplete }
+}
+
+fn buffers(dir: &Path) -> impl Iterator<Item = anyhow::Result<String>> {
+    buffer::list(dir).into_iter().map(|(sink, folder)| {
+        let contents =
+            buffer::Contents::of(&folder).with_context(|| format!("cannot read {}", folder.display()))?;
+        Ok(format!("buffer {sink}: {}, {}", counted(contents.records(), "record"), bytes(contents.bytes())))
+    })
+}
+
+fn dead_letter_files(dir: &Path) -> impl Iterator<Item = anyhow::Result<String>> {
+    let entries = std::fs::read_dir(dir.join(dead_letters::FOLDER)).into_iter().flatten().flatten();
+    let mut paths: Vec<_> = entries.map(|entry| entry.path()).filter(|path| path.is_file()).collect();
+    paths.sort();
+    paths.into_iter().map(|path| {
+        let (lines, size) = measure(&path).with_context(|| format!("cannot read {}", path.display()))?;
+        Ok(format!("dead letters {}: {}, {}", path.display(), counted(lines, "record"), bytes(size)))
+    })
+}
+
+/// A file's lines and bytes.
+fn measure(path: &Path) -> io::Result<(u64, u64)> {
+    let (mut file, mut lines, mut size) = (BufReader::new(File::open(path)?), 0, 0);
+    while let length @ 1.. = file.skip_until(b'\n')? {
+        (lines, size) = (lines + 1, size + length as u64);
+    }
+    Ok((lines, size))
 }

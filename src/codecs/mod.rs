@@ -3,6 +3,7 @@
 pub mod json;
 mod logfmt;
 mod pretty;
+pub mod revive;
 
 use serde::{Deserialize, Serialize};
 

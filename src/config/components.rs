@@ -6,6 +6,7 @@ use serde_path_to_error::Segment;
 use super::Problem;
 use crate::options::{Kind, Options};
 use crate::pipeline::{Decoder, Sink, Source, Transform};
+use crate::sinks::Safekeeping;
 use crate::{sinks, sources, transforms, wording};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -22,7 +23,7 @@ pub enum Unbuilt {
     Source(Box<dyn Options<Box<dyn Source>>>),
     Decoder(Box<dyn Options<Box<dyn Decoder>>>),
     Transform(Box<dyn Options<Box<dyn Transform>>>),
-    Sink(Box<dyn Options<Box<dyn Sink>>>),
+    Sink(Box<dyn Options<Box<dyn Sink>>>, Safekeeping),
 }
 
 pub struct Declared {
@@ -36,6 +37,10 @@ pub struct Declared {
 }
 
 impl Declared {
+    pub fn buffers_on_disk(&self) -> bool {
+        matches!(&self.options, Some(Unbuilt::Sink(_, safekeeping)) if safekeeping.buffers_on_disk())
+    }
+
     /// Stands for a sink that is added to the built pipeline.
     pub fn tap(input: &str) -> Self {
         let (section, inputs) = ("sinks".to_owned(), vec![input.to_owned()]);
@@ -58,7 +63,11 @@ pub fn read(section: &str, name: String, mut value: Value, problems: &mut Vec<Pr
     }
     let (role, options) = match section {
         "sources" => (Role::Source, reader.options(sources::KINDS, &[], &kind, value).map(Unbuilt::Source)),
-        "sinks" => (Role::Sink, reader.options(sinks::KINDS, &[], &kind, value).map(Unbuilt::Sink)),
+        "sinks" => {
+            let safekeeping = reader.safekeeping(&mut value);
+            let options = reader.options(sinks::KINDS, &[], &kind, value);
+            (Role::Sink, options.map(|options| Unbuilt::Sink(options, safekeeping)))
+        }
         _ if names(transforms::DECODERS).contains(&kind.as_str()) => {
             (Role::Decoder, reader.options(transforms::DECODERS, &[], &kind, value).map(Unbuilt::Decoder))
         }
@@ -104,6 +113,14 @@ impl Reader<'_> {
             );
         }
         inputs
+    }
+
+    /// Takes out the options that every sink has.
+    fn safekeeping(&mut self, sink: &mut Value) -> Safekeeping {
+        let take = |key| Some((str::to_owned(key), sink.as_object_mut()?.shift_remove(key)?));
+        let shared = Value::Object(Safekeeping::KEYS.into_iter().filter_map(take).collect());
+        let options = self.options(&[Kind::of::<Safekeeping>("")], &[], "", shared);
+        options.and_then(|options| options.build().ok()).unwrap_or_default()
     }
 
     fn options<C>(

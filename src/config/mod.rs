@@ -34,6 +34,8 @@ pub struct RunOptions {
     pub state_dir: Option<PathBuf>,
     /// How long a stop may take before the rest is left for the next run.
     pub drain_for: Option<Period>,
+    /// The sinks that have a buffer in the state folder.
+    pub buffered_sinks: Vec<String>,
 }
 
 impl Description {
@@ -101,6 +103,12 @@ impl Description {
                     .push(Problem::at_key(&[key], format!("unknown key{}", wording::suggestion(key, KEYS)))),
             }
         }
+        run.buffered_sinks =
+            declared.iter().filter(|it| it.buffers_on_disk()).map(|it| it.name.clone()).collect();
+        for sink in run.buffered_sinks.iter().filter(|_| run.state_dir.is_none()) {
+            let why = "a disk buffer needs a state folder: `state_dir`, or --state-dir";
+            problems.push(Problem::at_key(&["sinks", sink, "buffer"], why));
+        }
         declared.extend(tapped.map(Declared::tap));
         let order = topology::check(&declared, &mut problems);
         if !problems.is_empty() {
@@ -129,7 +137,9 @@ impl Description {
                 Unbuilt::Source(options) => options.build().map(Component::Source),
                 Unbuilt::Decoder(options) => options.build().map(Component::Decoder),
                 Unbuilt::Transform(options) => options.build().map(Component::Transform),
-                Unbuilt::Sink(options) => options.build().map(Component::Sink),
+                Unbuilt::Sink(options, safekeeping) => {
+                    options.build().map(|sink| Component::Sink(safekeeping.around(sink)))
+                }
             };
             Ok(Node { component: component.with_context(|| name.clone())?, name, inputs })
         };

@@ -82,6 +82,18 @@ impl Pipeline {
         Ok(())
     }
 
+    /// Puts these in place of the pipeline's first source and decoder.
+    pub(crate) fn reading_from(mut self, source: impl super::Source, decoder: impl super::Decoder) -> Self {
+        let mut components = self.nodes.iter_mut().map(|node| &mut node.component);
+        if let Some(first) = components.find(|component| matches!(component, Component::Source(_))) {
+            *first = Component::Source(Box::new(source));
+        }
+        if let Some(first) = components.find(|component| matches!(component, Component::Decoder(_))) {
+            *first = Component::Decoder(Box::new(decoder));
+        }
+        self
+    }
+
     /// Runs until the input ends or `stop` completes, then drains. Needs a tokio runtime.
     pub async fn run(self, stop: impl Future<Output = ()> + Send + 'static) -> Summary {
         let control = Control::default();
@@ -119,10 +131,10 @@ impl Pipeline {
         };
         let saver = tokio::spawn(checkpoint::save_in_order(queue, store));
         let (out_of_time, mut helpers) = (CancellationToken::new(), JoinSet::new());
-        let (feeds, sinks) =
-            self.start(&mut driver, &reading, state_dir.as_deref(), &out_of_time, &mut helpers);
-        let tasks: Vec<_> = sinks.iter().map(|sink| sink.task.abort_handle()).collect();
         let draining = stop.child_token();
+        let (feeds, sinks) =
+            self.start(&mut driver, &reading, state_dir.as_deref(), [&draining, &out_of_time], &mut helpers);
+        let tasks: Vec<_> = sinks.iter().map(|sink| sink.task.abort_handle()).collect();
         let deadline_starts = draining.clone();
         helpers.spawn(async move {
             deadline_starts.cancelled().await;
@@ -159,7 +171,8 @@ impl Pipeline {
             });
             summaries.push(SinkSummary::new(&names[node], read, given[&node], &counters, outcome));
         }
-        let (acknowledged, _) = saver.await.unwrap_or_default();
+        let (mut acknowledged, _) = saver.await.unwrap_or_default();
+        acknowledged.retain(|_| !summaries.iter().any(|sink| sink.forgot_acknowledged));
         Summary { read, read_failures: reading.failures(), read_all, sinks: summaries, acknowledged }
     }
 
@@ -168,7 +181,7 @@ impl Pipeline {
         driver: &mut Driver,
         reading: &Arc<Reading>,
         state_dir: Option<&Path>,
-        out_of_time: &CancellationToken,
+        [stopping, out_of_time]: [&CancellationToken; 2],
         sources: &mut JoinSet<()>,
     ) -> (Feeds, Vec<RunningSink>) {
         let ((finite_sender, finite), (live_sender, live)) = (mpsc::channel(1), mpsc::channel(1));
@@ -212,6 +225,9 @@ impl Pipeline {
                         counters: Arc::clone(&counters),
                         finite,
                         state_dir: state_dir.map(Path::to_owned),
+                        dead_letter_path: None,
+                        dead_letter_max_bytes: None,
+                        stopping: stopping.clone(),
                         out_of_time,
                     };
                     let running = sink.run(input);

@@ -1,5 +1,6 @@
-use std::sync::Arc;
-use std::sync::atomic::{AtomicU64, Ordering};
+use std::path::PathBuf;
+use std::sync::atomic::{AtomicBool, AtomicU64, Ordering};
+use std::sync::{Arc, OnceLock};
 
 use futures_util::future::BoxFuture;
 use tokio::sync::{mpsc, oneshot};
@@ -46,8 +47,17 @@ impl Ack {
 /// What a sink has done with the records it was given.
 #[derive(Debug, Default)]
 pub struct SinkCounters {
-    delivered: AtomicU64,
-    rejected: AtomicU64,
+    pub(super) delivered: AtomicU64,
+    pub(super) rejected: AtomicU64,
+    pub(super) dead_letter_file: OnceLock<PathBuf>,
+    /// The rest are its buffer's. These are the `gap` records that it has made.
+    pub(super) own: AtomicU64,
+    pub(super) recovered: AtomicU64,
+    pub(super) dropped: AtomicU64,
+    pub(super) is_damaged: AtomicBool,
+    pub(super) buffered: AtomicU64,
+    pub(super) forgot_acknowledged: AtomicBool,
+    is_down: AtomicBool,
 }
 
 impl SinkCounters {
@@ -61,12 +71,49 @@ impl SinkCounters {
         self.rejected.fetch_add(records, Ordering::Relaxed);
     }
 
-    pub(crate) fn delivered(&self) -> u64 {
-        self.delivered.load(Ordering::Relaxed)
+    pub(crate) fn add_dead_letters(&self, records: u64, file: &std::path::Path) {
+        self.add_rejected(records);
+        self.dead_letter_file.get_or_init(|| file.to_owned());
     }
 
-    pub(crate) fn rejected(&self) -> u64 {
-        self.rejected.load(Ordering::Relaxed)
+    pub(crate) fn add_own(&self) {
+        self.own.fetch_add(1, Ordering::Relaxed);
+    }
+
+    pub(crate) fn take_back_own(&self) {
+        self.own.fetch_sub(1, Ordering::Relaxed);
+    }
+
+    pub(crate) fn add_recovered(&self, records: u64) {
+        self.recovered.fetch_add(records, Ordering::Relaxed);
+    }
+
+    pub(crate) fn add_dropped(&self, records: u64) {
+        self.dropped.fetch_add(records, Ordering::Relaxed);
+        self.forget_acknowledged();
+    }
+
+    pub(crate) fn add_damaged(&self, records: u64) {
+        self.add_dropped(records);
+        self.is_damaged.store(true, Ordering::Relaxed);
+    }
+
+    pub(crate) fn set_buffered(&self, records: u64) {
+        self.buffered.store(records, Ordering::Relaxed);
+    }
+
+    /// Notes that some records were acknowledged, and yet are neither delivered nor kept.
+    pub(crate) fn forget_acknowledged(&self) {
+        self.forgot_acknowledged.store(true, Ordering::Relaxed);
+    }
+
+    /// Notes whether the last attempt to deliver has failed.
+    pub(crate) fn set_down(&self, is_down: bool) {
+        self.is_down.store(is_down, Ordering::Relaxed);
+    }
+
+    pub(crate) fn is_down(&self) -> bool {
+        self.is_down.load(Ordering::Relaxed)
     }
 }
 
@@ -79,7 +126,12 @@ pub struct SinkInput {
     /// Whether the run ends by itself. Only then may a sink give up on its destination.
     pub(crate) finite: bool,
     /// Where this run keeps what outlives it. Locked against other instances.
-    pub(crate) state_dir: Option<std::path::PathBuf>,
+    pub(crate) state_dir: Option<PathBuf>,
+    /// As configured for this sink.
+    pub(crate) dead_letter_path: Option<PathBuf>,
+    pub(crate) dead_letter_max_bytes: Option<u64>,
+    /// Cancelled when the time to drain starts.
+    pub(crate) stopping: CancellationToken,
     /// Cancelled when a stopping run's time to drain is up. The sink then has a moment to say why it is behind.
     pub(crate) out_of_time: CancellationToken,
 }
@@ -88,6 +140,21 @@ impl SinkInput {
     /// The next batch, or `None` when the pipeline has ended. Cancelling the wait loses nothing.
     pub async fn next(&mut self) -> Option<Delivery> {
         self.deliveries.recv().await
+    }
+
+    /// The same input, for a sink that a buffer feeds, and whose time the buffer may cut short.
+    pub(crate) fn behind_buffer(&self, deliveries: mpsc::Receiver<Delivery>) -> Self {
+        Self {
+            name: self.name.clone(),
+            deliveries,
+            counters: self.counters(),
+            finite: self.finite,
+            state_dir: self.state_dir.clone(),
+            dead_letter_path: self.dead_letter_path.clone(),
+            dead_letter_max_bytes: self.dead_letter_max_bytes,
+            stopping: self.stopping.clone(),
+            out_of_time: self.out_of_time.child_token(),
+        }
     }
 
     /// Where to count this sink's outcomes.

@@ -1,4 +1,6 @@
 use std::fmt;
+use std::path::PathBuf;
+use std::sync::atomic::Ordering::Relaxed;
 
 use super::SinkCounters;
 use crate::wording::counted;
@@ -19,22 +21,33 @@ pub struct Summary {
     pub(crate) acknowledged: Vec<String>,
 }
 
-/// One sink's balance: `read + derived = delivered + filtered + rejected + pending`.
+/// One sink's balance: `read + derived + recovered = delivered + filtered + rejected + dropped + pending`.
 #[derive(Debug)]
 #[non_exhaustive]
 pub struct SinkSummary {
     /// As in the pipeline.
     pub name: String,
-    /// Records that transforms made for this sink, such as incident events.
+    /// Records that etcdship made for this sink, such as incident events and gaps.
     pub derived: u64,
+    /// Left in its disk buffer by an earlier run.
+    pub recovered: u64,
     /// Stored by the destination.
     pub delivered: u64,
     /// Read, but kept from this sink by the pipeline.
     pub filtered: u64,
     /// Refused by the destination for good.
     pub rejected: u64,
+    /// Where those are kept.
+    pub dead_letter_file: Option<PathBuf>,
+    /// Turned away by a full buffer, or lost in a damaged one.
+    pub dropped: u64,
+    /// Whether its buffer was damaged, so that not all of those were dropped on purpose.
+    pub is_damaged: bool,
     /// Given to the sink, and still unsettled when it ended.
     pub pending: u64,
+    /// How many of those are in its disk buffer, for the next run.
+    pub buffered: u64,
+    pub(super) forgot_acknowledged: bool,
     /// Why the sink ended early, if it failed.
     pub error: Option<anyhow::Error>,
 }
@@ -47,17 +60,34 @@ impl SinkSummary {
         counters: &SinkCounters,
         outcome: anyhow::Result<()>,
     ) -> Self {
-        let (delivered, rejected) = (counters.delivered(), counters.rejected());
-        let (filtered, pending) =
-            (read.saturating_sub(given - derived), given.saturating_sub(delivered + rejected));
-        Self { name: name.to_owned(), derived, delivered, filtered, rejected, pending, error: outcome.err() }
+        let SinkCounters { delivered, rejected, own, recovered, dropped, buffered, .. } = counters;
+        let [delivered, rejected, own, recovered, dropped, buffered] =
+            [delivered, rejected, own, recovered, dropped, buffered].map(|count| count.load(Relaxed));
+        let pending = (given + own + recovered).saturating_sub(delivered + rejected + dropped);
+        Self {
+            name: name.to_owned(),
+            derived: derived + own,
+            recovered,
+            delivered,
+            filtered: read.saturating_sub(given - derived),
+            rejected,
+            dead_letter_file: counters.dead_letter_file.get().cloned(),
+            dropped,
+            is_damaged: counters.is_damaged.load(Relaxed),
+            pending,
+            // A batch stays in the buffer until all of it is settled.
+            buffered: buffered.min(pending),
+            forgot_acknowledged: counters.forgot_acknowledged.load(Relaxed),
+            error: outcome.err(),
+        }
     }
 }
 
 impl Summary {
     /// Whether all input was read, and nothing was refused or left behind. A closed pipe is no failure.
     pub fn succeeded(&self) -> bool {
-        self.read_failures == 0 && self.sinks.iter().all(|sink| sink.error.is_none() && sink.rejected == 0)
+        self.read_failures == 0
+            && self.sinks.iter().all(|sink| sink.error.is_none() && sink.rejected == 0 && !sink.is_damaged)
     }
 }
 
@@ -77,13 +107,25 @@ impl fmt::Display for Summary {
 impl fmt::Display for SinkSummary {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         write!(f, "{}: {} delivered, {} rejected", self.name, self.delivered, self.rejected)?;
-        for (count, what) in [(self.filtered, "filtered"), (self.pending, "not delivered")] {
+        if let Some(file) = &self.dead_letter_file {
+            write!(f, " (kept in {})", file.display())?;
+        }
+        let rest = [
+            (self.filtered, "filtered"),
+            (self.dropped, "dropped"),
+            (self.buffered, "left in the buffer"),
+            (self.pending - self.buffered, "not delivered"),
+        ];
+        for (count, what) in rest {
             if count > 0 {
                 write!(f, ", {count} {what}")?;
             }
         }
-        if self.derived > 0 {
-            write!(f, " (with {} of etcdship's own)", counted(self.derived, "event"))?;
+        let own = (self.derived > 0).then(|| format!("{} of etcdship's own", counted(self.derived, "event")));
+        let recovered = (self.recovered > 0).then(|| format!("{} recovered from the buffer", self.recovered));
+        let added: Vec<String> = own.into_iter().chain(recovered).collect();
+        if !added.is_empty() {
+            write!(f, " (with {})", added.join(" and "))?;
         }
         Ok(())
     }

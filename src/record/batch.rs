@@ -58,6 +58,10 @@ impl Batch {
         self.text.len()
     }
 
+    pub(crate) fn memory_bytes(&self) -> usize {
+        self.text.capacity() + self.stored.capacity() * size_of::<Fields>()
+    }
+
     #[inline]
     pub(crate) fn fields_mut(&mut self, index: usize) -> &mut Fields {
         &mut self.stored[self.order[index] as usize]

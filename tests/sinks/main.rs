@@ -7,7 +7,10 @@ mod loki_double;
 #[path = "../support/receiver.rs"]
 mod receiver;
 
+mod buffer;
+mod buffer_damage;
 mod connection;
+mod dead_letters;
 mod harness;
 mod http;
 #[cfg(feature = "kafka")]
@@ -15,3 +18,4 @@ mod kafka;
 mod lines;
 mod loki;
 mod options;
+mod state_folder;

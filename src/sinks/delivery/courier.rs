@@ -9,7 +9,7 @@ use super::rejections::Rejections;
 use super::retry::Outage;
 use super::shipper::Limits;
 use super::{Answer, Destination, Entry, Failure, Reason, Refusal, Trouble};
-use crate::pipeline::SinkCounters;
+use crate::pipeline::{SinkCounters, SinkInput};
 use crate::wording;
 
 /// A destination that refuses this many records one by one, and has never taken any, is refusing
@@ -44,22 +44,16 @@ struct Request<'a> {
 }
 
 impl<D: Destination> Courier<D> {
-    pub fn new(
-        sink: &str,
-        destination: D,
-        limits: Limits,
-        retry_for: Option<Duration>,
-        counters: Arc<SinkCounters>,
-    ) -> Self {
-        let title = format!("{sink}: {}", destination.name());
+    pub fn new(input: &SinkInput, destination: D, limits: Limits, retry_for: Option<Duration>) -> Self {
+        let title = format!("{}: {}", input.name, destination.name());
         Self {
-            rejections: Rejections::new(title.clone(), Arc::clone(&counters)),
+            rejections: Rejections::new(title.clone(), input),
             destination,
             title,
             limits,
             learned_bytes: limits.bytes,
             retry_for,
-            counters,
+            counters: input.counters(),
             refused_at_start: Some(0),
             outage: None,
             warned_at: None,
@@ -85,7 +79,8 @@ impl<D: Destination> Courier<D> {
 
     /// Why the sink is behind, for a run that will not wait any longer.
     pub fn out_of_time(&self) -> anyhow::Error {
-        let cause = self.outage.as_ref().map_or("it is slow to answer", |(_, cause)| cause);
+        let cause = self.outage.as_ref().map(|(_, cause)| cause).or(self.rejections.trouble.as_ref());
+        let cause = cause.map_or("it is slow to answer", |cause| cause);
         anyhow!("cannot deliver to {} in the time left: {cause}", self.destination.name())
     }
 
@@ -107,6 +102,7 @@ impl<D: Destination> Courier<D> {
             let mut failure = match self.destination.send(&request.entries).await {
                 Answer::Settled(refusals) => {
                     self.count(&request, &refusals);
+                    self.rejections.keep().await?;
                     continue;
                 }
                 Answer::Failed(failure) => failure,
@@ -125,6 +121,7 @@ impl<D: Destination> Courier<D> {
             let split = match trouble {
                 Trouble::TooLarge | Trouble::Refused if alone => {
                     self.reject_alone(&request, failure);
+                    self.rejections.keep().await?;
                     continue;
                 }
                 Trouble::TooLarge | Trouble::Refused => true,
@@ -149,16 +146,13 @@ impl<D: Destination> Courier<D> {
         self.learned_bytes = (self.learned_bytes + self.learned_bytes / 32).min(self.limits.bytes);
         for refusal in refusals {
             let possibly_delivered = refusal.possibly_delivered || request.possibly_stored;
-            self.rejections.reject(
-                request.entries[refusal.entry].line(),
-                &refusal.reason,
-                possibly_delivered,
-            );
+            self.rejections.reject(request.entries[refusal.entry], &refusal.reason, possibly_delivered);
         }
     }
 
     fn stored(&mut self, records: usize) {
         self.counters.add_delivered(records as u64);
+        self.counters.set_down(false);
         self.refused_at_start = None;
         if let Some((outage, _)) = self.outage.take()
             && std::mem::take(&mut self.recovery_is_news)
@@ -173,9 +167,10 @@ impl<D: Destination> Courier<D> {
         if failure.trouble == Trouble::Refused {
             self.refused_at_start = self.refused_at_start.map(|refused| refused + 1);
         }
+        self.counters.set_down(false);
         self.outage = None;
         let reason = Reason { kind, text: failure.cause.into(), warn_once: false };
-        self.rejections.reject(request.entries[0].line(), &reason, request.possibly_stored);
+        self.rejections.reject(request.entries[0], &reason, request.possibly_stored);
     }
 
     fn learn_too_large(&mut self, request: &Request<'_>) {
@@ -204,6 +199,7 @@ impl<D: Destination> Courier<D> {
             self.warned_at = Some(Instant::now());
             self.recovery_is_news = failure.trouble != Trouble::Throttled;
         }
+        self.counters.set_down(failure.trouble != Trouble::Throttled);
         self.outage = Some((outage, failure.cause));
         tokio::time::sleep(wait).await;
         Ok(attempts)

@@ -40,6 +40,10 @@ impl<'a> Entry<'a> {
         &self.parcel.bytes[self.item.line.clone()]
     }
 
+    pub fn instance(&self) -> &'a str {
+        &self.parcel.origins[self.item.origin].instance
+    }
+
     pub fn group(&self) -> &'a str {
         self.parcel.groups.get(self.item.group).map_or("", |group| group)
     }

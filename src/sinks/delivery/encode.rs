@@ -9,7 +9,7 @@ use bytes::Bytes;
 use tokio::sync::{mpsc, oneshot};
 
 use crate::pipeline::{Ack, Delivery, SinkInput};
-use crate::record::{Batch, Timestamp};
+use crate::record::{Batch, Origin, Timestamp};
 
 /// Batches that are being encoded or wait for the sink. Each takes about a megabyte.
 const MOST_AHEAD: usize = 2;
@@ -48,6 +48,8 @@ pub struct Item {
     pub group: usize,
     /// The time that the destination is told, if it is told one.
     pub time: Timestamp,
+    /// An index into the parcel's origins. Encoders leave it alone.
+    pub origin: usize,
 }
 
 /// An encoded batch.
@@ -55,6 +57,7 @@ pub struct Parcel {
     pub bytes: Bytes,
     pub items: Vec<Item>,
     pub groups: Vec<Arc<str>>,
+    pub origins: Vec<Arc<Origin>>,
     pub ack: Ack,
 }
 
@@ -123,8 +126,13 @@ fn pack(delivery: Delivery, received: Timestamp, encoder: &dyn Encode, spares: S
     out.bytes.reserve(records * USUAL_RECORD_BYTES);
     out.items.reserve(records);
     encoder.encode(&delivery.batch, &mut out);
+    out.items
+        .iter_mut()
+        .zip(delivery.batch.iter())
+        .for_each(|(item, record)| item.origin = record.origin_index());
+    let origins = delivery.batch.origins().to_vec();
     let bytes = Bytes::from_owner(Lent { buffer: out.bytes, spares });
-    Parcel { bytes, items: out.items, groups: out.groups, ack: delivery.ack }
+    Parcel { bytes, items: out.items, groups: out.groups, origins, ack: delivery.ack }
 }
 
 type Spares = Arc<Mutex<Vec<Vec<u8>>>>;

@@ -82,8 +82,7 @@ impl<E: Encode, D: Destination> Sink for Shipper<E, D> {
         Box::pin(async move {
             let (out_of_time, retry_for) =
                 (input.out_of_time.clone(), input.finite.then_some(self.retry_for));
-            let mut courier =
-                Courier::new(&input.name, self.destination, self.limits, retry_for, input.counters());
+            let mut courier = Courier::new(&input, self.destination, self.limits, retry_for);
             let shipped = ship(Parcels::new(input, self.encoder), self.limits, &mut courier);
             let outcome = out_of_time.run_until_cancelled(shipped).await;
             outcome.unwrap_or_else(|| Err(courier.out_of_time()))

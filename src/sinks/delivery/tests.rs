@@ -34,14 +34,18 @@ struct Follower {
     attempts: mpsc::Receiver<oneshot::Sender<Answer>>,
     out_of_time: CancellationToken,
     task: JoinHandle<anyhow::Result<()>>,
+    _state_dir: tempfile::TempDir,
 }
 
 impl Follower {
     fn start() -> Self {
         let ((deliveries, queue), (puppet, attempts)) = (mpsc::channel(1), mpsc::channel(1));
-        let out_of_time = CancellationToken::new();
+        let (out_of_time, state_dir) = (CancellationToken::new(), tempfile::tempdir().unwrap());
         let input = SinkInput {
-            state_dir: None,
+            state_dir: Some(state_dir.path().to_owned()),
+            dead_letter_path: None,
+            dead_letter_max_bytes: None,
+            stopping: CancellationToken::new(),
             name: "out".into(),
             deliveries: queue,
             counters: Arc::default(),
@@ -54,7 +58,7 @@ impl Follower {
             &BatchOptions::default(),
             Period(Duration::ZERO),
         );
-        Self { deliveries, attempts, out_of_time, task: tokio::spawn(sink.run(input)) }
+        Self { deliveries, attempts, out_of_time, task: tokio::spawn(sink.run(input)), _state_dir: state_dir }
     }
 
     async fn give(&self, records: usize) -> oneshot::Receiver<()> {
