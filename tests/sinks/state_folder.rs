@@ -7,7 +7,7 @@ use serde_json::Value;
 use tempfile::TempDir;
 
 use crate::binary::{Invocation, etcdship, repository};
-use crate::harness::{Outcome, dead_address, numbers};
+use crate::harness::{Outcome, numbers};
 use crate::receiver::Receiver;
 
 pub struct StateFolder(TempDir);
@@ -48,12 +48,6 @@ impl StateFolder {
 
     pub fn shown(&self) -> String {
         etcdship(&["state", self.path()]).run().stdout
-    }
-
-    /// Leaves `log` in the buffer.
-    pub fn fill(&self, log: &str) {
-        let (dead, _reserved) = dead_address();
-        self.etcdship(&["-f", "--buffer", "64MiB", "--http", &format!("http://{dead}")]).feed(log).exits(0);
     }
 
     /// A run without input, to a sink that works.
