@@ -132,12 +132,12 @@ fn a_finite_run_that_gives_up_fails_and_keeps_everything() {
 fn a_full_buffer_blocks_keeps_to_its_size_and_loses_nothing() {
     let (state, (receiver, is_up)) = (StateFolder::new(), resting());
     let flags = ["etcd.log", "-f", "--buffer", "1MiB", "--http", &receiver.url];
-    let running = state.etcdship(&flags).file("etcd.log", noise(3000)).start();
+    let running = state.etcdship(&flags).file("etcd.log", noise(6000)).start();
     wait_until(|| running.stderr().contains("the buffer is full, so reading waits"));
     assert!(state.segments().iter().map(|path| path.metadata().unwrap().len()).sum::<u64>() <= 1 << 20);
     is_up.store(true, Ordering::Relaxed);
-    wait_until(|| state.shown().contains("3000 lines") && state.shown().contains("buffer http: 0 records"));
-    assert_eq!(numbers(&receiver.records()), all_but(3000, &[]));
+    wait_until(|| state.shown().contains("6000 lines") && state.shown().contains("buffer http: 0 records"));
+    assert_eq!(numbers(&receiver.records()), all_but(6000, &[]));
 }
 
 #[test]

@@ -119,6 +119,10 @@ impl Relay {
             if !self.is_reading && is_drained && self.losses.untold == 0 {
                 sender = None;
             }
+            let is_blocking = !self.drops && self.is_reading && self.jammed_since.is_some();
+            if is_blocking && self.is_full() && self.input.counters.is_down() {
+                self.losses.holds_back();
+            }
             if self.input.stopping.is_cancelled() && self.is_all_on_disk() && self.input.counters.is_down() {
                 out_of_time.cancel();
             }
@@ -186,9 +190,13 @@ impl Relay {
             && (!self.ready.is_empty() || !self.waiting.is_empty() && self.is_diskless() && is_disk_done)
     }
 
+    fn is_full(&self) -> bool {
+        self.jammed_since.is_some() && self.is_diskless()
+            || self.disk.as_ref().is_some_and(|disk| disk.is_full)
+    }
+
     fn must_drop(&self) -> bool {
-        let is_stuck = self.jammed_since.is_some_and(|since| self.is_diskless() || since.elapsed() >= STALL);
-        self.drops && (is_stuck || self.disk.as_ref().is_some_and(|disk| disk.is_full))
+        self.drops && (self.is_full() || self.jammed_since.is_some_and(|since| since.elapsed() >= STALL))
     }
 
     fn is_all_on_disk(&self) -> bool {
@@ -259,9 +267,6 @@ impl Relay {
             if self.drops {
                 self.waiting.batches.iter_mut().for_each(|held| held.receipt.acknowledge());
             }
-        }
-        if disk.is_full && !self.drops && self.input.counters.is_down() {
-            self.losses.holds_back();
         }
         while let Some(mut held) = (disk.is_full && self.drops).then(|| self.waiting.pop()).flatten() {
             match held.receipt.tells_of {
