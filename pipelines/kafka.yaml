@@ -2,11 +2,16 @@
 #
 #   ETCD_LOGS=etcd.log KAFKA_BOOTSTRAP=localhost:9092 etcdship run pipelines/kafka.yaml
 
+# Resume where the last run stopped.
+# state_dir: /var/lib/etcdship
+
 sources:
   etcd:
     type: file
     # Files, folders, archives and globs. Rotated files are read oldest first.
     include: ["${ETCD_LOGS:-/var/log/pods/kube-system_etcd-*/etcd}"]
+    # `true` keeps reading, across rotation.
+    follow: ${FOLLOW:-false}
 
 transforms:
   parsed:
