@@ -2,7 +2,9 @@
 
 use std::collections::{BTreeMap, HashSet};
 
-use serde_json::Value;
+use serde_json::{Value, json};
+
+use crate::rotation::Scheme;
 
 #[derive(Clone, Copy)]
 struct Arrival {
@@ -15,12 +17,19 @@ pub struct Ledger {
     lines: Vec<Vec<Arrival>>,
     /// Each incident's closing events, or none while it is open.
     incidents: BTreeMap<String, Vec<Value>>,
+    /// Lines that came before the one above them in their log.
+    early: Vec<usize>,
     pub records: u64,
 }
 
 impl Ledger {
     pub fn new(lines: u64) -> Self {
-        Self { lines: vec![Vec::new(); lines as usize], incidents: BTreeMap::new(), records: 0 }
+        Self {
+            lines: vec![Vec::new(); lines as usize],
+            incidents: BTreeMap::new(),
+            early: Vec::new(),
+            records: 0,
+        }
     }
 
     pub fn add(&mut self, record: &str) {
@@ -29,6 +38,8 @@ impl Ledger {
         if let Some(n) = number_after(record, r#""n":"#) {
             let id = u128::from_str_radix(&after(record, r#""record_id":""#).unwrap()[..32], 16).unwrap();
             let run = number_after(record, r#""run":""#).unwrap();
+            let above = (n as usize).checked_sub(Scheme::ALL.len());
+            self.early.extend(above.filter(|&above| self.lines[above].is_empty()).map(|_| n as usize));
             return self.lines[n as usize].push(Arrival { id, run });
         }
         let mut event: Value = serde_json::from_str(record).unwrap();
@@ -43,7 +54,7 @@ impl Ledger {
                 .unwrap()
                 .iter_mut()
                 .for_each(|line| _ = line["log_file"].take());
-            closings.push(serde_json::json!([event["record_id"], incident]));
+            closings.push(json!([event["record_id"], incident]));
         }
     }
 
@@ -55,6 +66,7 @@ impl Ledger {
     pub fn must_equal(&self, unbroken: &Self, drained_runs: &HashSet<u64>) -> (usize, usize) {
         let lost: Vec<usize> = (0..self.lines.len()).filter(|&n| self.lines[n].is_empty()).collect();
         assert!(lost.is_empty(), "{} lines were lost, from {:?}", lost.len(), &lost[..lost.len().min(20)]);
+        assert!(self.early.is_empty(), "lines came out of order: {:?}", self.early);
         for (n, (arrivals, wanted)) in self.lines.iter().zip(&unbroken.lines).enumerate() {
             assert_eq!(wanted.len(), 1, "line {n} in the unbroken run");
             assert!(arrivals.iter().all(|arrival| arrival.id == wanted[0].id), "line {n} has another id");
@@ -64,12 +76,13 @@ impl Ledger {
             }
         }
         assert!(!unbroken.incidents.is_empty(), "the logs have no incidents");
-        assert_eq!(Vec::from_iter(self.incidents.keys()), Vec::from_iter(unbroken.incidents.keys()));
         for (id, closings) in &self.incidents {
-            let wanted = unbroken.incidents[id].last().expect("every incident closes");
-            assert!(!closings.is_empty(), "incident {id} was never closed");
-            closings.iter().for_each(|closing| assert_eq!(closing, wanted));
+            let wanted =
+                unbroken.incidents.get(id).unwrap_or_else(|| panic!("{id} is extra: {}", json!(closings)));
+            assert!(!closings.is_empty(), "{id} was never closed");
+            closings.iter().for_each(|closing| assert_eq!(Some(closing), wanted.last()));
         }
+        assert_eq!(self.incidents.len(), unbroken.incidents.len(), "incidents are missing");
         (self.lines.iter().map(|arrivals| arrivals.len() - 1).sum(), self.incidents.len())
     }
 }

@@ -108,9 +108,11 @@ impl Log {
     /// Whether it starts with the bytes that `fingerprint` stands for.
     pub fn continues(&self, fingerprint: Fingerprint) -> bool {
         let Fingerprint { length, head, tail } = fingerprint;
-        // The head alone rules out most, without unpacking the rest.
-        self.unpacked.get() == Some(&fingerprint)
-            || self.head(length) == Some(head) && self.tail(length) == Some(tail)
+        match self.unpacked.get() {
+            Some(whole) if whole.length <= length => *whole == fingerprint,
+            // The head alone rules out most, without unpacking the rest.
+            _ => self.head(length) == Some(head) && self.tail(length) == Some(tail),
+        }
     }
 
     /// Whether it is the start of what `fingerprint` stands for, as far as the head can tell.

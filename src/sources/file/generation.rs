@@ -96,6 +96,10 @@ impl Generation {
         [self.saved.read, self.saved.seen].into_iter().find(|known| known.length > 0)
     }
 
+    pub fn is_all_of(&self, log: &Log) -> bool {
+        self.saved.seen.length > 0 && log.whole() == Some(self.saved.seen)
+    }
+
     pub fn is_in(&self, log: &Log) -> bool {
         self.known().is_some_and(|known| log.continues(known))
     }
@@ -143,9 +147,10 @@ impl Generation {
     /// Whether a read could give anything. With `is_over`, half a line counts.
     pub fn has_more(&self, is_over: bool) -> bool {
         let Some(Ok((size, _))) = self.log.as_ref().map(Log::status) else { return false };
-        let is_plain_and_read =
-            self.log.as_ref().is_some_and(|log| !log.is_encoded) && size == self.saved.read.length;
-        !is_plain_and_read
+        // What fills a file that was last seen empty may follow a copy that only a scan can find.
+        let has_nothing_new = self.log.as_ref().is_some_and(|log| !log.is_encoded)
+            && (size == self.saved.read.length || self.saved.seen.length == 0);
+        !has_nothing_new
             && self.exhausted.is_none_or(|(at, has_half_line)| at != size || has_half_line && is_over)
     }
 

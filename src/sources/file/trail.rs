@@ -213,7 +213,10 @@ impl Trail {
                 None => {}
                 Some(whole) => {
                     let is_original = |generation: &&mut Generation| {
-                        generation.log.as_ref().is_some_and(|original| original.continues(whole))
+                        generation.log.as_ref().is_some_and(|original| match original.is_encoded {
+                            true => generation.saved.seen == whole,
+                            false => original.continues(whole),
+                        })
                     };
                     if let Some(generation) = self.generations.iter_mut().find(is_original) {
                         generation.rank = generation.rank.take().max(sibling.rank.clone());
@@ -229,8 +232,10 @@ impl Trail {
                 .iter()
                 .rposition(|generation| generation.log.is_none() && holds(generation, &log))
         };
-        let found =
-            missing(Generation::is_in).or_else(|| missing(Generation::starts_in).filter(|_| may_be_copy));
+        // The best match first, which also needs no unpacking.
+        let found = missing(Generation::is_all_of)
+            .or_else(|| missing(Generation::is_in))
+            .or_else(|| may_be_copy.then(|| missing(Generation::starts_in)).flatten());
         let generation = match found {
             Some(index) => &mut self.generations[index],
             None if sibling.rank.is_none() => return,
