@@ -8,12 +8,15 @@ use crate::record::Record;
 /// About three digits: `850µs`, `494ms`, `5.87s`, `2m05s`.
 pub fn duration(duration: Duration) -> String {
     let seconds = duration.as_secs();
-    match duration.as_micros() {
-        micros @ ..1000 => format!("{micros}µs"),
-        micros @ 1000..10_000 => format!("{:.1}ms", micros as f64 / 1e3),
-        micros @ 10_000..999_500 => format!("{:.0}ms", micros as f64 / 1e3),
-        999_500..9_995_000 => format!("{:.2}s", duration.as_secs_f64()),
-        9_995_000..59_950_000 => format!("{:.1}s", duration.as_secs_f64()),
+    // In whole numbers, as formatting a float takes ten times as long.
+    let micros = duration.as_micros().min(u64::MAX as u128 / 2) as u64;
+    let in_steps_of = |step: u64| (micros + step / 2) / step;
+    match micros {
+        ..1000 => format!("{micros}µs"),
+        1000..9950 => format!("{}.{}ms", in_steps_of(100) / 10, in_steps_of(100) % 10),
+        9950..999_500 => format!("{}ms", in_steps_of(1000)),
+        999_500..9_995_000 => format!("{}.{:02}s", in_steps_of(10_000) / 100, in_steps_of(10_000) % 100),
+        9_995_000..59_950_000 => format!("{}.{}s", in_steps_of(100_000) / 10, in_steps_of(100_000) % 10),
         _ if seconds < 3600 => format!("{}m{:02}s", seconds.max(60) / 60, seconds.max(60) % 60),
         _ if seconds < 172_800 => format!("{}h{:02}m", seconds / 3600, seconds / 60 % 60),
         _ => format!("{}d{:02}h", seconds / 86_400, seconds / 3600 % 24),
@@ -36,12 +39,19 @@ pub fn counted(count: u64, noun: &str) -> String {
 }
 
 /// `a`, `a and b`, `a, b and c`.
-pub fn listed(items: impl Iterator<Item = String>) -> String {
-    let mut items: Vec<String> = items.collect();
-    match items.pop() {
-        Some(last) if !items.is_empty() => format!("{} and {last}", items.join(", ")),
-        last => last.unwrap_or_default(),
+pub fn listed<T: AsRef<str>>(items: impl ExactSizeIterator<Item = T>) -> String {
+    let (count, mut list) = (items.len(), String::with_capacity(64));
+    for (index, item) in items.enumerate() {
+        let separator = if index == 0 {
+            ""
+        } else if index + 1 == count {
+            " and "
+        } else {
+            ", "
+        };
+        list.extend([separator, item.as_ref()]);
     }
+    list
 }
 
 /// A path as one word that a shell takes literally, and a command does not take for a flag.

@@ -62,6 +62,9 @@ pub struct Case {
     /// What its last event said. Absent while it is too small to speak of.
     pub told: Option<(Assessment, Cause)>,
     pub events: u64,
+    /// Its last evidence when an input last ended, so that a run with nothing new does not report it again.
+    #[serde(default)]
+    pub ongoing_as_of: Option<Timestamp>,
     /// Whether to judge it again at once, and otherwise when it was last judged.
     pub is_due: bool,
     pub judged_at: Timestamp,
@@ -69,9 +72,15 @@ pub struct Case {
 
 impl Case {
     pub fn new(track: Track, record: Record<'_>, time: Timestamp, patience: u32) -> Self {
-        let Origin { log_stream, instance, cluster_name, labels, cluster_id, .. } =
-            Origin::clone(record.origin);
-        let origin = Origin { log_stream, instance, cluster_name, labels, cluster_id, ..Origin::default() };
+        let from = record.origin;
+        let origin = Origin {
+            log_stream: from.log_stream.clone(),
+            instance: from.instance.clone(),
+            cluster_name: from.cluster_name.clone(),
+            labels: from.labels.clone(),
+            cluster_id: from.cluster_id,
+            ..Origin::default()
+        };
         let id = record.fields.record_id.mixed_with(track as u64, u64::MAX);
         Self { patience, ..Self::blank(id, track, Arc::new(origin), time) }
     }
@@ -92,6 +101,7 @@ impl Case {
             files: BTreeSet::new(),
             told: None,
             events: 0,
+            ongoing_as_of: None,
             is_due: true,
             judged_at: time,
         }

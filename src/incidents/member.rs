@@ -1,5 +1,6 @@
 //! A cluster's members, as they are now.
 
+use std::borrow::Cow;
 use std::time::Duration;
 
 use serde::{Deserialize, Serialize};
@@ -86,19 +87,20 @@ impl Member {
     }
 
     /// The shortest name that a person would know it by.
-    pub fn label(&self) -> String {
-        let file =
-            || self.log.as_ref().map(|log| format!("etcd in {}", log.rsplit('/').next().unwrap_or(log)));
-        let known =
-            self.name.clone().or_else(|| self.address.clone()).or_else(|| self.id.map(|id| id.to_string()));
-        known.or_else(file).unwrap_or_else(|| "a member".to_owned())
+    pub fn label(&self) -> Cow<'_, str> {
+        match (self.name.as_ref().or(self.address.as_ref()), self.id, &self.log) {
+            (Some(known), ..) => known.into(),
+            (None, Some(id), _) => id.to_string().into(),
+            (None, None, Some(log)) => format!("etcd in {}", log.rsplit('/').next().unwrap_or(log)).into(),
+            (None, None, None) => "a member".into(),
+        }
     }
 
     /// With its address, where both are known.
-    pub fn full_label(&self) -> String {
+    pub fn full_label(&self) -> Cow<'_, str> {
         match (&self.name, &self.address, self.id) {
-            (Some(name), Some(address), _) => format!("{name} ({address})"),
-            (None, Some(address), Some(id)) => format!("{address} ({id})"),
+            (Some(name), Some(address), _) => format!("{name} ({address})").into(),
+            (None, Some(address), Some(id)) => format!("{address} ({id})").into(),
             _ => self.label(),
         }
     }

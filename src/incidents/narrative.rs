@@ -1,5 +1,6 @@
 //! An incident in words: its summary, its evidence, and what to do next.
 
+use std::borrow::Cow;
 use std::collections::BTreeSet;
 use std::time::Duration;
 
@@ -63,9 +64,10 @@ pub fn describe(
     }
 }
 
-pub fn names(roster: &Roster, members: &[Who], label: fn(&Member) -> String) -> String {
+pub fn names(roster: &Roster, members: &[Who], label: fn(&Member) -> Cow<'_, str>) -> String {
     match members {
         [] => "a member".to_owned(),
+        [only] => label(&roster[*only]).into_owned(),
         _ => listed(members.iter().map(|&who| label(&roster[who])).collect::<BTreeSet<_>>().into_iter()),
     }
 }
@@ -253,11 +255,10 @@ fn verdict(facts: &Facts<'_>, kind: Kind, finding: &Finding) -> String {
 fn note(cited: &Cited, roster: &Roster) -> String {
     let (who, other) = (
         roster[cited.who].label(),
-        cited.other.map_or_else(|| "a peer".to_owned(), |other| roster[other].label()),
+        cited.other.map_or_else(|| "a peer".into(), |other| roster[other].label()),
     );
     let (detail, took) =
         (cited.detail.as_deref().unwrap_or_default(), cited.duration.map(duration).unwrap_or_default());
-    let about = if cited.other.is_some() { format!(" about {other}") } else { String::new() };
     match cited.mark {
         Mark::SlowRequest => format!("{detail} takes {took} on {who}"),
         Mark::FailedRequest => format!("a request fails on {who} after {took}: {detail}"),
@@ -295,6 +296,7 @@ fn note(cited: &Cited, roster: &Roster) -> String {
         | Mark::Mismatch
         | Mark::Tls
         | Mark::Auth => {
+            let about = if cited.other.is_some() { format!(" about {other}") } else { String::new() };
             format!("{who} reports{about}: {detail}")
         }
     }

@@ -16,7 +16,7 @@ use crate::wording::shell_word;
 pub fn next_steps(case: &Case, facts: &Facts<'_>, finding: &Finding) -> Vec<String> {
     let named = |members: &[Who], nobody: &str| match members {
         [] => nobody.to_owned(),
-        _ => inert(&names(facts.roster, members, Member::label)),
+        _ => inert(names(facts.roster, members, Member::label)),
     };
     let inputs = inputs(case, facts);
     // Some formats give whole seconds only.
@@ -35,7 +35,7 @@ pub fn next_steps(case: &Case, facts: &Facts<'_>, finding: &Finding) -> Vec<Stri
     }
     let hosts = named(&finding.suspects, "each member");
     steps.extend(commands(finding.cause, facts).iter().map(|command| command.replace("{}", &hosts)));
-    steps.iter().map(|step| printable(step).into_owned()).collect()
+    steps
 }
 
 /// `{}` stands for the suspects.
@@ -88,26 +88,24 @@ fn inputs(case: &Case, facts: &Facts<'_>) -> String {
     }
     let logs = facts.roster.members.iter().filter_map(|member| member.file.as_ref());
     let files: BTreeSet<&str> = case.files.iter().chain(logs).map(|file| outermost(file)).collect();
-    files.into_iter().map(|file| format!(" {}", shell_word(file))).collect()
+    files.into_iter().fold(String::new(), |words, file| words + " " + &printable(&shell_word(file)))
 }
 
 /// The archive that a file was read from, or the file itself.
 fn outermost(file: &str) -> &str {
-    let ends = [".tar/", ".tar.gz/", ".tgz/", ".tar.zst/"]
-        .into_iter()
-        .filter_map(|ending| Some(file.find(ending)? + ending.len() - 1));
-    &file[..ends.min().unwrap_or(file.len())]
+    let is_archive =
+        |path: &&str| [".tar", ".tar.gz", ".tgz", ".tar.zst"].iter().any(|ending| path.ends_with(ending));
+    file.match_indices('/').map(|(slash, _)| &file[..slash]).find(is_archive).unwrap_or(file)
 }
 
 fn whole_second(time: Timestamp, later_by: i64) -> String {
     let time = Timestamp::from_micros((time.micros() / 1_000_000 + later_by) * 1_000_000);
-    format!("{}Z", &time.to_string()[..19])
+    format!("{time:.19}Z")
 }
 
 /// Names come from a log, and an interactive zsh runs what follows a `#`.
-fn inert(names: &str) -> String {
-    names
-        .chars()
-        .map(|each| if each.is_alphanumeric() || " .,:-_/".contains(each) { each } else { '_' })
-        .collect()
+fn inert(names: String) -> String {
+    let is_live =
+        |each: char| !each.is_alphanumeric() && !matches!(each, ' ' | '.' | ',' | ':' | '-' | '_' | '/');
+    if names.contains(is_live) { names.replace(is_live, "_") } else { names }
 }

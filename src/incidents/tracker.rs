@@ -309,8 +309,10 @@ impl State {
 fn append(Event { id, time, origin, incident }: Event, batch: &mut Batch) {
     let mut draft = batch.draft("");
     draft.fields.message = draft.keep_plain(&incident.summary);
-    let object = serde_json::to_string(&incident).expect("an incident is plain data");
-    draft.fields.incident = Some(draft.keep(&object[1..object.len() - 1]));
+    let mut object = Vec::with_capacity(4096);
+    serde_json::to_writer(&mut object, &incident).expect("an incident is plain data");
+    let members = simdutf8::basic::from_utf8(&object[1..object.len() - 1]).expect("JSON is text");
+    draft.fields.incident = Some(draft.keep(members));
     let fields = draft.fields;
     (fields.record_type, fields.record_id, fields.timestamp, fields.clock) =
         (RecordType::Incident, id, time, Clock::Own);

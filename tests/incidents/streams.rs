@@ -57,6 +57,30 @@ fn a_late_stream_revises_the_incident() {
 }
 
 #[test]
+fn a_run_with_a_state_goes_on_with_what_the_last_left_ongoing() {
+    let log = std::fs::read_to_string(repository("examples/outage/etcd-2.log")).unwrap();
+    let first_part = &log[..log.find("slow fdatasync").unwrap()];
+    let first_part = &first_part[..=first_part.rfind('\n').unwrap()];
+    let folder = tempfile::tempdir().unwrap();
+    let (file, state) = (folder.path().join("etcd.log"), folder.path().join("state"));
+    let events_after = |text: &str| -> Vec<Value> {
+        std::fs::write(&file, text).unwrap();
+        let arguments = ["--incidents", file.to_str().unwrap(), "--state-dir", state.to_str().unwrap()];
+        let outcome = etcdship(&arguments).run();
+        outcome.exits(0).stdout.lines().map(|line| serde_json::from_str(line).unwrap()).collect()
+    };
+    let first = events_after(first_part);
+    assert_eq!(first.last().unwrap()["incident"]["status"], "ongoing");
+    assert_eq!(events_after(first_part), Vec::<Value>::new());
+    let second = events_after(&log);
+    assert!(!second.is_empty());
+    for event in &second {
+        assert_eq!(event["incident"]["id"], first[0]["incident"]["id"]);
+        assert_ne!(event["event_name"], "incident.opened");
+    }
+}
+
+#[test]
 fn a_copy_of_a_log_counts_once() {
     let mut nameless = Story::blank(1, 1);
     every(2.0, 0.0, 20.0).for_each(|at| nameless.slow_read(at + 5.0, 0, 1.5, "/a"));

@@ -120,7 +120,9 @@ impl Cluster {
                     self.close(index, Status::Closed, time, thresholds, events);
                     self.cases.extend(sequel);
                 }
-                None if is_in_future => self.end_with_input(index, thresholds, events),
+                None if is_in_future => {
+                    self.close(index, self.status_at_end(case, thresholds), self.clock, thresholds, events)
+                }
                 None => index += 1,
             }
         }
@@ -258,19 +260,28 @@ impl Cluster {
     }
 
     /// What has recovered is closed. What would have needed more evidence or more quiet is ongoing.
-    fn end_with_input(&mut self, index: usize, thresholds: &Thresholds, events: &mut Vec<Event>) {
-        let (case, clock) = (&self.cases[index], self.clock);
+    fn status_at_end(&self, case: &Case, thresholds: &Thresholds) -> Status {
         let recovered = case.ends_in_recovery(thresholds.settle_after.0);
         let only_planned = case.told.is_some_and(|(assessment, _)| assessment.kind == Kind::Planned);
         let is_over = case.track == Track::Service && !self.is_in_trouble() && (recovered || only_planned);
-        self.close(index, if is_over { Status::Closed } else { Status::Ongoing }, clock, thresholds, events);
+        if is_over { Status::Closed } else { Status::Ongoing }
     }
 
+    /// What is ongoing stays open, for a later run that resumes from this one's state.
     pub fn finish(&mut self, thresholds: &Thresholds, events: &mut Vec<Event>) {
         self.cases.iter_mut().for_each(|case| case.is_due = true);
         self.judge(self.clock, thresholds, events);
-        while !self.cases.is_empty() {
-            self.end_with_input(0, thresholds, events);
+        let mut index = 0;
+        while let Some(case) = self.cases.get(index) {
+            if self.status_at_end(case, thresholds) == Status::Closed {
+                self.close(index, Status::Closed, self.clock, thresholds, events);
+                continue;
+            }
+            let as_of = case.last_evidence;
+            if self.cases[index].ongoing_as_of.replace(as_of) != Some(as_of) {
+                events.extend(self.event(index, Status::Ongoing, None, self.clock, thresholds));
+            }
+            index += 1;
         }
     }
 
