@@ -39,7 +39,7 @@ fn files_that_begin_alike_or_are_tiny_are_all_read_whole() {
     }
     let mut follower = scene.follow("*.log");
     records.extend(follower.take(3));
-    follower.is_done();
+    follower.gives_no_more();
     let of = |name: &str| Vec::from_iter(records.iter().filter(|record| record["log_file"] == name).cloned());
     assert_eq!(numbers(&of("a.log")), Vec::from_iter(0..201));
     assert_eq!(numbers(&of("b.log")), Vec::from_iter((0..200).chain([300])));

@@ -10,6 +10,7 @@ mod receiver;
 mod rotation;
 
 mod checkpoints;
+mod first_format;
 mod identity;
 mod incidents;
 mod lines;

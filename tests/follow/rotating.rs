@@ -29,7 +29,7 @@ fn survives(scheme: Scheme) {
     write(6..10);
     let mut follower = scene.follow(scheme.pattern());
     follower.gives(600..1000);
-    follower.is_done();
+    follower.gives_no_more();
 }
 
 #[test]
@@ -96,7 +96,7 @@ fn a_half_written_archive_is_waited_for() {
     scene.remove(backup);
     scene.append("etcd.log", lines(500..501));
     follower.gives(500..501);
-    follower.is_done();
+    follower.gives_no_more();
 }
 
 #[test]
@@ -142,7 +142,7 @@ fn a_writer_is_followed_on_its_renamed_and_then_deleted_file() {
     follower.gives(10..15);
     scene.append("etcd.log", lines(15..20));
     follower.gives(15..20);
-    follower.is_done();
+    follower.gives_no_more();
 }
 
 #[test]
@@ -203,7 +203,7 @@ fn the_kubelets_link_leads_to_its_pod_and_all_its_files() {
     }
     point(&link("b"), scene.path(&format!("pods/{POD}/1.log")));
     follower.gives(2..5);
-    follower.is_done();
+    follower.gives_no_more();
 }
 
 #[test]
@@ -221,5 +221,5 @@ fn the_old_target_of_a_link_is_finished_first() {
     retarget("b/two", "c/three", 20);
     let mut follower = scene.follow("etcd.log");
     follower.gives(20..30);
-    follower.is_done();
+    follower.gives_no_more();
 }

@@ -155,7 +155,7 @@ impl Follower {
 
     /// The same, after time enough to read something twice.
     #[track_caller]
-    pub fn is_done(self) {
+    pub fn gives_no_more(self) {
         std::thread::sleep(A_WHILE);
         self.stop().exits(0).hides("error");
     }
