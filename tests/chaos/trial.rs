@@ -74,6 +74,9 @@ impl Trial {
                 write(&mut random);
                 std::thread::sleep(next.saturating_duration_since(Instant::now()));
             }
+            if can_drain(run) {
+                destination.heal();
+            }
             let is_stop = run % (KILLS_PER_STOP + 1) == KILLS_PER_STOP;
             running.signal(if is_stop { Signal::TERM } else { Signal::KILL });
             let outcome = running.wait();
@@ -111,6 +114,11 @@ impl Trial {
     }
 }
 
+/// Every other stop has a healthy destination and time enough, even on a busy machine.
+fn can_drain(run: u64) -> bool {
+    run % (2 * (KILLS_PER_STOP + 1)) == KILLS_PER_STOP
+}
+
 fn unbroken(twins: &Path, lines: u64) -> Ledger {
     let (mut running, mut ledger) = (start(twins, 0, false, json!({"type": "stdout"})), Ledger::new(lines));
     std::iter::from_fn(running.lines()).for_each(|record| ledger.add(&record));
@@ -120,7 +128,8 @@ fn unbroken(twins: &Path, lines: u64) -> Ledger {
 
 /// Each log is a cluster of its own, as live streams have no order among them. A label tells the runs apart.
 fn start(folder: &Path, run: u64, follow: bool, mut sink: Value) -> Running {
-    let mut pipeline = json!({"state_dir": folder.join("state"), "drain_for": "3s"});
+    let drain_for = if can_drain(run) { "50s" } else { "3s" };
+    let mut pipeline = json!({"state_dir": folder.join("state"), "drain_for": drain_for});
     let names: Vec<String> = Scheme::ALL.iter().map(|scheme| format!("{scheme:?}")).collect();
     for (index, (name, scheme)) in names.iter().zip(Scheme::ALL).enumerate() {
         let include = if follow { format!("{index}/{}", scheme.pattern()) } else { index.to_string() };
