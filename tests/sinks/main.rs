@@ -2,8 +2,10 @@
 
 #[path = "../support/binary.rs"]
 mod binary;
+#[allow(dead_code, reason = "the chaos test uses the rest")]
 #[path = "../support/loki.rs"]
 mod loki_double;
+#[allow(dead_code, reason = "the chaos test uses the rest")]
 #[path = "../support/receiver.rs"]
 mod receiver;
 
