@@ -148,6 +148,9 @@ impl Pipeline {
         let driving = tokio::spawn(async move { (driver.run(feeds).await, driver) });
         let (read_all, mut driver) =
             driving.await.unwrap_or_else(|error| std::panic::resume_unwind(error.into_panic()));
+        if !read_all {
+            reading.want_no_more();
+        }
         driver.stop.cancel();
         // A follower's sinks never give up by themselves, not even when its pipe has ended.
         if driver.is_live {

@@ -1,7 +1,7 @@
 use std::collections::BTreeMap;
 use std::fmt;
 use std::sync::Arc;
-use std::sync::atomic::{AtomicU64, Ordering};
+use std::sync::atomic::{AtomicBool, AtomicU64, Ordering};
 
 use futures_util::future::BoxFuture;
 use futures_util::stream::BoxStream;
@@ -81,6 +81,7 @@ pub struct Reading {
     pub bytes_found: AtomicU64,
     pub bytes_read: AtomicU64,
     failures: AtomicU64,
+    unwanted: AtomicBool,
 }
 
 impl Reading {
@@ -88,6 +89,17 @@ impl Reading {
     pub fn fail(&self, problem: impl fmt::Display) {
         self.failures.fetch_add(1, Ordering::Relaxed);
         tracing::error!("{problem:#}");
+    }
+
+    /// Reports input that a stop left unread. That is no failure once every sink has left, as under `head`.
+    pub fn fail_unless_unwanted(&self, problem: impl fmt::Display) {
+        if !self.unwanted.load(Ordering::SeqCst) {
+            self.fail(problem);
+        }
+    }
+
+    pub fn want_no_more(&self) {
+        self.unwanted.store(true, Ordering::SeqCst);
     }
 
     pub fn failures(&self) -> u64 {

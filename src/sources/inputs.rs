@@ -240,7 +240,8 @@ impl StreamReader {
                 continue;
             };
             if self.stop.is_cancelled() && !current.is_pipe {
-                self.reading.fail(format_args!("stopped before the end of {}", current.shown));
+                self.reading
+                    .fail_unless_unwanted(format_args!("stopped before the end of {}", current.shown));
                 return None;
             }
             let block = match current.lines.next_block() {

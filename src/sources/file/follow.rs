@@ -226,7 +226,9 @@ impl Reader {
         loop {
             if self.stop.is_cancelled() {
                 if !self.is_live && self.followed.trail().unread_bytes() > 0 {
-                    self.reading.fail("stopped before the end of the input; the next run goes on from there");
+                    self.reading.fail_unless_unwanted(
+                        "stopped before the end of the input; the next run goes on from there",
+                    );
                 }
                 return None;
             }
