@@ -6,6 +6,7 @@
 #[doc(hidden)]
 pub mod cli;
 mod codecs;
+mod conditions;
 mod config;
 mod etcd;
 mod incidents;

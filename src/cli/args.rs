@@ -162,6 +162,9 @@ pub struct Selection {
     /// Only requests, and only those that took longer than this (500ms)
     #[arg(long, value_name = "DURATION")]
     pub slower_than: Option<String>,
+    /// Only records for which this CEL expression holds: 'k8s_resource == "leases" && duration_ms > 5000'
+    #[arg(long = "where", value_name = "EXPR")]
+    pub condition: Option<String>,
     /// Only the events that open, update and close incidents
     #[arg(long)]
     pub incidents: bool,

@@ -15,6 +15,7 @@ const FLAGS: &[(&str, &str, &str)] = &[
     ("parsed", "cluster_name", "--cluster"),
     ("parsed", "member_name", "--member"),
     ("selected", "tags", "--tag"),
+    ("selected", "condition", "--where"),
     ("loki", "endpoint", "--loki"),
     ("loki", "tenant_id", "--loki-tenant"),
     ("kafka", "type", "--kafka (this build may be without Kafka)"),
@@ -180,10 +181,10 @@ impl ReplayFlags {
 
 impl Selection {
     fn add_to(&self, tree: &mut Tree, timezone: Option<&str>) {
-        let Self { level, tag, since, until, slower_than, incidents } = self;
+        let Self { level, tag, since, until, slower_than, condition, incidents } = self;
         if *incidents
             || !tag.is_empty()
-            || [level, since, until, slower_than].iter().any(|flag| flag.is_some())
+            || [level, since, until, slower_than, condition].iter().any(|flag| flag.is_some())
         {
             let options = json!({
                 "type": "filter",
@@ -193,7 +194,8 @@ impl Selection {
                 "until": until,
                 "timezone": timezone,
                 "slower_than": slower_than,
-            "record_type": incidents.then_some("incident"),
+                "condition": condition,
+                "record_type": incidents.then_some("incident"),
             });
             tree.add_transform("selected", options);
         }

@@ -32,6 +32,8 @@ pub struct Declared {
     pub kind: String,
     pub role: Role,
     pub inputs: Vec<String>,
+    /// All that was written but `inputs`.
+    pub settings: Value,
     /// Absent if they have a fault.
     pub options: Option<Unbuilt>,
 }
@@ -44,12 +46,22 @@ impl Declared {
     /// Stands for a sink that is added to the built pipeline.
     pub fn tap(input: &str) -> Self {
         let (section, inputs) = ("sinks".to_owned(), vec![input.to_owned()]);
-        Self { section, name: String::new(), kind: String::new(), role: Role::Sink, inputs, options: None }
+        Self {
+            section,
+            name: String::new(),
+            kind: String::new(),
+            role: Role::Sink,
+            inputs,
+            settings: Value::Null,
+            options: None,
+        }
     }
 }
 
 pub fn read(section: &str, name: String, mut value: Value, problems: &mut Vec<Problem>) -> Declared {
     let mut reader = Reader { path: [section, &name], problems };
+    let mut settings = value.clone();
+    settings.as_object_mut().and_then(|members| members.shift_remove("inputs"));
     let mut take = |key| value.as_object_mut().and_then(|members| members.shift_remove(key));
     let kind = take("type").and_then(|kind| kind.as_str().map(str::to_owned)).unwrap_or_default();
     let inputs = if section == "sources" { Vec::new() } else { reader.inputs(take("inputs")) };
@@ -85,7 +97,7 @@ pub fn read(section: &str, name: String, mut value: Value, problems: &mut Vec<Pr
             )
         }
     };
-    Declared { section: section.to_owned(), name, kind, role, inputs, options }
+    Declared { section: section.to_owned(), name, kind, role, inputs, settings, options }
 }
 
 fn names<C>(kinds: &[Kind<C>]) -> Vec<&'static str> {

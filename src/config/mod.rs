@@ -20,7 +20,7 @@ use variables::Substituted;
 
 /// A pipeline whose options and topology have been checked, with inputs before their consumers.
 pub struct Description {
-    components: Vec<(String, Vec<usize>, Unbuilt)>,
+    components: Vec<(String, Vec<usize>, Value, Unbuilt)>,
     /// Whether a sink writes to standard output, and whether one does not.
     pub prints: bool,
     pub ships: bool,
@@ -125,14 +125,14 @@ impl Description {
                 .iter()
                 .filter_map(|input| names.iter().position(|name| name == input))
                 .collect();
-            Some((component.name.clone(), inputs, component.options.take()?))
+            Some((component.name.clone(), inputs, component.settings.take(), component.options.take()?))
         });
         Ok(Self { components: components.collect(), prints, ships, run })
     }
 
     /// Reads what the options point to, such as certificates. Needs a tokio runtime.
     pub fn build(self) -> anyhow::Result<Pipeline> {
-        let node = |(name, inputs, options): (String, _, _)| {
+        let node = |(name, inputs, settings, options): (String, _, _, _)| {
             let component = match options {
                 Unbuilt::Source(options) => options.build().map(Component::Source),
                 Unbuilt::Decoder(options) => options.build().map(Component::Decoder),
@@ -141,7 +141,7 @@ impl Description {
                     options.build().map(|sink| Component::Sink(safekeeping.around(sink)))
                 }
             };
-            Ok(Node { component: component.with_context(|| name.clone())?, name, inputs })
+            Ok(Node { component: component.with_context(|| name.clone())?, name, inputs, settings })
         };
         self.components.into_iter().map(node).collect::<anyhow::Result<_>>().map(Pipeline::new)
     }

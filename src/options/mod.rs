@@ -1,13 +1,17 @@
 //! What components use to declare their options. `config` fills them in from YAML or flags.
 
 mod moment;
+mod names;
 mod quantities;
+mod schemas;
 mod secret;
 
 pub use moment::{Moment, Zone};
+pub use names::{Mention, Name};
 pub use quantities::{ByteSize, Period};
 pub use secret::Secret;
 
+use schemars::{JsonSchema, Schema, SchemaGenerator};
 use serde::de::DeserializeOwned;
 
 /// The options of a component that becomes a `C`.
@@ -17,6 +21,21 @@ use serde::de::DeserializeOwned;
 pub trait Options<C>: Send {
     /// Faults that the types cannot express. Touches neither the network nor any file.
     fn check(&self) -> Vec<Fault> {
+        Vec::new()
+    }
+
+    /// The fields and tags that it reads.
+    fn mentions(&self) -> Vec<Mention> {
+        Vec::new()
+    }
+
+    /// The fields and tags that it puts on records, and later components may mention.
+    fn additions(&self) -> Vec<Name> {
+        Vec::new()
+    }
+
+    /// A router's outputs, which others read as `router.output`. In the order in which it builds them.
+    fn outputs(&self) -> Vec<String> {
         Vec::new()
     }
 
@@ -44,10 +63,15 @@ type Read<C> = Result<Box<dyn Options<C>>, serde_path_to_error::Error<serde_json
 pub struct Kind<C> {
     pub name: &'static str,
     pub read: fn(&serde_json::Value) -> Read<C>,
+    pub schema: fn(&mut SchemaGenerator) -> Schema,
 }
 
 impl<C> Kind<C> {
-    pub const fn of<O: Options<C> + DeserializeOwned + 'static>(name: &'static str) -> Self {
-        Self { name, read: |value| Ok(Box::new(serde_path_to_error::deserialize::<_, O>(value)?)) }
+    pub const fn of<O: Options<C> + DeserializeOwned + JsonSchema + 'static>(name: &'static str) -> Self {
+        Self {
+            name,
+            read: |value| Ok(Box::new(serde_path_to_error::deserialize::<_, O>(value)?)),
+            schema: O::json_schema,
+        }
     }
 }

@@ -102,6 +102,9 @@ impl Driver {
                     if self.is_live && !merging && !self.streams.is_empty() && is_all_read {
                         self.graph.collect(|transform| transform.tick(Timestamp::now()), &mut outgoing);
                     }
+                    if self.is_live {
+                        self.graph.collect(|transform| transform.release_old(), &mut outgoing);
+                    }
                     self.send(std::mem::take(&mut outgoing)).await;
                     self.offer_barrier().await;
                 }
@@ -113,11 +116,9 @@ impl Driver {
         }
         // A run that a later one continues has not seen the end of anything.
         let continues = (self.is_live || self.saves_checkpoints) && self.stop.is_cancelled();
-        if !continues {
-            let mut outgoing = Vec::new();
-            self.graph.collect(|transform| transform.finish(), &mut outgoing);
-            self.send(outgoing).await;
-        }
+        let mut outgoing = Vec::new();
+        self.graph.collect(|it| if continues { it.release_all() } else { it.finish() }, &mut outgoing);
+        self.send(outgoing).await;
         self.send_barrier(None).await;
         true
     }

@@ -17,6 +17,8 @@ pub struct Node {
     pub name: String,
     /// Indices of earlier nodes, so that there can be no cycle.
     pub inputs: Vec<usize>,
+    /// Its type and options as they were written, by which a reload tells what has changed.
+    pub settings: serde_json::Value,
     pub component: Component,
 }
 

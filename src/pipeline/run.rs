@@ -78,7 +78,12 @@ impl Pipeline {
             found.ok_or_else(|| anyhow!("the pipeline has no transform `{input}`"))
         };
         let inputs = inputs.iter().map(find).collect::<anyhow::Result<_>>()?;
-        self.nodes.push(Node { name: name.to_owned(), inputs, component: Component::Sink(Box::new(sink)) });
+        self.nodes.push(Node {
+            name: name.to_owned(),
+            inputs,
+            settings: ().into(),
+            component: Component::Sink(Box::new(sink)),
+        });
         Ok(())
     }
 
@@ -230,6 +235,7 @@ impl Pipeline {
                         state_dir: state_dir.map(Path::to_owned),
                         dead_letter_path: None,
                         dead_letter_max_bytes: None,
+                        bequest: Arc::default(),
                         stopping: stopping.clone(),
                         out_of_time,
                     };

@@ -1,6 +1,6 @@
 use std::path::PathBuf;
 use std::sync::atomic::{AtomicBool, AtomicU64, Ordering};
-use std::sync::{Arc, OnceLock};
+use std::sync::{Arc, Mutex, OnceLock};
 
 use futures_util::future::BoxFuture;
 use tokio::sync::{mpsc, oneshot};
@@ -15,6 +15,12 @@ pub trait Sink: Send + 'static {
     /// Returning earlier with `Ok` means that the reader wants no more, as with a closed pipe.
     /// After an error the other sinks go on, and the run ends as failed.
     fn run(self: Box<Self>, input: SinkInput) -> BoxFuture<'static, anyhow::Result<()>>;
+
+    /// Finds out whether the destination can be reached and would take records, and stores none.
+    /// Returns what it has learned, in a few words.
+    fn probe(self: Box<Self>) -> BoxFuture<'static, anyhow::Result<String>> {
+        Box::pin(async { Ok("nothing to probe".to_owned()) })
+    }
 }
 
 /// A batch, and the way to say that this sink has it.
@@ -130,6 +136,8 @@ pub struct SinkInput {
     /// As configured for this sink.
     pub(crate) dead_letter_path: Option<PathBuf>,
     pub(crate) dead_letter_max_bytes: Option<u64>,
+    /// What a sink leaves to the one that replaces it in a reload.
+    pub(crate) bequest: Arc<Mutex<Option<serde_json::Value>>>,
     /// Cancelled when the time to drain starts.
     pub(crate) stopping: CancellationToken,
     /// Cancelled when a stopping run's time to drain is up. The sink then has a moment to say why it is behind.
@@ -152,6 +160,7 @@ impl SinkInput {
             state_dir: self.state_dir.clone(),
             dead_letter_path: self.dead_letter_path.clone(),
             dead_letter_max_bytes: self.dead_letter_max_bytes,
+            bequest: Arc::clone(&self.bequest),
             stopping: self.stopping.clone(),
             out_of_time: self.out_of_time.child_token(),
         }

@@ -14,9 +14,20 @@ pub trait Transform: Send + 'static {
         Batch::default()
     }
 
+    /// Called about once a second in a live run, however far behind it is. Returns what it has held back
+    /// for too long.
+    fn release_old(&mut self) -> Batch {
+        Batch::default()
+    }
+
+    /// Returns all that it holds back. Called when a run stops, and when a sender waits for delivery.
+    fn release_all(&mut self) -> Batch {
+        Batch::default()
+    }
+
     /// Called when finite input has ended, but not when a follower is stopped. Returns any new records.
     fn finish(&mut self) -> Batch {
-        Batch::default()
+        self.release_all()
     }
 
     /// The state to put in a checkpoint, if there is any.

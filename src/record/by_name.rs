@@ -8,6 +8,7 @@ use std::time::Duration;
 use serde_json::value::RawValue;
 
 use super::{Record, Span};
+use FieldType::{Bool, Integer, List, Number, Object, Text, Time};
 
 /// The value of a field.
 #[derive(Clone, Debug, PartialEq)]
@@ -74,64 +75,105 @@ impl fmt::Display for Value<'_> {
 
 type Getter = for<'a> fn(&Record<'a>) -> Option<Value<'a>>;
 
-const FIELDS: &[(&str, Getter)] = &[
-    ("timestamp", |r| shown(Some(r.fields.timestamp))),
-    ("level", |r| text(Some(r.fields.level.name()))),
-    ("message", |r| span(r, Some(r.fields.message))),
-    ("event_name", |r| text(Some(r.fields.event_name))),
-    ("tags", |r| Some(Value::List(r.tags().map(Cow::Borrowed).collect()))),
-    ("duration_ms", |r| millis(r.fields.duration)),
-    ("started_at", |r| shown(r.fields.started_at)),
-    ("request_id", |r| shown(r.fields.request.id)),
-    ("request_primary", |r| r.fields.request.primary.then_some(Value::Bool(true))),
-    ("request_op", |r| text(r.fields.request.op)),
-    ("request_key", |r| span(r, r.fields.request.key)),
-    ("request_range_end", |r| span(r, r.fields.request.range_end)),
-    ("request_bytes", |r| r.fields.request.bytes.map(Value::Integer)),
-    ("response_bytes", |r| r.fields.request.response_bytes.map(Value::Integer)),
-    ("response_count", |r| r.fields.request.response_count.map(Value::Integer)),
-    ("client_address", |r| span(r, r.fields.request.client_address)),
-    ("client_user", |r| span(r, r.fields.request.client_user)),
-    ("slowest_step", |r| span(r, r.fields.slowest_step.map(|step| step.name))),
-    ("slowest_step_ms", |r| millis(r.fields.slowest_step.map(|step| step.duration))),
-    ("k8s_verb", |r| text(r.fields.k8s_verb)),
-    ("k8s_group", |r| span(r, r.fields.k8s_group)),
-    ("k8s_resource", |r| span(r, r.fields.k8s_resource)),
-    ("k8s_namespace", |r| span(r, r.fields.k8s_namespace)),
-    ("k8s_name", |r| span(r, r.fields.k8s_name)),
-    ("error_type", |r| text(r.fields.error_type)),
-    ("error_message", |r| span(r, r.fields.error_message)),
-    ("stacktrace", |r| span(r, r.fields.stacktrace)),
-    ("incident_id", |r| shown(r.fields.incident_stamp.map(|stamp| stamp.id))),
-    ("incident_kind", |r| text(r.fields.incident_stamp.map(|stamp| stamp.kind))),
-    ("incident_severity", |r| text(r.fields.incident_stamp.map(|stamp| stamp.severity))),
-    ("incident", |r| object(r, r.fields.incident)),
-    ("leader_id", |r| shown(r.fields.leader_id)),
-    ("raft_term", |r| r.fields.raft_term.map(Value::Integer)),
-    ("peer_id", |r| shown(r.fields.peer_id)),
-    ("peer_name", |r| text(r.peer()?.name.as_deref())),
-    ("peer_address", |r| span(r, r.fields.peer_address).or_else(|| text(r.peer()?.address.as_deref()))),
-    ("logger", |r| span(r, r.fields.logger)),
-    ("caller", |r| span(r, r.fields.caller)),
-    ("etcd", |r| object(r, r.fields.etcd)),
-    ("parse_problem", |r| text(r.fields.parse_problem.map(|problem| problem.name()))),
-    ("lost_bytes", |r| r.fields.lost_bytes.map(Value::Integer)),
-    ("lost_records", |r| r.fields.lost_records.map(Value::Integer)),
-    ("record_type", |r| text(Some(r.fields.record_type.name()))),
-    ("record_id", |r| shown(Some(r.fields.record_id))),
-    ("cluster_name", |r| text(r.origin.cluster_name.as_deref())),
-    ("labels", labels),
-    ("cluster_id", |r| shown(r.origin.cluster_id)),
-    ("member_id", |r| shown(r.origin.member_id)),
-    ("member_name", |r| text(r.origin.member_name.as_deref())),
-    ("etcd_version", |r| text(r.origin.etcd_version.as_deref())),
-    ("node_name", |r| text(r.origin.place.node_name.as_deref())),
-    ("pod_namespace", |r| text(r.origin.place.pod_namespace.as_deref())),
-    ("pod_name", |r| text(r.origin.place.pod_name.as_deref())),
-    ("container_name", |r| text(r.origin.place.container_name.as_deref())),
-    ("log_stream", |r| text(Some(&r.origin.log_stream))),
-    ("log_file", |r| text(r.origin.log_file.as_deref())),
-    ("log_line", |r| (r.fields.log_line > 0).then_some(Value::Integer(r.fields.log_line))),
+/// What a field's values are.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum FieldType {
+    Text,
+    /// Text in RFC 3339, which sorts as the times do.
+    Time,
+    Integer,
+    Number,
+    Bool,
+    List,
+    Object,
+}
+
+/// One of etcdship's own fields. Finding it once spares each record the search by name.
+#[derive(Clone, Copy, Debug)]
+pub struct Field {
+    pub name: &'static str,
+    pub holds: FieldType,
+    get: Getter,
+}
+
+impl Field {
+    pub const ALL: &[Self] = FIELDS;
+
+    pub fn named(name: &str) -> Option<Self> {
+        FIELDS.iter().copied().find(|field| field.name == name)
+    }
+
+    /// The same as [`Record::get`] with this field's name.
+    #[inline]
+    pub fn of<'a>(&self, record: Record<'a>) -> Option<Value<'a>> {
+        if record.is_edited() { record.get(self.name) } else { (self.get)(&record) }
+    }
+}
+
+const fn field(name: &'static str, holds: FieldType, get: Getter) -> Field {
+    Field { name, holds, get }
+}
+
+const FIELDS: &[Field] = &[
+    field("timestamp", Time, |r| shown(Some(r.fields.timestamp))),
+    field("level", Text, |r| text(Some(r.fields.level.name()))),
+    field("message", Text, |r| span(r, Some(r.fields.message))),
+    field("event_name", Text, |r| text(Some(r.fields.event_name))),
+    field("tags", List, |r| Some(Value::List(r.tags().map(Cow::Borrowed).collect()))),
+    field("duration_ms", Number, |r| millis(r.fields.duration)),
+    field("started_at", Time, |r| shown(r.fields.started_at)),
+    field("request_id", Text, |r| shown(r.fields.request.id)),
+    field("request_primary", Bool, |r| r.fields.request.primary.then_some(Value::Bool(true))),
+    field("request_op", Text, |r| text(r.fields.request.op)),
+    field("request_key", Text, |r| span(r, r.fields.request.key)),
+    field("request_range_end", Text, |r| span(r, r.fields.request.range_end)),
+    field("request_bytes", Integer, |r| r.fields.request.bytes.map(Value::Integer)),
+    field("response_bytes", Integer, |r| r.fields.request.response_bytes.map(Value::Integer)),
+    field("response_count", Integer, |r| r.fields.request.response_count.map(Value::Integer)),
+    field("client_address", Text, |r| span(r, r.fields.request.client_address)),
+    field("client_user", Text, |r| span(r, r.fields.request.client_user)),
+    field("slowest_step", Text, |r| span(r, r.fields.slowest_step.map(|step| step.name))),
+    field("slowest_step_ms", Number, |r| millis(r.fields.slowest_step.map(|step| step.duration))),
+    field("k8s_verb", Text, |r| text(r.fields.k8s_verb)),
+    field("k8s_group", Text, |r| span(r, r.fields.k8s_group)),
+    field("k8s_resource", Text, |r| span(r, r.fields.k8s_resource)),
+    field("k8s_namespace", Text, |r| span(r, r.fields.k8s_namespace)),
+    field("k8s_name", Text, |r| span(r, r.fields.k8s_name)),
+    field("error_type", Text, |r| text(r.fields.error_type)),
+    field("error_message", Text, |r| span(r, r.fields.error_message)),
+    field("stacktrace", Text, |r| span(r, r.fields.stacktrace)),
+    field("incident_id", Text, |r| shown(r.fields.incident_stamp.map(|stamp| stamp.id))),
+    field("incident_kind", Text, |r| text(r.fields.incident_stamp.map(|stamp| stamp.kind))),
+    field("incident_severity", Text, |r| text(r.fields.incident_stamp.map(|stamp| stamp.severity))),
+    field("incident", Object, |r| object(r, r.fields.incident)),
+    field("leader_id", Text, |r| shown(r.fields.leader_id)),
+    field("raft_term", Integer, |r| r.fields.raft_term.map(Value::Integer)),
+    field("peer_id", Text, |r| shown(r.fields.peer_id)),
+    field("peer_name", Text, |r| text(r.peer()?.name.as_deref())),
+    field("peer_address", Text, |r| {
+        span(r, r.fields.peer_address).or_else(|| text(r.peer()?.address.as_deref()))
+    }),
+    field("logger", Text, |r| span(r, r.fields.logger)),
+    field("caller", Text, |r| span(r, r.fields.caller)),
+    field("etcd", Object, |r| object(r, r.fields.etcd)),
+    field("parse_problem", Text, |r| text(r.fields.parse_problem.map(|problem| problem.name()))),
+    field("lost_bytes", Integer, |r| r.fields.lost_bytes.map(Value::Integer)),
+    field("lost_records", Integer, |r| r.fields.lost_records.map(Value::Integer)),
+    field("record_type", Text, |r| text(Some(r.fields.record_type.name()))),
+    field("record_id", Text, |r| shown(Some(r.fields.record_id))),
+    field("cluster_name", Text, |r| text(r.origin.cluster_name.as_deref())),
+    field("labels", Object, labels),
+    field("cluster_id", Text, |r| shown(r.origin.cluster_id)),
+    field("member_id", Text, |r| shown(r.origin.member_id)),
+    field("member_name", Text, |r| text(r.origin.member_name.as_deref())),
+    field("etcd_version", Text, |r| text(r.origin.etcd_version.as_deref())),
+    field("node_name", Text, |r| text(r.origin.place.node_name.as_deref())),
+    field("pod_namespace", Text, |r| text(r.origin.place.pod_namespace.as_deref())),
+    field("pod_name", Text, |r| text(r.origin.place.pod_name.as_deref())),
+    field("container_name", Text, |r| text(r.origin.place.container_name.as_deref())),
+    field("log_stream", Text, |r| text(Some(&r.origin.log_stream))),
+    field("log_file", Text, |r| text(r.origin.log_file.as_deref())),
+    field("log_line", Integer, |r| (r.fields.log_line > 0).then_some(Value::Integer(r.fields.log_line))),
 ];
 
 fn text(text: Option<&str>) -> Option<Value<'_>> {
@@ -165,8 +207,8 @@ impl<'a> Record<'a> {
         if let Some(changed) = self.fields.overlay.as_ref().and_then(|overlay| overlay.change(name)) {
             return changed.cloned();
         }
-        if let Some((_, get)) = FIELDS.iter().find(|(known, _)| *known == name) {
-            return get(self);
+        if let Some(field) = Field::named(name) {
+            return (field.get)(self);
         }
         let (object, member) = name.split_once('.')?;
         self.get(object)?.members().remove(member)
@@ -177,8 +219,8 @@ impl<'a> Record<'a> {
         let (record, overlay) = (*self, self.fields.overlay.as_deref());
         let own = FIELDS
             .iter()
-            .filter(move |(name, _)| overlay.is_none_or(|overlay| overlay.change(name).is_none()))
-            .filter_map(move |(name, get)| Some((*name, get(&record)?)));
+            .filter(move |field| overlay.is_none_or(|overlay| overlay.change(field.name).is_none()))
+            .filter_map(move |field| Some((field.name, (field.get)(&record)?)));
         let added = overlay.into_iter().flat_map(|overlay| overlay.values());
         own.chain(added.map(|(name, value)| (name, value.clone())))
     }

@@ -9,6 +9,7 @@ use std::time::{Duration, Instant};
 
 use anyhow::anyhow;
 use futures_util::future::BoxFuture;
+use schemars::JsonSchema;
 use serde::Deserialize;
 
 use super::delivery::Parcels;
@@ -22,7 +23,7 @@ const SYNC_DELAY: Duration = Duration::from_millis(50);
 /// Batches in one sync, and again those written while it runs.
 const MOST_UNSYNCED: usize = 256;
 
-#[derive(Deserialize)]
+#[derive(Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields)]
 pub struct FileOptions {
     /// The file to append to. It and its directories are created if they are missing.

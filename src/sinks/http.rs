@@ -1,5 +1,6 @@
 //! Any HTTP endpoint that takes JSON.
 
+use schemars::JsonSchema;
 use serde::Deserialize;
 
 use super::delivery::{
@@ -11,7 +12,7 @@ use crate::options::{Fault, Options, Period};
 use crate::pipeline::Sink;
 use crate::record::Batch;
 
-#[derive(Deserialize)]
+#[derive(Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields)]
 pub struct HttpOptions {
     /// Where to POST.
@@ -37,7 +38,7 @@ pub struct HttpOptions {
     retry_for: Period,
 }
 
-#[derive(Clone, Copy, Default, Deserialize)]
+#[derive(Clone, Copy, Default, Deserialize, JsonSchema)]
 #[serde(rename_all = "snake_case")]
 enum Layout {
     #[default]
@@ -45,7 +46,7 @@ enum Layout {
     JsonArray,
 }
 
-#[derive(Clone, Copy, Default, PartialEq, Deserialize)]
+#[derive(Clone, Copy, Default, PartialEq, Deserialize, JsonSchema)]
 #[serde(rename_all = "snake_case")]
 enum Compression {
     #[default]

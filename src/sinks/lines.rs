@@ -5,6 +5,7 @@ use std::io::{self, ErrorKind, Write};
 
 use anyhow::{Context, bail};
 use rustix::event::{PollFd, PollFlags};
+use schemars::JsonSchema;
 use serde::Deserialize;
 use tokio::sync::oneshot;
 
@@ -13,7 +14,7 @@ use crate::codecs::{Codec, Format};
 use crate::pipeline::SinkInput;
 use crate::record::Batch;
 
-#[derive(Default, Deserialize)]
+#[derive(Default, Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields)]
 pub struct Encoding {
     /// `json`, `pretty`, `logfmt` or `raw`.

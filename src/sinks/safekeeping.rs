@@ -3,13 +3,14 @@
 use std::path::PathBuf;
 
 use futures_util::future::BoxFuture;
+use schemars::JsonSchema;
 use serde::Deserialize;
 
 use super::buffer::BufferOptions;
 use crate::options::{ByteSize, Fault, Options};
 use crate::pipeline::{Sink, SinkInput};
 
-#[derive(Default, Deserialize)]
+#[derive(Default, Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields)]
 pub struct Safekeeping {
     /// Holds records while the destination is slow or down. Default: none.
@@ -58,5 +59,9 @@ impl Sink for Kept {
             Some(buffer) => Box::pin(buffer.run(sink, input)),
             None => sink.run(input),
         }
+    }
+
+    fn probe(self: Box<Self>) -> BoxFuture<'static, anyhow::Result<String>> {
+        self.sink.probe()
     }
 }

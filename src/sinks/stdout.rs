@@ -5,6 +5,7 @@ use std::io::{self, ErrorKind, IsTerminal};
 use std::os::fd::AsFd;
 
 use futures_util::future::BoxFuture;
+use schemars::JsonSchema;
 use serde::Deserialize;
 
 use super::delivery::Parcels;
@@ -14,7 +15,7 @@ use crate::options::Options;
 use crate::pipeline::{Sink, SinkCounters, SinkInput};
 use crate::wording;
 
-#[derive(Deserialize)]
+#[derive(Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields)]
 pub struct StdoutOptions {
     /// How records are written. Default: `pretty` on a terminal, else `json`.

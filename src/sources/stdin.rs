@@ -5,13 +5,14 @@ use std::os::fd::AsFd;
 use std::sync::Arc;
 
 use futures_util::future::BoxFuture;
+use schemars::JsonSchema;
 use serde::Deserialize;
 
 use super::inputs::{Listing, Stored};
 use crate::options::Options;
 use crate::pipeline::{Source, SourceOutput};
 
-#[derive(Debug, Deserialize)]
+#[derive(Debug, Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields)]
 pub struct StdinOptions {
     /// Whether it is a live log: records pass at once, and the sinks never give up.

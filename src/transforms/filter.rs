@@ -1,5 +1,6 @@
 //! The `filter` transform: keeps the records that pass every test it is given.
 
+use schemars::JsonSchema;
 use serde::Deserialize;
 
 use crate::options::{Fault, Moment, Options, Period, Zone};
@@ -7,7 +8,7 @@ use crate::pipeline::Transform;
 use crate::record::{Batch, Level, Record, RecordType, Tag, Tags, Timestamp};
 use crate::wording;
 
-#[derive(Debug, Deserialize)]
+#[derive(Debug, Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields)]
 pub struct FilterOptions {
     /// This level and above.

@@ -1,8 +1,16 @@
 //! What happens to records between the sources and the sinks.
 
+mod condense;
+mod dedupe;
+mod fields;
 mod filter;
 mod incidents;
 mod parse_etcd;
+mod redact;
+mod route;
+mod sample;
+mod tag;
+mod throttle;
 
 use crate::options::Kind;
 use crate::pipeline::{Decoder, Transform};
@@ -10,6 +18,18 @@ use crate::pipeline::{Decoder, Transform};
 /// The transforms that take a source's lines.
 pub const DECODERS: &[Kind<Box<dyn Decoder>>] = &[Kind::of::<parse_etcd::ParseEtcdOptions>("parse_etcd")];
 
+/// The transforms with named outputs. Each builds one transform for each output.
+pub const ROUTERS: &[Kind<Vec<Box<dyn Transform>>>] = &[Kind::of::<route::RouteOptions>("route")];
+
 /// The transforms that take records.
-pub const KINDS: &[Kind<Box<dyn Transform>>] =
-    &[Kind::of::<crate::incidents::Thresholds>("incidents"), Kind::of::<filter::FilterOptions>("filter")];
+pub const KINDS: &[Kind<Box<dyn Transform>>] = &[
+    Kind::of::<crate::incidents::Thresholds>("incidents"),
+    Kind::of::<filter::FilterOptions>("filter"),
+    Kind::of::<tag::TagOptions>("tag"),
+    Kind::of::<sample::SampleOptions>("sample"),
+    Kind::of::<throttle::ThrottleOptions>("throttle"),
+    Kind::of::<dedupe::DedupeOptions>("dedupe"),
+    Kind::of::<fields::FieldsOptions>("fields"),
+    Kind::of::<redact::RedactOptions>("redact"),
+    Kind::of::<condense::CondenseOptions>("condense"),
+];

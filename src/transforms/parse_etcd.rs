@@ -7,6 +7,7 @@ use std::time::Duration;
 use futures_util::StreamExt;
 use futures_util::future::BoxFuture;
 use futures_util::stream::FuturesOrdered;
+use schemars::JsonSchema;
 use serde::Deserialize;
 use tokio::task::JoinHandle;
 use tokio::time::{Instant, sleep_until};
@@ -22,7 +23,7 @@ const RECORD_SILENCE: Duration = Duration::from_millis(500);
 /// The same for a line in parts, where the runtime has promised more and a rotation may come between.
 const PARTS_SILENCE: Duration = Duration::from_secs(10);
 
-#[derive(Clone, Debug, Deserialize)]
+#[derive(Clone, Debug, Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields)]
 pub struct ParseEtcdOptions {
     /// Which cluster the logs are from.

@@ -230,7 +230,7 @@ pub struct Builder(Vec<Node>);
 
 impl Builder {
     fn add(&mut self, name: &str, inputs: &[usize], component: Component) -> usize {
-        self.0.push(Node { name: name.to_owned(), inputs: inputs.to_vec(), component });
+        self.0.push(Node { name: name.to_owned(), inputs: inputs.to_vec(), settings: ().into(), component });
         self.0.len() - 1
     }
 

@@ -17,6 +17,7 @@ mod spool;
 use std::path::{Path, PathBuf};
 
 use anyhow::Context;
+use schemars::JsonSchema;
 use serde::Deserialize;
 
 use crate::options::{ByteSize, Fault};
@@ -29,7 +30,7 @@ use relay::{Relay, STAGE_BYTES};
 const FOLDER: &str = "buffer";
 const SMALLEST: u64 = 64 << 10;
 
-#[derive(Clone, Copy, Deserialize)]
+#[derive(Clone, Copy, Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields)]
 pub struct BufferOptions {
     /// `disk`, which needs `state_dir`; or `memory`.
@@ -42,14 +43,14 @@ pub struct BufferOptions {
     when_full: WhenFull,
 }
 
-#[derive(Clone, Copy, PartialEq, Deserialize)]
+#[derive(Clone, Copy, PartialEq, Deserialize, JsonSchema)]
 #[serde(rename_all = "snake_case")]
 enum Medium {
     Disk,
     Memory,
 }
 
-#[derive(Clone, Copy, Default, PartialEq, Deserialize)]
+#[derive(Clone, Copy, Default, PartialEq, Deserialize, JsonSchema)]
 #[serde(rename_all = "snake_case")]
 enum WhenFull {
     #[default]

@@ -21,6 +21,11 @@ pub trait Destination: Send + 'static {
     ///
     /// After [`Trouble::Passing`] or [`Trouble::Setup`], the next call has the entries that failed.
     fn send(&mut self, entries: &[Entry<'_>]) -> impl Future<Output = Answer> + Send;
+
+    /// As [`crate::pipeline::Sink::probe`].
+    fn probe(&mut self) -> impl Future<Output = anyhow::Result<String>> + Send {
+        async { Ok("nothing to probe".to_owned()) }
+    }
 }
 
 /// One encoded record.

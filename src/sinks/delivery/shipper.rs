@@ -3,6 +3,7 @@
 use std::time::Duration;
 
 use futures_util::future::BoxFuture;
+use schemars::JsonSchema;
 use serde::Deserialize;
 use tokio::time::{Instant, timeout_at};
 
@@ -26,7 +27,7 @@ pub fn seconds_fault(path: &[&str], seconds: f64, least: f64) -> Option<Fault> {
         .then(|| Fault::new(path, format!("this must be from {least} to 3600")))
 }
 
-#[derive(Deserialize)]
+#[derive(Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields, default)]
 pub struct BatchOptions {
     /// The largest request, before compression. A larger record is sent alone. Default: `1MiB`.
@@ -87,6 +88,10 @@ impl<E: Encode, D: Destination> Sink for Shipper<E, D> {
             let outcome = out_of_time.run_until_cancelled(shipped).await;
             outcome.unwrap_or_else(|| Err(courier.out_of_time()))
         })
+    }
+
+    fn probe(mut self: Box<Self>) -> BoxFuture<'static, anyhow::Result<String>> {
+        Box::pin(async move { self.destination.probe().await })
     }
 }
 

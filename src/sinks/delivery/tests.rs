@@ -42,6 +42,7 @@ impl Follower {
         let ((deliveries, queue), (puppet, attempts)) = (mpsc::channel(1), mpsc::channel(1));
         let (out_of_time, state_dir) = (CancellationToken::new(), tempfile::tempdir().unwrap());
         let input = SinkInput {
+            bequest: Default::default(),
             state_dir: Some(state_dir.path().to_owned()),
             dead_letter_path: None,
             dead_letter_max_bytes: None,

@@ -7,6 +7,7 @@ use std::path::PathBuf;
 
 use rdkafka::ClientConfig;
 use rdkafka::error::KafkaError;
+use schemars::JsonSchema;
 use serde::Deserialize;
 
 use super::delivery::{BatchOptions, Encode, Encoded, Item, Shipper, default_retry_for};
@@ -37,7 +38,7 @@ const SETTINGS: &[(&str, &str)] = &[
     ("topic.metadata.propagation.max.ms", "3000"),
 ];
 
-#[derive(Deserialize)]
+#[derive(Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields)]
 pub struct KafkaOptions {
     /// `HOST:PORT` of one or more brokers, separated by commas.
@@ -63,7 +64,7 @@ pub struct KafkaOptions {
     retry_for: Period,
 }
 
-#[derive(Clone, Copy, Default, Deserialize)]
+#[derive(Clone, Copy, Default, Deserialize, JsonSchema)]
 #[serde(rename_all = "snake_case")]
 enum Compression {
     None,
@@ -74,7 +75,7 @@ enum Compression {
     Zstd,
 }
 
-#[derive(Deserialize)]
+#[derive(Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields)]
 struct SaslOptions {
     /// Default: `true`.
@@ -85,7 +86,7 @@ struct SaslOptions {
     password: Secret,
 }
 
-#[derive(Deserialize)]
+#[derive(Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields)]
 struct TlsOptions {
     /// Default: `true`.

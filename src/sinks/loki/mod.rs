@@ -4,6 +4,7 @@ mod answer;
 mod labels;
 mod wire;
 
+use schemars::JsonSchema;
 use serde::Deserialize;
 
 use super::delivery::{Answer, BatchOptions, Destination, Entry, Shipper, default_retry_for};
@@ -13,7 +14,7 @@ use crate::pipeline::Sink;
 use labels::{Changes, LABELS, METADATA, Streams};
 use wire::{Bodies, EntryEncoder};
 
-#[derive(Deserialize)]
+#[derive(Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields)]
 pub struct LokiOptions {
     /// Loki's base URL, or a full URL that ends in `/push`.
@@ -57,7 +58,7 @@ fn default_max_streams() -> usize {
     1000
 }
 
-#[derive(Clone, Copy, Default, Deserialize)]
+#[derive(Clone, Copy, Default, Deserialize, JsonSchema)]
 #[serde(rename_all = "snake_case")]
 enum Stamp {
     #[default]
@@ -65,7 +66,7 @@ enum Stamp {
     Now,
 }
 
-#[derive(Clone, Copy, Default, PartialEq, Deserialize)]
+#[derive(Clone, Copy, Default, PartialEq, Deserialize, JsonSchema)]
 #[serde(rename_all = "snake_case")]
 enum Compression {
     #[default]

@@ -5,12 +5,13 @@ use std::path::PathBuf;
 
 use reqwest::Url;
 use reqwest::header::{HeaderName, HeaderValue};
+use schemars::JsonSchema;
 use serde::Deserialize;
 
 use crate::options::{Fault, Secret};
 use crate::sinks::delivery::seconds_fault;
 
-#[derive(Deserialize)]
+#[derive(Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields)]
 pub struct AuthOptions {
     /// `basic`, with `user` and `password`; or `bearer`, with `token`.
@@ -20,14 +21,14 @@ pub struct AuthOptions {
     pub(super) token: Option<Secret>,
 }
 
-#[derive(Clone, Copy, PartialEq, Deserialize)]
+#[derive(Clone, Copy, PartialEq, Deserialize, JsonSchema)]
 #[serde(rename_all = "snake_case")]
 pub enum Strategy {
     Basic,
     Bearer,
 }
 
-#[derive(Default, Deserialize)]
+#[derive(Default, Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields)]
 pub struct TlsOptions {
     /// The authorities to trust instead of the system's, in PEM.
@@ -40,7 +41,7 @@ pub struct TlsOptions {
     pub(super) verify_certificate: Option<bool>,
 }
 
-#[derive(Default, Deserialize)]
+#[derive(Default, Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields)]
 pub struct ProxyOptions {
     /// `false` connects directly, whatever the environment says. Default: `true`.
@@ -51,7 +52,7 @@ pub struct ProxyOptions {
     pub(super) https: Option<String>,
 }
 
-#[derive(Deserialize)]
+#[derive(Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields, default)]
 pub struct RequestOptions {
     /// Added to every request. The values are treated as secrets.

@@ -11,6 +11,7 @@ use std::fs::File;
 use std::sync::Arc;
 
 use futures_util::future::BoxFuture;
+use schemars::JsonSchema;
 use serde::Deserialize;
 
 use super::inputs::{Listing, Stored};
@@ -18,7 +19,7 @@ use crate::options::{ByteSize, Fault, Options};
 use crate::pipeline::{Source, SourceOutput};
 pub use follow::progress;
 
-#[derive(Debug, Deserialize)]
+#[derive(Debug, Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields)]
 pub struct FileOptions {
     /// Files, folders, archives and globs.
@@ -37,7 +38,7 @@ pub struct FileOptions {
     max_pinned_size: ByteSize,
 }
 
-#[derive(Debug, Default, PartialEq, Eq, Deserialize)]
+#[derive(Debug, Default, PartialEq, Eq, Deserialize, JsonSchema)]
 #[serde(rename_all = "snake_case")]
 enum ReadFrom {
     #[default]

@@ -1,0 +1,18 @@
+//! The pipeline language, through the real binary.
+
+#[allow(dead_code, reason = "other tests use the rest")]
+#[path = "../support/binary.rs"]
+mod binary;
+#[allow(dead_code, reason = "the sinks' tests use the rest")]
+#[path = "../support/receiver.rs"]
+mod receiver;
+
+mod condense;
+mod conditions;
+mod editing;
+mod record_schema;
+mod reload;
+mod schema;
+mod testing;
+mod thinning;
+mod validate;
