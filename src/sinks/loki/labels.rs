@@ -20,6 +20,8 @@ const LONGEST_NAME: usize = 128;
 const STREAM_MEMORY: Duration = Duration::from_secs(3600);
 
 /// A string that YAML may have taken for a number or a flag.
+#[derive(schemars::JsonSchema)]
+#[schemars(inline)]
 pub struct Text(pub String);
 
 impl<'de> Deserialize<'de> for Text {
