@@ -1,1 +1,86 @@
-//! Conditions on records, in CEL.
+//! Conditions on records, in CEL. `docs/conditions.md` states the language.
+//!
+//! The `cel` crate parses a condition ([`syntax`]). [`compile`] checks its types, and turns it into a
+//! [`tree`] in which fields, functions and patterns are already looked up.
+
+mod any_tag;
+mod comparisons;
+mod compile;
+mod datum;
+mod functions;
+mod path;
+mod syntax;
+#[cfg(test)]
+mod tests;
+mod tree;
+mod types;
+
+pub use any_tag::AnyTag;
+pub use path::FieldPath;
+
+use std::borrow::Cow;
+use std::sync::Arc;
+
+use schemars::{JsonSchema, Schema, SchemaGenerator, json_schema};
+use serde::de::Error;
+use serde::{Deserialize, Deserializer};
+
+use crate::options::{Mention, Name};
+use crate::record::Record;
+use tree::{Node, Scope};
+
+/// A test of a record, such as `k8s_resource == "leases" && duration_ms > 5000`.
+#[derive(Clone, Debug)]
+pub struct Condition {
+    tree: Arc<Node>,
+    names: Vec<Name>,
+}
+
+impl Condition {
+    /// The error is one line, which starts with the place in `text`.
+    pub fn parse(text: &str) -> Result<Self, String> {
+        let (expression, source) = syntax::parse(text)?;
+        let (tree, names) = compile::condition(&expression, &source)?;
+        Ok(Self { tree: Arc::new(tree), names })
+    }
+
+    /// False also if the answer depends on a field that the record lacks.
+    #[inline]
+    pub fn matches(&self, record: Record<'_>) -> bool {
+        self.tree.truth(&Scope::of(record)) == Some(true)
+    }
+
+    /// The fields and tags that it reads, each once.
+    pub fn names(&self) -> Vec<Name> {
+        self.names.clone()
+    }
+
+    /// Its [`Self::names`], for the option at `path`.
+    pub fn mentions(&self, path: &[&str]) -> Vec<Mention> {
+        self.names().into_iter().map(|name| name.at(path)).collect()
+    }
+}
+
+impl<'de> Deserialize<'de> for Condition {
+    fn deserialize<D: Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
+        match serde_json::Value::deserialize(deserializer)? {
+            serde_json::Value::String(text) => Self::parse(&text),
+            serde_json::Value::Bool(always) => Self::parse(&always.to_string()),
+            _ => Err(r#"a condition is one string of CEL, like 'level >= "warn"'"#.to_owned()),
+        }
+        .map_err(D::Error::custom)
+    }
+}
+
+impl JsonSchema for Condition {
+    fn schema_name() -> Cow<'static, str> {
+        "Condition".into()
+    }
+
+    fn json_schema(_: &mut SchemaGenerator) -> Schema {
+        json_schema!({
+            "type": ["string", "boolean"],
+            "description": "A test of a record in CEL, like `k8s_resource == \"leases\" && duration_ms > 5000`."
+        })
+    }
+}
