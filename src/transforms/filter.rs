@@ -3,28 +3,30 @@
 use schemars::JsonSchema;
 use serde::Deserialize;
 
-use crate::options::{Fault, Moment, Options, Period, Zone};
+use crate::conditions::{AnyTag, Condition};
+use crate::options::{Fault, Mention, Moment, Name, Options, Period, Zone};
 use crate::pipeline::Transform;
-use crate::record::{Batch, Level, Record, RecordType, Tag, Tags, Timestamp};
-use crate::wording;
+use crate::record::{Batch, Level, Record, RecordType, Timestamp};
 
 #[derive(Debug, Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields)]
 pub struct FilterOptions {
-    /// This level and above.
+    /// Only records for which this holds. Default: any record.
+    condition: Option<Condition>,
+    /// This level and above. Default: any level.
     level: Option<Level>,
-    /// Any of these tags.
+    /// Any of these tags, which may come from a `tag` transform. Default: tagged or not.
     #[serde(default)]
     tags: Vec<String>,
-    /// From this time on: a time, or a span back from the start of the run.
+    /// From this time on: a time, or a span back from the start of the run. Default: no limit.
     since: Option<Moment>,
-    /// Up to and including this time.
+    /// Up to and including this time. Default: no limit.
     until: Option<Moment>,
     /// The zone of `since` and `until` if they name none. Default: UTC.
     timezone: Option<Zone>,
-    /// Only the lines of requests that took longer than this.
+    /// Only the lines of requests that took longer than this. Default: any record.
     slower_than: Option<Period>,
-    /// Only records of this type.
+    /// Only records of this type. Default: any type.
     record_type: Option<RecordType>,
 }
 
@@ -37,11 +39,6 @@ impl FilterOptions {
 impl Options<Box<dyn Transform>> for FilterOptions {
     fn check(&self) -> Vec<Fault> {
         let mut faults = Vec::new();
-        for (index, tag) in self.tags.iter().enumerate().filter(|(_, tag)| Tag::named(tag).is_none()) {
-            let hint = wording::suggestion(tag, Tag::ALL.iter().map(|tag| tag.name()));
-            let hint = if hint.is_empty() { "; `etcdship explain` lists them" } else { &hint };
-            faults.push(Fault::new(&["tags", &index.to_string()], format!("there is no tag `{tag}`{hint}")));
-        }
         if let [Some(since), Some(until)] = self.window()
             && until < since
         {
@@ -50,15 +47,21 @@ impl Options<Box<dyn Transform>> for FilterOptions {
         faults
     }
 
+    fn mentions(&self) -> Vec<Mention> {
+        let tags = self.tags.iter().enumerate();
+        let tags = tags.map(|(index, tag)| Name::Tag(tag.clone()).at(&["tags", &index.to_string()]));
+        self.condition.iter().flat_map(|condition| condition.mentions(&["condition"])).chain(tags).collect()
+    }
+
     fn build(self: Box<Self>) -> anyhow::Result<Box<dyn Transform>> {
-        let tags = self.tags.iter().filter_map(|tag| Tag::named(tag)).collect();
+        let tags = (!self.tags.is_empty()).then(|| AnyTag::of(self.tags.clone()));
         Ok(Box::new(Filter { tags, window: self.window(), options: *self }))
     }
 }
 
 struct Filter {
     options: FilterOptions,
-    tags: Tags,
+    tags: Option<AnyTag>,
     window: [Option<Timestamp>; 2],
 }
 
@@ -67,13 +70,14 @@ impl Filter {
         let (fields, [since, until]) = (record.fields, self.window);
         self.options.level.is_none_or(|level| fields.level >= level)
             && self.options.record_type.is_none_or(|wanted| fields.record_type == wanted)
-            && (self.tags.is_empty() || self.tags.overlaps(fields.tags))
+            && self.tags.as_ref().is_none_or(|tags| tags.is_on(record) == Some(true))
             && since.is_none_or(|since| fields.timestamp >= since)
             && until.is_none_or(|until| fields.timestamp <= until)
             && self
                 .options
                 .slower_than
                 .is_none_or(|Period(least)| fields.request.line.is_some() && fields.duration > Some(least))
+            && self.options.condition.as_ref().is_none_or(|condition| condition.matches(record))
     }
 }
 

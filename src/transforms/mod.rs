@@ -10,6 +10,7 @@ mod redact;
 mod route;
 mod sample;
 mod tag;
+mod thinning;
 mod throttle;
 
 use crate::options::Kind;

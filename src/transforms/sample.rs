@@ -1,17 +1,63 @@
-//! The `sample` transform.
+//! The `sample` transform: keeps one record in so many, and the same ones in every run.
 
 use schemars::JsonSchema;
 use serde::Deserialize;
+use xxhash_rust::xxh3::xxh3_64;
 
-use crate::options::Options;
+use super::thinning::{self, Spared};
+use crate::conditions::{Condition, FieldPath};
+use crate::options::{Fault, Mention, Options};
 use crate::pipeline::Transform;
+use crate::record::{Batch, Record};
 
+/// Keeps one record in so many, and the same ones in every run.
 #[derive(Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields)]
-pub struct SampleOptions {}
+pub struct SampleOptions {
+    /// Keeps about one in this many. Required.
+    rate: u64,
+    /// Records with the same value of this field are kept or dropped together. Default: the lines of one
+    /// request are.
+    key_field: Option<FieldPath>,
+    /// Records for which this holds are all kept. Default: none.
+    exclude: Option<Condition>,
+    /// Whether incident events, gaps, summaries and lines of level `error` or above are all kept.
+    /// Default: true.
+    spare_important: Option<bool>,
+}
 
 impl Options<Box<dyn Transform>> for SampleOptions {
+    fn check(&self) -> Vec<Fault> {
+        let fault = || Fault::new(&["rate"], "must be more than zero; 10 keeps one record in ten");
+        (self.rate == 0).then(fault).into_iter().collect()
+    }
+
+    fn mentions(&self) -> Vec<Mention> {
+        thinning::mentions(self.key_field.as_ref(), self.exclude.as_ref())
+    }
+
     fn build(self: Box<Self>) -> anyhow::Result<Box<dyn Transform>> {
-        anyhow::bail!("`sample` is not built yet")
+        let Self { rate, key_field, exclude, spare_important } = *self;
+        Ok(Box::new(Sample { rate, key_field, spared: Spared { important: spare_important, exclude } }))
+    }
+}
+
+struct Sample {
+    rate: u64,
+    key_field: Option<FieldPath>,
+    spared: Spared,
+}
+
+impl Sample {
+    fn hash(&self, record: Record<'_>) -> u64 {
+        self.key_field.as_ref().and_then(|field| field.hash(record, 0)).unwrap_or_else(|| {
+            xxh3_64(record.fields.request.id.unwrap_or(record.fields.record_id).hex().as_flattened())
+        })
+    }
+}
+
+impl Transform for Sample {
+    fn apply(&mut self, batch: &mut Batch) {
+        batch.retain(|record| self.hash(record).is_multiple_of(self.rate) || self.spared.includes(record));
     }
 }

@@ -1,17 +1,138 @@
-//! The `throttle` transform.
+//! The `throttle` transform: lets so many records pass in each window of event time.
+
+use std::collections::BTreeMap;
 
 use schemars::JsonSchema;
-use serde::Deserialize;
+use serde::{Deserialize, Serialize};
 
-use crate::options::Options;
+use super::thinning::{self, Spared};
+use crate::conditions::{Condition, FieldPath};
+use crate::options::{Fault, Mention, Options};
 use crate::pipeline::Transform;
+use crate::record::{Batch, Record};
 
+/// Several are kept, as live streams are not merged by time, and one may be catching up.
+const MOST_WINDOWS: usize = 4;
+/// In each window.
+const MOST_KEYS: usize = 4096;
+
+/// Lets so many records pass in each window of the records' own time, and drops the rest.
 #[derive(Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields)]
-pub struct ThrottleOptions {}
+pub struct ThrottleOptions {
+    /// How many records pass in each window, for each key. Required.
+    threshold: u64,
+    /// The length of a window in seconds, by the records' own times. Required.
+    window_secs: f64,
+    /// Each value of this field has its own allowance, and records without it share one. Default: all
+    /// records share one.
+    key_field: Option<FieldPath>,
+    /// Records for which this holds all pass, and are not counted. Default: none.
+    exclude: Option<Condition>,
+    /// Whether incident events, gaps, summaries and lines of level `error` or above all pass, uncounted.
+    /// Default: true.
+    spare_important: Option<bool>,
+}
 
 impl Options<Box<dyn Transform>> for ThrottleOptions {
+    fn check(&self) -> Vec<Fault> {
+        let faults = [
+            (self.threshold == 0).then(|| Fault::new(&["threshold"], "must be more than zero")),
+            (self.window_secs < 0.001).then(|| Fault::new(&["window_secs"], "must be at least 0.001")),
+        ];
+        faults.into_iter().flatten().collect()
+    }
+
+    fn mentions(&self) -> Vec<Mention> {
+        thinning::mentions(self.key_field.as_ref(), self.exclude.as_ref())
+    }
+
     fn build(self: Box<Self>) -> anyhow::Result<Box<dyn Transform>> {
-        anyhow::bail!("`throttle` is not built yet")
+        let Self { threshold, window_secs, key_field, exclude, spare_important } = *self;
+        let counts = Counts {
+            window_micros: (window_secs * 1e6).round() as i64,
+            key_field: key_field.as_ref().map(|field| field.as_str().to_owned()),
+            windows: Vec::new(),
+        };
+        let spared = Spared { important: spare_important, exclude };
+        Ok(Box::new(Throttle { threshold, key_field, spared, counts, has_warned: false }))
+    }
+}
+
+struct Throttle {
+    threshold: u64,
+    key_field: Option<FieldPath>,
+    spared: Spared,
+    counts: Counts,
+    has_warned: bool,
+}
+
+/// With the options that give them their meaning.
+#[derive(Serialize, Deserialize)]
+struct Counts {
+    window_micros: i64,
+    key_field: Option<String>,
+    /// The one that was used last comes first.
+    windows: Vec<Window>,
+}
+
+#[derive(Serialize, Deserialize)]
+struct Window {
+    /// Counted from the Unix epoch.
+    number: i64,
+    /// By the hash of the key.
+    passed: BTreeMap<u64, u64>,
+}
+
+impl Counts {
+    fn window_of(&mut self, record: Record<'_>) -> &mut Window {
+        let number = record.timestamp().micros() / self.window_micros;
+        match self.windows.iter().position(|window| window.number == number) {
+            Some(known) => self.windows[..=known].rotate_right(1),
+            None => {
+                self.windows.truncate(MOST_WINDOWS - 1);
+                self.windows.insert(0, Window { number, passed: BTreeMap::new() });
+            }
+        }
+        &mut self.windows[0]
+    }
+}
+
+impl Throttle {
+    fn admits(&mut self, record: Record<'_>) -> bool {
+        let key = self.key_field.as_ref().and_then(|field| field.hash(record, 0)).unwrap_or_default();
+        let passed = &mut self.counts.window_of(record).passed;
+        // A record that cannot be counted is not known to be over the limit, so nobody has ordered it dropped.
+        if passed.len() >= MOST_KEYS && !passed.contains_key(&key) {
+            if !std::mem::replace(&mut self.has_warned, true) {
+                let field = self.counts.key_field.as_deref().unwrap_or_default();
+                tracing::warn!(
+                    "`{field}` has more than {MOST_KEYS} values in one window; the others are not throttled"
+                );
+            }
+            return true;
+        }
+        let passed = passed.entry(key).or_default();
+        let has_room = *passed < self.threshold;
+        *passed += u64::from(has_room);
+        has_room
+    }
+}
+
+impl Transform for Throttle {
+    fn apply(&mut self, batch: &mut Batch) {
+        batch.retain(|record| self.spared.includes(record) || self.admits(record));
+    }
+
+    fn snapshot(&self) -> Option<serde_json::Value> {
+        serde_json::to_value(&self.counts).ok()
+    }
+
+    fn restore(&mut self, snapshot: &serde_json::Value) -> anyhow::Result<()> {
+        let saved = Counts::deserialize(snapshot)?;
+        if (saved.window_micros, &saved.key_field) == (self.counts.window_micros, &self.counts.key_field) {
+            self.counts = saved;
+        }
+        Ok(())
     }
 }
