@@ -1,26 +1,32 @@
 //! From YAML or flags to one checked description of a pipeline. Every fault is reported at once.
 
+mod build;
 mod components;
+mod names;
 mod problem;
+mod reader;
 mod topology;
 mod variables;
 mod yaml;
 
 use std::path::{Path, PathBuf};
 
-use anyhow::Context;
-use serde_json::Value;
+use schemars::JsonSchema;
+use serde::Deserialize;
+use serde_json::{Map, Value};
 
 use crate::options::Period;
-use crate::pipeline::{Component, Node, Pipeline};
-use crate::wording;
-use components::{Declared, Role, Unbuilt};
+use crate::pipeline::Pipeline;
+use components::{Declared, Role};
 pub use problem::Problem;
+use reader::Reader;
 use variables::Substituted;
 
 /// A pipeline whose options and topology have been checked, with inputs before their consumers.
 pub struct Description {
-    components: Vec<(String, Vec<usize>, Value, Unbuilt)>,
+    components: Vec<Declared>,
+    /// The pipeline file that it was read from, if any.
+    pub file: Option<PathBuf>,
     /// Whether a sink writes to standard output, and whether one does not.
     pub prints: bool,
     pub ships: bool,
@@ -36,6 +42,27 @@ pub struct RunOptions {
     pub drain_for: Option<Period>,
     /// The sinks that have a buffer in the state folder.
     pub buffered_sinks: Vec<String>,
+    /// Whether to reload the pipeline's file when it changes.
+    pub watch: bool,
+}
+
+/// A pipeline: a graph of named components.
+#[derive(Default, Deserialize, JsonSchema)]
+#[serde(default, deny_unknown_fields)]
+struct Layout {
+    /// Where lines come from, by name.
+    sources: Map<String, Value>,
+    /// What happens to them, by name.
+    transforms: Map<String, Value>,
+    /// Where records go, by name.
+    sinks: Map<String, Value>,
+    /// The folder for checkpoints, buffers and dead letters, so that a run resumes where the last one
+    /// stopped. Default: none.
+    state_dir: Option<PathBuf>,
+    /// How long a stop may take before the rest is left for the next run. Default: `25s`.
+    drain_for: Option<Period>,
+    /// Whether to reload when this file changes. SIGHUP reloads either way. Default: `true`.
+    watch_config: Option<bool>,
 }
 
 impl Description {
@@ -44,7 +71,7 @@ impl Description {
         let name = path.display().to_string();
         let text =
             std::fs::read_to_string(path).map_err(|error| vec![format!("cannot read {name}: {error}")])?;
-        Self::from_yaml(&name, &text)
+        Ok(Self { file: Some(path.to_owned()), ..Self::from_yaml(&name, &text)? })
     }
 
     fn from_yaml(name: &str, text: &str) -> Result<Self, Vec<String>> {
@@ -72,78 +99,45 @@ impl Description {
         substituted: &Substituted,
         mut problems: Vec<Problem>,
     ) -> Result<Self, Vec<Problem>> {
-        const KEYS: [&str; 5] = ["sources", "transforms", "sinks", "state_dir", "drain_for"];
-        let mut run = RunOptions::default();
-        let Value::Object(sections) = tree else {
-            return Err(vec![Problem::at(
-                &[],
-                "a pipeline is a mapping with `sources`, `transforms` and `sinks`",
-            )]);
-        };
-        let mut declared: Vec<Declared> = Vec::new();
-        for (section, value) in sections {
-            match (section.as_str(), value) {
-                ("sources" | "transforms" | "sinks", Value::Object(components)) => {
-                    let read = |(name, value)| components::read(&section, name, value, &mut problems);
-                    declared.extend(components.into_iter().map(read));
-                }
-                ("sources" | "transforms" | "sinks", _) => {
-                    problems.push(Problem::at(&[&section], "expected a mapping of names to components"))
-                }
-                ("state_dir" | "drain_for", Value::Null) => {}
-                ("state_dir", Value::String(path)) => {
-                    run.state_dir = Some(path.into()).filter(|path: &PathBuf| !path.as_os_str().is_empty())
-                }
-                ("state_dir", _) => problems.push(Problem::at(&[&section], "expected the path of a folder")),
-                ("drain_for", value) => match serde_json::from_value(value) {
-                    Ok(period) => run.drain_for = Some(period),
-                    Err(error) => problems.push(Problem::at(&[&section], error.to_string())),
-                },
-                (key, _) => problems
-                    .push(Problem::at_key(&[key], format!("unknown key{}", wording::suggestion(key, KEYS)))),
-            }
+        if !tree.is_object() {
+            let message = "a pipeline is a mapping with `sources`, `transforms` and `sinks`";
+            return Err(vec![Problem::at(&[], message)]);
         }
-        run.buffered_sinks =
-            declared.iter().filter(|it| it.buffers_on_disk()).map(|it| it.name.clone()).collect();
+        let layout = Reader::at(&[], &mut problems).read(tree, |tree| serde_path_to_error::deserialize(tree));
+        let Layout { sources, transforms, sinks, state_dir, drain_for, watch_config } =
+            layout.unwrap_or_default();
+        let mut declared: Vec<Declared> = Vec::new();
+        for (section, components) in [("sources", sources), ("transforms", transforms), ("sinks", sinks)] {
+            let read = |(name, value)| Declared::read(section, name, value, &mut problems);
+            declared.extend(components.into_iter().map(read));
+        }
+        let run = RunOptions {
+            state_dir: state_dir.filter(|path| !path.as_os_str().is_empty()),
+            drain_for,
+            buffered_sinks: declared
+                .iter()
+                .filter(|it| it.buffers_on_disk())
+                .map(|it| it.name.clone())
+                .collect(),
+            watch: watch_config.unwrap_or(true),
+        };
         for sink in run.buffered_sinks.iter().filter(|_| run.state_dir.is_none()) {
             let why = "a disk buffer needs a state folder: `state_dir`, or --state-dir";
             problems.push(Problem::at_key(&["sinks", sink, "buffer"], why));
         }
         declared.extend(tapped.map(Declared::tap));
         let order = topology::check(&declared, &mut problems);
+        for (index, component) in declared.iter().enumerate() {
+            names::check(&component.mentions, index, &declared, &mut problems);
+        }
         if !problems.is_empty() {
             return Err(substituted.without_follow_ups(problems));
         }
         let sinks = || declared.iter().filter(|component| component.role == Role::Sink);
         let (prints, ships) =
             (sinks().any(|sink| sink.kind == "stdout"), sinks().any(|sink| sink.kind != "stdout"));
-        let names: Vec<String> = order.iter().map(|&index| declared[index].name.clone()).collect();
-        let components = order.into_iter().filter_map(|index| {
-            let component = &mut declared[index];
-            let inputs = component
-                .inputs
-                .iter()
-                .filter_map(|input| names.iter().position(|name| name == input))
-                .collect();
-            Some((component.name.clone(), inputs, component.settings.take(), component.options.take()?))
-        });
-        Ok(Self { components: components.collect(), prints, ships, run })
-    }
-
-    /// Reads what the options point to, such as certificates. Needs a tokio runtime.
-    pub fn build(self) -> anyhow::Result<Pipeline> {
-        let node = |(name, inputs, settings, options): (String, _, _, _)| {
-            let component = match options {
-                Unbuilt::Source(options) => options.build().map(Component::Source),
-                Unbuilt::Decoder(options) => options.build().map(Component::Decoder),
-                Unbuilt::Transform(options) => options.build().map(Component::Transform),
-                Unbuilt::Sink(options, safekeeping) => {
-                    options.build().map(|sink| Component::Sink(safekeeping.around(sink)))
-                }
-            };
-            Ok(Node { component: component.with_context(|| name.clone())?, name, inputs, settings })
-        };
-        self.components.into_iter().map(node).collect::<anyhow::Result<_>>().map(Pipeline::new)
+        let components = order.into_iter().map(|index| std::mem::take(&mut declared[index])).collect();
+        Ok(Self { components, file: None, prints, ships, run })
     }
 }
 

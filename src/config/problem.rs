@@ -1,5 +1,7 @@
 use std::fmt;
 
+use crate::wording;
+
 /// A fault, and the keys that lead to it from the top of the pipeline.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Problem {
@@ -35,5 +37,14 @@ impl fmt::Display for Problem {
             true => f.write_str(&self.message),
             false => write!(f, "{}: {}", self.path.join("."), self.message),
         }
+    }
+}
+
+/// The end of a message about an unknown name: the one that was meant, or else all of them.
+pub fn choices(given: &str, known: &[impl AsRef<str>]) -> String {
+    let known: Vec<&str> = known.iter().map(AsRef::as_ref).collect();
+    match wording::suggestion(given, known.iter().copied()) {
+        hint if hint.is_empty() && !known.is_empty() => format!("; expected one of {}", known.join(", ")),
+        hint => hint,
     }
 }

@@ -1,12 +1,51 @@
 //! Checks how the components are joined.
 
-use super::Problem;
 use super::components::{Declared, Role};
+use super::problem::{Problem, choices};
 use crate::wording;
+
+/// The output of a router for the records that no other takes. Nothing need read it.
+const UNMATCHED: &str = "_unmatched";
+
+/// Where the component stands that gives `input`, which may be `router.output`.
+pub fn giver(input: &str, components: &[Declared]) -> Option<usize> {
+    let name = input.split_once('.').map_or(input, |(router, _)| router);
+    components.iter().position(|component| component.name == input || component.name == name)
+}
+
+/// Why nothing can be read from `input`, if that is so. `known` are the names to suggest.
+pub fn absence<'a>(
+    input: &str,
+    components: &[Declared],
+    known: impl Iterator<Item = &'a Declared>,
+) -> Option<String> {
+    let Some(component) = giver(input, components).map(|index| &components[index]) else {
+        let names: Vec<String> = known.flat_map(Declared::output_names).collect();
+        let hint = choices(input, &names);
+        return Some(format!("there is no component `{input}`{hint}"));
+    };
+    let (name, outputs) = (&component.name, component.output_names());
+    match component.role {
+        _ if outputs.iter().any(|output| output == input) => None,
+        Role::Unknown => None,
+        Role::Router if !component.is_whole => None,
+        Role::Router if input == name => {
+            Some(format!("`{name}` has named outputs; write one of {}", outputs.join(", ")))
+        }
+        Role::Router => {
+            let output = &input[name.len() + 1..];
+            let hint = match wording::closest(output, component.outputs.iter().map(String::as_str)) {
+                Some(meant) => format!("did you mean `{name}.{meant}`?"),
+                None => format!("expected one of {}", outputs.join(", ")),
+            };
+            Some(format!("`{name}` has no output `{output}`; {hint}"))
+        }
+        _ => Some(format!("`{name}` has no named outputs; did you mean `{name}`?")),
+    }
+}
 
 /// Returns the components' indices, with inputs before their consumers.
 pub fn check(components: &[Declared], problems: &mut Vec<Problem>) -> Vec<usize> {
-    let index_of = |name: &str| components.iter().position(|component| component.name == name);
     for (section, role) in [("sources", Role::Source), ("sinks", Role::Sink)] {
         if !components.iter().any(|component| component.role == role) {
             problems.push(Problem::at_key(&[section], "a pipeline needs at least one"));
@@ -16,11 +55,8 @@ pub fn check(components: &[Declared], problems: &mut Vec<Problem>) -> Vec<usize>
     let mut all_inputs_known = components.iter().any(|component| component.role == Role::Sink);
     for (index, component) in components.iter().enumerate() {
         let path = [component.section.as_str(), &component.name];
-        if let Some(first) = index_of(&component.name).filter(|&first| first != index) {
-            problems.push(Problem::at_key(
-                &path,
-                format!("the name is taken in `{}`", components[first].section),
-            ));
+        if let Some(first) = components[..index].iter().find(|other| other.name == component.name) {
+            problems.push(Problem::at_key(&path, format!("the name is taken in `{}`", first.section)));
         }
         let reads_stdin = |other: &&Declared| other.role == Role::Source && other.kind == "stdin";
         if let Some(first) = components[..index].iter().find(reads_stdin).filter(|_| reads_stdin(&component))
@@ -29,20 +65,18 @@ pub fn check(components: &[Declared], problems: &mut Vec<Problem>) -> Vec<usize>
         }
         all_inputs_known &= component.role == Role::Source || !component.inputs.is_empty();
         for (position, input) in component.inputs.iter().enumerate() {
-            let fault = match index_of(input) {
+            let others =
+                components.iter().filter(|other| other.role != Role::Sink && other.name != component.name);
+            let fault = match absence(input, components, others) {
                 _ if component.inputs[..position].contains(input) => {
                     Some(format!("`{input}` is listed twice"))
                 }
-                Some(input) => misfit(&components[input], component, components),
                 None => {
+                    giver(input, components).and_then(|at| misfit(&components[at], component, components))
+                }
+                absence => {
                     all_inputs_known = false;
-                    let others = components
-                        .iter()
-                        .filter(|other| other.role != Role::Sink && other.name != component.name);
-                    Some(format!(
-                        "there is no component `{input}`{}",
-                        wording::suggestion(input, others.map(|other| other.name.as_str()))
-                    ))
+                    absence
                 }
             };
             problems.extend(
@@ -50,17 +84,29 @@ pub fn check(components: &[Declared], problems: &mut Vec<Problem>) -> Vec<usize>
             );
         }
     }
-    for component in components.iter().filter(|component| all_inputs_known && component.role != Role::Sink) {
-        if !components.iter().any(|other| other.inputs.contains(&component.name)) {
-            problems.push(Problem::at_key(
-                &[&component.section, &component.name],
-                "nothing reads from it; list it in some `inputs`, or remove it",
-            ));
-        }
+    if all_inputs_known {
+        problems.extend((0..components.len()).flat_map(|index| unread(index, components)));
     }
     let mut order = Vec::new();
     (0..components.len()).for_each(|index| visit(index, components, &mut Vec::new(), &mut order, problems));
     order
+}
+
+fn unread(index: usize, components: &[Declared]) -> Vec<Problem> {
+    const ADVICE: &str = "list it in some `inputs`, or remove it";
+    let Declared { section, name, kind, role, outputs, .. } = &components[index];
+    let inputs = || components.iter().flat_map(|other| &other.inputs);
+    if *role != Role::Sink && !inputs().any(|input| input.split('.').next() == name.split('.').next()) {
+        return vec![Problem::at_key(&[section, name], format!("nothing reads from it; {ADVICE}"))];
+    }
+    let unread = |output: &String| {
+        let full = format!("{name}.{output}");
+        let is_unread = output != UNMATCHED && !inputs().any(|input| *input == full);
+        // `route` has its outputs under a key of its own name. Elsewhere the place is the component's.
+        let path: &[&str] = &[section, name, kind, output];
+        is_unread.then(|| Problem::at_key(path, format!("nothing reads from `{full}`; {ADVICE}")))
+    };
+    outputs.iter().filter(|_| components[index].is_whole).filter_map(unread).collect()
 }
 
 /// Why `consumer` cannot read from `input`, if it cannot.
@@ -68,10 +114,10 @@ fn misfit(input: &Declared, consumer: &Declared, components: &[Declared]) -> Opt
     let name = &input.name;
     match (input.role, consumer.role) {
         (Role::Sink, _) => Some(format!("`{name}` is a sink, and has no output")),
-        (Role::Source, Role::Transform | Role::Sink) => {
+        (Role::Source, Role::Transform | Role::Router | Role::Sink) => {
             Some(format!("`{name}` gives lines, not records; put a `parse_etcd` transform between"))
         }
-        (Role::Decoder | Role::Transform, Role::Decoder) => {
+        (Role::Decoder | Role::Transform | Role::Router, Role::Decoder) => {
             Some(format!("`{name}` gives records, and `{}` reads only from sources", consumer.kind))
         }
         (Role::Source, Role::Decoder) => {
@@ -99,16 +145,15 @@ fn visit(
             .rev()
             .map(|&index| components[index].name.as_str())
             .collect();
-        let message = format!("records would go round in a cycle: {}", names.join(" → "));
+        let message =
+            format!("records would go round in a cycle: {}; take one of these inputs out", names.join(" → "));
         return problems.push(Problem::at(&[&component.section, &component.name, "inputs"], message));
     }
     if order.contains(&index) {
         return;
     }
     trail.push(index);
-    for input in
-        component.inputs.iter().filter_map(|input| components.iter().position(|other| other.name == *input))
-    {
+    for input in component.inputs.iter().filter_map(|input| giver(input, components)) {
         visit(input, components, trail, order, problems);
     }
     trail.pop();

@@ -1,5 +1,6 @@
 //! An incident as users see it, in events and in the report.
 
+use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
 use crate::record::{MemberId, RecordId, Timestamp};
@@ -7,7 +8,7 @@ use crate::record::{MemberId, RecordId, Timestamp};
 macro_rules! words {
     ($(#[$doc:meta])* $type:ident { $($variant:ident $name:literal),+ $(,)? }) => {
         $(#[$doc])*
-        #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+        #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize, JsonSchema)]
         pub enum $type { $(#[serde(rename = $name)] $variant),+ }
 
         impl $type {
@@ -19,7 +20,7 @@ macro_rules! words {
     };
 }
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "snake_case")]
 pub enum Status {
     Opened,
@@ -28,7 +29,7 @@ pub enum Status {
     Ongoing,
 }
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "snake_case")]
 pub enum Scope {
     Unknown,
@@ -58,7 +59,7 @@ words!(
     }
 );
 
-#[derive(Clone, Debug, Serialize, Deserialize)]
+#[derive(Clone, Debug, Serialize, Deserialize, JsonSchema)]
 pub struct Incident {
     pub id: RecordId,
     pub status: Status,
@@ -91,9 +92,10 @@ pub struct Incident {
 }
 
 /// A line that an incident rests on.
-#[derive(Clone, Debug, Serialize, Deserialize)]
+#[derive(Clone, Debug, Serialize, Deserialize, JsonSchema)]
 pub struct Citation {
     pub timestamp: Timestamp,
+    #[schemars(with = "String")]
     pub kind: super::Mark,
     /// The stream's name where there is no file.
     pub log_file: String,

@@ -1,11 +1,11 @@
-//! The schemas of the options that are read from text by hand.
+//! The schemas of the values that are read from text, or written as text, by hand.
 
 use std::borrow::Cow;
 
 use schemars::{JsonSchema, Schema, SchemaGenerator, json_schema};
 
 use super::{ByteSize, Moment, Period, Secret, Zone};
-use crate::record::MemberId;
+use crate::record::{MemberId, RecordId, Timestamp};
 
 macro_rules! schemas {
     ($($type:ident $schema:tt)+) => {
@@ -27,5 +27,7 @@ schemas! {
     Moment { "type": "string", "description": "A time, or a span back from the start of the run." }
     Zone { "type": "string", "description": "A time zone, like `Europe/Berlin`, `+05:30` or `local`." }
     MemberId { "type": "string", "description": "An id in etcd's hex." }
+    RecordId { "type": "string", "description": "A record's id: 32 hex digits." }
+    Timestamp { "type": "string", "format": "date-time", "description": "RFC 3339, in UTC." }
     Secret { "type": ["string", "object"], "description": "The secret itself, or `{ file: PATH }`." }
 }

@@ -1,11 +1,12 @@
 use std::collections::{BTreeMap, HashMap};
 
+use schemars::JsonSchema;
 use serde::Serialize;
 
 use crate::incidents::{Cause, Confidence, Incident, Severity};
 use crate::record::{MemberId, RecordId, Timestamp};
 
-#[derive(Serialize)]
+#[derive(Serialize, JsonSchema)]
 pub struct Report {
     pub verdict: Verdict,
     pub log: Coverage,
@@ -25,7 +26,7 @@ pub struct Report {
 }
 
 /// The incident to read first.
-#[derive(Serialize)]
+#[derive(Serialize, JsonSchema)]
 pub struct Verdict {
     /// `ok` when there is none.
     pub severity: &'static str,
@@ -34,7 +35,7 @@ pub struct Verdict {
     pub summary: String,
 }
 
-#[derive(Serialize)]
+#[derive(Serialize, JsonSchema)]
 pub struct Diagnosis {
     pub incident_id: RecordId,
     pub cause: Cause,
@@ -42,7 +43,7 @@ pub struct Diagnosis {
     pub suspects: Vec<MemberId>,
 }
 
-#[derive(Default, Serialize)]
+#[derive(Default, Serialize, JsonSchema)]
 pub struct Coverage {
     pub records: u64,
     pub foreign_records: u64,
@@ -56,7 +57,7 @@ pub struct Coverage {
     pub outside_window: u64,
 }
 
-#[derive(Clone, Default, Serialize)]
+#[derive(Clone, Default, Serialize, JsonSchema)]
 pub struct Member {
     #[serde(skip_serializing_if = "Option::is_none")]
     pub member_id: Option<MemberId>,
@@ -117,7 +118,7 @@ pub struct Bucket {
 }
 
 /// Requests, not lines. All are lower bounds: etcd logs only the slow tail, and samples in a storm.
-#[derive(Serialize)]
+#[derive(Serialize, JsonSchema)]
 pub struct Requests {
     pub slow: u64,
     pub failed: u64,
@@ -129,7 +130,7 @@ pub struct Requests {
     pub by_client: Vec<RequestGroup>,
 }
 
-#[derive(Clone, Copy, Default, Serialize)]
+#[derive(Clone, Copy, Default, Serialize, JsonSchema)]
 pub struct Times {
     pub p50_ms: f64,
     pub p90_ms: f64,
@@ -137,7 +138,7 @@ pub struct Times {
     pub worst_ms: f64,
 }
 
-#[derive(Serialize)]
+#[derive(Serialize, JsonSchema)]
 pub struct RequestGroup {
     pub name: String,
     pub slow: u64,
@@ -146,7 +147,7 @@ pub struct RequestGroup {
     pub times: Times,
 }
 
-#[derive(Clone, Serialize)]
+#[derive(Clone, Serialize, JsonSchema)]
 pub struct Leadership {
     #[serde(skip_serializing_if = "Option::is_none")]
     pub cluster_id: Option<MemberId>,
@@ -158,13 +159,13 @@ pub struct Leadership {
     pub to: Option<Timestamp>,
 }
 
-#[derive(Serialize)]
+#[derive(Serialize, JsonSchema)]
 pub struct Setting {
     pub note: &'static str,
     pub members: Vec<String>,
 }
 
-#[derive(Clone, Serialize)]
+#[derive(Clone, Serialize, JsonSchema)]
 pub struct IncidentGroup {
     pub severity: Severity,
     pub kind: crate::incidents::Kind,
