@@ -113,6 +113,8 @@ fn read_as(side: Typed, other: Type) -> Result<Typed, String> {
 }
 
 fn check_comparable(left: &Typed, right: &Typed) -> Result<(), String> {
+    check_word(left, right)?;
+    check_word(right, left)?;
     if !left.holds.fits(right.holds) {
         let hint = match left.field().or(right.field()) {
             Some(field) if field.ends_with("_ms") => format!("; write milliseconds, like {field} > 5000"),
@@ -121,18 +123,18 @@ fn check_comparable(left: &Typed, right: &Typed) -> Result<(), String> {
         };
         return Err(format!("{left} cannot be compared with {right}{hint}"));
     }
-    check_word(left, right).and_then(|()| check_word(right, left))
+    Ok(())
 }
 
 fn check_word(field: &Typed, other: &Typed) -> Result<(), String> {
-    let (Some(name), Some(word), Some(Vocabulary { words, .. })) =
-        (field.field(), other.constant_text(), field.vocabulary())
-    else {
+    let (Some(name), Some(Vocabulary { words, .. })) = (field.field(), field.vocabulary()) else {
         return Ok(());
     };
-    if words.contains(&word) {
-        return Ok(());
+    // As when a shell has eaten the quotes.
+    if let Some(word) = other.field().filter(|word| words.contains(word)) {
+        return Err(format!(r#"text needs quotes: "{word}""#));
     }
+    let Some(word) = other.constant_text().filter(|word| !words.contains(word)) else { return Ok(()) };
     let hint = match wording::suggestion(word, words.iter().copied()) {
         hint if !hint.is_empty() => hint,
         _ if words.len() > MOST_LISTED => "; `etcdship explain` lists its values".to_owned(),

@@ -9,6 +9,9 @@ use crate::wording;
 /// Parsing, compiling and evaluating all recurse, so these bound the stack.
 const MOST_BYTES: usize = 64 * 1024;
 const MOST_DEPTH: u16 = 24;
+/// Unoptimised, the generated parser needs more than a thread's usual 2 MiB for that depth.
+const PARSER_STACK_BYTES: usize = 16 << 20;
+const INVALID: &str = "the condition is not valid CEL";
 
 /// A condition's text, and where its parts stand.
 pub struct Source(SourceInfo);
@@ -39,11 +42,21 @@ pub fn parse(text: &str) -> Result<(IdedExpr, Source), String> {
     if text.len() > MOST_BYTES {
         return Err(format!("the condition is longer than {} KiB", MOST_BYTES / 1024));
     }
+    std::thread::scope(|scope| {
+        let thread = std::thread::Builder::new().stack_size(PARSER_STACK_BYTES);
+        let parsing = thread.spawn_scoped(scope, || run_parser(text.trim_end()));
+        let parsing =
+            parsing.map_err(|error| format!("cannot start a thread to read the condition: {error}"))?;
+        parsing.join().unwrap_or_else(|_| Err(INVALID.to_owned()))
+    })
+}
+
+fn run_parser(text: &str) -> Result<(IdedExpr, Source), String> {
     // An empty environment has no macros, so `has` and `exists` stay calls, and `has` can take any field.
     let parser = Env::default().parser().enable_optional_syntax(false).max_recursion_depth(MOST_DEPTH);
-    match parser.parse_with_source_info(text.trim_end()) {
+    match parser.parse_with_source_info(text) {
         Ok((expression, places)) => Ok((expression, Source(places))),
-        Err(failure) => Err(reworded(text.trim_end(), &failure.errors)),
+        Err(failure) => Err(reworded(text, &failure.errors)),
     }
 }
 
@@ -53,7 +66,7 @@ fn reworded(text: &str, errors: &[ParseError]) -> String {
     }
     // The later errors follow from the first.
     let Some(error) = errors.iter().find(|error| error.pos.0 > 0) else {
-        return "the condition is not valid CEL".to_owned();
+        return INVALID.to_owned();
     };
     let (line, column) = (error.pos.0 as usize, error.pos.1.max(1) as usize);
     let characters = || text.split('\n').nth(line - 1).unwrap_or_default().chars();

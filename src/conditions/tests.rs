@@ -129,6 +129,7 @@ fn what_can_never_work_is_refused_with_its_column() {
         (r#""é" == "é" && duration_ms > "5s""#, 27, "(a number) cannot be compared with text; write milli"),
         (r#"level == "warning""#, 7, "`level` is never `warning`; did you mean `warn`?"),
         (r#"level in ["warn", "x"]"#, 7, "its values are debug, info, warn, error, panic and fatal"),
+        ("record_type == incident", 13, r#"needs quotes: "incident""#),
         ("level > message", 7, "only against one of its values"),
         (r#"record_type > "log""#, 13, "has no order"),
         (r#"event_name == "raft.steped_down""#, 12, "did you mean `raft.stepped_down`?"),
