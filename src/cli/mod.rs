@@ -4,6 +4,7 @@ mod args;
 mod diagnostics;
 mod explain;
 mod flags;
+mod reload;
 mod replay;
 mod report;
 mod session;

@@ -13,6 +13,7 @@ use tokio_util::sync::CancellationToken;
 
 use super::Status;
 use super::diagnostics::PROGRESS;
+use super::reload::Watcher;
 use crate::config::{Description, RunOptions};
 use crate::pipeline::{Pipeline, Reading, Summary};
 
@@ -26,7 +27,8 @@ const QUIET_DRAIN: Duration = Duration::from_millis(1500);
 pub fn run(description: Description) -> Status {
     let (prints, ships) = (description.prints, description.ships);
     let options = description.run.clone();
-    match run_pipeline(|| description.build(), &options, prints) {
+    let watcher = description.file.clone().map(|file| Watcher::new(file, options.clone()));
+    match run_watched(|| description.build(), &options, prints, watcher) {
         Ok(summary) => conclude(&summary, ships),
         Err(status) => status,
     }
@@ -37,6 +39,15 @@ pub fn run_pipeline(
     build: impl FnOnce() -> anyhow::Result<Pipeline>,
     options: &RunOptions,
     prints: bool,
+) -> Result<Summary, Status> {
+    run_watched(build, options, prints, None)
+}
+
+fn run_watched(
+    build: impl FnOnce() -> anyhow::Result<Pipeline>,
+    options: &RunOptions,
+    prints: bool,
+    watcher: Option<Watcher>,
 ) -> Result<Summary, Status> {
     let fail = |status, error: anyhow::Error| {
         tracing::error!("{error:#}");
@@ -50,9 +61,11 @@ pub fn run_pipeline(
     let runtime = tokio::runtime::Builder::new_multi_thread().worker_threads(workers).enable_all().build();
     let runtime = runtime.map_err(|error| fail(Status::Incomplete, error.into()))?;
     let summary = runtime.block_on(async {
-        let control = crate::state::control(options).map_err(|error| fail(Status::Misused, error))?;
+        let mut control = crate::state::control(options).map_err(|error| fail(Status::Misused, error))?;
         let pipeline = build().map_err(|error| fail(Status::Misused, error))?;
         stop_on_signals(control.stop.clone()).map_err(|error| fail(Status::Incomplete, error.into()))?;
+        let reloads = watcher.filter(|_| pipeline.is_live()).map(Watcher::start).transpose();
+        control.reloads = reloads.map_err(|error| fail(Status::Incomplete, error.into()))?;
         if has_room_for_bar(prints) {
             tokio::spawn(show_progress(Arc::clone(&control.reading)));
         }

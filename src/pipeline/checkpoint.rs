@@ -6,8 +6,9 @@ use std::sync::Arc;
 
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
-use tokio::sync::{OwnedSemaphorePermit, mpsc, oneshot};
+use tokio::sync::{OwnedSemaphorePermit, mpsc};
 
+use super::outlet::Promise;
 use crate::record::{Batch, Origin, RecordId};
 
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
@@ -124,7 +125,7 @@ pub struct Barrier {
 
 pub enum Awaited {
     /// One for each sink that was given a batch.
-    Acks(Vec<oneshot::Receiver<()>>),
+    Acks(Vec<Promise>),
     Barrier(Barrier),
 }
 
@@ -140,8 +141,9 @@ pub async fn save_in_order(
     let mut acknowledged = Vec::new();
     while let Some(awaited) = queue.recv().await {
         match awaited {
-            Awaited::Acks(acks) => {
-                if futures_util::future::try_join_all(acks).await.is_err() {
+            Awaited::Acks(promises) => {
+                if futures_util::future::try_join_all(promises.into_iter().map(Promise::kept)).await.is_err()
+                {
                     break;
                 }
             }

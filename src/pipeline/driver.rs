@@ -1,186 +1,298 @@
 //! The one task through which all records pass, and therefore the one place where a moment exists.
 
 use std::collections::BTreeMap;
+use std::panic::AssertUnwindSafe;
 use std::sync::Arc;
 use std::time::Duration;
 
+use futures_util::FutureExt;
 use tokio::sync::{OwnedSemaphorePermit, Semaphore, mpsc};
 use tokio::task::JoinSet;
 use tokio::time::{Instant, MissedTickBehavior};
 use tokio_util::sync::CancellationToken;
 
-use super::checkpoint::{Awaited, Barrier, Progress, StreamCheckpoint};
-use super::graph::{Graph, Outgoing};
-use super::merge::{Merge, Stream};
-use super::{Ack, Checkpoint, Decoded, Decoder, Delivery, Feed, Lane};
-use crate::record::{Batch, RecordType, Timestamp};
+use super::checkpoint::{Awaited, Barrier};
+use super::graph::{Graph, Outgoing, Plan, is_source_kept};
+use super::merge::Merge;
+use super::streams::Streams;
+use super::{Checkpoint, Decoded, Feed, Lane, Reading, Source, SourceOutput, logs_in};
+use crate::record::{Batch, Timestamp};
 
 const BARRIER_EVERY: Duration = Duration::from_secs(1);
+/// Barriers that wait for a sink, each with a whole checkpoint.
+const WAITING_BARRIERS: usize = 16;
 
-/// The driver's end of a sink.
-pub struct Outlet {
-    pub sender: mpsc::Sender<Delivery>,
-    pub given: u64,
-    /// How many of those were made by transforms rather than read.
-    pub derived: u64,
-}
+/// A source's name, with a stream that it has found, or with none once it has ended.
+pub type Announcement = (String, Option<Feed>);
 
-pub struct Driver {
-    pub graph: Graph,
-    pub names: Vec<String>,
-    pub decoders: BTreeMap<usize, Box<dyn Decoder>>,
-    pub outlets: BTreeMap<usize, Outlet>,
-    pub awaited: mpsc::Sender<Awaited>,
-    pub restored: Arc<Checkpoint>,
-    /// Saved streams that this run has not met, which are kept for one that will.
-    pub unopened: BTreeMap<String, BTreeMap<String, StreamCheckpoint>>,
-    pub saves_checkpoints: bool,
+/// What the driver is told of its run.
+pub struct Orders {
     pub is_live: bool,
+    pub saves_checkpoints: bool,
     pub stop: CancellationToken,
-    pub streams: Vec<Stream>,
-    pub lanes: JoinSet<()>,
-    pub read: u64,
-    /// Whether anything has happened since the last barrier.
-    pub moved: bool,
-    pub barrier_room: Arc<Semaphore>,
+    pub reading: Arc<Reading>,
+    pub awaited: mpsc::Sender<Awaited>,
+    /// What the pipeline is to become, after each reload.
+    pub plans: mpsc::Receiver<Plan>,
 }
 
-/// Where sources announce their streams.
-pub struct Feeds {
-    pub finite: mpsc::Receiver<(usize, Feed)>,
-    pub live: mpsc::Receiver<(usize, Feed)>,
+struct LiveSource {
+    stop: CancellationToken,
+    /// Cancelled if another source will go on from where this one stops.
+    replaced: CancellationToken,
+    has_ended: bool,
+}
+
+struct Driver {
+    orders: Orders,
+    graph: Graph,
+    streams: Streams,
+    live_sources: BTreeMap<String, LiveSource>,
+    live_feeds: (mpsc::Sender<Announcement>, mpsc::Receiver<Announcement>),
+    live: (mpsc::Sender<(usize, Decoded)>, mpsc::Receiver<(usize, Decoded)>),
+    /// A plan that waits for the sources which it replaces to end.
+    next_plan: Option<Plan>,
+    /// The sources and the decoders of their streams.
+    tasks: JoinSet<()>,
+    outgoing: Vec<Outgoing>,
+    read: u64,
+    /// Whether anything has happened since the last barrier.
+    moved: bool,
+    barrier_room: Arc<Semaphore>,
+}
+
+/// Runs until the input ends, or no sink takes any more. Returns how many records were read, and
+/// false in the latter case.
+pub async fn drive(plan: Plan, restored: Checkpoint, orders: Orders) -> (u64, bool) {
+    let mut driver = Driver {
+        orders,
+        graph: Graph::default(),
+        streams: Streams::new(restored.streams, restored.was_damaged),
+        live_sources: BTreeMap::new(),
+        live_feeds: mpsc::channel(1),
+        live: mpsc::channel(1),
+        next_plan: None,
+        tasks: JoinSet::new(),
+        outgoing: Vec::new(),
+        read: 0,
+        moved: false,
+        barrier_room: Arc::new(Semaphore::new(WAITING_BARRIERS)),
+    };
+    let (finite_feeds, announcements) = mpsc::channel(1);
+    for (name, source) in driver.graph.adopt(plan, &{ restored.transforms }) {
+        driver.start(name, source, Some(&finite_feeds));
+    }
+    drop(finite_feeds);
+    let read_all = driver.run(announcements).await;
+    if !read_all {
+        driver.orders.reading.want_no_more();
+    }
+    driver.orders.stop.cancel();
+    driver.tasks.shutdown().await;
+    (driver.read, read_all)
 }
 
 impl Driver {
-    /// Runs until the input ends, or no sink takes any more. False in the latter case.
-    pub async fn run(&mut self, mut feeds: Feeds) -> bool {
-        let (live_sender, mut live) = mpsc::channel(1);
-        let mut live_sender = Some(live_sender);
-        let (mut announced, mut merge) = (Some(Vec::new()), Merge::default());
-        let (mut merging, mut living, mut behind) = (true, true, Vec::new());
+    async fn run(&mut self, mut finite_feeds: mpsc::Receiver<Announcement>) -> bool {
+        let (mut announced, mut merge, mut merging) = (Some(Vec::new()), Merge::default(), true);
         let mut timer = tokio::time::interval_at(Instant::now() + BARRIER_EVERY, BARRIER_EVERY);
         timer.set_missed_tick_behavior(MissedTickBehavior::Delay);
         // A run that starts at the end and is killed must not leave the next to start at a later end.
-        if self.is_live && self.saves_checkpoints {
+        if self.orders.is_live && self.orders.saves_checkpoints {
             self.send_barrier(None).await;
         }
-        while merging || living {
-            let mut outgoing = Vec::new();
+        while merging || self.is_reading(|_| true) {
             tokio::select! {
-                feed = feeds.finite.recv(), if announced.is_some() => match feed {
-                    Some(feed) => announced.get_or_insert_default().push(feed),
+                feed = finite_feeds.recv(), if announced.is_some() => match feed {
+                    Some((source, feed)) => announced.get_or_insert_default().extend(feed.map(|feed| (source, feed))),
                     None => merge = self.open_merge(announced.take().unwrap_or_default()),
                 },
                 merged = merge.next(&mut self.streams), if merging && announced.is_none() => match merged {
-                    Some((decoder, batch)) => self.take(decoder, batch, &mut outgoing),
+                    Some((decoder, batch)) => self.take(decoder, batch),
                     None => merging = false,
                 },
-                feed = feeds.live.recv(), if live_sender.is_some() => match (feed, &live_sender) {
-                    (Some((source, feed)), Some(sender)) => behind.push(self.open(source, feed, sender.clone())),
-                    _ => live_sender = None,
-                },
-                decoded = live.recv(), if living => match decoded {
-                    Some((stream, decoded)) => {
-                        behind.retain(|&other| other != stream);
-                        self.streams[stream].is_gone = matches!(decoded, Decoded::Gone);
-                        if let Decoded::Records(batch, resume) = decoded {
-                            behind.push(stream);
-                            let is_start = batch.is_empty() && !self.streams[stream].progress.has_position();
-                            self.take_live(stream, batch, &mut outgoing);
-                            resume.into_iter().for_each(|point| self.streams[stream].progress.reach(point));
-                            // Where such a run starts is saved before any record can hold it back.
-                            if is_start && outgoing.is_empty() {
-                                self.offer_barrier().await;
-                            }
-                        }
-                    }
-                    None => living = false,
-                },
-                _ = timer.tick() => {
-                    // Time must not pass over lines that are still to come, as at the start or after a stall.
-                    let is_all_read = behind.is_empty() && live.is_empty() && feeds.live.is_empty();
-                    if self.is_live && !merging && !self.streams.is_empty() && is_all_read {
-                        self.graph.collect(|transform| transform.tick(Timestamp::now()), &mut outgoing);
-                    }
-                    if self.is_live {
-                        self.graph.collect(|transform| transform.release_old(), &mut outgoing);
-                    }
-                    self.send(std::mem::take(&mut outgoing)).await;
-                    self.offer_barrier().await;
-                }
+                Some(announcement) = self.live_feeds.1.recv() => self.hear(announcement),
+                Some((stream, decoded)) = self.live.1.recv() => self.take_live(stream, decoded).await,
+                Some(plan) = self.orders.plans.recv(), if self.next_plan.is_none() => self.prepare_for(plan),
+                _ = timer.tick() => self.tick(merging).await,
             }
-            self.send(outgoing).await;
-            if self.outlets.values().all(|outlet| outlet.sender.is_closed()) {
+            self.send().await;
+            self.adopt_next_plan().await;
+            let is_reloading = self.next_plan.is_some() || !self.orders.plans.is_empty();
+            if !is_reloading && self.graph.outlets().all(|outlet| outlet.is_closed()) {
                 return false;
             }
         }
         // A run that a later one continues has not seen the end of anything.
-        let continues = (self.is_live || self.saves_checkpoints) && self.stop.is_cancelled();
-        let mut outgoing = Vec::new();
-        self.graph.collect(|it| if continues { it.release_all() } else { it.finish() }, &mut outgoing);
-        self.send(outgoing).await;
+        let Orders { is_live, saves_checkpoints, stop, .. } = &self.orders;
+        let continues = (*is_live || *saves_checkpoints) && stop.is_cancelled();
+        self.graph.collect(|it| if continues { it.release_all() } else { it.finish() }, &mut self.outgoing);
+        self.send().await;
         self.send_barrier(None).await;
         true
     }
 
-    fn open_merge(&mut self, mut feeds: Vec<(usize, Feed)>) -> Merge {
-        feeds.sort_by(|(a, one), (b, other)| (&one.name, &one.key, a).cmp(&(&other.name, &other.key, b)));
+    async fn tick(&mut self, merging: bool) {
+        while self.tasks.try_join_next().is_some() {}
+        if self.orders.is_live {
+            // Time must not pass over lines that are still to come, as at the start or after a stall.
+            let is_all_read =
+                self.live.1.is_empty() && self.live_feeds.1.is_empty() && self.next_plan.is_none();
+            if !merging && is_all_read && self.streams.have_caught_up() {
+                self.graph.collect(|transform| transform.tick(Timestamp::now()), &mut self.outgoing);
+            }
+            self.graph.collect(|transform| transform.release_old(), &mut self.outgoing);
+        }
+        self.send().await;
+        self.offer_barrier().await;
+    }
+
+    /// Whether more can come from any of the live sources whose names pass the test.
+    fn is_reading(&self, is_of: impl Fn(&str) -> bool) -> bool {
+        self.live_sources.iter().any(|(name, source)| !source.has_ended && is_of(name))
+            || self.streams.has_open(is_of)
+    }
+
+    fn start(&mut self, name: String, source: Box<dyn Source>, finite: Option<&mpsc::Sender<Announcement>>) {
+        let stop = self.orders.stop.child_token();
+        let feeds = finite.filter(|_| !source.is_live()).cloned().unwrap_or_else(|| {
+            let live =
+                LiveSource { stop: stop.clone(), replaced: CancellationToken::new(), has_ended: false };
+            self.live_sources.insert(name.clone(), live);
+            self.live_feeds.0.clone()
+        });
+        let running = source.run(SourceOutput {
+            positions: self.streams.positions_for(&name),
+            name: name.clone(),
+            feeds: feeds.clone(),
+            resumes: self.orders.saves_checkpoints,
+            stop,
+            reading: Arc::clone(&self.orders.reading),
+        });
+        self.spawn(running, async move { drop(feeds.send((name, None)).await) });
+    }
+
+    /// Runs `work`, and then `farewell` even if that has panicked.
+    fn spawn(
+        &mut self,
+        work: impl Future<Output = ()> + Send + 'static,
+        farewell: impl Future<Output = ()> + Send + 'static,
+    ) {
+        let reading = Arc::clone(&self.orders.reading);
+        self.tasks.spawn(async move {
+            if AssertUnwindSafe(work).catch_unwind().await.is_err() {
+                reading.fail("a stream was not read to its end, because of a bug in etcdship");
+            }
+            farewell.await;
+        });
+    }
+
+    fn hear(&mut self, (source, feed): Announcement) {
+        match feed {
+            Some(feed) => {
+                let stream = self.open(&source, feed, self.live.0.clone());
+                self.streams.set_behind(stream, true);
+            }
+            None => self.live_sources.get_mut(&source).into_iter().for_each(|it| it.has_ended = true),
+        }
+    }
+
+    fn open_merge(&mut self, mut feeds: Vec<(String, Feed)>) -> Merge {
+        let place = |source: &str| self.graph.nodes.iter().position(|node| node.name == source);
+        feeds.sort_by_cached_key(|(source, feed)| (feed.name.clone(), feed.key.clone(), place(source)));
         let mut merge = Merge::default();
         for (source, feed) in feeds {
             let (sender, receiver) = mpsc::channel(1);
-            merge.add(self.open(source, feed, sender), receiver);
+            merge.add(self.open(&source, feed, sender), receiver);
         }
         merge
     }
 
-    fn open(&mut self, source: usize, feed: Feed, sender: mpsc::Sender<(usize, Decoded)>) -> usize {
-        let (decoder, source) = (self.graph.consumers(source)[0], self.names[source].clone());
-        // The place of a stream that is gone is used again, so that the list does not grow with each new pod.
-        let index = self.streams.iter().position(|stream| stream.is_gone).unwrap_or(self.streams.len());
-        let saved = self.unopened.entry(source.clone()).or_default().remove(&feed.key).unwrap_or_default();
-        let leaves_unfinished = self.saves_checkpoints && self.is_live;
-        let lane = Lane { index, sender, restored: saved.context.clone(), leaves_unfinished };
-        let stream = Stream {
-            source,
-            key: feed.key.clone(),
-            decoder,
-            progress: Progress::resuming(saved),
-            is_gone: false,
-        };
-        self.streams.splice(index..self.streams.len().min(index + 1), [stream]);
+    fn open(&mut self, source: &str, feed: Feed, sender: mpsc::Sender<(usize, Decoded)>) -> usize {
+        let (node, decoder) = self.graph.decoder(source).expect("each source feeds a decoder");
+        let (index, restored) = self.streams.add(source, &feed.key, node);
+        let is_saved = self.orders.saves_checkpoints && self.orders.is_live;
+        let replaced =
+            self.live_sources.get(source).map(|source| source.replaced.clone()).unwrap_or_default();
+        let decoding =
+            decoder.decode(feed, Lane { index, sender: sender.clone(), restored, is_saved, replaced });
+        self.spawn(decoding, async move { drop(sender.send((index, Decoded::Ended)).await) });
         self.moved = true;
-        self.lanes.spawn(self.decoders[&decoder].decode(feed, lane));
         index
     }
 
-    fn take_live(&mut self, stream: usize, mut batch: Batch, outgoing: &mut Vec<Outgoing>) {
-        let stream = &mut self.streams[stream];
-        batch.remove_first(stream.progress.skip(&batch));
-        stream.progress.pass(&batch, 0, batch.len());
-        let decoder = stream.decoder;
-        self.take(decoder, batch, outgoing);
+    async fn take_live(&mut self, index: usize, decoded: Decoded) {
+        self.streams.set_behind(index, matches!(decoded, Decoded::Records(..)));
+        let stream = &mut self.streams[index];
+        match decoded {
+            Decoded::Records(mut batch, resume) => {
+                let is_start = batch.is_empty() && !stream.progress.has_position();
+                batch.remove_first(stream.progress.skip(&batch));
+                stream.progress.pass(&batch, 0, batch.len());
+                resume.into_iter().for_each(|point| stream.progress.reach(point));
+                let decoder = stream.decoder;
+                self.take(decoder, batch);
+                // Where such a run starts is saved before any record can hold it back.
+                if is_start {
+                    self.offer_barrier().await;
+                }
+            }
+            Decoded::CaughtUp => {}
+            Decoded::Gone => stream.is_gone = true,
+            Decoded::Ended => self.streams.end(index),
+        }
     }
 
-    fn take(&mut self, decoder: usize, batch: Batch, outgoing: &mut Vec<Outgoing>) {
+    fn take(&mut self, decoder: usize, batch: Batch) {
         self.read += logs_in(&batch);
         self.moved = true;
-        self.graph.push(decoder, batch, outgoing);
+        self.graph.push(decoder, batch, &mut self.outgoing);
     }
 
-    async fn send(&mut self, outgoing: Vec<Outgoing>) {
-        let mut acks = Vec::with_capacity(outgoing.len());
-        for (sink, batch) in outgoing {
-            let Some(outlet) = self.outlets.get_mut(&sink) else { continue };
-            outlet.given += batch.len() as u64;
-            outlet.derived += batch.len() as u64 - logs_in(&batch);
-            let (ack, acknowledged) = Ack::new();
-            acks.push(acknowledged);
-            // A sink that has ended drops the acknowledgement, which holds back every later barrier.
-            let _ = outlet.sender.send(Delivery { batch, ack }).await;
+    /// Stops the sources that `plan` changes or removes.
+    fn prepare_for(&mut self, plan: Plan) {
+        for (index, node) in self.graph.nodes.iter().enumerate() {
+            if let Some(source) = self.live_sources.get(&node.name)
+                && !is_source_kept(&self.graph.nodes, index, &plan)
+            {
+                if plan.iter().any(|next| next.name == node.name) {
+                    source.replaced.cancel();
+                }
+                source.stop.cancel();
+            }
         }
-        if !acks.is_empty() {
+        self.next_plan = Some(plan);
+    }
+
+    async fn adopt_next_plan(&mut self) {
+        let is_stopped = |name: &str| self.live_sources.get(name).is_some_and(|it| it.stop.is_cancelled());
+        if self.next_plan.is_none() || self.orders.stop.is_cancelled() || self.is_reading(is_stopped) {
+            return;
+        }
+        let Some(plan) = self.next_plan.take() else { return };
+        for (name, _) in self.live_sources.extract_if(.., |_, source| source.stop.is_cancelled()) {
+            self.streams.put_away(&name);
+        }
+        self.graph.finish_dropped(&plan, &mut self.outgoing);
+        self.send().await;
+        let sources = self.graph.adopt(plan, &BTreeMap::new());
+        for stream in self.streams.iter_mut() {
+            stream.decoder = self.graph.decoder(&stream.source).map_or(0, |(node, _)| node);
+        }
+        sources.into_iter().for_each(|(name, source)| self.start(name, source, None));
+        self.moved = true;
+    }
+
+    async fn send(&mut self) {
+        let mut promises = Vec::with_capacity(self.outgoing.len());
+        for (sink, batch) in self.outgoing.drain(..) {
+            if let Some(outlet) = self.graph.outlet(sink) {
+                promises.push(outlet.give(batch).await);
+            }
+        }
+        if !promises.is_empty() {
             self.moved = true;
-            let _ = self.awaited.send(Awaited::Acks(acks)).await;
+            let _ = self.orders.awaited.send(Awaited::Acks(promises)).await;
         }
     }
 
@@ -195,28 +307,10 @@ impl Driver {
     async fn send_barrier(&mut self, room: Option<OwnedSemaphorePermit>) {
         self.moved = false;
         let mut checkpoint = Checkpoint::default();
-        if self.saves_checkpoints {
-            checkpoint.transforms = self.graph.snapshots();
-            checkpoint.streams.clone_from(&self.unopened);
-            for Stream { source, key, progress, .. } in
-                self.streams.iter_mut().filter(|stream| !stream.is_gone)
-            {
-                checkpoint
-                    .streams
-                    .entry(source.clone())
-                    .or_default()
-                    .insert(key.clone(), progress.checkpoint());
-            }
+        if self.orders.saves_checkpoints {
+            (checkpoint.transforms, checkpoint.streams) = (self.graph.snapshots(), self.streams.checkpoint());
         }
-        let last = self.streams.iter().filter_map(|stream| stream.progress.last.as_ref());
-        let last_lines = last.map(|(origin, line)| {
-            format!("{}:{line}", origin.log_file.as_ref().unwrap_or(&origin.log_stream))
-        });
-        let barrier = Barrier { checkpoint, last_lines: last_lines.collect(), _room: room };
-        let _ = self.awaited.send(Awaited::Barrier(barrier)).await;
+        let barrier = Barrier { checkpoint, last_lines: self.streams.last_lines(), _room: room };
+        let _ = self.orders.awaited.send(Awaited::Barrier(barrier)).await;
     }
-}
-
-fn logs_in(batch: &Batch) -> u64 {
-    batch.iter().filter(|record| record.fields.record_type == RecordType::Log).count() as u64
 }

@@ -1,49 +1,143 @@
-//! The transforms, and the ways from each node to the next.
+//! The running components, and the ways from each to the next.
 
 use std::collections::BTreeMap;
 use std::sync::Arc;
 
+use serde_json::Value;
+
+use super::outlet::Outlet;
 use super::{Decoder, Sink, Source, Transform};
 use crate::record::Batch;
 
-pub enum Component {
+/// A sink is a [`Sink`] until it is started, and then an [`Outlet`].
+pub enum Component<S = Box<dyn Sink>> {
     Source(Box<dyn Source>),
     Decoder(Box<dyn Decoder>),
     Transform(Box<dyn Transform>),
-    Sink(Box<dyn Sink>),
+    Sink(S),
 }
 
-pub struct Node {
+pub struct Node<C = Component> {
     pub name: String,
     /// Indices of earlier nodes, so that there can be no cycle.
     pub inputs: Vec<usize>,
     /// Its type and options as they were written, by which a reload tells what has changed.
-    pub settings: serde_json::Value,
-    pub component: Component,
+    pub settings: Value,
+    pub component: C,
+}
+
+impl<C> Node<C> {
+    /// The same node with another component, and the one that it had.
+    pub fn with<D>(self, component: D) -> (Node<D>, C) {
+        (Node { name: self.name, inputs: self.inputs, settings: self.settings, component }, self.component)
+    }
+
+    pub fn is_same_as<D>(&self, other: &Node<D>) -> bool {
+        self.name == other.name && self.settings == other.settings
+    }
+}
+
+/// The decoder that reads the source at `index`.
+pub fn decoder_of<C>(nodes: &[Node<C>], index: usize) -> Option<usize> {
+    nodes.iter().position(|node| node.inputs.contains(&index))
+}
+
+/// Whether the source at `index` is in `others` too, with the same options and the same decoder.
+pub fn is_source_kept<C, D>(nodes: &[Node<C>], index: usize, others: &[Node<D>]) -> bool {
+    let other = others.iter().position(|other| other.is_same_as(&nodes[index]));
+    let decoders = decoder_of(nodes, index).zip(other.and_then(|other| decoder_of(others, other)));
+    decoders.is_some_and(|(own, other)| nodes[own].is_same_as(&others[other]))
+}
+
+/// What the driver is to run. A sink that it has already comes without an outlet.
+pub type Plan = Vec<Node<Component<Option<Outlet>>>>;
+
+pub enum Stage {
+    Source,
+    Decoder(Box<dyn Decoder>),
+    Transform(Box<dyn Transform>),
+    Sink(Outlet),
 }
 
 /// A batch for the sink at this node.
 pub type Outgoing = (usize, Arc<Batch>);
 
+#[derive(Default)]
 pub struct Graph {
+    pub nodes: Vec<Node<Stage>>,
     /// For each node, those that take its output.
     consumers: Vec<Vec<usize>>,
-    transforms: BTreeMap<usize, (String, Box<dyn Transform>)>,
 }
 
 impl Graph {
-    pub fn new(nodes: &[Node]) -> Self {
+    /// Ends the transforms that have no successor in `plan`, so that what they hold is not lost.
+    pub fn finish_dropped(&mut self, plan: &Plan, outgoing: &mut Vec<Outgoing>) {
+        for index in 0..self.nodes.len() {
+            if !plan.iter().any(|next| succeeds(next, &self.nodes[index]))
+                && let Stage::Transform(transform) = &mut self.nodes[index].component
+            {
+                let batch = transform.finish();
+                self.push(index, batch, outgoing);
+            }
+        }
+    }
+
+    /// Takes the shape of `plan`, and returns the sources that are not running yet. A transform that has not changed
+    /// stays. Any other starts from the state of the one before it, or else from `saved`.
+    pub fn adopt(&mut self, plan: Plan, saved: &BTreeMap<String, Value>) -> Vec<(String, Box<dyn Source>)> {
+        let kept: Vec<bool> =
+            (0..plan.len()).map(|index| is_source_kept(&plan, index, &self.nodes)).collect();
+        let (mut before, mut sources) = (std::mem::take(&mut self.nodes), Vec::new());
+        for (node, is_kept_source) in plan.into_iter().zip(kept) {
+            let (node, component) = node.with(());
+            let old = before.iter().position(|old| old.name == node.name).map(|at| before.swap_remove(at));
+            let (is_same, is_heir) =
+                old.as_ref().map_or((false, false), |old| (node.is_same_as(old), succeeds(&node, old)));
+            let stage = match (component, old.map(|old| old.component)) {
+                (Component::Source(source), _) => {
+                    sources.extend((!is_kept_source).then(|| (node.name.clone(), source)));
+                    Stage::Source
+                }
+                (Component::Decoder(decoder), _) => Stage::Decoder(decoder),
+                (Component::Transform(_), Some(old @ Stage::Transform(_))) if is_same => old,
+                (Component::Transform(transform), Some(Stage::Transform(old))) if is_heir => {
+                    restored(transform, &node.name, old.snapshot().as_ref())
+                }
+                (Component::Transform(transform), _) => {
+                    restored(transform, &node.name, saved.get(&node.name))
+                }
+                (Component::Sink(Some(outlet)), _) | (Component::Sink(None), Some(Stage::Sink(outlet))) => {
+                    Stage::Sink(outlet)
+                }
+                (Component::Sink(None), _) => unreachable!("only a running sink comes without an outlet"),
+            };
+            self.nodes.push(node.with(stage).0);
+        }
+        let all = 0..self.nodes.len();
         let consumers_of =
-            |node| (0..nodes.len()).filter(|&other| nodes[other].inputs.contains(&node)).collect();
-        Self { consumers: (0..nodes.len()).map(consumers_of).collect(), transforms: BTreeMap::new() }
+            |node| all.clone().filter(|&other| self.nodes[other].inputs.contains(&node)).collect();
+        self.consumers = all.clone().map(consumers_of).collect();
+        sources
     }
 
-    pub fn add_transform(&mut self, node: usize, name: String, transform: Box<dyn Transform>) {
-        self.transforms.insert(node, (name, transform));
+    /// The node that decodes the source with this name.
+    pub fn decoder(&self, source: &str) -> Option<(usize, &dyn Decoder)> {
+        let index = decoder_of(&self.nodes, self.nodes.iter().position(|node| node.name == source)?)?;
+        match &self.nodes[index].component {
+            Stage::Decoder(decoder) => Some((index, decoder.as_ref())),
+            _ => None,
+        }
     }
 
-    pub fn consumers(&self, node: usize) -> &[usize] {
-        &self.consumers[node]
+    pub fn outlet(&self, node: usize) -> Option<&Outlet> {
+        match &self.nodes[node].component {
+            Stage::Sink(outlet) => Some(outlet),
+            _ => None,
+        }
+    }
+
+    pub fn outlets(&self) -> impl Iterator<Item = &Outlet> {
+        (0..self.nodes.len()).filter_map(|node| self.outlet(node))
     }
 
     /// Takes the output of `node` through every transform after it.
@@ -55,13 +149,13 @@ impl Graph {
         let shares = std::iter::repeat_n(Arc::new(batch), self.consumers[node].len());
         for (index, share) in shares.enumerate() {
             let consumer = self.consumers[node][index];
-            match self.transforms.get_mut(&consumer) {
-                Some((_, transform)) => {
+            match &mut self.nodes[consumer].component {
+                Stage::Transform(transform) => {
                     let mut batch = Arc::unwrap_or_clone(share);
                     transform.apply(&mut batch);
                     self.push(consumer, batch, outgoing);
                 }
-                None => outgoing.push((consumer, share)),
+                _ => outgoing.push((consumer, share)),
             }
         }
     }
@@ -72,18 +166,31 @@ impl Graph {
         mut ask: impl FnMut(&mut dyn Transform) -> Batch,
         outgoing: &mut Vec<Outgoing>,
     ) {
-        for node in 0..self.consumers.len() {
-            if let Some(batch) = self.transforms.get_mut(&node).map(|(_, transform)| ask(transform.as_mut()))
-            {
+        for node in 0..self.nodes.len() {
+            if let Stage::Transform(transform) = &mut self.nodes[node].component {
+                let batch = ask(transform.as_mut());
                 self.push(node, batch, outgoing);
             }
         }
     }
 
-    pub fn snapshots(&self) -> BTreeMap<String, serde_json::Value> {
-        self.transforms
-            .values()
-            .filter_map(|(name, transform)| Some((name.clone(), transform.snapshot()?)))
-            .collect()
+    pub fn snapshots(&self) -> BTreeMap<String, Value> {
+        let snapshot = |node: &Node<Stage>| match &node.component {
+            Stage::Transform(transform) => Some((node.name.clone(), transform.snapshot()?)),
+            _ => None,
+        };
+        self.nodes.iter().filter_map(snapshot).collect()
     }
+}
+
+/// Whether `next` can go on from the state of `old`.
+fn succeeds<C, D>(next: &Node<C>, old: &Node<D>) -> bool {
+    next.name == old.name && next.settings["type"] == old.settings["type"]
+}
+
+fn restored(mut transform: Box<dyn Transform>, name: &str, state: Option<&Value>) -> Stage {
+    if let Some(Err(error)) = state.map(|state| transform.restore(state)) {
+        tracing::warn!("the saved state of `{name}` cannot be read, so it starts afresh: {error:#}");
+    }
+    Stage::Transform(transform)
 }

@@ -5,23 +5,13 @@ use std::collections::BinaryHeap;
 
 use tokio::sync::mpsc;
 
-use super::checkpoint::Progress;
+use super::streams::Streams;
 use super::{Decoded, ResumePoint};
 use crate::record::{Batch, Clock, Timestamp};
 
 /// The size at which a batch of interleaved records is passed on.
 const FULL_RECORDS: usize = 512;
 const FULL_BYTES: usize = 256 << 10;
-
-/// What the driver keeps of every stream.
-pub struct Stream {
-    pub source: String,
-    pub key: String,
-    /// The node that decodes it.
-    pub decoder: usize,
-    pub progress: Progress,
-    pub is_gone: bool,
-}
 
 struct Head {
     stream: usize,
@@ -55,7 +45,7 @@ impl Merge {
     }
 
     /// The next records, all of one decoder, which is returned with them. Cancelling loses nothing.
-    pub async fn next(&mut self, streams: &mut [Stream]) -> Option<(usize, Batch)> {
+    pub async fn next(&mut self, streams: &mut Streams) -> Option<(usize, Batch)> {
         while let Some(&index) = self.empty.last() {
             let head = &mut self.heads[index];
             match head.receiver.recv().await {
@@ -65,7 +55,7 @@ impl Merge {
                     self.empty.pop();
                     self.requeue(index, streams);
                 }
-                Some((_, Decoded::CaughtUp)) => {}
+                Some((_, Decoded::CaughtUp | Decoded::Ended)) => {}
                 Some((_, Decoded::Gone)) => streams[head.stream].is_gone = true,
                 None => drop(self.empty.pop()),
             }
@@ -85,7 +75,7 @@ impl Merge {
     }
 
     /// Moves records from one head for as long as no other has an earlier one.
-    fn take_run(&mut self, index: usize, merged: &mut Batch, streams: &mut [Stream]) {
+    fn take_run(&mut self, index: usize, merged: &mut Batch, streams: &mut Streams) {
         let head = &mut self.heads[index];
         let (start, length) = (head.next, head.batch.len());
         let end = match self.ready.peek() {
@@ -103,7 +93,7 @@ impl Merge {
         head.next = end;
     }
 
-    fn requeue(&mut self, index: usize, streams: &mut [Stream]) {
+    fn requeue(&mut self, index: usize, streams: &mut Streams) {
         let head = &mut self.heads[index];
         if head.next < head.batch.len() {
             return self.ready.push(Reverse((head.time(head.next), index)));

@@ -7,10 +7,14 @@
 mod checkpoint;
 mod driver;
 mod graph;
+mod handover;
 mod merge;
+mod outlet;
+mod reload;
 mod run;
 mod sink;
 mod source;
+mod streams;
 mod summary;
 #[cfg(test)]
 mod tests;
@@ -18,10 +22,13 @@ mod transform;
 
 pub(crate) use checkpoint::{Checkpoint, ResumePoint};
 pub(crate) use graph::{Component, Node};
+pub(crate) use handover::Replaceable;
+pub(crate) use reload::Reload;
 pub(crate) use run::Control;
 pub use run::Pipeline;
 pub use sink::{Ack, Delivery, Sink, SinkCounters, SinkInput};
 pub(crate) use source::{Feed, Input, MAX_STREAMS, Reading, Source, SourceOutput};
+use summary::logs_in;
 pub use summary::{SinkSummary, Summary};
 pub use transform::Transform;
 pub(crate) use transform::{Decoded, Decoder, Lane};

@@ -35,24 +35,40 @@ pub struct Delivery {
 
 /// One sink's part in a batch's acknowledgement. Dropping it unconfirmed reports a failure.
 #[derive(Debug)]
-pub struct Ack(oneshot::Sender<()>);
+pub struct Ack {
+    whole: oneshot::Sender<()>,
+    /// Which records are settled, for whoever will give the others to another sink.
+    part: Option<Arc<OnceLock<Vec<bool>>>>,
+}
 
 impl Ack {
     pub(crate) fn new() -> (Self, oneshot::Receiver<()>) {
         let (sender, receiver) = oneshot::channel();
-        (Self(sender), receiver)
+        (Self { whole: sender, part: None }, receiver)
+    }
+
+    pub(super) fn telling_part(self, part: Arc<OnceLock<Vec<bool>>>) -> Self {
+        Self { part: Some(part), ..self }
+    }
+
+    /// Gives the batch up, and says of each record whether it is settled.
+    pub(crate) fn confirm_part(self, settled: impl Iterator<Item = bool>) {
+        self.part.inspect(|part| _ = part.get_or_init(|| settled.collect()));
     }
 
     /// Says that the batch need never be sent to this sink again.
     pub fn confirm(self) {
         // Nobody listens once the run is over.
-        let _ = self.0.send(());
+        let _ = self.whole.send(());
     }
 }
 
 /// What a sink has done with the records it was given.
 #[derive(Debug, Default)]
 pub struct SinkCounters {
+    pub(super) given: AtomicU64,
+    /// How many of those were made by transforms rather than read.
+    pub(super) derived: AtomicU64,
     pub(super) delivered: AtomicU64,
     pub(super) rejected: AtomicU64,
     pub(super) dead_letter_file: OnceLock<PathBuf>,
@@ -124,7 +140,6 @@ impl SinkCounters {
 }
 
 /// What the engine gives a sink.
-#[derive(Debug)]
 pub struct SinkInput {
     pub(crate) name: String,
     pub(crate) deliveries: mpsc::Receiver<Delivery>,
@@ -138,20 +153,50 @@ pub struct SinkInput {
     pub(crate) dead_letter_max_bytes: Option<u64>,
     /// What a sink leaves to the one that replaces it in a reload.
     pub(crate) bequest: Arc<Mutex<Option<serde_json::Value>>>,
+    /// Where the sinks arrive that reloads put in its place. See [`super::Replaceable`].
+    pub(crate) successors: Option<mpsc::Receiver<Box<dyn Sink>>>,
+    /// Whether a buffer stands before it already.
+    pub(crate) is_buffered: bool,
+    /// Cancelled when a reload has replaced or removed it, so that it should not retry.
+    pub(crate) retired: CancellationToken,
     /// Cancelled when the time to drain starts.
     pub(crate) stopping: CancellationToken,
     /// Cancelled when a stopping run's time to drain is up. The sink then has a moment to say why it is behind.
     pub(crate) out_of_time: CancellationToken,
 }
 
+impl std::fmt::Debug for SinkInput {
+    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        f.debug_struct("SinkInput").field("name", &self.name).finish_non_exhaustive()
+    }
+}
+
 impl SinkInput {
+    pub(crate) fn new(name: &str, deliveries: mpsc::Receiver<Delivery>) -> Self {
+        Self {
+            name: name.to_owned(),
+            deliveries,
+            counters: Arc::default(),
+            finite: false,
+            state_dir: None,
+            dead_letter_path: None,
+            dead_letter_max_bytes: None,
+            bequest: Arc::default(),
+            successors: None,
+            is_buffered: false,
+            retired: CancellationToken::new(),
+            stopping: CancellationToken::new(),
+            out_of_time: CancellationToken::new(),
+        }
+    }
+
     /// The next batch, or `None` when the pipeline has ended. Cancelling the wait loses nothing.
     pub async fn next(&mut self) -> Option<Delivery> {
         self.deliveries.recv().await
     }
 
-    /// The same input, for a sink that a buffer feeds, and whose time the buffer may cut short.
-    pub(crate) fn behind_buffer(&self, deliveries: mpsc::Receiver<Delivery>) -> Self {
+    /// The same input, for a sink that this one feeds, and whose time it may cut short.
+    pub(crate) fn for_inner_sink(&self, deliveries: mpsc::Receiver<Delivery>) -> Self {
         Self {
             name: self.name.clone(),
             deliveries,
@@ -161,6 +206,9 @@ impl SinkInput {
             dead_letter_path: self.dead_letter_path.clone(),
             dead_letter_max_bytes: self.dead_letter_max_bytes,
             bequest: Arc::clone(&self.bequest),
+            successors: None,
+            is_buffered: self.is_buffered,
+            retired: self.retired.child_token(),
             stopping: self.stopping.clone(),
             out_of_time: self.out_of_time.child_token(),
         }

@@ -8,7 +8,7 @@ use futures_util::stream::BoxStream;
 use tokio::sync::mpsc;
 use tokio_util::sync::CancellationToken;
 
-use super::Checkpoint;
+use super::driver::Announcement;
 use crate::record::{Block, Loss, Place};
 
 /// How many streams one source may have at once.
@@ -18,6 +18,11 @@ pub const MAX_STREAMS: usize = 4096;
 pub trait Source: Send + 'static {
     /// Whether it waits for more input, rather than ending by itself.
     fn is_live(&self) -> bool;
+
+    /// Whether a reload may stop it, and have another go on from its positions.
+    fn is_replaceable(&self) -> bool {
+        false
+    }
 
     /// Announces streams. A finite source returns when it has announced all, as the merge waits for that.
     fn run(self: Box<Self>, output: SourceOutput) -> BoxFuture<'static, ()>;
@@ -48,10 +53,9 @@ pub enum Input {
 }
 
 pub struct SourceOutput {
-    pub(super) node: usize,
     pub(super) name: String,
-    pub(super) feeds: mpsc::Sender<(usize, Feed)>,
-    pub(super) restored: Arc<Checkpoint>,
+    pub(super) feeds: mpsc::Sender<Announcement>,
+    pub(super) positions: Option<BTreeMap<String, serde_json::Value>>,
     /// Whether positions are saved for a later run.
     pub resumes: bool,
     /// Cancelled when the source should end its streams.
@@ -62,15 +66,12 @@ pub struct SourceOutput {
 impl SourceOutput {
     pub async fn announce(&self, feed: Feed) {
         // The driver stops listening only when the run is over.
-        let _ = self.feeds.send((self.node, feed)).await;
+        let _ = self.feeds.send((self.name.clone(), Some(feed))).await;
     }
 
     /// Where an earlier run stopped in each stream, by key. `None` if this source has never run.
     pub fn positions(&self) -> Option<BTreeMap<String, serde_json::Value>> {
-        let Some(streams) = self.restored.streams.get(&self.name) else {
-            return self.restored.was_damaged.then(BTreeMap::new);
-        };
-        Some(streams.iter().filter_map(|(key, saved)| Some((key.clone(), saved.position.clone()?))).collect())
+        self.positions.clone()
     }
 }
 

@@ -3,6 +3,7 @@ use std::path::PathBuf;
 use std::sync::atomic::Ordering::Relaxed;
 
 use super::SinkCounters;
+use crate::record::{Batch, RecordType};
 use crate::wording::counted;
 
 /// What a run did. It displays as one line.
@@ -53,16 +54,11 @@ pub struct SinkSummary {
 }
 
 impl SinkSummary {
-    pub(super) fn new(
-        name: &str,
-        read: u64,
-        (given, derived): (u64, u64),
-        counters: &SinkCounters,
-        outcome: anyhow::Result<()>,
-    ) -> Self {
+    pub(super) fn new(name: &str, read: u64, counters: &SinkCounters, outcome: anyhow::Result<()>) -> Self {
         let SinkCounters { delivered, rejected, own, recovered, dropped, buffered, .. } = counters;
         let [delivered, rejected, own, recovered, dropped, buffered] =
             [delivered, rejected, own, recovered, dropped, buffered].map(|count| count.load(Relaxed));
+        let [given, derived] = [&counters.given, &counters.derived].map(|count| count.load(Relaxed));
         let pending = (given + own + recovered).saturating_sub(delivered + rejected + dropped);
         Self {
             name: name.to_owned(),
@@ -81,6 +77,11 @@ impl SinkSummary {
             error: outcome.err(),
         }
     }
+}
+
+/// How many of the records were read, rather than made by etcdship.
+pub fn logs_in(batch: &Batch) -> u64 {
+    batch.iter().filter(|record| record.fields.record_type == RecordType::Log).count() as u64
 }
 
 impl Summary {

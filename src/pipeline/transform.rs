@@ -1,5 +1,6 @@
 use futures_util::future::BoxFuture;
 use tokio::sync::mpsc;
+use tokio_util::sync::CancellationToken;
 
 use super::{Feed, ResumePoint};
 use crate::record::{Batch, Timestamp};
@@ -53,6 +54,8 @@ pub enum Decoded {
     CaughtUp,
     /// The stream is over for good.
     Gone,
+    /// The decoder has returned. Only the engine says this.
+    Ended,
 }
 
 /// One stream's way to the driver.
@@ -61,11 +64,16 @@ pub struct Lane {
     pub(super) sender: mpsc::Sender<(usize, Decoded)>,
     /// The decoder's part of the [`ResumePoint`] at which the feed starts.
     pub restored: Option<serde_json::Value>,
-    /// Whether a later run will read an unfinished record again, so that this one must not cut it short.
-    pub leaves_unfinished: bool,
+    pub(super) is_saved: bool,
+    pub(super) replaced: CancellationToken,
 }
 
 impl Lane {
+    /// Whether a later run or source will read an unfinished record again, so that it must not be cut short.
+    pub fn leaves_unfinished(&self) -> bool {
+        self.is_saved || self.replaced.is_cancelled()
+    }
+
     /// False once the run is over.
     pub async fn send(&self, decoded: Decoded) -> bool {
         self.sender.send((self.index, decoded)).await.is_ok()

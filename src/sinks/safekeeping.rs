@@ -8,7 +8,7 @@ use serde::Deserialize;
 
 use super::buffer::BufferOptions;
 use crate::options::{ByteSize, Fault, Options};
-use crate::pipeline::{Sink, SinkInput};
+use crate::pipeline::{Replaceable, Sink, SinkInput};
 
 #[derive(Default, Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields)]
@@ -55,7 +55,12 @@ impl Sink for Kept {
         let Self { options, sink } = *self;
         input.dead_letter_path = options.dead_letter_path;
         input.dead_letter_max_bytes = options.dead_letter_max_size.map(|size| size.0);
-        match options.buffer {
+        // Inside the buffer, which then outlasts every sink that a reload puts behind it.
+        let sink = match input.successors.take() {
+            Some(successors) => Box::new(Replaceable(sink, successors)),
+            None => sink,
+        };
+        match options.buffer.filter(|_| !input.is_buffered) {
             Some(buffer) => Box::pin(buffer.run(sink, input)),
             None => sink.run(input),
         }

@@ -164,7 +164,7 @@ impl Stream {
                     }
                     None => {
                         (reading, deadline) = (false, None);
-                        if !(lane.leaves_unfinished && self.position.is_some()) {
+                        if !(lane.leaves_unfinished() && self.position.is_some()) {
                             self.flush(true);
                         }
                     }

@@ -108,7 +108,7 @@ impl Relay {
     /// Runs until the sink ends.
     async fn relay(&mut self, sink: Box<dyn Sink>) -> anyhow::Result<()> {
         let (sender, deliveries) = mpsc::channel(1);
-        let inner = self.input.behind_buffer(deliveries);
+        let inner = SinkInput { is_buffered: true, ..self.input.for_inner_sink(deliveries) };
         let (out_of_time, mut sender) = (inner.out_of_time.clone(), Some(sender));
         let mut running = sink.run(inner);
         loop {

@@ -1,9 +1,11 @@
 //! Sends entries until each is delivered or rejected, acting on each kind of failure.
 
 use std::sync::Arc;
+use std::sync::atomic::Ordering;
 use std::time::{Duration, Instant};
 
 use anyhow::{anyhow, bail};
+use tokio_util::sync::CancellationToken;
 
 use super::rejections::Rejections;
 use super::retry::Outage;
@@ -29,6 +31,7 @@ pub struct Courier<D> {
     learned_bytes: usize,
     retry_for: Option<Duration>,
     counters: Arc<SinkCounters>,
+    retired: CancellationToken,
     rejections: Rejections,
     /// `None` once the destination has stored something.
     refused_at_start: Option<u32>,
@@ -54,6 +57,7 @@ impl<D: Destination> Courier<D> {
             learned_bytes: limits.bytes,
             retry_for,
             counters: input.counters(),
+            retired: input.retired.clone(),
             refused_at_start: Some(0),
             outage: None,
             warned_at: None,
@@ -103,13 +107,16 @@ impl<D: Destination> Courier<D> {
                 Answer::Settled(refusals) => {
                     self.count(&request, &refusals);
                     self.rejections.keep().await?;
+                    mark(&request.entries, true);
                     continue;
                 }
                 Answer::Failed(failure) => failure,
             };
             if let Some(failed) = failure.only.take().filter(|failed| failed.len() < request.entries.len()) {
                 self.stored(request.entries.len() - failed.len());
+                mark(&request.entries, true);
                 request.entries = failed.into_iter().map(|index| request.entries[index]).collect();
+                mark(&request.entries, false);
             }
             request.possibly_stored |= failure.possibly_stored;
             let refuses_all = self.refused_at_start.is_some_and(|refused| refused >= MOST_REFUSED_AT_START);
@@ -122,6 +129,7 @@ impl<D: Destination> Courier<D> {
                 Trouble::TooLarge | Trouble::Refused if alone => {
                     self.reject_alone(&request, failure);
                     self.rejections.keep().await?;
+                    mark(&request.entries, true);
                     continue;
                 }
                 Trouble::TooLarge | Trouble::Refused => true,
@@ -201,7 +209,13 @@ impl<D: Destination> Courier<D> {
         }
         self.counters.set_down(failure.trouble != Trouble::Throttled);
         self.outage = Some((outage, failure.cause));
-        tokio::time::sleep(wait).await;
+        if self.retired.run_until_cancelled(tokio::time::sleep(wait)).await.is_none() {
+            return Err(self.out_of_time());
+        }
         Ok(attempts)
     }
+}
+
+fn mark(entries: &[Entry<'_>], is_settled: bool) {
+    entries.iter().for_each(|entry| entry.item.is_settled.store(is_settled, Ordering::Relaxed));
 }

@@ -1,6 +1,7 @@
 //! Encodes batches on all cores and hands them on in order.
 
 use std::ops::Range;
+use std::sync::atomic::AtomicBool;
 use std::sync::{Arc, Mutex, PoisonError};
 use std::time::Duration;
 
@@ -50,6 +51,8 @@ pub struct Item {
     pub time: Timestamp,
     /// An index into the parcel's origins. Encoders leave it alone.
     pub origin: usize,
+    /// Whether it is delivered or dead-lettered. Encoders leave it alone.
+    pub is_settled: AtomicBool,
 }
 
 /// An encoded batch.

@@ -1,5 +1,6 @@
 //! A network sink: gathers encoded batches, has them delivered, and acknowledges them.
 
+use std::sync::atomic::Ordering;
 use std::time::Duration;
 
 use futures_util::future::BoxFuture;
@@ -84,8 +85,12 @@ impl<E: Encode, D: Destination> Sink for Shipper<E, D> {
             let (out_of_time, retry_for) =
                 (input.out_of_time.clone(), input.finite.then_some(self.retry_for));
             let mut courier = Courier::new(&input, self.destination, self.limits, retry_for);
-            let shipped = ship(Parcels::new(input, self.encoder), self.limits, &mut courier);
+            let mut gathered = Vec::new();
+            let shipped = ship(Parcels::new(input, self.encoder), &mut gathered, self.limits, &mut courier);
             let outcome = out_of_time.run_until_cancelled(shipped).await;
+            for Parcel { items, ack, .. } in gathered {
+                ack.confirm_part(items.iter().map(|item| item.is_settled.load(Ordering::Relaxed)));
+            }
             outcome.unwrap_or_else(|| Err(courier.out_of_time()))
         })
     }
@@ -97,17 +102,18 @@ impl<E: Encode, D: Destination> Sink for Shipper<E, D> {
 
 async fn ship(
     mut parcels: Parcels,
+    gathered: &mut Vec<Parcel>,
     limits: Limits,
     courier: &mut Courier<impl Destination>,
 ) -> anyhow::Result<()> {
     while let Some(first) = parcels.next().await? {
-        let gathered = gather(first, &mut parcels, limits).await?;
+        *gathered = gather(first, &mut parcels, limits).await?;
         let mut entries = Vec::with_capacity(gathered.iter().map(|parcel| parcel.items.len()).sum());
-        for parcel in &gathered {
+        for parcel in &*gathered {
             entries.extend(parcel.items.iter().map(|item| Entry { parcel, item }));
         }
         courier.deliver(entries).await?;
-        gathered.into_iter().for_each(|parcel| parcel.ack.confirm());
+        gathered.drain(..).for_each(|parcel| parcel.ack.confirm());
     }
     Ok(())
 }

@@ -41,18 +41,8 @@ impl Follower {
     fn start() -> Self {
         let ((deliveries, queue), (puppet, attempts)) = (mpsc::channel(1), mpsc::channel(1));
         let (out_of_time, state_dir) = (CancellationToken::new(), tempfile::tempdir().unwrap());
-        let input = SinkInput {
-            bequest: Default::default(),
-            state_dir: Some(state_dir.path().to_owned()),
-            dead_letter_path: None,
-            dead_letter_max_bytes: None,
-            stopping: CancellationToken::new(),
-            name: "out".into(),
-            deliveries: queue,
-            counters: Arc::default(),
-            finite: false,
-            out_of_time: out_of_time.clone(),
-        };
+        let (state_dir_path, input) = (Some(state_dir.path().to_owned()), SinkInput::new("out", queue));
+        let input = SinkInput { state_dir: state_dir_path, out_of_time: out_of_time.clone(), ..input };
         let sink = Shipper::boxed(
             Codec::default(),
             Puppet(puppet),

@@ -80,6 +80,10 @@ impl Source for FileOptions {
         self.follow
     }
 
+    fn is_replaceable(&self) -> bool {
+        self.follow
+    }
+
     fn run(self: Box<Self>, output: SourceOutput) -> BoxFuture<'static, ()> {
         if self.follow || output.resumes {
             return Box::pin(follow::run(*self, output));
