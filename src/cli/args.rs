@@ -1,6 +1,6 @@
 use std::path::PathBuf;
 
-use clap::{ArgGroup, Args, Parser, Subcommand};
+use clap::{ArgGroup, Args, Parser, Subcommand, ValueEnum};
 
 use crate::codecs::Format;
 use crate::options::Moment;
@@ -33,8 +33,16 @@ pub enum Command {
         #[arg(value_name = "PIPELINE.yaml")]
         pipeline: PathBuf,
     },
-    /// Check pipeline files, without touching the network
+    /// Check pipeline files. It needs no network
     Validate {
+        #[arg(value_name = "PIPELINE.yaml", required = true)]
+        pipelines: Vec<PathBuf>,
+        /// Also ask each sink's destination whether it would take records
+        #[arg(long)]
+        connect: bool,
+    },
+    /// Run the tests in pipeline files, without touching any source or sink
+    Test {
         #[arg(value_name = "PIPELINE.yaml", required = true)]
         pipelines: Vec<PathBuf>,
     },
@@ -53,6 +61,26 @@ pub enum Command {
         #[arg(long, conflicts_with = "name")]
         markdown: bool,
     },
+    /// Print the JSON Schema of a pipeline file, a record or a report
+    Schema {
+        #[arg(value_enum)]
+        subject: Subject,
+        /// Print the reference page of `config` instead
+        #[arg(long)]
+        markdown: bool,
+    },
+    /// Print the script that completes etcdship's flags in a shell
+    Completions {
+        #[arg(value_enum)]
+        shell: clap_complete::Shell,
+    },
+}
+
+#[derive(Clone, Copy, ValueEnum)]
+pub enum Subject {
+    Config,
+    Record,
+    Report,
 }
 
 #[derive(Args)]

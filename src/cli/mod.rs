@@ -1,9 +1,11 @@
 //! The command line.
 
 mod args;
+mod checks;
 mod diagnostics;
 mod explain;
 mod flags;
+mod generated;
 mod reload;
 mod replay;
 mod report;
@@ -11,7 +13,6 @@ mod session;
 mod state;
 
 use std::io::{IsTerminal, Write};
-use std::path::PathBuf;
 use std::process::ExitCode;
 
 use clap::{CommandFactory, Parser};
@@ -19,10 +20,11 @@ use clap::{CommandFactory, Parser};
 use crate::config::Description;
 use args::{Arguments, Command};
 
-#[derive(Clone, Copy, PartialEq, Eq)]
+/// Of several, the greatest is the one to exit with.
+#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
 enum Status {
     Done = 0,
-    /// Something was not read or not delivered.
+    /// Something was not read or not delivered, or a test or a probe failed.
     Incomplete = 1,
     /// Bad flags or config.
     Misused = 2,
@@ -41,7 +43,10 @@ pub fn main() -> ExitCode {
         None => run(arguments.filter.describe()),
         Some(Command::Report(flags)) => report::report(&flags),
         Some(Command::Run { pipeline }) => run(Description::from_file(&pipeline)),
-        Some(Command::Validate { pipelines }) => validate(&pipelines),
+        Some(Command::Validate { pipelines, connect }) => checks::validate(&pipelines, connect),
+        Some(Command::Test { pipelines }) => checks::test(&pipelines),
+        Some(Command::Schema { subject, markdown }) => generated::schema(subject, markdown),
+        Some(Command::Completions { shell }) => generated::completions(shell),
         Some(Command::Replay(flags)) => replay::replay(&flags),
         Some(Command::State { dir }) => state::show(&dir),
         Some(Command::Explain { name, markdown }) => explain::explain(name.as_deref(), markdown),
@@ -51,15 +56,6 @@ pub fn main() -> ExitCode {
 
 fn run(description: Result<Description, Vec<String>>) -> Status {
     description.map_or_else(|problems| refuse(&problems), session::run)
-}
-
-fn validate(pipelines: &[PathBuf]) -> Status {
-    let check = |path: &PathBuf| match Description::from_file(path) {
-        Ok(_) => print(&format!("{}: ok\n", path.display())),
-        Err(problems) => refuse(&problems),
-    };
-    let statuses: Vec<Status> = pipelines.iter().map(check).collect();
-    statuses.into_iter().find(|status| *status != Status::Done).unwrap_or(Status::Done)
 }
 
 fn refuse(problems: &[String]) -> Status {

@@ -47,7 +47,9 @@ impl Watcher {
                 let file = self.file.display().to_string();
                 match self.reload(&reloads).await {
                     Ok(changes) => tracing::info!("reloaded {file}: {changes}"),
-                    Err(error) => tracing::error!("cannot reload {file}, so the pipeline runs on as it was: {error:#}"),
+                    Err(error) => {
+                        tracing::error!("cannot reload {file}, so the pipeline runs on as it was: {error:#}")
+                    }
                 }
             }
         }

@@ -3,27 +3,82 @@
 use anyhow::Context;
 
 use super::Description;
-use super::components::{Declared, Unbuilt};
-use crate::pipeline::{Component, Node, Pipeline};
+use super::components::{Declared, Role, Unbuilt};
+use crate::pipeline::{Component, Node, Pipeline, Sink, Source};
 
 impl Description {
     /// Reads what the options point to, such as certificates. Needs a tokio runtime.
     pub fn build(self) -> anyhow::Result<Pipeline> {
         let read: Vec<String> = self.components.iter().flat_map(|it| it.inputs.clone()).collect();
-        let mut nodes: Vec<Node> = Vec::new();
-        for mut declared in self.components {
-            let position = |input: &String| nodes.iter().position(|node| node.name == *input);
-            let inputs: Vec<usize> = declared.inputs.iter().filter_map(position).collect();
-            let components = declared.build().with_context(|| declared.name.clone())?;
-            for (name, component) in declared.output_names().into_iter().zip(components) {
-                // An output that nothing reads would only cost a copy of each batch.
-                if name == declared.name || read.contains(&name) {
-                    let (inputs, settings) = (inputs.clone(), declared.settings.clone());
-                    nodes.push(Node { name, inputs, settings, component });
-                }
+        let mut nodes = Nodes::default();
+        self.components.into_iter().try_for_each(|declared| nodes.add_built(declared, &read))?;
+        Ok(Pipeline::new(nodes.0))
+    }
+
+    /// Builds only the transforms. Each of `sources` stands in for the source that it names, or else for
+    /// the first. Each of `sinks` gets what reaches the sink, or leaves the transform, that it names.
+    pub fn build_between(
+        self,
+        sources: Vec<(Option<&str>, Box<dyn Source>)>,
+        sinks: Vec<(&str, Box<dyn Sink>)>,
+    ) -> anyhow::Result<Pipeline> {
+        let (ends, transforms): (Vec<_>, Vec<_>) =
+            self.components.into_iter().partition(|it| matches!(it.role, Role::Source | Role::Sink));
+        let first = ends.iter().find(|it| it.role == Role::Source).map_or("", |source| &source.name);
+        let mut read: Vec<String> = ends.iter().chain(&transforms).flat_map(|it| it.inputs.clone()).collect();
+        read.extend(sinks.iter().map(|(name, _)| (*name).to_owned()));
+        let mut nodes = Nodes::default();
+        for (index, (name, source)) in sources.into_iter().enumerate() {
+            nodes.add_stand_in(name.unwrap_or(first), index, &[], Component::Source(source));
+        }
+        transforms.into_iter().try_for_each(|declared| nodes.add_built(declared, &read))?;
+        for (name, sink) in sinks {
+            let inputs = ends.iter().find(|it| it.name == name).map(|sink| sink.inputs.clone());
+            nodes.add_stand_in(name, "tap", &inputs.unwrap_or(vec![name.to_owned()]), Component::Sink(sink));
+        }
+        Ok(Pipeline::new(nodes.0))
+    }
+
+    /// Builds each sink on its own. Needs a tokio runtime.
+    pub fn build_sinks(self) -> Vec<(String, anyhow::Result<Box<dyn Sink>>)> {
+        let build = |declared: Declared| match declared.options {
+            Some(Unbuilt::Sink(options, _)) => Some((declared.name, options.build())),
+            _ => None,
+        };
+        self.components.into_iter().filter_map(build).collect()
+    }
+}
+
+#[derive(Default)]
+struct Nodes(Vec<Node>);
+
+impl Nodes {
+    /// `read` is every output that something reads.
+    fn add_built(&mut self, mut declared: Declared, read: &[String]) -> anyhow::Result<()> {
+        let inputs = self.positions(&declared.inputs);
+        let components = declared.build().with_context(|| declared.name.clone())?;
+        for (name, component) in declared.output_names().into_iter().zip(components) {
+            // A router's output that nothing reads would only cost a copy of each batch.
+            if name == declared.name || read.contains(&name) {
+                let (inputs, settings) = (inputs.clone(), declared.settings.clone());
+                self.0.push(Node { name, inputs, settings, component });
             }
         }
-        Ok(Pipeline::new(nodes))
+        Ok(())
+    }
+
+    /// Several can stand in for one component. No component's own name has a `#`.
+    fn add_stand_in(&mut self, of: &str, mark: impl ToString, inputs: &[String], component: Component) {
+        let (name, inputs) = (format!("{of}#{}", mark.to_string()), self.positions(inputs));
+        self.0.push(Node { name, inputs, settings: ().into(), component });
+    }
+
+    fn positions(&self, inputs: &[String]) -> Vec<usize> {
+        let gives = |node: &Node, input: &str| {
+            !matches!(node.component, Component::Sink(_)) && node.name.split('#').next() == Some(input)
+        };
+        let of_input = |input| (0..self.0.len()).filter(move |&at| gives(&self.0[at], input));
+        inputs.iter().map(String::as_str).flat_map(of_input).collect()
     }
 }
 

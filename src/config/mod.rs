@@ -1,10 +1,17 @@
 //! From YAML or flags to one checked description of a pipeline. Every fault is reported at once.
 
 mod build;
+mod cases;
 mod components;
+mod document;
 mod names;
 mod problem;
 mod reader;
+mod reference;
+mod schema;
+mod secrets;
+mod shape;
+mod snippet;
 mod topology;
 mod variables;
 mod yaml;
@@ -17,10 +24,13 @@ use serde_json::{Map, Value};
 
 use crate::options::Period;
 use crate::pipeline::Pipeline;
+use crate::testing::Case;
 use components::{Declared, Role};
+pub use document::Document;
 pub use problem::Problem;
 use reader::Reader;
-use variables::Substituted;
+pub use reference::reference;
+pub use schema::schema;
 
 /// A pipeline whose options and topology have been checked, with inputs before their consumers.
 pub struct Description {
@@ -31,6 +41,7 @@ pub struct Description {
     pub prints: bool,
     pub ships: bool,
     pub run: RunOptions,
+    pub tests: Vec<Case>,
 }
 
 /// The options of a pipeline as a whole.
@@ -63,48 +74,30 @@ struct Layout {
     drain_for: Option<Period>,
     /// Whether to reload when this file changes. SIGHUP reloads either way. Default: `true`.
     watch_config: Option<bool>,
+    /// What `etcdship test` runs.
+    #[schemars(with = "Option<Vec<Case>>")]
+    tests: Option<Vec<Value>>,
 }
 
 impl Description {
-    /// Each error is a line that starts with `file:line:column`.
+    /// Each error starts with `file:line:column`, has several lines, and is safe for a terminal.
     pub fn from_file(path: &Path) -> Result<Self, Vec<String>> {
-        let name = path.display().to_string();
-        let text =
-            std::fs::read_to_string(path).map_err(|error| vec![format!("cannot read {name}: {error}")])?;
-        Ok(Self { file: Some(path.to_owned()), ..Self::from_yaml(&name, &text)? })
-    }
-
-    fn from_yaml(name: &str, text: &str) -> Result<Self, Vec<String>> {
-        let (mut tree, places) =
-            yaml::read(text).map_err(|(place, message)| vec![place.show(name, &message)])?;
-        let mut problems = Vec::new();
-        let substituted =
-            variables::substitute(&mut tree, &|variable| std::env::var(variable).ok(), &mut problems);
-        Self::check(tree, None, &substituted, problems).map_err(|problems| {
-            let mut placed: Vec<_> = problems.iter().map(|problem| (places.of(problem), problem)).collect();
-            placed.sort_by_key(|(place, _)| *place);
-            placed.into_iter().map(|(place, problem)| place.show(name, &problem.to_string())).collect()
-        })
+        Document::open(path)?.describe()
     }
 
     /// From the tree that a YAML file would have given.
     /// `tapped` names a transform to which the caller will add a sink.
     pub fn from_tree(tree: Value, tapped: Option<&str>) -> Result<Self, Vec<Problem>> {
-        Self::check(tree, tapped, &Substituted::default(), Vec::new())
+        Self::check(tree, tapped, Vec::new())
     }
 
-    fn check(
-        tree: Value,
-        tapped: Option<&str>,
-        substituted: &Substituted,
-        mut problems: Vec<Problem>,
-    ) -> Result<Self, Vec<Problem>> {
+    fn check(tree: Value, tapped: Option<&str>, mut problems: Vec<Problem>) -> Result<Self, Vec<Problem>> {
         if !tree.is_object() {
             let message = "a pipeline is a mapping with `sources`, `transforms` and `sinks`";
             return Err(vec![Problem::at(&[], message)]);
         }
         let layout = Reader::at(&[], &mut problems).read(tree, |tree| serde_path_to_error::deserialize(tree));
-        let Layout { sources, transforms, sinks, state_dir, drain_for, watch_config } =
+        let Layout { sources, transforms, sinks, state_dir, drain_for, watch_config, tests } =
             layout.unwrap_or_default();
         let mut declared: Vec<Declared> = Vec::new();
         for (section, components) in [("sources", sources), ("transforms", transforms), ("sinks", sinks)] {
@@ -130,21 +123,23 @@ impl Description {
         for (index, component) in declared.iter().enumerate() {
             names::check(&component.mentions, index, &declared, &mut problems);
         }
+        let tests = cases::read(tests.unwrap_or_default(), &declared, &mut problems);
         if !problems.is_empty() {
-            return Err(substituted.without_follow_ups(problems));
+            return Err(problems);
         }
         let sinks = || declared.iter().filter(|component| component.role == Role::Sink);
         let (prints, ships) =
             (sinks().any(|sink| sink.kind == "stdout"), sinks().any(|sink| sink.kind != "stdout"));
         let components = order.into_iter().map(|index| std::mem::take(&mut declared[index])).collect();
-        Ok(Self { components, file: None, prints, ships, run })
+        Ok(Self { components, file: None, prints, ships, run, tests })
     }
 }
 
 impl Pipeline {
     /// Builds a pipeline from the text of a pipeline file. Needs a tokio runtime.
     pub fn from_yaml(text: &str) -> anyhow::Result<Self> {
-        let description = Description::from_yaml("pipeline", text)
+        let description = Document::parse("pipeline".to_owned(), text)
+            .and_then(|document| document.describe())
             .map_err(|problems| anyhow::anyhow!(problems.join("\n")))?;
         anyhow::ensure!(description.run.state_dir.is_none(), "`state_dir` works only with `etcdship run`");
         description.build()

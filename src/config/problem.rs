@@ -1,5 +1,6 @@
 use std::fmt;
 
+use super::secrets;
 use crate::wording;
 
 /// A fault, and the keys that lead to it from the top of the pipeline.
@@ -33,9 +34,10 @@ impl Problem {
 
 impl fmt::Display for Problem {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        match self.path.is_empty() {
+        let keys: Vec<_> = self.path.iter().map(|key| secrets::key(key)).collect();
+        match keys.is_empty() {
             true => f.write_str(&self.message),
-            false => write!(f, "{}: {}", self.path.join("."), self.message),
+            false => write!(f, "{}: {}", keys.join("."), self.message),
         }
     }
 }

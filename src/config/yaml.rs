@@ -2,6 +2,7 @@
 
 use std::collections::HashMap;
 use std::fmt;
+use std::ops::Range;
 
 use serde::de::{MapAccess, SeqAccess, Visitor};
 use serde::{Deserialize, Deserializer};
@@ -13,8 +14,8 @@ use crate::record::text::printable;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub struct Place {
-    line: usize,
-    column: usize,
+    pub line: usize,
+    pub column: usize,
 }
 
 impl Place {
@@ -24,22 +25,35 @@ impl Place {
         Self { line: (location.line() as usize).max(1), column: (location.column() as usize).max(1) }
     }
 
-    /// The line itself is not quoted: under a misspelt key, any value may be a secret.
     pub fn show(self, file: &str, message: &str) -> String {
         printable(&format!("{file}:{}:{}: {message}", self.line, self.column)).into_owned()
     }
 }
 
-/// The places of each path's last key and of its value.
 #[derive(Default)]
-pub struct Places(HashMap<Vec<String>, (Place, Place)>);
+pub struct Places {
+    /// The places of each path's last key and of its value.
+    by_path: HashMap<Vec<String>, (Place, Place)>,
+    words: Vec<Word>,
+}
+
+/// A key or a scalar, and the bytes where it is spelt out. For an alias, those are at its anchor.
+pub struct Word {
+    pub path: Vec<String>,
+    pub span: Range<usize>,
+    pub is_key: bool,
+}
 
 impl Places {
+    pub fn words(&self) -> &[Word] {
+        &self.words
+    }
+
     /// Falls back on the nearest enclosing key, as for something that is missing.
     pub fn of(&self, problem: &Problem) -> Place {
         let found = (1..=problem.path.len())
             .rev()
-            .find_map(|length| Some((length, *self.0.get(&problem.path[..length])?)));
+            .find_map(|length| Some((length, *self.by_path.get(&problem.path[..length])?)));
         match found {
             Some((length, (_, value))) if length == problem.path.len() && !problem.in_key => value,
             Some((_, (key, _))) => key,
@@ -48,10 +62,17 @@ impl Places {
     }
 
     fn note(&mut self, text: &str, path: &mut Vec<String>, node: Node) -> Value {
-        let mut child = |key: String, key_place: Option<Location>, node: Spanned<Node>| {
+        let mut child = |key: String, key_at: Option<[Location; 2]>, node: Spanned<Node>| {
             path.push(key);
             let value_place = Place::of(node.referenced);
-            self.0.insert(path.clone(), (key_place.map_or(value_place, Place::of), value_place));
+            let key_place = key_at.map_or(value_place, |[referenced, _]| Place::of(referenced));
+            self.by_path.insert(path.clone(), (key_place, value_place));
+            let is_scalar = matches!(node.value, Node::Scalar(_) | Node::Number(_));
+            let words =
+                [(key_at.map(|[_, defined]| defined), true), (is_scalar.then_some(node.defined), false)];
+            let word =
+                |(at, is_key): (Option<_>, _)| Some(Word { path: path.clone(), span: bytes(at?)?, is_key });
+            self.words.extend(words.into_iter().filter_map(word));
             let value = self.note(text, path, as_written(text, node));
             path.pop();
             value
@@ -65,7 +86,7 @@ impl Places {
                 .collect(),
             Node::Map(entries) => {
                 let member = |(key, value): (Spanned<String>, _)| {
-                    (key.value.clone(), child(key.value, Some(key.referenced), value))
+                    (key.value.clone(), child(key.value, Some([key.referenced, key.defined]), value))
                 };
                 Value::Object(entries.into_iter().map(member).collect())
             }
@@ -73,12 +94,16 @@ impl Places {
     }
 }
 
+fn bytes(location: Location) -> Option<Range<usize>> {
+    let (start, length) = (location.span().byte_offset()? as usize, location.span().byte_len()? as usize);
+    Some(start..start + length)
+}
+
 /// `007`, `1.10` and `12e34` stay text, as they may be a password, a version or an id. An option that
 /// wants a number reads them as one later.
 fn as_written(text: &str, node: Spanned<Node>) -> Node {
-    let span = node.defined.span();
-    let written = || text.get(span.byte_offset()? as usize..)?.get(..span.byte_len()? as usize);
-    match (node.value, written()) {
+    let written = bytes(node.defined).and_then(|span| text.get(span));
+    match (node.value, written) {
         (Node::Number(Value::Number(number)), Some(written)) if number.to_string() != written => {
             Node::Scalar(written.into())
         }
@@ -88,8 +113,6 @@ fn as_written(text: &str, node: Spanned<Node>) -> Node {
 }
 
 pub fn read(text: &str) -> Result<(Value, Places), (Place, String)> {
-    // Spans count from after a byte order mark.
-    let text = text.trim_start_matches('\u{feff}');
     // Without strict booleans, a member called `no` or a label `on` would stop being text.
     let options = serde_saphyr::options! { strict_booleans: true, with_snippet: false, non_finite_float_policy: NonFiniteFloatPolicy::PassThrough };
     let node: Node = serde_saphyr::from_str_with_options(text, options).map_err(|error| {

@@ -92,8 +92,9 @@ sink: {}
         "20:1: sink: unknown key; did you mean `sinks`?",
     ];
     let outcome = validate(yaml);
-    assert_eq!(outcome.exits(2).stderr.lines().count(), expected.len(), "{}", outcome.stderr);
-    for (line, expected) in outcome.stderr.lines().zip(expected) {
+    let faults = outcome.exits(2).stderr.lines().filter(|line| line.starts_with("etcdship"));
+    assert_eq!(faults.clone().count(), expected.len(), "{}", outcome.stderr);
+    for (line, expected) in faults.zip(expected) {
         assert!(line.starts_with(&format!("etcdship: error: p.yaml:{expected}")), "{line}");
     }
     assert_eq!(run(yaml).run().exits(2).stderr, outcome.stderr);

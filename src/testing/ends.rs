@@ -1,0 +1,76 @@
+//! What stands in for a pipeline's sources and sinks.
+
+use std::path::Path;
+use std::sync::{Arc, Mutex};
+
+use anyhow::{Context, ensure};
+use futures_util::StreamExt;
+use futures_util::future::BoxFuture;
+use serde_json::json;
+use xxhash_rust::xxh3::xxh3_64;
+
+use super::case;
+use crate::pipeline::{Feed, Input, Sink, SinkInput, Source, SourceOutput};
+use crate::record::{Batch, Block, Place};
+use crate::sources;
+
+/// The most records that a test may see at one place, as it holds them all.
+const MOST_RECORDS: usize = 100_000;
+
+/// `number` tells the inputs of a test apart, and `folder` is the pipeline file's.
+pub fn source(input: &case::Input, number: usize, folder: &Path) -> anyhow::Result<Box<dyn Source>> {
+    let Some(file) = &input.file else {
+        let text = input.lines.clone().unwrap_or_default();
+        return Ok(Box::new(Lines { stream: format!("input-{number}"), text }));
+    };
+    let files = sources::KINDS.iter().find(|kind| kind.name == "file").context("there is no file source")?;
+    (files.read)(&json!({ "include": [folder.join(file).to_string_lossy()] }))?.build()
+}
+
+struct Lines {
+    stream: String,
+    text: String,
+}
+
+impl Source for Lines {
+    fn is_live(&self) -> bool {
+        false
+    }
+
+    fn run(self: Box<Self>, output: SourceOutput) -> BoxFuture<'static, ()> {
+        let Self { stream, text } = *self;
+        // With the stream's name, so that members who log the same get different record ids.
+        let first_line_hash = xxh3_64(format!("{stream} {}", text.lines().next().unwrap_or("")).as_bytes());
+        let block = Block { bytes: text.into(), first_line_hash, ..Block::default() };
+        let inputs = futures_util::stream::iter([Input::Lines(block, None)]).boxed();
+        let feed =
+            Feed { key: stream.clone(), name: stream, place: Place::default(), parallelism: 1, inputs };
+        Box::pin(async move { output.announce(feed).await })
+    }
+}
+
+/// Keeps what it is given.
+#[derive(Clone, Default)]
+pub struct Tap(Arc<Mutex<Vec<Arc<Batch>>>>);
+
+impl Tap {
+    pub fn batches(&self) -> Vec<Arc<Batch>> {
+        self.0.lock().map(|batches| batches.clone()).unwrap_or_default()
+    }
+}
+
+impl Sink for Tap {
+    fn run(self: Box<Self>, mut input: SinkInput) -> BoxFuture<'static, anyhow::Result<()>> {
+        Box::pin(async move {
+            let mut records = 0;
+            while let Some(delivery) = input.next().await {
+                records += delivery.batch.len();
+                ensure!(records <= MOST_RECORDS, "a test can look at no more than {MOST_RECORDS} records");
+                input.counters().add_delivered(delivery.batch.len() as u64);
+                self.0.lock().into_iter().for_each(|mut batches| batches.push(Arc::clone(&delivery.batch)));
+                delivery.ack.confirm();
+            }
+            Ok(())
+        })
+    }
+}

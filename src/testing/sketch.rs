@@ -1,0 +1,100 @@
+//! Compares records with the fields that a test gives of them.
+
+use serde_json::Value;
+use similar::TextDiff;
+
+use super::case::Sketch;
+
+/// The most lines of a diff that are shown.
+const LONGEST: usize = 60;
+/// Records beyond the expected ones that a diff takes in.
+const MOST_EXTRA: usize = 100;
+
+/// In how many of the sketch's fields the record is different.
+pub fn differences(sketch: &Sketch, record: &Value) -> usize {
+    leaves(sketch).iter().filter(|(path, wanted)| !same(wanted, find(record, path))).count()
+}
+
+/// Nothing, if each record has the fields of the sketch in its place.
+pub fn diff(sketches: &[Sketch], records: &[&Value]) -> Option<Vec<String>> {
+    let fits = |sketch: &Sketch, record: &Value| differences(sketch, record) == 0;
+    if sketches.len() == records.len() && sketches.iter().zip(records).all(|(it, record)| fits(it, record)) {
+        return None;
+    }
+    let wanted: String = sketches.iter().map(|sketch| written(leaves(sketch))).collect();
+    let mut found = String::new();
+    for (index, record) in records.iter().enumerate().take(sketches.len() + MOST_EXTRA) {
+        // After one record too many or too few, the others should still line up.
+        let own = sketches.get(index);
+        let mut fields = match own.into_iter().chain(sketches).find(|it| fits(it, record)).or(own) {
+            Some(sketch) => leaves(sketch),
+            None => ["event_name", "message"].map(|name| (name.to_owned(), &record[name])).into(),
+        };
+        for (path, value) in &mut fields {
+            if !same(value, find(record, path)) {
+                *value = find(record, path);
+            }
+        }
+        found += &written(fields);
+    }
+    let diff = TextDiff::from_lines(&wanted, &found);
+    let mut lines = Vec::new();
+    for (index, hunk) in diff.grouped_ops(4).iter().enumerate() {
+        lines.extend((index > 0).then(|| "  …".to_owned()));
+        let changes = hunk.iter().flat_map(|operation| diff.iter_changes(operation));
+        lines.extend(changes.map(|change| format!("{} {}", change.tag(), change.value().trim_end())));
+    }
+    if lines.len() > LONGEST {
+        lines.splice(LONGEST.., ["  …".to_owned()]);
+    }
+    Some(lines)
+}
+
+/// A bullet starts each record, as a dash would look like the diff's.
+fn written(fields: Vec<(String, &Value)>) -> String {
+    let line = |(index, (path, value))| format!("{} {path}: {value}\n", if index == 0 { '*' } else { ' ' });
+    if fields.is_empty() {
+        "* any record\n".to_owned()
+    } else {
+        fields.into_iter().enumerate().map(line).collect()
+    }
+}
+
+/// Objects are compared member by member, so `incident: { kind: x }` is `incident.kind: x`.
+fn leaves(sketch: &Sketch) -> Vec<(String, &Value)> {
+    let mut found = Vec::new();
+    for (name, value) in sketch {
+        match value.as_object().filter(|members| !members.is_empty()) {
+            Some(members) => {
+                found.extend(leaves(members).into_iter().map(|(path, leaf)| (format!("{name}.{path}"), leaf)))
+            }
+            None => found.push((name.clone(), value)),
+        }
+    }
+    found
+}
+
+/// Null if the record lacks it. A name may itself hold a dot.
+fn find<'a>(record: &'a Value, path: &str) -> &'a Value {
+    match (record.get(path), path.split_once('.')) {
+        (None, Some((object, member))) => find(&record[object], member),
+        (found, _) => found.unwrap_or(&Value::Null),
+    }
+}
+
+/// YAML cannot tell the id `1234` from a number, and the file's `1.50` is kept as text.
+fn same(wanted: &Value, found: &Value) -> bool {
+    match (wanted, found) {
+        (Value::Array(wanted), Value::Array(found)) => {
+            wanted.len() == found.len() && wanted.iter().zip(found).all(|(wanted, found)| same(wanted, found))
+        }
+        (Value::Number(_) | Value::Bool(_), Value::String(text)) => *text == format!("{wanted}"),
+        (Value::Number(wanted), Value::Number(found)) if wanted.is_f64() || found.is_f64() => {
+            wanted.as_f64() == found.as_f64()
+        }
+        (Value::String(text), Value::Number(_) | Value::Bool(_)) => {
+            serde_json::from_str(text).is_ok_and(|wanted: Value| !wanted.is_string() && same(&wanted, found))
+        }
+        _ => wanted == found,
+    }
+}
