@@ -1,18 +1,13 @@
-# Every record to Loki, Kafka and an HTTP collector. The slowest sets the pace. If one gives up, the
-# others still get everything, and the exit status is 1.
+# Every record to Loki, Kafka and an HTTP collector, once. The slowest sets the pace. If one gives
+# up, the others still get everything, and the exit status is 1.
 #
 #   ETCD_LOGS=etcd.log etcdship run pipelines/all.yaml
-
-# Resume where the last run stopped.
-# state_dir: /var/lib/etcdship
 
 sources:
   etcd:
     type: file
     # Files, folders, archives and globs. Rotated files are read oldest first.
     include: ["${ETCD_LOGS:-/var/log/pods/kube-system_etcd-*/etcd}"]
-    # `true` keeps reading, across rotation.
-    follow: ${FOLLOW:-false}
 
 transforms:
   parsed:
@@ -39,3 +34,14 @@ sinks:
     type: http
     inputs: [tagged]
     uri: ${COLLECTOR_URL:-http://localhost:8080/ingest}
+
+tests:
+  - name: each destination gets every line
+    inputs:
+      - lines: |
+          {"level":"debug","ts":"2026-01-05T10:00:01.000Z","msg":"sending heartbeat"}
+          {"level":"warn","ts":"2026-01-05T10:00:03.000Z","msg":"apply request took too long","took":"1.5s","prefix":"read-only range ","request":"key:\"/registry/pods/shop/cart\" "}
+    outputs:
+      - { extract_from: loki, where: record_type == "log", count: 2 }
+      - { extract_from: kafka, where: record_type == "log", count: 2 }
+      - { extract_from: collector, where: record_type == "log", count: 2 }

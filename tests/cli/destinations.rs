@@ -22,7 +22,9 @@ pub struct Destinations {
 impl Destinations {
     pub fn start() -> Self {
         let kafka = MockCluster::new(1).unwrap();
-        kafka.create_topic(TOPIC, 1, 1).unwrap();
+        for topic in [TOPIC, "etcd-incidents"] {
+            kafka.create_topic(topic, 1, 1).unwrap();
+        }
         Self { loki: Loki::start(Limits::default()), kafka, http: Receiver::accepting() }
     }
 
@@ -31,6 +33,8 @@ impl Destinations {
         run.env("LOKI_URL", &self.loki.receiver.url)
             .env("KAFKA_BOOTSTRAP", self.kafka.bootstrap_servers())
             .env("COLLECTOR_URL", &self.http.url)
+            .env("FOLLOW", "false")
+            .env("STATE_DIR", "state")
     }
 
     /// The log records in Loki, in Kafka and at the HTTP receiver.

@@ -1,6 +1,6 @@
 //! The documentation and the example pipelines, against the binary.
 //!
-//! An `sh` block that calls etcdship is run, and a `yaml` block with `sources:` is validated.
+//! An `sh` block that calls etcdship is run, and a `yaml` block with `sources:` is validated and tested.
 //! `docs/architecture.md` lists the stand-ins that commands meet.
 
 use std::os::unix::fs::symlink;
@@ -76,10 +76,10 @@ fn every_whole_pipeline_is_valid_without_variables() {
     let in_pages: Vec<_> =
         in_pages.filter(|block| block.lines().any(|line| line.starts_with("sources:"))).collect();
     assert!(!in_pages.is_empty());
-    let examples = files("pipelines/*.yaml").into_iter().map(|path| std::fs::read_to_string(path).unwrap());
-    for yaml in in_pages.into_iter().chain(examples) {
-        let outcome = etcdship(&["validate", "p.yaml"]).file("p.yaml", &yaml).run();
-        assert_eq!(outcome.status, Some(0), "{yaml}\n{}", outcome.stderr);
+    for yaml in in_pages {
+        let command = if yaml.contains("\ntests:") { "test" } else { "validate" };
+        let outcome = etcdship(&[command, "p.yaml"]).file("p.yaml", &yaml).run();
+        assert_eq!(outcome.status, Some(0), "{yaml}\n{}{}", outcome.stdout, outcome.stderr);
     }
 }
 
@@ -91,9 +91,13 @@ fn the_example_pipelines_deliver() {
         let run = to.named_to(etcdship(&["run", &repository(&format!("pipelines/{name}.yaml"))]));
         run.env("ETCD_LOGS", "etcd.log").file("etcd.log", &log).run()
     };
-    for (name, counts) in
-        [("loki", [all, 0, 0]), ("kafka", [0, all, 0]), ("http", [0, 0, all]), ("all", [all; 3])]
-    {
+    for (name, counts) in [
+        ("loki", [all, 0, 0]),
+        ("kafka", [0, all, 0]),
+        ("http", [0, 0, all]),
+        ("all", [all; 3]),
+        ("backfill", [all, 0, 0]),
+    ] {
         let to = Destinations::start();
         run(name, &to).exits(0);
         assert_eq!(to.logs().map(|records| records.len()), counts, "{name}");
