@@ -27,7 +27,7 @@ impl JsonEncoder {
 
     /// Appends the object, without a line end. `record` must be from this encoder's batch.
     pub fn write(&self, record: Record<'_>, out: &mut Vec<u8>) {
-        if record.is_edited() {
+        if !record.has_current_types() {
             return write_by_name(record, out);
         }
         let (fields, mut members) = (record.fields, Members { record, out });
@@ -47,10 +47,18 @@ impl JsonEncoder {
         members.word(key!("parse_problem", "\""), fields.parse_problem.map(|problem| problem.name()));
         members.integer(key!("lost_bytes"), fields.lost_bytes);
         members.integer(key!("lost_records"), fields.lost_records);
+        if let Some(condensed) = &fields.condensed {
+            members.integer(key!("line_count"), Some(condensed.line_count));
+            members.record_id(key!("repeat_of", "\""), condensed.repeat_of);
+            members.time(key!("first_timestamp", "\""), condensed.first_timestamp);
+        }
         members.word(key!("record_type", "\""), Some(fields.record_type.name()));
         members.record_id(key!("record_id", "\""), Some(fields.record_id));
         members.out.extend_from_slice(&self.origins[record.origin_index()]);
         members.integer(key!("log_line"), Some(fields.log_line).filter(|&line| line > 0));
+        if record.is_edited() {
+            write_added(record, out);
+        }
         out.push(b'}');
     }
 }
@@ -236,29 +244,39 @@ pub fn write_string(plain: &str, out: &mut Vec<u8>) {
     out.push(b'"');
 }
 
-/// The general path, for records that a transform has edited.
+/// The general path, for records whose own fields a transform has covered.
 fn write_by_name(record: Record<'_>, out: &mut Vec<u8>) {
     out.push(b'{');
     for (index, (name, value)) in record.all().enumerate() {
         if index > 0 {
             out.push(b',');
         }
-        write_string(name, out);
-        out.push(b':');
-        let written = match &value {
-            Value::Text(text) => serde_json::to_writer(&mut *out, text),
-            Value::Integer(integer) => serde_json::to_writer(&mut *out, integer),
-            Value::Number(number) => serde_json::to_writer(&mut *out, number),
-            Value::Bool(flag) => serde_json::to_writer(&mut *out, flag),
-            Value::List(items) => serde_json::to_writer(&mut *out, items),
-            Value::Json(json) => {
-                out.extend_from_slice(json.as_bytes());
-                Ok(())
-            }
-        };
-        written.expect("writing to memory cannot fail");
+        write_member(name, &value, out);
     }
     out.push(b'}');
+}
+
+#[cold]
+fn write_added(record: Record<'_>, out: &mut Vec<u8>) {
+    for (name, value) in record.added() {
+        out.push(b',');
+        write_member(name, value, out);
+    }
+}
+
+/// Appends `"name":value`.
+pub fn write_member(name: &str, value: &Value<'_>, out: &mut Vec<u8>) {
+    write_string(name, out);
+    out.push(b':');
+    let written = match value {
+        Value::Text(text) => return write_string(text, out),
+        Value::Json(json) => return out.extend_from_slice(json.as_bytes()),
+        Value::Integer(integer) => serde_json::to_writer(out, integer),
+        Value::Number(number) => serde_json::to_writer(out, number),
+        Value::Bool(flag) => serde_json::to_writer(out, flag),
+        Value::List(items) => serde_json::to_writer(out, items),
+    };
+    written.expect("writing to memory cannot fail");
 }
 
 #[cfg(test)]

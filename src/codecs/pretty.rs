@@ -1,6 +1,6 @@
 //! One aligned line a record, for a person: time, level, member, duration, what happened, tags.
 
-use crate::record::{Level, MemberId, Record, RecordType, RequestLine, Tag, Tags, Value, text};
+use crate::record::{Condensed, Level, MemberId, Record, RecordType, RequestLine, Tag, Value, text};
 use crate::wording::{self, Ink};
 
 const MEMBER_WIDTH: usize = 12;
@@ -8,6 +8,7 @@ const DURATION_WIDTH: usize = 7;
 /// Longer values of etcd's own fields are cut; the JSON format has them whole.
 const VALUE_WIDTH: usize = 64;
 const MOST_FIELDS: usize = 5;
+const STEP: [&str; 2] = ["slowest_step", "slowest_step_ms"];
 
 /// Fields that another part of the line already shows, or that tell a person nothing.
 const UNSHOWN: &[&str] = &[
@@ -30,7 +31,8 @@ pub fn write(record: Record<'_>, colour: bool, out: &mut Vec<u8>) {
     let (fields, mut line) = (record.fields, Line { out, colour });
     let time = fields.timestamp.to_string();
     line.put(Ink::Dim, &format!("{} {}", &time[..10], &time[11..23]));
-    line.put(level_ink(fields.level), &format!("{:5}", fields.level.name().to_uppercase()));
+    let level = record.get("level").map(|level| level.to_string().to_uppercase()).unwrap_or_default();
+    line.put(level_ink(fields.level), &format!("{level:5}"));
     line.put(Ink::Blue, &format!("{:MEMBER_WIDTH$}", member(record)));
     let duration = fields.duration.map(wording::duration).unwrap_or_default();
     let slow = fields.duration.is_some_and(|duration| duration.as_secs() >= 1);
@@ -39,13 +41,15 @@ pub fn write(record: Record<'_>, colour: bool, out: &mut Vec<u8>) {
         line.incident(record);
     } else {
         // Tags come before the text, which can be long enough to push them out of sight.
-        line.tags(fields.tags);
+        line.tags(record);
         match fields.request.line {
             Some(kind) => line.request(record, kind),
             None => line.message(record),
         }
         line.trouble(record);
     }
+    fields.condensed.iter().for_each(|condensed| line.condensed(condensed));
+    record.added().for_each(|(name, value)| line.put(Ink::Dim, &format!("{name}={value}")));
     line.out.pop_if(|last| *last == b' ');
 }
 
@@ -66,18 +70,29 @@ impl Line<'_> {
         }
     }
 
-    fn tags(&mut self, tags: Tags) {
-        if !tags.is_empty() {
-            let names: Vec<&str> = tags.iter().map(Tag::name).collect();
-            let routine = Tags::from_iter([Tag::Startup, Tag::Shutdown, Tag::Compaction, Tag::SlowRequest]);
-            let ink = if tags.iter().all(|tag| routine.has(tag)) { Ink::Dim } else { Ink::Magenta };
-            self.put(ink, &format!("[{}]", names.join(" ")));
+    fn tags(&mut self, record: Record<'_>) {
+        const ROUTINE: [Tag; 4] = [Tag::Startup, Tag::Shutdown, Tag::Compaction, Tag::SlowRequest];
+        if let Some(Value::List(names)) = record.get("tags")
+            && !names.is_empty()
+        {
+            let is_routine = names.iter().all(|name| ROUTINE.iter().any(|tag| tag.name() == name));
+            self.put(if is_routine { Ink::Dim } else { Ink::Magenta }, &format!("[{}]", names.join(" ")));
         }
+    }
+
+    fn condensed(&mut self, condensed: &Condensed) {
+        let note = match condensed.first_timestamp.map(|time| time.to_string()) {
+            Some(time) => {
+                format!("({} since {})", wording::counted(condensed.line_count, "repeat"), &time[11..23])
+            }
+            None => format!("({} lines)", condensed.line_count),
+        };
+        self.put(Ink::Dim, &note);
     }
 
     fn request(&mut self, record: Record<'_>, kind: RequestLine) {
         let (fields, request) = (record.fields, &record.fields.request);
-        self.put(Ink::Dim, ["apply", "trace", "stats"][kind as usize]);
+        self.put(Ink::Dim, kind.name());
         self.put(Ink::Bold, fields.k8s_verb.or(request.op).unwrap_or("request"));
         if let Some(object) = wording::object(record) {
             self.put(Ink::Cyan, &object);
@@ -93,7 +108,8 @@ impl Line<'_> {
     }
 
     fn step(&mut self, record: Record<'_>) {
-        if let Some(step) = record.fields.slowest_step {
+        let is_whole = || record.has_current_types() || STEP.iter().all(|name| record.get(name).is_some());
+        if let Some(step) = record.fields.slowest_step.filter(|_| is_whole()) {
             self.put(
                 Ink::Dim,
                 &format!("{} in '{}'", wording::duration(step.duration), record.plain(step.name)),
@@ -184,10 +200,15 @@ fn level_ink(level: Level) -> Ink {
 /// The end of the name, which is where the members of a cluster differ.
 fn member(record: Record<'_>) -> String {
     let origin = record.origin;
-    let name = text::printable(match record.fields.record_type {
-        RecordType::Log => origin.member_name.as_ref().unwrap_or(&origin.instance),
-        _ => origin.cluster_name.as_deref().unwrap_or("cluster"),
-    });
+    let (field, known, otherwise) = match record.fields.record_type {
+        RecordType::Log | RecordType::Summary => ("member_name", &origin.member_name, &*origin.instance),
+        _ => ("cluster_name", &origin.cluster_name, "cluster"),
+    };
+    let name = match record.changes().find(|(name, _)| *name == field) {
+        Some((_, changed)) => changed.map(Value::to_string).unwrap_or_default(),
+        None => known.as_deref().unwrap_or(otherwise).to_owned(),
+    };
+    let name = text::printable(&name);
     let name = name.rsplit('/').next().unwrap_or_default();
     match name.chars().count() {
         length if length > MEMBER_WIDTH => {

@@ -89,6 +89,10 @@ impl Batch {
         &self.origins
     }
 
+    pub(crate) fn edit_origins(&mut self, mut edit: impl FnMut(&mut Origin)) {
+        self.origins.iter_mut().for_each(|origin| edit(Arc::make_mut(origin)));
+    }
+
     /// Appends a copy of some records of another batch.
     pub(crate) fn copy_from(&mut self, other: &Self, indices: Range<usize>) {
         for fields in other.order[indices].iter().map(|&at| &other.stored[at as usize]) {
@@ -109,6 +113,17 @@ impl Batch {
         self.order.push(self.stored.len() as u32);
         let fields = self.stored.push_mut(Fields { text, raw: Span::new(0, raw.len()), ..Fields::default() });
         Draft { raw, text: &mut self.text, fields }
+    }
+
+    /// Reopens the record at `index`, so that text can be added to it.
+    pub(crate) fn redraft(&mut self, index: usize) -> Draft<'_> {
+        let fields = &mut self.stored[self.order[index] as usize];
+        let end = self.text.len() as u32;
+        if fields.text.end != end {
+            self.text.extend_from_within(fields.text.start as usize..fields.text.end as usize);
+            fields.text = end..self.text.len() as u32;
+        }
+        Draft { raw: "", text: &mut self.text, fields }
     }
 
     /// Takes back the record that was drafted last.

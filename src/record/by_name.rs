@@ -49,6 +49,14 @@ impl Value<'_> {
         members.into_iter().filter_map(|(name, json)| Some((name, Value::from_json(json.get())?))).collect()
     }
 
+    /// Any JSON value, as the variant that fits it.
+    pub(crate) fn parse(json: &str) -> Value<'static> {
+        match json.starts_with('[').then(|| serde_json::from_str(json)) {
+            Some(Ok(items)) => Value::List(items),
+            _ => Self::from_json(json).unwrap_or_else(|| Value::Json(Cow::Owned(json.to_owned()))),
+        }
+    }
+
     fn from_json(json: &str) -> Option<Value<'static>> {
         Some(match json.as_bytes().first()? {
             b'n' => return None,
@@ -106,7 +114,10 @@ impl Field {
     /// The same as [`Record::get`] with this field's name.
     #[inline]
     pub fn of<'a>(&self, record: Record<'a>) -> Option<Value<'a>> {
-        if record.is_edited() { record.get(self.name) } else { (self.get)(&record) }
+        match record.fields.overlay.as_ref().and_then(|overlay| overlay.change(self.name)) {
+            Some(changed) => changed.cloned(),
+            None => (self.get)(&record),
+        }
     }
 }
 
@@ -159,6 +170,9 @@ const FIELDS: &[Field] = &[
     field("parse_problem", Text, |r| text(r.fields.parse_problem.map(|problem| problem.name()))),
     field("lost_bytes", Integer, |r| r.fields.lost_bytes.map(Value::Integer)),
     field("lost_records", Integer, |r| r.fields.lost_records.map(Value::Integer)),
+    field("line_count", Integer, |r| Some(Value::Integer(r.fields.condensed.as_ref()?.line_count))),
+    field("repeat_of", Text, |r| shown(r.fields.condensed.as_ref()?.repeat_of)),
+    field("first_timestamp", Time, |r| shown(r.fields.condensed.as_ref()?.first_timestamp)),
     field("record_type", Text, |r| text(Some(r.fields.record_type.name()))),
     field("record_id", Text, |r| shown(Some(r.fields.record_id))),
     field("cluster_name", Text, |r| text(r.origin.cluster_name.as_deref())),
@@ -216,13 +230,9 @@ impl<'a> Record<'a> {
 
     /// Every field that the record has, in output order.
     pub fn all(&self) -> impl Iterator<Item = (&'a str, Value<'a>)> + use<'a> {
-        let (record, overlay) = (*self, self.fields.overlay.as_deref());
-        let own = FIELDS
-            .iter()
-            .filter(move |field| overlay.is_none_or(|overlay| overlay.change(field.name).is_none()))
-            .filter_map(move |field| Some((field.name, (field.get)(&record)?)));
-        let added = overlay.into_iter().flat_map(|overlay| overlay.values());
-        own.chain(added.map(|(name, value)| (name, value.clone())))
+        let record = *self;
+        let own = FIELDS.iter().filter_map(move |field| Some((field.name, field.of(record)?)));
+        own.chain(self.added().map(|(name, value)| (name, value.clone())))
     }
 
     /// Whether a transform has added, renamed or removed a field, so that the typed ones may be stale.

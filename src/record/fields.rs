@@ -23,10 +23,15 @@ pub enum Level {
 }
 
 impl Level {
+    pub(super) const NAMES: &[&str] = &["debug", "info", "warn", "error", "panic", "fatal"];
+
     /// The name that records carry.
     pub fn name(self) -> &'static str {
-        const NAMES: &[&str] = &["debug", "info", "warn", "error", "panic", "fatal"];
-        NAMES[self as usize]
+        Self::NAMES[self as usize]
+    }
+
+    pub(crate) fn named(name: &str) -> Option<Self> {
+        Self::deserialize(serde::de::value::StrDeserializer::<serde::de::value::Error>::new(name)).ok()
     }
 }
 
@@ -38,12 +43,15 @@ pub enum RecordType {
     Incident,
     /// Stands for something that is known to be lost.
     Gap,
+    /// Stands for the repeats of a line.
+    Summary,
 }
 
 impl RecordType {
+    pub const NAMES: &[&str] = &["log", "incident", "gap", "summary"];
+
     pub fn name(self) -> &'static str {
-        const NAMES: &[&str] = &["log", "incident", "gap"];
-        NAMES[self as usize]
+        Self::NAMES[self as usize]
     }
 }
 
@@ -111,11 +119,17 @@ impl Default for Span {
 }
 
 /// Which of the up to three lines of a slow request this is.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
 pub enum RequestLine {
     Apply,
     Trace,
     Stats,
+}
+
+impl RequestLine {
+    pub fn name(self) -> &'static str {
+        ["apply", "trace", "stats"][self as usize]
+    }
 }
 
 #[derive(Clone, Debug, Default)]
@@ -157,6 +171,15 @@ pub struct IncidentStamp {
     pub id: RecordId,
     pub kind: &'static str,
     pub severity: &'static str,
+}
+
+/// What a record that stands for several lines says of them.
+#[derive(Clone, Debug, Default)]
+pub struct Condensed {
+    pub line_count: u64,
+    /// On a summary: the line that was repeated, and the time of the first repeat.
+    pub repeat_of: Option<RecordId>,
+    pub first_timestamp: Option<Timestamp>,
 }
 
 /// A record's typed fields. Spans hold escaped text, except where noted.
@@ -211,6 +234,7 @@ pub struct Fields {
     /// On a gap, as far as they are known.
     pub lost_bytes: Option<u64>,
     pub lost_records: Option<u64>,
+    pub condensed: Option<Box<Condensed>>,
     /// Counted from 1; 0 on a derived record.
     pub log_line: u64,
     pub parse_problem: Option<ParseProblem>,

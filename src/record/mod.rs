@@ -11,6 +11,7 @@ mod gap;
 mod ids;
 mod origin;
 mod overlay;
+mod rewrite;
 mod schema;
 mod tags;
 pub(crate) mod text;
@@ -22,7 +23,9 @@ pub(crate) use block::{Block, MAX_RECORD_BYTES};
 pub use by_name::Value;
 pub(crate) use by_name::{Field, FieldType};
 pub use fields::Level;
-pub(crate) use fields::{Clock, Fields, IncidentStamp, ParseProblem, RecordType, RequestLine, Span, Step};
+pub(crate) use fields::{
+    Clock, Condensed, Fields, IncidentStamp, ParseProblem, RecordType, RequestLine, Span, Step,
+};
 pub(crate) use gap::Loss;
 pub(crate) use ids::{MemberId, RecordId};
 pub(crate) use origin::{Origin, Peer, Place};

@@ -1,17 +1,207 @@
-//! The `fields` transform.
+//! The `fields` transform: copies, renames, removes and adds fields, in that order.
+
+use std::collections::BTreeMap;
 
 use schemars::JsonSchema;
 use serde::Deserialize;
 
-use crate::options::Options;
+use crate::codecs::json::write_member;
+use crate::etcd::json;
+use crate::options::{Fault, Mention, Name, Options};
 use crate::pipeline::Transform;
+use crate::record::{Batch, Field, FieldType, Level, Value, text};
+
+/// Sinks time, deduplicate and replay records by these.
+const FIXED: [&str; 3] = ["timestamp", "record_id", "record_type"];
 
 #[derive(Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields)]
-pub struct FieldsOptions {}
+pub struct FieldsOptions {
+    /// Fields to give a second name, as `old: new`. Default: none.
+    #[serde(default)]
+    copy: BTreeMap<String, String>,
+    /// Fields to give another name, as `old: new`. Default: none.
+    #[serde(default)]
+    rename: BTreeMap<String, String>,
+    /// Fields to remove. `labels.NAME` and `etcd.NAME` are members of those objects. Default: none.
+    #[serde(default)]
+    remove: Vec<String>,
+    /// Constants to put on every record, in place of any field with the same name. Default: none.
+    #[serde(default)]
+    add: BTreeMap<String, serde_json::Value>,
+}
+
+impl FieldsOptions {
+    /// Each copy and rename: its option, its source and its target.
+    fn moves(&self) -> impl Iterator<Item = (&'static str, &String, &String)> {
+        let options = [("copy", &self.copy), ("rename", &self.rename)].into_iter();
+        options.flat_map(|(option, pairs)| pairs.iter().map(move |(from, to)| (option, from, to)))
+    }
+}
 
 impl Options<Box<dyn Transform>> for FieldsOptions {
-    fn build(self: Box<Self>) -> anyhow::Result<Box<dyn Transform>> {
-        anyhow::bail!("`fields` is not built yet")
+    fn check(&self) -> Vec<Fault> {
+        let mut faults = Vec::new();
+        let mut note = |path: &[&str], checked: Result<(), String>| {
+            faults.extend(checked.err().map(|why| Fault::new(path, why)));
+        };
+        for (index, (option, from, to)) in self.moves().enumerate() {
+            let holds = Field::named(from).map(|field| field.holds);
+            note(&[option, from], if option == "rename" { check_editable(from) } else { Ok(()) });
+            note(&[option, from], check_editable(to).and_then(|()| check_fits(to, holds)));
+            if self.add.contains_key(to) || self.moves().take(index).any(|(.., other)| other == to) {
+                note(&[option, from], Err(format!("`{to}` is given two values")));
+            }
+        }
+        for (index, name) in self.remove.iter().enumerate() {
+            note(&["remove", &index.to_string()], check_editable(name));
+        }
+        for (name, value) in &self.add {
+            note(&["add", name], check_editable(name).and_then(|()| check_constant(name, value)));
+        }
+        if self.moves().next().is_none() && self.remove.is_empty() && self.add.is_empty() {
+            note(&[], Err("it changes nothing; give `add`, `copy`, `rename` or `remove`".into()));
+        }
+        faults
     }
+
+    fn mentions(&self) -> Vec<Mention> {
+        let moved = self.moves().map(|(option, from, _)| Name::Field(from.clone()).at(&[option, from]));
+        let removed = self.remove.iter().enumerate();
+        let removed =
+            removed.map(|(index, name)| Name::Field(name.clone()).at(&["remove", &index.to_string()]));
+        moved.chain(removed).collect()
+    }
+
+    fn additions(&self) -> Vec<Name> {
+        let fields = self.moves().map(|(.., to)| to).chain(self.add.keys()).cloned().map(Name::Field);
+        let tags = self.add.get("tags").and_then(|tags| tags.as_array()).into_iter().flatten();
+        fields.chain(tags.filter_map(|tag| Some(Name::Tag(tag.as_str()?.to_owned())))).collect()
+    }
+
+    fn build(self: Box<Self>) -> anyhow::Result<Box<dyn Transform>> {
+        let moves = self.moves().map(|(_, from, to)| (from.clone(), to.clone())).collect();
+        let removals = self.rename.keys().chain(&self.remove).cloned().collect();
+        let constants = self.add.iter().map(|(name, value)| (name.clone(), constant(value))).collect();
+        Ok(Box::new(Edits { moves, removals, constants }))
+    }
+}
+
+fn constant(value: &serde_json::Value) -> Value<'static> {
+    match Value::parse(&value.to_string()) {
+        Value::Number(_) if value.is_i64() => Value::Json(value.to_string().into()),
+        parsed => parsed,
+    }
+}
+
+fn check_editable(name: &str) -> Result<(), String> {
+    match name.split_once('.') {
+        _ if FIXED.contains(&name) => {
+            Err(format!("sinks need `{name}` as it is; `copy` can give it a second name"))
+        }
+        _ if name.is_empty() || name.ends_with('.') => Err("a field needs a name".into()),
+        None | Some(("labels" | "etcd", _)) => Ok(()),
+        Some(_) => {
+            Err(format!("`{name}` has a dot, but only the members of `labels` and `etcd` can be edited"))
+        }
+    }
+}
+
+/// Each of etcdship's own names keeps its type. A value of unknown type can always be made text.
+fn check_fits(name: &str, given: Option<FieldType>) -> Result<(), String> {
+    match Field::named(name).map(|field| field.holds) {
+        Some(FieldType::Object | FieldType::Time) => Err(format!("`{name}` cannot be replaced as a whole")),
+        Some(FieldType::Number) if given == Some(FieldType::Integer) => Ok(()),
+        Some(holds) if holds != FieldType::Text && given != Some(holds) => {
+            Err(format!("`{name}` is etcdship's own field, and must stay of type {}", holds.json_type()))
+        }
+        _ => Ok(()),
+    }
+}
+
+fn check_constant(name: &str, value: &serde_json::Value) -> Result<(), String> {
+    let given = match constant(value) {
+        _ if value.is_null() => return Err("a field is absent rather than null; use `remove`".into()),
+        level if name == "level" && Level::named(&level.to_string()).is_none() => {
+            return Err("a level is debug, info, warn, error, panic or fatal".into());
+        }
+        Value::Integer(_) => FieldType::Integer,
+        Value::Number(_) => FieldType::Number,
+        Value::Bool(_) => FieldType::Bool,
+        Value::List(_) => FieldType::List,
+        _ => FieldType::Text,
+    };
+    check_fits(name, Some(given))
+}
+
+struct Edits {
+    moves: Vec<(String, String)>,
+    removals: Vec<String>,
+    constants: Vec<(String, Value<'static>)>,
+}
+
+impl Transform for Edits {
+    fn apply(&mut self, batch: &mut Batch) {
+        // All are read before any is written, so that two fields can swap their names.
+        let read = |from: &str| batch.iter().map(|record| record.get(from).map(Value::into_owned)).collect();
+        let moved: Vec<Vec<_>> = self.moves.iter().map(|(from, _)| read(from)).collect();
+        self.removals.iter().for_each(|name| edit_all(batch, name, None));
+        for ((_, to), values) in self.moves.iter().zip(moved) {
+            let is_text = is_text(to);
+            for (index, value) in values.into_iter().enumerate().filter(|(_, value)| value.is_some()) {
+                edit(batch, index, to, if is_text { value.map(as_text) } else { value });
+            }
+        }
+        for (name, value) in &self.constants {
+            edit_all(batch, name, Some(if is_text(name) { as_text(value.clone()) } else { value.clone() }));
+        }
+    }
+}
+
+fn is_text(name: &str) -> bool {
+    name.starts_with("labels.") || Field::named(name).is_some_and(|field| field.holds == FieldType::Text)
+}
+
+fn as_text(value: Value<'static>) -> Value<'static> {
+    if matches!(value, Value::Text(_)) { value } else { Value::Text(value.to_string().into()) }
+}
+
+fn edit_all(batch: &mut Batch, name: &str, value: Option<Value<'static>>) {
+    // Records share their labels, so those are edited once for them all.
+    let label = name.strip_prefix("labels.");
+    if let Some(label) = label {
+        batch.edit_origins(|origin| match &value {
+            Some(value) => _ = origin.labels.insert(label.to_owned(), value.to_string()),
+            None => _ = origin.labels.remove(label),
+        });
+    }
+    for index in 0..batch.len() {
+        if label.is_none() || batch.record(index).changes().any(|(changed, _)| changed == "labels") {
+            edit(batch, index, name, value.clone());
+        }
+    }
+}
+
+/// Sets a field or a member of one, or removes it if there is no value.
+fn edit(batch: &mut Batch, index: usize, name: &str, value: Option<Value<'static>>) {
+    let Some((object, member)) = name.split_once('.') else {
+        return match value {
+            Some(value) => batch.set(index, name, value),
+            None => batch.remove(index, name),
+        };
+    };
+    let (mut edited, mut had_it, escaped) = (b"{".to_vec(), false, text::escape(member));
+    if let Some(Value::Json(old)) = batch.record(index).get(object) {
+        json::scan(&old, 0, |other| match other.name == escaped {
+            true => had_it = true,
+            false => edited.extend(old[other.range].bytes().chain(*b",")),
+        });
+    }
+    match value {
+        Some(value) => write_member(member, &value, &mut edited),
+        None if !had_it => return,
+        None => _ = edited.pop(),
+    }
+    let object_text = (!edited.is_empty()).then(|| String::from_utf8_lossy(&edited).into_owned() + "}");
+    edit(batch, index, object, object_text.map(|json| Value::Json(json.into())));
 }

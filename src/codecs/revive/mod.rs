@@ -91,7 +91,7 @@ impl Reviver {
     }
 
     /// A record that its typed fields would not write again as it was, such as one that a transform
-    /// edited or a newer version made, keeps all its fields by name.
+    /// edited or a newer version made, keeps the difference by name.
     pub fn finish(mut self) -> Batch {
         let (encoder, mut written) = (JsonEncoder::new(&self.batch), Vec::new());
         for (index, json) in self.given.split_terminator('\n').enumerate() {
@@ -176,6 +176,9 @@ fn fill(draft: &mut Draft<'_>, told: &mut Told, name: &str, json: &str) -> Optio
         }
         "lost_bytes" => draft.fields.lost_bytes = parsed(json),
         "lost_records" => draft.fields.lost_records = parsed(json),
+        "line_count" => draft.fields.condensed.get_or_insert_default().line_count = parsed(json)?,
+        "repeat_of" => draft.fields.condensed.as_mut()?.repeat_of = parsed(json),
+        "first_timestamp" => draft.fields.condensed.as_mut()?.first_timestamp = parsed(json),
         "record_type" => draft.fields.record_type = parsed(json)?,
         "record_id" => draft.fields.record_id = parsed(json)?,
         "log_line" => draft.fields.log_line = parsed(json)?,
@@ -242,19 +245,23 @@ fn word(json: &str) -> Option<&'static str> {
     words.get(word).copied()
 }
 
+/// Lays over the typed fields whatever they do not hold as `json` has it.
 fn keep_by_name(batch: &mut Batch, index: usize, json: &str) {
-    let typed: Vec<String> = batch.record(index).all().map(|(name, _)| name.to_owned()).collect();
-    typed.iter().for_each(|name| batch.remove(index, name));
     let members = serde_json::from_str(json).map_or(Vec::new(), |Members(members)| members);
+    let mut typed: Vec<(String, Value<'static>)> =
+        batch.record(index).all().map(|(name, value)| (name.to_owned(), value.into_owned())).collect();
     for (Name(name), json) in members {
-        let json = json.get();
-        let value = (parsed::<String>(json).map(|text| Value::Text(text.into())))
-            .or_else(|| parsed(json).map(Value::Bool))
-            .or_else(|| parsed(json).map(Value::Integer))
-            .or_else(|| json.contains('.').then(|| json.parse().ok().map(Value::Number))?)
-            .or_else(|| parsed(json).map(Value::List));
-        batch.set(index, &name, value.unwrap_or_else(|| Value::Json(json.to_owned().into())));
+        let value = match Value::parse(json.get()) {
+            // A float would respell a negative or a very large integer.
+            Value::Number(_) if !json.get().contains('.') => Value::Json(json.get().to_owned().into()),
+            value => value,
+        };
+        let held = typed.iter().position(|(known, _)| *known == name).map(|at| typed.swap_remove(at).1);
+        if held.as_ref() != Some(&value) {
+            batch.overlay(index, &name, Some(value));
+        }
     }
+    typed.iter().for_each(|(name, _)| batch.overlay(index, name, None));
 }
 
 #[derive(Deserialize)]

@@ -1,0 +1,105 @@
+//! The repeats of a line, as one `summary` record.
+
+use std::collections::VecDeque;
+
+use foldhash::HashMap;
+use serde::{Deserialize, Serialize};
+
+use super::{ENTRY_BYTES, Moment, likeness, weight};
+use crate::record::{Batch, Condensed, Level, RecordId, RecordType, Timestamp};
+
+/// A line that has been sent on, and its repeats so far.
+pub struct Run {
+    pub likeness: u64,
+    pub first_line: RecordId,
+    pub since: Moment,
+    /// With the repeat that the summary is made from: the one that took longest, else the first.
+    pub repeats: Option<Box<(Tally, Batch)>>,
+}
+
+#[derive(Clone, Copy, Serialize, Deserialize)]
+pub struct Tally {
+    count: u64,
+    first: Timestamp,
+    last: Timestamp,
+}
+
+/// One stream's runs, oldest first.
+#[derive(Default)]
+pub struct Repeats {
+    runs: VecDeque<Run>,
+    /// For each likeness, how many runs began before its own.
+    numbers: HashMap<u64, usize>,
+    ended: usize,
+    bytes: usize,
+}
+
+impl Run {
+    fn bytes(&self) -> usize {
+        ENTRY_BYTES + self.repeats.as_ref().map_or(0, |repeats| weight(repeats.1.record(0)))
+    }
+
+    fn summarise(&self, out: &mut Batch) {
+        let Some((tally, example)) = self.repeats.as_deref() else { return };
+        out.push_rewritten(&[example.record(0)], |_, escaped, text| text.push_str(escaped));
+        let fields = out.fields_mut(out.len() - 1);
+        (fields.record_type, fields.timestamp, fields.log_line) = (RecordType::Summary, tally.last, 0);
+        fields.record_id = self.first_line.mixed_with(tally.count, tally.last.micros() as u64);
+        fields.condensed = Some(Box::new(Condensed {
+            line_count: tally.count,
+            repeat_of: Some(self.first_line),
+            first_timestamp: Some(tally.first),
+        }));
+    }
+}
+
+impl Repeats {
+    pub fn bytes(&self) -> usize {
+        self.bytes
+    }
+
+    pub fn iter(&self) -> impl Iterator<Item = &Run> {
+        self.runs.iter()
+    }
+
+    pub fn hold(&mut self, run: Run) {
+        self.bytes += run.bytes();
+        self.numbers.insert(run.likeness, self.ended + self.runs.len());
+        self.runs.push_back(run);
+    }
+
+    /// False if the line is to pass as it is.
+    pub fn take(&mut self, input: &Batch, index: usize, now: Moment) -> bool {
+        let line = input.record(index);
+        if line.level() >= Level::Panic {
+            return false;
+        }
+        let likeness = likeness::of(line);
+        let Some(run) = self.numbers.get(&likeness).map(|number| &mut self.runs[number - self.ended]) else {
+            self.hold(Run { likeness, first_line: line.fields.record_id, since: now, repeats: None });
+            return false;
+        };
+        // Whoever follows an incident's evidence must find the line.
+        if line.fields.is_cited {
+            return false;
+        }
+        let (before, time) = (run.bytes(), now.logged);
+        let untold = || Box::new((Tally { count: 0, first: time, last: time }, Batch::default()));
+        let (tally, example) = &mut **run.repeats.get_or_insert_with(untold);
+        *tally = Tally { count: tally.count + 1, first: tally.first.min(time), last: tally.last.max(time) };
+        if example.is_empty() || line.fields.duration > example.record(0).fields.duration {
+            *example = Batch::with_capacity(1, 0);
+            example.copy_from(input, index..index + 1);
+        }
+        self.bytes = self.bytes + run.bytes() - before;
+        true
+    }
+
+    pub fn release(&mut self, is_due: impl Fn(Moment) -> bool, out: &mut Batch) {
+        while let Some(run) = self.runs.pop_front_if(|run| is_due(run.since)) {
+            self.numbers.remove(&run.likeness);
+            (self.ended, self.bytes) = (self.ended + 1, self.bytes - run.bytes());
+            run.summarise(out);
+        }
+    }
+}

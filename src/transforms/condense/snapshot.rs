@@ -1,0 +1,95 @@
+//! What is held back, in a checkpoint. It says nothing of the options, so any `condense` can take it over.
+
+use std::collections::{BTreeMap, HashMap};
+use std::sync::Arc;
+use std::time::Instant;
+
+use anyhow::{Context, anyhow};
+use serde::{Deserialize, Serialize};
+
+use super::repeats::{Run, Tally};
+use super::requests::Request;
+use super::{Moment, Stream};
+use crate::codecs::json::JsonEncoder;
+use crate::codecs::revive::{Reviver, Unwritten};
+use crate::record::{Batch, Origin, RecordId, RequestLine, Timestamp};
+
+#[derive(Serialize, Deserialize)]
+struct Snapshot {
+    origins: Vec<Arc<Origin>>,
+    streams: Vec<SavedStream>,
+}
+
+#[derive(Serialize, Deserialize)]
+struct SavedStream {
+    name_hash: u64,
+    requests: Vec<(RecordId, Timestamp, Vec<Line>)>,
+    runs: Vec<SavedRun>,
+}
+
+/// A list, as most runs have no repeats and the names would be half of them.
+#[derive(Serialize, Deserialize)]
+struct SavedRun(u64, RecordId, Timestamp, Option<(Tally, Vec<Line>)>);
+
+#[derive(Serialize, Deserialize)]
+struct Line {
+    origin: usize,
+    kind: Option<RequestLine>,
+    raw: String,
+    json: String,
+}
+
+pub(super) fn save(streams: &BTreeMap<u64, Stream>) -> serde_json::Value {
+    let (mut origins, mut numbers) = (Vec::new(), HashMap::new());
+    let mut lines = |batch: &Batch| {
+        let encoder = JsonEncoder::new(batch);
+        let lines = batch.iter().map(|record| {
+            let origin = *numbers.entry(Arc::as_ptr(record.origin)).or_insert_with(|| {
+                origins.push(Arc::clone(record.origin));
+                origins.len() - 1
+            });
+            let mut json = Vec::new();
+            encoder.write(record, &mut json);
+            let json = String::from_utf8_lossy(&json).into_owned();
+            Line { origin, kind: record.fields.request.line, raw: record.raw().to_owned(), json }
+        });
+        lines.collect::<Vec<_>>()
+    };
+    let streams = streams.iter().map(|(&name_hash, Stream { requests, repeats })| {
+        let requests = requests.iter().map(|it| (it.id, it.since.logged, lines(&it.lines))).collect();
+        let runs = repeats.iter().map(|run| {
+            let repeats = run.repeats.as_deref().map(|(tally, example)| (*tally, lines(example)));
+            SavedRun(run.likeness, run.first_line, run.since.logged, repeats)
+        });
+        SavedStream { name_hash, requests, runs: runs.collect() }
+    });
+    let streams = streams.collect();
+    serde_json::to_value(Snapshot { origins, streams }).expect("the snapshot is plain data")
+}
+
+pub(super) fn load(snapshot: &serde_json::Value) -> anyhow::Result<BTreeMap<u64, Stream>> {
+    let (Snapshot { origins, streams }, seen) = (Snapshot::deserialize(snapshot)?, Instant::now());
+    let revive = |lines: Vec<Line>| {
+        anyhow::ensure!(!lines.is_empty(), "a held record is missing");
+        let mut reviver = Reviver::default();
+        for Line { origin, kind, raw, json } in &lines {
+            let origin = Some(origins.get(*origin).context("a held record has no origin")?);
+            let unwritten = Unwritten { origin, instance: None, raw, request_line: *kind };
+            reviver.push(json, &unwritten).map_err(|why| anyhow!(why))?;
+        }
+        Ok(reviver.finish())
+    };
+    let mut loaded = BTreeMap::<u64, Stream>::new();
+    for SavedStream { name_hash, requests, runs } in streams {
+        let stream = loaded.entry(name_hash).or_default();
+        for (id, logged, lines) in requests {
+            stream.requests.hold(Request { id, since: Moment { logged, seen }, lines: revive(lines)? });
+        }
+        for SavedRun(likeness, first_line, logged, repeats) in runs {
+            let repeats =
+                repeats.map(|(tally, lines)| revive(lines).map(|it| Box::new((tally, it)))).transpose()?;
+            stream.repeats.hold(Run { likeness, first_line, since: Moment { logged, seen }, repeats });
+        }
+    }
+    Ok(loaded)
+}

@@ -1,0 +1,279 @@
+//! The `redact` transform. Each record is written afresh, so that no text passes that was not looked at.
+
+mod hosts;
+mod objects;
+mod tokens;
+
+use std::borrow::Cow;
+use std::sync::Arc;
+
+use regex::{NoExpand, Regex};
+use schemars::JsonSchema;
+use serde::Deserialize;
+
+use crate::options::{Fault, Options, Secret};
+use crate::pipeline::Transform;
+use crate::record::{Batch, Origin, Record, RecordType, Value, text};
+use hosts::Hosts;
+use objects::Objects;
+use tokens::Tokens;
+
+/// The members of an incident that hold etcdship's own words, ids and times, which sinks read.
+const INCIDENT_WORDS: [&str; 13] = [
+    "id",
+    "status",
+    "close_reason",
+    "kind",
+    "scope",
+    "severity",
+    "cluster_id",
+    "started_at",
+    "ended_at",
+    "cause",
+    "confidence",
+    "suspects",
+    "timestamp",
+];
+
+#[derive(Deserialize, JsonSchema)]
+#[serde(deny_unknown_fields)]
+pub struct RedactOptions {
+    /// Regular expressions, whose matches are replaced in every text of a record. Default: none.
+    #[serde(default)]
+    patterns: Vec<String>,
+    /// What stands in place of a match. Default: `[redacted]`.
+    replacement: Option<String>,
+    /// What to replace with tokens, which are the same for the same name and `key`. Default: nothing.
+    #[serde(default)]
+    hash: Vec<Hashed>,
+    /// The key of the hash, of at least 16 bytes. Whoever has it can test a guess at a name. No default.
+    key: Option<Secret>,
+}
+
+#[derive(Clone, Copy, PartialEq, Eq, Deserialize, JsonSchema)]
+#[serde(rename_all = "snake_case")]
+enum Hashed {
+    /// Keys, and the Kubernetes namespaces and names in them.
+    ObjectNames,
+    /// IP addresses and host names.
+    Addresses,
+    /// The names of members, and of their nodes and pods.
+    MemberNames,
+}
+
+impl Options<Box<dyn Transform>> for RedactOptions {
+    fn check(&self) -> Vec<Fault> {
+        let mut faults = Vec::new();
+        for (index, pattern) in self.patterns.iter().enumerate() {
+            let why = match Regex::new(pattern) {
+                Ok(regex) if regex.is_match("") => "it matches empty text, and so everywhere".to_owned(),
+                Ok(_) => continue,
+                Err(error) => {
+                    let error = error.to_string();
+                    let cause = error.lines().last().unwrap_or_default().trim_start_matches("error: ");
+                    format!("this is no regular expression: {cause}")
+                }
+            };
+            faults.push(Fault::new(&["patterns", &index.to_string()], why));
+        }
+        faults.extend(match (&self.key, self.hash.is_empty()) {
+            (None, true) if self.patterns.is_empty() => {
+                Some(Fault::new(&[], "it hides nothing; give `patterns` or `hash`"))
+            }
+            (None, false) => Some(Fault::new(&["hash"], "hashing needs a `key`, or names could be guessed")),
+            (Some(_), true) => Some(Fault::new(&["key"], "nothing is hashed; list what should be in `hash`")),
+            (Some(Secret::Given(key)), _) => Tokens::new(key).err().map(|why| Fault::new(&["key"], why)),
+            _ => None,
+        });
+        faults
+    }
+
+    fn build(self: Box<Self>) -> anyhow::Result<Box<dyn Transform>> {
+        let key = self.key.as_ref().map(Secret::reveal).transpose()?;
+        let tokens = key.map(|key| Tokens::new(&key)).transpose().map_err(anyhow::Error::msg)?;
+        let [names, addresses, members] =
+            [Hashed::ObjectNames, Hashed::Addresses, Hashed::MemberNames].map(|it| self.hash.contains(&it));
+        Ok(Box::new(Redact {
+            objects: tokens.clone().filter(|_| names).map(Objects::new),
+            hosts: tokens
+                .filter(|_| addresses || members)
+                .map(|tokens| Hosts::new(tokens, addresses, members)),
+            patterns: self.patterns.iter().map(|pattern| Regex::new(pattern)).collect::<Result<_, _>>()?,
+            replacement: self.replacement.unwrap_or_else(|| "[redacted]".to_owned()),
+        }))
+    }
+}
+
+struct Redact {
+    objects: Option<Objects>,
+    hosts: Option<Hosts>,
+    patterns: Vec<Regex>,
+    replacement: String,
+}
+
+impl Transform for Redact {
+    fn apply(&mut self, batch: &mut Batch) {
+        let input = std::mem::replace(batch, Batch::with_capacity(batch.len(), batch.text_bytes() * 2));
+        let mut origins: Vec<Option<Arc<Origin>>> = vec![None; input.origins().len()];
+        for (index, record) in input.iter().enumerate() {
+            let origin = &mut origins[record.origin_index()];
+            if let Some(hosts) = &mut self.hosts {
+                hosts.learn(record, origin.is_none());
+            }
+            let mut redacted = record;
+            redacted.origin = origin.get_or_insert_with(|| Arc::new(self.origin(record.origin)));
+            let is_incident = record.fields.record_type == RecordType::Incident;
+            batch.push_rewritten(&[redacted], |name, escaped, out| match name {
+                "etcd" | "incident" => self.json(name, escaped, out),
+                "message" if is_incident => self.escaped("summary", escaped, out),
+                _ => self.escaped(name, escaped, out),
+            });
+            for (name, value) in record.changes() {
+                batch.overlay(index, name, value.map(|value| self.value(name, value)));
+            }
+            if record.fields.record_type == RecordType::Log {
+                let line = as_zap(batch.record(index));
+                let mut draft = batch.redraft(index);
+                draft.fields.raw = draft.keep(&line);
+            }
+        }
+    }
+
+    fn snapshot(&self) -> Option<serde_json::Value> {
+        self.hosts.as_ref().map(Hosts::snapshot)
+    }
+
+    fn restore(&mut self, snapshot: &serde_json::Value) -> anyhow::Result<()> {
+        self.hosts.as_mut().map_or(Ok(()), |hosts| hosts.restore(snapshot))
+    }
+}
+
+impl Redact {
+    /// The plain text of the field, or the member, called `name`.
+    /// Patterns come last, as they could remove what a key or an address is recognised by.
+    fn plain<'a>(&self, name: &str, plain: &'a str) -> Cow<'a, str> {
+        let mut text = self.objects.as_ref().map_or(plain.into(), |objects| objects.hide(name, plain));
+        if let Some(hosts) = &self.hosts {
+            text = then(text, |text| hosts.hide(name, text));
+        }
+        let replace =
+            |text, pattern: &Regex| then(text, |it| pattern.replace_all(it, NoExpand(&self.replacement)));
+        self.patterns.iter().fold(text, replace)
+    }
+
+    fn escaped(&self, name: &str, escaped: &str, out: &mut String) {
+        match self.plain(name, &text::unescape(escaped)) {
+            Cow::Borrowed(_) => out.push_str(escaped),
+            Cow::Owned(plain) => text::escape_into(&plain, out),
+        }
+    }
+
+    /// Every string in the JSON of the field `field`, each under the name of the member that it is in.
+    fn json(&self, field: &str, json: &str, out: &mut String) {
+        let (mut rest, mut member, is_incident) = (json, field, field == "incident");
+        while let Some((before, opened)) = rest.split_once('"') {
+            let mut is_escaped = false;
+            let length = opened.bytes().position(|byte| {
+                let closes = byte == b'"' && !is_escaped;
+                is_escaped = byte == b'\\' && !is_escaped;
+                closes
+            });
+            let (string, after) = opened.split_at(length.unwrap_or(opened.len()));
+            rest = after.get(1..).unwrap_or_default();
+            let is_name = rest.starts_with(':');
+            out.extend([before, "\""]);
+            if is_incident && (is_name || INCIDENT_WORDS.contains(&member)) {
+                out.push_str(string);
+            } else if is_name && !string.contains(['.', ':', '/', '@']) {
+                // A name is a text only where it is no plain word.
+                out.push_str(string);
+            } else {
+                self.escaped(if is_name { "" } else { member }, string, out);
+            }
+            out.push('"');
+            member = if is_name { string } else { member };
+        }
+        out.push_str(rest);
+    }
+
+    fn value(&self, name: &str, value: &Value<'static>) -> Value<'static> {
+        let plain = |text: &str| Cow::Owned(self.plain(name, text).into_owned());
+        match value {
+            Value::Text(text) => Value::Text(plain(text)),
+            Value::List(items) => Value::List(items.iter().map(|item| plain(item)).collect()),
+            Value::Json(json) => {
+                let mut out = String::new();
+                self.json(name, json, &mut out);
+                Value::Json(out.into())
+            }
+            number_or_flag => number_or_flag.clone(),
+        }
+    }
+
+    fn origin(&self, origin: &Origin) -> Origin {
+        let mut origin = origin.clone();
+        // Every member is named, so that a new one cannot be forgotten here.
+        let Origin {
+            log_stream,
+            log_file,
+            instance,
+            cluster_name,
+            labels,
+            place,
+            member_name,
+            etcd_version,
+            peers,
+            cluster_id: _,
+            member_id: _,
+        } = &mut origin;
+        let crate::record::Place { node_name, pod_name, pod_namespace, container_name } = place;
+        let optional = [
+            log_file,
+            cluster_name,
+            member_name,
+            etcd_version,
+            node_name,
+            pod_name,
+            pod_namespace,
+            container_name,
+        ];
+        let texts = [log_stream, instance]
+            .into_iter()
+            .chain(labels.values_mut())
+            .chain(optional.into_iter().flatten());
+        texts.for_each(|text| *text = self.plain("", text).into_owned());
+        for peer in peers {
+            peer.name = peer.name.as_ref().map(|name| self.plain("", name).into_owned());
+            peer.address =
+                peer.address.as_ref().map(|address| self.plain("peer_address", address).into_owned());
+        }
+        origin
+    }
+}
+
+/// `text` after a further step, still borrowed if no step has changed it.
+fn then<'a>(text: Cow<'a, str>, step: impl FnOnce(&str) -> Cow<'_, str>) -> Cow<'a, str> {
+    match step(&text) {
+        Cow::Owned(changed) => Cow::Owned(changed),
+        Cow::Borrowed(_) => text,
+    }
+}
+
+/// The line that etcd would have written for a record. It takes the place of the line that was read,
+/// whose wrappers and layers of escapes could hide a name from any pattern.
+fn as_zap(record: Record<'_>) -> String {
+    let fields = record.fields;
+    let mut line = format!(r#"{{"level":"{}","ts":"{}""#, fields.level.name(), fields.timestamp);
+    let texts = [
+        ("logger", fields.logger),
+        ("caller", fields.caller),
+        ("msg", Some(fields.message)),
+        ("error", fields.error_message),
+        ("stacktrace", fields.stacktrace),
+    ];
+    for (name, span) in texts {
+        span.into_iter().for_each(|span| line.extend([",\"", name, "\":\"", record.escaped(span), "\""]));
+    }
+    fields.etcd.into_iter().for_each(|members| line.extend([",", record.escaped(members)]));
+    line + "}"
+}
