@@ -131,7 +131,12 @@ impl Declared {
         problems: &mut Vec<Problem>,
     ) -> Option<Box<dyn Options<C>>> {
         let kind = kinds.iter().find(|known| known.name == self.kind)?;
-        let mut reader = Reader::at(&[&self.section, &self.name], problems);
+        let others = match self.section.as_str() {
+            "sources" => Vec::new(),
+            "sinks" => [&["inputs"][..], &Safekeeping::KEYS].concat(),
+            _ => vec!["inputs"],
+        };
+        let mut reader = Reader::at(&[&self.section, &self.name], problems).beside(others);
         let options = reader.read(value, kind.read)?;
         reader.report_faults(options.check());
         let from_the_top = |mention: Mention| Mention { path: reader.full_path(&mention.path), ..mention };

@@ -1,6 +1,8 @@
 //! Reads options into their type, and finds all of their faults. serde stops at the first, so each
 //! is taken out and the rest is read again.
 
+use std::collections::HashMap;
+
 use serde_json::{Value, json};
 use serde_path_to_error::Segment;
 
@@ -14,6 +16,8 @@ pub struct Reader<'a> {
     /// From the top of the pipeline to the options.
     path: Vec<String>,
     problems: &'a mut Vec<Problem>,
+    /// Keys that may stand beside the options, and were taken out before.
+    others: Vec<&'static str>,
     /// Options that were taken out or made up, and of which enough has been said.
     explained: Vec<Vec<String>>,
     /// The items that were taken out of lists: the list, and where the item was written in it.
@@ -23,7 +27,11 @@ pub struct Reader<'a> {
 impl<'a> Reader<'a> {
     pub fn at(path: &[&str], problems: &'a mut Vec<Problem>) -> Self {
         let path = path.iter().map(|&key| key.to_owned()).collect();
-        Self { path, problems, explained: Vec::new(), gaps: Vec::new() }
+        Self { path, problems, others: Vec::new(), explained: Vec::new(), gaps: Vec::new() }
+    }
+
+    pub fn beside(self, others: Vec<&'static str>) -> Self {
+        Self { others, ..self }
     }
 
     /// Whether what was read is all that was written.
@@ -48,26 +56,30 @@ impl<'a> Reader<'a> {
 
     /// What is left of `value` without its faults, if that is enough for a `T`.
     pub fn read<T>(&mut self, mut value: Value, read: impl Fn(&Value) -> Result<T, Error>) -> Option<T> {
-        let (mut retyped, mut stand_ins) = (Vec::new(), Vec::new());
+        let (mut retyped, mut stand_ins) = (HashMap::new(), Vec::new());
         loop {
             let error = match read(&value) {
                 Ok(options) => return Some(options),
                 Err(error) => error,
             };
             let keys: Vec<String> = error.path().iter().filter_map(key_of).collect();
-            let (written, message) = (self.as_written(&keys), error.inner().to_string());
+            let (written, mut message) = (self.as_written(&keys), error.inner().to_string());
             if let Some(key) = keys.first().filter(|key| stand_ins.contains(*key)) {
                 // If the option is neither text, a list nor a mapping, the rest stays unchecked.
                 let stand_in = value.get_mut(key).filter(|stand_in| !stand_in.is_object())?;
                 *stand_in = if stand_in.is_string() { json!([]) } else { json!({}) };
                 continue;
             }
-            if message.starts_with("invalid type")
-                && !retyped.contains(&written)
-                && retype(&mut value, &keys).is_some()
-            {
-                retyped.push(written);
-                continue;
+            if message.starts_with("invalid type") {
+                match retyped.get(&written) {
+                    // The first message names the type that was written.
+                    Some(first) => message.clone_from(first),
+                    None if retype(&mut value, &keys).is_some() => {
+                        retyped.insert(written, message);
+                        continue;
+                    }
+                    None => {}
+                }
             }
             if let Some(key) = message.strip_prefix("missing field `").and_then(|rest| rest.strip_suffix('`'))
             {
@@ -97,7 +109,8 @@ impl<'a> Reader<'a> {
         }) else {
             return self.report(path, false, in_yaml_words(message));
         };
-        let known: Vec<&str> = known.split('`').skip(1).step_by(2).collect();
+        let mut known: Vec<&str> = known.split('`').skip(1).step_by(2).collect();
+        known.extend(self.others.iter().filter(|_| is_key && path.len() == 1));
         let hint = match wording::closest(given, known.iter().copied()) {
             Some(meant) => {
                 if let Some((_, parents)) = path.split_last().filter(|_| is_key) {

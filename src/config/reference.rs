@@ -82,8 +82,8 @@ fn members(shape: &Shape) -> (&'static str, &[Entry]) {
 
 fn row(path: &str, entry: &Entry, remark: &str) -> String {
     let ending = match &entry.default {
+        _ if ["Default", "Required"].iter().any(|word| entry.description.contains(word)) => String::new(),
         _ if entry.is_required => "Required.".to_owned(),
-        _ if entry.description.contains("Default") => String::new(),
         Value::String(text) if !text.is_empty() => format!("Default: `{text}`."),
         default @ (Value::Bool(_) | Value::Number(_)) => format!("Default: `{default}`."),
         _ => String::new(),
@@ -98,8 +98,11 @@ fn words_for(shape: &Shape) -> String {
         Shape::Scalar(word) => word.clone(),
         Shape::Secret => "secret".to_owned(),
         Shape::Choice(words) => format!("`{}`", words.join("`, `")),
-        Shape::List(item) => format!("list of {}", words_for(item)),
-        Shape::Map(member) if **member != Shape::Anything => format!("names to {}", words_for(member)),
+        Shape::List(item) => match **item {
+            Shape::Choice(_) => format!("list of {}", words_for(item)),
+            _ => format!("[{}, …]", words_for(item)),
+        },
+        Shape::Map(member) if **member != Shape::Anything => format!("{{ NAME: {} }}", words_for(member)),
         Shape::Map(_) | Shape::Options(_) | Shape::Kinds(_) => "mapping".to_owned(),
         Shape::Either(shapes) => shapes.iter().map(words_for).collect::<Vec<_>>().join(" or "),
         Shape::Anything => "anything".to_owned(),

@@ -51,8 +51,6 @@ pub fn check(components: &[Declared], problems: &mut Vec<Problem>) -> Vec<usize>
             problems.push(Problem::at_key(&[section], "a pipeline needs at least one"));
         }
     }
-    // A component is only unused for sure if every input was understood.
-    let mut all_inputs_known = components.iter().any(|component| component.role == Role::Sink);
     for (index, component) in components.iter().enumerate() {
         let path = [component.section.as_str(), &component.name];
         if let Some(first) = components[..index].iter().find(|other| other.name == component.name) {
@@ -63,7 +61,6 @@ pub fn check(components: &[Declared], problems: &mut Vec<Problem>) -> Vec<usize>
         {
             problems.push(Problem::at_key(&path, format!("`{}` already reads standard input", first.name)));
         }
-        all_inputs_known &= component.role == Role::Source || !component.inputs.is_empty();
         for (position, input) in component.inputs.iter().enumerate() {
             let others =
                 components.iter().filter(|other| other.role != Role::Sink && other.name != component.name);
@@ -74,39 +71,50 @@ pub fn check(components: &[Declared], problems: &mut Vec<Problem>) -> Vec<usize>
                 None => {
                     giver(input, components).and_then(|at| misfit(&components[at], component, components))
                 }
-                absence => {
-                    all_inputs_known = false;
-                    absence
-                }
+                absence => absence,
             };
             problems.extend(
                 fault.map(|fault| Problem::at(&[path[0], path[1], "inputs", &position.to_string()], fault)),
             );
         }
     }
-    if all_inputs_known {
-        problems.extend((0..components.len()).flat_map(|index| unread(index, components)));
+    if let Some(read) = meant_inputs(components) {
+        problems.extend(components.iter().flat_map(|component| unread(component, &read)));
     }
     let mut order = Vec::new();
     (0..components.len()).for_each(|index| visit(index, components, &mut Vec::new(), &mut order, problems));
     order
 }
 
-fn unread(index: usize, components: &[Declared]) -> Vec<Problem> {
+/// Every input, with the misspelt ones put right, so that one slip is one fault. None if some are missing.
+fn meant_inputs(components: &[Declared]) -> Option<Vec<String>> {
+    let consumers = || components.iter().filter(|component| component.role != Role::Source);
+    if consumers().any(|it| it.inputs.is_empty()) || !consumers().any(|it| it.role == Role::Sink) {
+        return None;
+    }
+    let givers = components.iter().filter(|component| component.role != Role::Sink);
+    let names: Vec<String> = givers.flat_map(Declared::output_names).collect();
+    let meant = |input: &String| {
+        let closest = wording::closest(input, names.iter().map(String::as_str));
+        [Some(input.clone()), closest.map(str::to_owned)]
+    };
+    Some(consumers().flat_map(|it| &it.inputs).flat_map(meant).flatten().collect())
+}
+
+fn unread(component: &Declared, read: &[String]) -> Vec<Problem> {
     const ADVICE: &str = "list it in some `inputs`, or remove it";
-    let Declared { section, name, kind, role, outputs, .. } = &components[index];
-    let inputs = || components.iter().flat_map(|other| &other.inputs);
-    if *role != Role::Sink && !inputs().any(|input| input.split('.').next() == name.split('.').next()) {
+    let Declared { section, name, kind, role, outputs, is_whole, .. } = component;
+    if *role != Role::Sink && !read.iter().any(|input| input.split('.').next() == name.split('.').next()) {
         return vec![Problem::at_key(&[section, name], format!("nothing reads from it; {ADVICE}"))];
     }
     let unread = |output: &String| {
         let full = format!("{name}.{output}");
-        let is_unread = output != UNMATCHED && !inputs().any(|input| *input == full);
+        let is_unread = output != UNMATCHED && !read.contains(&full) && !read.contains(name);
         // `route` has its outputs under a key of its own name. Elsewhere the place is the component's.
         let path: &[&str] = &[section, name, kind, output];
         is_unread.then(|| Problem::at_key(path, format!("nothing reads from `{full}`; {ADVICE}")))
     };
-    outputs.iter().filter(|_| components[index].is_whole).filter_map(unread).collect()
+    outputs.iter().filter(|_| *is_whole).filter_map(unread).collect()
 }
 
 /// Why `consumer` cannot read from `input`, if it cannot.

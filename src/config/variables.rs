@@ -81,9 +81,10 @@ fn expand(mut text: &str, lookup: Lookup<'_>) -> Result<String, String> {
         let (name, default) =
             inside.split_once(":-").map_or((inside, None), |(name, default)| (name, Some(default)));
         if name.is_empty() || !name.bytes().all(|byte| byte.is_ascii_alphanumeric() || byte == b'_') {
-            return Err(format!(
-                "`{name}` is not the name of a variable; write ${{NAME}} or ${{NAME:-default}}"
-            ));
+            // Not quoted, as it may be a default that is secret, or part of a password.
+            return Err(
+                "this is not a variable; write ${NAME}, ${NAME:-default}, or $${ for the text".to_owned()
+            );
         }
         let value = lookup(name)
             .filter(|value| !value.is_empty() || default.is_none())

@@ -2,7 +2,7 @@ use std::str::FromStr;
 use std::time::Duration;
 
 use serde::de::Error;
-use serde::{Deserialize, Deserializer};
+use serde::{Deserialize, Deserializer, Serialize, Serializer};
 
 /// A length of time: `500ms`, `30s`, `1h30m`, `7d`.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
@@ -69,6 +69,23 @@ impl<'de> Deserialize<'de> for ByteSize {
     }
 }
 
+/// As a user would write it, which puts defaults in the schema and the reference.
+impl Serialize for Period {
+    fn serialize<S: Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
+        let duration = jiff::SignedDuration::try_from(self.0).map_err(serde::ser::Error::custom)?;
+        serializer.serialize_str(&format!("{duration:#}").replace(' ', ""))
+    }
+}
+
+impl Serialize for ByteSize {
+    fn serialize<S: Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
+        let units = [(30, "GiB"), (20, "MiB"), (10, "KiB")];
+        let (bits, unit) =
+            units.into_iter().find(|(bits, _)| self.0.trailing_zeros() >= *bits).unwrap_or((0, ""));
+        serializer.collect_str(&format_args!("{}{unit}", self.0 >> bits))
+    }
+}
+
 #[cfg(test)]
 mod tests {
     use super::*;
@@ -80,6 +97,16 @@ mod tests {
         assert_eq!("2d".parse(), Ok(Period(Duration::from_secs(172_800))));
         for bad in ["30", "-5s", "soon", "1month"] {
             assert!(bad.parse::<Period>().unwrap_err().contains("500ms"), "{bad}");
+        }
+    }
+
+    #[test]
+    fn quantities_are_written_as_they_are_read() {
+        for text in ["500ms", "5m", "1h30m"] {
+            assert_eq!(serde_json::json!(text.parse::<Period>().unwrap()), text);
+        }
+        for text in ["1000", "1536KiB", "1GiB"] {
+            assert_eq!(serde_json::json!(text.parse::<ByteSize>().unwrap()), text);
         }
     }
 

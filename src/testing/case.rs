@@ -4,13 +4,10 @@ use std::path::PathBuf;
 
 use schemars::JsonSchema;
 use serde::Deserialize;
-use serde_json::{Map, Value};
 
+use super::sketch::{Sketch, leaves};
 use crate::conditions::Condition;
 use crate::options::{Fault, Mention, Name};
-
-/// Some of a record's fields. `null` stands for an absent one.
-pub type Sketch = Map<String, Value>;
 
 /// Lines of log, and what should become of them.
 #[derive(Deserialize, JsonSchema)]
@@ -116,8 +113,10 @@ impl Expectation {
         for (key, sketches) in [("records", self.records.as_deref()), ("contains", Some(&self.contains[..]))]
         {
             for (index, sketch) in sketches.into_iter().flatten().enumerate() {
-                let at = |field: &String| Name::Field(field.clone()).at(&[key, &index.to_string(), field]);
-                mentions.extend(sketch.keys().map(at));
+                let at = |(field, _): (String, _)| {
+                    Name::Field(field.clone()).at(&[key, &index.to_string(), &field])
+                };
+                mentions.extend(leaves(sketch).into_iter().map(at));
             }
         }
         mentions

@@ -1,9 +1,10 @@
 //! Compares records with the fields that a test gives of them.
 
-use serde_json::Value;
+use serde_json::{Map, Value};
 use similar::TextDiff;
 
-use super::case::Sketch;
+/// Some of a record's fields. `null` stands for an absent one.
+pub type Sketch = Map<String, Value>;
 
 /// The most lines of a diff that are shown.
 const LONGEST: usize = 60;
@@ -61,7 +62,7 @@ fn written(fields: Vec<(String, &Value)>) -> String {
 }
 
 /// Objects are compared member by member, so `incident: { kind: x }` is `incident.kind: x`.
-fn leaves(sketch: &Sketch) -> Vec<(String, &Value)> {
+pub fn leaves(sketch: &Sketch) -> Vec<(String, &Value)> {
     let mut found = Vec::new();
     for (name, value) in sketch {
         match value.as_object().filter(|members| !members.is_empty()) {

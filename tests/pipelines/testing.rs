@@ -122,6 +122,9 @@ fn a_test_that_could_not_fail_is_refused() {
         test(&tests).run().exits(2).says("in/p.yaml:").says(words);
     }
     expecting("web", "contains: [{ duraton_ms: null }]").exits(2).says("did you mean `duration_ms`?");
+    expecting("web", "contains: [{ incident: { cuase: null } }]")
+        .exits(2)
+        .says("did you mean `incident.cause`?");
 }
 
 #[test]

@@ -71,7 +71,6 @@ fn a_field_or_tag_must_be_built_in_or_added_upstream() {
         ("mine", r#""urgnet" in tags"#, "there is no tag `urgnet`; did you mean `urgent`?"),
         ("parsed", r#""urgent" in tags"#, "`mine` adds it, but is not upstream"),
         ("mine", "duraton_ms > 1", "there is no field `duraton_ms`; did you mean `duration_ms`?"),
-        ("mine", r#"incident.cuase == """#, "did you mean `incident.cause`?"),
         ("mine", r#"lables.env == """#, "did you mean `labels.env`?"),
     ] {
         filter(input, condition).exits(2).says("p.yaml:5:").says(words);
@@ -94,6 +93,30 @@ fn every_bad_expression_is_reported_and_nothing_that_follows_from_one() {
     let of_transforms = ["by.route.a", "by.route.b", "by.route.c", "mine.rules.urgent"];
     assert_eq!(paths[..4], of_transforms.map(|path| format!("transforms.{path}")));
     assert_eq!(paths[4..], [0, 2, 3].map(|index| format!("tests.0.outputs.0.conditions.{index}")));
+}
+
+#[test]
+fn faults_of_every_kind_are_reported_together() {
+    let transforms = "  idle: { type: filter, inputs: [parsed] }
+  round: { type: filter, inputs: [round] }
+  kept: { type: filter, inputs: [round], condition: '(', tags: 5 }";
+    let sinks = "  out: { type: file, inputs: [kepd], path: '${OUT}', bufer: {} }
+  web: { type: http, inputs: [parsed], uri: '${URL:hunter2}' }";
+    let outcome = validate(&pipeline(transforms, sinks));
+    let expected = [
+        "idle: nothing reads from it",
+        "cycle: round → round",
+        "kept.condition: ",
+        "kept.tags: expected a list",
+        "did you mean `kept`?",
+        "OUT is not set",
+        "did you mean `buffer`?",
+        "this is not a variable",
+    ];
+    assert_eq!(faults(outcome.hides("hunter2")).len(), expected.len(), "{}", outcome.stderr);
+    for (fault, words) in faults(&outcome).into_iter().zip(expected) {
+        assert!(fault.contains(words), "{fault}");
+    }
 }
 
 #[test]
