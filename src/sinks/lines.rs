@@ -37,11 +37,11 @@ impl Encode for Codec {
 pub async fn write_on_thread(
     destination: &str,
     input: SinkInput,
-    codec: Codec,
+    encoder: impl Encode,
     write: impl FnOnce(Parcels) -> anyhow::Result<()> + Send + 'static,
 ) -> anyhow::Result<()> {
     let out_of_time = input.out_of_time.clone();
-    let (parcels, (done, outcome)) = (Parcels::new(input, codec), oneshot::channel());
+    let (parcels, (done, outcome)) = (Parcels::new(input, encoder), oneshot::channel());
     let thread = std::thread::Builder::new().name("write".into());
     thread.spawn(move || drop(done.send(write(parcels)))).context("cannot start a thread")?;
     tokio::select! {

@@ -1,14 +1,18 @@
 //! Where records go. A sink says how to encode and how to send; `delivery` does the rest.
 
+mod alertmanager;
 pub mod buffer;
 pub mod dead_letters;
 mod delivery;
+mod elasticsearch;
 mod file;
 mod http;
 #[cfg(feature = "kafka")]
 mod kafka;
 mod lines;
 mod loki;
+mod otlp;
+mod protobuf;
 mod safekeeping;
 mod stdout;
 mod template;
@@ -25,4 +29,7 @@ pub const KINDS: &[Kind<Box<dyn Sink>>] = &[
     #[cfg(feature = "kafka")]
     Kind::of::<kafka::KafkaOptions>("kafka"),
     Kind::of::<http::HttpOptions>("http"),
+    Kind::of::<otlp::OtlpOptions>("otlp"),
+    Kind::of::<elasticsearch::ElasticsearchOptions>("elasticsearch"),
+    Kind::of::<alertmanager::AlertmanagerOptions>("alertmanager"),
 ];

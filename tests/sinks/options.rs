@@ -17,7 +17,7 @@ fn faults_are_explained() {
         (http(json!({"request": {"headers": {"a": "b\nc: d"}}})), "a header's value"),
         (http(json!({"tls": {"key_file": "k"}})), "needs its certificate"),
         (http(json!({"batch": {"timeout_secs": -1}})), "from 0 to 3600"),
-        (loki(json!({"labels": {"k8s.ns": "x"}})), "a name in Loki"),
+        (loki(json!({"labels": {"k8s.ns": "x"}})), "a label's name"),
         (loki(json!({"labels": {"ns": "{{ k8s_namespace"}})), "has no `}}`"),
         (loki(json!({"labels": many})), "1 to 15"),
         (loki(json!({"tenant_id": "a/b"})), "a tenant is"),

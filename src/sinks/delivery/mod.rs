@@ -16,4 +16,5 @@ mod tests;
 
 pub use destination::{Answer, Destination, Entry, Failure, Reason, Refusal, Trouble, quoted};
 pub use encode::{Encode, Encoded, Item, Parcels};
+pub use retry::Outage;
 pub use shipper::{BatchOptions, Shipper, default_retry_for, seconds_fault};

@@ -11,9 +11,9 @@ use schemars::JsonSchema;
 use serde::Deserialize;
 
 use super::delivery::{BatchOptions, Encode, Encoded, Item, Shipper, default_retry_for};
-use super::template::Template;
+use super::template::{Names, Naming, Template};
 use crate::codecs::json::JsonEncoder;
-use crate::options::{Fault, Options, Period, Secret};
+use crate::options::{Fault, Mention, Name, Options, Period, Secret};
 use crate::pipeline::Sink;
 use crate::record::{Batch, Record};
 use producer::Topic;
@@ -21,6 +21,18 @@ use producer::Topic;
 const LONGEST_KEY: usize = 1024;
 /// A record's id, in hex.
 const ID_BYTES: usize = 32;
+
+const TOPICS: Naming = Naming {
+    path: &["topic"],
+    cap_key: "max_topics",
+    has_dates: false,
+    is_lower_case: false,
+    is_sound: |topic| {
+        let allowed = |byte: u8| byte.is_ascii_alphanumeric() || b"._-".contains(&byte);
+        (1..250).contains(&topic.len()) && topic.bytes().all(allowed) && !matches!(topic, "." | "..")
+    },
+    rule: "a topic is 1 to 249 letters, digits, `.`, `_` and `-`",
+};
 
 /// Where etcdship differs from librdkafka. `librdkafka_options` can change each.
 const SETTINGS: &[(&str, &str)] = &[
@@ -43,8 +55,13 @@ const SETTINGS: &[(&str, &str)] = &[
 pub struct KafkaOptions {
     /// `HOST:PORT` of one or more brokers, separated by commas.
     bootstrap_servers: String,
-    /// The topic to write to.
+    /// The topic to write to. It may hold `{{ field }}`.
     topic: String,
+    /// The most topics in a day. Further records share one. Default: 100.
+    #[serde(default = "default_max_topics")]
+    max_topics: usize,
+    /// The key, with `{{ field }}` in it, for records that have those fields. Default: see `key_field`.
+    key: Option<String>,
     /// The field that is the key, if a record has it. Default: `cluster_name`, else `log_stream`.
     key_field: Option<String>,
     /// `none`, `gzip`, `snappy`, `lz4` or `zstd`. Default: `lz4`.
@@ -62,6 +79,10 @@ pub struct KafkaOptions {
     /// How long a run that ends by itself retries without any progress. Default: `30s`.
     #[serde(default = "default_retry_for")]
     retry_for: Period,
+}
+
+fn default_max_topics() -> usize {
+    100
 }
 
 #[derive(Clone, Copy, Default, Deserialize, JsonSchema)]
@@ -111,12 +132,15 @@ impl Options<Box<dyn Sink>> for KafkaOptions {
             faults
                 .push(Fault::new(&["bootstrap_servers"], "write this as HOST:PORT, or several with commas"));
         }
-        let allowed = |byte: u8| byte.is_ascii_alphanumeric() || b"._-".contains(&byte);
-        if !(1..250).contains(&self.topic.len())
-            || !self.topic.bytes().all(allowed)
-            || matches!(&*self.topic, "." | "..")
-        {
-            faults.push(Fault::new(&["topic"], "a topic is 1 to 249 letters, digits, `.`, `_` and `-`"));
+        faults.extend(TOPICS.check(&self.topic, self.max_topics));
+        faults.extend(
+            self.key
+                .as_deref()
+                .and_then(|key| Template::parse(key).err())
+                .map(|why| Fault::new(&["key"], why)),
+        );
+        if self.key.is_some() && self.key_field.is_some() {
+            faults.push(Fault::new(&["key"], "keep either this or `key_field`"));
         }
         let mechanisms = ["PLAIN", "SCRAM-SHA-256", "SCRAM-SHA-512"];
         if self.sasl.as_ref().is_some_and(|sasl| !mechanisms.contains(&&*sasl.mechanism)) {
@@ -136,10 +160,20 @@ impl Options<Box<dyn Sink>> for KafkaOptions {
         faults
     }
 
+    fn mentions(&self) -> Vec<Mention> {
+        let mut mentions = Template::mentions(&self.topic, TOPICS.path);
+        mentions.extend(self.key.iter().flat_map(|key| Template::mentions(key, &["key"])));
+        let field = self.key_field.clone().filter(|field| field != "instance");
+        mentions.extend(field.map(|field| Name::Field(field).at(&["key_field"])));
+        mentions
+    }
+
     fn build(self: Box<Self>) -> anyhow::Result<Box<dyn Sink>> {
-        let encoder = MessageEncoder { key: self.key_field.as_deref().map(Template::field) };
+        let key = self.key.as_deref().map(Template::parse).transpose().map_err(anyhow::Error::msg)?;
+        let key = key.or_else(|| self.key_field.as_deref().map(Template::field));
+        let encoder = MessageEncoder { key, topics: TOPICS.names(&self.topic, self.max_topics)? };
         let name = format!("Kafka at {}/{}", self.bootstrap_servers, self.topic);
-        let topic = Topic::new(name, self.topic.clone(), self.config()?)?;
+        let topic = Topic::new(name, encoder.topics.constant().map(str::to_owned), self.config()?)?;
         Ok(Shipper::boxed(encoder, topic, &self.batch, self.retry_for))
     }
 }
@@ -223,19 +257,20 @@ fn usual_name(name: &str) -> &str {
 /// Writes each record as its id, its key and its JSON.
 struct MessageEncoder {
     key: Option<Template>,
+    topics: Names,
 }
 
 impl Encode for MessageEncoder {
     fn encode(&self, batch: &Batch, out: &mut Encoded) {
-        let json = JsonEncoder::new(batch);
+        let (json, mut topics) = (JsonEncoder::new(batch), self.topics.of_batch(&mut out.groups));
         for record in batch.iter() {
             let start = out.bytes.len();
             out.bytes.extend_from_slice(record.fields.record_id.hex().as_flattened());
             self.write_key(record, &mut out.bytes);
             let line_start = out.bytes.len();
             json.write(record, &mut out.bytes);
-            let end = out.bytes.len();
-            out.items.push(Item { bytes: start..end, line: line_start..end, ..Item::default() });
+            let (end, group) = (out.bytes.len(), topics.index(record));
+            out.items.push(Item { bytes: start..end, line: line_start..end, group, ..Item::default() });
         }
     }
 }

@@ -3,7 +3,7 @@
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError, Weak};
 use std::time::{Duration, Instant};
 
-use anyhow::anyhow;
+use anyhow::{Context, anyhow, bail};
 use rdkafka::config::RDKafkaLogLevel;
 use rdkafka::error::{KafkaError, RDKafkaErrorCode as Code};
 use rdkafka::message::{Header, OwnedHeaders};
@@ -12,11 +12,13 @@ use rdkafka::{ClientConfig, ClientContext};
 
 use super::ID_BYTES;
 use crate::sinks::delivery::{Answer, Destination, Entry, Failure, Trouble, quoted};
+use crate::wording::counted;
 
 /// How long one attempt waits for reports, with and without a known reason for their absence.
 const TROUBLED_WAIT: Duration = Duration::from_secs(1);
 const SILENT_WAIT: Duration = Duration::from_secs(10);
 const IDLE_POLL_INTERVAL: Duration = Duration::from_secs(5);
+const PROBE_WAIT: Duration = Duration::from_secs(5);
 /// Each poll serves one event, such as the reports on one of librdkafka's batches.
 const POLLS_AT_ONCE: usize = 16;
 
@@ -24,7 +26,8 @@ type Producer = BaseProducer<Listener>;
 
 pub struct Topic {
     name: String,
-    topic: String,
+    /// Absent if it depends on the record.
+    topic: Option<String>,
     config: ClientConfig,
     /// Made at the first record, because making one connects, and again after a fatal error.
     producer: Option<Arc<Producer>>,
@@ -33,7 +36,7 @@ pub struct Topic {
 }
 
 impl Topic {
-    pub fn new(name: String, topic: String, mut config: ClientConfig) -> anyhow::Result<Self> {
+    pub fn new(name: String, topic: Option<String>, mut config: ClientConfig) -> anyhow::Result<Self> {
         let level =
             if config.get("debug").is_some() { RDKafkaLogLevel::Debug } else { RDKafkaLogLevel::Info };
         config.set_log_level(level);
@@ -59,7 +62,7 @@ impl Topic {
             let headers =
                 OwnedHeaders::new_with_capacity(1).insert(Header { key: "record_id", value: Some(id) });
             let message =
-                BaseRecord::with_opaque_to(&self.topic, self.offered).key(key).payload(entry.line());
+                BaseRecord::with_opaque_to(entry.group(), self.offered).key(key).payload(entry.line());
             if let Err((error, _)) = producer.send(message.headers(headers)) {
                 let mut reports = producer.context().reports();
                 match error.rdkafka_error_code().unwrap_or(Code::Fail) {
@@ -118,6 +121,34 @@ impl Destination for Topic {
                 return Answer::Failed(Failure { possibly_stored: false, ..Failure::new(trouble, cause) });
             }
         }
+    }
+
+    async fn probe(&mut self) -> anyhow::Result<String> {
+        let (mut config, topic) = (self.config.clone(), self.topic.clone());
+        // Asking a broker about a topic can otherwise create it.
+        config.set("allow.auto.create.topics", "false");
+        let found =
+            tokio::task::spawn_blocking(move || describe(&create(&config)?, topic.as_deref())).await?;
+        Ok(format!("{} has {}", self.name, found.with_context(|| self.name.clone())?))
+    }
+}
+
+/// What the brokers say of the topic, or else of themselves. It blocks.
+fn describe(producer: &Producer, topic: Option<&str>) -> anyhow::Result<String> {
+    let metadata = producer.client().fetch_metadata(topic, PROBE_WAIT).map_err(|error| {
+        poll(producer);
+        let complaint = producer.context().reports().complaint.take();
+        anyhow!(complaint.map_or(error.to_string(), |(_, why)| why))
+    })?;
+    let Some(found) = topic.and(metadata.topics().first()) else {
+        return Ok(counted(metadata.brokers().len() as u64, "broker"));
+    };
+    match found.error().map(Code::from) {
+        Some(Code::UnknownTopicOrPartition) => {
+            bail!("there is no such topic; create it, unless the brokers do so at the first record")
+        }
+        Some(code) => bail!("{code}"),
+        None => Ok(counted(found.partitions().len() as u64, "partition")),
     }
 }
 

@@ -7,11 +7,12 @@ mod wire;
 use schemars::JsonSchema;
 use serde::Deserialize;
 
-use super::delivery::{Answer, BatchOptions, Destination, Entry, Shipper, default_retry_for};
+use super::delivery::{Answer, BatchOptions, Destination, Entry, Shipper, Trouble, default_retry_for};
+use super::template::{Changes, Text, cap_fault};
 use super::web::{self, AuthOptions, Client, Connection, ProxyOptions, RequestOptions, TlsOptions};
-use crate::options::{Fault, Options, Period};
+use crate::options::{Fault, Mention, Options, Period};
 use crate::pipeline::Sink;
-use labels::{Changes, LABELS, METADATA, Streams};
+use labels::{LABELS, METADATA, Streams};
 use wire::{Bodies, EntryEncoder};
 
 #[derive(Deserialize, JsonSchema)]
@@ -20,7 +21,7 @@ pub struct LokiOptions {
     /// Loki's base URL, or a full URL that ends in `/push`.
     endpoint: String,
     /// Sent as `X-Scope-OrgID`.
-    tenant_id: Option<labels::Text>,
+    tenant_id: Option<Text>,
     /// Each entry's time: the record's (`event`), or when it is shipped (`now`). Default: `event`.
     #[serde(default)]
     timestamp: Stamp,
@@ -83,23 +84,23 @@ impl LokiOptions {
 
 impl Options<Box<dyn Sink>> for LokiOptions {
     fn check(&self) -> Vec<Fault> {
-        let mut faults = self.connection().check("endpoint", &self.endpoint);
+        let mut faults = self.connection().check("endpoint", &[&self.endpoint]);
         faults.extend(self.batch.check());
         faults.extend(LABELS.with(&self.labels).1);
         faults.extend(METADATA.with(&self.structured_metadata).1);
         if self.tenant_id.as_ref().is_some_and(|tenant| !is_tenant(&tenant.0)) {
             faults.push(Fault::new(&["tenant_id"], "a tenant is 1 to 150 letters, digits and !-_.*'()"));
         }
-        if !(1..=100_000).contains(&self.max_streams) {
-            faults.push(Fault::new(&["max_streams"], "this must be from 1 to 100000"));
-        }
+        faults.extend(cap_fault("max_streams", self.max_streams));
         faults
     }
 
+    fn mentions(&self) -> Vec<Mention> {
+        [LABELS.mentions(&self.labels), METADATA.mentions(&self.structured_metadata)].concat()
+    }
+
     fn build(self: Box<Self>) -> anyhow::Result<Box<dyn Sink>> {
-        let mut url = web::parse_url(&self.endpoint)?;
-        let base = url.path().trim_end_matches('/').to_owned();
-        url.set_path(&if base.ends_with("/push") { base } else { base + "/loki/api/v1/push" });
+        let url = web::api_url(&self.endpoint, "/loki/api/v1/push")?;
         let json = self.compression != Compression::Snappy;
         let content_type = if json { "application/json" } else { "application/x-protobuf" };
         let mut client = Client::new(url, content_type, &self.connection())?;
@@ -142,6 +143,19 @@ impl Destination for Loki {
         match self.client.post(self.bodies.push(entries)).await {
             Ok(reply) => answer::interpret(&reply, entries),
             Err(failure) => Answer::Failed(failure),
+        }
+    }
+
+    async fn probe(&mut self) -> anyhow::Result<String> {
+        let reply = self.client.probe(Some(self.bodies.empty())).await?;
+        // Loki looks at the credentials and the tenant before it finds that there are no streams.
+        let is_in = reply.status == 422 || reply.text.contains("at least one valid stream");
+        match answer::interpret(&reply, &[]) {
+            Answer::Failed(failure) if !is_in => Err(self.client.error(&failure)),
+            Answer::Settled(_) if !is_in && !reply.status.is_success() => {
+                Err(self.client.error(&reply.failure(Trouble::Setup, "")))
+            }
+            _ => Ok(format!("{} takes pushes", self.name)),
         }
     }
 }

@@ -7,11 +7,13 @@
 
 use bytes::BytesMut;
 
-use super::labels::{LONGEST_VALUE, Pairs, Streams};
+use super::labels::{LONGEST_VALUE, Streams};
 use super::{Compression, Stamp};
 use crate::codecs::json::{JsonEncoder, write_string};
 use crate::record::{Batch, Record, Timestamp, text};
 use crate::sinks::delivery::{Encode, Encoded, Entry, Item};
+use crate::sinks::protobuf::{Field, write_varint};
+use crate::sinks::template::Pairs;
 use crate::sinks::web::Body;
 
 pub struct EntryEncoder {
@@ -107,44 +109,6 @@ impl EntryEncoder {
     }
 }
 
-/// A length-delimited field. Its length is padded to `WIDTH` bytes, as protobuf allows, so that it
-/// can be filled in after the content without moving that.
-struct Field<const WIDTH: usize> {
-    content: usize,
-}
-
-impl<const WIDTH: usize> Field<WIDTH> {
-    #[inline(always)]
-    fn open(number: u8, out: &mut Vec<u8>) -> Self {
-        out.push(number << 3 | 2);
-        out.extend_from_slice(&[0; WIDTH]);
-        Self { content: out.len() }
-    }
-
-    #[inline(always)]
-    fn close(self, out: &mut [u8]) {
-        self.close_at(out.len(), out);
-    }
-
-    #[inline(always)]
-    fn close_at(self, end: usize, out: &mut [u8]) {
-        let length = end - self.content;
-        debug_assert!((length as u64) >> (7 * WIDTH) == 0);
-        for (place, byte) in out[self.content - WIDTH..self.content].iter_mut().enumerate() {
-            *byte = (length >> (7 * place)) as u8 & 0x7f | if place + 1 < WIDTH { 0x80 } else { 0 };
-        }
-    }
-}
-
-#[inline(always)]
-fn write_varint(mut value: u64, out: &mut Vec<u8>) {
-    while value >= 0x80 {
-        out.push(value as u8 | 0x80);
-        value >>= 7;
-    }
-    out.push(value as u8);
-}
-
 /// Snappy compresses this much at a time and never refers further back, so the blocks of a body can
 /// be compressed apart, while they are in the cache, and joined.
 const SNAPPY_BLOCK: usize = 1 << 16;
@@ -179,6 +143,12 @@ impl Bodies {
             Compression::Gzip => json().gzip(),
             Compression::None => json(),
         }
+    }
+
+    /// A push without streams.
+    pub fn empty(&self) -> Body {
+        // Snappy's form of nothing is its length.
+        Body::single(if self.compression == Compression::Snappy { "\0" } else { "{\"streams\":[]}" }.into())
     }
 
     fn protobuf(&mut self, labels: &str, entries: &[Entry<'_>]) -> Body {

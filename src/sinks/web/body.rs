@@ -7,11 +7,21 @@ use std::pin::Pin;
 use std::task::{Context, Poll};
 
 use bytes::Bytes;
-use flate2::Compression;
 use flate2::write::GzEncoder;
 use http_body::{Frame, SizeHint};
+use schemars::JsonSchema;
+use serde::Deserialize;
 
 use crate::sinks::delivery::Entry;
+
+#[derive(Clone, Copy, Default, Deserialize, JsonSchema)]
+#[serde(rename_all = "snake_case")]
+#[schemars(rename = "BodyCompression")]
+pub enum Compression {
+    #[default]
+    None,
+    Gzip,
+}
 
 #[derive(Default)]
 pub struct Body {
@@ -46,9 +56,16 @@ impl Body {
         body
     }
 
+    pub fn compressed(self, compression: Compression) -> Self {
+        match compression {
+            Compression::None => self,
+            Compression::Gzip => self.gzip(),
+        }
+    }
+
     pub fn gzip(self) -> Self {
         // Logs repeat themselves so much that the fastest level gets most of the gain.
-        let mut encoder = GzEncoder::new(Vec::with_capacity(self.len() / 6), Compression::fast());
+        let mut encoder = GzEncoder::new(Vec::with_capacity(self.len() / 6), flate2::Compression::fast());
         let written = self.pieces.iter().try_for_each(|piece| encoder.write_all(piece));
         let compressed = written.and_then(|()| encoder.finish()).expect("writing to memory cannot fail");
         Self { gzipped: true, ..Self::single(compressed.into()) }

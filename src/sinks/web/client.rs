@@ -1,12 +1,12 @@
-//! Posts bodies to one URL.
+//! Posts bodies to one server.
 
 use std::net::IpAddr;
 use std::path::Path;
 use std::time::Duration;
 
-use anyhow::{Context, ensure};
+use anyhow::{Context, anyhow, ensure};
 use reqwest::header::{AUTHORIZATION, CONTENT_ENCODING, CONTENT_TYPE, HeaderMap, HeaderName, HeaderValue};
-use reqwest::{Certificate, ClientBuilder, Identity, Proxy, Request, Url, redirect};
+use reqwest::{Certificate, ClientBuilder, Identity, Method, Proxy, Request, Url, redirect};
 
 use super::options::{Connection, ProxyOptions, TlsOptions};
 use super::reply::{self, Reply};
@@ -15,10 +15,12 @@ use crate::options::Secret;
 use crate::sinks::delivery::{Failure, Trouble};
 
 const CONNECT_TIMEOUT: Duration = Duration::from_secs(10);
+const PROBE_TIMEOUT: Duration = Duration::from_secs(5);
 
 pub struct Client {
     client: reqwest::Client,
     url: Url,
+    path_is_secret: bool,
     /// The headers that are no secret.
     plain_headers: HeaderMap,
     secret_headers: Vec<(HeaderName, Secret)>,
@@ -34,14 +36,14 @@ impl Client {
             .user_agent(concat!("etcdship/", env!("CARGO_PKG_VERSION")))
             // A redirected POST becomes a GET, whose 200 would look like a delivery.
             .redirect(redirect::Policy::none())
-            .connect_timeout(CONNECT_TIMEOUT)
-            .timeout(timeout);
+            .connect_timeout(CONNECT_TIMEOUT);
         let (builder, proxy_has_tls) = with_proxy(builder, &url, options.proxy)?;
         let builder = with_tls(builder, url.scheme() == "https" || proxy_has_tls, options.tls)?;
         let header = |(name, value): (&String, &Secret)| anyhow::Ok((name.parse()?, value.clone()));
         let client = Self {
             client: builder.build().context("cannot set up TLS; see the `tls` options")?,
             url,
+            path_is_secret: false,
             plain_headers: [(CONTENT_TYPE, HeaderValue::from_static(content_type))].into_iter().collect(),
             secret_headers: options.request.headers.iter().map(header).collect::<Result<_, _>>()?,
             basic: options.auth.and_then(|auth| auth.user.clone().zip(auth.password.clone())),
@@ -49,7 +51,7 @@ impl Client {
             timeout,
         };
         // A secret that cannot be read is better found now than at the first record.
-        client.request(Body::default())?;
+        client.request(Method::POST, &client.url, Body::default())?;
         Ok(client)
     }
 
@@ -58,24 +60,51 @@ impl Client {
         Ok(())
     }
 
+    pub fn hide_path(&mut self) {
+        self.path_is_secret = true;
+    }
+
     /// The URL without credentials or query.
     pub fn shown_url(&self) -> String {
-        reply::shown(&self.url)
+        if self.path_is_secret { self.url.origin().ascii_serialization() } else { reply::shown(&self.url) }
     }
 
     pub async fn post(&self, body: Body) -> Result<Reply, Failure> {
-        let (request, secrets) =
-            self.request(body).map_err(|error| Failure::new(Trouble::Setup, format!("{error:#}")))?;
+        self.post_to(&self.url, body).await
+    }
+
+    /// `url` must be of the same server, as it is sent the credentials.
+    pub async fn post_to(&self, url: &Url, body: Body) -> Result<Reply, Failure> {
+        self.send(Method::POST, url, body, self.timeout).await
+    }
+
+    /// Posts a body that holds no records, or without one asks for the headers only.
+    pub async fn probe(&self, body: Option<Body>) -> anyhow::Result<Reply> {
+        let method = if body.is_some() { Method::POST } else { Method::HEAD };
+        let reply = self.send(method, &self.url, body.unwrap_or_default(), self.timeout.min(PROBE_TIMEOUT));
+        reply.await.map_err(|failure| self.error(&failure))
+    }
+
+    pub fn error(&self, failure: &Failure) -> anyhow::Error {
+        anyhow!("{}: {}", self.shown_url(), failure.cause)
+    }
+
+    async fn send(&self, method: Method, url: &Url, body: Body, timeout: Duration) -> Result<Reply, Failure> {
+        let (mut request, secrets) = self
+            .request(method, url, body)
+            .map_err(|error| Failure::new(Trouble::Setup, format!("{error:#}")))?;
+        *request.timeout_mut() = Some(timeout);
         match self.client.execute(request).await {
             Ok(response) => Ok(Reply::read(response, secrets).await),
-            Err(error) => Err(reply::unanswered(error, self.timeout)),
+            Err(error) => Err(reply::unanswered(error, timeout)),
         }
     }
 
     /// The request, and the secrets in it. They are read each time, so that they can be rotated.
-    fn request(&self, body: Body) -> anyhow::Result<(Request, Vec<String>)> {
+    fn request(&self, method: Method, url: &Url, body: Body) -> anyhow::Result<(Request, Vec<String>)> {
         let mut secrets: Vec<String> = self.url.query_pairs().map(|(_, value)| value.into_owned()).collect();
         secrets.extend(self.url.password().map(str::to_owned));
+        secrets.extend(self.path_is_secret.then(|| url.path().to_owned()));
         let mut reveal = |secret: &Secret| secret.reveal().inspect(|secret| secrets.push(secret.clone()));
         let mut headers = self.plain_headers.clone();
         if body.gzipped {
@@ -87,7 +116,7 @@ impl Client {
             value.set_sensitive(true);
             headers.insert(name, value);
         }
-        let mut request = self.client.post(self.url.clone());
+        let mut request = self.client.request(method, url.clone());
         if let Some((user, password)) = &self.basic {
             request = request.basic_auth(user.reveal()?, Some(reveal(password)?));
         }

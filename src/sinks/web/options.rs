@@ -11,6 +11,8 @@ use serde::Deserialize;
 use crate::options::{Fault, Secret};
 use crate::sinks::delivery::seconds_fault;
 
+const MOST_URLS: usize = 16;
+
 #[derive(Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields)]
 pub struct AuthOptions {
@@ -76,20 +78,25 @@ pub struct Connection<'a> {
 }
 
 impl Connection<'_> {
-    pub fn check(&self, url_key: &str, url: &str) -> Vec<Fault> {
-        let mut faults = Vec::new();
-        let urls = [
-            (&[url_key][..], Some(url)),
-            (&["proxy", "http"], self.proxy.http.as_deref()),
+    pub fn check(&self, url_key: &str, urls: &[impl AsRef<str>]) -> Vec<Fault> {
+        let (mut faults, url_path) = (Vec::new(), [url_key]);
+        if !(1..=MOST_URLS).contains(&urls.len()) {
+            faults.push(Fault::new(&url_path, format!("give 1 to {MOST_URLS} URLs")));
+        }
+        let proxies = [
+            (&["proxy", "http"][..], self.proxy.http.as_deref()),
             (&["proxy", "https"], self.proxy.https.as_deref()),
         ];
-        for (path, url) in urls {
+        for (path, url) in urls.iter().map(|url| (&url_path[..], Some(url.as_ref()))).chain(proxies) {
             faults.extend(
                 url.and_then(|url| parse_url(url).err()).map(|why| Fault::new(path, why.to_string())),
             );
         }
         faults.extend(self.auth.into_iter().flat_map(AuthOptions::check));
-        let in_url = parse_url(url).is_ok_and(|url| !url.username().is_empty() || url.password().is_some());
+        let in_url = urls
+            .iter()
+            .flat_map(|url| parse_url(url.as_ref()))
+            .any(|url| !url.username().is_empty() || url.password().is_some());
         if self.auth.is_some() && in_url {
             faults
                 .push(Fault::new(&["auth"], format!("`{url_key}` has credentials too; keep one of the two")));
@@ -126,6 +133,14 @@ impl AuthOptions {
             _ => None,
         })
     }
+}
+
+/// A server's base URL with `path` added, unless it ends in that path's last segment already.
+pub fn api_url(endpoint: &str, path: &str) -> anyhow::Result<Url> {
+    let mut url = parse_url(endpoint)?;
+    let base = url.path().trim_end_matches('/').to_owned();
+    url.set_path(&if base.rsplit('/').next() == path.rsplit('/').next() { base } else { base + path });
+    Ok(url)
 }
 
 pub fn parse_url(text: &str) -> anyhow::Result<Url> {

@@ -18,6 +18,8 @@ pub struct Reply {
     pub status: StatusCode,
     /// As the server sent it. Use [`Self::failure`] or [`Self::quote`] to show it.
     pub text: String,
+    /// The same, for an answer that is not text.
+    pub bytes: Vec<u8>,
     /// Whether `text` is all of it.
     pub whole: bool,
     retry_after: Option<Duration>,
@@ -30,15 +32,15 @@ impl Reply {
         let header = |name| response.headers().get(name).and_then(|value| value.to_str().ok());
         let retry_after = header(RETRY_AFTER).and_then(|value| retry_after(value, SystemTime::now()));
         let location = header(LOCATION).and_then(|to| response.url().join(to).ok()).map(|to| shown(&to));
-        let mut text = Vec::new();
+        let mut bytes = Vec::new();
         let whole = loop {
             match response.chunk().await {
-                Ok(Some(chunk)) if text.len() < LONGEST_TEXT => text.extend_from_slice(&chunk),
+                Ok(Some(chunk)) if bytes.len() < LONGEST_TEXT => bytes.extend_from_slice(&chunk),
                 last => break matches!(last, Ok(None)),
             }
         };
-        let text = String::from_utf8_lossy(&text).into_owned();
-        Self { status: response.status(), text, whole, retry_after, location, secrets }
+        let text = String::from_utf8_lossy(&bytes).into_owned();
+        Self { status: response.status(), text, bytes, whole, retry_after, location, secrets }
     }
 
     /// The status and the start of the text, without any secret that the server has echoed.
@@ -81,6 +83,13 @@ impl Reply {
             400..500 => self.failure(Trouble::Refused, ""),
             _ => self.failure(Trouble::Passing, ""),
         })
+    }
+
+    /// The same for an API, whose success is never a web page such as a gateway's login form.
+    pub fn api_failure(&self) -> Option<Failure> {
+        let is_page = self.text.trim_start().starts_with('<') && self.text.trim_end().ends_with('>');
+        let page = || self.failure(Trouble::Setup, "this is a web page; check the URL");
+        self.usual_failure().or_else(|| is_page.then(page))
     }
 
     /// Go's server and nginx answer these mistakes with a plain 400.

@@ -1,8 +1,17 @@
-//! Text with `{{ field }}` in it, for labels, metadata and keys.
+//! Text with `{{ field }}` in it, for labels, keys, names and bodies.
+
+mod cap;
+mod names;
+mod pairs;
 
 use std::io::Write;
+use std::ops::Range;
 
+use crate::options::{Mention, Name};
 use crate::record::Record;
+pub use cap::{Cap, cap_fault};
+pub use names::{Names, Naming};
+pub use pairs::{Changes, Defaults, Pairs, Text};
 
 /// Fields that all unedited records with one origin and one `record_type` share.
 const STEADY: &[&str] = &[
@@ -43,8 +52,13 @@ const SHORTCUTS: &[(&str, Shortcut)] = &[
     }),
 ];
 
+/// The `strftime` letters that are known, and where each one's text is in an RFC 3339 time.
+const DATES: &[(&str, Range<usize>)] =
+    &[("%F", 0..10), ("%Y", 0..4), ("%m", 5..7), ("%d", 8..10), ("%H", 11..13)];
+
 enum Part {
     Text(String),
+    Date(Range<usize>),
     Field { name: String, shortcut: Option<Shortcut> },
 }
 
@@ -73,6 +87,38 @@ impl Template {
         Self(vec![Part::Field { name: name.to_owned(), shortcut }])
     }
 
+    /// Makes `%Y`, `%m`, `%d`, `%H` and `%F` stand for the record's time in UTC.
+    fn with_dates(self) -> Self {
+        let mut parts = Vec::new();
+        for part in self.0 {
+            let Part::Text(text) = part else {
+                parts.push(part);
+                continue;
+            };
+            let mut from = 0;
+            for (at, _) in text.match_indices('%') {
+                if let Some((letter, range)) = DATES.iter().find(|(letter, _)| text[at..].starts_with(letter))
+                {
+                    parts.extend((at > from).then(|| Part::Text(text[from..at].to_owned())));
+                    parts.push(Part::Date(range.clone()));
+                    from = at + letter.len();
+                }
+            }
+            parts.extend((from < text.len()).then(|| Part::Text(text[from..].to_owned())));
+        }
+        Self(parts)
+    }
+
+    /// The record's fields in the template that is the option at `path`. A faulty one has none.
+    pub fn mentions(text: &str, path: &[&str]) -> Vec<Mention> {
+        let parts = Self::parse(text).map(|template| template.0).unwrap_or_default();
+        let mention = |part| match part {
+            Part::Field { name, .. } if name != "instance" => Some(Name::Field(name).at(path)),
+            _ => None,
+        };
+        parts.into_iter().filter_map(mention).collect()
+    }
+
     pub fn is_constant(&self) -> bool {
         self.0.iter().all(|part| matches!(part, Part::Text(_)))
     }
@@ -81,6 +127,7 @@ impl Template {
     pub fn is_steady(&self) -> bool {
         self.0.iter().all(|part| match part {
             Part::Text(_) => true,
+            Part::Date(_) => false,
             Part::Field { name, .. } => STEADY.contains(&name.split('.').next().unwrap_or(name)),
         })
     }
@@ -92,11 +139,7 @@ impl Template {
         let start = out.len();
         for part in &self.0 {
             let before = out.len();
-            match part {
-                Part::Text(text) => out.extend_from_slice(text.as_bytes()),
-                Part::Field { shortcut: Some(write), .. } if !record.is_edited() => write(record, out),
-                Part::Field { name, .. } => write_by_name(record, name, out),
-            }
+            part.write(record, out);
             if out.len() == before {
                 out.truncate(start);
                 return 0;
@@ -108,6 +151,35 @@ impl Template {
         }
         out.truncate(end);
         end - start
+    }
+
+    /// Appends the template's own text as it is, and has `place` append each field's, which is
+    /// empty if the field is absent.
+    pub fn write_with(&self, record: Record<'_>, out: &mut Vec<u8>, place: impl Fn(&str, &mut Vec<u8>)) {
+        for part in &self.0 {
+            let start = out.len();
+            part.write(record, out);
+            if matches!(part, Part::Field { .. }) {
+                place(&String::from_utf8_lossy(&out.split_off(start)), out);
+            }
+        }
+    }
+
+    /// The text, with `word` for all that would come from a record.
+    pub fn filled_with(&self, word: &str) -> String {
+        self.0.iter().map(|part| if let Part::Text(text) = part { text } else { word }).collect()
+    }
+}
+
+impl Part {
+    #[inline]
+    fn write(&self, record: Record<'_>, out: &mut Vec<u8>) {
+        match self {
+            Self::Text(text) => out.extend_from_slice(text.as_bytes()),
+            Self::Date(range) => out.extend_from_slice(&record.fields.timestamp.rfc3339()[range.clone()]),
+            Self::Field { shortcut: Some(write), .. } if !record.is_edited() => write(record, out),
+            Self::Field { name, .. } => write_by_name(record, name, out),
+        }
     }
 }
 

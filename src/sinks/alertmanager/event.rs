@@ -1,0 +1,115 @@
+//! An incident event, read from its record and put in an alert's words.
+
+use std::collections::BTreeMap;
+
+use serde::{Deserialize, Serialize};
+
+use crate::incidents::{Kind, Severity, Status};
+use crate::record::{Record, Timestamp, text};
+use crate::sinks::template::{Pairs, Template};
+use crate::wording;
+
+const LONGEST_LABEL: usize = 256;
+const LONGEST_ANNOTATION: usize = 2048;
+
+pub type Words = BTreeMap<String, String>;
+
+/// What the latest event has said of an incident.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct Event {
+    pub id: String,
+    pub time: Timestamp,
+    pub is_closed: bool,
+    pub severity: Severity,
+    /// It will not pass by itself, so there is no point in waiting.
+    pub is_urgent: bool,
+    pub started_at: Timestamp,
+    pub ended_at: Timestamp,
+    pub labels: Words,
+    pub annotations: Words,
+}
+
+/// No more than is needed, and ids as text, since a transform may have changed the rest.
+#[derive(Deserialize)]
+struct Incident {
+    id: String,
+    status: Status,
+    kind: Kind,
+    severity: Severity,
+    started_at: Timestamp,
+    ended_at: Timestamp,
+    #[serde(default)]
+    next_steps: Vec<String>,
+    #[serde(flatten)]
+    rest: BTreeMap<String, serde_json::Value>,
+}
+
+pub struct Wording {
+    pub severity: Severity,
+    pub labels: Pairs,
+    pub annotations: Pairs,
+}
+
+impl Wording {
+    /// `None` if a transform has taken the `incident` object away, or spoilt it.
+    pub fn event(&self, record: Record<'_>) -> Option<Event> {
+        let incident: Incident = serde_json::from_str(&record.get("incident")?.to_string()).ok()?;
+        let told = |name: &str| incident.rest.get(name).and_then(|value| value.as_str()).unwrap_or_default();
+        let steps: Vec<_> = incident.next_steps.iter().map(|step| plain(step)).collect();
+        let own = [
+            ("summary", plain(&record.get("message").map(|message| message.to_string()).unwrap_or_default())),
+            ("description", plain(told("reasoning"))),
+            ("next_steps", wording::shortened(&steps.join("\n"), LONGEST_ANNOTATION).into_owned()),
+            ("incident_id", plain(&incident.id)),
+            ("kind", incident.kind.name().to_owned()),
+            ("severity", incident.severity.name().to_owned()),
+            ("scope", plain(told("scope"))),
+            ("cause", plain(told("cause"))),
+            ("confidence", plain(told("confidence"))),
+            ("close_reason", plain(told("close_reason"))),
+        ];
+        let mut annotations: Words = own
+            .into_iter()
+            .filter(|(_, text)| !text.is_empty())
+            .map(|(name, text)| (name.into(), text))
+            .collect();
+        annotations.extend(filled(&self.annotations, record, LONGEST_ANNOTATION));
+        Some(Event {
+            time: record.timestamp(),
+            is_closed: incident.status == Status::Closed,
+            severity: incident.severity,
+            is_urgent: matches!(incident.kind, Kind::NoSpace | Kind::Corruption),
+            started_at: incident.started_at,
+            ended_at: incident.ended_at,
+            labels: self.labels(record),
+            annotations,
+            id: incident.id,
+        })
+    }
+
+    fn labels(&self, record: Record<'_>) -> Words {
+        // Without something that tells clusters apart, one's recovery would resolve another's alert.
+        let cluster =
+            ["cluster_name", "cluster_id", "instance"].map(|name| (name.to_owned(), Template::field(name)));
+        let mut labels: Words = filled(&cluster, record, LONGEST_LABEL).take(1).collect();
+        labels.insert("severity".into(), self.severity.name().into());
+        labels.extend(filled(&self.labels, record, LONGEST_LABEL));
+        labels
+    }
+}
+
+fn filled(
+    pairs: &[(String, Template)],
+    record: Record<'_>,
+    most_bytes: usize,
+) -> impl Iterator<Item = (String, String)> {
+    pairs.iter().filter_map(move |(name, template)| {
+        let mut value = Vec::new();
+        (template.write(record, most_bytes, &mut value) > 0)
+            .then(|| (name.clone(), plain(&String::from_utf8_lossy(&value))))
+    })
+}
+
+fn plain(said: &str) -> String {
+    text::printable(&wording::shortened(said, LONGEST_ANNOTATION)).into_owned()
+}

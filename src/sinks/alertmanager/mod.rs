@@ -1,0 +1,119 @@
+//! Prometheus's Alertmanager. `docs/alerts.md` states the rules.
+//!
+//! ```text
+//! incident events ─▶ ledger ─▶ store ─▶ acknowledge
+//!                      └─▶ alerts ─▶ each endpoint, at its own pace
+//! ```
+//!
+//! Alerts are a state and not a stream. So nothing queues for an endpoint that is down: when it is
+//! back, it is told how things stand.
+
+mod endpoint;
+mod event;
+mod ledger;
+mod pager;
+mod store;
+#[cfg(test)]
+mod tests;
+
+use std::time::Duration;
+
+use schemars::JsonSchema;
+use serde::Deserialize;
+
+use super::delivery::default_retry_for;
+use super::template::{Changes, Defaults};
+use super::web::{self, AuthOptions, Client, Connection, ProxyOptions, RequestOptions, TlsOptions};
+use crate::incidents::Severity;
+use crate::options::{Fault, Mention, Options, Period};
+use crate::pipeline::Sink;
+use event::Wording;
+use ledger::Rules;
+use pager::Pager;
+
+const LABELS: Defaults =
+    Defaults { key: "labels", pairs: &[("alertname", "EtcdIncident"), ("job", "etcd")], fewest: 1, most: 32 };
+const ANNOTATIONS: Defaults = Defaults { key: "annotations", pairs: &[], fewest: 0, most: 16 };
+
+#[derive(Deserialize, JsonSchema)]
+#[serde(deny_unknown_fields)]
+pub struct AlertmanagerOptions {
+    /// The base URL of every Alertmanager of the cluster. Each is sent every alert.
+    endpoints: Vec<String>,
+    /// The least severity that fires, and the `severity` label: `info`, `warning` or `critical`. Default: `critical`.
+    min_severity: Option<Severity>,
+    /// How long an incident must stay at that severity. `no_space` and `corruption` do not wait. Default: `30s`.
+    r#for: Option<Period>,
+    /// How often a firing alert is sent again. It expires after four times as long, and a minute at least. Default: `1m`.
+    renew_every: Option<Period>,
+    /// How long an old incident waits for the log to tell of its end, before it counts as open. Default: `10s`.
+    catch_up_wait: Option<Period>,
+    /// Added to `alertname`, `job`, `severity` and the cluster's label. A value may hold `{{ field }}`, which is
+    /// fixed when the alert fires; `null` removes `alertname` or `job`.
+    #[serde(default)]
+    labels: Changes,
+    /// Added to the incident's own. A value may hold `{{ field }}`.
+    #[serde(default)]
+    annotations: Changes,
+    /// Basic or bearer credentials.
+    auth: Option<AuthOptions>,
+    #[serde(default)]
+    tls: TlsOptions,
+    #[serde(default)]
+    proxy: ProxyOptions,
+    #[serde(default)]
+    request: RequestOptions,
+    /// How long a run that ends by itself tries to hand over a page. Default: `30s`.
+    #[serde(default = "default_retry_for")]
+    retry_for: Period,
+}
+
+impl AlertmanagerOptions {
+    fn connection(&self) -> Connection<'_> {
+        Connection { auth: self.auth.as_ref(), tls: &self.tls, proxy: &self.proxy, request: &self.request }
+    }
+
+    fn rules(&self) -> Rules {
+        let or =
+            |period: Option<Period>, seconds| period.map_or(Duration::from_secs(seconds), |period| period.0);
+        Rules {
+            min_severity: self.min_severity.unwrap_or(Severity::Critical),
+            lasting: or(self.r#for, 30),
+            renew_every: or(self.renew_every, 60),
+            catch_up_wait: or(self.catch_up_wait, 10),
+        }
+    }
+}
+
+impl Options<Box<dyn Sink>> for AlertmanagerOptions {
+    fn check(&self) -> Vec<Fault> {
+        let mut faults = self.connection().check("endpoints", &self.endpoints);
+        faults.extend(LABELS.with(&self.labels).1);
+        faults.extend(ANNOTATIONS.with(&self.annotations).1);
+        if !(Duration::from_millis(100)..=Duration::from_secs(3600)).contains(&self.rules().renew_every) {
+            faults.push(Fault::new(&["renew_every"], "this must be from 100ms to 1h"));
+        }
+        faults
+    }
+
+    fn mentions(&self) -> Vec<Mention> {
+        [LABELS.mentions(&self.labels), ANNOTATIONS.mentions(&self.annotations)].concat()
+    }
+
+    fn build(self: Box<Self>) -> anyhow::Result<Box<dyn Sink>> {
+        let client = |endpoint: &String| {
+            Client::new(web::api_url(endpoint, "/api/v2/alerts")?, "application/json", &self.connection())
+        };
+        let rules = self.rules();
+        Ok(Box::new(Pager {
+            clients: self.endpoints.iter().map(client).collect::<anyhow::Result<_>>()?,
+            wording: Wording {
+                severity: rules.min_severity,
+                labels: LABELS.with(&self.labels).0,
+                annotations: ANNOTATIONS.with(&self.annotations).0,
+            },
+            rules,
+            retry_for: self.retry_for.0,
+        }))
+    }
+}

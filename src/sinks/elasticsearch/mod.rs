@@ -1,0 +1,149 @@
+//! The `_bulk` API of Elasticsearch and OpenSearch.
+
+mod answer;
+mod document;
+
+use schemars::JsonSchema;
+use serde::Deserialize;
+
+use super::delivery::{Answer, BatchOptions, Destination, Entry, Shipper, Trouble, default_retry_for};
+use super::template::{Naming, Template};
+use super::web::{
+    self, AuthOptions, Body, Client, Compression, Connection, ProxyOptions, RequestOptions, TlsOptions,
+};
+use crate::options::{Fault, Mention, Options, Period};
+use crate::pipeline::Sink;
+
+const INDICES: Naming = Naming {
+    path: &["bulk", "index"],
+    cap_key: "max_indices",
+    has_dates: true,
+    is_lower_case: true,
+    is_sound: |index| {
+        let allowed =
+            |byte: u8| byte.is_ascii_lowercase() || byte.is_ascii_digit() || b"._-+".contains(&byte);
+        index.starts_with(|c: char| c.is_ascii_alphanumeric())
+            && index.len() <= 255
+            && index.bytes().all(allowed)
+    },
+    rule: "an index is 1 to 255 lower-case letters, digits, `.`, `_`, `-` and `+`, and starts with a letter or digit",
+};
+
+#[derive(Deserialize, JsonSchema)]
+#[serde(deny_unknown_fields)]
+pub struct ElasticsearchOptions {
+    /// The base URLs of one cluster's nodes. After a failure the next is tried.
+    endpoints: Vec<String>,
+    /// Where documents go.
+    #[serde(default)]
+    bulk: BulkOptions,
+    /// The most indices in a day. Further records share one. Default: 100.
+    #[serde(default = "default_max_indices")]
+    max_indices: usize,
+    /// `none` or `gzip`. Default: `none`.
+    #[serde(default)]
+    compression: Compression,
+    /// Basic or bearer credentials.
+    auth: Option<AuthOptions>,
+    #[serde(default)]
+    tls: TlsOptions,
+    #[serde(default)]
+    proxy: ProxyOptions,
+    #[serde(default)]
+    request: RequestOptions,
+    #[serde(default)]
+    batch: BatchOptions,
+    /// How long a run that ends by itself retries without any progress. Default: `30s`.
+    #[serde(default = "default_retry_for")]
+    retry_for: Period,
+}
+
+#[derive(Deserialize, JsonSchema)]
+#[serde(deny_unknown_fields, default)]
+struct BulkOptions {
+    /// An index or data stream. It may hold `{{ field }}`, and `%Y`, `%m`, `%d`, `%H` or `%F` for the
+    /// record's time in UTC. Default: `logs-etcd-default`.
+    index: String,
+}
+
+impl Default for BulkOptions {
+    fn default() -> Self {
+        Self { index: "logs-etcd-default".into() }
+    }
+}
+
+fn default_max_indices() -> usize {
+    100
+}
+
+impl ElasticsearchOptions {
+    fn connection(&self) -> Connection<'_> {
+        Connection { auth: self.auth.as_ref(), tls: &self.tls, proxy: &self.proxy, request: &self.request }
+    }
+}
+
+impl Options<Box<dyn Sink>> for ElasticsearchOptions {
+    fn check(&self) -> Vec<Fault> {
+        let mut faults = self.connection().check("endpoints", &self.endpoints);
+        faults.extend(INDICES.check(&self.bulk.index, self.max_indices));
+        faults.extend(self.batch.check());
+        faults
+    }
+
+    fn mentions(&self) -> Vec<Mention> {
+        Template::mentions(&self.bulk.index, INDICES.path)
+    }
+
+    fn build(self: Box<Self>) -> anyhow::Result<Box<dyn Sink>> {
+        let node = |endpoint: &String| {
+            let mut url = web::api_url(endpoint, "/_bulk")?;
+            url.query_pairs_mut().append_pair("filter_path", answer::WANTED);
+            Client::new(url, "application/x-ndjson", &self.connection())
+        };
+        let nodes = self.endpoints.iter().map(node).collect::<anyhow::Result<Vec<_>>>()?;
+        let name = format!(
+            "Elasticsearch at {}",
+            nodes.iter().map(Client::shown_url).collect::<Vec<_>>().join(", ")
+        );
+        let encoder =
+            document::DocumentEncoder { indices: INDICES.names(&self.bulk.index, self.max_indices)? };
+        let cluster = Cluster { name, nodes, compression: self.compression };
+        Ok(Shipper::boxed(encoder, cluster, &self.batch, self.retry_for))
+    }
+}
+
+struct Cluster {
+    name: String,
+    /// The one in use is first.
+    nodes: Vec<Client>,
+    compression: Compression,
+}
+
+impl Destination for Cluster {
+    fn name(&self) -> &str {
+        &self.name
+    }
+
+    async fn send(&mut self, entries: &[Entry<'_>]) -> Answer {
+        let body = entries.iter().map(Entry::bytes).collect::<Vec<_>>().concat();
+        let reply = self.nodes[0].post(Body::single(body.into()).compressed(self.compression)).await;
+        let answer = reply.map_or_else(Answer::Failed, |reply| answer::interpret(reply, entries.len()));
+        if matches!(&answer, Answer::Failed(failure) if failure.trouble <= Trouble::Setup) {
+            self.nodes.rotate_left(1);
+        }
+        answer
+    }
+
+    async fn probe(&mut self) -> anyhow::Result<String> {
+        let probes = self.nodes.iter().map(|node| async move {
+            // Unlike a look at the cluster, this needs no privilege that writing does not.
+            let reply = node.probe(Some(Body::single("\n".into()))).await?;
+            if reply.status == 400 && reply.text.contains("no requests added") {
+                return Ok(());
+            }
+            Err(node.error(&reply.api_failure().unwrap_or_else(|| answer::not_bulk(&reply))))
+        });
+        futures_util::future::try_join_all(probes).await?;
+        Ok(format!("{} takes bulk requests", self.name))
+    }
+}

@@ -1,0 +1,210 @@
+//! Any HTTP endpoint that takes JSON.
+
+mod message;
+
+use schemars::JsonSchema;
+use serde::Deserialize;
+use serde_json::json;
+
+use super::delivery::{
+    Answer, BatchOptions, Destination, Encode, Encoded, Entry, Failure, Item, Shipper, Trouble,
+    default_retry_for,
+};
+use super::template::{Names, Naming, Template};
+use super::web::{
+    self, AuthOptions, Body, Client, Compression, Connection, ProxyOptions, RequestOptions, TlsOptions,
+};
+use crate::codecs::json::JsonEncoder;
+use crate::options::{Fault, Mention, Options, Period};
+use crate::pipeline::Sink;
+use crate::record::Batch;
+use message::{Escape, Message};
+
+const URIS: Naming = Naming {
+    path: &["uri"],
+    cap_key: "max_uris",
+    has_dates: false,
+    is_lower_case: false,
+    is_sound: |uri| !uri.split('/').take(3).any(|start| start.contains(Naming::ANY_FIELD)),
+    rule: "a field may stand only after the `/` that follows the server's name",
+};
+
+#[derive(Deserialize, JsonSchema)]
+#[serde(deny_unknown_fields)]
+pub struct HttpOptions {
+    /// Where to POST. Its path and query may hold `{{ field }}`.
+    uri: String,
+    /// The most URIs in a day. Further records share one. Default: 100.
+    #[serde(default = "default_max_uris")]
+    max_uris: usize,
+    /// `ndjson`, one record a line; or `json_array`. Default: `ndjson`.
+    format: Option<Layout>,
+    /// For a chat webhook: the JSON to send for each record, in a request of its own. Its strings may
+    /// hold `{{ field }}`. Default: the records themselves, in batches.
+    body: Option<serde_json::Value>,
+    /// The markup that fields in `body` are kept from using: `slack`, `markdown` or `none`. Default: `slack`.
+    #[serde(default)]
+    escape: Escape,
+    /// `none` or `gzip`. Default: `none`.
+    #[serde(default)]
+    compression: Compression,
+    /// Basic or bearer credentials.
+    auth: Option<AuthOptions>,
+    #[serde(default)]
+    tls: TlsOptions,
+    #[serde(default)]
+    proxy: ProxyOptions,
+    #[serde(default)]
+    request: RequestOptions,
+    #[serde(default)]
+    batch: BatchOptions,
+    /// How long a run that ends by itself retries without any progress. Default: `30s`.
+    #[serde(default = "default_retry_for")]
+    retry_for: Period,
+}
+
+fn default_max_uris() -> usize {
+    100
+}
+
+#[derive(Clone, Copy, Default, PartialEq, Deserialize, JsonSchema)]
+#[serde(rename_all = "snake_case")]
+enum Layout {
+    #[default]
+    Ndjson,
+    JsonArray,
+}
+
+impl HttpOptions {
+    fn connection(&self) -> Connection<'_> {
+        Connection { auth: self.auth.as_ref(), tls: &self.tls, proxy: &self.proxy, request: &self.request }
+    }
+}
+
+impl Options<Box<dyn Sink>> for HttpOptions {
+    fn check(&self) -> Vec<Fault> {
+        let mut faults = URIS.check(&self.uri, self.max_uris);
+        let example = URIS.names(&self.uri, 1).map_or(self.uri.clone(), |uris| uris.example().to_owned());
+        if faults.is_empty() {
+            faults = self.connection().check("uri", &[example]);
+        }
+        faults.extend(self.batch.check());
+        faults.extend(self.body.iter().flat_map(|body| Message::new(body, self.escape).err()));
+        if self.body.is_some() && self.format.is_some() {
+            faults.push(Fault::new(&["format"], "this has no meaning beside `body`"));
+        }
+        faults
+    }
+
+    fn mentions(&self) -> Vec<Mention> {
+        let in_body = self.body.iter().flat_map(Message::mentions);
+        Template::mentions(&self.uri, URIS.path).into_iter().chain(in_body).collect()
+    }
+
+    fn build(self: Box<Self>) -> anyhow::Result<Box<dyn Sink>> {
+        let message = self.body.as_ref().map(|body| Message::new(body, self.escape)).transpose();
+        let message = message.map_err(|fault| anyhow::anyhow!(fault.message))?;
+        let (layout, is_webhook) = (self.format.unwrap_or_default(), message.is_some());
+        let is_lines = layout == Layout::Ndjson && !is_webhook;
+        let content_type = if is_lines { "application/x-ndjson" } else { "application/json" };
+        let uris = URIS.names(&self.uri, self.max_uris)?;
+        let mut client = Client::new(web::parse_url(uris.example())?, content_type, &self.connection())?;
+        let mut batch = self.batch;
+        if is_webhook {
+            // A webhook's path is its password.
+            client.hide_path();
+            batch = BatchOptions::deserialize(json!({"max_events": 1, "timeout_secs": 0}))?;
+        }
+        let endpoint = Endpoint {
+            name: client.shown_url(),
+            client,
+            layout,
+            is_webhook,
+            has_one_uri: uris.constant().is_some(),
+            compression: self.compression,
+        };
+        Ok(Shipper::boxed(Encoder { layout, message, uris }, endpoint, &batch, self.retry_for))
+    }
+}
+
+struct Encoder {
+    layout: Layout,
+    message: Option<Message>,
+    uris: Names,
+}
+
+impl Encode for Encoder {
+    fn encode(&self, batch: &Batch, out: &mut Encoded) {
+        let (json, mut uris) = (JsonEncoder::new(batch), self.uris.of_batch(&mut out.groups));
+        for record in batch.iter() {
+            let start = out.bytes.len();
+            json.write(record, &mut out.bytes);
+            let line = start..out.bytes.len();
+            let bytes = if let Some(message) = &self.message {
+                message.write(record, &mut out.bytes);
+                line.end..out.bytes.len()
+            } else {
+                out.bytes.push(if self.layout == Layout::Ndjson { b'\n' } else { b',' });
+                start..out.bytes.len()
+            };
+            out.items.push(Item { bytes, line, group: uris.index(record), ..Item::default() });
+        }
+    }
+}
+
+struct Endpoint {
+    name: String,
+    client: Client,
+    layout: Layout,
+    is_webhook: bool,
+    has_one_uri: bool,
+    compression: Compression,
+}
+
+impl Endpoint {
+    fn body(&self, entries: &[Entry<'_>]) -> Body {
+        let body = match self.layout {
+            Layout::Ndjson => Body::joined(entries),
+            Layout::JsonArray => Body::list("[", entries, "]"),
+        };
+        body.compressed(self.compression)
+    }
+}
+
+impl Destination for Endpoint {
+    fn name(&self) -> &str {
+        &self.name
+    }
+
+    fn separates_groups(&self) -> bool {
+        !self.has_one_uri
+    }
+
+    async fn send(&mut self, entries: &[Entry<'_>]) -> Answer {
+        let reply = match web::parse_url(entries[0].group()) {
+            Ok(url) => self.client.post_to(&url, self.body(entries)).await,
+            Err(error) => Err(Failure::new(Trouble::Refused, error.to_string())),
+        };
+        reply.map_or_else(Some, |reply| reply.usual_failure()).map_or(Answer::STORED, Answer::Failed)
+    }
+
+    async fn probe(&mut self) -> anyhow::Result<String> {
+        // Any POST to a webhook could show as a message, and one to a made-up path could create it.
+        let can_post = self.has_one_uri && !self.is_webhook;
+        let reply = self.client.probe(can_post.then(|| self.body(&[]))).await?;
+        let status = reply.status.as_u16();
+        match reply.usual_failure() {
+            None if can_post => Ok(format!("{} takes an empty batch", self.name)),
+            Some(failure)
+                if failure.trouble != Trouble::Refused
+                    && (can_post || !matches!(status, 404 | 405 | 501)) =>
+            {
+                Err(self.client.error(&failure))
+            }
+            _ => Ok(format!(
+                "{} answers (HTTP {status}); only a record can show that it takes them",
+                self.name
+            )),
+        }
+    }
+}
