@@ -22,6 +22,11 @@ pub fn log_with(lines: usize, special: impl Fn(usize) -> Option<String>) -> Stri
     (0..lines).map(|number| line(number, time(number), &special(number).unwrap_or("hello".into()))).collect()
 }
 
+/// One recent line for each message.
+pub fn log_of(messages: &[&str]) -> String {
+    log_with(messages.len(), |number| Some(messages[number].into()))
+}
+
 pub fn log(lines: usize) -> String {
     log_with(lines, |_| None)
 }
@@ -57,13 +62,22 @@ impl Pipeline {
         Self::new(json!({"type": "stdin"}), sink)
     }
 
+    /// Asks the sink's destination whether it would take records.
+    pub fn probing(sink: Value) -> Self {
+        Self::with_command(&["validate", "--connect", "pipeline.yaml"], json!({"type": "stdin"}), sink)
+    }
+
     fn new(source: Value, sink: Value) -> Self {
+        Self::with_command(&["run", "pipeline.yaml"], source, sink)
+    }
+
+    fn with_command(arguments: &[&str], source: Value, sink: Value) -> Self {
         let pipeline = json!({
             "sources": {"log": source},
             "transforms": {"parsed": {"type": "parse_etcd", "inputs": ["log"], "cluster_name": "prod"}},
             "sinks": {"out": with(sink, json!({"inputs": ["parsed"]}))},
         });
-        etcdship(&["run", "pipeline.yaml"]).file("pipeline.yaml", format!("{pipeline:#}"))
+        etcdship(arguments).file("pipeline.yaml", format!("{pipeline:#}"))
     }
 }
 

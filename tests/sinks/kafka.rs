@@ -13,7 +13,7 @@ use rdkafka::{ClientConfig, Message, Offset, TopicPartitionList};
 use serde_json::{Value, json};
 
 use crate::harness::{
-    Outcome, Pipeline, all_but, dead_address, log, log_with, numbers, ship, wait_until, with,
+    Outcome, Pipeline, all_but, dead_address, log, log_of, log_with, numbers, ship, wait_until, with,
 };
 
 const PARTITIONS: i32 = 7;
@@ -110,6 +110,28 @@ fn the_key_can_be_any_field() {
     let mut keys: Vec<_> = topic.messages().iter().map(|message| message.key().unwrap().to_vec()).collect();
     keys.sort();
     assert_eq!(keys, [&b"0"[..], b"prod"]);
+}
+
+#[test]
+fn the_topic_and_the_key_can_be_templates() {
+    let (topic, cluster) = Topic::mock();
+    let names = ["logs-a_b", "logs-overflow"];
+    names.iter().for_each(|name| cluster.create_topic(name, PARTITIONS, 1).unwrap());
+    let options =
+        json!({"topic": "logs-{{ message }}", "max_topics": 1, "key": "{{ cluster_name }}/{{ level }}"});
+    topic.ship(&log_of(&["a/b", "c", "a/b", "d"]), options).settles(4, 0).says("max_topics");
+    let topics = names.map(|name| Topic { servers: topic.servers.clone(), name: name.into() });
+    assert_eq!(topics.each_ref().map(Topic::numbers), [[0, 2], [1, 3]]);
+    assert_eq!(topics[0].messages()[0].key(), Some(&b"prod/info"[..]));
+}
+
+#[test]
+fn a_probe_asks_about_the_topic_and_writes_nothing() {
+    let (topic, cluster) = Topic::mock();
+    Pipeline::probing(topic.sink(json!({}))).run().exits(0).prints("7 partitions");
+    assert!(topic.messages().is_empty());
+    cluster.topic_error("logs", RDKafkaRespErr::RD_KAFKA_RESP_ERR_TOPIC_AUTHORIZATION_FAILED).unwrap();
+    Pipeline::probing(topic.sink(json!({}))).run().exits(1).says("authorization failed");
 }
 
 #[test]

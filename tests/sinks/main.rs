@@ -9,10 +9,13 @@ mod loki_double;
 #[path = "../support/receiver.rs"]
 mod receiver;
 
+mod alerts;
+mod alerts_recipe;
 mod buffer;
 mod buffer_damage;
 mod connection;
 mod dead_letters;
+mod elasticsearch;
 mod harness;
 mod http;
 #[cfg(feature = "kafka")]
@@ -20,4 +23,7 @@ mod kafka;
 mod lines;
 mod loki;
 mod options;
+mod otlp;
+mod probes;
 mod state_folder;
+mod templates;

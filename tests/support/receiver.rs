@@ -17,6 +17,7 @@ use tokio_rustls::server::TlsStream;
 
 #[derive(Clone)]
 pub struct Request {
+    pub method: String,
     /// The path and query; a whole URL when the receiver stands in for a proxy.
     pub target: String,
     pub headers: HeaderMap,
@@ -41,17 +42,17 @@ impl Request {
 }
 
 pub enum Reply {
-    With { status: u16, header: Option<(&'static str, String)>, text: String },
+    With { status: u16, header: Option<(&'static str, String)>, text: Vec<u8> },
     Never,
 }
 
 impl Reply {
-    pub fn new(status: u16, text: impl Into<String>) -> Self {
+    pub fn new(status: u16, text: impl Into<Vec<u8>>) -> Self {
         Self::With { status, header: None, text: text.into() }
     }
 
     pub fn with_header(status: u16, name: &'static str, value: impl Into<String>) -> Self {
-        Self::With { status, header: Some((name, value.into())), text: String::new() }
+        Self::With { status, header: Some((name, value.into())), text: Vec::new() }
     }
 }
 
@@ -119,7 +120,13 @@ async fn read(request: axum::extract::Request) -> Option<Request> {
     if head.headers.get("content-encoding").is_some_and(|encoding| encoding == "gzip") {
         flate2::read::GzDecoder::new(&*std::mem::take(&mut body)).read_to_end(&mut body).unwrap();
     }
-    Some(Request { target: head.uri.to_string(), headers: head.headers, body, arrived: Instant::now() })
+    Some(Request {
+        method: head.method.to_string(),
+        target: head.uri.to_string(),
+        headers: head.headers,
+        body,
+        arrived: Instant::now(),
+    })
 }
 
 async fn respond(reply: Reply) -> Response {

@@ -17,7 +17,7 @@ use crate::sinks::web::{Body, Client};
 use crate::wording::counted;
 
 const TICK: Duration = Duration::from_millis(100);
-/// How long a stop or a reload waits for the endpoints. What they miss is in the ledger.
+/// How long a stop waits for the endpoints. What they miss is in the ledger.
 const PARTING: Duration = Duration::from_secs(2);
 
 pub struct Pager {
@@ -81,24 +81,16 @@ impl Running {
 
     /// Hands over what is still to be told. Nothing is resolved: the incidents go on without this sink.
     async fn part(mut self, retry_for: Duration) -> anyhow::Result<()> {
-        let (ended, is_stop) = (Instant::now(), self.input.stopping.is_cancelled());
+        let is_stop = self.input.stopping.is_cancelled();
         let is_complete = self.input.finite && !is_stop;
         if is_complete {
             self.ledger.release_all();
             self.mark_behind();
         }
-        loop {
-            self.advance();
-            let patience =
-                if is_complete && self.ledger.owed() > 0 { retry_for.max(PARTING) } else { PARTING };
-            if self.endpoints.iter().all(Endpoint::is_up_to_date) || ended.elapsed() >= patience {
-                break;
-            }
-            tokio::select! {
-                Some(attempt) = self.attempts.join_next() => self.settle(attempt?),
-                () = tokio::time::sleep(TICK) => {}
-                () = self.input.out_of_time.cancelled() => break,
-            }
+        // The sink that takes over sends every alert as it starts.
+        let is_replaced = self.input.retired.is_cancelled() && !is_stop;
+        if !is_replaced {
+            self.catch_endpoints_up(if is_complete { retry_for } else { PARTING }).await?;
         }
         self.store.close().await?;
         let owed = self.ledger.owed() as u64;
@@ -108,6 +100,22 @@ impl Running {
             bail!("no Alertmanager has taken {}: {cause}", counted(owed, "page"));
         }
         Ok(())
+    }
+
+    async fn catch_endpoints_up(&mut self, for_pages: Duration) -> anyhow::Result<()> {
+        let ended = Instant::now();
+        loop {
+            self.advance();
+            let patience = if self.ledger.owed() > 0 { for_pages.max(PARTING) } else { PARTING };
+            if self.endpoints.iter().all(Endpoint::is_up_to_date) || ended.elapsed() >= patience {
+                return Ok(());
+            }
+            tokio::select! {
+                Some(attempt) = self.attempts.join_next() => self.settle(attempt?),
+                () = tokio::time::sleep(TICK) => {}
+                () = self.input.out_of_time.cancelled() => return Ok(()),
+            }
+        }
     }
 
     async fn take(&mut self, Delivery { batch, ack }: Delivery) {

@@ -1,1 +1,167 @@
+//! The ledger's rules, in seconds of a made-up clock.
 
+use std::time::Duration;
+
+use super::event::Event;
+use super::ledger::{Alert, Ledger, MOST_INCIDENTS, Rules};
+use crate::incidents::Severity::{self, Critical, Warning};
+use crate::record::Timestamp;
+
+const RULES: Rules = Rules {
+    min_severity: Critical,
+    lasting: Duration::from_secs(30),
+    renew_every: Duration::from_secs(60),
+    catch_up_wait: Duration::from_secs(10),
+};
+
+fn at(second: i64) -> Timestamp {
+    Timestamp::from_micros((1_000_000 + second) * 1_000_000)
+}
+
+fn open(id: &str, severity: Severity, second: i64) -> Event {
+    Event {
+        id: id.into(),
+        time: at(second),
+        is_closed: false,
+        severity,
+        is_urgent: false,
+        started_at: at(second.min(0)),
+        ended_at: at(second),
+        labels: [("cluster_name".into(), "prod".into())].into(),
+        annotations: [("incident_id".into(), id.into())].into(),
+    }
+}
+
+fn urgent(id: &str, second: i64) -> Event {
+    Event { is_urgent: true, ..open(id, Critical, second) }
+}
+
+fn closed(id: &str, second: i64) -> Event {
+    Event { is_closed: true, ..open(id, Critical, second) }
+}
+
+#[derive(Default)]
+struct Scene {
+    ledger: Ledger,
+    told_at: Timestamp,
+    is_finite: bool,
+}
+
+impl Scene {
+    fn sees(&mut self, event: Event, second: i64) -> &mut Self {
+        self.ledger.observe(event, at(second), &RULES);
+        self
+    }
+
+    /// What an Alertmanager that is up is sent.
+    fn alerts(&mut self, second: i64) -> Vec<Alert> {
+        self.ledger.advance(at(second), &RULES, self.is_finite);
+        let alerts = self.ledger.alerts(at(second), self.told_at, &RULES);
+        alerts.iter().for_each(|alert| _ = self.ledger.confirm(&alert.firing, at(second)));
+        self.told_at = at(second).plus(Duration::from_micros(1));
+        alerts
+    }
+
+    fn states(&mut self, second: i64) -> String {
+        let state = |alert: &Alert| {
+            if alert.ends_at > at(second) { alert.firing.join("+") } else { "resolved".into() }
+        };
+        self.alerts(second).iter().map(state).collect()
+    }
+}
+
+#[test]
+fn it_fires_after_for_and_resolves_once() {
+    let mut scene = Scene::default();
+    scene.sees(open("a", Warning, 0), 0).sees(open("a", Critical, 5), 5).sees(open("a", Critical, 20), 20);
+    assert_eq!([34, 35, 9000].map(|second| scene.states(second)), ["", "a", "a"]);
+    scene.sees(closed("a", 9001), 9001);
+    assert_eq!([9001, 9002, 9999].map(|second| scene.states(second)), ["resolved", "", ""]);
+    assert!(scene.ledger.is_empty());
+}
+
+#[test]
+fn easing_restarts_the_wait_but_does_not_end_a_page() {
+    let mut scene = Scene::default();
+    scene.sees(open("a", Critical, 0), 0).sees(open("a", Warning, 20), 20).sees(open("a", Critical, 25), 25);
+    assert_eq!([54, 55].map(|second| scene.states(second)), ["", "a"]);
+    let before = scene.alerts(56).remove(0);
+    scene.sees(Event { labels: Default::default(), ..open("a", Warning, 60) }, 60);
+    let after = scene.alerts(60).remove(0);
+    assert_eq!(
+        (after.labels, after.starts_at, after.firing),
+        (before.labels, before.starts_at, before.firing)
+    );
+}
+
+#[test]
+fn what_is_brief_or_mild_sends_nothing() {
+    let mut scene = Scene::default();
+    scene.sees(open("a", Critical, 0), 0).sees(open("b", Warning, 0), 0).sees(closed("a", 29), 29);
+    assert_eq!([29, 30, 999].map(|second| scene.states(second)), ["", "", ""]);
+}
+
+#[test]
+fn overlapping_incidents_are_one_alert_until_the_last_closes() {
+    let mut scene = Scene::default();
+    assert_eq!(scene.sees(urgent("a", 0), 0).states(0), "a");
+    assert_eq!(scene.sees(urgent("b", 1), 1).alerts(1)[0].annotations["other_incident_ids"], "b");
+    assert_eq!(scene.sees(closed("a", 2), 2).states(2), "b");
+    assert_eq!(scene.alerts(3)[0].annotations["incident_id"], "b");
+    assert_eq!(scene.sees(closed("b", 4), 4).states(4), "resolved");
+}
+
+#[test]
+fn an_old_incident_pages_only_if_it_is_open_after_catching_up() {
+    let mut scene = Scene::default();
+    assert_eq!(scene.sees(urgent("over", -9000), 0).states(9), "");
+    assert_eq!(scene.sees(urgent("open", -8000), 9).states(18), "");
+    assert_eq!(scene.sees(closed("over", -7000), 18).states(27), "");
+    assert_eq!(scene.states(28), "open");
+}
+
+#[test]
+fn a_log_whose_clock_is_off_still_pages() {
+    let mut behind = Scene::default();
+    let pages = |second: &i64| !behind.sees(urgent("a", second - 3600), *second).states(*second).is_empty();
+    assert_eq!((0..999).find(pages), Some(300));
+    assert_eq!(Scene::default().sees(open("a", Critical, 3600), 0).states(30), "a");
+}
+
+#[test]
+fn a_finite_run_pages_only_for_the_present() {
+    let mut scene = Scene { is_finite: true, ..Scene::default() };
+    scene.sees(urgent("history", -9000), 0).sees(urgent("recent", -60), 0).ledger.release_all();
+    assert_eq!(scene.states(0), "recent");
+}
+
+#[test]
+fn a_page_that_nobody_took_outlives_its_incident() {
+    let mut scene = Scene::default();
+    scene.sees(urgent("a", 0), 0).ledger.advance(at(0), &RULES, false);
+    scene.sees(closed("a", 100), 100);
+    assert_eq!([900, 959, 960].map(|second| scene.states(second)), ["a", "a", "resolved"]);
+}
+
+#[test]
+fn after_a_restart_a_page_is_renewed_only_if_its_incident_is_still_open() {
+    for (ends, states) in [(false, ["", "a"]), (true, ["resolved", ""])] {
+        let mut scene = Scene::default();
+        assert_eq!(scene.sees(urgent("a", 0), 0).states(0), "a");
+        scene.ledger.hold_all(at(9000), &RULES);
+        assert_eq!(scene.states(9000), "");
+        if ends {
+            scene.sees(closed("a", 50), 9001);
+        }
+        assert_eq!([9001, 9010].map(|second| scene.states(second)), states);
+    }
+}
+
+#[test]
+fn a_flood_of_incidents_does_not_push_out_a_page() {
+    let mut scene = Scene::default();
+    assert_eq!(scene.sees(urgent("a", 0), 0).states(0), "a");
+    (0..MOST_INCIDENTS + 10).for_each(|number| _ = scene.sees(open(&number.to_string(), Critical, 1), 1));
+    let firing = scene.alerts(31).remove(0).firing;
+    assert!(firing.len() == MOST_INCIDENTS && firing.contains(&"a".into()));
+}

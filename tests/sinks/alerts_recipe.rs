@@ -1,0 +1,93 @@
+//! `pipelines/alerts.yaml` as it is shipped, while Loki hangs.
+
+use std::io::{Read, Write};
+use std::net::TcpStream;
+use std::path::PathBuf;
+use std::time::{Duration, Instant};
+
+use serde_json::Value;
+
+use crate::alerts::{append, is_firing, said};
+use crate::binary::{Invocation, Running, etcdship, repository};
+use crate::harness::{line, listen, wait_until};
+use crate::receiver::{Receiver, Reply};
+
+/// Returns once Loki's buffer has overflowed. The path is that of the log.
+fn start(alertmanager: &str) -> (Running, PathBuf, Receiver) {
+    let loki = Receiver::answering(|_| Reply::Never);
+    let run = etcdship(&["run", &repository("pipelines/alerts.yaml")]).file("etcd.log", "");
+    let run =
+        run.env("ETCD_LOGS", "etcd.log").env("STATE_DIR", "state").env("ALERTMANAGER_URL", alertmanager);
+    let log = run.path("etcd.log");
+    let running = run.env("LOKI_URL", &loki.url).env("LOKI_BUFFER", "64KiB").start();
+    wait_until(|| {
+        append(
+            &log,
+            &(0..100).map(|number| line(number, jiff::Timestamp::now(), "hello")).collect::<String>(),
+        );
+        running.stderr().contains("drop") && !loki.requests().is_empty()
+    });
+    (running, log, loki)
+}
+
+#[test]
+fn a_page_gets_past_a_full_buffer() {
+    let receiver = Receiver::accepting();
+    let (_running, log, _loki) = start(&receiver.url);
+    append(&log, &said("alarm raised", 0));
+    wait_until(|| receiver.records().iter().any(is_firing));
+}
+
+/// The alerts that Alertmanager lists, or `None` if it does not answer.
+fn listed(address: &str) -> Option<Vec<Value>> {
+    let (mut stream, mut answer) = (TcpStream::connect(address).ok()?, String::new());
+    stream.write_all(b"GET /api/v2/alerts HTTP/1.0\r\n\r\n").ok()?;
+    stream.read_to_string(&mut answer).ok()?;
+    serde_json::from_str(answer.split_once("\r\n\r\n")?.1).ok()
+}
+
+#[test]
+#[ignore = "needs ALERTMANAGER_BIN, and takes a minute"]
+fn real_alertmanager_notifies_of_an_outage_and_its_end() {
+    let program = std::env::var("ALERTMANAGER_BIN").expect("ALERTMANAGER_BIN is not set");
+    let (address, on_call) = (listen().0, Receiver::accepting());
+    let config = format!(
+        "route: {{ receiver: hook, group_wait: 0s, group_interval: 1s }}\n\
+         receivers: [{{ name: hook, webhook_configs: [{{ url: '{}' }}] }}]",
+        on_call.url
+    );
+    let listens = format!("--web.listen-address={address}");
+    let arguments = ["--config.file=am.yaml", "--storage.path=data", "--cluster.listen-address=", &listens];
+    let _alertmanager = Invocation::of(&program, &arguments).file("am.yaml", config).start();
+    wait_until(|| listed(&address).is_some());
+    let url = format!("http://{address}");
+    etcdship(&["validate", "--connect", "p.yaml"])
+        .file("p.yaml", std::fs::read(repository("pipelines/alerts.yaml")).unwrap())
+        .env("ALERTMANAGER_URL", &url)
+        .env("LOKI_URL", &Receiver::accepting().url)
+        .run()
+        .prints("Alertmanager takes alerts");
+    let (_running, log, _loki) = start(&url);
+
+    // The default `for`, and then the default `settle_after`.
+    let after_half_a_minute = |lines: String, alerts: usize| {
+        let logged = Instant::now();
+        append(&log, &lines);
+        wait_until(|| listed(&address).is_some_and(|listed| listed.len() == alerts));
+        println!("{alerts} listed after {:?}", logged.elapsed());
+        assert!((Duration::from_secs(29)..Duration::from_secs(45)).contains(&logged.elapsed()));
+    };
+    after_half_a_minute(
+        said("raft.node: a1 lost leader b2 at term 2", 4)
+            + &said("a1 is starting a new election at term 2", 0),
+        1,
+    );
+    assert_eq!(listed(&address).unwrap()[0]["annotations"]["kind"], "quorum_loss");
+    after_half_a_minute(said("raft.node: a1 elected leader b2 at term 3", 0), 0);
+
+    wait_until(|| on_call.requests().len() == 2);
+    let told: Vec<Value> =
+        on_call.requests().iter().map(|request| serde_json::from_slice(&request.body).unwrap()).collect();
+    assert_eq!([&told[0]["status"], &told[1]["status"]], ["firing", "resolved"]);
+    assert_eq!(told[0]["alerts"][0]["fingerprint"], told[1]["alerts"][0]["fingerprint"]);
+}
