@@ -131,7 +131,7 @@ fn a_probe_asks_about_the_topic_and_writes_nothing() {
     Pipeline::probing(topic.sink(json!({}))).run().exits(0).prints("7 partitions");
     assert!(topic.messages().is_empty());
     cluster.topic_error("logs", RDKafkaRespErr::RD_KAFKA_RESP_ERR_TOPIC_AUTHORIZATION_FAILED).unwrap();
-    Pipeline::probing(topic.sink(json!({}))).run().exits(1).says("authorization failed");
+    Pipeline::probing(topic.sink(json!({}))).run().exits(1).prints("authorization failed");
 }
 
 #[test]

@@ -29,7 +29,7 @@ fn credentials_are_checked_with_a_request_that_holds_nothing() {
         _ => Reply::new(401, ""),
     });
     for sink in web_sinks(&receiver.url) {
-        probe(sink.clone()).exits(1).says("check the credentials");
+        probe(sink.clone()).exits(1).prints("check the credentials");
         probe(with(sink, json!({"auth": {"strategy": "bearer", "token": "sesame"}})))
             .exits(0)
             .prints(&receiver.url);
@@ -44,7 +44,7 @@ fn a_dead_or_silent_server_is_named() {
     let ((address, _held), silent) = (dead_address(), Receiver::answering(|_| Reply::Never));
     for (url, words) in [(&format!("http://{address}"), "cannot connect"), (&silent.url, "no answer")] {
         for sink in web_sinks(url) {
-            probe(with(sink, json!({"request": {"timeout_secs": 0.2}}))).exits(1).says(url).says(words);
+            probe(with(sink, json!({"request": {"timeout_secs": 0.2}}))).exits(1).prints(url).prints(words);
         }
     }
 }
@@ -54,7 +54,7 @@ fn loki_is_asked_about_the_tenant() {
     let loki = Loki::start(Limits { needs_tenant: true, ..Limits::default() });
     for compression in ["snappy", "gzip"] {
         let sink = json!({"type": "loki", "endpoint": loki.receiver.url, "compression": compression});
-        probe(sink.clone()).exits(1).says("tenant_id");
+        probe(sink.clone()).exits(1).prints("tenant_id");
         probe(with(sink, json!({"tenant_id": "a"}))).exits(0);
     }
     assert!(loki.entries().is_empty());
@@ -67,5 +67,5 @@ fn a_file_is_not_created() {
         .exits(0)
         .prints("writable");
     assert_eq!(folder.path().read_dir().unwrap().count(), 0);
-    probe(json!({"type": "file", "path": "pipeline.yaml/a.log"})).exits(1).says("not a directory");
+    probe(json!({"type": "file", "path": "pipeline.yaml/a.log"})).exits(1).prints("not a directory");
 }
