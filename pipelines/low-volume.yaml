@@ -27,7 +27,7 @@ transforms:
     type: incidents
     inputs: [parsed]
   # A request's apply, trace and stats lines become one record. A line that repeats is sent at once,
-  # and its repeats as one `summary` when the window ends.
+  # and its repeats as one `summary` for each window. Loki refuses what is over an hour out of order.
   condensed:
     type: condense
     inputs: [tagged]
@@ -40,6 +40,9 @@ transforms:
       - etcd.start time
       - etcd.time spent
       - etcd.remote
+      - etcd.request size
+      - etcd.response size
+      - etcd.response count
       - etcd.end
       - etcd.step_count
       - etcd.expected-duration
@@ -49,3 +52,45 @@ sinks:
   out:
     type: stdout
     inputs: [lean]
+
+tests:
+  - name: the three lines of a request become one record with the facts of each
+    inputs:
+      - lines: |
+          {"level":"warn","ts":"2026-01-05T10:00:02.000100Z","msg":"apply request took too long","took":"2s","expected-duration":"100ms","prefix":"read-only range ","request":"key:\"/registry/pods/shop/cart-0\" ","response":"","error":"etcdserver: leader changed"}
+          {"level":"info","ts":"2026-01-05T10:00:02.000200Z","msg":"trace[7] range","detail":"{range_begin:/registry/pods/shop/cart-0; range_end:; }","duration":"2.0002s","start":"2026-01-05T10:00:00Z","steps":["trace[7] 'agreement among raft nodes before linearized reading'  (duration: 1.9s)"]}
+          {"level":"warn","ts":"2026-01-05T10:00:02.000300Z","msg":"request stats","start time":"2026-01-05T10:00:00Z","time spent":"2.0003s","remote":"192.0.2.7:51664","response type":"/etcdserverpb.KV/Range","request size":41,"response size":0,"request content":"key:\"/registry/pods/shop/cart-0\" "}
+    outputs:
+      - extract_from: out
+        where: record_type == "log"
+        records:
+          - line_count: 3
+            k8s_name: cart-0
+            error_type: leader_changed
+            slowest_step_ms: 1900
+            duration_ms: 2000.3
+            client_address: 192.0.2.7:51664
+            etcd.remote: null
+  - name: repeats become a summary, but another client is not a repeat
+    inputs:
+      - lines: |
+          {"level":"warn","ts":"2026-01-05T10:00:01Z","msg":"rejected connection","remote-addr":"192.0.2.7:40001","error":"EOF"}
+          {"level":"warn","ts":"2026-01-05T10:00:11Z","msg":"rejected connection","remote-addr":"192.0.2.7:40002","error":"EOF"}
+          {"level":"warn","ts":"2026-01-05T10:00:15Z","msg":"rejected connection","remote-addr":"192.0.2.8:40003","error":"EOF"}
+          {"level":"warn","ts":"2026-01-05T10:00:21Z","msg":"rejected connection","remote-addr":"192.0.2.7:40004","error":"EOF"}
+    outputs:
+      - extract_from: out
+        records:
+          - { record_type: log, client_address: "192.0.2.7:40001" }
+          - { record_type: log, client_address: "192.0.2.8:40003" }
+          - record_type: summary
+            line_count: 2
+            first_timestamp: "2026-01-05T10:00:11.000000Z"
+            timestamp: "2026-01-05T10:00:21.000000Z"
+  - name: incidents are still told
+    inputs:
+      - file: ../examples/outage
+    outputs:
+      - extract_from: out
+        contains:
+          - { record_type: incident, incident_kind: leader_change }

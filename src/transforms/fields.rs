@@ -81,9 +81,15 @@ impl Options<Box<dyn Transform>> for FieldsOptions {
 
     fn build(self: Box<Self>) -> anyhow::Result<Box<dyn Transform>> {
         let moves = self.moves().map(|(_, from, to)| (from.clone(), to.clone())).collect();
-        let removals = self.rename.keys().chain(&self.remove).cloned().collect();
+        let (mut removals, mut etcd_removals) = (Vec::new(), Vec::new());
+        for name in self.rename.keys().chain(&self.remove) {
+            match name.strip_prefix("etcd.") {
+                Some(member) => etcd_removals.push(text::escape(member).into_owned()),
+                None => removals.push(name.clone()),
+            }
+        }
         let constants = self.add.iter().map(|(name, value)| (name.clone(), constant(value))).collect();
-        Ok(Box::new(Edits { moves, removals, constants }))
+        Ok(Box::new(Edits { moves, removals, etcd_removals, constants }))
     }
 }
 
@@ -137,6 +143,8 @@ fn check_constant(name: &str, value: &serde_json::Value) -> Result<(), String> {
 struct Edits {
     moves: Vec<(String, String)>,
     removals: Vec<String>,
+    /// Escaped, and apart from the others so that the object is written only once.
+    etcd_removals: Vec<String>,
     constants: Vec<(String, Value<'static>)>,
 }
 
@@ -146,6 +154,10 @@ impl Transform for Edits {
         let read = |from: &str| batch.iter().map(|record| record.get(from).map(Value::into_owned)).collect();
         let moved: Vec<Vec<_>> = self.moves.iter().map(|(from, _)| read(from)).collect();
         self.removals.iter().for_each(|name| edit_all(batch, name, None));
+        if !self.etcd_removals.is_empty() {
+            let unwanted = |member: &str| self.etcd_removals.iter().any(|name| name == member);
+            (0..batch.len()).for_each(|index| edit_members(batch, index, "etcd", unwanted, None));
+        }
         for ((_, to), values) in self.moves.iter().zip(moved) {
             let is_text = is_text(to);
             for (index, value) in values.into_iter().enumerate().filter(|(_, value)| value.is_some()) {
@@ -184,24 +196,44 @@ fn edit_all(batch: &mut Batch, name: &str, value: Option<Value<'static>>) {
 
 /// Sets a field or a member of one, or removes it if there is no value.
 fn edit(batch: &mut Batch, index: usize, name: &str, value: Option<Value<'static>>) {
-    let Some((object, member)) = name.split_once('.') else {
-        return match value {
-            Some(value) => batch.set(index, name, value),
-            None => batch.remove(index, name),
-        };
-    };
-    let (mut edited, mut had_it, escaped) = (b"{".to_vec(), false, text::escape(member));
+    match (name.split_once('.'), value) {
+        (None, Some(value)) => batch.set(index, name, value),
+        (None, None) => batch.remove(index, name),
+        (Some((object, member)), value) => {
+            let escaped = text::escape(member);
+            edit_members(batch, index, object, |other| other == escaped, value.map(|value| (member, value)));
+        }
+    }
+}
+
+/// Takes from an object the members whose escaped names are `unwanted`, and then adds one.
+fn edit_members(
+    batch: &mut Batch,
+    index: usize,
+    object: &str,
+    unwanted: impl Fn(&str) -> bool,
+    added: Option<(&str, Value<'_>)>,
+) {
+    let (mut edited, mut has_lost) = (b"{".to_vec(), false);
     if let Some(Value::Json(old)) = batch.record(index).get(object) {
-        json::scan(&old, 0, |other| match other.name == escaped {
-            true => had_it = true,
-            false => edited.extend(old[other.range].bytes().chain(*b",")),
+        edited.reserve(old.len());
+        json::scan(&old, 0, |member| {
+            if unwanted(member.name) {
+                has_lost = true;
+            } else {
+                edited.extend_from_slice(old[member.range].as_bytes());
+                edited.push(b',');
+            }
         });
     }
-    match value {
-        Some(value) => write_member(member, &value, &mut edited),
-        None if !had_it => return,
-        None => _ = edited.pop(),
+    match added {
+        Some((name, value)) => write_member(name, &value, &mut edited),
+        None if has_lost => _ = edited.pop(),
+        None => return,
     }
-    let object_text = (!edited.is_empty()).then(|| String::from_utf8_lossy(&edited).into_owned() + "}");
-    edit(batch, index, object, object_text.map(|json| Value::Json(json.into())));
+    if edited.is_empty() {
+        return batch.remove(index, object);
+    }
+    edited.push(b'}');
+    batch.set(index, object, Value::Json(String::from_utf8(edited).expect("JSON is text").into()));
 }

@@ -26,14 +26,7 @@ pub fn of(line: Record<'_>) -> u64 {
     // Below a second, then by powers of four: a far slower line is news.
     let magnitude =
         fields.duration.and_then(|took| took.as_secs().checked_ilog(4)).map_or(0, |power| power + 1);
-    let numbers = [
-        id(line.origin.member_id),
-        id(fields.peer_id),
-        id(fields.leader_id),
-        fields.raft_term.unwrap_or(0),
-        fields.level as u64,
-        magnitude.into(),
-    ];
+    let numbers = [id(line.origin.member_id), id(fields.peer_id), fields.level as u64, magnitude.into()];
     likeness.add(numbers.map(u64::to_le_bytes).as_flattened());
     likeness.add(fields.incident_stamp.map(|stamp| stamp.id.hex()).unwrap_or_default().as_flattened());
     let step = fields.slowest_step.map(|step| step.name);

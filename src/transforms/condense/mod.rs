@@ -33,7 +33,7 @@ pub struct CondenseOptions {
     request_wait: Period,
     /// Whether the repeats of a line become one `summary` record. Default: `true`.
     repeats: bool,
-    /// How long after a line its repeats are counted, before their summary is sent. Default: `1m`.
+    /// For how long repeats are counted before their summary is sent. Default: `1m`.
     window: Period,
     /// The most that is held back, over all streams. On reaching it, all is sent on. Default: `8MiB`.
     max_size: ByteSize,
@@ -94,15 +94,34 @@ struct Moment {
     seen: Instant,
 }
 
+/// What has shown that time passes.
+#[derive(Clone, Copy)]
+enum Now {
+    Line(Moment),
+    Timer(Instant),
+    End,
+}
+
+impl Now {
+    fn since(self, then: Moment) -> Duration {
+        match self {
+            // A clock that was set back must not keep records waiting until it has caught up.
+            Self::Line(now) => now.logged.since(then.logged).max(then.logged.since(now.logged)),
+            Self::Timer(now) => now - then.seen,
+            Self::End => Duration::MAX,
+        }
+    }
+}
+
 impl Stream {
     fn bytes(&self) -> usize {
         ENTRY_BYTES + self.requests.bytes() + self.repeats.bytes()
     }
 
-    /// Sends on whatever began longer ago than it may be held, by the clock that `age` reads.
-    fn release(&mut self, options: &CondenseOptions, age: impl Fn(Moment) -> Duration, out: &mut Batch) {
-        self.requests.release(|since| age(since) > options.request_wait.0, out);
-        self.repeats.release(|since| age(since) > options.window.0, out);
+    /// Sends on whatever has been held for as long as it may be.
+    fn release(&mut self, options: &CondenseOptions, now: Now, out: &mut Batch) {
+        self.requests.release(now, options.request_wait.0, out);
+        self.repeats.release(now, options.window.0, out);
     }
 }
 
@@ -114,8 +133,7 @@ impl Condense {
             Stream::default()
         });
         let (now, before) = (Moment { logged: record.timestamp(), seen }, stream.bytes());
-        // A clock that was set back must not keep records waiting until it has caught up.
-        stream.release(options, |then| now.logged.since(then.logged).max(then.logged.since(now.logged)), out);
+        stream.release(options, Now::Line(now), out);
         let is_taken = match record.fields.request.line {
             Some(_) => options.requests && stream.requests.take(input, index, now, out),
             None => options.repeats && stream.repeats.take(input, index, now),
@@ -127,10 +145,10 @@ impl Condense {
     }
 
     /// In order of time, as far as the streams agree on it.
-    fn release(&mut self, age: impl Fn(Moment) -> Duration) -> Batch {
+    fn release(&mut self, now: Now) -> Batch {
         let (mut released, mut sorted) = (Batch::default(), Batch::default());
         self.streams.retain(|_, stream| {
-            stream.release(&self.options, &age, &mut released);
+            stream.release(&self.options, now, &mut released);
             stream.bytes() > ENTRY_BYTES
         });
         self.held_bytes = self.streams.values().map(Stream::bytes).sum();
@@ -160,12 +178,11 @@ impl Transform for Condense {
     }
 
     fn release_old(&mut self) -> Batch {
-        let now = Instant::now();
-        self.release(|then| now - then.seen)
+        self.release(Now::Timer(Instant::now()))
     }
 
     fn release_all(&mut self) -> Batch {
-        self.release(|_| Duration::MAX)
+        self.release(Now::End)
     }
 
     fn snapshot(&self) -> Option<serde_json::Value> {

@@ -1,11 +1,12 @@
 //! The repeats of a line, as one `summary` record.
 
 use std::collections::VecDeque;
+use std::time::Duration;
 
 use foldhash::HashMap;
 use serde::{Deserialize, Serialize};
 
-use super::{ENTRY_BYTES, Moment, likeness, weight};
+use super::{ENTRY_BYTES, Moment, Now, likeness, weight};
 use crate::record::{Batch, Condensed, Level, RecordId, RecordType, Timestamp};
 
 /// A line that has been sent on, and its repeats so far.
@@ -39,12 +40,22 @@ impl Run {
         ENTRY_BYTES + self.repeats.as_ref().map_or(0, |repeats| weight(repeats.1.record(0)))
     }
 
+    /// A line that is still repeating is not sent again: it gets one summary for each window.
+    fn next_window(&self, now: Now, window: Duration) -> Option<Moment> {
+        let last = self.repeats.as_ref()?.0.last;
+        match now {
+            Now::Line(moment) => (now.since(Moment { logged: last, ..moment }) <= window).then_some(moment),
+            Now::Timer(seen) => Some(Moment { logged: last.max(self.since.logged.plus(window)), seen }),
+            Now::End => None,
+        }
+    }
+
     fn summarise(&self, out: &mut Batch) {
         let Some((tally, example)) = self.repeats.as_deref() else { return };
         out.push_rewritten(&[example.record(0)], |_, escaped, text| text.push_str(escaped));
         let fields = out.fields_mut(out.len() - 1);
         (fields.record_type, fields.timestamp, fields.log_line) = (RecordType::Summary, tally.last, 0);
-        fields.record_id = self.first_line.mixed_with(tally.count, tally.last.micros() as u64);
+        fields.record_id = fields.record_id.mixed_with(tally.count, tally.last.micros() as u64);
         fields.condensed = Some(Box::new(Condensed {
             line_count: tally.count,
             repeat_of: Some(self.first_line),
@@ -95,11 +106,14 @@ impl Repeats {
         true
     }
 
-    pub fn release(&mut self, is_due: impl Fn(Moment) -> bool, out: &mut Batch) {
-        while let Some(run) = self.runs.pop_front_if(|run| is_due(run.since)) {
+    pub fn release(&mut self, now: Now, window: Duration, out: &mut Batch) {
+        while let Some(run) = self.runs.pop_front_if(|run| now.since(run.since) > window) {
             self.numbers.remove(&run.likeness);
             (self.ended, self.bytes) = (self.ended + 1, self.bytes - run.bytes());
             run.summarise(out);
+            if let Some(since) = run.next_window(now, window) {
+                self.hold(Run { since, repeats: None, ..run });
+            }
         }
     }
 }

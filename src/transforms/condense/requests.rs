@@ -1,8 +1,9 @@
 //! The apply, trace and stats lines of a request, as one record.
 
 use std::collections::VecDeque;
+use std::time::Duration;
 
-use super::{Moment, weight};
+use super::{Moment, Now, weight};
 use crate::etcd::json;
 use crate::record::{Batch, Condensed, Fields, Record, RecordId, RequestLine, Value};
 
@@ -64,8 +65,8 @@ impl Requests {
         true
     }
 
-    pub fn release(&mut self, is_due: impl Fn(Moment) -> bool, out: &mut Batch) {
-        while self.waiting.front().is_some_and(|request| is_due(request.since)) {
+    pub fn release(&mut self, now: Now, wait: Duration, out: &mut Batch) {
+        while self.waiting.front().is_some_and(|request| now.since(request.since) > wait) {
             self.send(0, out);
         }
     }

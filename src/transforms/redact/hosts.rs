@@ -17,6 +17,8 @@ const MOST_NAMES: usize = 100_000;
 const LONGEST_NAME: usize = 253;
 /// Names that tell nothing, and are everyday words of etcd's log.
 const COMMON_NAMES: [&str; 2] = ["etcd", "default"];
+/// A file is often named after its member, which its first lines do not tell yet. These are hashed whole.
+const STREAM_FIELDS: [&str; 3] = ["log_stream", "log_file", "instance"];
 /// Fields and members that hold nothing but hosts, perhaps with ports.
 const HOST_FIELDS: [&str; 14] = [
     "client_address",
@@ -124,6 +126,11 @@ impl Hosts {
 
     /// The text of the field or member called `name`.
     pub fn hide<'a>(&self, name: &str, text: &'a str) -> Cow<'a, str> {
+        if self.hashes_members && STREAM_FIELDS.contains(&name) {
+            let mut token = String::new();
+            self.tokens.write("host", text, &mut token);
+            return token.into();
+        }
         let mut text = Cow::Borrowed(text);
         if self.hashes_addresses {
             let host = host_of(&text);

@@ -13,7 +13,7 @@ use serde::Deserialize;
 
 use crate::options::{Fault, Options, Secret};
 use crate::pipeline::Transform;
-use crate::record::{Batch, Origin, Record, RecordType, Value, text};
+use crate::record::{Batch, Origin, Place, Record, RecordType, Value, text};
 use hosts::Hosts;
 use objects::Objects;
 use tokens::Tokens;
@@ -57,7 +57,7 @@ enum Hashed {
     ObjectNames,
     /// IP addresses and host names.
     Addresses,
-    /// The names of members, and of their nodes and pods.
+    /// The names of members, and of their nodes, pods, streams and files.
     MemberNames,
 }
 
@@ -226,21 +226,15 @@ impl Redact {
             cluster_id: _,
             member_id: _,
         } = &mut origin;
-        let crate::record::Place { node_name, pod_name, pod_namespace, container_name } = place;
-        let optional = [
-            log_file,
-            cluster_name,
-            member_name,
-            etcd_version,
-            node_name,
-            pod_name,
-            pod_namespace,
-            container_name,
-        ];
-        let texts = [log_stream, instance]
-            .into_iter()
-            .chain(labels.values_mut())
-            .chain(optional.into_iter().flatten());
+        let Place { node_name, pod_name, pod_namespace, container_name } = place;
+        let stream =
+            [("log_stream", Some(log_stream)), ("log_file", log_file.as_mut()), ("instance", Some(instance))];
+        for (name, text) in stream {
+            text.into_iter().for_each(|text| *text = self.plain(name, text).into_owned());
+        }
+        let optional =
+            [cluster_name, member_name, etcd_version, node_name, pod_name, pod_namespace, container_name];
+        let texts = labels.values_mut().chain(optional.into_iter().flatten());
         texts.for_each(|text| *text = self.plain("", text).into_owned());
         for peer in peers {
             peer.name = peer.name.as_ref().map(|name| self.plain("", name).into_owned());

@@ -8,8 +8,8 @@ use super::tokens::{Splice, Tokens};
 
 /// Below these, a key starts with the kind of its object, which is left readable.
 const ROOTS: [&str; 3] = ["/registry/", "/kubernetes.io/", "/openshift.io/"];
-/// The ways in which the NUL that starts a list's next page is spelt.
-const NULS: [&str; 4] = ["\0", "\\x00", "\\000", "\\u0000"];
+/// The ways in which the NUL that starts a list's next page is spelt, after any backslashes.
+const NULS: [&str; 4] = ["\0", "x00", "000", "u0000"];
 const K8S_VERBS: [&str; 6] = ["get", "list", "count", "create", "update", "delete"];
 
 pub struct Objects {
@@ -111,13 +111,18 @@ impl Objects {
         out.push_str(ending);
     }
 
+    /// Each kind of line spells binary bytes in its own way, so a request's lines agree only up to the first.
     fn write_name(&self, name: &str, out: &mut String) {
-        let bare =
-            NULS.iter().find_map(|nul| name.strip_suffix(nul)).map_or(name, |it| it.trim_end_matches('\\'));
-        if !bare.is_empty() {
-            self.tokens.write("name", bare, out);
+        let is_binary = |c: char| c == '\\' || !(' '..='~').contains(&c);
+        let (plain, binary) = name.split_at(name.find(is_binary).unwrap_or(name.len()));
+        if !plain.is_empty() {
+            self.tokens.write("name", plain, out);
         }
-        out.push_str(&name[bare.len()..]);
+        if binary.is_empty() || NULS.contains(&binary.trim_start_matches('\\')) {
+            out.push_str(binary);
+        } else {
+            self.tokens.write("·bytes", binary, out);
+        }
     }
 }
 
