@@ -263,6 +263,26 @@ mod real {
 
     #[test]
     #[ignore = "needs the broker of tests/services/kafka.sh"]
+    fn a_probe_checks_the_password_and_creates_no_topic() {
+        let topic = Topic::real("1000000");
+        let probe = |name: &str, password: &str| {
+            let sasl =
+                json!({"mechanism": "PLAIN", "username": variable("KAFKA_USER"), "password": password});
+            let options =
+                json!({"bootstrap_servers": variable("KAFKA_SASL_BOOTSTRAP"), "sasl": sasl, "topic": name});
+            Pipeline::probing(topic.sink(options)).run()
+        };
+        let password = variable("KAFKA_PASSWORD");
+        probe(&topic.name, "hunter2").exits(1).prints("Authentication failed").hides("hunter2");
+        probe(&topic.name, &password).exits(0).prints("7 partitions");
+        probe("{{ level }}", &password).exits(0).prints("1 broker");
+        for _ in 0..2 {
+            probe("never-made", &password).exits(1).prints("no such topic");
+        }
+    }
+
+    #[test]
+    #[ignore = "needs the broker of tests/services/kafka.sh"]
     fn mutual_tls_needs_the_brokers_authority() {
         let (topic, certificate) = (Topic::real("1000000"), variable("KAFKA_TLS_CRT"));
         let identity = json!({"crt_file": certificate, "key_file": variable("KAFKA_TLS_KEY")});
