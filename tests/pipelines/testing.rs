@@ -1,6 +1,6 @@
 //! `etcdship test`.
 
-use crate::binary::{Invocation, Outcome, etcdship, repository};
+use crate::binary::{Invocation, Outcome, etcdship};
 use crate::receiver::Receiver;
 
 const LOG: &str = r#"{"level":"info","ts":"2026-01-05T10:00:01.000Z","msg":"hello"}
@@ -128,8 +128,9 @@ fn a_test_that_could_not_fail_is_refused() {
 }
 
 #[test]
+#[cfg(feature = "kafka")]
 fn every_recipe_is_valid_and_passes_its_tests_without_variables() {
-    let recipes = std::fs::read_dir(repository("pipelines")).unwrap();
+    let recipes = std::fs::read_dir(crate::binary::repository("pipelines")).unwrap();
     let recipes: Vec<String> = recipes.map(|entry| entry.unwrap().path().display().to_string()).collect();
     assert!(recipes.len() >= 6);
     for command in ["validate", "test"] {

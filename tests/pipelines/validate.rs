@@ -184,5 +184,5 @@ fn connect_probes_each_sink_and_sends_no_record() {
     let outcome = connect(&(up + &others));
     outcome.exits(1).prints("up: ok").prints("down: FAILED: ").prints("unbuilt: FAILED: ").prints("gone.pem");
     assert_eq!(outcome.stdout.lines().count(), 4);
-    assert!(receiver.records().is_empty());
+    assert!(receiver.requests().iter().map(|request| request.body.len()).eq([0, 0]));
 }
