@@ -58,13 +58,14 @@ tests:
           {"level":"info","ts":"2026-01-05T10:00:00.000Z","logger":"raft","msg":"raft.node: a1 lost leader b2 at term 2"}
           {"level":"info","ts":"2026-01-05T10:00:05.000Z","logger":"raft","msg":"a1 is starting a new election at term 2"}
           {"level":"info","ts":"2026-01-05T10:01:00.000Z","logger":"raft","msg":"raft.node: a1 elected leader b2 at term 3"}
+          {"level":"info","ts":"2026-01-05T10:02:00.000Z","msg":"compact tree index","revision":7}
     outputs:
       - extract_from: pager
         records:
           - { event_name: incident.opened }
           - { event_name: incident.updated, incident_kind: quorum_loss, incident_severity: critical }
           - { event_name: incident.closed, incident: { close_reason: recovered } }
-      - { extract_from: loki, where: record_type == "log", count: 3 }
+      - { extract_from: loki, where: record_type == "log", count: 4 }
 
   - name: a full database is critical from its first line
     inputs:

@@ -128,6 +128,8 @@ impl Ledger {
             Some(hold) if page.is_some() || is_old && hold.until > now => hold,
             _ if is_old => Hold::for_catching_up(now, rules),
             // What is read a little late may be followed by its end as much later.
+            // Further updates do not put the page off again.
+            Some(hold) if hold.until > now => Hold::until(hold.until.min(now.plus(age))),
             _ => Hold::until(now.plus(age)),
         };
         let has_page = page.is_some();

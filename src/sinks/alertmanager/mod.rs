@@ -35,6 +35,7 @@ const LABELS: Defaults =
     Defaults { key: "labels", pairs: &[("alertname", "EtcdIncident"), ("job", "etcd")], fewest: 1, most: 32 };
 const ANNOTATIONS: Defaults = Defaults { key: "annotations", pairs: &[], fewest: 0, most: 16 };
 
+/// Fires, renews and resolves an alert for each incident that is grave enough for long enough.
 #[derive(Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields)]
 pub struct AlertmanagerOptions {

@@ -122,9 +122,15 @@ fn an_old_incident_pages_only_if_it_is_open_after_catching_up() {
 
 #[test]
 fn a_log_whose_clock_is_off_still_pages() {
-    let mut behind = Scene::default();
-    let pages = |second: &i64| !behind.sees(urgent("a", second - 3600), *second).states(*second).is_empty();
-    assert_eq!((0..999).find(pages), Some(300));
+    for (behind, fires_at) in [(3600, 300), (5, 5)] {
+        let mut scene = Scene::default();
+        let pages = |&second: &i64| {
+            let states = scene.states(second);
+            scene.sees(urgent("a", second - behind), second);
+            states == "a"
+        };
+        assert_eq!((0..999).find(pages), Some(fires_at));
+    }
     assert_eq!(Scene::default().sees(open("a", Critical, 3600), 0).states(30), "a");
 }
 

@@ -29,6 +29,7 @@ const INDICES: Naming = Naming {
     rule: "an index is 1 to 255 lower-case letters, digits, `.`, `_`, `-` and `+`, and starts with a letter or digit",
 };
 
+/// Creates documents with ECS names in Elasticsearch or OpenSearch.
 #[derive(Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields)]
 pub struct ElasticsearchOptions {

@@ -15,6 +15,7 @@ use super::web::{
 use crate::options::{Fault, Options, Period};
 use crate::pipeline::Sink;
 
+/// Sends OpenTelemetry logs, as protobuf over HTTP.
 #[derive(Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields)]
 pub struct OtlpOptions {

@@ -18,8 +18,11 @@ const MOST_URLS: usize = 16;
 pub struct AuthOptions {
     /// `basic`, with `user` and `password`; or `bearer`, with `token`.
     pub(super) strategy: Strategy,
+    /// For `basic`.
     pub(super) user: Option<Secret>,
+    /// For `basic`.
     pub(super) password: Option<Secret>,
+    /// For `bearer`.
     pub(super) token: Option<Secret>,
 }
 
