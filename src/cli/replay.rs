@@ -51,7 +51,7 @@ impl Source for Letters {
     fn run(self: Box<Self>, output: SourceOutput) -> BoxFuture<'static, ()> {
         self.run.get_or_init(|| (Arc::clone(&output.reading), output.stop.clone()));
         let (name, inputs) = ("dead letters".to_owned(), futures_util::stream::empty().boxed());
-        let feed = Feed { key: name.clone(), name, place: Place::default(), parallelism: 1, inputs };
+        let feed = Feed::of_lines(name.clone(), name, Place::default(), 1, inputs);
         Box::pin(async move { output.announce(feed).await })
     }
 }

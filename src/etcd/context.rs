@@ -87,22 +87,28 @@ impl Context {
         for (index, sender) in sender_of.into_iter().map(usize::from).enumerate() {
             let member = *member_of[sender]
                 .get_or_insert_with(|| self.member(&senders[sender], file.as_deref(), given));
-            self.settle_time(batch.fields_mut(index));
-            let identity = &mut self.members[member].1;
-            let (fields, text) = batch.unplaced(index);
-            if fields.event_name != "foreign" {
-                identity.learn(fields, fields.etcd.map_or("", |etcd| &text[etcd.range()]), given);
-                (fields.leader_id, fields.raft_term) = (identity.leader, identity.term);
-            }
-            if let (None, Some(address)) = (fields.peer_id, fields.peer_address) {
-                fields.peer_id = identity.peer_at(&text[address.range()]);
-            }
-            batch.set_origin(index, &identity.origin);
+            self.apply_to(&mut batch, index, member, given);
         }
         batch
     }
 
-    fn member(&mut self, sender: &Sender, file: Option<&str>, given: &Given) -> usize {
+    /// For one record, of one of the stream's [`Self::member`]s.
+    #[inline]
+    pub(super) fn apply_to(&mut self, batch: &mut Batch, index: usize, member: usize, given: &Given) {
+        self.settle_time(batch.fields_mut(index));
+        let identity = &mut self.members[member].1;
+        let (fields, text) = batch.unplaced(index);
+        if fields.event_name != "foreign" {
+            identity.learn(fields, fields.etcd.map_or("", |etcd| &text[etcd.range()]), given);
+            (fields.leader_id, fields.raft_term) = (identity.leader, identity.term);
+        }
+        if let (None, Some(address)) = (fields.peer_id, fields.peer_address) {
+            fields.peer_id = identity.peer_at(&text[address.range()]);
+        }
+        batch.set_origin(index, &identity.origin);
+    }
+
+    pub(super) fn member(&mut self, sender: &Sender, file: Option<&str>, given: &Given) -> usize {
         let index = self.members.iter().position(|(known, _)| known == sender).unwrap_or_else(|| {
             self.members.push((sender.clone(), Identity::new(given.origin_of(sender))));
             self.members.len() - 1

@@ -8,7 +8,7 @@ use super::{Given, json};
 use crate::record::{Fields, MemberId, Origin, Peer, text};
 
 /// etcd advises at most seven members; the rest is room for those that were replaced.
-const MAX_PEERS: usize = 64;
+pub const MAX_PEERS: usize = 64;
 const MAX_NAME_BYTES: usize = 300;
 
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]

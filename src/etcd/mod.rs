@@ -15,6 +15,7 @@ pub mod json;
 mod mask;
 mod parser;
 mod reader;
+pub mod relayed;
 pub mod time;
 
 pub use context::{Context, Given};

@@ -31,6 +31,13 @@ pub struct Parsed {
     pub(super) file: Option<Arc<str>>,
 }
 
+impl Parsed {
+    /// The batch, and the `sender` of each record's frame.
+    pub(super) fn into_parts(self) -> (Batch, Vec<u16>) {
+        (self.batch, self.sender_of)
+    }
+}
+
 /// Some text of a frame, on its way to becoming records.
 #[derive(Clone, Copy)]
 struct Piece<'a> {
@@ -61,6 +68,20 @@ impl Parser {
             senders: Arc::clone(&frames.senders),
             file: frames.file.clone(),
         }
+    }
+
+    /// Makes `batch` hold the record of a line that has been through a parser before.
+    pub(super) fn parse_again(&self, line: &str, batch: &mut Batch) {
+        while !batch.is_empty() {
+            batch.discard_last();
+        }
+        let mut run = Run { parser: self, batch: std::mem::take(batch), scratch: String::new() };
+        run.first_record(
+            &Frame::default(),
+            Piece { raw: line, content: line, id: Some(RecordId::default()) },
+            0,
+        );
+        *batch = run.batch;
     }
 }
 

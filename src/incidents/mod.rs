@@ -1,7 +1,7 @@
 //! Ordered records → requests → incidents → causes. A deterministic state machine in event time:
 //! no I/O, no async, no clock. `docs/incidents.md` states the rules.
 //!
-//! [`tracker`] sorts streams into clusters. A [`cluster::Cluster`] reads each record as a
+//! [`fleet`] sorts streams into clusters. A [`cluster::Cluster`] reads each record as a
 //! [`signal::Signal`], keeps its members' state, and adds to the [`evidence::Evidence`] of an open
 //! [`case::Case`]. [`assess`] and [`causes`] are pure functions of that evidence.
 
@@ -10,6 +10,7 @@ mod case;
 mod causes;
 mod cluster;
 mod evidence;
+mod fleet;
 mod member;
 mod model;
 mod narrative;

@@ -9,15 +9,32 @@ use crate::record::{RecordId, Timestamp};
 
 /// A retry is recognised within this many of a member's records, and this long in its time.
 const MOST_RECORDS: usize = 2048;
+/// The rest would be most of a checkpoint.
+const MOST_SAVED: usize = 16;
 const LONGEST: Duration = Duration::from_secs(600);
 
 /// The latest time seen up to a record, its id, and the request it belonged to.
 type Entry = (i64, RecordId, Option<RecordId>);
 
-#[derive(Clone, Debug, Default, Serialize, Deserialize)]
+#[derive(Clone, Debug, Default, Deserialize)]
 pub struct Seen(VecDeque<Entry>);
 
+impl Serialize for Seen {
+    fn serialize<S: serde::Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
+        serializer.collect_seq(self.0.range(self.0.len().saturating_sub(MOST_SAVED)..))
+    }
+}
+
 impl Seen {
+    /// For a fleet, whose members cannot each have [`MOST_RECORDS`].
+    #[inline]
+    pub fn keep_at_most(&mut self, records: usize) {
+        if self.0.len() > records {
+            self.0.drain(..self.0.len() - records);
+            self.0.shrink_to(records + 1);
+        }
+    }
+
     /// For a record seen before, the request it belonged to. Any other is remembered.
     #[inline]
     pub fn check(&mut self, id: RecordId, time: Timestamp) -> Option<Option<RecordId>> {

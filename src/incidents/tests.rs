@@ -75,9 +75,9 @@ fn track<'a>(
 }
 
 fn save_and_restore(tracker: &mut IncidentTracker) {
-    let text = tracker.snapshot().to_string();
+    let text = serde_json::to_string(tracker.fleet()).unwrap();
     *tracker = IncidentTracker::default();
-    tracker.restore(&serde_json::from_str(&text).unwrap()).unwrap();
+    tracker.restore(serde_json::from_str(&text).unwrap());
 }
 
 #[test]

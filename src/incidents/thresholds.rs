@@ -23,6 +23,8 @@ pub struct Thresholds {
     pub planned_grace: Period,
     /// In how many different seconds TLS or auth must fail to be an incident.
     pub repeated_failures: u32,
+    /// The silence after which a live run forgets a cluster, and closes its incidents as `evicted`.
+    pub evict_after: Period,
 }
 
 impl Default for Thresholds {
@@ -36,6 +38,7 @@ impl Default for Thresholds {
             startup_grace: seconds(30),
             planned_grace: seconds(300),
             repeated_failures: 3,
+            evict_after: seconds(24 * 3600),
         }
     }
 }

@@ -9,6 +9,7 @@ use serde_json::Value;
 use tokio::sync::{OwnedSemaphorePermit, mpsc};
 
 use super::outlet::Promise;
+use super::{Receipt, Share};
 use crate::record::{Batch, Origin, RecordId};
 
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
@@ -127,6 +128,8 @@ pub enum Awaited {
     /// One for each sink that was given a batch.
     Acks(Vec<Promise>),
     Barrier(Barrier),
+    /// With the state, for those that want it.
+    Receipts(Vec<Receipt>, Share),
 }
 
 /// Somewhere to keep checkpoints. It may block.
@@ -145,6 +148,12 @@ pub async fn save_in_order(
                 if futures_util::future::try_join_all(promises.into_iter().map(Promise::kept)).await.is_err()
                 {
                     break;
+                }
+            }
+            Awaited::Receipts(receipts, share) => {
+                for Receipt { wants_state, answer } in receipts {
+                    // Its sender may have stopped waiting.
+                    let _ = answer.send(if wants_state { share.clone() } else { Share::default() });
                 }
             }
             Awaited::Barrier(Barrier { checkpoint, last_lines, .. }) => {

@@ -15,7 +15,7 @@ use super::checkpoint::{Awaited, Barrier};
 use super::graph::{Graph, Outgoing, Plan, is_source_kept};
 use super::merge::Merge;
 use super::streams::Streams;
-use super::{Checkpoint, Decoded, Feed, Lane, Reading, Source, SourceOutput, logs_in};
+use super::{Checkpoint, Decoded, Feed, Lane, Reading, Share, Source, SourceOutput, logs_in};
 use crate::record::{Batch, Timestamp};
 
 const BARRIER_EVERY: Duration = Duration::from_secs(1);
@@ -59,11 +59,19 @@ struct Driver {
     /// Whether anything has happened since the last barrier.
     moved: bool,
     barrier_room: Arc<Semaphore>,
+    last_barrier: Instant,
+    barrier_took: Duration,
 }
 
-/// Runs until the input ends, or no sink takes any more. Returns how many records were read, and
-/// false in the latter case.
-pub async fn drive(plan: Plan, restored: Checkpoint, orders: Orders) -> (u64, bool) {
+pub struct Driven {
+    pub read: u64,
+    pub superseded: u64,
+    /// False if it ended because no sink took any more.
+    pub read_all: bool,
+}
+
+/// Runs until the input ends, or no sink takes any more.
+pub async fn drive(plan: Plan, restored: Checkpoint, orders: Orders) -> Driven {
     let mut driver = Driver {
         orders,
         graph: Graph::default(),
@@ -76,6 +84,8 @@ pub async fn drive(plan: Plan, restored: Checkpoint, orders: Orders) -> (u64, bo
         outgoing: Vec::new(),
         read: 0,
         moved: false,
+        last_barrier: Instant::now(),
+        barrier_took: Duration::ZERO,
         barrier_room: Arc::new(Semaphore::new(WAITING_BARRIERS)),
     };
     let (finite_feeds, announcements) = mpsc::channel(1);
@@ -89,7 +99,8 @@ pub async fn drive(plan: Plan, restored: Checkpoint, orders: Orders) -> (u64, bo
     }
     driver.orders.stop.cancel();
     driver.tasks.shutdown().await;
-    (driver.read, read_all)
+    let superseded = driver.graph.transforms().map(|(_, transform)| transform.superseded()).sum();
+    Driven { read: driver.read, superseded, read_all }
 }
 
 impl Driver {
@@ -222,7 +233,7 @@ impl Driver {
     }
 
     async fn take_live(&mut self, index: usize, decoded: Decoded) {
-        self.streams.set_behind(index, matches!(decoded, Decoded::Records(..)));
+        self.streams.set_behind(index, !matches!(decoded, Decoded::CaughtUp | Decoded::Gone));
         let stream = &mut self.streams[index];
         match decoded {
             Decoded::Records(mut batch, resume) => {
@@ -236,6 +247,28 @@ impl Driver {
                 if is_start {
                     self.offer_barrier().await;
                 }
+            }
+            Decoded::Relayed(batch) => self.take(self.streams[index].decoder, batch),
+            Decoded::Receipts(receipts, state) => {
+                self.graph.collect(|transform| transform.release_all(), &mut self.outgoing);
+                self.send().await;
+                let share = state.map(|(clusters, share)| Share {
+                    transforms: self.graph.states(|it| it.share(&clusters)),
+                    ..share
+                });
+                let _ =
+                    self.orders.awaited.send(Awaited::Receipts(receipts, share.unwrap_or_default())).await;
+            }
+            Decoded::Inherited(share) => {
+                for (name, transform) in self.graph.transforms() {
+                    if let Some(Err(error)) = share.transforms.get(name).map(|state| transform.inherit(state))
+                    {
+                        tracing::warn!("the state that `{name}` was to take over cannot be read: {error:#}");
+                    }
+                }
+            }
+            Decoded::Surrendered(clusters) => {
+                self.graph.transforms().for_each(|(_, it)| it.surrender(&clusters))
             }
             Decoded::CaughtUp => {}
             Decoded::Gone => stream.is_gone = true,
@@ -297,19 +330,25 @@ impl Driver {
     }
 
     async fn offer_barrier(&mut self) {
+        // The state of a large fleet takes long to write out, and much memory while it waits.
+        let weight = (1 + self.barrier_took.as_millis() / 5).min(WAITING_BARRIERS as u128) as u32;
+        let is_rested = weight == 1 || self.last_barrier.elapsed() >= self.barrier_took * 20;
         if self.moved
-            && let Ok(room) = Arc::clone(&self.barrier_room).try_acquire_owned()
+            && is_rested
+            && let Ok(room) = Arc::clone(&self.barrier_room).try_acquire_many_owned(weight)
         {
             self.send_barrier(Some(room)).await;
         }
     }
 
     async fn send_barrier(&mut self, room: Option<OwnedSemaphorePermit>) {
-        self.moved = false;
+        (self.moved, self.last_barrier) = (false, Instant::now());
         let mut checkpoint = Checkpoint::default();
         if self.orders.saves_checkpoints {
-            (checkpoint.transforms, checkpoint.streams) = (self.graph.snapshots(), self.streams.checkpoint());
+            (checkpoint.transforms, checkpoint.streams) =
+                (self.graph.states(|it| it.snapshot()), self.streams.checkpoint());
         }
+        self.barrier_took = self.last_barrier.elapsed();
         let barrier = Barrier { checkpoint, last_lines: self.streams.last_lines(), _room: room };
         let _ = self.orders.awaited.send(Awaited::Barrier(barrier)).await;
     }

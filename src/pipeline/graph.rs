@@ -174,12 +174,18 @@ impl Graph {
         }
     }
 
-    pub fn snapshots(&self) -> BTreeMap<String, Value> {
-        let snapshot = |node: &Node<Stage>| match &node.component {
-            Stage::Transform(transform) => Some((node.name.clone(), transform.snapshot()?)),
+    pub fn transforms(&mut self) -> impl Iterator<Item = (&String, &mut Box<dyn Transform>)> {
+        self.nodes.iter_mut().filter_map(|node| match &mut node.component {
+            Stage::Transform(transform) => Some((&node.name, transform)),
             _ => None,
-        };
-        self.nodes.iter().filter_map(snapshot).collect()
+        })
+    }
+
+    /// What each transform answers, by its name.
+    pub fn states(&mut self, ask: impl Fn(&dyn Transform) -> Option<Value>) -> BTreeMap<String, Value> {
+        self.transforms()
+            .filter_map(|(name, transform)| Some((name.clone(), ask(transform.as_ref())?)))
+            .collect()
     }
 }
 

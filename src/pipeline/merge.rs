@@ -55,8 +55,8 @@ impl Merge {
                     self.empty.pop();
                     self.requeue(index, streams);
                 }
-                Some((_, Decoded::CaughtUp | Decoded::Ended)) => {}
                 Some((_, Decoded::Gone)) => streams[head.stream].is_gone = true,
+                Some(_) => {}
                 None => drop(self.empty.pop()),
             }
         }

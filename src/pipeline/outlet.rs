@@ -2,7 +2,7 @@
 
 use std::path::PathBuf;
 use std::sync::Arc;
-use std::sync::atomic::Ordering;
+use std::sync::atomic::{AtomicBool, Ordering};
 use std::time::Duration;
 
 use anyhow::anyhow;
@@ -59,6 +59,7 @@ impl Outlet {
 pub struct Terms {
     pub finite: bool,
     pub reloads: bool,
+    pub is_awaited: Arc<AtomicBool>,
     pub state_dir: Option<PathBuf>,
     /// Cancelled when the time to drain starts.
     pub draining: CancellationToken,
@@ -86,6 +87,7 @@ impl RunningSink {
     ) -> (Self, Outlet) {
         let ((sender, deliveries), (successors, heirs)) = (mpsc::channel(SINK_QUEUE), mpsc::channel(1));
         let mut input = SinkInput::new(name, deliveries);
+        input.is_awaited = Arc::clone(&terms.is_awaited);
         (input.finite, input.state_dir) = (terms.finite, terms.state_dir.clone());
         (input.stopping, input.successors) = (terms.draining.child_token(), terms.reloads.then_some(heirs));
         let (counters, stopping, removed) = (input.counters(), input.stopping.clone(), input.retired.clone());

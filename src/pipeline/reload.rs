@@ -3,6 +3,8 @@
 //! Sinks are replaced and removed here, at once: the driver may be waiting for the very sink that the
 //! reload mends. All else is the driver's to change, between two batches.
 
+use std::sync::atomic::Ordering;
+
 use anyhow::{anyhow, ensure};
 use tokio::sync::{mpsc, oneshot};
 use tokio::task::JoinSet;
@@ -62,6 +64,9 @@ impl Supervisor {
     /// Starts the sinks that are not running. Returns the driver's part, and the sinks that have changed.
     pub fn start(&mut self, nodes: Vec<Node>) -> (Plan, Vec<Successor>) {
         let (before, mut successors) = (std::mem::replace(&mut self.nodes, outline(&nodes)), Vec::new());
+        let waits =
+            |node: &Node| matches!(&node.component, Component::Source(it) if it.has_waiting_senders());
+        self.terms.is_awaited.store(nodes.iter().any(waits), Ordering::Relaxed);
         let plan = nodes.into_iter().map(|node| {
             let (node, component) = node.with(());
             let component = match component {

@@ -10,7 +10,7 @@ use tokio::task::JoinSet;
 use tokio_util::sync::CancellationToken;
 
 use super::checkpoint::{self, Store};
-use super::driver::{self, Orders};
+use super::driver::{self, Driven, Orders};
 use super::outlet::Terms;
 use super::reload::Supervisor;
 use super::{Checkpoint, Component, Node, Reading, Reload, Sink, Summary};
@@ -113,6 +113,7 @@ impl Pipeline {
         let mut supervisor = Supervisor::new(Terms {
             finite: !is_live,
             reloads: reloads.is_some(),
+            is_awaited: Arc::default(),
             state_dir,
             draining: draining.clone(),
             drain_for,
@@ -132,7 +133,7 @@ impl Pipeline {
         let saver = tokio::spawn(checkpoint::save_in_order(queue, store));
         // On a task of its own, the driver shares the workers' caches and needs no thread woken for it.
         let mut driving = tokio::spawn(driver::drive(plan, restored, orders));
-        let (read, read_all) = loop {
+        let Driven { read, superseded, read_all } = loop {
             tokio::select! {
                 driven = &mut driving => {
                     break driven.unwrap_or_else(|error| std::panic::resume_unwind(error.into_panic()));
@@ -155,6 +156,6 @@ impl Pipeline {
         let sinks = supervisor.summaries(read).await;
         let (mut acknowledged, _) = saver.await.unwrap_or_default();
         acknowledged.retain(|_| !sinks.iter().any(|sink| sink.forgot_acknowledged));
-        Summary { read, read_failures: reading.failures(), read_all, sinks, acknowledged }
+        Summary { read, superseded, read_failures: reading.failures(), read_all, sinks, acknowledged }
     }
 }

@@ -155,6 +155,8 @@ pub struct SinkInput {
     pub(crate) bequest: Arc<Mutex<Option<serde_json::Value>>>,
     /// Where the sinks arrive that reloads put in its place. See [`super::Replaceable`].
     pub(crate) successors: Option<mpsc::Receiver<Box<dyn Sink>>>,
+    /// Whether senders wait for its acknowledgements.
+    pub(crate) is_awaited: Arc<AtomicBool>,
     /// Whether a buffer stands before it already.
     pub(crate) is_buffered: bool,
     /// Cancelled when a reload has replaced or removed it, so that it should not retry.
@@ -183,6 +185,7 @@ impl SinkInput {
             dead_letter_max_bytes: None,
             bequest: Arc::default(),
             successors: None,
+            is_awaited: Arc::default(),
             is_buffered: false,
             retired: CancellationToken::new(),
             stopping: CancellationToken::new(),
@@ -207,6 +210,7 @@ impl SinkInput {
             dead_letter_max_bytes: self.dead_letter_max_bytes,
             bequest: Arc::clone(&self.bequest),
             successors: None,
+            is_awaited: Arc::clone(&self.is_awaited),
             is_buffered: self.is_buffered,
             retired: self.retired.child_token(),
             stopping: self.stopping.clone(),

@@ -4,12 +4,13 @@ use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, AtomicU64, Ordering};
 
 use futures_util::future::BoxFuture;
-use futures_util::stream::BoxStream;
+use futures_util::stream::{BoxStream, Stream};
 use tokio::sync::mpsc;
 use tokio_util::sync::CancellationToken;
 
 use super::driver::Announcement;
-use crate::record::{Block, Loss, Place};
+use super::{Receipt, Share};
+use crate::record::{Block, Loss, Message, Place};
 
 /// How many streams one source may have at once.
 pub const MAX_STREAMS: usize = 4096;
@@ -21,6 +22,11 @@ pub trait Source: Send + 'static {
 
     /// Whether a reload may stop it, and have another go on from its positions.
     fn is_replaceable(&self) -> bool {
+        false
+    }
+
+    /// Whether its senders wait for delivery, so that sinks should not wait for more records.
+    fn has_waiting_senders(&self) -> bool {
         false
     }
 
@@ -37,7 +43,29 @@ pub struct Feed {
     pub place: Place,
     /// How many blocks may be parsed at once. Fewer when there are many streams.
     pub parallelism: usize,
+    /// Whether it has messages, of any number of streams, rather than one stream's lines.
+    pub has_messages: bool,
     pub inputs: BoxStream<'static, Input>,
+}
+
+impl Feed {
+    pub fn of_lines(
+        key: String,
+        name: String,
+        place: Place,
+        parallelism: usize,
+        inputs: BoxStream<'static, Input>,
+    ) -> Self {
+        Self { key, name, place, parallelism, has_messages: false, inputs }
+    }
+
+    /// Only a live source can have such a feed. It is dropped after all that came of it has been passed on.
+    pub fn of_messages(key: String, inputs: impl Stream<Item = Input> + Send + 'static) -> Self {
+        Self {
+            has_messages: true,
+            ..Self::of_lines(key, String::new(), Place::default(), 1, Box::pin(inputs))
+        }
+    }
 }
 
 pub enum Input {
@@ -48,8 +76,14 @@ pub enum Input {
     /// Lines to learn from, but not to pass on.
     Preview(Block, serde_json::Value),
     Lost(Loss, serde_json::Value),
-    /// The stream is over for good, so its position need not be kept.
+    /// The stream is over for good, so its position need not be kept. After messages, their clusters are
+    /// forgotten too, without any event: they are another instance's now.
     Gone,
+    /// These three are for a feed of messages. A record that a message leaves open waits for a receipt.
+    Message(Message),
+    Receipt(Receipt),
+    /// The answer to an earlier [`Receipt`], perhaps of another instance. It replaces what is known of its clusters.
+    Inherited(Share),
 }
 
 pub struct SourceOutput {

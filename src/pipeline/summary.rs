@@ -12,6 +12,8 @@ use crate::wording::counted;
 pub struct Summary {
     /// Records read from all sources.
     pub read: u64,
+    /// Incident events of an earlier tier, which were dropped for this run's own.
+    pub superseded: u64,
     /// Inputs that could not be read, or not to their end.
     pub read_failures: u64,
     /// One for each sink.
@@ -95,6 +97,9 @@ impl Summary {
 impl fmt::Display for Summary {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         write!(f, "read {}", counted(self.read, "record"))?;
+        if self.superseded > 0 {
+            write!(f, ", and dropped {} of an earlier tier", counted(self.superseded, "incident event"))?;
+        }
         if !self.read_all {
             f.write_str(" and stopped, as no sink took more")?;
         }

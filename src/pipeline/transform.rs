@@ -1,8 +1,10 @@
+use std::collections::BTreeSet;
+
 use futures_util::future::BoxFuture;
 use tokio::sync::mpsc;
 use tokio_util::sync::CancellationToken;
 
-use super::{Feed, ResumePoint};
+use super::{Feed, Receipt, ResumePoint, Share};
 use crate::record::{Batch, Timestamp};
 
 /// A step between parsing and the sinks. It must not block: all transforms share one task.
@@ -40,6 +42,24 @@ pub trait Transform: Send + 'static {
     fn restore(&mut self, _snapshot: &serde_json::Value) -> anyhow::Result<()> {
         Ok(())
     }
+
+    /// The state of the clusters with these names, for another instance to go on from.
+    fn share(&self, _cluster_names: &BTreeSet<String>) -> Option<serde_json::Value> {
+        None
+    }
+
+    /// Takes a [`Self::share`], in place of what it knows of those clusters.
+    fn inherit(&mut self, _share: &serde_json::Value) -> anyhow::Result<()> {
+        Ok(())
+    }
+
+    /// Drops the state of clusters that another instance has taken over.
+    fn surrender(&mut self, _cluster_names: &BTreeSet<String>) {}
+
+    /// How many records it has dropped that were not read from a log, and so show in no other count.
+    fn superseded(&self) -> u64 {
+        0
+    }
 }
 
 /// Turns a source's lines into records.
@@ -51,6 +71,13 @@ pub trait Decoder: Send + Sync + 'static {
 pub enum Decoded {
     /// With the point to resume from after these records, if there is one.
     Records(Batch, Option<ResumePoint>),
+    /// Records from messages, which cannot be read again.
+    Relayed(Batch),
+    /// If any wants state: the names of the feed's clusters, and the decoder's part of it.
+    Receipts(Vec<Receipt>, Option<(BTreeSet<String>, Share)>),
+    Inherited(Share),
+    /// The clusters with these names are another instance's now.
+    Surrendered(BTreeSet<String>),
     CaughtUp,
     /// The stream is over for good.
     Gone,

@@ -17,3 +17,24 @@ pub struct Block {
     /// How many lines of the file come before them.
     pub lines_before: u64,
 }
+
+/// What a sender has pushed: lines, envelopes around lines, or records, of any number of streams.
+#[derive(Clone, Debug)]
+pub struct Message {
+    /// Lines, or a JSON array.
+    pub body: Bytes,
+    pub postmark: Arc<Postmark>,
+    /// Tells it from an equal message, and is the same if it is read again. 0 if there is nothing like that.
+    pub position: u64,
+}
+
+/// What the way that a message came by says of it.
+#[derive(Clone, Debug, Default, PartialEq)]
+pub struct Postmark {
+    /// These two overrule the envelopes.
+    pub stream: Option<String>,
+    pub cluster_name: Option<String>,
+    /// These two are for lines whose envelopes name none.
+    pub usual_stream: String,
+    pub usual_cluster_name: Option<String>,
+}

@@ -9,6 +9,7 @@ mod by_name;
 mod fields;
 mod gap;
 mod ids;
+pub(crate) mod naming;
 mod origin;
 mod overlay;
 mod rewrite;
@@ -19,7 +20,7 @@ mod time;
 
 pub(crate) use batch::Draft;
 pub use batch::{Batch, Record};
-pub(crate) use block::{Block, MAX_RECORD_BYTES};
+pub(crate) use block::{Block, MAX_RECORD_BYTES, Message, Postmark};
 pub use by_name::Value;
 pub(crate) use by_name::{Field, FieldType};
 pub use fields::Level;

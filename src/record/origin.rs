@@ -13,6 +13,8 @@ pub struct Origin {
     /// A name for the stream that does not change as more is learned: the configured member, else
     /// the pod or node, else the stream's name.
     pub instance: String,
+    /// Tells apart the members of a cluster whose streams have one name, where records of several tiers meet.
+    pub namesake: u8,
     pub cluster_name: Option<String>,
     pub labels: BTreeMap<String, String>,
     pub place: Place,

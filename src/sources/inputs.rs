@@ -14,10 +14,10 @@ use tokio_util::sync::CancellationToken;
 use super::archive::Section;
 use super::content::{self, Content, Reader};
 use super::lines::{LineReader, Mark};
-use super::naming::{self, Named};
 use super::pipe::Pipe;
 use crate::pipeline::{Feed, Input, MAX_STREAMS, Reading, SourceOutput};
 use crate::record::Block;
+use crate::record::naming::{self, Named};
 use crate::wording::counted;
 
 const LARGEST_BLOCK: usize = 128 << 10;
@@ -201,7 +201,7 @@ impl Listing {
                 reading,
                 stop,
             };
-            output.announce(Feed { key, name, place, parallelism, inputs: reader.into_inputs() }).await;
+            output.announce(Feed::of_lines(key, name, place, parallelism, reader.into_inputs())).await;
         }
     }
 }

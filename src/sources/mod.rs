@@ -3,9 +3,9 @@
 mod archive;
 mod content;
 mod file;
+mod inlet;
 mod inputs;
 mod lines;
-mod naming;
 mod pipe;
 mod stdin;
 

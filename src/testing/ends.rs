@@ -43,8 +43,7 @@ impl Source for Lines {
         let first_line_hash = xxh3_64(format!("{stream} {}", text.lines().next().unwrap_or("")).as_bytes());
         let block = Block { bytes: text.into(), first_line_hash, ..Block::default() };
         let inputs = futures_util::stream::iter([Input::Lines(block, None)]).boxed();
-        let feed =
-            Feed { key: stream.clone(), name: stream, place: Place::default(), parallelism: 1, inputs };
+        let feed = Feed::of_lines(stream.clone(), stream, Place::default(), 1, inputs);
         Box::pin(async move { output.announce(feed).await })
     }
 }

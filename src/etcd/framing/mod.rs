@@ -2,6 +2,7 @@
 
 mod characters;
 mod frames;
+mod mixed;
 mod multiline;
 mod prefixes;
 mod quoted;
@@ -17,6 +18,7 @@ use crate::record::{Block, MAX_RECORD_BYTES, ParseProblem};
 use characters::CutCharacters;
 use frames::Output;
 pub use frames::{Author, Frame, FrameKind, Frames, Sender};
+pub use mixed::Mixed;
 use unwrap::Unwrapper;
 pub use unwrap::past_joined_wrapper;
 

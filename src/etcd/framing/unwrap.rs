@@ -53,6 +53,10 @@ impl Unwrapper {
         Arc::clone(&self.senders)
     }
 
+    pub fn sender(&self, index: u16) -> &Sender {
+        &self.senders[usize::from(index)]
+    }
+
     pub fn is_between_records(&self) -> bool {
         self.open.is_empty()
     }
@@ -72,6 +76,26 @@ impl Unwrapper {
         } else {
             self.peel(line, raw, output);
         }
+    }
+
+    /// Takes a line whose outermost wrapper is off already, and has left its time in `frame`.
+    pub fn enveloped_line(
+        &mut self,
+        frame: Frame,
+        raw: &str,
+        part: Part,
+        has_colours: bool,
+        output: &mut Output<'_>,
+    ) {
+        let raw = raw.strip_suffix('\r').unwrap_or(raw);
+        let line =
+            Line { frame, raw, envelope: Envelope { time: frame.time, ..Envelope::default() }, layers: 1 };
+        let text = if has_colours { prefixes::without_colours(raw) } else { raw.into() };
+        // An agent that leaves the runtime's prefix on knows nothing of parts.
+        let part = Some(part).filter(|part| {
+            !part.is_last || prefixes::strip_cri(&text, &self.calendar, &mut Envelope::default()).is_none()
+        });
+        self.join(line, &text, part, output);
     }
 
     pub fn flush(&mut self, all: bool, output: &mut Output<'_>) {

@@ -95,6 +95,17 @@ impl Cluster {
             || self.roster.majority_down().is_some()
     }
 
+    /// Lets time pass without a record.
+    pub fn pass_time(&mut self, now: Timestamp, thresholds: &Thresholds, events: &mut Vec<Event>) {
+        // A log can be ahead of this machine's clock, which is not time starting over.
+        if now >= self.clock {
+            // An incident that is judged only now is judged as of its own time first.
+            self.judge(self.clock, thresholds, events);
+            self.advance(now, thresholds, events);
+            self.judge(now, thresholds, events);
+        }
+    }
+
     /// Lets time pass: closes what has been quiet or mended for long enough.
     #[inline]
     pub fn advance(&mut self, now: Timestamp, thresholds: &Thresholds, events: &mut Vec<Event>) {

@@ -26,8 +26,10 @@ pub struct Cluster {
     pub name: Option<String>,
     pub id: Option<MemberId>,
     pub roster: Roster,
-    /// The time of the latest record.
+    /// The time of the latest record or tick.
     pub clock: Timestamp,
+    /// By the wall clock, in a live run.
+    pub silent_for: Duration,
     /// The newest leader known, and its term.
     leader: Option<(MemberId, u64)>,
     elected_at: Latest,
@@ -87,6 +89,7 @@ impl Cluster {
         thresholds: &Thresholds,
         events: &mut Vec<Event>,
     ) -> Outcome {
+        self.silent_for = Duration::ZERO;
         let (fields, member) = (record.fields, &mut self.roster[who]);
         if let Some(request) = member.seen.check(fields.record_id, fields.timestamp) {
             return Outcome { request, ..Outcome::default() };
@@ -145,6 +148,11 @@ impl Cluster {
         let member = &mut self.roster[who];
         (member.life, member.started_at, member.is_ready) = (Life::Starting, Some(time), false);
         self.election_timeout = election_timeout.or(self.election_timeout);
+    }
+
+    /// The time of the latest record, which ticks do not move.
+    pub fn last_heard(&self) -> Timestamp {
+        self.roster.members.iter().map(|member| member.last_line).max().unwrap_or(self.clock)
     }
 
     fn election_timeout(&self) -> Duration {

@@ -56,7 +56,7 @@ impl Log {
             Some((Input::Lines(block, Some(end.into())), (log, end, false, stop)))
         };
         let inputs = futures_util::stream::unfold((self, start, false, stop), step).boxed();
-        Feed { key: name.clone(), name, place: Place::default(), parallelism: 1, inputs }
+        Feed::of_lines(name.clone(), name, Place::default(), 1, inputs)
     }
 }
 

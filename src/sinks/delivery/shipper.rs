@@ -1,6 +1,7 @@
 //! A network sink: gathers encoded batches, has them delivered, and acknowledges them.
 
-use std::sync::atomic::Ordering;
+use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, Ordering};
 use std::time::Duration;
 
 use futures_util::future::BoxFuture;
@@ -16,6 +17,8 @@ use crate::pipeline::{Sink, SinkInput};
 
 /// Bounds the batches that wait together when each has a single short record.
 const MOST_GATHERED: usize = 1024;
+/// The most that a record waits for others while its sender waits too.
+const AWAITED_LINGER: Duration = Duration::from_millis(5);
 const LARGEST_REQUEST: u64 = 64 << 20;
 
 pub fn default_retry_for() -> Period {
@@ -85,8 +88,14 @@ impl<E: Encode, D: Destination> Sink for Shipper<E, D> {
             let (out_of_time, retry_for) =
                 (input.out_of_time.clone(), input.finite.then_some(self.retry_for));
             let mut courier = Courier::new(&input, self.destination, self.limits, retry_for);
-            let mut gathered = Vec::new();
-            let shipped = ship(Parcels::new(input, self.encoder), &mut gathered, self.limits, &mut courier);
+            let (mut gathered, is_awaited) = (Vec::new(), Arc::clone(&input.is_awaited));
+            let shipped = ship(
+                Parcels::new(input, self.encoder),
+                &mut gathered,
+                self.limits,
+                &is_awaited,
+                &mut courier,
+            );
             let outcome = out_of_time.run_until_cancelled(shipped).await;
             for Parcel { items, ack, .. } in gathered {
                 ack.confirm_part(items.iter().map(|item| item.is_settled.load(Ordering::Relaxed)));
@@ -104,10 +113,12 @@ async fn ship(
     mut parcels: Parcels,
     gathered: &mut Vec<Parcel>,
     limits: Limits,
+    is_awaited: &AtomicBool,
     courier: &mut Courier<impl Destination>,
 ) -> anyhow::Result<()> {
     while let Some(first) = parcels.next().await? {
-        *gathered = gather(first, &mut parcels, limits).await?;
+        let most = if is_awaited.load(Ordering::Relaxed) { AWAITED_LINGER } else { Duration::MAX };
+        *gathered = gather(first, &mut parcels, Limits { linger: limits.linger.min(most), ..limits }).await?;
         let mut entries = Vec::with_capacity(gathered.iter().map(|parcel| parcel.items.len()).sum());
         for parcel in &*gathered {
             entries.extend(parcel.items.iter().map(|item| Entry { parcel, item }));

@@ -15,8 +15,8 @@ use tokio_util::sync::CancellationToken;
 use super::trail::{self, FileProgress, Trail};
 use super::{FileOptions, ReadFrom, find, siblings};
 use crate::pipeline::{Feed, Input, MAX_STREAMS, Reading, SourceOutput};
+use crate::record::naming;
 use crate::sources::inputs::{Listing, Share, Stored};
-use crate::sources::naming;
 
 const POLL: Duration = Duration::from_millis(250);
 /// The globs are expanded again after this many polls.
@@ -85,7 +85,7 @@ pub async fn run(options: FileOptions, output: SourceOutput) {
             };
             let inputs =
                 futures_util::stream::unfold(Some(reader), |reader| async { reader?.next().await }).boxed();
-            let feed = Feed { key, name, place, parallelism: share.parallelism, inputs };
+            let feed = Feed::of_lines(key, name, place, share.parallelism, inputs);
             announcing.push(output.announce(feed).boxed());
         }
         announcing.extend(news.pipes.into_iter().map(|path| read_pipe(path, &output).boxed()));

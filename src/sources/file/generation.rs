@@ -9,9 +9,9 @@ use serde::{Deserialize, Serialize};
 
 use super::fingerprint::{Edges, Fingerprint, Log};
 use crate::record::Block;
+use crate::record::naming;
 use crate::sources::content::Reader;
 use crate::sources::lines::{LineReader, Mark};
-use crate::sources::naming;
 
 /// What a checkpoint keeps of a generation.
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]

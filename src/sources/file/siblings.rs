@@ -4,7 +4,7 @@ use std::collections::HashSet;
 use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
 
-use crate::sources::naming::{self, Generation};
+use crate::record::naming::{self, Generation};
 
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Sibling {

@@ -225,6 +225,7 @@ impl Redact {
             peers,
             cluster_id: _,
             member_id: _,
+            namesake: _,
         } = &mut origin;
         let Place { node_name, pod_name, pod_namespace, container_name } = place;
         let stream =

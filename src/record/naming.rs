@@ -2,7 +2,7 @@
 
 use std::cmp::Reverse;
 
-use crate::record::Place;
+use super::Place;
 
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Named {

@@ -1,5 +1,7 @@
 //! The `parse_etcd` transform: frames each stream in order, parses on all cores, adds context in order.
 
+mod relayed;
+
 use std::collections::BTreeMap;
 use std::sync::Arc;
 use std::time::Duration;
@@ -12,6 +14,7 @@ use serde::Deserialize;
 use tokio::task::JoinHandle;
 use tokio::time::{Instant, sleep_until};
 
+use crate::etcd::relayed::Switchboard;
 use crate::etcd::time::Calendar;
 use crate::etcd::{Context, Framer, Frames, Given, Parsed, Parser};
 use crate::options::{Fault, Options, Zone};
@@ -91,7 +94,11 @@ struct ParseEtcd {
 }
 
 impl Decoder for ParseEtcd {
-    fn decode(&self, feed: Feed, lane: Lane) -> BoxFuture<'static, ()> {
+    fn decode(&self, mut feed: Feed, lane: Lane) -> BoxFuture<'static, ()> {
+        if feed.has_messages {
+            let relayed = relayed::Relayed::new(Switchboard::new(&self.parser, &self.given), lane);
+            return Box::pin(async move { _ = relayed.run(&mut feed).await });
+        }
         let place = self.given.place.clone().or(&feed.place);
         let given = Given { stream: feed.name.clone(), place, ..self.given.clone() };
         let saved = lane.restored.as_ref().and_then(|saved| Context::deserialize(saved).ok());
@@ -162,6 +169,7 @@ impl Stream {
                         deadline = Some((Instant::now() + RECORD_SILENCE, false));
                         self.queue(Step::Said(Decoded::CaughtUp));
                     }
+                    Some(Input::Message(_) | Input::Receipt(_) | Input::Inherited(_)) => {}
                     None => {
                         (reading, deadline) = (false, None);
                         if !(lane.leaves_unfinished() && self.position.is_some()) {

@@ -1,0 +1,178 @@
+//! What Fluent Bit and Vector put around a line, and how to take it off.
+
+use std::borrow::Cow;
+
+use serde_json::value::RawValue;
+
+use crate::etcd::json;
+use crate::record::text;
+
+/// Members that hold the line, or the object that was parsed from it.
+const HOLDERS: [&str; 4] = ["log", "message", "MESSAGE", "log_processed"];
+const TIMES: [&str; 5] = ["time", "timestamp", "@timestamp", "date", "SOURCE_REALTIME_TIMESTAMP"];
+const HOSTS: [&str; 4] = ["host", "hostname", "_HOSTNAME", "HOSTNAME"];
+const FILES: [&str; 5] = ["file", "filepath", "file_path", "filename", "path"];
+/// The rest of what agents add to a line that they have parsed.
+const OTHERS: [&str; 7] = ["kubernetes", "source_type", "stream", "_p", "logtag", "cluster_name", "cluster"];
+
+const LONG_LINE: usize = 16 << 10;
+
+/// Names are still escaped, and empty if absent.
+#[derive(Default)]
+pub struct Envelope<'a> {
+    pub cluster_name: &'a str,
+    pub host: &'a str,
+    pub file: &'a str,
+    pub namespace: &'a str,
+    pub pod: &'a str,
+    pub container: &'a str,
+    /// As written in JSON.
+    pub time: &'a str,
+    /// Whether the container runtime cut the line, and more of it follows.
+    pub is_partial: bool,
+}
+
+pub enum Content<'a> {
+    /// One line as a rule, but an agent may have joined those of a panic.
+    Lines(Cow<'a, str>),
+    /// One of etcdship's own, as JSON.
+    Record(Cow<'a, str>),
+}
+
+/// The elements of a JSON array, or else the lines.
+pub fn entries(body: &[u8]) -> impl Iterator<Item = &[u8]> + Send {
+    let is_list = body.trim_ascii_start().starts_with(b"[");
+    let elements = is_list.then(|| serde_json::from_slice::<Vec<&RawValue>>(body).ok()).flatten();
+    let mut rest = if elements.is_some() { &[][..] } else { body };
+    let lines = std::iter::from_fn(move || {
+        let end = memchr::memchr(b'\n', rest);
+        let line = rest.split_off(..end.map_or(rest.len(), |end| end + 1)).filter(|line| !line.is_empty())?;
+        Some(line.strip_suffix(b"\n").unwrap_or(line))
+    });
+    // Fluent Bit's `json_stream` has no line ends between its objects. A short run is cut when it is opened.
+    let lines = lines.flat_map(|line| {
+        let objects =
+            || serde_json::Deserializer::from_slice(line).into_iter().collect::<Result<Vec<_>, _>>();
+        let objects = (line.len() > LONG_LINE && line.starts_with(b"{")).then(objects).and_then(Result::ok);
+        objects.is_none().then_some(line).into_iter().chain(bytes_of(objects))
+    });
+    bytes_of(elements).chain(lines)
+}
+
+fn bytes_of(values: Option<Vec<&RawValue>>) -> impl Iterator<Item = &[u8]> + Send {
+    values.into_iter().flatten().map(|value| value.get().as_bytes())
+}
+
+/// Gives `take` what is in one entry. That is the entry itself, unless it is an envelope.
+#[inline]
+pub fn open(entry: &str, take: &mut impl FnMut(&Envelope<'_>, Content<'_>)) {
+    let is_plain_zap = || entry.starts_with("{\"level\":\"") && !entry.contains(",\"kubernetes\":{");
+    let opened = match entry.as_bytes().first() {
+        Some(b'{') if !is_plain_zap() => open_objects(entry, take),
+        Some(b'"') => {
+            serde_json::from_str(entry).ok().map(|line| take(&Envelope::default(), content_of(line)))
+        }
+        _ => None,
+    };
+    if opened.is_none() {
+        take(&Envelope::default(), Content::Lines(entry.into()));
+    }
+}
+
+fn open_objects(mut rest: &str, take: &mut impl FnMut(&Envelope<'_>, Content<'_>)) -> Option<()> {
+    let mut is_first = true;
+    while !rest.is_empty() {
+        let opened = open_compact(rest, take).or_else(|| {
+            let json::Respelled { object, length, problem } =
+                rest.starts_with('{').then(|| json::respell(rest))?;
+            problem.is_none().then(|| open_compact(&object, take)).flatten().map(|_| length)
+        });
+        match opened {
+            Some(length) => (rest, is_first) = (rest[length..].trim_ascii_start(), false),
+            None if is_first => return None,
+            None => take(&Envelope::default(), Content::Lines(std::mem::take(&mut rest).into())),
+        }
+    }
+    Some(())
+}
+
+/// Returns the length of the object that starts `text`, if it is compact and is an envelope or a record.
+fn open_compact(text: &str, take: &mut impl FnMut(&Envelope<'_>, Content<'_>)) -> Option<usize> {
+    let mut members = Vec::with_capacity(16);
+    let length = json::scan(text, 0, |member| members.push(member))?;
+    let value = |name: &str| members.iter().find(|member| member.name == name).map(|member| member.value);
+    if is_record(|name| value(name).is_some()) {
+        take(&Envelope::default(), Content::Record(text[..length].into()));
+        return Some(length);
+    }
+    let first_text =
+        |names: &[&str]| names.iter().find_map(|name| json::string(value(name)?)).unwrap_or_default();
+    let is_parsed = value("msg").is_some() && value("level").is_some();
+    let mut envelope = Envelope {
+        cluster_name: first_text(&["cluster_name", "cluster"]),
+        host: first_text(&HOSTS),
+        // etcd has a `path` of its own, and a `file`.
+        file: FILES
+            .iter()
+            .filter_map(|name| json::string(value(name)?))
+            .find(|path| !is_parsed && value("source_type") != Some("\"http_server\"") || is_log_file(path))
+            .unwrap_or_default(),
+        time: TIMES.iter().find_map(|name| value(name)).unwrap_or_default(),
+        is_partial: first_text(&["_p", "logtag"]) == "P",
+        ..Envelope::default()
+    };
+    if let Some(kubernetes) = value("kubernetes") {
+        json::scan(kubernetes, 0, |member| envelope.note_pod(member.name, member.value));
+    }
+    let held = HOLDERS.iter().filter_map(|name| value(name)).find_map(|held| match json::string(held) {
+        // A parsed line may have a `message` of its own.
+        Some(line) => (!is_parsed || line.starts_with('{')).then(|| content_of(text::unescape(line))),
+        None => held.starts_with('{').then(|| content_of(held.into())),
+    });
+    let content = held.or_else(|| {
+        let is_added = |member: &json::Member<'_>| {
+            [&TIMES[..], &HOSTS, &OTHERS].iter().any(|names| names.contains(&member.name))
+                || FILES.contains(&member.name) && json::string(member.value) == Some(envelope.file)
+        };
+        let (level, others): (Vec<_>, Vec<_>) =
+            members.iter().filter(|member| !is_added(member)).partition(|member| member.name == "level");
+        let own: Vec<&str> =
+            level.into_iter().chain(others).map(|member| &text[member.range.clone()]).collect();
+        is_parsed.then(|| Content::Lines(format!("{{{}}}", own.join(",")).into()))
+    })?;
+    take(&envelope, content);
+    Some(length)
+}
+
+fn is_record(has: impl Fn(&str) -> bool) -> bool {
+    ["record_id", "record_type", "timestamp"].into_iter().all(has)
+}
+
+fn is_log_file(path: &str) -> bool {
+    path.contains(".log") || path.starts_with("/var/log/")
+}
+
+/// An agent may have read etcdship's output as it reads any log.
+fn content_of(line: Cow<'_, str>) -> Content<'_> {
+    let may_be_record = line.starts_with('{') && line.contains("\"record_id\":\"");
+    let members =
+        may_be_record.then(|| serde_json::from_str::<std::collections::BTreeMap<&str, &RawValue>>(&line));
+    match members.and_then(Result::ok).is_some_and(|members| is_record(|name| members.contains_key(name))) {
+        true => Content::Record(line),
+        false => Content::Lines(line),
+    }
+}
+
+impl<'a> Envelope<'a> {
+    /// Takes a member of `kubernetes`, under Fluent Bit's name or Vector's.
+    fn note_pod(&mut self, name: &str, value: &'a str) {
+        let place = match name {
+            "pod_name" => &mut self.pod,
+            "namespace_name" | "pod_namespace" => &mut self.namespace,
+            "container_name" => &mut self.container,
+            "host" | "pod_node_name" => &mut self.host,
+            _ => return,
+        };
+        *place = json::string(value).unwrap_or(place);
+    }
+}

@@ -1,0 +1,117 @@
+//! Logs that others have read and pass on: many streams in one input, each line perhaps in an agent's
+//! envelope, or made into a record by an earlier etcdship.
+
+pub mod envelope;
+mod lines;
+mod records;
+mod roll;
+#[cfg(test)]
+mod tests;
+
+use std::collections::BTreeSet;
+use std::sync::Arc;
+
+use serde::{Deserialize, Serialize};
+
+use super::{Given, Parser};
+use crate::record::{Batch, Message};
+use envelope::{Content, Envelope};
+use lines::Lines;
+use records::Records;
+
+/// Senders choose the names, so each is cut to this.
+const LONGEST_NAME: usize = 512;
+/// Lines in one envelope. Any more stay with the last.
+const MOST_JOINED_LINES: usize = 10_000;
+
+fn short_name(name: &str) -> &str {
+    &name[..name.floor_char_boundary(LONGEST_NAME)]
+}
+
+/// What is known of every stream.
+#[derive(Default, Serialize, Deserialize)]
+#[serde(default)]
+pub struct Known {
+    lines: Vec<lines::Saved>,
+    records: Vec<Vec<records::Saved>>,
+}
+
+impl Known {
+    pub fn cluster_names(&self) -> BTreeSet<String> {
+        let of_records = self.records.iter().flatten().map(|stream| &stream.origin.cluster_name);
+        self.lines.iter().map(|stream| &stream.cluster_name).chain(of_records).flatten().cloned().collect()
+    }
+}
+
+/// Sorts entries into their streams, and gathers their records. Each stream keeps its order.
+pub struct Switchboard {
+    lines: Lines,
+    records: Records,
+}
+
+impl Switchboard {
+    pub fn new(parser: &Arc<Parser>, given: &Given) -> Self {
+        Self {
+            lines: Lines::new(Arc::clone(parser), given.clone()),
+            records: Records::new(Arc::clone(parser), given.clone()),
+        }
+    }
+
+    /// Twins are counted within a message, so that one which is sent again gives the same ids.
+    pub fn start_message(&mut self) {
+        self.lines.start_message();
+    }
+
+    /// Takes one of the message's [`envelope::entries`].
+    pub fn push(&mut self, message: &Message, entry: &[u8]) {
+        let Ok(entry) = simdutf8::basic::from_utf8(entry) else {
+            return self.lines.push(message, &Envelope::default(), entry);
+        };
+        envelope::open(entry, &mut |envelope, content| {
+            let text = match content {
+                Content::Record(json) if self.records.push(&message.postmark, &json) => return,
+                Content::Record(text) | Content::Lines(text) => text,
+            };
+            let lines = text.strip_suffix('\n').unwrap_or(&text).splitn(MOST_JOINED_LINES, '\n');
+            lines.for_each(|line| self.lines.push(message, envelope, line.as_bytes()));
+        });
+    }
+
+    /// Whether it is time to [`Self::take`].
+    pub fn is_full(&self) -> bool {
+        self.lines.is_full() || self.records.is_full() || self.is_crowded()
+    }
+
+    /// Whether it is time to [`Self::forget_idle`].
+    pub fn is_crowded(&self) -> bool {
+        self.lines.is_crowded() || self.records.is_crowded()
+    }
+
+    pub fn is_between_records(&self) -> bool {
+        self.lines.is_between_records()
+    }
+
+    /// Takes a panic, or a line in parts, to be complete.
+    pub fn end_open_records(&mut self) {
+        self.lines.end_open_records();
+    }
+
+    pub fn take(&mut self) -> [Batch; 2] {
+        [self.lines.take(), self.records.take()]
+    }
+
+    /// Only when all open records have been ended and taken. `seconds` count from any fixed moment.
+    pub fn forget_idle(&mut self, seconds: u64) {
+        self.lines.forget_idle(seconds);
+        self.records.forget_idle(seconds);
+    }
+
+    pub fn known(&self) -> Known {
+        Known { lines: self.lines.save(), records: self.records.save() }
+    }
+
+    pub fn learn(&mut self, known: Known) {
+        self.lines.restore(known.lines);
+        self.records.restore(known.records);
+    }
+}

@@ -1,0 +1,187 @@
+//! etcdship's own records, from an earlier tier. They stay as they are, and regain what their JSON does
+//! not hold but the search for incidents needs.
+
+use std::fmt::Write;
+use std::sync::Arc;
+
+use serde::{Deserialize, Serialize};
+
+use super::roll::Roll;
+use super::short_name;
+use crate::codecs::revive::{Reviver, Unwritten};
+use crate::etcd::identity::Identity;
+use crate::etcd::{Given, Parser};
+use crate::record::{Batch, Clock, Origin, Postmark, Record, RecordType};
+
+const FULL_BYTES: usize = 512 << 10;
+/// Members of one cluster whose logs have the same name, as they do on hosts that are set up alike.
+const MOST_NAMESAKES: usize = 16;
+
+/// One member's stream.
+#[derive(Clone, Serialize, Deserialize)]
+pub struct Saved {
+    /// As the last record told it.
+    told: Arc<Origin>,
+    /// The same, with all that is known of the peers.
+    pub origin: Arc<Origin>,
+    identity: Identity,
+    log_line: u64,
+}
+
+pub struct Records {
+    parser: Arc<Parser>,
+    given: Given,
+    streams: Roll<Vec<Saved>>,
+    reviver: Reviver,
+    postmarks: Vec<Arc<Postmark>>,
+}
+
+impl Records {
+    pub fn new(parser: Arc<Parser>, given: Given) -> Self {
+        Self { parser, given, streams: Roll::default(), reviver: Reviver::default(), postmarks: Vec::new() }
+    }
+
+    /// False if it is no record after all.
+    pub fn push(&mut self, postmark: &Arc<Postmark>, json: &str) -> bool {
+        let is_taken = self.reviver.push(json, &Unwritten::default()).is_ok();
+        self.postmarks.extend(is_taken.then(|| Arc::clone(postmark)));
+        is_taken
+    }
+
+    pub fn is_full(&self) -> bool {
+        self.reviver.bytes() >= FULL_BYTES
+    }
+
+    pub fn take(&mut self) -> Batch {
+        let (mut batch, mut line) = (std::mem::take(&mut self.reviver).finish(), String::new());
+        let (mut name, mut shadows) = (String::new(), Batch::default());
+        for (index, postmark) in self.postmarks.drain(..).enumerate() {
+            let record = batch.record(index);
+            let told = Arc::clone(record.origin);
+            let cluster_name = [&told.cluster_name, &postmark.cluster_name, &self.given.cluster_name];
+            let cluster_name = cluster_name.into_iter().flatten().next().map(|name| short_name(name));
+            name.clear();
+            name.extend([cluster_name.unwrap_or_default(), "\n", short_name(&told.log_stream)]);
+            let slot = self.streams.find_or_add(&name, Vec::new);
+            let namesakes = self.streams.visit(slot);
+            let namesake = find_namesake(namesakes, &told, record.fields.log_line);
+            let stream = &mut namesakes[namesake];
+            let knew = Arc::clone(&stream.identity.origin);
+            if record.fields.record_type == RecordType::Log {
+                stream.log_line = record.fields.log_line;
+                as_zap(record, &mut line);
+                self.parser.parse_again(&line, &mut shadows);
+                let (shadow, text) = shadows.unplaced(0);
+                let etcd = shadow.etcd.map_or("", |etcd| &text[etcd.range()]);
+                stream.identity.learn(shadow, etcd, &Given::default());
+                batch.regain(index, shadow, &line);
+            }
+            let is_news = !Arc::ptr_eq(&knew, &stream.identity.origin) || stream.told != told;
+            if is_news || stream.origin.log_stream.is_empty() {
+                stream.retell(Arc::clone(&told), cluster_name, namesake);
+            }
+            batch.set_origin(index, &stream.origin);
+        }
+        batch
+    }
+
+    pub fn forget_idle(&mut self, seconds: u64) {
+        self.streams.sweep(seconds);
+    }
+
+    pub fn is_crowded(&self) -> bool {
+        self.streams.is_crowded()
+    }
+
+    pub fn save(&self) -> Vec<Vec<Saved>> {
+        self.streams.iter().cloned().collect()
+    }
+
+    pub fn restore(&mut self, saved: Vec<Vec<Saved>>) {
+        for namesakes in saved {
+            let Some(Origin { cluster_name, log_stream, .. }) = namesakes.first().map(|it| &*it.origin)
+            else {
+                continue;
+            };
+            let name = format!("{}\n{}", cluster_name.as_deref().unwrap_or_default(), short_name(log_stream));
+            let slot = self.streams.find_or_add(&name, Vec::new);
+            *self.streams.visit(slot) = namesakes;
+        }
+    }
+}
+
+impl Saved {
+    fn retell(&mut self, told: Arc<Origin>, cluster_name: Option<&str>, namesake: usize) {
+        let cluster_name = cluster_name.map(str::to_owned);
+        let mut origin = Origin { cluster_name, namesake: namesake as u8, ..Origin::clone(&told) };
+        // The earlier tier may have seen a start that this one has not.
+        let names = told.peers.iter().chain(&self.origin.peers).filter(|peer| peer.name.is_some());
+        let mut peers = self.identity.origin.peers.clone();
+        for named in names.rev() {
+            match peers.iter_mut().find(|peer| peer.id == named.id) {
+                Some(peer) => peer.name.clone_from(&named.name),
+                None => peers.push(named.clone()),
+            }
+        }
+        peers.drain(..peers.len().saturating_sub(crate::etcd::identity::MAX_PEERS));
+        origin.peers = peers;
+        if origin != *self.origin {
+            self.origin = Arc::new(origin);
+        }
+        self.told = told;
+    }
+}
+
+/// The member's own stream if it is known; else the one that had not said who it is, and that this line
+/// follows most closely.
+fn find_namesake(namesakes: &mut Vec<Saved>, told: &Origin, log_line: u64) -> usize {
+    let known = || namesakes.iter().enumerate().filter(|(_, it)| it.told.place == told.place);
+    let by_id = known().find(|(_, it)| told.member_id.is_some() && it.told.member_id == told.member_id);
+    let by_name =
+        || known().find(|(_, it)| told.member_name.is_some() && it.told.member_name == told.member_name);
+    let by_line = || {
+        let is_unsure = |it: &Saved| {
+            it.told.member_id.is_none() && (it.told.member_name.is_none() || told.member_name.is_none())
+        };
+        let unsure = known().filter(|(_, it)| is_unsure(it));
+        unsure.min_by_key(|(_, it)| log_line.wrapping_sub(it.log_line).wrapping_sub(1))
+    };
+    by_id.or_else(by_name).or_else(by_line).map(|(index, _)| index).unwrap_or_else(|| {
+        let (told, origin, identity) = Default::default();
+        namesakes.truncate(MOST_NAMESAKES - 1);
+        namesakes.push(Saved { told, origin, identity, log_line });
+        namesakes.len() - 1
+    })
+}
+
+/// The line that etcd would have written for a record.
+fn as_zap(record: Record<'_>, line: &mut String) {
+    let fields = record.fields;
+    line.clear();
+    let _ = write!(line, "{{\"level\":\"{}\",\"ts\":\"{}\"", fields.level.name(), fields.timestamp);
+    let texts = [("logger", fields.logger), ("caller", fields.caller), ("msg", Some(fields.message))];
+    let text = |line: &mut String, (name, span): (&str, Option<_>)| {
+        line.extend(span.into_iter().flat_map(|span| [",\"", name, "\":\"", record.escaped(span), "\""]));
+    };
+    texts.into_iter().for_each(|member| text(line, member));
+    line.extend(fields.etcd.into_iter().flat_map(|members| [",", record.escaped(members)]));
+    [("error", fields.error_message), ("stacktrace", fields.stacktrace)]
+        .into_iter()
+        .for_each(|it| text(line, it));
+    line.push('}');
+}
+
+impl Batch {
+    /// Takes over what only a line can tell, and the line as the record's raw form.
+    fn regain(&mut self, index: usize, shadow: &crate::record::Fields, line: &str) {
+        let mut draft = self.redraft(index);
+        draft.fields.raw = draft.append(|text| text.push_str(line));
+        let (fields, told) = (draft.fields, &shadow.request);
+        (fields.request.line, fields.request.is_write, fields.request.proposal) =
+            (told.line, told.is_write, told.proposal);
+        (fields.request.unanswered, fields.request.raft_wait_micros) =
+            (told.unanswered, told.raft_wait_micros);
+        (fields.writer_id, fields.tells_identity) = (shadow.writer_id, shadow.tells_identity);
+        fields.clock = if fields.timestamp.micros() % 1_000_000 == 0 { Clock::OwnCoarse } else { Clock::Own };
+    }
+}

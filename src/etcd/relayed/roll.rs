@@ -1,0 +1,91 @@
+//! Streams by name, of which the idle ones are forgotten.
+
+use foldhash::HashMap;
+
+/// Past this, the eighth that has been silent longest is forgotten.
+const MOST_STREAMS: usize = 8192;
+/// A member tells its name and its peers only when it starts, so what is known is kept for long.
+const IDLE_SECONDS: u64 = 24 * 3600;
+
+pub struct Roll<T> {
+    slots: HashMap<String, usize>,
+    /// Each with its name, and the time of the last visit.
+    entries: Vec<(String, u64, T)>,
+    /// As of the last sweep.
+    seconds: u64,
+}
+
+impl<T> Default for Roll<T> {
+    fn default() -> Self {
+        Self { slots: HashMap::default(), entries: Vec::new(), seconds: 0 }
+    }
+}
+
+impl<T> Roll<T> {
+    /// The slot holds until the next sweep.
+    pub fn find_or_add(&mut self, name: &str, make: impl FnOnce() -> T) -> usize {
+        self.slots.get(name).copied().unwrap_or_else(|| {
+            self.slots.insert(name.to_owned(), self.entries.len());
+            self.entries.push((name.to_owned(), self.seconds, make()));
+            self.entries.len() - 1
+        })
+    }
+
+    #[inline]
+    pub fn visit(&mut self, slot: usize) -> &mut T {
+        let (_, visited, entry) = &mut self.entries[slot];
+        *visited = self.seconds;
+        entry
+    }
+
+    pub fn len(&self) -> usize {
+        self.entries.len()
+    }
+
+    pub fn iter(&self) -> impl Iterator<Item = &T> {
+        self.entries.iter().map(|(.., entry)| entry)
+    }
+
+    pub fn is_crowded(&self) -> bool {
+        self.len() > MOST_STREAMS
+    }
+
+    /// `seconds` count from any fixed moment. True if some stream was forgotten.
+    pub fn sweep(&mut self, seconds: u64) -> bool {
+        let before = self.len();
+        self.seconds = seconds;
+        self.entries.retain(|(_, visited, _)| seconds.saturating_sub(*visited) < IDLE_SECONDS);
+        if self.is_crowded() {
+            self.entries.sort_by_key(|(_, visited, _)| std::cmp::Reverse(*visited));
+            self.entries.truncate(MOST_STREAMS / 8 * 7);
+        }
+        if self.len() < before {
+            self.slots =
+                self.entries.iter().enumerate().map(|(slot, (name, ..))| (name.clone(), slot)).collect();
+        }
+        self.len() < before
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn the_idle_go_first_and_then_the_longest_silent() {
+        let mut roll = Roll::default();
+        let [_, busy] = ["idle", "busy"].map(|name| roll.find_or_add(name, || name.to_owned()));
+        assert!(!roll.sweep(IDLE_SECONDS - 1));
+        roll.visit(busy);
+        assert!(roll.sweep(IDLE_SECONDS));
+        assert_eq!(Vec::from_iter(roll.iter()), ["busy"]);
+
+        (0..MOST_STREAMS).for_each(|number| _ = roll.find_or_add(&number.to_string(), String::new));
+        roll.seconds += 1;
+        let busy = roll.find_or_add("busy", String::new);
+        roll.visit(busy);
+        assert!(roll.sweep(IDLE_SECONDS + 1) && !roll.is_crowded());
+        let busy = roll.find_or_add("busy", String::new);
+        assert_eq!(roll.visit(busy), "busy");
+    }
+}

@@ -1,0 +1,292 @@
+//! Sorts streams into clusters, and bounds how many of each are known.
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::sync::Arc;
+
+use foldhash::HashMap;
+use serde::{Deserialize, Serialize};
+
+use super::Thresholds;
+use super::cluster::{Cluster, Event};
+use super::member::{Life, Who};
+use super::signal::Signal;
+use crate::record::{Origin, Timestamp};
+
+/// Past these, the eighth that has been silent longest is forgotten.
+const MOST_STREAMS: usize = 65_536;
+const MOST_CLUSTERS: usize = 16_384;
+
+#[derive(Debug, Default, Serialize, Deserialize)]
+#[serde(default)]
+pub struct Fleet {
+    streams: Vec<Stream>,
+    pub clusters: Vec<Cluster>,
+    #[serde(skip)]
+    stream_named: HashMap<String, usize>,
+    #[serde(skip)]
+    clusters_named: BTreeMap<Option<String>, Vec<usize>>,
+    /// By the address of each stream's origin, which spares most records the search by name.
+    #[serde(skip)]
+    stream_at: HashMap<usize, usize>,
+}
+
+#[derive(Clone, Debug, Serialize, Deserialize)]
+struct Stream {
+    /// As of its last record.
+    origin: Arc<Origin>,
+    /// Absent until it says who it is, or has something to tell that cannot wait for that.
+    place: Option<(usize, Who)>,
+    /// A start that was logged before then, with the election timeout that it gave.
+    start: Option<(Timestamp, Option<std::time::Duration>)>,
+    last_line: Timestamp,
+}
+
+impl Fleet {
+    pub fn stream_count(&self) -> usize {
+        self.streams.len()
+    }
+
+    /// A copy of the clusters that pass the test, with their streams. `keeps_rest` is for streams that are in none.
+    pub fn part(
+        &self,
+        is_in: impl Fn(usize, &Cluster) -> bool,
+        keeps_rest: impl Fn(&Origin) -> bool,
+    ) -> Self {
+        let (mut part, mut moved) = (Self::default(), vec![None; self.clusters.len()]);
+        for (at, cluster) in self.clusters.iter().enumerate().filter(|(at, cluster)| is_in(*at, cluster)) {
+            moved[at] = Some(part.clusters.len());
+            part.clusters.push(cluster.clone());
+        }
+        let moved = |stream: &Stream| match stream.place {
+            Some((at, who)) => Some(Stream { place: Some((moved[at]?, who)), ..stream.clone() }),
+            None => keeps_rest(&stream.origin).then(|| stream.clone()),
+        };
+        part.streams = self.streams.iter().filter_map(moved).collect();
+        part
+    }
+
+    pub fn named(&self, names: &BTreeSet<String>, wanted: bool) -> Self {
+        let fits = |name: &Option<String>| name.as_ref().is_some_and(|name| names.contains(name)) == wanted;
+        self.part(|_, cluster| fits(&cluster.name), |origin| fits(&origin.cluster_name))
+    }
+
+    /// Takes `other` in place of what is known of the clusters that it names.
+    pub fn absorb(&mut self, other: Self) {
+        let of_streams = other.streams.iter().map(|stream| &stream.origin.cluster_name);
+        let names =
+            other.clusters.iter().map(|cluster| &cluster.name).chain(of_streams).flatten().cloned().collect();
+        *self = self.named(&names, false);
+        let shift = self.clusters.len();
+        self.clusters.extend(other.clusters);
+        let shifted =
+            |stream: Stream| Stream { place: stream.place.map(|(at, who)| (at + shift, who)), ..stream };
+        self.streams.extend(other.streams.into_iter().map(shifted));
+        *self = std::mem::take(self).indexed();
+    }
+
+    /// Any fleet that was read or copied needs this before it takes records.
+    pub fn indexed(mut self) -> Self {
+        self.stream_named =
+            self.streams.iter().zip(0..).map(|(stream, at)| (name_of(&stream.origin), at)).collect();
+        (self.clusters_named, self.stream_at) = Default::default();
+        for (at, cluster) in self.clusters.iter().enumerate() {
+            self.clusters_named.entry(cluster.name.clone()).or_default().push(at);
+        }
+        self
+    }
+
+    /// Closes the incidents of the clusters that pass the test, and forgets them.
+    pub fn evict(
+        &mut self,
+        is_out: impl Fn(usize, &Cluster) -> bool,
+        thresholds: &Thresholds,
+        events: &mut Vec<Event>,
+    ) {
+        if self.clusters.iter().enumerate().any(|(at, cluster)| is_out(at, cluster)) {
+            let mut gone = self.part(&is_out, |_| false);
+            gone.clusters.iter_mut().for_each(|cluster| cluster.evict(thresholds, events));
+            *self = self.part(|at, cluster| !is_out(at, cluster), |_| true).indexed();
+        }
+    }
+
+    /// Between batches, as it moves streams and clusters.
+    pub fn keep_in_bounds(&mut self, thresholds: &Thresholds, events: &mut Vec<Event>) {
+        if self.clusters.len() > MOST_CLUSTERS {
+            let worth = |at: usize, cluster: &Cluster| (cluster.has_open_cases(), cluster.clock, at);
+            let mut order: Vec<_> =
+                self.clusters.iter().enumerate().map(|(at, cluster)| worth(at, cluster)).collect();
+            let (_, &mut oldest_kept, _) =
+                order.select_nth_unstable(self.clusters.len() - MOST_CLUSTERS / 8 * 7);
+            self.evict(|at, cluster| worth(at, cluster) < oldest_kept, thresholds, events);
+        }
+        if self.streams.len() > MOST_STREAMS {
+            self.streams.sort_by_key(|stream| std::cmp::Reverse(stream.last_line));
+            self.streams.truncate(MOST_STREAMS / 8 * 7);
+            *self = std::mem::take(self).indexed();
+        }
+    }
+
+    /// The stream of an origin, which is moved if the origin tells of another member or cluster.
+    #[inline]
+    pub fn stream(&mut self, origin: &Arc<Origin>) -> usize {
+        let known = self.stream_at.get(&Arc::as_ptr(origin).addr()).copied();
+        known.unwrap_or_else(|| self.meet(origin))
+    }
+
+    fn meet(&mut self, origin: &Arc<Origin>) -> usize {
+        let index = *self.stream_named.entry(name_of(origin)).or_insert_with(|| {
+            self.streams.push(Stream {
+                origin: Arc::default(),
+                place: None,
+                start: None,
+                last_line: Timestamp::default(),
+            });
+            self.streams.len() - 1
+        });
+        let before = std::mem::replace(&mut self.streams[index].origin, Arc::clone(origin));
+        // An address is listed only while the stream keeps it from being used again.
+        self.stream_at.remove(&Arc::as_ptr(&before).addr());
+        self.stream_at.insert(Arc::as_ptr(origin).addr(), index);
+        if before == *origin {
+            return index;
+        }
+        match self.streams[index].place {
+            Some((cluster, who)) if origin.member_id.is_none() && before.member_id.is_some() => {
+                // Another member's log follows. The start was its own.
+                let start = self.clusters[cluster].roster[who].unclaimed_start.take();
+                (self.streams[index].place, self.streams[index].start) =
+                    (None, start.map(|time| (time, None)));
+            }
+            None if origin.member_id.is_none() && origin.cluster_id.is_none() => {}
+            _ => _ = self.settle(index),
+        }
+        index
+    }
+
+    #[inline]
+    pub fn place(
+        &mut self,
+        index: usize,
+        record: crate::record::Record<'_>,
+        signal: Signal,
+    ) -> Option<(usize, Who)> {
+        let stream = &mut self.streams[index];
+        stream.last_line = record.fields.timestamp;
+        let (cluster, who) = match (stream.place, signal) {
+            (Some(place), _) => place,
+            (None, Signal::Starting | Signal::StartupStep) => {
+                let timeout = super::cluster::election_timeout(record)
+                    .or(stream.start.and_then(|(_, timeout)| timeout));
+                stream.start = Some((record.fields.timestamp, timeout));
+                return None;
+            }
+            (None, Signal::Other | Signal::Raft) if record.fields.tags.is_empty() => return None,
+            (None, _) => self.settle(index),
+        };
+        let who = self.clusters[cluster].original_of(who, record).unwrap_or(who);
+        Some(*self.streams[index].place.insert((cluster, who)))
+    }
+
+    /// Finds the stream's cluster and its member there, and passes on what its origin knows.
+    fn settle(&mut self, index: usize) -> (usize, Who) {
+        let (origin, before) = (Arc::clone(&self.streams[index].origin), self.streams[index].place);
+        let at = self.cluster_for(&origin, before).unwrap_or_else(|| self.add_cluster(&origin));
+        if let Some((left, who)) = before {
+            let old = &mut self.clusters[left].roster[who];
+            if left != at || old.id.is_some() && old.id != origin.member_id {
+                let start = old.unclaimed_start.take().map(|time| (time, None));
+                self.streams[index].start = start.or(self.streams[index].start);
+            }
+            // It was only a guest there, for as long as its own cluster was not known.
+            if left != at && (old.id.is_none() || old.id == origin.member_id) {
+                old.life = Life::Removed;
+            }
+        }
+        let cluster = &mut self.clusters[at];
+        cluster.id = cluster.id.or(origin.cluster_id);
+        let previous = before.filter(|(left, _)| *left == at).map(|(_, who)| who);
+        let roster = &mut cluster.roster;
+        let who = match (origin.member_id.and_then(|id| roster.find(id)), previous) {
+            (Some(known), _) => known,
+            (None, Some(previous)) if roster[previous].id.is_none() => previous,
+            (None, _) => roster.add(origin.member_id),
+        };
+        match previous.filter(|&previous| previous != who) {
+            Some(nameless) if roster[nameless].id.is_none() && roster[who].log.is_none() => {
+                cluster.merge(nameless, who)
+            }
+            // The member has another log already, whose account stands.
+            Some(nameless) if roster[nameless].id.is_none() => {
+                self.streams[index].start = roster[nameless].started_at.map(|started| (started, None));
+                roster[nameless].life = Life::Removed;
+            }
+            // A start under the same name and a new id is the end of the old one; else the stream mixes members.
+            Some(old) if self.streams[index].start.is_some() && roster[old].name == origin.member_name => {
+                roster[old].life = Life::Removed
+            }
+            _ => {}
+        }
+        let roster = &mut cluster.roster;
+        let member = &mut roster[who];
+        member.id = origin.member_id.or(member.id);
+        member.name =
+            origin.member_name.clone().or(member.name.take()).or_else(|| origin.place.pod_name.clone());
+        member.log = Some(origin.log_file.as_ref().unwrap_or(&origin.log_stream).clone());
+        member.file.clone_from(&origin.log_file);
+        for peer in &origin.peers {
+            let known = roster.find_or_add(peer.id);
+            roster[known].name = roster[known].name.take().or_else(|| peer.name.clone());
+            roster[known].address = peer.address.clone().or(roster[known].address.take());
+        }
+        if let Some((time, election_timeout)) = self.streams[index].start.take() {
+            cluster.note_earlier_start(who, time, election_timeout);
+        }
+        *self.streams[index].place.insert((at, who))
+    }
+
+    /// Streams are one cluster unless their names or cluster ids say otherwise.
+    fn cluster_for(&self, origin: &Origin, before: Option<(usize, Who)>) -> Option<usize> {
+        let named = || self.clusters_named.get(&origin.cluster_name).into_iter().flatten().copied();
+        if origin.cluster_name.is_some() {
+            return named().next();
+        }
+        let id_of = |at: &usize| self.clusters[*at].id;
+        let own_address = origin.member_id.and_then(|id| origin.peer(id)?.address.as_ref());
+        // A member that comes back with another cluster id is a fault of its old cluster, if that has others.
+        let stays = before.filter(|&(at, who)| {
+            let (roster, member) = (&self.clusters[at].roster, &self.clusters[at].roster[who]);
+            let is_same = member.id.is_some() && member.id == origin.member_id
+                || own_address.is_some() && member.address.as_ref() == own_address;
+            origin.cluster_id.is_none()
+                || id_of(&at) == origin.cluster_id
+                || is_same && roster.voters.len() > 1
+        });
+        let by_id = || named().find(|at| origin.cluster_id.is_some() && id_of(at) == origin.cluster_id);
+        let by_member = || {
+            named().find(|at| {
+                (origin.cluster_id.is_none() || id_of(at).is_none())
+                    && origin.member_id.is_some_and(|id| self.clusters[*at].roster.find(id).is_some())
+            })
+        };
+        let undecided = || named().find(|at| id_of(at).is_none());
+        // Raft's configuration lists every voter, and learners come with their cluster's id.
+        let is_stranger =
+            |at: &usize| origin.member_id.is_some() && !self.clusters[*at].roster.voters.is_empty();
+        let only_one = || {
+            named()
+                .next()
+                .filter(|at| origin.cluster_id.is_none() && named().count() == 1 && !is_stranger(at))
+        };
+        stays.map(|(at, _)| at).or_else(by_id).or_else(by_member).or_else(undecided).or_else(only_one)
+    }
+
+    fn add_cluster(&mut self, origin: &Origin) -> usize {
+        self.clusters_named.entry(origin.cluster_name.clone()).or_default().push(self.clusters.len());
+        self.clusters.push(Cluster::new(origin.cluster_name.clone(), origin.cluster_id));
+        self.clusters.len() - 1
+    }
+}
+
+fn name_of(Origin { cluster_name, log_stream, namesake, .. }: &Origin) -> String {
+    format!("{}\n{log_stream}\n{namesake}", cluster_name.as_deref().unwrap_or_default())
+}

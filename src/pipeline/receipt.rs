@@ -1,0 +1,48 @@
+//! For sources whose senders wait for delivery, and that pass clusters from one instance to another.
+
+use std::collections::BTreeMap;
+
+use serde::de::DeserializeOwned;
+use serde::{Deserialize, Serialize};
+use serde_json::Value;
+use tokio::sync::oneshot;
+
+/// Travels behind a feed's messages, and is answered once every sink has acknowledged all of their records.
+/// It is dropped if that will never be.
+pub struct Receipt {
+    /// Whether the answer is to hold the state of the feed's clusters, just after those messages.
+    pub wants_state: bool,
+    pub(super) answer: oneshot::Sender<Share>,
+}
+
+impl Receipt {
+    pub fn new(wants_state: bool) -> (Self, oneshot::Receiver<Share>) {
+        let (answer, answered) = oneshot::channel();
+        (Self { wants_state, answer }, answered)
+    }
+}
+
+/// One feed's part of a pipeline's state, from which another instance can go on.
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
+#[serde(default)]
+pub struct Share {
+    pub decoder: Value,
+    /// By the transform's name.
+    pub(super) transforms: BTreeMap<String, Value>,
+}
+
+impl Share {
+    pub fn of_decoder(decoder: Value) -> Self {
+        Self { decoder, ..Self::default() }
+    }
+}
+
+/// State as a string of JSON. For thousands of streams, a tree of values takes ten times the memory.
+pub fn compact(state: &impl Serialize) -> Value {
+    serde_json::to_string(state).expect("state is plain data").into()
+}
+
+/// Reads state, whether it is [`compact`] or not.
+pub fn expand<T: DeserializeOwned>(saved: &Value) -> serde_json::Result<T> {
+    saved.as_str().map_or_else(|| T::deserialize(saved), serde_json::from_str)
+}
