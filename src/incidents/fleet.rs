@@ -14,7 +14,7 @@ use crate::record::{Origin, Timestamp};
 
 /// Past these, the eighth that has been silent longest is forgotten.
 const MOST_STREAMS: usize = 65_536;
-const MOST_CLUSTERS: usize = 16_384;
+pub const MOST_CLUSTERS: usize = 16_384;
 
 #[derive(Debug, Default, Serialize, Deserialize)]
 #[serde(default)]

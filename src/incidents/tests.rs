@@ -9,7 +9,7 @@ use proptest::test_runner::{Config, RngSeed};
 
 use super::IncidentTracker;
 use crate::LogReader;
-use crate::record::{Batch, RecordType};
+use crate::record::{Batch, Origin, Record, RecordType, Timestamp};
 
 /// The members' logs of each recording.
 static RECORDINGS: LazyLock<Vec<Vec<String>>> = LazyLock::new(|| {
@@ -87,6 +87,65 @@ fn the_state_can_be_restored_after_every_line() {
     let unbroken = track(&members, order.chunks(order.len()), |_| {});
     assert!(unbroken.len() > order.len());
     assert_eq!(track(&members, order.chunks(1), save_and_restore), unbroken);
+}
+
+/// A slow sync of the one member of a cluster.
+fn slow_sync(cluster: &str, second: u32) -> Batch {
+    let line =
+        format!("2021-05-14 16:47:{second:02}.070062 W | wal: sync duration of 2s, expected less than 1s\n");
+    let mut batch = LogReader::new("etcd.log").read(line);
+    let origin = Origin { cluster_name: Some(cluster.to_owned()), ..Origin::clone(batch.record(0).origin) };
+    batch.set_origin(0, &origin.into());
+    batch
+}
+
+fn incident_of(tracker: &mut IncidentTracker, mut batch: Batch) -> (String, usize) {
+    tracker.read(&mut batch);
+    (batch.record(0).get("incident_id").unwrap().to_string(), batch.len() - 1)
+}
+
+#[test]
+fn a_cluster_goes_on_in_another_tracker_and_is_forgotten_in_the_first() {
+    let (mut first, mut second) = (IncidentTracker::default(), IncidentTracker::default());
+    let [_, (id, _)] = ["stays", "moves"].map(|cluster| incident_of(&mut first, slow_sync(cluster, 1)));
+    incident_of(&mut second, slow_sync("moves", 0));
+    let names = ["moves".to_owned()].into();
+    let share = serde_json::to_string(&first.fleet().named(&names, true)).unwrap();
+    first.surrender(&names);
+    second.inherit(serde_json::from_str(&share).unwrap());
+
+    assert_eq!(incident_of(&mut second, slow_sync("moves", 2)), (id, 0));
+    let open = |tracker: &mut IncidentTracker| {
+        Vec::from_iter(tracker.finish().iter().map(|event| event.get("cluster_name").unwrap().to_string()))
+    };
+    assert_eq!([open(&mut first), open(&mut second)], [["stays"], ["moves"]]);
+}
+
+#[test]
+fn a_senders_silence_closes_slowness_by_the_wall_clock_and_then_evicts() {
+    let evict_after = crate::options::Period(std::time::Duration::from_secs(400));
+    let mut tracker = IncidentTracker::new(super::Thresholds { evict_after, ..Default::default() });
+    incident_of(&mut tracker, slow_sync("a", 1));
+    let closed_at = (1..).find(|_| !tracker.pass_second(Timestamp::now()).is_empty());
+    assert_eq!(closed_at, Some(306), "`quiet_after`, and the time that a sender may be late");
+    assert_eq!(tracker.fleet().stream_count(), 1);
+    (0..95).for_each(|_| drop(tracker.pass_second(Timestamp::now())));
+    assert_eq!((tracker.fleet().stream_count(), tracker.fleet().clusters.len()), (0, 0));
+}
+
+#[test]
+fn one_cluster_too_many_evicts_those_that_were_silent_longest() {
+    let (mut tracker, mut evicted) = (IncidentTracker::default(), Vec::new());
+    for number in 0..=super::fleet::MOST_CLUSTERS + 1 {
+        let mut batch = slow_sync(&number.to_string(), u32::from(number != 7));
+        tracker.read(&mut batch);
+        let is_evicted = |record: &Record<'_>| record.event_name() == "incident.closed";
+        evicted.extend(
+            batch.iter().filter(is_evicted).map(|event| event.get("cluster_name").unwrap().to_string()),
+        );
+    }
+    assert!(evicted.contains(&"7".to_owned()));
+    assert_eq!(evicted.len() + tracker.fleet().clusters.len(), super::fleet::MOST_CLUSTERS + 2);
 }
 
 proptest! {
