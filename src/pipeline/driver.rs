@@ -25,6 +25,8 @@ const WAITING_BARRIERS: usize = 16;
 /// A source's name, with a stream that it has found, or with none once it has ended.
 pub type Announcement = (String, Option<Feed>);
 
+type Channel<T> = (mpsc::Sender<T>, mpsc::Receiver<T>);
+
 /// What the driver is told of its run.
 pub struct Orders {
     pub is_live: bool,
@@ -48,8 +50,8 @@ struct Driver {
     graph: Graph,
     streams: Streams,
     live_sources: BTreeMap<String, LiveSource>,
-    live_feeds: (mpsc::Sender<Announcement>, mpsc::Receiver<Announcement>),
-    live: (mpsc::Sender<(usize, Decoded)>, mpsc::Receiver<(usize, Decoded)>),
+    live_feeds: Channel<Announcement>,
+    live: Channel<(usize, Decoded)>,
     /// A plan that waits for the sources which it replaces to end.
     next_plan: Option<Plan>,
     /// The sources and the decoders of their streams.

@@ -3,8 +3,12 @@
 mod archive;
 mod content;
 mod file;
+mod host;
+mod http;
 mod inlet;
 mod inputs;
+#[cfg(feature = "kafka")]
+mod kafka;
 mod lines;
 mod pipe;
 mod stdin;
@@ -13,5 +17,11 @@ use crate::options::Kind;
 use crate::pipeline::Source;
 pub use file::progress;
 
-pub const KINDS: &[Kind<Box<dyn Source>>] =
-    &[Kind::of::<file::FileOptions>("file"), Kind::of::<stdin::StdinOptions>("stdin")];
+pub const KINDS: &[Kind<Box<dyn Source>>] = &[
+    Kind::of::<file::FileOptions>("file"),
+    Kind::of::<stdin::StdinOptions>("stdin"),
+    Kind::of::<http::HttpOptions>("http"),
+    #[cfg(feature = "kafka")]
+    Kind::of::<kafka::KafkaOptions>("kafka"),
+    Kind::of::<host::HostOptions>("host"),
+];

@@ -1,6 +1,5 @@
 //! The pipeline language, through the real binary.
 
-#[allow(dead_code, reason = "other tests use the rest")]
 #[path = "../support/binary.rs"]
 mod binary;
 #[allow(dead_code, reason = "the sinks' tests use the rest")]

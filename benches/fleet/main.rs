@@ -1,0 +1,3 @@
+//! Many clusters through one `http` source.
+
+fn main() {}
