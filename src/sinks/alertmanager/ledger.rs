@@ -26,6 +26,7 @@ pub struct Rules {
     pub lasting: Duration,
     pub renew_every: Duration,
     pub catch_up_wait: Duration,
+    pub give_up_after: Duration,
 }
 
 impl Rules {
@@ -41,6 +42,9 @@ pub struct Ledger(BTreeMap<String, Entry>);
 #[derive(Serialize, Deserialize)]
 struct Entry {
     latest: Event,
+    /// When that came, by this machine's clock.
+    #[serde(default)]
+    heard_at: Timestamp,
     /// For each severity, since when the incident has been at least that. A reload may change which one counts.
     since: [Option<Timestamp>; 3],
     hold: Hold,
@@ -75,6 +79,9 @@ struct Page {
     /// Whether the incident had closed by then.
     was_late: bool,
     resolved_at: Option<Timestamp>,
+    /// Whether it was resolved for want of news, and not by its incident's end.
+    #[serde(default)]
+    was_given_up: bool,
 }
 
 /// One alert as Alertmanager's API takes it.
@@ -117,6 +124,8 @@ impl Ledger {
         let known = self.0.remove(&event.id);
         let (mut since, hold, page) =
             known.map_or(([None; 3], None, None), |it| (it.since, Some(it.hold), it.page));
+        // The incident was not lost after all, so it can fire again.
+        let page = page.filter(|page| !page.was_given_up || event.is_closed);
         if event.is_closed && page.is_none() {
             return false;
         }
@@ -133,7 +142,7 @@ impl Ledger {
             _ => Hold::until(now.plus(age)),
         };
         let has_page = page.is_some();
-        self.0.insert(event.id.clone(), Entry { latest: event, since, hold, page });
+        self.0.insert(event.id.clone(), Entry { latest: event, heard_at: now, since, hold, page });
         if self.0.len() > MOST_INCIDENTS {
             self.evict();
         }
@@ -247,11 +256,22 @@ impl Entry {
                 taken_at: None,
                 was_late: false,
                 resolved_at: None,
+                was_given_up: false,
             });
             return true;
         };
         let has_shown = page.taken_at.is_some_and(|at| !page.was_late || now.since(at) >= LATE_PAGE);
-        let resolves = self.latest.is_closed && has_shown && page.resolved_at.is_none();
+        // A tracker that has lost its state never closes the incident.
+        let is_lost = !self.latest.is_closed
+            && !is_held
+            && page.taken_at.is_some_and(|at| now.since(at.max(self.heard_at)) >= rules.give_up_after);
+        let resolves = (self.latest.is_closed && has_shown || is_lost) && page.resolved_at.is_none();
+        if resolves && is_lost {
+            page.was_given_up = true;
+            self.latest.annotations.insert("close_reason".into(), "given_up".into());
+            let id = &self.latest.id;
+            tracing::warn!("incident {id} has had no event for `give_up_after`, so it no longer fires");
+        }
         if resolves {
             page.resolved_at = Some(now);
         }

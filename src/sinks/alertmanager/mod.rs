@@ -49,6 +49,8 @@ pub struct AlertmanagerOptions {
     renew_every: Option<Period>,
     /// How long an old incident waits for the log to tell of its end, before it counts as open. Default: `10s`.
     catch_up_wait: Option<Period>,
+    /// How long an alert fires without any event of its incident, whose end may have been lost. Default: `24h`.
+    give_up_after: Option<Period>,
     /// Added to `alertname`, `job`, `severity` and the cluster's label. A value may hold `{{ field }}`, which is
     /// fixed when the alert fires; `null` removes `alertname` or `job`.
     #[serde(default)]
@@ -82,6 +84,7 @@ impl AlertmanagerOptions {
             lasting: or(self.r#for, 30),
             renew_every: or(self.renew_every, 60),
             catch_up_wait: or(self.catch_up_wait, 10),
+            give_up_after: or(self.give_up_after, 24 * 3600),
         }
     }
 }
@@ -93,6 +96,10 @@ impl Options<Box<dyn Sink>> for AlertmanagerOptions {
         faults.extend(ANNOTATIONS.with(&self.annotations).1);
         if !(Duration::from_millis(100)..=Duration::from_secs(3600)).contains(&self.rules().renew_every) {
             faults.push(Fault::new(&["renew_every"], "this must be from 100ms to 1h"));
+        }
+        if self.rules().give_up_after < Duration::from_secs(60) {
+            faults
+                .push(Fault::new(&["give_up_after"], "this must be at least 1m, or nobody may be notified"));
         }
         faults
     }

@@ -12,6 +12,7 @@ const RULES: Rules = Rules {
     lasting: Duration::from_secs(30),
     renew_every: Duration::from_secs(60),
     catch_up_wait: Duration::from_secs(10),
+    give_up_after: Duration::from_secs(50_000),
 };
 
 fn at(second: i64) -> Timestamp {
@@ -170,4 +171,23 @@ fn a_flood_of_incidents_does_not_push_out_a_page() {
     (0..MOST_INCIDENTS + 10).for_each(|number| _ = scene.sees(open(&number.to_string(), Critical, 1), 1));
     let firing = scene.alerts(31).remove(0).firing;
     assert!(firing.len() == MOST_INCIDENTS && firing.contains(&"a".into()));
+}
+
+#[test]
+fn a_page_ends_without_news_and_fires_again_with_it() {
+    let mut scene = Scene::default();
+    assert_eq!(scene.sees(urgent("a", 0), 0).states(0), "a");
+    assert_eq!(scene.sees(urgent("a", 100), 100).states(50_099), "a");
+    let last = scene.alerts(50_100).remove(0);
+    assert!(last.firing.is_empty() && last.annotations["close_reason"] == "given_up");
+    assert_eq!(scene.sees(urgent("a", 50_101), 50_101).states(50_101), "a");
+    assert_eq!([100_101, 200_000].map(|second| scene.states(second)), ["resolved", ""]);
+    assert!(scene.ledger.is_empty());
+}
+
+#[test]
+fn the_wait_for_news_starts_when_the_page_is_taken() {
+    let mut scene = Scene::default();
+    scene.sees(urgent("a", 0), 0).ledger.advance(at(0), &RULES, false);
+    assert_eq!([90_000, 139_999, 140_000].map(|second| scene.states(second)), ["a", "a", "resolved"]);
 }
