@@ -125,11 +125,11 @@ impl Members<'_> {
     #[inline(always)]
     fn tags(&mut self) {
         self.out.extend_from_slice(key!("tags", "["));
-        for (index, tag) in self.record.tags().enumerate() {
+        for (index, tag) in self.record.fields.tags.iter().enumerate() {
             if index > 0 {
                 self.out.push(b',');
             }
-            self.enclosed(b"\"", tag.as_bytes(), b'"');
+            self.enclosed(b"\"", tag.name().as_bytes(), b'"');
         }
         self.out.push(b']');
     }

@@ -72,10 +72,9 @@ impl Line<'_> {
 
     fn tags(&mut self, record: Record<'_>) {
         const ROUTINE: [Tag; 4] = [Tag::Startup, Tag::Shutdown, Tag::Compaction, Tag::SlowRequest];
-        if let Some(Value::List(names)) = record.get("tags")
-            && !names.is_empty()
-        {
-            let is_routine = names.iter().all(|name| ROUTINE.iter().any(|tag| tag.name() == name));
+        let names: Vec<&str> = record.tags().collect();
+        if !names.is_empty() {
+            let is_routine = names.iter().all(|name| ROUTINE.iter().any(|tag| tag.name() == *name));
             self.put(if is_routine { Ink::Dim } else { Ink::Magenta }, &format!("[{}]", names.join(" ")));
         }
     }

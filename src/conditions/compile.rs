@@ -27,15 +27,23 @@ const FORMS: [(&str, &str); 4] = [
     (ALL, r#"tags.all(tag, tag.startsWith("slow"))"#),
 ];
 
-/// The tree, and the names that it reads.
-pub fn condition(whole: &IdedExpr, source: &Source) -> Result<(Node, Vec<Name>), String> {
-    let mut compiler = Compiler { source, names: Vec::new(), variables: Vec::new() };
+/// The names that a condition reads.
+#[derive(Clone, Debug, Default)]
+pub struct Names {
+    /// Each once.
+    pub all: Vec<Name>,
+    /// Those that stand where a text could.
+    pub unquoted: Vec<Name>,
+}
+
+pub fn condition(whole: &IdedExpr, source: &Source) -> Result<(Node, Names), String> {
+    let mut compiler = Compiler { source, names: Names::default(), variables: Vec::new() };
     Ok((compiler.boolean(whole)?, compiler.names))
 }
 
 struct Compiler<'a> {
     source: &'a Source,
-    names: Vec<Name>,
+    names: Names,
     variables: Vec<&'a str>,
 }
 
@@ -83,8 +91,19 @@ impl<'a> Compiler<'a> {
     }
 
     fn note(&mut self, name: Name) {
-        if !self.names.contains(&name) {
-            self.names.push(name);
+        if !self.names.all.contains(&name) {
+            self.names.all.push(name);
+        }
+    }
+
+    fn note_unquoted(&mut self, part: &IdedExpr) {
+        match &part.expr {
+            Expr::Ident(word) => self.names.unquoted.push(Name::Field(word.clone())),
+            // As in kube-system.
+            Expr::Call(call) if call.func_name == SUBSTRACT => {
+                call.args.iter().for_each(|side| self.note_unquoted(side));
+            }
+            _ => {}
         }
     }
 
@@ -93,7 +112,7 @@ impl<'a> Compiler<'a> {
             _ if !whole.holds.fits(Type::Object) => Err(format!("{whole} has no member `{member}`")),
             Some(object) if !object.contains('.') => {
                 // It is the member that is read, and only that may have been added upstream.
-                self.names.pop_if(|last| matches!(last, Name::Field(name) if name == object));
+                self.names.all.pop_if(|last| matches!(last, Name::Field(name) if name == object));
                 self.field(&format!("{object}.{member}"))
             }
             _ => function(INDEX, vec![whole, Typed::text(member)]),
@@ -124,6 +143,7 @@ impl<'a> Compiler<'a> {
                 Node::Quantify { decided_by: name == EXISTS, list: list.node.into(), test }
             }
             (IN, [item, IdedExpr { expr: Expr::List(list), .. }]) => {
+                list.elements.iter().for_each(|choice| self.note_unquoted(choice));
                 comparisons::among(self.part(item)?, self.parts(&list.elements)?).map_err(fault)?
             }
             (SUBSTRACT, [IdedExpr { expr: Expr::Select(_), .. }, _]) if source.is_inside_word(part) => {
@@ -133,8 +153,13 @@ impl<'a> Compiler<'a> {
             }
             _ => {
                 check_known(name).map_err(fault)?;
-                let operands = self.parts(operands)?;
-                return self.apply(name, operands).map_err(fault);
+                let typed = self.parts(operands.iter().copied())?;
+                match (&operands[..], &typed[..]) {
+                    ([item, _], _) if name == IN => self.note_unquoted(item),
+                    ([_, right], [left, _]) if left.holds.fits(Type::Text) => self.note_unquoted(right),
+                    _ => {}
+                }
+                return self.apply(name, typed).map_err(fault);
             }
         };
         Ok(Typed::boolean(node))

@@ -33,7 +33,7 @@ use tree::{Node, Scope};
 #[derive(Clone, Debug)]
 pub struct Condition {
     tree: Arc<Node>,
-    names: Vec<Name>,
+    names: compile::Names,
 }
 
 impl Condition {
@@ -50,14 +50,13 @@ impl Condition {
         self.tree.truth(&Scope::of(record)) == Some(true)
     }
 
-    /// The fields and tags that it reads, each once.
-    pub fn names(&self) -> Vec<Name> {
-        self.names.clone()
-    }
-
-    /// Its [`Self::names`], for the option at `path`.
+    /// The fields and tags that it reads, each once, for the option at `path`.
     pub fn mentions(&self, path: &[&str]) -> Vec<Mention> {
-        self.names().into_iter().map(|name| name.at(path)).collect()
+        let mention = |name: &Name| Mention {
+            may_be_text: self.names.unquoted.contains(name),
+            ..name.clone().at(path)
+        };
+        self.names.all.iter().map(mention).collect()
     }
 }
 

@@ -113,7 +113,7 @@ fn the_members_of_an_incident_have_their_types() {
 fn names_are_listed_once() {
     let condition = parsed(r#""a" in tags || tags.exists(t, t == tema) || etcd["x-y"].z == tema"#);
     let field = |name: &str| Name::Field(name.to_owned());
-    assert_eq!(condition.names(), [field("tags"), Name::Tag("a".into()), field("tema"), field("etcd.x-y")]);
+    assert_eq!(condition.names.all, [field("tags"), Name::Tag("a".into()), field("tema"), field("etcd.x-y")]);
 }
 
 #[test]
@@ -245,4 +245,14 @@ fn answers_agree_with_the_interpreter_of_the_cel_crate() {
         }
     }
     assert!(answers.len() == 3 && answers.values().all(|&count| count > 1000), "{answers:?}");
+}
+
+#[test]
+fn a_record_lists_the_tags_that_conditions_see() {
+    let mut batch = slow_reads();
+    assert!(batch.record(1).tags().any(|tag| tag == "slow_request"));
+    batch.set(1, "tags", Value::List(vec!["mine".into()]));
+    batch.remove(0, "tags");
+    assert!(parsed(r#""mine" in tags"#).matches(batch.record(1)));
+    assert_eq!(batch.iter().flat_map(|record| record.tags()).collect::<Vec<_>>(), ["mine"]);
 }

@@ -20,9 +20,9 @@ pub fn read(tests: Vec<Value>, components: &[Declared], problems: &mut Vec<Probl
         reader.report_faults(misplaced(&case, components));
         let mut mentions = Vec::new();
         for (index, output) in case.outputs.iter().enumerate() {
-            let from_the_top = |Mention { path, name }| {
+            let from_the_top = |Mention { path, name, may_be_text }| {
                 let keys = [vec!["outputs".to_owned(), index.to_string()], path].concat();
-                Mention { path: reader.full_path(&keys), name }
+                Mention { path: reader.full_path(&keys), name, may_be_text }
             };
             let of_output: Vec<_> = output.mentions().into_iter().map(from_the_top).collect();
             mentions.extend(topology::giver(&output.extract_from, components).map(|at| (of_output, at)));

@@ -20,13 +20,15 @@ pub fn check(mentions: &[Mention], index: usize, components: &[Declared], proble
     };
     let is_certain = !upstream.iter().any(may_add_more);
     let added: Vec<&Name> = upstream.iter().flat_map(|&at| &components[at].additions).collect();
-    for Mention { path, name } in mentions {
+    for Mention { path, name, may_be_text } in mentions {
         let Some((mut message, meant)) = unknown(name, &added) else { continue };
         let elsewhere = components.iter().find(|other| other.additions.contains(name));
         message += &match (elsewhere, meant, name) {
             (Some(other), ..) => format!(" here; `{}` adds it, but is not upstream", other.name),
+            (_, Some(meant), _) if *may_be_text => format!("; text needs quotes, or did you mean `{meant}`?"),
             (_, Some(meant), _) => format!("; did you mean `{meant}`?"),
             _ if !is_certain => continue,
+            _ if *may_be_text => "; text needs quotes".to_owned(),
             (.., Name::Field(_)) => "; `etcdship schema record` lists them".to_owned(),
             (.., Name::Tag(_)) => "; `etcdship explain` lists them".to_owned(),
         };

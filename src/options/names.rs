@@ -13,10 +13,12 @@ pub struct Mention {
     /// The keys that lead from the component to the option that has it.
     pub path: Vec<String>,
     pub name: Name,
+    /// It stands where a text could, so its quotes may have been forgotten.
+    pub may_be_text: bool,
 }
 
 impl Name {
     pub fn at(self, path: &[&str]) -> Mention {
-        Mention { path: path.iter().map(|&key| key.to_owned()).collect(), name: self }
+        Mention { path: path.iter().map(|&key| key.to_owned()).collect(), name: self, may_be_text: false }
     }
 }

@@ -2,7 +2,7 @@ use std::borrow::Cow;
 use std::ops::Range;
 use std::sync::Arc;
 
-use super::{Fields, Level, Origin, Peer, Span, Tag, Timestamp, text};
+use super::{Fields, Level, Origin, Peer, Span, Tag, Tags, Timestamp, Value, text};
 
 /// Records that travel together, in order.
 #[derive(Clone, Debug, Default)]
@@ -215,9 +215,14 @@ impl<'a> Record<'a> {
         self.fields.event_name
     }
 
-    /// What the line shows, such as `no_leader`.
+    /// What the line shows, such as `no_leader`, with any tags that a transform has given it.
     pub fn tags(&self) -> impl Iterator<Item = &'a str> + use<'a> {
-        self.fields.tags.iter().map(|tag| -> &'a str { Tag::name(tag) })
+        let (own, given) = match self.fields.overlay.as_ref().and_then(|overlay| overlay.change("tags")) {
+            None => (self.fields.tags, &[][..]),
+            Some(Some(Value::List(tags))) => (Tags::default(), &tags[..]),
+            Some(_) => (Tags::default(), &[][..]),
+        };
+        own.iter().map(|tag| -> &'a str { Tag::name(tag) }).chain(given.iter().map(|tag| &**tag))
     }
 
     /// The lines as they were read, with credentials masked.

@@ -71,6 +71,11 @@ fn a_field_or_tag_must_be_built_in_or_added_upstream() {
         ("mine", r#""urgnet" in tags"#, "there is no tag `urgnet`; did you mean `urgent`?"),
         ("parsed", r#""urgent" in tags"#, "`mine` adds it, but is not upstream"),
         ("mine", "duraton_ms > 1", "there is no field `duraton_ms`; did you mean `duration_ms`?"),
+        ("mine", "k8s_resource == leases", "there is no field `leases`; text needs quotes"),
+        ("mine", "k8s_resource in [pods]", "there is no field `pods`; text needs quotes"),
+        ("mine", "k8s_namespace == kube-system", "there is no field `kube`; text needs quotes"),
+        ("mine", "no_leader in tags", "there is no field `no_leader`; text needs quotes"),
+        ("mine", "duration_ms > threshold", "there is no field `threshold`; `etcdship schema"),
         ("mine", r#"lables.env == """#, "did you mean `labels.env`?"),
     ] {
         filter(input, condition).exits(2).says("p.yaml:5:").says(words);

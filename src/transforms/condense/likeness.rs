@@ -48,8 +48,8 @@ pub fn of(line: Record<'_>) -> u64 {
         likeness.add(name.as_bytes());
         likeness.add_text(&value.to_string());
     }
-    if let Some(crate::Value::List(tags)) = line.is_edited().then(|| line.get("tags")).flatten() {
-        let users_own = tags.iter().filter(|tag| line.fields.tags.iter().all(|own| own.name() != **tag));
+    if line.is_edited() {
+        let users_own = line.tags().filter(|tag| fields.tags.iter().all(|own| own.name() != *tag));
         users_own.for_each(|tag| likeness.add(tag.as_bytes()));
     }
     likeness.hash
