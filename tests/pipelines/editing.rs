@@ -263,3 +263,22 @@ fn dead_letters_and_their_instance_label_name_no_member() {
         "{letters}"
     );
 }
+
+#[test]
+fn odd_spacing_and_quotes_hide_no_name_from_redact() {
+    let line = r#"{"level":"info","ts":"2026-01-05T10:00:02Z","msg":"x","key" : "secret1","a":{"host" : "secret2"},"detail":"{range_begin:\"secret3; }"}"#;
+    let outcome = edit(line, HASH_ALL, "type: stdout");
+    let shipped = &outcome.exits(0).stdout;
+    assert!(shipped.contains("name-") && !shipped.contains("secret"), "{shipped}");
+}
+
+#[test]
+fn a_users_tag_is_in_every_codec_that_has_tags() {
+    for codec in ["json", "logfmt", "pretty"] {
+        let sink = format!("type: stdout, encoding: {{ codec: {codec} }}");
+        assert!(
+            edit(LINE, "type: tag, rules: { mine: true }", &sink).exits(0).stdout.contains("mine"),
+            "{codec}"
+        );
+    }
+}

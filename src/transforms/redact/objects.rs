@@ -28,7 +28,7 @@ impl Objects {
         Self {
             tokens,
             key_start: regex(concat!(
-                r#"(?:key|Key|Path|range_end|range-end|RangeEnd)(?:\\*")?[:=] ?\\*"|[{ ](?:key|range_begin|range_end):"#,
+                r#"(?:key|Key|Path|range_begin|range_end|range-end|RangeEnd)(?:\\*")?[:=] ?\\*"|[{ ](?:key|range_begin|range_end):"#,
                 r"|/(?:registry|kubernetes\.io|openshift\.io)/",
             )),
             traced_end: regex(r"; (?:[a-z_]+:|\})"),
