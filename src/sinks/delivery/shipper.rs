@@ -49,6 +49,11 @@ impl Default for BatchOptions {
 }
 
 impl BatchOptions {
+    /// A request for each record, sent at once.
+    pub fn one_by_one() -> Self {
+        Self { max_events: 1, timeout_secs: 0.0, ..Self::default() }
+    }
+
     pub fn check(&self) -> impl Iterator<Item = Fault> {
         let bytes = (!(1..=LARGEST_REQUEST).contains(&self.max_bytes.0))
             .then(|| Fault::new(&["batch", "max_bytes"], "this must be from 1 to 64MiB"));

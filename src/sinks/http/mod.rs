@@ -4,7 +4,6 @@ mod message;
 
 use schemars::JsonSchema;
 use serde::Deserialize;
-use serde_json::json;
 
 use super::delivery::{
     Answer, BatchOptions, Destination, Encode, Encoded, Entry, Failure, Item, Shipper, Trouble,
@@ -113,7 +112,7 @@ impl Options<Box<dyn Sink>> for HttpOptions {
         if is_webhook {
             // A webhook's path is its password.
             client.hide_path();
-            batch = BatchOptions::deserialize(json!({"max_events": 1, "timeout_secs": 0}))?;
+            batch = BatchOptions::one_by_one();
         }
         let endpoint = Endpoint {
             name: client.shown_url(),
