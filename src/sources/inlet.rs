@@ -37,11 +37,19 @@ impl Inlet {
     /// Returns when every sink, or its disk buffer, has the message's records. If the wait is cancelled
     /// they may be delivered all the same.
     pub async fn deliver(&self, message: Message) -> Result<(), NotDelivered> {
+        self.enqueue(message).await?.await
+    }
+
+    /// The first half of [`Self::deliver`], which returns the second. If it is cancelled nothing is delivered.
+    pub async fn enqueue(
+        &self,
+        message: Message,
+    ) -> Result<impl Future<Output = Result<(), NotDelivered>> + use<>, NotDelivered> {
         // A stream must always take the same feed, and nothing else is sure to come with each of its messages.
         let name = message.postmark.cluster_name.as_ref().or(message.postmark.stream.as_ref());
         let feed = &self.0[name.map_or(0, |name| xxh3_64(name.as_bytes()) as usize % FEEDS)];
         let (receipt, delivered) = Receipt::new(false);
         feed.send([Input::Message(message), Input::Receipt(receipt)]).await.map_err(|_| NotDelivered)?;
-        delivered.await.map(drop).map_err(|_| NotDelivered)
+        Ok(async { delivered.await.map(drop).map_err(|_| NotDelivered) })
     }
 }

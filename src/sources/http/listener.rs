@@ -1,0 +1,203 @@
+//! Accepts connections, serves each, and ends them in good order.
+
+use std::convert::Infallible;
+use std::net::{IpAddr, SocketAddr};
+use std::pin::Pin;
+use std::sync::Arc;
+use std::time::Duration;
+
+use futures_util::future::BoxFuture;
+use hyper::server::conn::http1;
+use hyper::service::service_fn;
+use hyper_util::rt::{TokioIo, TokioTimer};
+use tokio::io::{AsyncRead, AsyncWrite, AsyncWriteExt};
+use tokio::net::{TcpListener, TcpSocket, TcpStream};
+use tokio::task::JoinSet;
+use tokio::time::{sleep, timeout};
+
+use super::HttpOptions;
+use super::credentials::Credentials;
+use super::refusal::Refusal;
+use super::request::{Desk, LINGER};
+use super::shares::Shares;
+use crate::pipeline::{Source, SourceOutput};
+use crate::sources::inlet::Inlet;
+
+/// The most that a connection reads ahead, and so the longest head.
+const READ_BUFFER: usize = 16 << 10;
+/// Connections past the limit that are being told so. Any more are closed without a word.
+const MOST_TURNED_AWAY: u64 = 256;
+/// A whole fleet connects at once after a restart.
+const BACKLOG: u32 = 4096;
+const ACCEPT_PAUSE: Duration = Duration::from_millis(100);
+const REREAD_EVERY: Duration = Duration::from_secs(2);
+
+pub struct Listener {
+    pub options: HttpOptions,
+    pub credentials: Credentials,
+}
+
+impl Source for Listener {
+    fn is_live(&self) -> bool {
+        true
+    }
+
+    fn is_replaceable(&self) -> bool {
+        true
+    }
+
+    fn has_waiting_senders(&self) -> bool {
+        true
+    }
+
+    fn run(self: Box<Self>, output: SourceOutput) -> BoxFuture<'static, ()> {
+        Box::pin(async move {
+            let Self { options, credentials } = *self;
+            // Not before now, as a reload builds this source while the one that it replaces still listens.
+            let (socket, address) = match bind(options.address) {
+                Ok(bound) => bound,
+                Err(error) => {
+                    return output.reading.fail(format!("cannot listen on {}: {error}", options.address));
+                }
+            };
+            tracing::info!(
+                "listening on {}://{address}",
+                if options.tls.is_some() { "https" } else { "http" }
+            );
+            let desk = Arc::new(Desk::new(options, credentials, Inlet::open(&output).await, output.stop));
+            let mut connections = JoinSet::new();
+            tokio::select! {
+                () = desk.stop.cancelled() => {}
+                () = accept(socket, &desk, &mut connections) => {}
+                () = reread_credentials(&desk), if desk.options.auth.is_some() || desk.options.tls.is_some() => {}
+            }
+            while connections.join_next().await.is_some() {}
+        })
+    }
+}
+
+fn bind(address: SocketAddr) -> std::io::Result<(TcpListener, SocketAddr)> {
+    let socket = if address.is_ipv4() { TcpSocket::new_v4() } else { TcpSocket::new_v6() }?;
+    socket.set_reuseaddr(true)?;
+    socket.bind(address)?;
+    let bound = socket.local_addr()?;
+    Ok((socket.listen(BACKLOG)?, bound))
+}
+
+async fn accept(socket: TcpListener, desk: &Arc<Desk>, connections: &mut JoinSet<()>) {
+    let [admitted, turned_away] =
+        [desk.options.max_connections as u64, MOST_TURNED_AWAY].map(|most| Shares::new(most, usize::MAX));
+    loop {
+        let (stream, peer) = match socket.accept().await {
+            Ok((stream, peer)) => (stream, peer.ip().to_canonical()),
+            Err(error) => {
+                // Mostly for want of file descriptors, which an immediate retry would not find either.
+                desk.warnings.warn("accept", format_args!("cannot accept a connection: {error}"));
+                sleep(ACCEPT_PAUSE).await;
+                continue;
+            }
+        };
+        while connections.try_join_next().is_some() {}
+        let place = admitted.claim(peer, 1);
+        let (desk, is_admitted) = (Arc::clone(desk), place.is_ok());
+        let Ok(place) = place.or_else(|_| turned_away.claim(peer, 1)) else {
+            desk.warnings.warn("closed", format_args!("hung up on {peer}: {}", Refusal::Connections));
+            continue;
+        };
+        connections.spawn(async move {
+            let _place = place;
+            Connection { desk: &desk, peer, is_admitted }.open(stream).await;
+        });
+    }
+}
+
+/// So that tokens and certificates can be rotated without a restart.
+async fn reread_credentials(desk: &Desk) {
+    loop {
+        sleep(REREAD_EVERY).await;
+        let options = Arc::clone(&desk.options);
+        let read = tokio::task::spawn_blocking(move || Credentials::read(&options)).await;
+        match read.unwrap_or_else(|error| Err(error.into())) {
+            Ok(credentials) => drop(desk.credentials.send_replace(credentials)),
+            Err(error) => {
+                desk.warnings.warn("reread", error.context("the earlier credentials stay in force"))
+            }
+        }
+    }
+}
+
+#[derive(Clone, Copy)]
+struct Connection<'a> {
+    desk: &'a Desk,
+    peer: IpAddr,
+    is_admitted: bool,
+}
+
+impl Connection<'_> {
+    /// How long the handshake may take, and each head.
+    fn patience(self) -> Duration {
+        if self.is_admitted { self.desk.options.read_timeout.0 } else { LINGER }
+    }
+
+    async fn open(self, stream: TcpStream) {
+        let _ = stream.set_nodelay(true);
+        let Some(tls) = self.desk.credentials.borrow().tls.clone() else { return self.serve(stream).await };
+        // Boxed, or every plain connection would have room for the state of TLS.
+        Box::pin(async {
+            match self.desk.stop.run_until_cancelled(timeout(self.patience(), tls.accept(stream))).await {
+                Some(Ok(Ok(stream))) => self.serve(stream).await,
+                // A probe that connects and hangs up is no trouble.
+                Some(Ok(Err(error))) if error.kind() == std::io::ErrorKind::InvalidData => {
+                    self.desk
+                        .warnings
+                        .warn("tls", format_args!("no TLS handshake with {}: {error}", self.peer));
+                }
+                _ => {}
+            }
+        })
+        .await;
+    }
+
+    async fn serve(self, stream: impl AsyncRead + AsyncWrite + Unpin) {
+        let (Self { desk, peer, is_admitted }, answering) = (self, Arc::new(()));
+        let service = service_fn(|request| {
+            let answering = Arc::clone(&answering);
+            async move {
+                let _answering = answering;
+                Ok::<_, Infallible>(desk.answer(peer, is_admitted, request).await)
+            }
+        });
+        let mut connection = http1::Builder::new()
+            .timer(TokioTimer::new())
+            .header_read_timeout(self.patience())
+            .max_buf_size(READ_BUFFER)
+            .serve_connection(TokioIo::new(stream), service);
+        match desk.stop.run_until_cancelled(&mut connection).await {
+            Some(Err(error)) if error.is_timeout() => {
+                let parts = connection.into_parts();
+                // Nothing at all has come on a connection that is only idle.
+                if !parts.read_buf.is_empty() {
+                    self.say_too_slow(parts.io.into_inner()).await;
+                }
+            }
+            Some(_) => {}
+            None => {
+                Pin::new(&mut connection).graceful_shutdown();
+                // An answer is waited for, but not the rest of a head.
+                while timeout(LINGER, &mut connection).await.is_err() && Arc::strong_count(&answering) > 1 {}
+            }
+        }
+    }
+
+    /// hyper would only hang up.
+    async fn say_too_slow(self, mut stream: impl AsyncWrite + Unpin) {
+        self.desk.warnings.refused(self.peer, &Refusal::Slow);
+        let answer =
+            format!("HTTP/1.1 {}\r\nconnection: close\r\n\r\n{}\n", Refusal::Slow.status(), Refusal::Slow);
+        let saying = async {
+            stream.write_all(answer.as_bytes()).await?;
+            stream.shutdown().await
+        };
+        let _ = timeout(LINGER, saying).await;
+    }
+}

@@ -1,0 +1,113 @@
+//! Every answer but success. Agents send again after 408, 429 and 5xx, and drop their data after the rest.
+
+use std::collections::BTreeMap;
+use std::fmt::Display;
+use std::net::IpAddr;
+use std::sync::{Mutex, PoisonError};
+use std::time::{Duration, Instant};
+
+use hyper::header::{ALLOW, CONNECTION, CONTENT_TYPE, HeaderValue, RETRY_AFTER, WWW_AUTHENTICATE};
+use hyper::{Response, StatusCode};
+
+use super::shares::Shortage;
+
+const WARN_EVERY: Duration = Duration::from_secs(10);
+
+/// No text here may hold anything that a sender wrote, as it is logged.
+#[derive(Debug, thiserror::Error)]
+pub enum Refusal {
+    #[error("the body was cut short, or its chunks are malformed")]
+    Broken,
+    #[error("the body is not valid gzip")]
+    BadGzip,
+    #[error("the request needs `Authorization: Bearer` with one of `auth.tokens`")]
+    Unauthenticated,
+    #[error("logs are taken by POST or PUT")]
+    Method,
+    #[error("the request did not arrive within `read_timeout`")]
+    Slow,
+    #[error("the body is over `{0}`, which is {1} bytes; send smaller batches")]
+    TooLarge(&'static str, u64),
+    #[error("the only `Content-Encoding` that is understood is gzip")]
+    Encoding,
+    #[error("MessagePack is not understood; in Fluent Bit, set `format` to `json_lines`")]
+    MessagePack,
+    #[error("this sender has its share of `max_memory`, or `max_requests_per_sender`, waiting for delivery")]
+    OverShare,
+    #[error("requests that wait for delivery have filled `max_memory`")]
+    Full,
+    #[error("`max_connections` is reached, or this address's share of it")]
+    Connections,
+    #[error("the sinks did not take the records within `delivery_timeout`")]
+    Late,
+    #[error("etcdship is stopping or reloading, or a sink has failed")]
+    Stopping,
+}
+
+impl From<Shortage> for Refusal {
+    fn from(shortage: Shortage) -> Self {
+        match shortage {
+            Shortage::Own => Self::OverShare,
+            Shortage::General => Self::Full,
+        }
+    }
+}
+
+impl Refusal {
+    pub fn status(&self) -> StatusCode {
+        match self {
+            Self::Broken | Self::BadGzip => StatusCode::BAD_REQUEST,
+            Self::Unauthenticated => StatusCode::UNAUTHORIZED,
+            Self::Method => StatusCode::METHOD_NOT_ALLOWED,
+            Self::Slow => StatusCode::REQUEST_TIMEOUT,
+            Self::TooLarge(..) => StatusCode::PAYLOAD_TOO_LARGE,
+            Self::Encoding | Self::MessagePack => StatusCode::UNSUPPORTED_MEDIA_TYPE,
+            Self::OverShare | Self::Full | Self::Connections => StatusCode::TOO_MANY_REQUESTS,
+            Self::Late | Self::Stopping => StatusCode::SERVICE_UNAVAILABLE,
+        }
+    }
+
+    pub fn response(&self) -> Response<String> {
+        let mut response = Response::new(format!("{self}\n"));
+        *response.status_mut() = self.status();
+        let advice = match self.status() {
+            StatusCode::TOO_MANY_REQUESTS | StatusCode::SERVICE_UNAVAILABLE => Some((RETRY_AFTER, "1")),
+            StatusCode::UNAUTHORIZED => Some((WWW_AUTHENTICATE, "Bearer")),
+            StatusCode::METHOD_NOT_ALLOWED => Some((ALLOW, "POST, PUT")),
+            _ => None,
+        };
+        let close = matches!(self, Self::Unauthenticated | Self::Slow | Self::Connections | Self::Stopping);
+        let headers = [Some((CONTENT_TYPE, "text/plain")), advice, close.then_some((CONNECTION, "close"))];
+        let headers =
+            headers.into_iter().flatten().map(|(name, value)| (name, HeaderValue::from_static(value)));
+        response.headers_mut().extend(headers);
+        response
+    }
+}
+
+/// Warns of each kind of trouble at once, and then now and again.
+#[derive(Default)]
+pub struct Warnings(Mutex<BTreeMap<&'static str, (Instant, u64)>>);
+
+impl Warnings {
+    pub fn warn(&self, kind: &'static str, trouble: impl Display) {
+        let mut kinds = self.0.lock().unwrap_or_else(PoisonError::into_inner);
+        let now = Instant::now();
+        let (next, unsaid) = kinds.entry(kind).or_insert((now, 0));
+        if now < *next {
+            *unsaid += 1;
+            return;
+        }
+        *next = now + WARN_EVERY;
+        match std::mem::take(unsaid) {
+            0 => tracing::warn!("{trouble:#}"),
+            more => tracing::warn!("{trouble:#} (and {more} more like it)"),
+        }
+    }
+
+    pub fn refused(&self, sender: IpAddr, refusal: &Refusal) {
+        let status = refusal.status();
+        let kind = status.canonical_reason().unwrap_or_default();
+        self.warn(kind, format_args!("answered {} to {sender}: {refusal}", status.as_u16()));
+    }
+}
