@@ -62,6 +62,9 @@ impl Identity {
     /// Takes the stream's names from `fresh`, and keeps what was learned.
     pub fn rename(&mut self, fresh: Origin, given: &Given) {
         self.change(given, |_, origin| {
+            if origin.cluster_name != given.cluster_name {
+                origin.former_cluster_name = Some(origin.cluster_name.clone().unwrap_or_default());
+            }
             (origin.log_stream, origin.instance, origin.place) =
                 (fresh.log_stream, fresh.instance, fresh.place)
         });

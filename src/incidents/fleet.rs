@@ -133,7 +133,21 @@ impl Fleet {
         known.unwrap_or_else(|| self.meet(origin))
     }
 
+    /// Moves a stream, and its cluster with any open incidents, to the name that the user has given it.
+    fn follow_rename(&mut self, origin: &Origin) -> Option<()> {
+        let cluster_name = Some(origin.former_cluster_name.clone()?).filter(|name| !name.is_empty());
+        let former = name_of(&Origin { cluster_name, ..origin.clone() });
+        let index =
+            *self.stream_named.get(&former).filter(|_| !self.stream_named.contains_key(&name_of(origin)))?;
+        let stream = &mut self.streams[index];
+        Arc::make_mut(&mut stream.origin).cluster_name.clone_from(&origin.cluster_name);
+        stream.place.inspect(|&(at, _)| self.clusters[at].rename(origin.cluster_name.clone()));
+        *self = std::mem::take(self).indexed();
+        Some(())
+    }
+
     fn meet(&mut self, origin: &Arc<Origin>) -> usize {
+        self.follow_rename(origin);
         let index = *self.stream_named.entry(name_of(origin)).or_insert_with(|| {
             self.streams.push(Stream {
                 origin: Arc::default(),

@@ -6,16 +6,17 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use futures_util::FutureExt;
+use serde_json::Value;
 use tokio::sync::{OwnedSemaphorePermit, Semaphore, mpsc};
 use tokio::task::JoinSet;
 use tokio::time::{Instant, MissedTickBehavior};
 use tokio_util::sync::CancellationToken;
 
 use super::checkpoint::{Awaited, Barrier};
-use super::graph::{Graph, Outgoing, Plan, is_source_kept};
+use super::graph::{Graph, Outgoing, Plan, Stage, is_source_kept};
 use super::merge::Merge;
 use super::streams::Streams;
-use super::{Checkpoint, Decoded, Feed, Lane, Reading, Share, Source, SourceOutput, logs_in};
+use super::{Checkpoint, Component, Decoded, Feed, Lane, Reading, Share, Source, SourceOutput, logs_in};
 use crate::record::{Batch, Timestamp};
 
 const BARRIER_EVERY: Duration = Duration::from_secs(1);
@@ -91,9 +92,7 @@ pub async fn drive(plan: Plan, restored: Checkpoint, orders: Orders) -> Driven {
         barrier_room: Arc::new(Semaphore::new(WAITING_BARRIERS)),
     };
     let (finite_feeds, announcements) = mpsc::channel(1);
-    for (name, source) in driver.graph.adopt(plan, &{ restored.transforms }) {
-        driver.start(name, source, Some(&finite_feeds));
-    }
+    driver.adopt(plan, &{ restored.transforms }, Some(&finite_feeds));
     drop(finite_feeds);
     let read_all = driver.run(announcements).await;
     if !read_all {
@@ -286,11 +285,15 @@ impl Driver {
 
     /// Stops the sources that `plan` changes or removes.
     fn prepare_for(&mut self, plan: Plan) {
+        let is_started = |index: usize| {
+            matches!(plan[index].component, Component::Source(_))
+                && !is_source_kept(&plan, index, &self.graph.nodes)
+        };
         for (index, node) in self.graph.nodes.iter().enumerate() {
             if let Some(source) = self.live_sources.get(&node.name)
                 && !is_source_kept(&self.graph.nodes, index, &plan)
             {
-                if plan.iter().any(|next| next.name == node.name) {
+                if (0..plan.len()).any(is_started) {
                     source.replaced.cancel();
                 }
                 source.stop.cancel();
@@ -310,12 +313,24 @@ impl Driver {
         }
         self.graph.finish_dropped(&plan, &mut self.outgoing);
         self.send().await;
-        let sources = self.graph.adopt(plan, &BTreeMap::new());
+        self.adopt(plan, &BTreeMap::new(), None);
+        self.moved = true;
+    }
+
+    fn adopt(
+        &mut self,
+        plan: Plan,
+        saved: &BTreeMap<String, Value>,
+        finite: Option<&mpsc::Sender<Announcement>>,
+    ) {
+        let started = self.graph.adopt(plan, saved);
         for stream in self.streams.iter_mut() {
             stream.decoder = self.graph.decoder(&stream.source).map_or(0, |(node, _)| node);
         }
-        sources.into_iter().for_each(|(name, source)| self.start(name, source, None));
-        self.moved = true;
+        self.graph.outlets().for_each(|outlet| outlet.join_after(self.read));
+        let sources = self.graph.nodes.iter().filter(|node| matches!(node.component, Stage::Source));
+        self.streams.follow_renames(&Vec::from_iter(sources.map(|node| node.name.as_str())));
+        started.into_iter().for_each(|(name, source)| self.start(name, source, finite));
     }
 
     async fn send(&mut self) {

@@ -73,7 +73,7 @@ impl Graph {
     /// Ends the transforms that have no successor in `plan`, so that what they hold is not lost.
     pub fn finish_dropped(&mut self, plan: &Plan, outgoing: &mut Vec<Outgoing>) {
         for index in 0..self.nodes.len() {
-            if !plan.iter().any(|next| succeeds(next, &self.nodes[index]))
+            if !(0..plan.len()).any(|next| forerunner(plan, next, &self.nodes) == Some(index))
                 && let Stage::Transform(transform) = &mut self.nodes[index].component
             {
                 let batch = transform.finish();
@@ -85,14 +85,20 @@ impl Graph {
     /// Takes the shape of `plan`, and returns the sources that are not running yet. A transform that has not changed
     /// stays. Any other starts from the state of the one before it, or else from `saved`.
     pub fn adopt(&mut self, plan: Plan, saved: &BTreeMap<String, Value>) -> Vec<(String, Box<dyn Source>)> {
-        let kept: Vec<bool> =
-            (0..plan.len()).map(|index| is_source_kept(&plan, index, &self.nodes)).collect();
-        let (mut before, mut sources) = (std::mem::take(&mut self.nodes), Vec::new());
-        for (node, is_kept_source) in plan.into_iter().zip(kept) {
+        let pasts: Vec<_> = (0..plan.len())
+            .map(|index| (is_source_kept(&plan, index, &self.nodes), forerunner(&plan, index, &self.nodes)))
+            .collect();
+        let (mut before, mut sources) = (Vec::from_iter(self.nodes.drain(..).map(Some)), Vec::new());
+        for (node, (is_kept_source, forerunner)) in plan.into_iter().zip(pasts) {
             let (node, component) = node.with(());
-            let old = before.iter().position(|old| old.name == node.name).map(|at| before.swap_remove(at));
-            let (is_same, is_heir) =
-                old.as_ref().map_or((false, false), |old| (node.is_same_as(old), succeeds(&node, old)));
+            // A sink stays with its name, whatever its type.
+            let namesake =
+                || before.iter().position(|old| old.as_ref().is_some_and(|old| old.name == node.name));
+            let old = if matches!(component, Component::Sink(_)) { namesake() } else { forerunner };
+            let old = old
+                .filter(|_| !matches!(component, Component::Sink(Some(_))))
+                .and_then(|at| before[at].take());
+            let is_same = old.as_ref().is_some_and(|old| old.settings == node.settings);
             let stage = match (component, old.map(|old| old.component)) {
                 (Component::Source(source), _) => {
                     sources.extend((!is_kept_source).then(|| (node.name.clone(), source)));
@@ -100,7 +106,7 @@ impl Graph {
                 }
                 (Component::Decoder(decoder), _) => Stage::Decoder(decoder),
                 (Component::Transform(_), Some(old @ Stage::Transform(_))) if is_same => old,
-                (Component::Transform(transform), Some(Stage::Transform(old))) if is_heir => {
+                (Component::Transform(transform), Some(Stage::Transform(old))) => {
                     restored(transform, &node.name, old.snapshot().as_ref())
                 }
                 (Component::Transform(transform), _) => {
@@ -189,9 +195,24 @@ impl Graph {
     }
 }
 
-/// Whether `next` can go on from the state of `old`.
-fn succeeds<C, D>(next: &Node<C>, old: &Node<D>) -> bool {
-    next.name == old.name && next.settings["type"] == old.settings["type"]
+/// The node of `old` whose state the one at `index` goes on from: its namesake, if that has its type. Where
+/// just one of a type goes and one comes, that is taken for a change of name.
+fn forerunner<C, D>(next: &[Node<C>], index: usize, old: &[Node<D>]) -> Option<usize> {
+    let Node { name, settings, .. } = &next[index];
+    let kind = &settings["type"];
+    let namesake = old.iter().position(|old| old.name == *name && old.settings["type"] == *kind);
+    namesake.or_else(|| match (&unmatched(old, next, kind)[..], &unmatched(next, old, kind)[..]) {
+        (&[gone], [_]) => Some(gone),
+        _ => None,
+    })
+}
+
+fn unmatched<C, D>(nodes: &[Node<C>], others: &[Node<D>], kind: &Value) -> Vec<usize> {
+    let is_matched =
+        |name: &str| others.iter().any(|other| other.name == name && other.settings["type"] == *kind);
+    (0..nodes.len())
+        .filter(|&at| nodes[at].settings["type"] == *kind && !is_matched(&nodes[at].name))
+        .collect()
 }
 
 fn restored(mut transform: Box<dyn Transform>, name: &str, state: Option<&Value>) -> Stage {

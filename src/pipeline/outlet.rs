@@ -50,6 +50,11 @@ impl Outlet {
         Promise { acknowledged, removed: self.removed.clone() }
     }
 
+    /// Notes, the first time, how many records the run had read without this sink.
+    pub fn join_after(&self, read: u64) {
+        self.counters.read_before.get_or_init(|| read);
+    }
+
     pub fn is_closed(&self) -> bool {
         self.sender.is_closed()
     }

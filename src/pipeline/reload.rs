@@ -14,6 +14,8 @@ use super::graph::{Plan, is_source_kept};
 use super::outlet::{RunningSink, Terms};
 use super::{Component, Node, Pipeline, Sink, SinkSummary};
 
+const MOST_FAILED: usize = 16;
+
 /// A pipeline to put in place of the running one, and where to say what has changed, or why nothing has.
 pub struct Reload(pub Pipeline, pub oneshot::Sender<anyhow::Result<String>>);
 
@@ -31,12 +33,21 @@ pub struct Supervisor {
     sinks: Vec<RunningSink>,
     /// The sinks that reloads have removed, until they have ended.
     leaving: Vec<(String, CancellationToken)>,
-    farewells: JoinSet<()>,
+    farewells: JoinSet<SinkSummary>,
+    /// The last of those that ended with records undelivered, for the run's summary.
+    failed: Vec<SinkSummary>,
 }
 
 impl Supervisor {
     pub fn new(terms: Terms) -> Self {
-        Self { terms, nodes: Vec::new(), sinks: Vec::new(), leaving: Vec::new(), farewells: JoinSet::new() }
+        Self {
+            terms,
+            nodes: Vec::new(),
+            sinks: Vec::new(),
+            leaving: Vec::new(),
+            farewells: JoinSet::new(),
+            failed: Vec::new(),
+        }
     }
 
     /// Changes nothing if it fails.
@@ -92,9 +103,10 @@ impl Supervisor {
     }
 
     /// Waits for all sinks to end.
-    pub async fn summaries(self, read: u64) -> Vec<SinkSummary> {
-        self.farewells.join_all().await;
-        futures_util::future::join_all(self.sinks.into_iter().map(|sink| sink.summary(read))).await
+    pub async fn summaries(mut self, read: u64) -> Vec<SinkSummary> {
+        self.failed.extend(self.farewells.join_all().await.into_iter().filter(|sink| !sink.succeeded()));
+        let running = futures_util::future::join_all(self.sinks.into_iter().map(|sink| sink.summary(read)));
+        running.await.into_iter().chain(self.failed).collect()
     }
 
     fn sink(&self, name: &str) -> Option<&RunningSink> {
@@ -125,13 +137,19 @@ impl Supervisor {
     }
 
     fn remove_dropped_sinks(&mut self) {
-        while self.farewells.try_join_next().is_some() {}
+        let ended = std::iter::from_fn(|| self.farewells.try_join_next()).flatten();
+        self.failed.extend(ended.filter(|sink| !sink.succeeded()));
+        self.failed.drain(..self.failed.len().saturating_sub(MOST_FAILED));
         self.leaving.retain(|(_, ended)| !ended.is_cancelled());
         let is_kept = |name: &str| self.nodes.iter().any(|it| it.name == name && it.component == Role::Sink);
         for sink in self.sinks.extract_if(.., |sink| !is_kept(&sink.name)) {
             sink.remove();
             self.leaving.push((sink.name.clone(), sink.ended.clone()));
-            self.farewells.spawn(async { tracing::info!("removed {}", sink.summary(0).await) });
+            self.farewells.spawn(async {
+                let summary = sink.summary(0).await;
+                tracing::info!("removed {summary}");
+                summary
+            });
         }
     }
 }

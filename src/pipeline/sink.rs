@@ -71,6 +71,8 @@ pub struct SinkCounters {
     pub(super) derived: AtomicU64,
     pub(super) delivered: AtomicU64,
     pub(super) rejected: AtomicU64,
+    /// Records that were read before a reload added the sink.
+    pub(super) read_before: OnceLock<u64>,
     pub(super) dead_letter_file: OnceLock<PathBuf>,
     /// The rest are its buffer's. These are the `gap` records that it has made.
     pub(super) own: AtomicU64,

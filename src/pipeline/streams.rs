@@ -40,6 +40,20 @@ impl Streams {
         Self { all: Vec::new(), free: Vec::new(), unopened, was_damaged, open, behind }
     }
 
+    /// Gives the sources that have never run the positions of those that are no longer there, as they may
+    /// be the same under new names. A position holds only for the very file that it was taken in.
+    pub fn follow_renames(&mut self, sources: &[&str]) {
+        let new: Vec<&&str> = sources.iter().filter(|name| !self.unopened.contains_key(**name)).collect();
+        if new.is_empty() {
+            return;
+        }
+        let gone: Vec<_> =
+            self.unopened.extract_if(.., |name, _| !sources.contains(&name.as_str())).collect();
+        for (name, (_, streams)) in new.iter().flat_map(|name| gone.iter().map(move |gone| (name, gone))) {
+            self.unopened.entry((**name).to_owned()).or_default().extend(streams.clone());
+        }
+    }
+
     /// Where a source that is starting stopped before in each stream. `None` if it has never run.
     pub fn positions_for(&mut self, source: &str) -> Option<BTreeMap<String, Value>> {
         let has_run = self.was_damaged || self.unopened.contains_key(source);

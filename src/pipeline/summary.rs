@@ -56,6 +56,10 @@ pub struct SinkSummary {
 }
 
 impl SinkSummary {
+    pub(super) fn succeeded(&self) -> bool {
+        self.error.is_none() && self.rejected == 0 && !self.is_damaged
+    }
+
     pub(super) fn new(name: &str, read: u64, counters: &SinkCounters, outcome: anyhow::Result<()>) -> Self {
         let SinkCounters { delivered, rejected, own, recovered, dropped, buffered, .. } = counters;
         let [delivered, rejected, own, recovered, dropped, buffered] =
@@ -67,7 +71,7 @@ impl SinkSummary {
             derived: derived + own,
             recovered,
             delivered,
-            filtered: read.saturating_sub(given - derived),
+            filtered: read.saturating_sub(given - derived + counters.read_before.get().unwrap_or(&0)),
             rejected,
             dead_letter_file: counters.dead_letter_file.get().cloned(),
             dropped,
@@ -89,8 +93,7 @@ pub fn logs_in(batch: &Batch) -> u64 {
 impl Summary {
     /// Whether all input was read, and nothing was refused or left behind. A closed pipe is no failure.
     pub fn succeeded(&self) -> bool {
-        self.read_failures == 0
-            && self.sinks.iter().all(|sink| sink.error.is_none() && sink.rejected == 0 && !sink.is_damaged)
+        self.read_failures == 0 && self.sinks.iter().all(SinkSummary::succeeded)
     }
 }
 

@@ -16,6 +16,8 @@ pub struct Origin {
     /// Tells apart the members of a cluster whose streams have one name, where records of several tiers meet.
     pub namesake: u8,
     pub cluster_name: Option<String>,
+    /// What the cluster was called before the user changed that; empty if it had no name.
+    pub former_cluster_name: Option<String>,
     pub labels: BTreeMap<String, String>,
     pub place: Place,
     pub cluster_id: Option<MemberId>,

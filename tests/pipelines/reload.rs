@@ -197,7 +197,8 @@ fn removing_a_dead_sink_counts_what_it_held_and_lets_the_checkpoint_move() {
     scene.reload(&config);
     wait_until(|| scene.running.stderr().contains("removed dead: 0 delivered, 0 rejected, 1 not delivered"));
     let folder = scene.folder.clone();
-    let _kept = scene.stop();
+    let outcome = scene.stop();
+    outcome.exits(1).says("; dead: 0 delivered, 0 rejected, 1 not delivered");
     append(&folder, &lines(1..2));
     let mut again = etcdship(&["run", "p.yaml"]);
     again.command.current_dir(&folder);
@@ -207,7 +208,7 @@ fn removing_a_dead_sink_counts_what_it_held_and_lets_the_checkpoint_move() {
 }
 
 #[test]
-fn an_open_incident_outlives_a_change_of_every_component() {
+fn an_open_incident_outlives_a_change_of_every_component_and_of_names() {
     let receiver = Receiver::accepting();
     let mut config = pipeline(json!({ "out": http(&receiver.url) }));
     let mut scene = Scene::start(&config, &receiver);
@@ -227,8 +228,13 @@ fn an_open_incident_outlives_a_change_of_every_component() {
     scene.reload(&config);
     scene.log(&slow_sync());
     wait_until(|| stamps().len() == 2);
-    scene.stop().exits(0).says("changed `etcd`, `tagged`, `out`");
-    assert!(stamps()[0].is_string() && stamps()[0] == stamps()[1], "{:?}", stamps());
+    config["transforms"]["parsed"]["cluster_name"] = json!("prod");
+    scene.reload(config.to_string().replace("\"etcd\"", "\"logs\"").replace("tagged", "judged"));
+    scene.log(&slow_sync());
+    wait_until(|| stamps().len() >= 3);
+    scene.stop().exits(0).says("changed `etcd`, `tagged`, `out`").says("removed `etcd`, `tagged`");
+    assert!(stamps()[0].is_string() && stamps() == [(); 3].map(|()| stamps()[0].clone()), "{:?}", stamps());
+    assert_eq!(numbers(&[&receiver]), [0]);
 }
 
 #[test]

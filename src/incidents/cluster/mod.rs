@@ -79,6 +79,13 @@ impl Cluster {
         Self { name, id, ..Self::default() }
     }
 
+    pub fn rename(&mut self, name: Option<String>) {
+        for case in &mut self.cases {
+            std::sync::Arc::make_mut(&mut case.origin).cluster_name.clone_from(&name);
+        }
+        self.name = name;
+    }
+
     /// Reads a record of member `who`'s, and adds to `events` what it changes.
     #[inline]
     pub fn read(

@@ -226,6 +226,7 @@ impl Redact {
             cluster_id: _,
             member_id: _,
             namesake: _,
+            former_cluster_name: _,
         } = &mut origin;
         let Place { node_name, pod_name, pod_namespace, container_name } = place;
         let stream =
