@@ -17,6 +17,7 @@ mod report;
 mod sinks;
 mod sources;
 mod state;
+mod telemetry;
 mod testing;
 mod transforms;
 mod wording;

@@ -2,6 +2,7 @@ use std::path::PathBuf;
 
 use clap::{ArgGroup, Args, Parser, Subcommand, ValueEnum};
 
+use super::diagnostics::LogFormat;
 use crate::codecs::Format;
 use crate::options::Moment;
 
@@ -22,6 +23,22 @@ pub struct Arguments {
     pub command: Option<Command>,
     #[command(flatten)]
     pub filter: Filter,
+    /// How etcdship writes its own messages
+    #[arg(
+        long,
+        global = true,
+        env = "ETCDSHIP_LOG_FORMAT",
+        value_name = "text|json",
+        value_enum,
+        default_value_t,
+        hide_possible_values = true,
+        hide_env_values = true,
+        help_heading = "Watching etcdship"
+    )]
+    pub log_format: LogFormat,
+    /// The least serious of them to write
+    #[arg(long, global = true, env = "ETCDSHIP_LOG_LEVEL", value_name = "info|warn|error", value_parser = log_level, default_value = "info", hide_env_values = true, help_heading = "Watching etcdship")]
+    pub log_level: tracing::Level,
 }
 
 #[derive(Subcommand)]
@@ -108,6 +125,12 @@ pub struct Filter {
     /// What a full buffer does. Implies a buffer, which is in memory without --state-dir [default: block]
     #[arg(long, value_name = "block|drop", value_parser = ["block", "drop", "drop_newest"], hide_possible_values = true, requires = "destination", help_heading = "Following")]
     pub when_full: Option<String>,
+    /// Serve /metrics, /incidents, /healthz and /readyz here, like 127.0.0.1:9598
+    #[arg(long, value_name = "ADDRESS", help_heading = "Watching etcdship")]
+    pub telemetry: Option<std::net::SocketAddr>,
+    /// Add a heartbeat record to each stream this often (1m)
+    #[arg(long, value_name = "DURATION", requires = "follow", help_heading = "Watching etcdship")]
+    pub heartbeat: Option<String>,
     /// Do not join requests or look for incidents
     #[arg(long, conflicts_with = "incidents", help_heading = "Reading")]
     pub no_incidents: bool,
@@ -229,6 +252,10 @@ pub struct Destinations {
     /// Where records go that a destination refuses for good [default: in --state-dir, else ~/.local/state/etcdship]
     #[arg(long, value_name = "DIR", requires = "destination")]
     pub dead_letters: Option<PathBuf>,
+}
+
+fn log_level(text: &str) -> Result<tracing::Level, &'static str> {
+    text.parse().map_err(|_| "expected info, warn or error")
 }
 
 fn key_value(text: &str) -> Result<(String, String), &'static str> {

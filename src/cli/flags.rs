@@ -128,7 +128,10 @@ fn in_terms_of_flags(problem: &Problem) -> String {
 impl Filter {
     pub fn describe(&self) -> Result<Description, Vec<String>> {
         let mut tree = Tree::reading(&self.input);
-        tree.top = json!({ "state_dir": self.state_dir, "drain_for": self.drain_for });
+        let telemetry = self.telemetry.map(|address| json!({ "address": address }));
+        tree.top =
+            json!({ "state_dir": self.state_dir, "drain_for": self.drain_for, "telemetry": telemetry });
+        tree.transforms["parsed"]["heartbeat"] = json!(self.heartbeat);
         tree.sources.values_mut().for_each(|source| source["follow"] = json!(self.follow));
         if let (Some(files), Some(read_from)) = (tree.sources.get_mut("files"), &self.read_from) {
             files["read_from"] = json!(read_from);

@@ -35,7 +35,7 @@ enum Status {
 /// Runs the `etcdship` command.
 pub fn main() -> ExitCode {
     let arguments = Arguments::parse();
-    diagnostics::start();
+    diagnostics::start(arguments.log_format, arguments.log_level);
     let status = match arguments.command {
         None if std::env::args_os().len() == 1 && std::io::stdin().is_terminal() => {
             Arguments::command().print_help().map_or(Status::Incomplete, |()| Status::Done)

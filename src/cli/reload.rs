@@ -1,6 +1,7 @@
 //! Reads the pipeline file again, on SIGHUP and when it changes.
 
 use std::path::{Path, PathBuf};
+use std::sync::Arc;
 use std::time::Duration;
 
 use anyhow::{Context, ensure};
@@ -10,7 +11,7 @@ use xxhash_rust::xxh3::xxh3_64;
 
 use super::diagnostics;
 use crate::config::{Description, RunOptions};
-use crate::pipeline::Reload;
+use crate::pipeline::{Meters, Reload};
 
 /// The file's content is compared, which also sees the kubelet swap a ConfigMap's links.
 const POLL: Duration = Duration::from_millis(500);
@@ -27,13 +28,13 @@ impl Watcher {
         Self { loaded: content_hash(&file), file, running }
     }
 
-    pub fn start(self) -> std::io::Result<mpsc::Receiver<Reload>> {
+    pub fn start(self, meters: Arc<Meters>) -> std::io::Result<mpsc::Receiver<Reload>> {
         let (reloads, receiver) = mpsc::channel(1);
-        tokio::spawn(self.run(signal(SignalKind::hangup())?, reloads));
+        tokio::spawn(self.run(signal(SignalKind::hangup())?, reloads, meters));
         Ok(receiver)
     }
 
-    async fn run(mut self, mut hangup: Signal, reloads: mpsc::Sender<Reload>) {
+    async fn run(mut self, mut hangup: Signal, reloads: mpsc::Sender<Reload>, meters: Arc<Meters>) {
         let mut seen = self.loaded;
         loop {
             let is_asked = tokio::select! {
@@ -45,7 +46,9 @@ impl Watcher {
             if is_asked || seen.is_some() && seen == before && seen != self.loaded {
                 self.loaded = seen;
                 let file = self.file.display().to_string();
-                match self.reload(&reloads).await {
+                let outcome = self.reload(&reloads).await;
+                meters.note_reload(outcome.is_err());
+                match outcome {
                     Ok(changes) => tracing::info!("reloaded {file}: {changes}"),
                     Err(error) => {
                         tracing::error!("cannot reload {file}, so the pipeline runs on as it was: {error:#}")
@@ -63,6 +66,7 @@ impl Watcher {
         let (next, running) = (description.run.clone(), &self.running);
         ensure!(next.state_dir == running.state_dir, "to change `state_dir` takes a restart");
         ensure!(next.drain_for == running.drain_for, "to change `drain_for` takes a restart");
+        ensure!(next.telemetry == running.telemetry, "to change `telemetry` takes a restart");
         let (answer, answered) = oneshot::channel();
         // The answer is dropped too if nobody takes the pipeline.
         let _ = reloads.send(Reload(description.build()?, answer)).await;

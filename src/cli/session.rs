@@ -3,7 +3,6 @@
 use std::os::fd::AsFd;
 use std::os::unix::fs::FileTypeExt;
 use std::sync::Arc;
-use std::sync::atomic::Ordering;
 use std::time::Duration;
 
 use indicatif::{ProgressBar, ProgressStyle};
@@ -15,7 +14,8 @@ use super::Status;
 use super::diagnostics::PROGRESS;
 use super::reload::Watcher;
 use crate::config::{Description, RunOptions};
-use crate::pipeline::{Pipeline, Reading, Summary};
+use crate::pipeline::{Control, Meters, Pipeline, Reading, Summary};
+use crate::telemetry::{self, Readings, TelemetryOptions};
 
 /// More threads than this wait on the steps that run in order.
 const MAX_WORKERS: usize = 8;
@@ -64,7 +64,13 @@ fn run_watched(
         let mut control = crate::state::control(options).map_err(|error| fail(Status::Misused, error))?;
         let pipeline = build().map_err(|error| fail(Status::Misused, error))?;
         stop_on_signals(control.stop.clone()).map_err(|error| fail(Status::Incomplete, error.into()))?;
-        let reloads = watcher.filter(|_| pipeline.is_live()).map(Watcher::start).transpose();
+        let meters = Arc::<Meters>::default();
+        if let Some(telemetry) = options.telemetry {
+            serve_telemetry(telemetry, &mut control, &meters)
+                .await
+                .map_err(|error| fail(Status::Misused, error))?;
+        }
+        let reloads = watcher.filter(|_| pipeline.is_live()).map(|watcher| watcher.start(meters)).transpose();
         control.reloads = reloads.map_err(|error| fail(Status::Incomplete, error.into()))?;
         if has_room_for_bar(prints) {
             tokio::spawn(show_progress(Arc::clone(&control.reading)));
@@ -75,6 +81,18 @@ fn run_watched(
     runtime.shutdown_background();
     PROGRESS.get().inspect(|bar| bar.finish_and_clear());
     summary
+}
+
+async fn serve_telemetry(
+    options: TelemetryOptions,
+    control: &mut Control,
+    meters: &Arc<Meters>,
+) -> anyhow::Result<()> {
+    let (meters, reading, stop) = (Arc::clone(meters), Arc::clone(&control.reading), control.stop.clone());
+    control.meters = Some(Arc::clone(&meters));
+    let read = move || Readings { is_stopping: stop.is_cancelled(), ..meters.read(&reading) };
+    tokio::spawn(telemetry::listen(options.address, read).await?);
+    Ok(())
 }
 
 /// glibc gives a freed batch's pages back to the kernel, and the next batch faults them in again, which
@@ -133,7 +151,7 @@ fn has_room_for_bar(prints: bool) -> bool {
 async fn show_progress(reading: Arc<Reading>) {
     loop {
         tokio::time::sleep(Duration::from_millis(100)).await;
-        let found = reading.bytes_found.load(Ordering::Relaxed);
+        let found = reading.total(|source| &source.bytes_found);
         if found >= BAR_FROM_BYTES {
             let bar = PROGRESS.get_or_init(|| {
                 let style = ProgressStyle::with_template(
@@ -142,7 +160,7 @@ async fn show_progress(reading: Arc<Reading>) {
                 ProgressBar::new(found).with_style(style.unwrap_or_else(|_| ProgressStyle::default_bar()))
             });
             bar.set_length(found);
-            bar.set_position(reading.bytes_read.load(Ordering::Relaxed));
+            bar.set_position(reading.total(|source| &source.bytes_read));
         }
     }
 }

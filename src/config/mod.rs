@@ -24,6 +24,7 @@ use serde_json::{Map, Value};
 
 use crate::options::Period;
 use crate::pipeline::Pipeline;
+use crate::telemetry::TelemetryOptions;
 use crate::testing::Case;
 use components::{Declared, Role};
 pub use document::Document;
@@ -55,6 +56,7 @@ pub struct RunOptions {
     pub buffered_sinks: Vec<String>,
     /// Whether to reload the pipeline's file when it changes.
     pub watch: bool,
+    pub telemetry: Option<TelemetryOptions>,
 }
 
 /// A pipeline: a graph of named components.
@@ -74,6 +76,8 @@ struct Layout {
     drain_for: Option<Period>,
     /// Whether to reload when this file changes. SIGHUP reloads either way. Default: `true`.
     watch_config: Option<bool>,
+    /// Metrics and probes over HTTP. Default: none.
+    telemetry: Option<TelemetryOptions>,
     /// What `etcdship test` runs.
     #[schemars(with = "Option<Vec<Case>>")]
     tests: Option<Vec<Value>>,
@@ -97,7 +101,7 @@ impl Description {
             return Err(vec![Problem::at(&[], message)]);
         }
         let layout = Reader::at(&[], &mut problems).read(tree, |tree| serde_path_to_error::deserialize(tree));
-        let Layout { sources, transforms, sinks, state_dir, drain_for, watch_config, tests } =
+        let Layout { sources, transforms, sinks, state_dir, drain_for, watch_config, telemetry, tests } =
             layout.unwrap_or_default();
         let mut declared: Vec<Declared> = Vec::new();
         for (section, components) in [("sources", sources), ("transforms", transforms), ("sinks", sinks)] {
@@ -113,6 +117,7 @@ impl Description {
                 .map(|it| it.name.clone())
                 .collect(),
             watch: watch_config.unwrap_or(true),
+            telemetry,
         };
         for sink in run.buffered_sinks.iter().filter(|_| run.state_dir.is_none()) {
             let why = "a disk buffer needs a state folder: `state_dir`, or --state-dir";

@@ -231,3 +231,10 @@ impl Facts<'_> {
         }
     }
 }
+
+impl<'a> Facts<'a> {
+    /// As of when the case was last judged.
+    pub fn of(case: &'a super::case::Case, roster: &'a Roster, thresholds: &'a Thresholds) -> Self {
+        Self { track: case.track, evidence: &case.evidence, roster, thresholds, now: case.judged_at }
+    }
+}

@@ -18,6 +18,7 @@ mod next_steps;
 mod requests;
 mod seen;
 mod signal;
+mod tally;
 #[cfg(test)]
 mod tests;
 mod thresholds;
@@ -26,5 +27,6 @@ mod tracker;
 pub use causes::explanations;
 pub use evidence::Mark;
 pub use model::{Cause, Citation, CloseReason, Confidence, Incident, Kind, Scope, Severity, Status};
+pub use tally::{Counts, Tally};
 pub use thresholds::Thresholds;
 pub use tracker::IncidentTracker;

@@ -6,7 +6,7 @@ use std::time::Duration;
 use super::cluster::{Cluster, Event};
 use super::fleet::Fleet;
 use super::signal::Signal;
-use super::{Severity, Thresholds};
+use super::{Incident, Severity, Tally, Thresholds};
 use crate::record::{Batch, Clock, IncidentStamp, Level, RecordType, Timestamp};
 
 /// How many records all members together remember, to know those that are sent again.
@@ -28,6 +28,8 @@ pub struct IncidentTracker {
     state: Fleet,
     /// Incident events that came among the records.
     superseded: u64,
+    /// Absent until someone asks for it.
+    tally: Option<Tally>,
 }
 
 impl IncidentTracker {
@@ -60,6 +62,9 @@ impl IncidentTracker {
                 (fields.request.id, fields.request.primary) = (outcome.request, outcome.counts_slow);
                 (fields.request.counts_failed, fields.request.counts_abandoned) =
                     (outcome.counts_failed, outcome.counts_abandoned);
+                if let Some(tally) = &mut self.tally {
+                    tally.count_request(batch.record(index));
+                }
                 // The end of what went before stands before the record that revealed it.
                 let mut position = index;
                 for event in &events[positions.len()..] {
@@ -70,7 +75,7 @@ impl IncidentTracker {
                 batch.fields_mut(index).incident_stamp = None;
             }
         }
-        events.into_iter().for_each(|event| append(event, batch));
+        self.append_all(events, batch);
         batch.place_last(&positions);
     }
 
@@ -93,7 +98,7 @@ impl IncidentTracker {
             }
         }
         self.state.evict(|_, cluster| cluster.silent_for > thresholds.evict_after.0, thresholds, &mut events);
-        in_order(events)
+        self.in_order(events)
     }
 
     /// Ends the input: each open incident is closed if it has recovered, and reported as ongoing if not.
@@ -106,7 +111,7 @@ impl IncidentTracker {
         for cluster in self.state.clusters.iter_mut().filter(|cluster| cluster.has_open_cases()) {
             step(cluster, &self.thresholds, &mut events);
         }
-        in_order(events)
+        self.in_order(events)
     }
 
     pub(crate) fn fleet(&self) -> &Fleet {
@@ -128,13 +133,29 @@ impl IncidentTracker {
     pub(crate) fn superseded(&self) -> u64 {
         self.superseded
     }
-}
 
-fn in_order(mut events: Vec<Event>) -> Batch {
-    let mut batch = Batch::default();
-    events.sort_by_key(|event| event.time);
-    events.into_iter().for_each(|event| append(event, &mut batch));
-    batch
+    /// The incidents that are open, and the counts since the first call.
+    pub(crate) fn measure(&mut self) -> (Vec<Incident>, &Tally) {
+        let open: Vec<_> =
+            self.state.clusters.iter().flat_map(|it| it.open_incidents(&self.thresholds)).collect();
+        let tally = self.tally.get_or_insert_with(|| Tally::starting_with(&open));
+        tally.count_open(&open);
+        (open, tally)
+    }
+
+    fn in_order(&mut self, mut events: Vec<Event>) -> Batch {
+        let mut batch = Batch::default();
+        events.sort_by_key(|event| event.time);
+        self.append_all(events, &mut batch);
+        batch
+    }
+
+    fn append_all(&mut self, events: Vec<Event>, batch: &mut Batch) {
+        for event in events {
+            self.tally.iter_mut().for_each(|tally| tally.count_incident(&event.incident));
+            append(event, batch);
+        }
+    }
 }
 
 fn append(Event { id, time, origin, incident }: Event, batch: &mut Batch) {

@@ -16,7 +16,7 @@ use super::checkpoint::{Awaited, Barrier};
 use super::graph::{Graph, Outgoing, Plan, Stage, is_source_kept};
 use super::merge::Merge;
 use super::streams::Streams;
-use super::{Checkpoint, Component, Decoded, Feed, Lane, Reading, Share, Source, SourceOutput, logs_in};
+use super::{Checkpoint, Component, Decoded, Feed, Lane, Meters, Reading, Share, Source, SourceOutput, logs_in};
 use crate::record::{Batch, Timestamp};
 
 const BARRIER_EVERY: Duration = Duration::from_secs(1);
@@ -34,6 +34,7 @@ pub struct Orders {
     pub saves_checkpoints: bool,
     pub stop: CancellationToken,
     pub reading: Arc<Reading>,
+    pub meters: Option<Arc<Meters>>,
     pub awaited: mpsc::Sender<Awaited>,
     /// What the pipeline is to become, after each reload.
     pub plans: mpsc::Receiver<Plan>,
@@ -155,8 +156,16 @@ impl Driver {
             }
             self.graph.collect(|transform| transform.release_old(), &mut self.outgoing);
         }
+        self.measure();
         self.send().await;
         self.offer_barrier().await;
+    }
+
+    fn measure(&mut self) {
+        if let Some(meters) = &self.orders.meters {
+            let readings = self.graph.measure();
+            meters.posted().transforms = readings;
+        }
     }
 
     /// Whether more can come from any of the live sources whose names pass the test.
@@ -179,7 +188,7 @@ impl Driver {
             feeds: feeds.clone(),
             resumes: self.orders.saves_checkpoints,
             stop,
-            reading: Arc::clone(&self.orders.reading),
+            reading: self.orders.reading.of_source(&name),
         });
         self.spawn(running, async move { drop(feeds.send((name, None)).await) });
     }
@@ -223,18 +232,26 @@ impl Driver {
     fn open(&mut self, source: &str, feed: Feed, sender: mpsc::Sender<(usize, Decoded)>) -> usize {
         let (node, decoder) = self.graph.decoder(source).expect("each source feeds a decoder");
         let (index, restored) = self.streams.add(source, &feed.key, node);
+        let reading = self.orders.reading.of_source(source);
+        let is_live = self.live_sources.contains_key(source);
         let is_saved = self.orders.saves_checkpoints && self.orders.is_live;
         let replaced =
             self.live_sources.get(source).map(|source| source.replaced.clone()).unwrap_or_default();
-        let decoding =
-            decoder.decode(feed, Lane { index, sender: sender.clone(), restored, is_saved, replaced });
+        let decoding = decoder.decode(
+            feed,
+            Lane { index, sender: sender.clone(), restored, is_live, reading, is_saved, replaced },
+        );
         self.spawn(decoding, async move { drop(sender.send((index, Decoded::Ended)).await) });
         self.moved = true;
         index
     }
 
     async fn take_live(&mut self, index: usize, decoded: Decoded) {
-        self.streams.set_behind(index, !matches!(decoded, Decoded::CaughtUp | Decoded::Gone));
+        match decoded {
+            Decoded::Records(..) => self.streams.set_behind(index, true),
+            Decoded::CaughtUp | Decoded::Gone => self.streams.set_behind(index, false),
+            _ => {}
+        }
         let stream = &mut self.streams[index];
         match decoded {
             Decoded::Records(mut batch, resume) => {
@@ -331,6 +348,7 @@ impl Driver {
         let sources = self.graph.nodes.iter().filter(|node| matches!(node.component, Stage::Source));
         self.streams.follow_renames(&Vec::from_iter(sources.map(|node| node.name.as_str())));
         started.into_iter().for_each(|(name, source)| self.start(name, source, finite));
+        self.measure();
     }
 
     async fn send(&mut self) {

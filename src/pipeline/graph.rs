@@ -8,6 +8,7 @@ use serde_json::Value;
 use super::outlet::Outlet;
 use super::{Decoder, Sink, Source, Transform};
 use crate::record::Batch;
+use crate::telemetry::{Readings, metrics};
 
 /// A sink is a [`Sink`] until it is started, and then an [`Outlet`].
 pub enum Component<S = Box<dyn Sink>> {
@@ -67,6 +68,8 @@ pub struct Graph {
     pub nodes: Vec<Node<Stage>>,
     /// For each node, those that take its output.
     consumers: Vec<Vec<usize>>,
+    /// For each node, the records that it has received and sent.
+    counts: Vec<[u64; 2]>,
 }
 
 impl Graph {
@@ -85,6 +88,9 @@ impl Graph {
     /// Takes the shape of `plan`, and returns the sources that are not running yet. A transform that has not changed
     /// stays. Any other starts from the state of the one before it, or else from `saved`.
     pub fn adopt(&mut self, plan: Plan, saved: &BTreeMap<String, Value>) -> Vec<(String, Box<dyn Source>)> {
+        let counts_of =
+            |name: &str| self.nodes.iter().position(|old| old.name == name).map(|at| self.counts[at]);
+        self.counts = plan.iter().map(|node| counts_of(&node.name).unwrap_or_default()).collect();
         let pasts: Vec<_> = (0..plan.len())
             .map(|index| (is_source_kept(&plan, index, &self.nodes), forerunner(&plan, index, &self.nodes)))
             .collect();
@@ -151,10 +157,12 @@ impl Graph {
         if batch.is_empty() {
             return;
         }
+        self.counts[node][1] += batch.len() as u64;
         // The last consumer gets the last reference, so a straight pipeline copies nothing.
         let shares = std::iter::repeat_n(Arc::new(batch), self.consumers[node].len());
         for (index, share) in shares.enumerate() {
             let consumer = self.consumers[node][index];
+            self.counts[consumer][0] += share.len() as u64;
             match &mut self.nodes[consumer].component {
                 Stage::Transform(transform) => {
                     let mut batch = Arc::unwrap_or_clone(share);
@@ -185,6 +193,21 @@ impl Graph {
             Stage::Transform(transform) => Some((&node.name, transform)),
             _ => None,
         })
+    }
+
+    pub fn measure(&mut self) -> Readings {
+        let mut readings = Readings::default();
+        for (node, &[received, sent]) in self.nodes.iter_mut().zip(&self.counts) {
+            let Stage::Transform(transform) = &mut node.component else { continue };
+            transform.measure(&mut readings);
+            let superseded =
+                Some((metrics::SUPERSEDED, transform.superseded())).filter(|(_, count)| *count > 0);
+            let counts = [(metrics::TRANSFORM_RECEIVED, received), (metrics::TRANSFORM_SENT, sent)];
+            let sample =
+                |(metric, count): (&'static metrics::Metric, u64)| metric.sample(&[&node.name], count as f64);
+            readings.samples.extend(counts.into_iter().chain(superseded).map(sample));
+        }
+        readings
     }
 
     /// What each transform answers, by its name.

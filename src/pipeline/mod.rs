@@ -5,10 +5,12 @@
 //! holds at most a few batches, so a slow sink slows the sources.
 
 mod checkpoint;
+mod counters;
 mod driver;
 mod graph;
 mod handover;
 mod merge;
+mod meters;
 mod outlet;
 mod receipt;
 mod reload;
@@ -22,15 +24,16 @@ mod tests;
 mod transform;
 
 pub(crate) use checkpoint::{Checkpoint, ResumePoint};
+pub use counters::SinkCounters;
 pub(crate) use graph::{Component, Node};
 pub(crate) use handover::Replaceable;
+pub(crate) use meters::Meters;
 pub(crate) use receipt::{Receipt, Share, compact, expand};
 pub(crate) use reload::Reload;
 pub(crate) use run::Control;
 pub use run::Pipeline;
-pub use sink::{Ack, Delivery, Sink, SinkCounters, SinkInput};
+pub use sink::{Ack, Delivery, Sink, SinkInput};
 pub(crate) use source::{Feed, Input, MAX_STREAMS, Reading, Source, SourceOutput};
 use summary::logs_in;
 pub use summary::{SinkSummary, Summary};
-pub use transform::Transform;
-pub(crate) use transform::{Decoded, Decoder, Lane};
+pub(crate) use transform::{Decoded, Decoder, Lane, Transform};

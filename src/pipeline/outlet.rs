@@ -2,7 +2,7 @@
 
 use std::path::PathBuf;
 use std::sync::Arc;
-use std::sync::atomic::{AtomicBool, Ordering};
+use std::sync::atomic::AtomicBool;
 use std::time::Duration;
 
 use anyhow::anyhow;
@@ -10,7 +10,7 @@ use tokio::sync::{mpsc, oneshot};
 use tokio::task::JoinHandle;
 use tokio_util::sync::CancellationToken;
 
-use super::{Ack, Delivery, Sink, SinkCounters, SinkInput, SinkSummary};
+use super::{Ack, Delivery, Meters, Sink, SinkCounters, SinkInput, SinkSummary};
 use crate::record::Batch;
 
 /// Batches that wait for one sink.
@@ -42,8 +42,7 @@ impl Promise {
 
 impl Outlet {
     pub async fn give(&self, batch: Arc<Batch>) -> Promise {
-        self.counters.given.fetch_add(batch.len() as u64, Ordering::Relaxed);
-        self.counters.derived.fetch_add(batch.len() as u64 - super::logs_in(&batch), Ordering::Relaxed);
+        self.counters.add_given(batch.len() as u64, batch.len() as u64 - super::logs_in(&batch));
         let (ack, acknowledged) = Ack::new();
         // A sink that has ended drops the acknowledgement, which holds back every later barrier.
         let _ = self.sender.send(Delivery { batch, ack }).await;
@@ -64,6 +63,7 @@ impl Outlet {
 pub struct Terms {
     pub finite: bool,
     pub reloads: bool,
+    pub meters: Option<Arc<Meters>>,
     pub is_awaited: Arc<AtomicBool>,
     pub state_dir: Option<PathBuf>,
     /// Cancelled when the time to drain starts.
@@ -76,7 +76,7 @@ pub struct RunningSink {
     pub name: String,
     pub successors: mpsc::Sender<Box<dyn Sink>>,
     pub ended: CancellationToken,
-    counters: Arc<SinkCounters>,
+    pub counters: Arc<SinkCounters>,
     stopping: CancellationToken,
     removed: CancellationToken,
     task: JoinHandle<anyhow::Result<()>>,

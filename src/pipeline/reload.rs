@@ -65,6 +65,7 @@ impl Supervisor {
         let (plan, successors) = self.start(nodes);
         room.into_iter().zip([plan]).for_each(|(room, plan)| room.send(plan));
         self.remove_dropped_sinks();
+        self.post_sinks();
         for Successor(heirs, sink) in successors {
             // A sink that has failed in the meantime has said so.
             let _ = heirs.send(sink).await;
@@ -99,7 +100,16 @@ impl Supervisor {
             };
             node.with(component).0
         });
-        (plan.collect(), successors)
+        let plan = plan.collect();
+        self.post_sinks();
+        (plan, successors)
+    }
+
+    fn post_sinks(&self) {
+        if let Some(meters) = &self.terms.meters {
+            meters.posted().sinks =
+                self.sinks.iter().map(|it| (it.name.clone(), it.counters.clone())).collect();
+        }
     }
 
     /// Waits for all sinks to end.

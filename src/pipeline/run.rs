@@ -13,7 +13,7 @@ use super::checkpoint::{self, Store};
 use super::driver::{self, Driven, Orders};
 use super::outlet::Terms;
 use super::reload::Supervisor;
-use super::{Checkpoint, Component, Node, Reading, Reload, Sink, Summary};
+use super::{Checkpoint, Component, Meters, Node, Reading, Reload, Sink, Summary};
 
 /// Batches whose acknowledgement is awaited. A trickle of one-line batches must not fill it while a sink lingers.
 const AWAITED_QUEUE: usize = 4096;
@@ -31,6 +31,8 @@ pub struct Control {
     pub stop: CancellationToken,
     pub drain_for: Duration,
     pub reading: Arc<Reading>,
+    /// Absent if nobody can read them.
+    pub meters: Option<Arc<Meters>>,
     pub restored: Checkpoint,
     pub store: Option<Store>,
     pub state_dir: Option<PathBuf>,
@@ -46,6 +48,7 @@ impl Default for Control {
             stop: CancellationToken::new(),
             drain_for,
             reading: Arc::default(),
+            meters: None,
             restored: Checkpoint::default(),
             store: None,
             state_dir: None,
@@ -108,7 +111,7 @@ impl Pipeline {
     }
 
     pub(crate) async fn run_with(self, control: Control) -> Summary {
-        let Control { stop, drain_for, reading, restored, store, state_dir, mut reloads } = control;
+        let Control { stop, drain_for, reading, meters, restored, store, state_dir, mut reloads } = control;
         let (is_live, draining) = (self.is_live(), stop.child_token());
         let mut supervisor = Supervisor::new(Terms {
             finite: !is_live,
@@ -117,6 +120,7 @@ impl Pipeline {
             state_dir,
             draining: draining.clone(),
             drain_for,
+            meters: meters.clone(),
         });
         let (plan, _) = supervisor.start(self.nodes);
         let ((awaited, queue), (next_plans, plans)) =
@@ -127,6 +131,7 @@ impl Pipeline {
             saves_checkpoints,
             stop: stop.child_token(),
             reading: reading_now,
+            meters,
             awaited,
             plans,
         };

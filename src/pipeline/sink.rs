@@ -1,11 +1,12 @@
 use std::path::PathBuf;
-use std::sync::atomic::{AtomicBool, AtomicU64, Ordering};
+use std::sync::atomic::AtomicBool;
 use std::sync::{Arc, Mutex, OnceLock};
 
 use futures_util::future::BoxFuture;
 use tokio::sync::{mpsc, oneshot};
 use tokio_util::sync::CancellationToken;
 
+use super::SinkCounters;
 use crate::record::Batch;
 
 /// The end of a pipeline: something that takes batches and acknowledges them.
@@ -60,84 +61,6 @@ impl Ack {
     pub fn confirm(self) {
         // Nobody listens once the run is over.
         let _ = self.whole.send(());
-    }
-}
-
-/// What a sink has done with the records it was given.
-#[derive(Debug, Default)]
-pub struct SinkCounters {
-    pub(super) given: AtomicU64,
-    /// How many of those were made by transforms rather than read.
-    pub(super) derived: AtomicU64,
-    pub(super) delivered: AtomicU64,
-    pub(super) rejected: AtomicU64,
-    /// Records that were read before a reload added the sink.
-    pub(super) read_before: OnceLock<u64>,
-    pub(super) dead_letter_file: OnceLock<PathBuf>,
-    /// The rest are its buffer's. These are the `gap` records that it has made.
-    pub(super) own: AtomicU64,
-    pub(super) recovered: AtomicU64,
-    pub(super) dropped: AtomicU64,
-    pub(super) is_damaged: AtomicBool,
-    pub(super) buffered: AtomicU64,
-    pub(super) forgot_acknowledged: AtomicBool,
-    is_down: AtomicBool,
-}
-
-impl SinkCounters {
-    /// Counts records that the destination has stored.
-    pub fn add_delivered(&self, records: u64) {
-        self.delivered.fetch_add(records, Ordering::Relaxed);
-    }
-
-    /// Counts records that the destination has refused for good.
-    pub fn add_rejected(&self, records: u64) {
-        self.rejected.fetch_add(records, Ordering::Relaxed);
-    }
-
-    pub(crate) fn add_dead_letters(&self, records: u64, file: &std::path::Path) {
-        self.add_rejected(records);
-        self.dead_letter_file.get_or_init(|| file.to_owned());
-    }
-
-    pub(crate) fn add_own(&self) {
-        self.own.fetch_add(1, Ordering::Relaxed);
-    }
-
-    pub(crate) fn take_back_own(&self) {
-        self.own.fetch_sub(1, Ordering::Relaxed);
-    }
-
-    pub(crate) fn add_recovered(&self, records: u64) {
-        self.recovered.fetch_add(records, Ordering::Relaxed);
-    }
-
-    pub(crate) fn add_dropped(&self, records: u64) {
-        self.dropped.fetch_add(records, Ordering::Relaxed);
-        self.forget_acknowledged();
-    }
-
-    pub(crate) fn add_damaged(&self, records: u64) {
-        self.add_dropped(records);
-        self.is_damaged.store(true, Ordering::Relaxed);
-    }
-
-    pub(crate) fn set_buffered(&self, records: u64) {
-        self.buffered.store(records, Ordering::Relaxed);
-    }
-
-    /// Notes that some records were acknowledged, and yet are neither delivered nor kept.
-    pub(crate) fn forget_acknowledged(&self) {
-        self.forgot_acknowledged.store(true, Ordering::Relaxed);
-    }
-
-    /// Notes whether the last attempt to deliver has failed.
-    pub(crate) fn set_down(&self, is_down: bool) {
-        self.is_down.store(is_down, Ordering::Relaxed);
-    }
-
-    pub(crate) fn is_down(&self) -> bool {
-        self.is_down.load(Ordering::Relaxed)
     }
 }
 

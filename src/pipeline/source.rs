@@ -1,7 +1,7 @@
 use std::collections::BTreeMap;
 use std::fmt;
-use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, AtomicU64, Ordering};
+use std::sync::{Arc, Mutex, PoisonError};
 
 use futures_util::future::BoxFuture;
 use futures_util::stream::{BoxStream, Stream};
@@ -10,7 +10,7 @@ use tokio_util::sync::CancellationToken;
 
 use super::driver::Announcement;
 use super::{Receipt, Share};
-use crate::record::{Block, Loss, Message, Place};
+use crate::record::{Batch, Block, Loss, Message, Place, RecordType};
 
 /// How many streams one source may have at once.
 pub const MAX_STREAMS: usize = 4096;
@@ -109,17 +109,61 @@ impl SourceOutput {
     }
 }
 
-/// How reading is going, over all sources.
+/// How reading is going: for one source, or for a run and so for all of its sources.
 #[derive(Debug, Default)]
 pub struct Reading {
     /// Of the inputs whose size is known, as stored.
     pub bytes_found: AtomicU64,
     pub bytes_read: AtomicU64,
+    pub(super) records: AtomicU64,
+    pub(super) damaged: AtomicU64,
+    pub(super) gaps: AtomicU64,
+    /// Errors after which the sender still has its records, so that the run has not failed.
+    pub refusals: AtomicU64,
+    /// What is still to be read, in whichever of these the source knows.
+    pub lag_bytes: AtomicU64,
+    pub lag_messages: AtomicU64,
     failures: AtomicU64,
-    unwanted: AtomicBool,
+    unwanted: Arc<AtomicBool>,
+    /// One for each name that a source has had in this run.
+    sources: Mutex<BTreeMap<String, Arc<Self>>>,
 }
 
 impl Reading {
+    pub(super) fn of_source(&self, name: &str) -> Arc<Self> {
+        let mut sources = self.sources.lock().unwrap_or_else(PoisonError::into_inner);
+        let new = || Arc::new(Self { unwanted: Arc::clone(&self.unwanted), ..Self::default() });
+        Arc::clone(sources.entry(name.to_owned()).or_insert_with(new))
+    }
+
+    pub(super) fn sources(&self) -> BTreeMap<String, Arc<Self>> {
+        self.sources.lock().unwrap_or_else(PoisonError::into_inner).clone()
+    }
+
+    /// One of the counts, with those of its sources.
+    pub fn total(&self, count: impl Fn(&Self) -> &AtomicU64) -> u64 {
+        let sources = self.sources();
+        sources
+            .values()
+            .map(|source| &**source)
+            .chain([self])
+            .map(|it| count(it).load(Ordering::Relaxed))
+            .sum()
+    }
+
+    pub(super) fn count(&self, batch: &Batch) {
+        let (mut damaged, mut gaps) = (0, 0);
+        for record in batch.iter() {
+            damaged += u64::from(record.fields.parse_problem.is_some());
+            gaps += u64::from(record.fields.record_type == RecordType::Gap);
+        }
+        for (count, more) in
+            [(&self.records, batch.len() as u64), (&self.damaged, damaged), (&self.gaps, gaps)]
+        {
+            count.fetch_add(more, Ordering::Relaxed);
+        }
+    }
+
     /// Reports input that could not be read. The run goes on, and ends as failed.
     pub fn fail(&self, problem: impl fmt::Display) {
         self.failures.fetch_add(1, Ordering::Relaxed);
@@ -138,6 +182,6 @@ impl Reading {
     }
 
     pub fn failures(&self) -> u64 {
-        self.failures.load(Ordering::Relaxed)
+        self.total(|reading| &reading.failures)
     }
 }

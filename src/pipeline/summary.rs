@@ -65,7 +65,7 @@ impl SinkSummary {
         let [delivered, rejected, own, recovered, dropped, buffered] =
             [delivered, rejected, own, recovered, dropped, buffered].map(|count| count.load(Relaxed));
         let [given, derived] = [&counters.given, &counters.derived].map(|count| count.load(Relaxed));
-        let pending = (given + own + recovered).saturating_sub(delivered + rejected + dropped);
+        let pending = counters.pending();
         Self {
             name: name.to_owned(),
             derived: derived + own,

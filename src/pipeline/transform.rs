@@ -1,11 +1,13 @@
 use std::collections::BTreeSet;
+use std::sync::Arc;
 
 use futures_util::future::BoxFuture;
 use tokio::sync::mpsc;
 use tokio_util::sync::CancellationToken;
 
-use super::{Feed, Receipt, ResumePoint, Share};
+use super::{Feed, Reading, Receipt, ResumePoint, Share};
 use crate::record::{Batch, Timestamp};
+use crate::telemetry::Readings;
 
 /// A step between parsing and the sinks. It must not block: all transforms share one task.
 pub trait Transform: Send + 'static {
@@ -56,6 +58,9 @@ pub trait Transform: Send + 'static {
     /// Drops the state of clusters that another instance has taken over.
     fn surrender(&mut self, _cluster_names: &BTreeSet<String>) {}
 
+    /// Adds its own metrics. Called before the first batch and then once a second, if anyone can read them.
+    fn measure(&mut self, _readings: &mut Readings) {}
+
     /// How many records it has dropped that were not read from a log, and so show in no other count.
     fn superseded(&self) -> u64 {
         0
@@ -71,7 +76,7 @@ pub trait Decoder: Send + Sync + 'static {
 pub enum Decoded {
     /// With the point to resume from after these records, if there is one.
     Records(Batch, Option<ResumePoint>),
-    /// Records from messages, which cannot be read again.
+    /// Records that have no place in a file, and cannot be read again.
     Relayed(Batch),
     /// If any wants state: the names of the feed's clusters, and the decoder's part of it.
     Receipts(Vec<Receipt>, Option<(BTreeSet<String>, Share)>),
@@ -91,6 +96,9 @@ pub struct Lane {
     pub(super) sender: mpsc::Sender<(usize, Decoded)>,
     /// The decoder's part of the [`ResumePoint`] at which the feed starts.
     pub restored: Option<serde_json::Value>,
+    /// Whether its source waits for more input.
+    pub is_live: bool,
+    pub reading: Arc<Reading>,
     pub(super) is_saved: bool,
     pub(super) replaced: CancellationToken,
 }
@@ -103,6 +111,9 @@ impl Lane {
 
     /// False once the run is over.
     pub async fn send(&self, decoded: Decoded) -> bool {
+        if let Decoded::Records(batch, _) | Decoded::Relayed(batch) = &decoded {
+            self.reading.count(batch);
+        }
         self.sender.send((self.index, decoded)).await.is_ok()
     }
 }

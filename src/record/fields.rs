@@ -45,10 +45,12 @@ pub enum RecordType {
     Gap,
     /// Stands for the repeats of a line.
     Summary,
+    /// Shows that a stream is being followed.
+    Heartbeat,
 }
 
 impl RecordType {
-    pub const NAMES: &[&str] = &["log", "incident", "gap", "summary"];
+    pub const NAMES: &[&str] = &["log", "incident", "gap", "summary", "heartbeat"];
 
     pub fn name(self) -> &'static str {
         Self::NAMES[self as usize]

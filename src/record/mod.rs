@@ -8,6 +8,7 @@ mod block;
 mod by_name;
 mod fields;
 mod gap;
+mod heartbeat;
 mod ids;
 pub(crate) mod naming;
 mod origin;

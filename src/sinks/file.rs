@@ -182,6 +182,7 @@ fn append(open: &mut OpenFiles, mut parcels: Parcels, counters: &SinkCounters) -
                 }
                 files.push(Arc::downgrade(&file));
             }
+            counters.add_bytes(parcel.bytes.len());
             if unsynced.send(Written { files, records: parcel.items.len() as u64, ack: parcel.ack }).is_err()
             {
                 break;

@@ -49,6 +49,7 @@ fn print(mut parcels: Parcels, counters: &SinkCounters) -> anyhow::Result<()> {
             Err(error) if error.kind() == ErrorKind::BrokenPipe => break,
             written => written?,
         }
+        counters.add_bytes(parcel.bytes.len());
         counters.add_delivered(parcel.items.len() as u64);
         parcel.ack.confirm();
     }

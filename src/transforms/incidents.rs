@@ -4,10 +4,11 @@ use std::collections::BTreeSet;
 
 use serde_json::Value;
 
-use crate::incidents::{IncidentTracker, Thresholds};
+use crate::incidents::{Counts, IncidentTracker, Thresholds};
 use crate::options::{Fault, Options};
 use crate::pipeline::{Transform, compact, expand};
 use crate::record::{Batch, Timestamp};
+use crate::telemetry::{Readings, metrics};
 
 impl Options<Box<dyn Transform>> for Thresholds {
     fn check(&self) -> Vec<Fault> {
@@ -62,6 +63,23 @@ impl Transform for IncidentTracker {
 
     fn surrender(&mut self, cluster_names: &BTreeSet<String>) {
         Self::surrender(self, cluster_names);
+    }
+
+    fn measure(&mut self, readings: &mut Readings) {
+        let ((open, tally), mut open_counts) = (Self::measure(self), Counts::default());
+        open.iter().for_each(|incident| open_counts.add_incident(incident));
+        readings
+            .open_incidents
+            .extend(open.iter().filter_map(|incident| serde_json::to_string(incident).ok()));
+        for (metric, counts) in [
+            (metrics::SLOW_REQUESTS, &tally.slow_requests),
+            (metrics::FAILED_REQUESTS, &tally.failed_requests),
+            (metrics::LEADERLESS, &tally.leaderless_seconds),
+            (metrics::INCIDENTS, &tally.closed_incidents),
+            (metrics::OPEN_INCIDENTS, &open_counts),
+        ] {
+            readings.samples.extend(counts.iter().map(|(labels, count)| metric.sample(&labels, count)));
+        }
     }
 
     fn superseded(&self) -> u64 {

@@ -189,10 +189,10 @@ impl Cluster {
         if in_trouble && case.track == Track::Service {
             case.last_trouble = Some(now);
         }
-        let facts =
-            Facts { track: case.track, evidence: &case.evidence, roster: &self.roster, thresholds, now };
+        let facts = Facts::of(case, &self.roster, thresholds);
         if let Some(assessment) = facts.assess() {
-            case.told = Some((assessment, causes::find(&facts, assessment.kind).cause));
+            let cause = causes::find(&facts, assessment.kind).cause;
+            case.told = Some((assessment, cause));
         } else if let Some((assessment, _)) = &mut case.told {
             // Later lines have excused all of it.
             assessment.severity = Severity::Info;
@@ -207,24 +207,28 @@ impl Cluster {
         time: Timestamp,
         thresholds: &Thresholds,
     ) -> Option<Event> {
+        let incident = self.describe(&self.cases[index], status, reason, thresholds)?;
         let case = &mut self.cases[index];
-        let (assessment, _) = case.told?;
         case.events += 1;
-        let facts = Facts {
-            track: case.track,
-            evidence: &case.evidence,
-            roster: &self.roster,
-            thresholds,
-            now: case.judged_at,
-        };
-        let mut incident = narrative::describe(case, &facts, assessment, status, reason);
-        (incident.cluster_name, incident.cluster_id) = (self.name.clone(), self.id);
-        Some(Event {
-            id: case.id.mixed_with(case.events, status as u64),
-            time,
-            origin: Arc::clone(&case.origin),
-            incident,
-        })
+        let id = case.id.mixed_with(case.events, status as u64);
+        Some(Event { id, time, origin: Arc::clone(&case.origin), incident })
+    }
+
+    /// `None` if there is nothing to tell of it yet.
+    fn describe(
+        &self,
+        case: &Case,
+        status: Status,
+        reason: Option<CloseReason>,
+        thresholds: &Thresholds,
+    ) -> Option<Incident> {
+        let facts = Facts::of(case, &self.roster, thresholds);
+        let incident = narrative::describe(case, &facts, case.told?.0, status, reason);
+        Some(Incident { cluster_name: self.name.clone(), cluster_id: self.id, ..incident })
+    }
+
+    pub fn open_incidents(&self, thresholds: &Thresholds) -> impl Iterator<Item = Incident> {
+        self.cases.iter().filter_map(|case| self.describe(case, Status::Ongoing, None, thresholds))
     }
 
     fn close(

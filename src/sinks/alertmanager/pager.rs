@@ -159,6 +159,11 @@ impl Running {
 
     fn settle(&mut self, (position, attempt): (usize, Attempt)) {
         let taken = self.endpoints[position].settle(attempt, &self.rules);
+        if self.endpoints[position].failure.is_some() {
+            self.input.counters.add_error();
+            self.input.counters.add_retry();
+        }
+        self.input.counters.set_down(self.endpoints.iter().all(|endpoint| endpoint.failure.is_some()));
         if self.ledger.confirm(&taken, Timestamp::now()) {
             self.store.save(&self.ledger);
         }

@@ -37,8 +37,9 @@ pub struct Disk {
     /// Away while a round runs.
     spool: Option<Spool>,
     round: Option<JoinHandle<(Spool, Done)>>,
-    /// These three are as of the last round.
+    /// These four are as of the last round.
     pub cursor: Cursor,
+    pub usage: (u64, u64),
     pub is_full: bool,
     pub has_more: bool,
     /// When to try again, if the last attempt to write or read has failed.
@@ -53,6 +54,7 @@ impl Disk {
         Ok(Self {
             dir: dir.to_owned(),
             cursor: spool.cursor(),
+            usage: spool.usage(),
             is_full: false,
             has_more: spool.has_more(),
             spool: Some(spool),
@@ -91,6 +93,7 @@ impl Disk {
         self.round = None;
         let (spool, done) = outcome.context("the buffer failed because of a bug in etcdship")?;
         (self.cursor, self.is_full, self.has_more) = (spool.cursor(), spool.is_full(), spool.has_more());
+        self.usage = spool.usage();
         self.spool = Some(spool);
         if done.error.is_some() {
             self.failing_until = Some(Instant::now() + REST);

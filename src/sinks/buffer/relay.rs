@@ -113,6 +113,9 @@ impl Relay {
         let mut running = sink.run(inner);
         loop {
             self.tell_of_drops();
+            let in_memory = (self.waiting.bytes as u64, self.most_waiting as u64);
+            let (bytes, max_bytes) = self.disk.as_ref().map_or(in_memory, |disk| disk.usage);
+            self.input.counters.set_buffer_use(bytes, max_bytes);
             self.start_round(STAGE_BYTES.saturating_sub(self.ready.bytes));
             let has_more = self.disk.as_ref().is_some_and(|disk| disk.has_more || disk.is_busy());
             let is_drained = !has_more && self.waiting.is_empty() && self.ready.is_empty();

@@ -96,6 +96,11 @@ impl Spool {
     }
 
     /// Whether a batch was turned away, and no room has been made since.
+    /// The bytes of its segments, and the most that there may be.
+    pub fn usage(&self) -> (u64, u64) {
+        (self.segments.iter().map(|segment| segment.bytes).sum(), self.max_bytes)
+    }
+
     pub fn is_full(&self) -> bool {
         self.is_full
     }

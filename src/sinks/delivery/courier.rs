@@ -46,6 +46,12 @@ struct Request<'a> {
     possibly_stored: bool,
 }
 
+impl Request<'_> {
+    fn bytes(&self) -> usize {
+        self.entries.iter().map(|entry| entry.item.bytes.len()).sum()
+    }
+}
+
 impl<D: Destination> Courier<D> {
     pub fn new(input: &SinkInput, destination: D, limits: Limits, retry_for: Option<Duration>) -> Self {
         let title = format!("{}: {}", input.name, destination.name());
@@ -112,6 +118,7 @@ impl<D: Destination> Courier<D> {
                 }
                 Answer::Failed(failure) => failure,
             };
+            self.counters.add_error();
             if let Some(failed) = failure.only.take().filter(|failed| failed.len() < request.entries.len()) {
                 self.stored(request.entries.len() - failed.len());
                 mark(&request.entries, true);
@@ -150,6 +157,7 @@ impl<D: Destination> Courier<D> {
 
     fn count(&mut self, request: &Request<'_>, refusals: &[Refusal]) {
         self.stored(request.entries.len() - refusals.len());
+        self.counters.add_bytes(request.bytes());
         // Growing back slowly costs one refused request in about twenty if the limit is still there.
         self.learned_bytes = (self.learned_bytes + self.learned_bytes / 32).min(self.limits.bytes);
         for refusal in refusals {
@@ -182,8 +190,7 @@ impl<D: Destination> Courier<D> {
     }
 
     fn learn_too_large(&mut self, request: &Request<'_>) {
-        let bytes: usize = request.entries.iter().map(|entry| entry.item.bytes.len()).sum();
-        self.learned_bytes = self.learned_bytes.min((bytes / 2).max(SMALLEST_LEARNED_BYTES));
+        self.learned_bytes = self.learned_bytes.min((request.bytes() / 2).max(SMALLEST_LEARNED_BYTES));
     }
 
     /// Backs off, and returns the number of attempts that have failed in a row.
@@ -212,6 +219,7 @@ impl<D: Destination> Courier<D> {
         if self.retired.run_until_cancelled(tokio::time::sleep(wait)).await.is_none() {
             return Err(self.out_of_time());
         }
+        self.counters.add_retry();
         Ok(attempts)
     }
 }

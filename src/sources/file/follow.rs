@@ -121,6 +121,7 @@ impl Follower {
         let starts_at_end =
             self.polls == 0 && self.options.read_from == ReadFrom::End && self.positions.is_none();
         self.polls = self.polls.wrapping_add(1).max(1);
+        let mut unread_bytes = 0;
         self.streams.retain(|_, (followed, last_had_file)| {
             let mut trail = followed.trail();
             let was_searching = trail.is_searching();
@@ -128,9 +129,7 @@ impl Follower {
             if starts_at_end {
                 trail.start_at_end();
             }
-            if !self.options.follow {
-                self.reading.bytes_found.fetch_add(trail.unread_bytes(), Ordering::Relaxed);
-            }
+            unread_bytes += trail.unread_bytes();
             if !trail.is_empty() {
                 *last_had_file = Instant::now();
             }
@@ -143,6 +142,8 @@ impl Follower {
             }
             is_kept
         });
+        let count = if self.options.follow { &self.reading.lag_bytes } else { &self.reading.bytes_found };
+        count.store(unread_bytes, Ordering::Relaxed);
         news
     }
 

@@ -17,9 +17,9 @@ use tokio::time::{Instant, sleep_until};
 use crate::etcd::relayed::Switchboard;
 use crate::etcd::time::Calendar;
 use crate::etcd::{Context, Framer, Frames, Given, Parsed, Parser};
-use crate::options::{Fault, Options, Zone};
+use crate::options::{Fault, Options, Period, Zone};
 use crate::pipeline::{Decoded, Decoder, Feed, Input, Lane, ResumePoint};
-use crate::record::{Batch, Block, Loss, MemberId, Place};
+use crate::record::{Batch, Block, Loss, MemberId, Place, Timestamp};
 
 /// The silence after which a panic or a pretty-printed record is taken to be complete.
 const RECORD_SILENCE: Duration = Duration::from_millis(500);
@@ -39,7 +39,9 @@ pub struct ParseEtcdOptions {
     member_id: Option<MemberId>,
     /// Where etcd runs, in place of what the path says.
     node_name: Option<String>,
+    /// Likewise.
     pod_name: Option<String>,
+    /// Likewise.
     pod_namespace: Option<String>,
     /// Put on every record as `labels`.
     #[serde(default)]
@@ -51,13 +53,18 @@ pub struct ParseEtcdOptions {
     k8s_prefixes: Vec<String>,
     /// Whether to hide the tokens and passwords that etcd logs. Default: true.
     mask_credentials: Option<bool>,
+    /// How often each followed stream gets a `heartbeat` record, which tells a quiet etcd from a dead
+    /// shipper. Default: never.
+    heartbeat: Option<Period>,
 }
 
 impl Options<Box<dyn Decoder>> for ParseEtcdOptions {
     fn check(&self) -> Vec<Fault> {
         let names = [("cluster_name", &self.cluster_name), ("member_name", &self.member_name)];
         let empty = names.into_iter().filter(|(_, name)| name.as_deref() == Some(""));
-        empty.map(|(key, _)| Fault::new(&[key], "the name is empty")).collect()
+        let is_rapid = self.heartbeat.is_some_and(|Period(every)| every < Duration::from_secs(1));
+        let rapid = is_rapid.then(|| Fault::new(&["heartbeat"], "this must be at least 1s"));
+        empty.map(|(key, _)| Fault::new(&[key], "the name is empty")).chain(rapid).collect()
     }
 
     fn build(self: Box<Self>) -> anyhow::Result<Box<dyn Decoder>> {
@@ -84,13 +91,14 @@ impl Options<Box<dyn Decoder>> for ParseEtcdOptions {
                 .collect(),
             mask_credentials: self.mask_credentials.unwrap_or(true),
         };
-        Ok(Box::new(ParseEtcd { parser: Arc::new(parser), given }))
+        Ok(Box::new(ParseEtcd { parser: Arc::new(parser), given, heartbeat: self.heartbeat }))
     }
 }
 
 struct ParseEtcd {
     parser: Arc<Parser>,
     given: Given,
+    heartbeat: Option<Period>,
 }
 
 impl Decoder for ParseEtcd {
@@ -114,7 +122,7 @@ impl Decoder for ParseEtcd {
                 position: None,
                 previewing: false,
             }
-            .run(feed, lane),
+            .run(feed, lane, self.heartbeat),
         )
     }
 }
@@ -140,7 +148,8 @@ struct Stream {
 }
 
 impl Stream {
-    async fn run(mut self, mut feed: Feed, lane: Lane) {
+    async fn run(mut self, mut feed: Feed, lane: Lane, heartbeat: Option<Period>) {
+        let mut next_beat: Option<Instant> = None;
         let (mut block, mut reading) = (Block::default(), true);
         // When to stop waiting for the end of an open record, and whether that goes for all kinds.
         let mut deadline: Option<(Instant, bool)> = None;
@@ -166,6 +175,7 @@ impl Stream {
                         self.queue(Step::Said(Decoded::Gone));
                     }
                     Some(Input::CaughtUp) => {
+                        next_beat = next_beat.or(heartbeat.filter(|_| lane.is_live).map(|_| Instant::now()));
                         deadline = Some((Instant::now() + RECORD_SILENCE, false));
                         self.queue(Step::Said(Decoded::CaughtUp));
                     }
@@ -188,6 +198,11 @@ impl Stream {
                     self.flush(all);
                     self.queue(Step::Said(Decoded::CaughtUp));
                     deadline = (!all).then(|| (Instant::now() + PARTS_SILENCE, true));
+                }
+                () = sleep_until(next_beat.unwrap_or_else(Instant::now)), if reading && next_beat.is_some() => {
+                    next_beat = heartbeat.and_then(|Period(every)| Instant::now().checked_add(every));
+                    let origin = self.context.origin(&self.given);
+                    self.queue(Step::Said(Decoded::Relayed(Batch::heartbeat(&origin, Timestamp::now()))));
                 }
                 else => return,
             }

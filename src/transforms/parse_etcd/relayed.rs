@@ -1,5 +1,6 @@
 //! Decodes a feed of messages, which holds many streams. Such feeds run side by side, each on one core.
 
+use std::sync::atomic::Ordering;
 use std::time::Duration;
 
 use futures_util::{FutureExt, StreamExt};
@@ -67,6 +68,7 @@ impl Relayed {
     }
 
     async fn read(&mut self, message: &Message) -> Option<()> {
+        self.lane.reading.bytes_read.fetch_add(message.body.len() as u64, Ordering::Relaxed);
         self.board.start_message();
         for entry in envelope::entries(&message.body) {
             self.board.push(message, entry);

@@ -1,0 +1,142 @@
+//! What a sink has done, for the run's summary and its metrics.
+
+use std::path::PathBuf;
+use std::sync::OnceLock;
+use std::sync::atomic::{AtomicBool, AtomicI64, AtomicU64, Ordering};
+use std::time::Duration;
+
+use crate::record::Timestamp;
+
+/// What a sink has done with the records it was given.
+#[derive(Debug, Default)]
+pub struct SinkCounters {
+    pub(super) given: AtomicU64,
+    /// How many of those were made by transforms rather than read.
+    pub(super) derived: AtomicU64,
+    pub(super) delivered: AtomicU64,
+    pub(super) rejected: AtomicU64,
+    pub(super) bytes: AtomicU64,
+    pub(super) errors: AtomicU64,
+    pub(super) retries: AtomicU64,
+    /// When it last settled a record, or was given one while it had none, in microseconds.
+    waiting_since: AtomicI64,
+    /// Records that were read before a reload added the sink.
+    pub(super) read_before: OnceLock<u64>,
+    pub(super) dead_letter_file: OnceLock<PathBuf>,
+    /// The rest are its buffer's. These are the `gap` records that it has made.
+    pub(super) own: AtomicU64,
+    pub(super) recovered: AtomicU64,
+    pub(super) dropped: AtomicU64,
+    pub(super) is_damaged: AtomicBool,
+    pub(super) buffered: AtomicU64,
+    pub(super) buffer_bytes: AtomicU64,
+    pub(super) buffer_max_bytes: AtomicU64,
+    pub(super) forgot_acknowledged: AtomicBool,
+    is_down: AtomicBool,
+}
+
+impl SinkCounters {
+    /// Counts records that the destination has stored.
+    pub fn add_delivered(&self, records: u64) {
+        self.delivered.fetch_add(records, Ordering::Relaxed);
+        self.start_waiting();
+    }
+
+    /// Counts records that the destination has refused for good.
+    pub fn add_rejected(&self, records: u64) {
+        self.rejected.fetch_add(records, Ordering::Relaxed);
+        self.start_waiting();
+    }
+
+    pub(super) fn add_given(&self, records: u64, derived: u64) {
+        if self.pending() == 0 {
+            self.start_waiting();
+        }
+        self.given.fetch_add(records, Ordering::Relaxed);
+        self.derived.fetch_add(derived, Ordering::Relaxed);
+    }
+
+    pub(crate) fn add_bytes(&self, bytes: usize) {
+        self.bytes.fetch_add(bytes as u64, Ordering::Relaxed);
+    }
+
+    pub(crate) fn add_error(&self) {
+        self.errors.fetch_add(1, Ordering::Relaxed);
+    }
+
+    pub(crate) fn add_retry(&self) {
+        self.retries.fetch_add(1, Ordering::Relaxed);
+    }
+
+    pub(crate) fn set_buffer_use(&self, bytes: u64, max_bytes: u64) {
+        self.buffer_bytes.store(bytes, Ordering::Relaxed);
+        self.buffer_max_bytes.store(max_bytes, Ordering::Relaxed);
+    }
+
+    /// Records that it has, and has not settled.
+    pub(super) fn pending(&self) -> u64 {
+        let sum =
+            |counts: [&AtomicU64; 3]| counts.iter().map(|count| count.load(Ordering::Relaxed)).sum::<u64>();
+        sum([&self.given, &self.own, &self.recovered]).saturating_sub(sum([
+            &self.delivered,
+            &self.rejected,
+            &self.dropped,
+        ]))
+    }
+
+    /// How long it has had pending records without settling any.
+    pub(super) fn lag(&self) -> Duration {
+        let since = Timestamp::from_micros(self.waiting_since.load(Ordering::Relaxed));
+        if self.pending() == 0 { Duration::ZERO } else { Timestamp::now().since(since) }
+    }
+
+    fn start_waiting(&self) {
+        self.waiting_since.store(Timestamp::now().micros(), Ordering::Relaxed);
+    }
+
+    pub(crate) fn add_dead_letters(&self, records: u64, file: &std::path::Path) {
+        self.add_rejected(records);
+        self.dead_letter_file.get_or_init(|| file.to_owned());
+    }
+
+    pub(crate) fn add_own(&self) {
+        self.own.fetch_add(1, Ordering::Relaxed);
+    }
+
+    pub(crate) fn take_back_own(&self) {
+        self.own.fetch_sub(1, Ordering::Relaxed);
+    }
+
+    pub(crate) fn add_recovered(&self, records: u64) {
+        self.start_waiting();
+        self.recovered.fetch_add(records, Ordering::Relaxed);
+    }
+
+    pub(crate) fn add_dropped(&self, records: u64) {
+        self.dropped.fetch_add(records, Ordering::Relaxed);
+        self.forget_acknowledged();
+    }
+
+    pub(crate) fn add_damaged(&self, records: u64) {
+        self.add_dropped(records);
+        self.is_damaged.store(true, Ordering::Relaxed);
+    }
+
+    pub(crate) fn set_buffered(&self, records: u64) {
+        self.buffered.store(records, Ordering::Relaxed);
+    }
+
+    /// Notes that some records were acknowledged, and yet are neither delivered nor kept.
+    pub(crate) fn forget_acknowledged(&self) {
+        self.forgot_acknowledged.store(true, Ordering::Relaxed);
+    }
+
+    /// Notes whether the last attempt to deliver has failed.
+    pub(crate) fn set_down(&self, is_down: bool) {
+        self.is_down.store(is_down, Ordering::Relaxed);
+    }
+
+    pub(crate) fn is_down(&self) -> bool {
+        self.is_down.load(Ordering::Relaxed)
+    }
+}

@@ -1,0 +1,77 @@
+//! Answers probes and scrapes. No answer waits for the pipeline, which a sink that is down may hold up.
+
+use std::convert::Infallible;
+use std::net::SocketAddr;
+use std::sync::Arc;
+use std::time::Duration;
+
+use anyhow::Context;
+use hyper::header::CONTENT_TYPE;
+use hyper::{Method, Request, Response, StatusCode};
+use hyper_util::rt::TokioIo;
+use tokio::net::TcpListener;
+use tokio::task::JoinSet;
+
+use super::{Readings, metrics};
+
+/// One more ends the oldest, so that idle connections cannot shut a probe out.
+const MOST_CONNECTIONS: usize = 64;
+const LONGEST_CONNECTION: Duration = Duration::from_secs(30);
+const TEXT: &str = "text/plain; charset=utf-8";
+
+/// Listens, and returns what serves for ever.
+pub async fn listen(
+    address: SocketAddr,
+    read: impl Fn() -> Readings + Send + Sync + 'static,
+) -> anyhow::Result<impl Future<Output = ()>> {
+    let listener = TcpListener::bind(address).await;
+    let listener = listener.with_context(|| format!("telemetry: cannot listen on {address}"))?;
+    tracing::info!("telemetry is at http://{}/metrics", listener.local_addr()?);
+    let (read, mut connections, mut oldest_first) =
+        (Arc::new(read), JoinSet::new(), std::collections::VecDeque::new());
+    Ok(async move {
+        loop {
+            let Ok((stream, _)) = listener.accept().await else {
+                // As when no file descriptor is left.
+                tokio::time::sleep(Duration::from_millis(100)).await;
+                continue;
+            };
+            let read = Arc::clone(&read);
+            let service =
+                hyper::service::service_fn(move |request| std::future::ready(answer(&request, &*read)));
+            let serving = hyper::server::conn::http1::Builder::new()
+                .keep_alive(false)
+                .serve_connection(TokioIo::new(stream), service);
+            oldest_first.push_back(connections.spawn(tokio::time::timeout(LONGEST_CONNECTION, serving)));
+            while connections.try_join_next().is_some() {}
+            oldest_first.retain(|connection| !connection.is_finished());
+            if oldest_first.len() > MOST_CONNECTIONS {
+                oldest_first.pop_front().inspect(|connection| connection.abort());
+            }
+        }
+    })
+}
+
+fn answer<B>(request: &Request<B>, read: &impl Fn() -> Readings) -> Result<Response<String>, Infallible> {
+    let (status, content_type, body) = match request.uri().path() {
+        _ if ![Method::GET, Method::HEAD].contains(request.method()) => {
+            (StatusCode::METHOD_NOT_ALLOWED, TEXT, "use GET\n".to_owned())
+        }
+        "/healthz" => (StatusCode::OK, TEXT, "ok\n".to_owned()),
+        "/readyz" if read().is_stopping => (StatusCode::SERVICE_UNAVAILABLE, TEXT, "stopping\n".to_owned()),
+        "/readyz" => (StatusCode::OK, TEXT, "ok\n".to_owned()),
+        "/metrics" => {
+            (StatusCode::OK, "text/plain; version=0.0.4; charset=utf-8", metrics::exposition(read().samples))
+        }
+        "/incidents" => {
+            (StatusCode::OK, "application/json", format!("[{}]\n", read().open_incidents.join(",")))
+        }
+        _ => {
+            (StatusCode::NOT_FOUND, TEXT, "there are /metrics, /incidents, /healthz and /readyz\n".to_owned())
+        }
+    };
+    let mut response = Response::new(body);
+    *response.status_mut() = status;
+    response.headers_mut().insert(CONTENT_TYPE, hyper::header::HeaderValue::from_static(content_type));
+    Ok(response)
+}
