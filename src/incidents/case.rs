@@ -65,6 +65,9 @@ pub struct Case {
     /// Its last evidence when an input last ended, so that a run with nothing new does not report it again.
     #[serde(default)]
     pub ongoing_as_of: Option<Timestamp>,
+    /// What its last event said of that.
+    #[serde(default)]
+    pub is_settling: bool,
     /// Whether to judge it again at once, and otherwise when it was last judged.
     pub is_due: bool,
     pub judged_at: Timestamp,
@@ -102,6 +105,7 @@ impl Case {
             told: None,
             events: 0,
             ongoing_as_of: None,
+            is_settling: false,
             is_due: true,
             judged_at: time,
         }

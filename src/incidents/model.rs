@@ -65,6 +65,9 @@ pub struct Incident {
     pub status: Status,
     #[serde(skip_serializing_if = "Option::is_none")]
     pub close_reason: Option<CloseReason>,
+    /// Only in a live run: the outage seems over, and stays open for late lines.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub settling: bool,
     pub kind: Kind,
     pub scope: Scope,
     pub severity: Severity,

@@ -33,6 +33,7 @@ pub fn describe(
     let mut citations: Vec<Citation> = case.cited.iter().map(citation).collect();
     citations.sort_by_key(|citation| citation.timestamp);
     Incident {
+        settling: case.is_settling && status != Status::Closed,
         id: case.id,
         status,
         close_reason,

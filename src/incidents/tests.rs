@@ -134,6 +134,28 @@ fn a_senders_silence_closes_slowness_by_the_wall_clock_and_then_evicts() {
 }
 
 #[test]
+fn a_current_outage_is_said_to_be_settling_once_it_has_a_leader_again() {
+    let said = |second: u32, message: &str| {
+        format!(
+            "{{\"level\":\"info\",\"ts\":\"2026-01-01T00:00:{second:02}.5Z\",\"logger\":\"raft\",\"msg\":\"{message}\"}}\n"
+        )
+    };
+    let (mut reader, mut tracker) = (LogReader::new("etcd.log"), IncidentTracker::default());
+    let mut settling_after = |lines: String, seconds: u64| {
+        let mut batch = reader.read(lines);
+        tracker.read(&mut batch);
+        let start = batch.record(0).timestamp();
+        let events = (1..=seconds)
+            .map(|second| tracker.pass_second(start.plus(std::time::Duration::from_secs(second))));
+        events.filter(|events| events.iter().any(|event| event.get("incident.settling").is_some())).count()
+    };
+    let lost = said(0, "raft.node: a1 lost leader b2 at term 2")
+        + &said(4, "a1 is starting a new election at term 2");
+    assert_eq!(settling_after(lost, 15), 0);
+    assert_eq!(settling_after(said(16, "raft.node: a1 elected leader b2 at term 3"), 15), 1);
+}
+
+#[test]
 fn one_cluster_too_many_evicts_those_that_were_silent_longest() {
     let (mut tracker, mut evicted) = (IncidentTracker::default(), Vec::new());
     for number in 0..=super::fleet::MOST_CLUSTERS + 1 {

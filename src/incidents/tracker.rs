@@ -96,6 +96,7 @@ impl IncidentTracker {
                 let time = cluster.last_heard().plus(cluster.silent_for - SENDERS_DELAY);
                 cluster.pass_time(time.min(now), thresholds, &mut events);
             }
+            cluster.tell_of_settling(now, thresholds, &mut events);
         }
         self.state.evict(|_, cluster| cluster.silent_for > thresholds.evict_after.0, thresholds, &mut events);
         self.in_order(events)

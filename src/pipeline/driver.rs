@@ -16,7 +16,9 @@ use super::checkpoint::{Awaited, Barrier};
 use super::graph::{Graph, Outgoing, Plan, Stage, is_source_kept};
 use super::merge::Merge;
 use super::streams::Streams;
-use super::{Checkpoint, Component, Decoded, Feed, Lane, Meters, Reading, Share, Source, SourceOutput, logs_in};
+use super::{
+    Checkpoint, Component, Decoded, Feed, Lane, Meters, Reading, Share, Source, SourceOutput, logs_in,
+};
 use crate::record::{Batch, Timestamp};
 
 const BARRIER_EVERY: Duration = Duration::from_secs(1);
@@ -130,7 +132,7 @@ impl Driver {
                 _ = timer.tick() => self.tick(merging).await,
             }
             self.send().await;
-            self.adopt_next_plan().await;
+            self.adopt_waiting_plans().await;
             let is_reloading = self.next_plan.is_some() || !self.orders.plans.is_empty();
             if !is_reloading && self.graph.outlets().all(|outlet| outlet.is_closed()) {
                 return false;
@@ -319,12 +321,23 @@ impl Driver {
         self.next_plan = Some(plan);
     }
 
-    async fn adopt_next_plan(&mut self) {
-        let is_stopped = |name: &str| self.live_sources.get(name).is_some_and(|it| it.stop.is_cancelled());
-        if self.next_plan.is_none() || self.orders.stop.is_cancelled() || self.is_reading(is_stopped) {
-            return;
+    /// Before any more is read, as a sink that they remove may be gone already.
+    async fn adopt_waiting_plans(&mut self) {
+        while !self.orders.stop.is_cancelled() {
+            if self.next_plan.is_none()
+                && let Ok(plan) = self.orders.plans.try_recv()
+            {
+                self.prepare_for(plan);
+            }
+            let is_stopped =
+                |name: &str| self.live_sources.get(name).is_some_and(|it| it.stop.is_cancelled());
+            let is_ready = self.next_plan.is_some() && !self.is_reading(is_stopped);
+            let Some(plan) = self.next_plan.take_if(|_| is_ready) else { return };
+            self.switch_to(plan).await;
         }
-        let Some(plan) = self.next_plan.take() else { return };
+    }
+
+    async fn switch_to(&mut self, plan: Plan) {
         for (name, _) in self.live_sources.extract_if(.., |_, source| source.stop.is_cancelled()) {
             self.streams.put_away(&name);
         }
@@ -340,6 +353,11 @@ impl Driver {
         saved: &BTreeMap<String, Value>,
         finite: Option<&mpsc::Sender<Announcement>>,
     ) {
+        for name in saved.keys().filter(|name| plan.iter().all(|node| node.name != **name)) {
+            tracing::warn!(
+                "there is no transform `{name}` any more, so what it held or had open is forgotten"
+            );
+        }
         let started = self.graph.adopt(plan, saved);
         for stream in self.streams.iter_mut() {
             stream.decoder = self.graph.decoder(&stream.source).map_or(0, |(node, _)| node);

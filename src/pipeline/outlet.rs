@@ -8,7 +8,7 @@ use std::time::Duration;
 use anyhow::anyhow;
 use tokio::sync::{mpsc, oneshot};
 use tokio::task::JoinHandle;
-use tokio_util::sync::CancellationToken;
+use tokio_util::sync::{CancellationToken, DropGuard};
 
 use super::{Ack, Delivery, Meters, Sink, SinkCounters, SinkInput, SinkSummary};
 use crate::record::Batch;
@@ -23,6 +23,7 @@ pub struct Outlet {
     sender: mpsc::Sender<Delivery>,
     counters: Arc<SinkCounters>,
     removed: CancellationToken,
+    _let_go: DropGuard,
 }
 
 /// A sink's acknowledgement of one batch, still to come.
@@ -78,6 +79,8 @@ pub struct RunningSink {
     pub ended: CancellationToken,
     pub counters: Arc<SinkCounters>,
     stopping: CancellationToken,
+    /// Cancelled when the driver has nothing more for it.
+    let_go: CancellationToken,
     removed: CancellationToken,
     task: JoinHandle<anyhow::Result<()>>,
 }
@@ -113,14 +116,25 @@ impl RunningSink {
                 () = overdue => Err(anyhow!("did not finish in the time to drain")),
             }
         });
-        let outlet = Outlet { sender, counters: Arc::clone(&counters), removed: removed.clone() };
-        (Self { name: name.to_owned(), successors, ended, counters, stopping, removed, task }, outlet)
+        let let_go = CancellationToken::new();
+        let outlet = Outlet {
+            _let_go: let_go.clone().drop_guard(),
+            sender,
+            counters: Arc::clone(&counters),
+            removed: removed.clone(),
+        };
+        (Self { name: name.to_owned(), successors, ended, counters, stopping, let_go, removed, task }, outlet)
     }
 
     /// Lets it deliver what it has, up to its first failure.
-    pub fn remove(&self) {
+    pub fn remove(self) -> impl Future<Output = SinkSummary> {
         self.removed.cancel();
-        self.stopping.cancel();
+        async {
+            // Another sink may hold up the driver for longer than there is to drain.
+            self.let_go.cancelled().await;
+            self.stopping.cancel();
+            self.summary(0).await
+        }
     }
 
     /// Waits for its end. `read` is how many records the run has read.

@@ -153,10 +153,10 @@ impl Supervisor {
         self.leaving.retain(|(_, ended)| !ended.is_cancelled());
         let is_kept = |name: &str| self.nodes.iter().any(|it| it.name == name && it.component == Role::Sink);
         for sink in self.sinks.extract_if(.., |sink| !is_kept(&sink.name)) {
-            sink.remove();
             self.leaving.push((sink.name.clone(), sink.ended.clone()));
+            let ending = sink.remove();
             self.farewells.spawn(async {
-                let summary = sink.summary(0).await;
+                let summary = ending.await;
                 tracing::info!("removed {summary}");
                 summary
             });

@@ -208,6 +208,27 @@ fn removing_a_dead_sink_counts_what_it_held_and_lets_the_checkpoint_move() {
 }
 
 #[test]
+fn a_sink_that_is_renamed_while_another_holds_all_up_misses_nothing() {
+    let (healthy, mended, (dead, _reserved)) = (Receiver::accepting(), Receiver::accepting(), dead_address());
+    let mut config =
+        pipeline(json!({ "dead": http(&format!("http://{dead}")), "healthy": http(&healthy.url) }));
+    config["drain_for"] = json!("1s");
+    let mut scene = Scene::start(&config, &healthy);
+    scene.log(&lines(1..30_000));
+    wait_until(|| numbers(&[&healthy]).len() > 1);
+    std::thread::sleep(Duration::from_secs(1));
+    let renamed = config.to_string().replace("healthy", "renamed");
+    scene.reload(&renamed);
+    std::thread::sleep(Duration::from_secs(4));
+    scene.reload(renamed.replace(&format!("http://{dead}"), &mended.url));
+    wait_until(|| numbers(&[&mended]).contains(&29_999));
+    scene.stop().exits(0).hides("filtered");
+    let mut numbers = numbers(&[&healthy]);
+    numbers.sort_unstable();
+    assert!(numbers == Vec::from_iter(0..30_000), "{} arrived", numbers.len());
+}
+
+#[test]
 fn an_open_incident_outlives_a_change_of_every_component_and_of_names() {
     let receiver = Receiver::accepting();
     let mut config = pipeline(json!({ "out": http(&receiver.url) }));

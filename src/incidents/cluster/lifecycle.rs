@@ -17,6 +17,10 @@ const BLIP_QUIET: Duration = Duration::from_secs(60);
 /// The most that the wait for quiet is multiplied by.
 const MOST_PATIENCE: u32 = 16;
 const STALL_PATIENCE: u32 = 4;
+/// Stalls with less than this between them are one outage that goes on.
+const SETTLING_AFTER: Duration = Duration::from_secs(5);
+/// A log whose time is further than this from the wall clock's is history.
+const PRESENT: Duration = Duration::from_secs(300);
 
 /// News of an incident.
 pub struct Event {
@@ -93,6 +97,26 @@ impl Cluster {
             || self.corruption_alarm
             || case.evidence.gap.is_some_and(|gap| gap.is_open && gap.witness.is_none())
             || self.roster.majority_down().is_some()
+    }
+
+    /// Tells when an outage seems over and when it no longer does, so that a pager need not wait for its close.
+    pub fn tell_of_settling(&mut self, now: Timestamp, thresholds: &Thresholds, events: &mut Vec<Event>) {
+        for index in 0..self.cases.len() {
+            let case = &self.cases[index];
+            let is_settling = case.severity() == Some(Severity::Critical)
+                && case.last_grave.is_some_and(|grave| self.clock.since(grave) > SETTLING_AFTER)
+                && !self.is_grave(case)
+                && self.serves_again(case);
+            if is_settling != case.is_settling && now.since(self.clock).max(self.clock.since(now)) < PRESENT {
+                self.cases[index].is_settling = is_settling;
+                // Whether this is told depends on the wall clock, which must not change later events' ids.
+                let (case, time) = (&self.cases[index], self.clock);
+                let (id, origin) =
+                    (case.id.mixed_with(time.micros() as u64, u64::MAX), Arc::clone(&case.origin));
+                let incident = self.describe(case, Status::Updated, None, thresholds);
+                events.extend(incident.map(|incident| Event { id, time, origin, incident }));
+            }
+        }
     }
 
     /// Lets time pass without a record.

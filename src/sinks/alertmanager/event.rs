@@ -20,6 +20,7 @@ pub struct Event {
     pub id: String,
     pub time: Timestamp,
     pub is_closed: bool,
+    pub is_settling: bool,
     pub severity: Severity,
     /// It will not pass by itself, so there is no point in waiting.
     pub is_urgent: bool,
@@ -34,6 +35,8 @@ pub struct Event {
 struct Incident {
     id: String,
     status: Status,
+    #[serde(default)]
+    settling: bool,
     kind: Kind,
     severity: Severity,
     started_at: Timestamp,
@@ -77,6 +80,7 @@ impl Wording {
         Some(Event {
             time: record.timestamp(),
             is_closed: incident.status == Status::Closed,
+            is_settling: incident.settling,
             severity: incident.severity,
             is_urgent: matches!(incident.kind, Kind::NoSpace | Kind::Corruption),
             started_at: incident.started_at,

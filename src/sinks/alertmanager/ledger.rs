@@ -246,7 +246,7 @@ impl Entry {
             let has_lasted =
                 self.since[rules.min_severity as usize].is_some_and(|since| now.since(since) >= lasting);
             let is_history = is_finite && now.since(self.latest.time) > RECENT;
-            if !has_lasted || is_held || is_history {
+            if !has_lasted || is_held || is_history || self.latest.is_settling {
                 return false;
             }
             self.hold = Hold::default();

@@ -24,6 +24,7 @@ fn open(id: &str, severity: Severity, second: i64) -> Event {
         id: id.into(),
         time: at(second),
         is_closed: false,
+        is_settling: false,
         severity,
         is_urgent: false,
         started_at: at(second.min(0)),
@@ -93,6 +94,14 @@ fn easing_restarts_the_wait_but_does_not_end_a_page() {
         (after.labels, after.starts_at, after.firing),
         (before.labels, before.starts_at, before.firing)
     );
+}
+
+#[test]
+fn an_outage_that_is_settling_fires_only_if_it_comes_back() {
+    let (mut scene, critical) = (Scene::default(), |second| open("a", Severity::Critical, second));
+    scene.sees(critical(0), 0).sees(Event { is_settling: true, ..critical(6) }, 6);
+    assert!(scene.alerts(31).is_empty());
+    assert_eq!(scene.sees(critical(32), 32).alerts(32).len(), 1);
 }
 
 #[test]
