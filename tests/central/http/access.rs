@@ -1,0 +1,89 @@
+//! Who may send.
+
+use std::path::{Path, PathBuf};
+
+use rcgen::{BasicConstraints, CertificateParams, CertifiedIssuer, DnType, IsCa, KeyPair};
+use serde_json::{Value, json};
+use tempfile::TempDir;
+
+use super::line;
+use super::tier::{Site, invoke, pipeline};
+use crate::binary::wait_until;
+
+#[test]
+fn a_wider_address_needs_authentication_or_a_waiver() {
+    let validate = |address: &str, mut source: Value| {
+        source["address"] = address.into();
+        invoke("validate", &Site::new(source).pipeline).run()
+    };
+    for address in ["0.0.0.0:8686", "[::]:8686"] {
+        validate(address, json!({})).exits(2).says("allow_unauthenticated");
+        validate(address, json!({ "tls": { "crt_file": "a.pem" } })).exits(2).says("allow_unauthenticated");
+        validate(address, json!({ "auth": { "tokens": [""] } })).exits(2).says("none may be empty");
+        validate(address, json!({ "auth": { "tokens": [] } })).exits(2).says("at least one token");
+        validate(address, json!({ "auth": { "tokens": ["sesame"] } })).exits(0);
+        validate(address, json!({ "allow_unauthenticated": true })).exits(0);
+    }
+    validate("[::1]:8686", json!({})).exits(0);
+}
+
+#[test]
+fn any_token_admits_and_those_in_a_file_can_be_rotated() {
+    let folder = TempDir::new().unwrap();
+    let file = folder.path().join("tokens");
+    std::fs::write(&file, "spring\n\nsummer\n").unwrap();
+    let site = Site::new(json!({ "auth": { "tokens": ["sesame", { "file": file }] } }));
+    let tier = site.start();
+    let show =
+        |credential: &str| tier.send("/", &format!("authorization: {credential}\r\n"), line("x")).answer();
+    for wrong in ["Bearer sesam", "Bearer sesame2", "Bearer  ", "Digest sesame", "sesame"] {
+        show(wrong).is(401, "www-authenticate: Bearer");
+    }
+    tier.post("/", line("x")).is(401, "`auth.tokens`");
+    assert_eq!(site.count_logs(), 0);
+    ["Bearer sesame", "bearer spring", "Bearer summer"].into_iter().for_each(|right| show(right).is_ok());
+
+    std::fs::remove_file(&file).unwrap();
+    wait_until(|| tier.running.stderr().contains("the earlier credentials stay in force"));
+    show("Bearer spring").is_ok();
+    std::fs::write(&file, "summer\nautumn\n").unwrap();
+    wait_until(|| show("Bearer autumn").status == 200);
+    show("Bearer spring").is(401, "");
+    tier.stop().exits(0).hides("sesam").hides("spring");
+}
+
+/// The files of a new authority, and of a certificate with its key that it has signed.
+fn certify(folder: &Path, name: &str) -> [PathBuf; 2] {
+    let mut params = CertificateParams::default();
+    params.is_ca = IsCa::Ca(BasicConstraints::Unconstrained);
+    params.distinguished_name.push(DnType::CommonName, name);
+    let issuer = CertifiedIssuer::self_signed(params, KeyPair::generate().unwrap()).unwrap();
+    let key = KeyPair::generate().unwrap();
+    let signed = CertificateParams::new(["127.0.0.1".to_owned()]).unwrap().signed_by(&key, &issuer).unwrap();
+    [("ca", issuer.pem()), ("pem", signed.pem() + &key.serialize_pem())].map(|(extension, pem)| {
+        let path = folder.join(name).with_extension(extension);
+        std::fs::write(&path, pem).map(|()| path).unwrap()
+    })
+}
+
+#[test]
+fn with_an_authority_only_its_certificates_are_admitted() {
+    let folder = TempDir::new().unwrap();
+    let [[server_ca, server], [client_ca, client], [_, stranger]] =
+        ["server", "client", "stranger"].map(|name| certify(folder.path(), name));
+    for (ca_file, statuses) in [(None, [0, 0, 0]), (Some(&client_ca), [0, 1, 1])] {
+        let site = Site::new(json!({ "tls": { "crt_file": server, "ca_file": ca_file } }));
+        let tier = site.start();
+        for (crt_file, status) in [Some(&client), Some(&stranger), None].into_iter().zip(statuses) {
+            let sink = json!({
+                "type": "http", "uri": format!("https://{}", tier.address), "retry_for": "0s",
+                "tls": { "ca_file": server_ca, "crt_file": crt_file },
+            });
+            invoke("run", &pipeline(json!({ "type": "stdin" }), sink)).feed(line("x")).exits(status);
+        }
+        assert_eq!(site.count_logs(), statuses.iter().filter(|status| **status == 0).count());
+        assert_eq!(tier.stop().stderr.contains("no TLS handshake with 127.0.0.1"), ca_file.is_some());
+    }
+    let site = Site::new(json!({ "tls": { "crt_file": server, "key_file": client } }));
+    invoke("run", &site.pipeline).run().exits(2).says("does not go with");
+}
