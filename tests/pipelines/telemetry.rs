@@ -39,7 +39,7 @@ impl Watched {
 }
 
 fn outage() -> String {
-    repository("examples/outage/etcd-2.log")
+    repository("examples/outage/etcd-3.log")
 }
 
 fn follow(log: &str, more: &[&str]) -> Watched {
