@@ -40,6 +40,8 @@ pub struct Lines {
     /// The stream that each way of addressing one has led to. Emptied when streams are forgotten.
     addresses: HashMap<String, (usize, Option<String>)>,
     address: String,
+    /// The stream of the current message's last line, if nothing but the message addressed it.
+    unaddressed: Option<usize>,
     /// How often each line has come in the current message.
     twins: HashMap<u64, u64>,
     frames: Mixed,
@@ -51,7 +53,18 @@ pub struct Lines {
 impl Lines {
     pub fn new(parser: Arc<Parser>, given: Given) -> Self {
         let (streams, addresses, address, twins, frames, owners, unfinished) = Default::default();
-        Self { parser, given, streams, addresses, address, twins, frames, owners, unfinished }
+        Self {
+            parser,
+            given,
+            streams,
+            addresses,
+            address,
+            unaddressed: None,
+            twins,
+            frames,
+            owners,
+            unfinished,
+        }
     }
 
     pub fn start_message(&mut self) {
@@ -59,6 +72,7 @@ impl Lines {
             self.twins = HashMap::default();
         }
         self.twins.clear();
+        self.unaddressed = None;
     }
 
     pub fn push(&mut self, message: &Message, envelope: &Envelope<'_>, line: &[u8]) {
@@ -114,6 +128,7 @@ impl Lines {
 
     /// Only between batches, with no record open.
     pub fn forget_idle(&mut self, seconds: u64) {
+        self.unaddressed = None;
         if self.streams.sweep(seconds) || self.addresses.len() > 4 * self.streams.len() + 64 {
             self.addresses.clear();
         }
@@ -145,6 +160,11 @@ impl Lines {
     fn stream_of(&mut self, message: &Message, envelope: &Envelope<'_>) -> usize {
         let (Envelope { cluster_name, host, file, namespace, pod, container, .. }, mark) =
             (envelope, &*message.postmark);
+        let is_unaddressed =
+            [cluster_name, host, file, namespace, pod, container].iter().all(|it| it.is_empty());
+        if is_unaddressed && let Some(slot) = self.unaddressed {
+            return slot;
+        }
         let [stream, named, usual] = [&mark.stream, &mark.cluster_name, &mark.usual_cluster_name]
             .map(|it| it.as_deref().unwrap_or(""));
         self.address.clear();
@@ -153,11 +173,14 @@ impl Lines {
         {
             self.address.extend([short_name(part), "\n"]);
         }
-        if !self.addresses.contains_key(&self.address) {
-            let found = self.resolve(message, envelope);
-            self.addresses.insert(self.address.clone(), found);
-        }
-        let (slot, file) = &self.addresses[&self.address];
+        let (slot, file) = match self.addresses.get(&self.address) {
+            Some(found) => found,
+            None => {
+                let found = self.resolve(message, envelope);
+                self.addresses.entry(self.address.clone()).or_insert(found)
+            }
+        };
+        self.unaddressed = is_unaddressed.then_some(*slot);
         let stream = self.streams.visit(*slot);
         if stream.file != *file {
             stream.file.clone_from(file);
