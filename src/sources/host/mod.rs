@@ -1,17 +1,53 @@
-//! The `host` source.
+//! The `host` source: what the program that embeds etcdship hands over.
 
+use futures_util::StreamExt;
+use futures_util::future::BoxFuture;
 use schemars::JsonSchema;
 use serde::Deserialize;
+use tokio::sync::mpsc;
 
+use super::inlet::Inlet;
 use crate::options::Options;
-use crate::pipeline::Source;
+use crate::pipeline::{Embedded, Parcel, Source, SourceOutput};
 
+/// Messages that are on their way to the sinks at once.
+const UNDER_WAY: usize = 16;
+
+/// Takes what the Fluent Bit plugin, or another program that embeds etcdship, hands over.
 #[derive(Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields)]
 pub struct HostOptions {}
 
 impl Options<Box<dyn Source>> for HostOptions {
     fn build(self: Box<Self>) -> anyhow::Result<Box<dyn Source>> {
-        anyhow::bail!("`host` is not built yet")
+        Ok(Box::new(Host(Embedded::claim_parcels()?)))
+    }
+}
+
+struct Host(mpsc::Receiver<Parcel>);
+
+impl Source for Host {
+    fn is_live(&self) -> bool {
+        true
+    }
+
+    fn has_waiting_senders(&self) -> bool {
+        true
+    }
+
+    fn run(mut self: Box<Self>, output: SourceOutput) -> BoxFuture<'static, ()> {
+        Box::pin(async move {
+            let inlet = Inlet::open(&output).await;
+            let parcels = futures_util::stream::poll_fn(move |context| self.0.poll_recv(context));
+            let serve = parcels.for_each_concurrent(UNDER_WAY, move |parcel| pass_on(parcel, inlet.clone()));
+            output.stop.run_until_cancelled(serve).await;
+        })
+    }
+}
+
+async fn pass_on(Parcel { message, delivered }: Parcel, inlet: Inlet) {
+    if inlet.deliver(message).await.is_ok() {
+        // The host may have stopped waiting.
+        let _ = delivered.send(());
     }
 }

@@ -1,0 +1,43 @@
+# Fluent Bit, with etcdship inside it.
+#
+#   cargo build --release --locked -p etcdship-fluent-bit
+#   fluent-bit -e target/release/libetcdship_fluent_bit.so -c integrations/fluent-bit-plugin/fluent-bit.yaml
+
+service:
+  flush: 1
+  # Chunks wait on disk while etcdship cannot take them.
+  storage.path: ${FLUENT_BIT_STORAGE:-/var/lib/fluent-bit}
+  # Seconds between retries, at most. The default is over half an hour.
+  scheduler.cap: 30
+
+pipeline:
+  inputs:
+    - name: tail
+      tag: etcd
+      path: ${ETCD_LOGS:-/var/log/pods/kube-system_etcd-*/etcd/*.log}
+      # The path tells etcdship the stream and the pod.
+      path_key: file
+      # Joins the parts of a long line, which might otherwise end up in two chunks. Other lines pass as they are.
+      multiline.parser: cri, docker
+      read_from_head: true
+      # At a line longer than this, 32 KiB by default, tail gives up the whole file.
+      buffer_max_size: 8M
+      storage.type: filesystem
+      # Without this, a restart reads the files again. It needs a build with SQLite, as the official ones are.
+      # db: /var/lib/fluent-bit/etcd.db
+
+  filters:
+    # The `cri` parser leaves the first part's mark on a line that it has joined, as if more were to follow.
+    - name: modify
+      match: etcd
+      remove: _p
+
+  outputs:
+    - name: etcdship
+      match: etcd
+      pipeline: ${ETCDSHIP_PIPELINE:-integrations/fluent-bit-plugin/etcdship.yaml}
+      cluster_name: ${CLUSTER_NAME:-my-cluster}
+      # By default a chunk is dropped after one retry.
+      retry_limit: no_limits
+      # With none, the default, all of Fluent Bit waits for each delivery. More would send chunks out of order.
+      workers: 1

@@ -1,0 +1,171 @@
+//! A pipeline file that runs inside another program, which feeds its `host` source.
+
+use std::cell::Cell;
+use std::collections::VecDeque;
+use std::path::Path;
+use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
+use std::time::Duration;
+
+use anyhow::{Context, anyhow, bail, ensure};
+use tokio::runtime::Runtime;
+use tokio::sync::{mpsc, oneshot};
+use tokio::task::JoinHandle;
+use tokio::time::{Instant, timeout_at};
+use tokio_util::sync::CancellationToken;
+use xxhash_rust::xxh3::xxh3_128_with_seed;
+
+use super::{Meters, Summary};
+use crate::config::Description;
+use crate::record::{Message, Postmark};
+use crate::telemetry::{self, Readings};
+
+/// The host has work of its own.
+const MAX_WORKERS: usize = 4;
+/// Messages that wait for the `host` source.
+const QUEUE: usize = 16;
+/// Overdue messages that are known again. An older one would be delivered twice.
+const REMEMBERED: usize = 1024;
+/// For a thread that is still blocked on a file or a pipe after the drain.
+const LAST_WAIT: Duration = Duration::from_secs(1);
+const STOPPED: &str = "a sink has failed for good, or the pipeline has stopped";
+
+tokio::task_local! {
+    /// Set while an embedded pipeline is built, as a component is built from its options alone.
+    static PARCELS: Cell<Option<mpsc::Receiver<Parcel>>>;
+}
+
+/// A message for the `host` source. `delivered` is dropped if it never will be.
+pub struct Parcel {
+    pub message: Message,
+    pub delivered: oneshot::Sender<()>,
+}
+
+/// Whose lines are handed to [`Embedded::deliver`].
+#[derive(Clone, Debug, Default, Hash)]
+#[non_exhaustive]
+pub struct Sender {
+    /// Names the stream, as far as the envelopes around the lines do not.
+    pub name: String,
+    /// Overrules the envelopes.
+    pub stream: Option<String>,
+    /// Overrules the envelopes and the pipeline.
+    pub cluster_name: Option<String>,
+}
+
+/// A pipeline file with one `host` source, running on threads of its own.
+///
+/// It leaves signals alone, and speaks through `tracing`. Its methods block, so they are not for
+/// async code. Dropping it does not drain; [`Self::stop`] does.
+#[derive(Debug)]
+pub struct Embedded {
+    runtime: Runtime,
+    parcels: mpsc::Sender<Parcel>,
+    /// Messages that the pipeline has, and whose senders have stopped waiting. Oldest first.
+    overdue: Mutex<VecDeque<(u128, oneshot::Receiver<()>)>>,
+    stop: CancellationToken,
+    run: JoinHandle<Summary>,
+}
+
+impl Embedded {
+    /// Starts the pipeline in this file, from its `state_dir` if it has one. The error lists every fault.
+    pub fn start(file: impl AsRef<Path>) -> anyhow::Result<Self> {
+        let file = file.as_ref();
+        let description = Description::from_file(file).map_err(|problems| anyhow!(problems.join("\n")))?;
+        let workers = std::thread::available_parallelism().map_or(1, usize::from).min(MAX_WORKERS);
+        let mut runtime = tokio::runtime::Builder::new_multi_thread();
+        let runtime = runtime.worker_threads(workers).thread_name("etcdship").enable_all().build()?;
+        let (parcels, unclaimed) = mpsc::channel(QUEUE);
+        let mut control = crate::state::control(&description.run)?;
+        if let Some(options) = &description.run.telemetry {
+            let (meters, reading, stop) =
+                (Arc::<Meters>::default(), Arc::clone(&control.reading), control.stop.clone());
+            control.meters = Some(Arc::clone(&meters));
+            let read = move || Readings { is_stopping: stop.is_cancelled(), ..meters.read(&reading) };
+            runtime.spawn(runtime.block_on(telemetry::listen(options.address, read))?);
+        }
+        let pipeline = PARCELS.sync_scope(Cell::new(Some(unclaimed)), || {
+            let _inside = runtime.enter();
+            let pipeline = description.build()?;
+            ensure!(PARCELS.with(Cell::take).is_none(), "{} has no source of `type: host`", file.display());
+            Ok(pipeline)
+        })?;
+        let (stop, run) = (control.stop.clone(), runtime.spawn(pipeline.run_with(control)));
+        Ok(Self { runtime, parcels, overdue: Mutex::default(), stop, run })
+    }
+
+    pub(crate) fn claim_parcels() -> anyhow::Result<mpsc::Receiver<Parcel>> {
+        let unfed = "a `host` source works only in the Fluent Bit plugin, or a program that embeds etcdship";
+        PARCELS
+            .try_with(Cell::take)
+            .ok()
+            .context(unfed)?
+            .context("a pipeline can have one `host` source only")
+    }
+
+    /// Hands over lines, bare or in an agent's JSON envelopes, and returns once every sink or its disk
+    /// buffer has their records.
+    ///
+    /// It fails after `timeout`, and at once while earlier lines are overdue. Offer the same lines again
+    /// later: if the pipeline still has them, or has delivered them since, it does not take them twice.
+    pub fn deliver(&self, sender: &Sender, lines: Vec<u8>, timeout: Duration) -> anyhow::Result<()> {
+        let key = xxh3_128_with_seed(&lines, seed_of(sender));
+        let (known, is_stalled) = {
+            let mut overdue = self.overdue();
+            let known = overdue.iter().position(|(other, _)| *other == key).and_then(|at| overdue.remove(at));
+            (known, overdue.iter().any(|(_, answer)| answer.is_empty()))
+        };
+        // A host with a backlog would otherwise wait out the timeout for each message, even as it stops.
+        let patience = if is_stalled { Duration::ZERO } else { timeout };
+        let deadline = Instant::now() + patience.min(Duration::from_secs(u32::MAX.into()));
+        self.runtime.block_on(async {
+            let mut answer = match known {
+                Some((_, answer)) => answer,
+                None => {
+                    let (delivered, answer) = oneshot::channel();
+                    let parcel = Parcel { message: message_of(sender, lines), delivered };
+                    let sent = timeout_at(deadline, self.parcels.send(parcel)).await;
+                    sent.ok()
+                        .context("the sinks are behind, and the queue is full")?
+                        .ok()
+                        .context(STOPPED)?;
+                    answer
+                }
+            };
+            if let Ok(outcome) = timeout_at(deadline, &mut answer).await {
+                return outcome.ok().context(STOPPED);
+            }
+            let mut overdue = self.overdue();
+            if overdue.len() == REMEMBERED {
+                overdue.pop_front();
+            }
+            overdue.push_back((key, answer));
+            bail!("the sinks are behind")
+        })
+    }
+
+    /// Drains for at most the pipeline's `drain_for`, saves its state, and ends its threads.
+    ///
+    /// # Panics
+    ///
+    /// If the pipeline has panicked.
+    pub fn stop(self) -> Summary {
+        self.stop.cancel();
+        let summary = self.runtime.block_on(self.run);
+        self.runtime.shutdown_timeout(LAST_WAIT);
+        summary.unwrap_or_else(|error| std::panic::resume_unwind(error.into_panic()))
+    }
+
+    fn overdue(&self) -> MutexGuard<'_, VecDeque<(u128, oneshot::Receiver<()>)>> {
+        self.overdue.lock().unwrap_or_else(PoisonError::into_inner)
+    }
+}
+
+fn seed_of(sender: &Sender) -> u64 {
+    std::hash::BuildHasher::hash_one(&foldhash::quality::FixedState::default(), sender)
+}
+
+fn message_of(sender: &Sender, lines: Vec<u8>) -> Message {
+    let Sender { name: usual_stream, stream, cluster_name } = sender.clone();
+    let postmark = Arc::new(Postmark { stream, cluster_name, usual_stream, usual_cluster_name: None });
+    Message { body: lines.into(), postmark, position: 0 }
+}
