@@ -10,6 +10,8 @@ mod conditions;
 mod config;
 mod etcd;
 mod incidents;
+#[cfg(feature = "kafka")]
+mod kafka;
 mod options;
 pub mod pipeline;
 mod record;

@@ -3,16 +3,15 @@
 mod producer;
 
 use std::collections::BTreeMap;
-use std::path::PathBuf;
 
 use rdkafka::ClientConfig;
-use rdkafka::error::KafkaError;
 use schemars::JsonSchema;
 use serde::Deserialize;
 
 use super::delivery::{BatchOptions, Encode, Encoded, Item, Shipper, default_retry_for};
 use super::template::{Names, Naming, Template};
 use crate::codecs::json::JsonEncoder;
+use crate::kafka::{Connection, SaslOptions, TOPIC_RULE, TlsOptions, is_topic};
 use crate::options::{Fault, Mention, Name, Options, Period, Secret};
 use crate::pipeline::Sink;
 use crate::record::{Batch, Record};
@@ -27,16 +26,12 @@ const TOPICS: Naming = Naming {
     cap_key: "max_topics",
     has_dates: false,
     is_lower_case: false,
-    is_sound: |topic| {
-        let allowed = |byte: u8| byte.is_ascii_alphanumeric() || b"._-".contains(&byte);
-        (1..250).contains(&topic.len()) && topic.bytes().all(allowed) && !matches!(topic, "." | "..")
-    },
-    rule: "a topic is 1 to 249 letters, digits, `.`, `_` and `-`",
+    is_sound: is_topic,
+    rule: TOPIC_RULE,
 };
 
 /// Where etcdship differs from librdkafka. `librdkafka_options` can change each.
 const SETTINGS: &[(&str, &str)] = &[
-    ("client.id", "etcdship"),
     ("enable.idempotence", "true"),
     ("acks", "all"),
     // Keys land where Java's clients put them.
@@ -96,42 +91,10 @@ enum Compression {
     Zstd,
 }
 
-#[derive(Deserialize, JsonSchema)]
-#[serde(deny_unknown_fields)]
-struct SaslOptions {
-    /// Default: `true`.
-    enabled: Option<bool>,
-    /// `PLAIN`, `SCRAM-SHA-256` or `SCRAM-SHA-512`.
-    mechanism: String,
-    username: Secret,
-    password: Secret,
-}
-
-#[derive(Deserialize, JsonSchema)]
-#[serde(deny_unknown_fields)]
-struct TlsOptions {
-    /// Default: `true`.
-    enabled: Option<bool>,
-    /// The authorities to trust instead of the system's, in PEM.
-    ca_file: Option<PathBuf>,
-    /// The client's certificate chain for mutual TLS, in PEM.
-    crt_file: Option<PathBuf>,
-    /// Its private key, in PEM.
-    key_file: Option<PathBuf>,
-    /// The key's passphrase.
-    key_pass: Option<Secret>,
-    /// `false` accepts any broker, and so any eavesdropper. Default: `true`.
-    verify_certificate: Option<bool>,
-}
-
 impl Options<Box<dyn Sink>> for KafkaOptions {
     fn check(&self) -> Vec<Fault> {
         let mut faults: Vec<Fault> = self.batch.check().collect();
-        let is_server = |server: &str| !server.trim().is_empty() && !server.contains(['@', '/', '\0']);
-        if !self.bootstrap_servers.split(',').all(is_server) {
-            faults
-                .push(Fault::new(&["bootstrap_servers"], "write this as HOST:PORT, or several with commas"));
-        }
+        faults.extend(self.connection().check());
         faults.extend(TOPICS.check(&self.topic, self.max_topics));
         faults.extend(
             self.key
@@ -141,21 +104,6 @@ impl Options<Box<dyn Sink>> for KafkaOptions {
         );
         if self.key.is_some() && self.key_field.is_some() {
             faults.push(Fault::new(&["key"], "keep either this or `key_field`"));
-        }
-        let mechanisms = ["PLAIN", "SCRAM-SHA-256", "SCRAM-SHA-512"];
-        if self.sasl.as_ref().is_some_and(|sasl| !mechanisms.contains(&&*sasl.mechanism)) {
-            faults.push(Fault::new(
-                &["sasl", "mechanism"],
-                format!("this is one of {}", mechanisms.join(", ")),
-            ));
-        }
-        if self.tls.as_ref().is_some_and(|tls| tls.crt_file.is_some() != tls.key_file.is_some()) {
-            faults.push(Fault::new(&["tls"], "`crt_file` and `key_file` go together"));
-        }
-        for (name, value) in &self.librdkafka_options {
-            let Secret::Given(value) = value else { continue };
-            faults
-                .extend(check_setting(name, value).map(|why| Fault::new(&["librdkafka_options", name], why)));
         }
         faults
     }
@@ -178,79 +126,15 @@ impl Options<Box<dyn Sink>> for KafkaOptions {
     }
 }
 
-fn check_setting(name: &str, value: &str) -> Option<String> {
-    // A check must not load code, and a delivery must be reported without a transaction.
-    if ["plugin.library.paths", "transactional.id", "delivery.report.only.error"].contains(&name) {
-        return Some("etcdship does not work with this setting".into());
-    }
-    match ClientConfig::new().set(name, value).create_native_config().err()? {
-        KafkaError::ClientConfig(_, why, ..) if why.starts_with("No such") => {
-            Some("librdkafka has no such setting".into())
-        }
-        // librdkafka's own words would repeat the value.
-        _ => Some("librdkafka does not take this value".into()),
-    }
-}
-
 impl KafkaOptions {
-    fn config(&self) -> anyhow::Result<ClientConfig> {
-        let mut settings: BTreeMap<&str, String> =
-            SETTINGS.iter().map(|&(name, value)| (name, value.into())).collect();
-        settings.insert("bootstrap.servers", self.bootstrap_servers.clone());
-        settings.insert(
-            "compression.type",
-            ["none", "gzip", "snappy", "lz4", "zstd"][self.compression as usize].into(),
-        );
-        let sasl = self.sasl.as_ref().filter(|sasl| sasl.enabled != Some(false));
-        let tls = self.tls.as_ref().filter(|tls| tls.enabled != Some(false));
-        let protocol = if tls.is_some() { "ssl" } else { "plaintext" };
-        settings
-            .insert("security.protocol", format!("{}{protocol}", if sasl.is_some() { "sasl_" } else { "" }));
-        if let Some(sasl) = sasl {
-            settings.insert("sasl.mechanism", sasl.mechanism.clone());
-            settings.insert("sasl.username", sasl.username.reveal()?);
-            settings.insert("sasl.password", sasl.password.reveal()?);
-        }
-        if let Some(tls) = tls {
-            let files = [
-                ("ssl.ca.location", &tls.ca_file),
-                ("ssl.certificate.location", &tls.crt_file),
-                ("ssl.key.location", &tls.key_file),
-            ];
-            settings.extend(
-                files
-                    .into_iter()
-                    .filter_map(|(name, path)| Some((name, path.as_ref()?.display().to_string()))),
-            );
-            settings.extend(
-                tls.key_pass.as_ref().map(Secret::reveal).transpose()?.map(|pass| ("ssl.key.password", pass)),
-            );
-            settings.insert(
-                "enable.ssl.certificate.verification",
-                (tls.verify_certificate != Some(false)).to_string(),
-            );
-        }
-        for (name, value) in &self.librdkafka_options {
-            let value = value.reveal()?;
-            if let Some(why) = check_setting(name, &value) {
-                anyhow::bail!("librdkafka_options: {name}: {why}");
-            }
-            settings.insert(usual_name(name), value);
-        }
-        Ok(settings.into_iter().map(|(name, value)| (name.to_owned(), value)).collect())
+    fn connection(&self) -> Connection<'_> {
+        let Self { bootstrap_servers, sasl, tls, librdkafka_options, .. } = self;
+        Connection { bootstrap_servers, sasl: sasl.as_ref(), tls: tls.as_ref(), librdkafka_options }
     }
-}
 
-/// Settings reach librdkafka in no fixed order, so each must have one name for the user's to win.
-fn usual_name(name: &str) -> &str {
-    match name {
-        "request.required.acks" => "acks",
-        "delivery.timeout.ms" => "message.timeout.ms",
-        "queue.buffering.max.ms" => "linger.ms",
-        "compression.codec" => "compression.type",
-        "metadata.broker.list" => "bootstrap.servers",
-        "sasl.mechanisms" => "sasl.mechanism",
-        name => name,
+    fn config(&self) -> anyhow::Result<ClientConfig> {
+        let compression = ["none", "gzip", "snappy", "lz4", "zstd"][self.compression as usize];
+        self.connection().config(&[SETTINGS, &[("compression.type", compression)]].concat())
     }
 }
 

@@ -11,6 +11,7 @@ use rdkafka::producer::{BaseProducer, BaseRecord, DeliveryResult, Producer as _,
 use rdkafka::{ClientConfig, ClientContext};
 
 use super::ID_BYTES;
+use crate::kafka;
 use crate::sinks::delivery::{Answer, Destination, Entry, Failure, Trouble, quoted};
 use crate::wording::counted;
 
@@ -36,10 +37,7 @@ pub struct Topic {
 }
 
 impl Topic {
-    pub fn new(name: String, topic: Option<String>, mut config: ClientConfig) -> anyhow::Result<Self> {
-        let level =
-            if config.get("debug").is_some() { RDKafkaLogLevel::Debug } else { RDKafkaLogLevel::Info };
-        config.set_log_level(level);
+    pub fn new(name: String, topic: Option<String>, config: ClientConfig) -> anyhow::Result<Self> {
         // Without brokers this only reads the certificates and checks that the settings agree.
         create(config.clone().remove("bootstrap.servers"))?;
         Ok(Self { name, topic, config, producer: None, offered: 0 })
@@ -153,12 +151,7 @@ fn describe(producer: &Producer, topic: Option<&str>) -> anyhow::Result<String> 
 }
 
 fn create(config: &ClientConfig) -> anyhow::Result<Producer> {
-    config.create_with_context(Listener::default()).map_err(|error| match error {
-        KafkaError::ClientCreation(why) => anyhow!("librdkafka cannot start: {}", quoted(&why)),
-        // This error's text would repeat the value.
-        KafkaError::ClientConfig(_, _, name, _) => anyhow!("librdkafka does not take the value of {name}"),
-        _ => anyhow!("a Kafka setting holds a NUL character"),
-    })
+    config.create_with_context(Listener::default()).map_err(kafka::cannot_start)
 }
 
 /// Polling from the sink's task, rather than from a thread, costs nothing while there is no traffic.
@@ -241,11 +234,7 @@ impl Listener {
 
 impl ClientContext for Listener {
     fn log(&self, level: RDKafkaLogLevel, facility: &str, message: &str) {
-        if matches!(level, RDKafkaLogLevel::Debug) {
-            tracing::info!("librdkafka: {facility}: {}", quoted(message));
-        } else {
-            tracing::debug!("librdkafka: {facility}: {}", quoted(message));
-        }
+        kafka::log(level, facility, message);
         // A connection that the broker closes, as it does on the wrong protocol, is only logged.
         if facility == "FAIL" {
             let why = message.split_once("]: ").map_or(message, |(_thread, why)| why);

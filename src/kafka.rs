@@ -1,0 +1,185 @@
+//! What the Kafka source and sink share: how to reach the brokers.
+
+use std::collections::BTreeMap;
+use std::path::PathBuf;
+
+use anyhow::anyhow;
+use rdkafka::ClientConfig;
+use rdkafka::config::RDKafkaLogLevel;
+use rdkafka::error::KafkaError;
+use schemars::JsonSchema;
+use serde::Deserialize;
+
+use crate::options::{Fault, Secret};
+use crate::record::text;
+use crate::wording;
+
+pub const TOPIC_RULE: &str = "a topic is 1 to 249 letters, digits, `.`, `_` and `-`";
+
+pub fn is_topic(name: &str) -> bool {
+    let allowed = |byte: u8| byte.is_ascii_alphanumeric() || b"._-".contains(&byte);
+    (1..250).contains(&name.len()) && name.bytes().all(allowed) && !matches!(name, "." | "..")
+}
+
+#[derive(Deserialize, JsonSchema)]
+#[serde(deny_unknown_fields)]
+pub struct SaslOptions {
+    /// Default: `true`.
+    enabled: Option<bool>,
+    /// `PLAIN`, `SCRAM-SHA-256` or `SCRAM-SHA-512`.
+    mechanism: String,
+    username: Secret,
+    password: Secret,
+}
+
+#[derive(Deserialize, JsonSchema)]
+#[serde(deny_unknown_fields)]
+pub struct TlsOptions {
+    /// Default: `true`.
+    enabled: Option<bool>,
+    /// The authorities to trust instead of the system's, in PEM.
+    ca_file: Option<PathBuf>,
+    /// The client's certificate chain for mutual TLS, in PEM.
+    crt_file: Option<PathBuf>,
+    /// Its private key, in PEM.
+    key_file: Option<PathBuf>,
+    /// The key's passphrase.
+    key_pass: Option<Secret>,
+    /// `false` accepts any broker, and so any eavesdropper. Default: `true`.
+    verify_certificate: Option<bool>,
+}
+
+/// The options that both components have, under these names.
+pub struct Connection<'a> {
+    pub bootstrap_servers: &'a str,
+    pub sasl: Option<&'a SaslOptions>,
+    pub tls: Option<&'a TlsOptions>,
+    pub librdkafka_options: &'a BTreeMap<String, Secret>,
+}
+
+impl Connection<'_> {
+    pub fn check(&self) -> Vec<Fault> {
+        let mut faults = Vec::new();
+        let is_server = |server: &str| !server.trim().is_empty() && !server.contains(['@', '/', '\0']);
+        if !self.bootstrap_servers.split(',').all(is_server) {
+            faults
+                .push(Fault::new(&["bootstrap_servers"], "write this as HOST:PORT, or several with commas"));
+        }
+        let mechanisms = ["PLAIN", "SCRAM-SHA-256", "SCRAM-SHA-512"];
+        if self.sasl.is_some_and(|sasl| !mechanisms.contains(&&*sasl.mechanism)) {
+            faults.push(Fault::new(
+                &["sasl", "mechanism"],
+                format!("this is one of {}", mechanisms.join(", ")),
+            ));
+        }
+        if self.tls.is_some_and(|tls| tls.crt_file.is_some() != tls.key_file.is_some()) {
+            faults.push(Fault::new(&["tls"], "`crt_file` and `key_file` go together"));
+        }
+        for (name, value) in self.librdkafka_options {
+            let Secret::Given(value) = value else { continue };
+            faults
+                .extend(check_setting(name, value).map(|why| Fault::new(&["librdkafka_options", name], why)));
+        }
+        faults
+    }
+
+    /// `librdkafka_options` overrule `defaults`.
+    pub fn config(&self, defaults: &[(&str, &str)]) -> anyhow::Result<ClientConfig> {
+        let mut settings: BTreeMap<&str, String> =
+            defaults.iter().map(|&(name, value)| (name, value.into())).collect();
+        settings.insert("client.id", "etcdship".into());
+        settings.insert("bootstrap.servers", self.bootstrap_servers.into());
+        let sasl = self.sasl.filter(|sasl| sasl.enabled != Some(false));
+        let tls = self.tls.filter(|tls| tls.enabled != Some(false));
+        let protocol = if tls.is_some() { "ssl" } else { "plaintext" };
+        settings
+            .insert("security.protocol", format!("{}{protocol}", if sasl.is_some() { "sasl_" } else { "" }));
+        if let Some(sasl) = sasl {
+            settings.insert("sasl.mechanism", sasl.mechanism.clone());
+            settings.insert("sasl.username", sasl.username.reveal()?);
+            settings.insert("sasl.password", sasl.password.reveal()?);
+        }
+        if let Some(tls) = tls {
+            let files = [
+                ("ssl.ca.location", &tls.ca_file),
+                ("ssl.certificate.location", &tls.crt_file),
+                ("ssl.key.location", &tls.key_file),
+            ];
+            settings.extend(
+                files
+                    .into_iter()
+                    .filter_map(|(name, path)| Some((name, path.as_ref()?.display().to_string()))),
+            );
+            settings.extend(
+                tls.key_pass.as_ref().map(Secret::reveal).transpose()?.map(|pass| ("ssl.key.password", pass)),
+            );
+            settings.insert(
+                "enable.ssl.certificate.verification",
+                (tls.verify_certificate != Some(false)).to_string(),
+            );
+        }
+        for (name, value) in self.librdkafka_options {
+            let value = value.reveal()?;
+            if let Some(why) = check_setting(name, &value) {
+                anyhow::bail!("librdkafka_options: {name}: {why}");
+            }
+            settings.insert(usual_name(name), value);
+        }
+        let level =
+            if settings.contains_key("debug") { RDKafkaLogLevel::Debug } else { RDKafkaLogLevel::Info };
+        let mut config: ClientConfig =
+            settings.into_iter().map(|(name, value)| (name.to_owned(), value)).collect();
+        config.set_log_level(level);
+        Ok(config)
+    }
+}
+
+fn check_setting(name: &str, value: &str) -> Option<String> {
+    // A check must not load code, and a delivery must be reported without a transaction.
+    if ["plugin.library.paths", "transactional.id", "delivery.report.only.error"].contains(&name) {
+        return Some("etcdship does not work with this setting".into());
+    }
+    match ClientConfig::new().set(name, value).create_native_config().err()? {
+        KafkaError::ClientConfig(_, why, ..) if why.starts_with("No such") => {
+            Some("librdkafka has no such setting".into())
+        }
+        // librdkafka's own words would repeat the value.
+        _ => Some("librdkafka does not take this value".into()),
+    }
+}
+
+/// Settings reach librdkafka in no fixed order, so each must have one name for the user's to win.
+fn usual_name(name: &str) -> &str {
+    match name {
+        "request.required.acks" => "acks",
+        "delivery.timeout.ms" => "message.timeout.ms",
+        "queue.buffering.max.ms" => "linger.ms",
+        "compression.codec" => "compression.type",
+        "metadata.broker.list" => "bootstrap.servers",
+        "sasl.mechanisms" => "sasl.mechanism",
+        name => name,
+    }
+}
+
+/// Why a client could not be made, without any setting's value.
+pub fn cannot_start(error: KafkaError) -> anyhow::Error {
+    match error {
+        KafkaError::ClientCreation(why) => anyhow!("librdkafka cannot start: {}", one_line(&why)),
+        KafkaError::ClientConfig(_, _, name, _) => anyhow!("librdkafka does not take the value of {name}"),
+        _ => anyhow!("a Kafka setting holds a NUL character"),
+    }
+}
+
+/// librdkafka's words, which can hold a broker's.
+pub fn one_line(said: &str) -> String {
+    text::printable(&wording::shortened(said.trim(), 300).replace('\n', " ")).into_owned()
+}
+
+/// Passes on a line of librdkafka's log. Those that its `debug` setting asks for are always shown.
+pub fn log(level: RDKafkaLogLevel, facility: &str, message: &str) {
+    if matches!(level, RDKafkaLogLevel::Debug) {
+        tracing::info!("librdkafka: {facility}: {}", one_line(message));
+    } else {
+        tracing::debug!("librdkafka: {facility}: {}", one_line(message));
+    }
+}

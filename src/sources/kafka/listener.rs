@@ -1,0 +1,140 @@
+//! Hears what librdkafka tells during a poll, and words its troubles.
+
+use std::collections::HashMap;
+use std::fmt::Display;
+use std::sync::atomic::{AtomicBool, Ordering};
+use std::sync::{Mutex, PoisonError, mpsc};
+use std::time::{Duration, Instant};
+
+use rdkafka::config::RDKafkaLogLevel as Level;
+use rdkafka::consumer::{BaseConsumer, Consumer, ConsumerContext, RebalanceProtocol};
+use rdkafka::error::{KafkaError, KafkaResult, RDKafkaErrorCode as Code};
+use rdkafka::types::RDKafkaRespErr;
+use rdkafka::{ClientContext, TopicPartitionList};
+
+use crate::kafka::{self, one_line};
+
+const REPEAT_AFTER: Duration = Duration::from_secs(60);
+
+pub type Client = BaseConsumer<Listener>;
+
+/// The group waits until the member has answered with [`assign`] or [`unassign`].
+pub enum Change {
+    Assigned(TopicPartitionList),
+    Revoked(TopicPartitionList),
+}
+
+pub struct Listener {
+    name: String,
+    changes: mpsc::Sender<Change>,
+    /// When each kind of trouble was last told. The kinds are words in this program or in librdkafka.
+    told: Mutex<HashMap<String, Instant>>,
+    commit_failed: AtomicBool,
+}
+
+impl Listener {
+    pub fn new(name: String, changes: mpsc::Sender<Change>) -> Self {
+        Self { name, changes, told: Mutex::default(), commit_failed: AtomicBool::new(false) }
+    }
+
+    /// Each kind is told once a minute at most.
+    pub fn warn(&self, kind: &str, trouble: impl Display) {
+        let mut told = self.told.lock().unwrap_or_else(PoisonError::into_inner);
+        if told.get(kind).is_none_or(|told| told.elapsed() >= REPEAT_AFTER) {
+            told.insert(kind.to_owned(), Instant::now());
+            tracing::warn!("{}: {trouble}", self.name);
+        }
+    }
+
+    /// Whether one has since the last call.
+    pub fn has_commit_failed(&self) -> bool {
+        self.commit_failed.swap(false, Ordering::Relaxed)
+    }
+
+    fn warn_of_connection(&self, why: &str) {
+        let advice = "; if this lasts, check whether the broker expects TLS or SASL";
+        let advice = if why.contains("Disconnected") { advice } else { "" };
+        self.warn("connection", format_args!("{}; trying again{advice}", one_line(why)));
+    }
+}
+
+impl ClientContext for Listener {
+    fn log(&self, level: Level, facility: &str, message: &str) {
+        kafka::log(level, facility, message);
+        let why = message.split_once("]: ").map_or(message, |(_thread, why)| why);
+        match facility {
+            // A connection that the broker closes, as it does on the wrong protocol, is only logged.
+            "FAIL" if why.contains("in state UP") => {}
+            "FAIL" => self.warn_of_connection(why),
+            // Each of these tells of messages that retention took before they were read.
+            "OFFSET" if matches!(level, Level::Warning) => tracing::warn!("{}: {}", self.name, one_line(why)),
+            "SESSTMOUT" | "MAXPOLL" => self.warn(facility, one_line(why)),
+            _ => {}
+        }
+    }
+
+    fn error(&self, error: KafkaError, reason: &str) {
+        match error.rdkafka_error_code().unwrap_or(Code::Fail) {
+            // This follows from an earlier error, which says why.
+            Code::AllBrokersDown => {}
+            Code::BrokerTransportFailure | Code::Resolve | Code::SSL | Code::Authentication => {
+                self.warn_of_connection(reason)
+            }
+            Code::UnknownTopicOrPartition | Code::UnknownTopic => self.warn(
+                "topic",
+                format_args!("{}; waiting for it: create the topic, or check its name", one_line(reason)),
+            ),
+            code => self.warn(&code.to_string(), one_line(reason)),
+        }
+    }
+}
+
+impl ConsumerContext for Listener {
+    fn rebalance(&self, client: &Client, event: RDKafkaRespErr, partitions: &mut TopicPartitionList) {
+        let change = match event {
+            RDKafkaRespErr::RD_KAFKA_RESP_ERR__ASSIGN_PARTITIONS => Change::Assigned(partitions.clone()),
+            _ => Change::Revoked(partitions.clone()),
+        };
+        if let Err(mpsc::SendError(change)) = self.changes.send(change) {
+            change.dismiss(client);
+        }
+    }
+
+    fn commit_callback(&self, result: KafkaResult<()>, offsets: &TopicPartitionList) {
+        let Err(error) = result.and_then(|()| offsets.elements().iter().try_for_each(|it| it.error())) else {
+            return;
+        };
+        self.commit_failed.store(true, Ordering::Relaxed);
+        if !is_of_rebalance(&error) {
+            self.warn("commit", format_args!("offsets were not committed: {error}; trying again"));
+        }
+    }
+}
+
+impl Change {
+    /// The answer of a member that is leaving, and reads nothing more.
+    fn dismiss(self, client: &Client) {
+        let _ = match self {
+            Self::Assigned(partitions) => assign(client, &partitions),
+            Self::Revoked(partitions) => unassign(client, &partitions),
+        };
+    }
+}
+
+fn is_of_rebalance(error: &KafkaError) -> bool {
+    matches!(error.rdkafka_error_code(), Some(Code::RebalanceInProgress | Code::IllegalGeneration))
+}
+
+pub fn assign(client: &Client, partitions: &TopicPartitionList) -> KafkaResult<()> {
+    match client.rebalance_protocol() {
+        RebalanceProtocol::Cooperative => client.incremental_assign(partitions),
+        _ => client.assign(partitions),
+    }
+}
+
+pub fn unassign(client: &Client, partitions: &TopicPartitionList) -> KafkaResult<()> {
+    match client.rebalance_protocol() {
+        RebalanceProtocol::Cooperative => client.incremental_unassign(partitions),
+        _ => client.unassign(),
+    }
+}

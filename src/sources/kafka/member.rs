@@ -1,0 +1,308 @@
+//! The thread that polls the group, takes partitions over and gives them up.
+
+use std::sync::mpsc;
+use std::time::{Duration, Instant};
+
+use anyhow::{Context, bail};
+use rdkafka::consumer::{CommitMode, Consumer};
+use rdkafka::error::KafkaResult;
+use rdkafka::{Message, Offset, TopicPartitionList};
+use tokio::sync::mpsc::UnboundedSender;
+use tokio_util::sync::CancellationToken;
+
+use super::Subscription;
+use super::feed::{Backlog, Opening, Queue};
+use super::listener::{self, Change, Client, Listener};
+use super::partition::{Partition, name_of};
+use super::states::{Bookmark, REQUEST_WAIT, Reader, States};
+use crate::kafka;
+use crate::pipeline::{Input, MAX_STREAMS};
+use crate::wording::{counted, listed};
+
+/// How long a partition that is given up waits for the sinks.
+pub const DRAIN: Duration = Duration::from_secs(10);
+/// How long an assignment waits for its offsets and states. The group may be waiting for the member.
+const TAKEOVER: Duration = Duration::from_secs(30);
+const UPKEEP_EVERY: Duration = Duration::from_millis(50);
+/// A pause throws the prefetched messages away, so a shorter wait for room is spent without polling.
+const PAUSE_AFTER: Duration = Duration::from_secs(1);
+const NAP: Duration = Duration::from_millis(2);
+
+pub struct Member {
+    // Dropped in this order: the feeds end first, and the client's last polls find nobody to tell of changes.
+    partitions: Vec<Partition>,
+    opener: UnboundedSender<Opening>,
+    changes: mpsc::Receiver<Change>,
+    client: Client,
+    states: Option<States>,
+    subscription: Subscription,
+    stop: CancellationToken,
+    backlog: Backlog,
+    full_since: Option<Instant>,
+    is_paused: bool,
+}
+
+impl Member {
+    pub fn join(
+        subscription: Subscription,
+        opener: UnboundedSender<Opening>,
+        stop: CancellationToken,
+    ) -> anyhow::Result<Self> {
+        let Subscription { name, config, topics, group, state_topic, .. } = &subscription;
+        let states = state_topic.clone().map(|topic| States::new(topic, group.clone(), config.clone()));
+        let (states, (teller, changes)) = (states.transpose()?, mpsc::channel());
+        let client: Client =
+            config.create_with_context(Listener::new(name.clone(), teller)).map_err(kafka::cannot_start)?;
+        client.subscribe(&topics.iter().map(String::as_str).collect::<Vec<_>>()).context("`topics`")?;
+        let (partitions, backlog) = Default::default();
+        Ok(Self {
+            partitions,
+            opener,
+            changes,
+            client,
+            states,
+            subscription,
+            stop,
+            backlog,
+            full_since: None,
+            is_paused: false,
+        })
+    }
+
+    /// Until it is stopped. Leaving the group is left to the client's drop.
+    pub fn run(mut self) -> anyhow::Result<()> {
+        let result = self.consume();
+        let all = std::mem::take(&mut self.partitions);
+        self.hand_over(all);
+        result
+    }
+
+    fn consume(&mut self) -> anyhow::Result<()> {
+        while !self.stop.is_cancelled() {
+            match self.read_for(UPKEEP_EVERY) {
+                Some(Change::Assigned(partitions)) => self.take_over(&partitions)?,
+                Some(Change::Revoked(partitions)) => self.give_up(&partitions)?,
+                None => {}
+            }
+            if let Some((_, why)) = self.client.client().fatal_error() {
+                bail!("{}", kafka::one_line(&why));
+            }
+            self.commit_delivered();
+            self.regulate()?;
+        }
+        Ok(())
+    }
+
+    /// Returns early with a change, which must be answered before the next poll.
+    fn read_for(&mut self, time: Duration) -> Option<Change> {
+        let (deadline, mut last) = (Instant::now() + time, 0);
+        while let Some(left) = deadline.checked_duration_since(Instant::now()) {
+            if !self.backlog.is_full() {
+                self.full_since = None;
+            } else if !self.is_paused {
+                self.full_since.get_or_insert_with(Instant::now);
+                std::thread::sleep(NAP);
+                continue;
+            }
+            // The listener has told of any error.
+            let Some(Ok(message)) = self.client.poll(left) else {
+                match self.changes.try_recv() {
+                    Ok(change) => return Some(change),
+                    Err(_) => continue,
+                }
+            };
+            let (topic, number) = (message.topic(), message.partition());
+            let is_its = |partition: &Partition| partition.number == number && partition.topic == topic;
+            // Messages come in runs from one partition.
+            if !self.partitions.get(last).is_some_and(is_its) {
+                last = self.partitions.iter().position(is_its).unwrap_or(usize::MAX);
+            }
+            if let Some(partition) = self.partitions.get_mut(last) {
+                partition.take(&message);
+            }
+        }
+        None
+    }
+
+    /// Under lasting back-pressure the partitions are paused, so that polling can keep the member in its group.
+    fn regulate(&mut self) -> KafkaResult<()> {
+        let is_stalled = self.full_since.is_some_and(|since| since.elapsed() >= PAUSE_AFTER);
+        let is_broken = self.partitions.iter().any(Partition::is_broken);
+        if is_broken {
+            self.client.context().warn("broken", "reading has stopped, as a sink has failed");
+        }
+        let pauses = is_broken || if self.is_paused { !self.backlog.is_low() } else { is_stalled };
+        if pauses != self.is_paused {
+            self.is_paused = pauses;
+            self.apply_pause(&self.client.assignment()?)?;
+        }
+        Ok(())
+    }
+
+    fn apply_pause(&self, partitions: &TopicPartitionList) -> KafkaResult<()> {
+        if self.is_paused { self.client.pause(partitions) } else { self.client.resume(partitions) }
+    }
+
+    fn commit_delivered(&mut self) {
+        let (listener, mut commit) = (self.client.context(), TopicPartitionList::new());
+        let has_failed = listener.has_commit_failed();
+        for partition in &mut self.partitions {
+            if partition.is_receipt_due() {
+                partition.ask_for_receipt(self.states.is_some());
+            }
+            partition.advance(self.states.as_ref(), listener);
+            // After a failure, the next receipt brings another try.
+            if has_failed {
+                partition.want_receipt();
+            }
+            if !std::mem::replace(&mut partition.is_committed, true) {
+                partition.list_in(&mut commit);
+            }
+        }
+        if commit.count() > 0
+            && let Err(error) = self.client.commit(&commit, CommitMode::Async)
+        {
+            listener.warn("commit", format_args!("offsets were not committed: {error}"));
+        }
+    }
+
+    fn take_over(&mut self, assigned: &TopicPartitionList) -> anyhow::Result<()> {
+        let mut starts = TopicPartitionList::new();
+        // A pattern in `topics` may match the state topic.
+        let state_topic = self.subscription.state_topic.as_deref();
+        for entry in assigned.elements().iter().filter(|entry| Some(entry.topic()) != state_topic) {
+            starts.add_partition(entry.topic(), entry.partition());
+        }
+        if self.partitions.len() + starts.count() > MAX_STREAMS {
+            listener::assign(&self.client, &TopicPartitionList::new())?;
+            bail!("one instance reads at most {MAX_STREAMS} partitions; run more instances");
+        }
+        if starts.count() > 0 {
+            self.open(&mut starts);
+        }
+        if let Err(error) = listener::assign(&self.client, &starts) {
+            bail!("the assigned partitions cannot be read: {error}");
+        }
+        if self.is_paused {
+            self.apply_pause(&starts)?;
+        }
+        Ok(())
+    }
+
+    /// Opens a feed for each partition, with its state, and notes in `starts` where to read on.
+    fn open(&mut self, starts: &mut TopicPartitionList) {
+        let (listener, deadline) = (self.client.context(), Instant::now() + TAKEOVER);
+        let keeps_trying = || Instant::now() < deadline && !self.stop.is_cancelled();
+        if let Some(states) = &self.states
+            && let Err(error) = states.create_if_missing()
+        {
+            let advice = "create it with cleanup.policy=compact, or set `state_topic`";
+            listener.warn(
+                "create",
+                format_args!("topic {} cannot be created: {error:#}; {advice}", states.topic),
+            );
+        }
+        let committed = loop {
+            match self.client.committed_offsets(starts.clone(), REQUEST_WAIT) {
+                Ok(committed) => break Some(committed),
+                Err(_) if keeps_trying() => std::thread::sleep(Duration::from_millis(200)),
+                // librdkafka goes on asking for the offsets by itself.
+                Err(error) => {
+                    listener.warn("offsets", format_args!("{error}; going on without saved state"));
+                    break None;
+                }
+            }
+        };
+        let (mut reader, mut inherited, known) = (Reader::default(), 0, self.partitions.len());
+        for mut start in starts.elements() {
+            let (topic, number) = (start.topic().to_owned(), start.partition());
+            let name = name_of(&topic, number);
+            let entry = committed.as_ref().and_then(|all| all.find_partition(&topic, number));
+            let mut bookmark =
+                entry.filter(|entry| entry.error().is_ok()).and_then(|entry| match entry.offset() {
+                    Offset::Offset(offset) => Some(Bookmark::committed(offset, entry.metadata())),
+                    // The end is committed at once, or the next owner would start at a later one.
+                    _ if self.subscription.starts_at_end => {
+                        let (_, offset) = self.client.fetch_watermarks(&topic, number, REQUEST_WAIT).ok()?;
+                        Some(Bookmark { offset, state: None })
+                    }
+                    _ => None,
+                });
+            let (queue, opening) = Queue::new(name.clone(), &self.backlog);
+            if let (Some(states), Some(Bookmark { offset, state: Some(pointer) })) =
+                (&self.states, &mut bookmark)
+            {
+                match states.read(&mut reader, &name, *pointer, keeps_trying) {
+                    Ok((saved_at, share)) => {
+                        // A state is only written for what was delivered, even if its commit never followed.
+                        *offset = saved_at.max(*offset);
+                        queue.push(Input::Inherited(share));
+                        inherited += 1;
+                    }
+                    Err(error) => tracing::warn!(
+                        "{}: the state of {name} cannot be read from {}: {error:#}; no record is lost, but its \
+                         identities and open incidents are",
+                        self.subscription.name,
+                        states.topic
+                    ),
+                }
+            }
+            let _ = start.set_offset(bookmark.map_or(Offset::Stored, |it| Offset::Offset(it.offset)));
+            // It is only refused once the run is over.
+            let _ = self.opener.send(opening);
+            self.partitions.push(Partition::new(topic, number, queue, bookmark));
+        }
+        self.tell("took over", &self.partitions[known..], &format!(", {inherited} with saved state"));
+    }
+
+    fn give_up(&mut self, revoked: &TopicPartitionList) -> KafkaResult<()> {
+        let is_revoked = |it: &mut Partition| revoked.find_partition(&it.topic, it.number).is_some();
+        let leaving: Vec<_> = self.partitions.extract_if(.., is_revoked).collect();
+        self.hand_over(leaving);
+        // librdkafka would remember the pause if the partition came back.
+        if self.is_paused {
+            self.client.resume(revoked)?;
+        }
+        listener::unassign(&self.client, revoked)
+    }
+
+    /// Waits briefly for what was read to be delivered, ends the feeds, and commits. Later answers are ignored.
+    fn hand_over(&mut self, mut leaving: Vec<Partition>) {
+        if self.client.assignment_lost() {
+            return self.tell("lost", &leaving, "; what was not committed will be read again");
+        }
+        let (listener, deadline) = (self.client.context(), Instant::now() + DRAIN);
+        leaving.iter_mut().for_each(|partition| partition.ask_for_receipt(self.states.is_some()));
+        while !leaving.iter().all(Partition::is_settled) && Instant::now() < deadline {
+            std::thread::sleep(NAP);
+            leaving.iter_mut().for_each(|partition| partition.advance(self.states.as_ref(), listener));
+        }
+        let is_whole = leaving.iter().all(|partition| partition.is_settled() && !partition.is_broken());
+        self.tell(
+            "gave up",
+            &leaving,
+            if is_whole { "" } else { "; what was not delivered will be read again" },
+        );
+        let mut commit = TopicPartitionList::new();
+        leaving.into_iter().for_each(|partition| partition.list_in(&mut commit));
+        if commit.count() > 0
+            && let Err(error) = self.client.commit(&commit, CommitMode::Sync)
+        {
+            let name = &self.subscription.name;
+            tracing::warn!(
+                "{name}: the last offsets were not committed: {error}; some records will come twice"
+            );
+        }
+    }
+
+    fn tell(&self, deed: &str, partitions: &[Partition], rest: &str) {
+        if !partitions.is_empty() {
+            let (count, names) = (partitions.len() as u64, listed(partitions.iter().map(Partition::name)));
+            tracing::info!(
+                "{}: {deed} {} ({names}){rest}",
+                self.subscription.name,
+                counted(count, "partition")
+            );
+        }
+    }
+}

@@ -1,0 +1,214 @@
+//! One assigned partition. An offset goes from read to delivered, to saved with its state, to committed.
+
+use std::collections::VecDeque;
+use std::time::{Duration, Instant};
+
+use anyhow::anyhow;
+use bytes::Bytes;
+use futures_util::FutureExt;
+use rdkafka::producer::DeliveryFuture;
+use rdkafka::{Offset, TopicPartitionList};
+use tokio::sync::oneshot::{self, error::TryRecvError};
+use xxhash_rust::xxh3::xxh3_64;
+
+use super::feed::Queue;
+use super::listener::Listener;
+use super::postmarks::Postmarks;
+use super::states::{self, Bookmark, Pointer, States};
+use crate::pipeline::{Input, Receipt, Share};
+use crate::record::Message;
+
+/// Counted from the first message that no receipt covers, so that a burst after silence stays whole.
+const RECEIPT_AFTER: Duration = Duration::from_secs(1);
+/// Incidents also close while no message comes.
+const IDLE_RECEIPT_AFTER: Duration = Duration::from_secs(30);
+const MOST_RECEIPTS: usize = 3;
+/// How long commits are held back for a state topic that has stopped taking states.
+const STATE_PATIENCE: Duration = Duration::from_secs(60);
+
+pub fn name_of(topic: &str, number: i32) -> String {
+    format!("{topic}/{number}")
+}
+
+/// A state on its way to the state topic.
+struct Writing {
+    offset: i64,
+    hash: u64,
+    report: DeliveryFuture,
+}
+
+pub struct Partition {
+    pub topic: String,
+    pub number: i32,
+    name: String,
+    /// Where its messages' positions start.
+    first_position: u64,
+    queue: Queue,
+    postmarks: Postmarks,
+    /// Of the next message. Unknown until the first, if the group had none.
+    offset: Option<i64>,
+    /// Since when a receipt has been called for.
+    moved_at: Option<Instant>,
+    asked_at: Instant,
+    receipts: VecDeque<(i64, oneshot::Receiver<Share>)>,
+    writing: Option<Writing>,
+    /// Of the last state that was written, which need not be written again.
+    written_hash: Option<u64>,
+    failing_since: Option<Instant>,
+    /// The latest that is safe to commit.
+    pub bookmark: Option<Bookmark>,
+    pub is_committed: bool,
+    /// Set once the pipeline has dropped the feed or a receipt. No later offset is safe then.
+    is_broken: bool,
+}
+
+impl Partition {
+    pub fn new(topic: String, number: i32, queue: Queue, bookmark: Option<Bookmark>) -> Self {
+        let name = name_of(&topic, number);
+        Self {
+            first_position: xxh3_64(name.as_bytes()),
+            topic,
+            number,
+            name,
+            queue,
+            postmarks: Postmarks::default(),
+            offset: bookmark.map(|bookmark| bookmark.offset),
+            moved_at: None,
+            asked_at: Instant::now(),
+            receipts: VecDeque::new(),
+            writing: None,
+            written_hash: None,
+            failing_since: None,
+            bookmark,
+            is_committed: false,
+            is_broken: false,
+        }
+    }
+
+    pub fn name(&self) -> &str {
+        &self.name
+    }
+
+    pub fn is_broken(&self) -> bool {
+        self.is_broken
+    }
+
+    pub fn take(&mut self, message: &impl rdkafka::Message) {
+        if let Some(body) = message.payload() {
+            self.is_broken |= !self.queue.push(Input::Message(Message {
+                body: Bytes::copy_from_slice(body),
+                postmark: self.postmarks.of(message),
+                position: self.first_position.wrapping_add_signed(message.offset()).max(1),
+            }));
+        }
+        self.offset = Some(message.offset() + 1);
+        self.want_receipt();
+    }
+
+    pub fn want_receipt(&mut self) {
+        self.moved_at.get_or_insert_with(Instant::now);
+    }
+
+    pub fn is_receipt_due(&self) -> bool {
+        let is_time = self.moved_at.is_some_and(|moved_at| moved_at.elapsed() >= RECEIPT_AFTER)
+            || self.moved_at.is_none() && self.asked_at.elapsed() >= IDLE_RECEIPT_AFTER;
+        is_time && self.receipts.len() < MOST_RECEIPTS
+    }
+
+    pub fn ask_for_receipt(&mut self, wants_state: bool) {
+        (self.moved_at, self.asked_at) = (None, Instant::now());
+        if let Some(offset) = self.offset.filter(|_| !self.is_broken) {
+            let (receipt, answer) = Receipt::new(wants_state);
+            self.queue.push(Input::Receipt(receipt));
+            self.receipts.push_back((offset, answer));
+        }
+    }
+
+    /// Whether nothing that was asked for is still to come.
+    pub fn is_settled(&self) -> bool {
+        self.receipts.is_empty() && self.writing.is_none()
+    }
+
+    /// Moves the bookmark as far as the answers so far allow. It does not wait.
+    pub fn advance(&mut self, states: Option<&States>, listener: &Listener) {
+        if let Some(writing) = &mut self.writing {
+            let Some(report) = (&mut writing.report).now_or_never() else { return };
+            let (offset, hash) = (writing.offset, writing.hash);
+            self.writing = None;
+            match report {
+                Ok(Ok(stored)) => {
+                    (self.written_hash, self.failing_since) = (Some(hash), None);
+                    self.mark(offset, Some(Pointer { partition: stored.partition, offset: stored.offset }));
+                }
+                Ok(Err((error, _))) => self.do_without_state(offset, &error.into(), listener),
+                Err(_) => self.do_without_state(offset, &anyhow!("the write was cancelled"), listener),
+            }
+        }
+        let Some((offset, share)) = self.latest_answer() else { return };
+        let Some(states) = states else { return self.mark(offset, None) };
+        if let Err(error) = self.save(offset, &share, states) {
+            self.do_without_state(offset, &error, listener);
+        }
+    }
+
+    fn latest_answer(&mut self) -> Option<(i64, Share)> {
+        let mut latest = None;
+        while let Some((offset, answer)) = self.receipts.front_mut() {
+            match answer.try_recv() {
+                Ok(share) => latest = Some((*offset, share)),
+                Err(TryRecvError::Empty) => break,
+                Err(TryRecvError::Closed) => {
+                    self.is_broken = true;
+                    self.receipts.clear();
+                }
+            }
+            self.receipts.pop_front();
+        }
+        latest
+    }
+
+    fn save(&mut self, offset: i64, share: &Share, states: &States) -> anyhow::Result<()> {
+        let packed = states::pack(offset, share)?;
+        let hash = xxh3_64(&packed);
+        if self.written_hash == Some(hash) {
+            // The same bookmark is committed again, as the last try may have failed.
+            self.is_committed = false;
+        } else {
+            self.writing = Some(Writing { offset, hash, report: states.write(&self.name, &packed)? });
+        }
+        Ok(())
+    }
+
+    /// For a while the last bookmark stands, since reading again costs less than forgetting.
+    fn do_without_state(&mut self, offset: i64, error: &anyhow::Error, listener: &Listener) {
+        listener.warn(
+            "state",
+            format_args!(
+                "the state of {} cannot be saved in `state_topic`: {error:#}; no record is lost, but while this \
+                 lasts, identities and open incidents may not survive a rebalance or a restart",
+                self.name
+            ),
+        );
+        self.written_hash = None;
+        let has_state = self.bookmark.is_some_and(|bookmark| bookmark.state.is_some());
+        if has_state && self.failing_since.get_or_insert_with(Instant::now).elapsed() < STATE_PATIENCE {
+            self.want_receipt();
+        } else {
+            self.mark(offset, None);
+        }
+    }
+
+    fn mark(&mut self, offset: i64, state: Option<Pointer>) {
+        (self.bookmark, self.is_committed) = (Some(Bookmark { offset, state }), false);
+    }
+
+    /// Adds its bookmark, if it has one, to a commit.
+    pub fn list_in(&self, commit: &mut TopicPartitionList) {
+        if let Some(bookmark) = self.bookmark {
+            let mut entry = commit.add_partition(&self.topic, self.number);
+            // Only a negative offset is refused, and an entry without one is left out of the commit.
+            let _ = entry.set_offset(Offset::Offset(bookmark.offset));
+            entry.set_metadata(serde_json::to_string(&bookmark).expect("a bookmark is plain data"));
+        }
+    }
+}

@@ -1,0 +1,60 @@
+//! What a message's key and headers say of its lines.
+
+use std::panic::{AssertUnwindSafe, catch_unwind};
+use std::sync::Arc;
+
+use foldhash::HashMap;
+use rdkafka::Message;
+use rdkafka::message::{Header, Headers};
+
+use crate::record::Postmark;
+
+/// For one partition. Past this, all are made anew.
+const MOST_POSTMARKS: usize = 1024;
+const LONGEST_NAME: usize = 512;
+
+/// One partition's postmarks, so that a message with a known one costs no allocation.
+#[derive(Default)]
+pub struct Postmarks {
+    known: HashMap<Vec<u8>, Arc<Postmark>>,
+    /// The current message's names, each behind its length.
+    names: Vec<u8>,
+}
+
+impl Postmarks {
+    pub fn of(&mut self, message: &impl Message) -> Arc<Postmark> {
+        let (mut stream, mut cluster_name) = (None, None);
+        for header in message.headers().into_iter().flat_map(readable) {
+            match header.key {
+                "stream" => stream = header.value,
+                "cluster_name" => cluster_name = header.value,
+                _ => {}
+            }
+        }
+        let names = [message.key(), stream, cluster_name].map(Option::unwrap_or_default);
+        let names = names.map(|name| &name[..name.len().min(LONGEST_NAME)]);
+        self.names.clear();
+        for name in names {
+            self.names.extend_from_slice(&name.len().to_le_bytes());
+            self.names.extend_from_slice(name);
+        }
+        if let Some(known) = self.known.get(&self.names) {
+            return Arc::clone(known);
+        }
+        if self.known.len() >= MOST_POSTMARKS {
+            self.known.clear();
+        }
+        let [key, stream, cluster_name] =
+            names.map(|name| (!name.is_empty()).then(|| String::from_utf8_lossy(name).into_owned()));
+        let sender = key.clone().unwrap_or_else(|| message.partition().to_string());
+        let usual_stream = format!("{}/{sender}", message.topic());
+        let postmark = Arc::new(Postmark { stream, cluster_name, usual_stream, usual_cluster_name: key });
+        self.known.insert(self.names.clone(), Arc::clone(&postmark));
+        postmark
+    }
+}
+
+/// The rdkafka crate panics at a name that is not UTF-8, and one such message must not stop its partition for good.
+fn readable(headers: &impl Headers) -> impl Iterator<Item = Header<'_, &[u8]>> {
+    (0..headers.count()).filter_map(move |at| catch_unwind(AssertUnwindSafe(|| headers.try_get(at))).ok()?)
+}

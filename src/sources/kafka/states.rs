@@ -1,0 +1,211 @@
+//! The compacted topic in which each partition's state waits for its next owner.
+
+use std::io::Read;
+use std::time::{Duration, Instant};
+
+use anyhow::{Context, anyhow, bail, ensure};
+use rdkafka::admin::{AdminClient, AdminOptions, NewTopic, TopicReplication};
+use rdkafka::config::RDKafkaLogLevel;
+use rdkafka::consumer::{BaseConsumer, Consumer, ConsumerContext};
+use rdkafka::error::{KafkaError, RDKafkaErrorCode as Code};
+use rdkafka::producer::{DeliveryFuture, FutureProducer, FutureRecord, Producer};
+use rdkafka::{ClientConfig, ClientContext, Message, Offset, TopicPartitionList};
+use serde::{Deserialize, Serialize};
+
+use crate::kafka;
+use crate::pipeline::Share;
+
+/// A state's first byte. Then come its offset, in eight bytes with the highest first, and its JSON in zstd.
+const VERSION: u8 = 1;
+/// Under the brokers' default limit, with room for the key.
+const LARGEST_PACKED: usize = 990_000;
+const LARGEST_UNPACKED: u64 = 128 << 20;
+pub const REQUEST_WAIT: Duration = Duration::from_secs(5);
+/// Kafka's word for the brokers' own default.
+const AS_USUAL: i32 = -1;
+
+/// Where a state lies in the state topic.
+#[derive(Clone, Copy, PartialEq, Serialize, Deserialize)]
+pub struct Pointer {
+    pub partition: i32,
+    pub offset: i64,
+}
+
+/// What is committed for a partition. As JSON it is the commit's metadata.
+#[derive(Clone, Copy, PartialEq, Serialize, Deserialize)]
+pub struct Bookmark {
+    /// Of the next message to read.
+    pub offset: i64,
+    pub state: Option<Pointer>,
+}
+
+impl Bookmark {
+    /// A tool that moves an offset leaves no metadata, or that of another offset. No state belongs to it then.
+    pub fn committed(offset: i64, metadata: &str) -> Self {
+        let ours = serde_json::from_str::<Self>(metadata).ok().filter(|ours| ours.offset == offset);
+        ours.unwrap_or(Self { offset, state: None })
+    }
+}
+
+pub fn pack(offset: i64, share: &Share) -> anyhow::Result<Vec<u8>> {
+    let mut packed = [&[VERSION][..], &offset.to_be_bytes()].concat();
+    let json = serde_json::to_vec(share)?;
+    packed.extend(zstd::bulk::compress(&json, 1)?);
+    ensure!(
+        packed.len() <= LARGEST_PACKED && json.len() as u64 <= LARGEST_UNPACKED,
+        "it is too large for one message; spread the clusters over more partitions"
+    );
+    Ok(packed)
+}
+
+fn unpack(packed: &[u8]) -> anyhow::Result<(i64, Share)> {
+    let rest = packed.strip_prefix(&[VERSION]).context("another version of etcdship wrote it")?;
+    let (offset, compressed) = rest.split_first_chunk().context("it is cut short")?;
+    let mut json = Vec::new();
+    zstd::Decoder::new(compressed)?.take(LARGEST_UNPACKED).read_to_end(&mut json).context("it is damaged")?;
+    Ok((i64::from_be_bytes(*offset), serde_json::from_slice(&json).context("it is damaged")?))
+}
+
+/// The member's own client tells of the brokers' troubles, so these need not.
+#[derive(Clone)]
+struct Quiet;
+
+impl ClientContext for Quiet {
+    fn log(&self, level: RDKafkaLogLevel, facility: &str, message: &str) {
+        kafka::log(level, facility, message);
+    }
+
+    fn error(&self, _: KafkaError, _: &str) {}
+}
+
+impl ConsumerContext for Quiet {}
+
+pub struct States {
+    pub topic: String,
+    group: String,
+    config: ClientConfig,
+    producer: FutureProducer<Quiet>,
+}
+
+impl States {
+    pub fn new(topic: String, group: String, mut config: ClientConfig) -> anyhow::Result<Self> {
+        // A topic that the brokers make unasked is not compacted.
+        config.remove("group.instance.id").set("allow.auto.create.topics", "false");
+        let mut writing = config.clone();
+        writing.set("acks", "all").set("message.timeout.ms", REQUEST_WAIT.as_millis().to_string());
+        writing.set("topic.metadata.propagation.max.ms", "2000").set("queue.buffering.max.kbytes", "32768");
+        let producer = writing.create_with_context(Quiet).map_err(kafka::cannot_start)?;
+        Ok(Self { topic, group, config, producer })
+    }
+
+    /// Blocks.
+    pub fn create_if_missing(&self) -> anyhow::Result<()> {
+        let metadata = self.producer.client().fetch_metadata(Some(&self.topic), REQUEST_WAIT)?;
+        if metadata.topics().iter().any(|topic| topic.error().is_none()) {
+            return Ok(());
+        }
+        let admin: AdminClient<_> = self.config.create_with_context(Quiet).map_err(kafka::cannot_start)?;
+        // Only closed segments are compacted, and the usual ones hold 1 GiB or a week.
+        let topic = NewTopic::new(&self.topic, AS_USUAL, TopicReplication::Fixed(AS_USUAL))
+            .set("cleanup.policy", "compact")
+            .set("segment.bytes", "67108864")
+            .set("segment.ms", "3600000");
+        let options = AdminOptions::new().request_timeout(Some(REQUEST_WAIT));
+        let results = tokio::runtime::Handle::current().block_on(admin.create_topics([&topic], &options))?;
+        match results.into_iter().find_map(Result::err) {
+            None | Some((_, Code::TopicAlreadyExists)) => Ok(()),
+            Some((_, code)) => bail!("{code}"),
+        }
+    }
+
+    fn key(&self, partition_name: &str) -> String {
+        format!("{}/{partition_name}", self.group)
+    }
+
+    pub fn write(&self, partition_name: &str, packed: &[u8]) -> anyhow::Result<DeliveryFuture> {
+        let key = self.key(partition_name);
+        let record = FutureRecord::to(&self.topic).key(&key).payload(packed);
+        self.producer.send_result(record).map_err(|(error, _)| error.into())
+    }
+
+    /// The state at `pointer` with its offset, or the partition's next one if compaction has taken that. Blocks.
+    pub fn read(
+        &self,
+        reader: &mut Reader,
+        partition_name: &str,
+        pointer: Pointer,
+        keeps_trying: impl Fn() -> bool,
+    ) -> anyhow::Result<(i64, Share)> {
+        let client = match &mut reader.0 {
+            Some(client) => client,
+            none => none.insert(self.reading().create_with_context(Quiet).map_err(kafka::cannot_start)?),
+        };
+        let mut place = TopicPartitionList::new();
+        place.add_partition_offset(&self.topic, pointer.partition, Offset::Offset(pointer.offset))?;
+        client.assign(&place)?;
+        let (key, started, mut trouble) = (self.key(partition_name), Instant::now(), None);
+        // Each partition gets a try, even if an earlier one has used up the time.
+        while keeps_trying() || started.elapsed() < Duration::from_millis(500) {
+            match client.poll(Duration::from_millis(100)) {
+                Some(Ok(message)) if message.key() == Some(key.as_bytes()) => {
+                    return unpack(message.payload().context("it has been deleted")?);
+                }
+                Some(Err(KafkaError::PartitionEOF(_))) => bail!("it is no longer there"),
+                Some(Err(error)) => match error.rdkafka_error_code() {
+                    Some(Code::UnknownTopicOrPartition | Code::UnknownPartition) => {
+                        bail!("it is no longer there")
+                    }
+                    Some(Code::TopicAuthorizationFailed) => return Err(error.into()),
+                    _ => trouble = Some(error),
+                },
+                _ => {}
+            }
+        }
+        Err(trouble.map_or_else(|| anyhow!("the brokers do not answer"), Into::into))
+    }
+
+    /// This client has the group's id, as librdkafka wants one, but neither joins nor commits.
+    fn reading(&self) -> ClientConfig {
+        let mut config = self.config.clone();
+        config.set("enable.partition.eof", "true").set("auto.offset.reset", "earliest");
+        config.set("fetch.wait.max.ms", "10").set("queued.min.messages", "1");
+        config
+    }
+}
+
+/// A client for the reads of one assignment, which connects at the first.
+#[derive(Default)]
+pub struct Reader(Option<BaseConsumer<Quiet>>);
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_state_comes_back_with_its_offset_and_no_part_of_it_does() {
+        let packed = pack(41, &Share::of_decoder("known".into())).unwrap();
+        let (offset, share) = unpack(&packed).unwrap();
+        assert_eq!((offset, share.decoder), (41, "known".into()));
+        assert!((0..packed.len()).all(|length| unpack(&packed[..length]).is_err()));
+        let later = [&[VERSION + 1], &packed[1..]].concat();
+        assert!(unpack(&later).unwrap_err().to_string().contains("another version"));
+    }
+
+    #[test]
+    fn a_state_that_no_message_holds_is_refused() {
+        let mut random = fastrand::Rng::with_seed(1);
+        let noise: String = std::iter::repeat_with(|| random.alphanumeric()).take(1_500_000).collect();
+        assert!(
+            pack(0, &Share::of_decoder(noise.into())).unwrap_err().to_string().contains("more partitions")
+        );
+    }
+
+    #[test]
+    fn no_state_belongs_to_an_offset_that_was_moved() {
+        let ours = r#"{"offset":7,"state":{"partition":0,"offset":3}}"#;
+        assert!(Bookmark::committed(7, ours).state == Some(Pointer { partition: 0, offset: 3 }));
+        for metadata in [ours, "", "another program's"] {
+            assert!(Bookmark::committed(2, metadata) == Bookmark { offset: 2, state: None });
+        }
+    }
+}

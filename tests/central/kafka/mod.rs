@@ -1,0 +1,103 @@
+//! The Kafka source, against librdkafka's mock cluster and the broker of `tests/services/kafka.sh`.
+
+mod group;
+mod real;
+
+use rdkafka::mocking::MockCluster;
+use rdkafka::producer::DefaultProducerContext;
+use rustix::process::Signal;
+use serde_json::json;
+
+use crate::binary::{dead_address, etcdship, wait_until};
+use group::{Group, Outage, line, stop};
+
+fn mock(topics: &[&str]) -> (Group, MockCluster<'static, DefaultProducerContext>) {
+    let cluster = MockCluster::new(1).unwrap();
+    topics.iter().for_each(|topic| cluster.create_topic(topic, 2, 1).unwrap());
+    (Group::new(cluster.bootstrap_servers(), "logs".into(), 2), cluster)
+}
+
+#[test]
+fn keys_and_headers_name_clusters_and_streams_and_a_stop_commits() {
+    let (group, _cluster) = mock(&["logs", "logs-state"]);
+    group.send("eu", &[], &line("keyed"));
+    group.send("eu", &[("cluster_name", "us"), ("stream", "m1")], &line("headed"));
+    group.send("", &[], &line("bare"));
+    let instance = group.start("a", json!({}));
+    wait_until(|| group.logs().len() == 3);
+    stop(instance).exits(0);
+    let logs = group.logs();
+    let named = |message: &str| logs.iter().find(|record| record["message"] == message).unwrap();
+    let names = |message| (named(message)["cluster_name"].as_str(), named(message)["log_stream"].as_str());
+    assert_eq!(names("keyed"), (Some("eu"), Some("logs/eu")));
+    assert_eq!(names("headed"), (Some("us"), Some("m1")));
+    assert_eq!(names("bare").0, None);
+    assert_eq!(group.committed(), 3);
+}
+
+#[test]
+fn an_open_incident_survives_a_kill() {
+    let ((group, _cluster), outage) = (mock(&["logs", "logs-state"]), Outage::recorded());
+    let sent = group.send_lines("eu", outage.before());
+    let first = group.start("a", json!({}));
+    wait_until(|| group.committed() == sent);
+    first.signal(Signal::KILL);
+    let sent = sent + group.send_lines("eu", outage.after());
+    let second = group.start("b", json!({}));
+    wait_until(|| group.committed() == sent);
+    stop(second).exits(0).says("1 with saved state");
+    assert_eq!(group.logs().len(), sent);
+    outage.assert_reported("eu", &group.records());
+}
+
+#[test]
+fn nothing_is_committed_that_a_sink_has_not_taken() {
+    let ((group, _cluster), (address, _held)) = (mock(&["logs", "logs-state"]), dead_address());
+    group.send("eu", &[], &line("held"));
+    let mut pipeline = group.pipeline("a", json!({}));
+    pipeline["sinks"]["dead"] =
+        json!({"type": "http", "inputs": ["tagged"], "uri": format!("http://{address}")});
+    let instance = etcdship(&["run", "p.yaml"]).file("p.yaml", pipeline.to_string()).start();
+    wait_until(|| group.logs().len() == 1);
+    instance.signal(Signal::TERM);
+    wait_until(|| instance.stderr().contains("what was not delivered will be read again"));
+    assert_eq!(group.committed(), 0);
+}
+
+#[test]
+fn records_flow_without_a_state_topic() {
+    let (group, cluster) = mock(&["logs", "logs-state"]);
+    let denied = rdkafka::types::RDKafkaRespErr::RD_KAFKA_RESP_ERR_TOPIC_AUTHORIZATION_FAILED;
+    cluster.topic_error("logs-state", denied).unwrap();
+    group.send("eu", &[], &line("one"));
+    let instance = group.start("a", json!({}));
+    wait_until(|| group.committed() == 1);
+    stop(instance).exits(0).says("logs-state cannot be created").says("cannot be saved");
+    assert_eq!(group.logs().len(), 1);
+}
+
+#[test]
+fn a_broker_that_is_down_is_named_and_waited_for() {
+    let (group, cluster) = mock(&["logs", "logs-state"]);
+    group.send("eu", &[], &line("one"));
+    cluster.broker_down(1).unwrap();
+    let instance = group.start("a", json!({}));
+    wait_until(|| instance.stderr().contains("trying again"));
+    cluster.broker_up(1).unwrap();
+    wait_until(|| group.logs().len() == 1);
+    stop(instance).exits(0).says(&cluster.bootstrap_servers());
+}
+
+#[test]
+fn faulty_options_are_named() {
+    let (group, _cluster) = mock(&[]);
+    for (options, words) in [
+        (json!({"topics": []}), "at least one topic"),
+        (json!({"topics": ["a b"]}), "a topic is 1 to 249"),
+        (json!({"state_topic": "logs"}), "must not be one of"),
+        (json!({"librdkafka_options": {"enable.auto.commit": "true"}}), "sets this itself"),
+    ] {
+        let pipeline = group.pipeline("a", options).to_string();
+        etcdship(&["validate", "p.yaml"]).file("p.yaml", pipeline).run().exits(2).says(words);
+    }
+}
