@@ -149,6 +149,12 @@ impl Outage {
             }
         }
         lines.sort_by_key(|(time, ..)| *time);
+        // The recording ends at the recovery, and an incident closes only once that has lasted.
+        for _ in 0..6 {
+            let later = lines[lines.len() - 1].0 + Duration::from_secs(20);
+            let calm = json!({"level": "info", "ts": later, "msg": "nothing to tell"});
+            lines.extend(members.map(|member| (later, member, calm.to_string())));
+        }
         let [start, end] = ["started_at", "ended_at"].map(|key| time(&incident[key]).unwrap());
         let middle = lines.partition_point(|(time, ..)| *time < start + end.duration_since(start) / 2);
         Self { lines: lines.into_iter().map(|(_, member, line)| (member, line)).collect(), middle, incident }
