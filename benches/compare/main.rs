@@ -1,9 +1,11 @@
 //! Times the real binary beside its peers. The method is in `docs/benchmarks.md`.
 
 mod corpus;
+mod kcat;
 mod measure;
 mod peers;
 mod rows;
+mod startup;
 
 use std::num::NonZeroUsize;
 use std::path::PathBuf;
@@ -26,6 +28,9 @@ struct Arguments {
     /// How many lines to generate [default: 1000000, or 2000 under `cargo test`]
     #[arg(long, conflicts_with = "input")]
     lines: Option<usize>,
+    /// A short log, to time from start to exit
+    #[arg(long, default_value = concat!(env!("CARGO_MANIFEST_DIR"), "/examples/outage/etcd-2.log"))]
+    sample: PathBuf,
     /// How many runs to take the median of
     #[arg(long, default_value = "5")]
     runs: NonZeroUsize,
@@ -47,7 +52,9 @@ fn main() -> Result<()> {
     let arguments = Arguments::parse();
     let wanted =
         |row: &&Row| arguments.rows.is_empty() || arguments.rows.iter().any(|word| row.name.contains(word));
-    let rows: Vec<&Row> = ROWS.iter().filter(wanted).collect();
+    let broker = std::env::var("KAFKA_BROKER").ok();
+    let can_run = |row: &&Row| row.output != Output::Kafka || broker.is_some();
+    let rows: Vec<&Row> = ROWS.iter().filter(wanted).filter(can_run).collect();
     // `cargo bench` passes its words to every target, so matching nothing is no fault.
     if rows.is_empty() {
         return Ok(());
@@ -74,10 +81,12 @@ fn main() -> Result<()> {
             Input::Capnslog => &capnslog,
         };
         let fill = |word: &str| {
-            word.replace("{input}", &input.to_string_lossy())
+            word.replace("{etcdship}", &binary)
+                .replace("{kafka}", &format!("{}/{}", broker.as_deref().unwrap_or_default(), kcat::TOPIC))
+                .replace("{input}", &input.to_string_lossy())
                 .replace("{loki}", &format!("http://127.0.0.1:{}", server.port))
         };
-        let words = [binary.clone()].into_iter().chain(row.arguments.split(' ').map(fill)).collect();
+        let words = row.command.split(' ').map(fill).collect();
         let job = Job { words, ..Job::default() };
         entries.push(Entry { name: row.name.into(), job, output: row.output, rivals: Vec::new() });
     }
@@ -93,6 +102,10 @@ fn main() -> Result<()> {
             entries[index].rivals.push(rival);
         }
     }
+    if let Some(broker) = broker.filter(|_| rows.iter().any(|row| row.output == Output::Kafka)) {
+        let (name, job) = ("kcat".to_owned(), kcat::job(&binary, &json, &broker, folder.path())?);
+        entries.push(Entry { name, job, output: Output::Kafka, rivals: Vec::new() });
+    }
 
     let results = measure_all(&entries, arguments.runs.get(), &server)?;
     println!(
@@ -102,6 +115,12 @@ fn main() -> Result<()> {
         arguments.runs
     );
     print_table(&entries, &results, &peers);
+    if arguments.rows.is_empty() && peers.iter().any(peers::Peer::is_jq) {
+        println!(
+            "\n{}",
+            startup::compare(&binary, &arguments.sample, if arguments.bench { 201 } else { 1 })?
+        );
+    }
     Ok(())
 }
 
@@ -109,10 +128,11 @@ fn main() -> Result<()> {
 fn measure_all(entries: &[Entry], runs: usize, server: &Server) -> Result<Vec<(String, Cost)>> {
     let warm_up = |entry: &Entry| {
         let (lines, pushed) = (entry.job.count()?, server.bytes.swap(0, Ordering::Relaxed));
-        ensure!(entry.output == Output::Ndjson || pushed > 0, "{} pushed nothing", entry.name);
+        ensure!(entry.output != Output::Loki || pushed > 0, "{} pushed nothing", entry.name);
         Ok(match entry.output {
             Output::Ndjson => format!("{lines} lines"),
             Output::Loki => format!("{:.1} MB", pushed as f64 / 1e6),
+            Output::Kafka => "acknowledged".to_owned(),
         })
     };
     let outputs = entries.iter().map(warm_up).collect::<Result<Vec<_>>>()?;

@@ -45,7 +45,11 @@ impl Peer {
 
     /// Its work that is nearest to `output`.
     pub fn nearest(&self, output: Output) -> Output {
-        if self.kind == Kind::Jq { Output::Ndjson } else { output }
+        if self.is_jq() || output == Output::Kafka { Output::Ndjson } else { output }
+    }
+
+    pub fn is_jq(&self) -> bool {
+        self.kind == Kind::Jq
     }
 
     pub fn job(&self, output: Output, log: &Path, only_json: &Path, loki_port: u16) -> Job {

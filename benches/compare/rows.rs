@@ -12,26 +12,35 @@ pub enum Input {
 pub enum Output {
     Ndjson,
     Loki,
+    Kafka,
 }
 
 pub struct Row {
     pub name: &'static str,
     pub input: Input,
     pub output: Output,
-    /// With `{input}`, `{loki}` for the server's URL, and `{scratch}` for a folder that is new in each run.
-    pub arguments: &'static str,
+    /// With `{etcdship}`, `{input}`, `{loki}` for the server's URL, `{kafka}` for the broker and topic, and
+    /// `{scratch}` for a folder that is new in each run.
+    pub command: &'static str,
 }
 
-const fn row(name: &'static str, input: Input, output: Output, arguments: &'static str) -> Row {
-    Row { name, input, output, arguments }
+const fn row(name: &'static str, input: Input, output: Output, command: &'static str) -> Row {
+    Row { name, input, output, command }
 }
 
 pub const ROWS: &[Row] = &[
-    row("ndjson", Input::Json, Output::Ndjson, "{input}"),
-    row("no-incidents", Input::Json, Output::Ndjson, "{input} --no-incidents"),
-    row("cri", Input::Cri, Output::Ndjson, "{input}"),
-    row("capnslog", Input::Capnslog, Output::Ndjson, "{input}"),
-    row("tag", Input::Json, Output::Ndjson, "{input} --tag no_leader"),
-    row("report", Input::Json, Output::Ndjson, "report {input}"),
-    row("loki", Input::Json, Output::Loki, "{input} --loki {loki} --state-dir {scratch}"),
+    row("ndjson", Input::Json, Output::Ndjson, "{etcdship} {input}"),
+    row("no-incidents", Input::Json, Output::Ndjson, "{etcdship} {input} --no-incidents"),
+    row("cri", Input::Cri, Output::Ndjson, "{etcdship} {input}"),
+    row("capnslog", Input::Capnslog, Output::Ndjson, "{etcdship} {input}"),
+    row("tag", Input::Json, Output::Ndjson, "{etcdship} {input} --tag no_leader"),
+    row("report", Input::Json, Output::Ndjson, "{etcdship} report {input}"),
+    row("loki", Input::Json, Output::Loki, "{etcdship} {input} --loki {loki} --state-dir {scratch}"),
+    row(
+        "kafka",
+        Input::Json,
+        Output::Kafka,
+        "{etcdship} {input} --kafka {kafka} --cluster bench --state-dir {scratch}",
+    ),
+    row("one-core", Input::Json, Output::Ndjson, "taskset -c 0 {etcdship} {input}"),
 ];
