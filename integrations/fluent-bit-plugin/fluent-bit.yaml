@@ -26,12 +26,6 @@ pipeline:
       # Without this, a restart reads the files again. It needs a build with SQLite, as the official ones are.
       # db: /var/lib/fluent-bit/etcd.db
 
-  filters:
-    # The `cri` parser leaves the first part's mark on a line that it has joined, as if more were to follow.
-    - name: modify
-      match: etcd
-      remove: _p
-
   outputs:
     - name: etcdship
       match: etcd

@@ -33,12 +33,6 @@ pipeline:
       # This input answers once it has buffered the records, so the buffer must outlive a crash.
       storage.type: filesystem
 
-  filters:
-    # The `cri` parser leaves the first part's mark on a line that it has joined, as if more were to follow.
-    - name: modify
-      match: etcd
-      remove: _p
-
   outputs:
     - name: http
       match: etcd

@@ -118,7 +118,8 @@ fn open_compact(text: &str, take: &mut impl FnMut(&Envelope<'_>, Content<'_>)) -
             .find(|path| !is_parsed && value("source_type") != Some("\"http_server\"") || is_log_file(path))
             .unwrap_or_default(),
         time: TIMES.iter().find_map(|name| value(name)).unwrap_or_default(),
-        is_partial: first_text(&["_p", "logtag"]) == "P",
+        // Not `_p`, which Fluent Bit's multiline parser leaves at `P` on a line that it has joined.
+        is_partial: first_text(&["logtag"]) == "P",
         ..Envelope::default()
     };
     if let Some(kubernetes) = value("kubernetes") {

@@ -65,7 +65,7 @@ fn every_envelope_gives_the_line_and_names_its_stream() {
             "n1:/var/log/etcd.log",
         ),
         (json!({ "kubernetes": vector, "file": kubelet, "message": parsed(json!({})) }), "n1:db/etcd-0/etcd"),
-        (json!({ "kubernetes": fluent, "log_processed": parsed(json!({})), "_p": "F" }), "n1:db/etcd-0/etcd"),
+        (json!({ "kubernetes": fluent, "log_processed": parsed(json!({})), "_p": "P" }), "n1:db/etcd-0/etcd"),
         (
             parsed(json!({ "date": 1.5, "_p": "F", "stream": "stderr", "kubernetes": fluent })),
             "n1:db/etcd-0/etcd",
@@ -105,7 +105,7 @@ fn a_parser_that_took_the_time_leaves_the_envelopes() {
 #[test]
 fn parts_and_panics_are_joined_within_their_stream() {
     let part =
-        |host: &str, text: &str, flag: &str| json!({ "host": host, "date": 1, "log": text, "_p": flag });
+        |host: &str, text: &str, flag: &str| json!({ "host": host, "date": 1, "log": text, "logtag": flag });
     let body = json!([
         part("a", &LINE[..40], "P"),
         part("b", "panic: boom", "F"),
