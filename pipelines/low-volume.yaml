@@ -89,7 +89,10 @@ tests:
             timestamp: "2026-01-05T10:00:21.000000Z"
   - name: incidents are still told
     inputs:
-      - file: ../examples/outage
+      - lines: |
+          {"level":"info","ts":"2026-01-05T10:00:01Z","logger":"raft","msg":"raft.node: 4d7dde3b0e626dad elected leader 52f38ff54b4a4b65 at term 2"}
+          {"level":"info","ts":"2026-01-05T10:10:01Z","logger":"raft","msg":"raft.node: 4d7dde3b0e626dad lost leader 52f38ff54b4a4b65 at term 2"}
+          {"level":"info","ts":"2026-01-05T10:10:02Z","logger":"raft","msg":"raft.node: 4d7dde3b0e626dad elected leader 4d7dde3b0e626dad at term 3"}
     outputs:
       - extract_from: out
         contains:

@@ -91,6 +91,8 @@ pub enum Command {
         #[arg(value_enum)]
         shell: clap_complete::Shell,
     },
+    /// Print the man page
+    Man,
 }
 
 #[derive(Clone, Copy, ValueEnum)]

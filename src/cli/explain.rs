@@ -1,5 +1,6 @@
 //! `etcdship explain`, and the reference page that is generated from the same tables.
 
+use std::collections::BTreeSet;
 use std::io::IsTerminal;
 
 use super::{Status, print};
@@ -31,6 +32,11 @@ fn topics() -> Vec<Topic> {
         },
         Topic { heading: "Events", kind: "event", entries: events.collect() },
     ]
+}
+
+/// All that can be explained.
+pub fn names() -> BTreeSet<&'static str> {
+    topics().into_iter().flat_map(|topic| topic.entries).map(|(about, _)| about.name).collect()
 }
 
 pub fn explain(name: Option<&str>, markdown: bool) -> Status {

@@ -189,7 +189,7 @@ impl Selection {
             || !tag.is_empty()
             || [level, since, until, slower_than, condition].iter().any(|flag| flag.is_some())
         {
-            let options = json!({
+            let mut options = json!({
                 "type": "filter",
                 "level": level.as_ref().map(|level| level.to_lowercase()),
                 "tags": tag,
@@ -200,6 +200,7 @@ impl Selection {
                 "condition": condition,
                 "record_type": incidents.then_some("incident"),
             });
+            options.as_object_mut().into_iter().for_each(|given| given.retain(|_, value| !value.is_null()));
             tree.add_transform("selected", options);
         }
     }

@@ -47,6 +47,7 @@ pub fn main() -> ExitCode {
         Some(Command::Test { pipelines }) => checks::test(&pipelines),
         Some(Command::Schema { subject, markdown }) => generated::schema(subject, markdown),
         Some(Command::Completions { shell }) => generated::completions(shell),
+        Some(Command::Man) => generated::man(),
         Some(Command::Replay(flags)) => replay::replay(&flags),
         Some(Command::State { dir }) => state::show(&dir),
         Some(Command::Explain { name, markdown }) => explain::explain(name.as_deref(), markdown),

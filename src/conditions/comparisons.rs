@@ -11,9 +11,6 @@ use super::types::{Type, Typed, Vocabulary};
 use crate::etcd::duration;
 use crate::wording;
 
-/// An error lists a field's values if it has no more than this.
-const MOST_LISTED: usize = 16;
-
 pub struct Comparison {
     test: Test,
     /// The orders of its sides for which it holds; none for `==` and `!=`.
@@ -135,9 +132,9 @@ fn check_word(field: &Typed, other: &Typed) -> Result<(), String> {
         return Err(format!(r#"text needs quotes: "{word}""#));
     }
     let Some(word) = other.constant_text().filter(|word| !words.contains(word)) else { return Ok(()) };
-    let hint = match wording::suggestion(word, words.iter().copied()) {
+    let hint = match wording::suggestion(&word.to_lowercase(), words.iter().copied()) {
         hint if !hint.is_empty() => hint,
-        _ if words.len() > MOST_LISTED => "; `etcdship explain` lists its values".to_owned(),
+        _ if name == "event_name" => "; `etcdship explain` lists its values".to_owned(),
         _ => format!("; its values are {}", wording::listed(words.iter())),
     };
     Err(format!("`{name}` is never `{word}`{hint}"))

@@ -2,7 +2,7 @@
 
 use cel::IdedExpr;
 use cel::common::ast::operators::{
-    ALL, CONDITIONAL, EXISTS, HAS, IN, INDEX, LOGICAL_AND, LOGICAL_NOT, LOGICAL_OR, SUBSTRACT,
+    ALL, CONDITIONAL, EQUALS, EXISTS, HAS, IN, INDEX, LOGICAL_AND, LOGICAL_NOT, LOGICAL_OR, SUBSTRACT,
 };
 use cel::common::ast::{CallExpr, Expr, LiteralValue};
 use regex::Regex;
@@ -11,7 +11,7 @@ use super::AnyTag;
 use super::comparisons::{self, Comparison};
 use super::datum::Datum;
 use super::functions::{Body, FUNCTIONS, Function};
-use super::syntax::Source;
+use super::syntax::{NOT, Source};
 use super::tree::Node;
 use super::types::{Type, Typed};
 use crate::options::Name;
@@ -175,6 +175,10 @@ impl<'a> Compiler<'a> {
             Ok(pair) => pair,
             Err(operands) => return function(name, operands),
         };
+        if name == EQUALS && left.field() == Some("record_type") && right.constant_text() == Some("incident")
+        {
+            self.note(Name::IncidentEvents);
+        }
         let node = match (name, left.constant_text(), right.constant_text()) {
             (INDEX, _, Some(member)) => return self.member(left, member),
             (MATCHES, _, Some(pattern)) if left.holds.fits(Type::Text) => {
@@ -235,6 +239,7 @@ fn check_known(name: &str) -> Result<(), String> {
         return Ok(());
     }
     let hint = match wording::suggestion(name, known.iter().copied()) {
+        _ if name.eq_ignore_ascii_case("not") => NOT.to_owned(),
         hint if hint.is_empty() => format!("; there are {}", wording::listed(known.iter())),
         hint => hint,
     };

@@ -65,6 +65,7 @@ impl<'de> Deserialize<'de> for Condition {
         match serde_json::Value::deserialize(deserializer)? {
             serde_json::Value::String(text) => Self::parse(&text),
             serde_json::Value::Bool(always) => Self::parse(&always.to_string()),
+            serde_json::Value::Null => Self::parse(""),
             _ => Err(r#"a condition is one string of CEL, like 'level >= "warn"'"#.to_owned()),
         }
         .map_err(D::Error::custom)

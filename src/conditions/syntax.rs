@@ -12,6 +12,7 @@ const MOST_DEPTH: u16 = 24;
 /// Unoptimised, the generated parser needs more than a thread's usual 2 MiB for that depth.
 const PARSER_STACK_BYTES: usize = 16 << 20;
 const INVALID: &str = "the condition is not valid CEL";
+pub const NOT: &str = r#"; `not` is `!`, as in !("crash" in tags)"#;
 
 /// A condition's text, and where its parts stand.
 pub struct Source(SourceInfo);
@@ -71,16 +72,20 @@ fn reworded(text: &str, errors: &[ParseError]) -> String {
     let (line, column) = (error.pos.0 as usize, error.pos.1.max(1) as usize);
     let characters = || text.split('\n').nth(line - 1).unwrap_or_default().chars();
     let rest: String = characters().skip(column - 1).collect();
-    let follows_digit = characters().take(column - 1).last().is_some_and(|c| c.is_ascii_digit());
+    let before: String = characters().take(column - 1).collect();
     let message = match error.msg.strip_prefix("Syntax error: ") {
-        Some(complaint) => explained(complaint, &rest, follows_digit),
+        Some(complaint) => explained(complaint, &before, &rest),
         None => error.msg.clone(),
     };
     placed(text, (line, column), &message)
 }
 
 /// What is wrong with `rest`, the line from where the parser gave up.
-fn explained(complaint: &str, rest: &str, follows_digit: bool) -> String {
+fn explained(complaint: &str, before: &str, rest: &str) -> String {
+    let follows_digit = before.ends_with(|c: char| c.is_ascii_digit());
+    if before.trim_end().rsplit([' ', '(']).next().is_some_and(|last| last.eq_ignore_ascii_case("not")) {
+        return format!("unexpected `not`{NOT}");
+    }
     let word = rest.split_whitespace().next().unwrap_or_default();
     if let Some((closing, _)) = complaint.strip_prefix("missing '").and_then(|it| it.split_once('\'')) {
         return format!("`{closing}` is missing");
@@ -97,7 +102,7 @@ fn explained(complaint: &str, rest: &str, follows_digit: bool) -> String {
         "" => return "the condition ends too early".to_owned(),
         "and" | "&" => "; write `&&`",
         "or" | "|" => "; write `||`",
-        "not" => r#"; write it like !("crash" in tags)"#,
+        "not" => NOT,
         "contains" | "like" => r#"; write it like message.contains("text")"#,
         word if word.contains('~') => r#"; write it like message.matches("pattern")"#,
         word if word.starts_with('=') && !word.starts_with("==") => "; compare with `==`",

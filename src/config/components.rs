@@ -2,6 +2,7 @@
 
 use serde_json::Value;
 
+use super::habits;
 use super::problem::{Problem, choices};
 use super::reader::Reader;
 use crate::options::{Kind, Mention, Name, Options};
@@ -45,6 +46,7 @@ pub struct Declared {
     /// A router's, without its own name.
     pub outputs: Vec<String>,
     pub additions: Vec<Name>,
+    pub removals: Vec<Name>,
     /// With paths from the top of the pipeline.
     pub mentions: Vec<Mention>,
 }
@@ -98,8 +100,9 @@ impl Declared {
         };
         let kind = self.kind.as_str();
         if !known.contains(&kind) {
-            let message = match kind {
-                "" => format!("expected one of {}", known.join(", ")),
+            let message = match (kind, habits::kind(&self.section, kind)) {
+                (_, Some(answer)) => format!("unknown type `{kind}`; {answer}"),
+                ("", _) => format!("expected one of {}", known.join(", ")),
                 _ => format!("unknown type `{kind}`{}", choices(kind, &known)),
             };
             problems.push(Problem::at(&[&self.section, &self.name, "type"], message));
@@ -141,6 +144,7 @@ impl Declared {
         reader.report_faults(options.check());
         let from_the_top = |mention: Mention| Mention { path: reader.full_path(&mention.path), ..mention };
         self.mentions = options.mentions().into_iter().map(from_the_top).collect();
+        self.removals = options.removals();
         (self.is_whole, self.outputs, self.additions) =
             (reader.is_whole(), options.outputs(), options.additions());
         Some(options)

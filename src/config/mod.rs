@@ -4,8 +4,12 @@ mod build;
 mod cases;
 mod components;
 mod document;
+mod habits;
 mod names;
+mod pinpoint;
 mod problem;
+mod quoting;
+mod reach;
 mod reader;
 mod reference;
 mod schema;
@@ -100,7 +104,10 @@ impl Description {
             let message = "a pipeline is a mapping with `sources`, `transforms` and `sinks`";
             return Err(vec![Problem::at(&[], message)]);
         }
-        let layout = Reader::at(&[], &mut problems).read(tree, |tree| serde_path_to_error::deserialize(tree));
+        let mut reader = Reader::at(&[], &mut problems);
+        let layout = reader.read(tree, |tree| serde_path_to_error::deserialize(tree));
+        // A faulty key may have been meant to give the state folder.
+        let is_whole = reader.is_whole();
         let Layout { sources, transforms, sinks, state_dir, drain_for, watch_config, telemetry, tests } =
             layout.unwrap_or_default();
         let mut declared: Vec<Declared> = Vec::new();
@@ -119,7 +126,7 @@ impl Description {
             watch: watch_config.unwrap_or(true),
             telemetry,
         };
-        for sink in run.buffered_sinks.iter().filter(|_| run.state_dir.is_none()) {
+        for sink in run.buffered_sinks.iter().filter(|_| is_whole && run.state_dir.is_none()) {
             let why = "a disk buffer needs a state folder: `state_dir`, or --state-dir";
             problems.push(Problem::at_key(&["sinks", sink, "buffer"], why));
         }
@@ -127,6 +134,7 @@ impl Description {
         let order = topology::check(&declared, &mut problems);
         for (index, component) in declared.iter().enumerate() {
             names::check(&component.mentions, index, &declared, &mut problems);
+            reach::check(component, &declared, &mut problems);
         }
         let tests = cases::read(tests.unwrap_or_default(), &declared, &mut problems);
         if !problems.is_empty() {

@@ -2,9 +2,9 @@
 
 use std::collections::BTreeSet;
 
-use super::Problem;
 use super::components::{Declared, Role};
 use super::topology::giver;
+use super::{Problem, habits};
 use crate::incidents::Incident;
 use crate::options::{Mention, Name};
 use crate::record::{Field, FieldType, Tag};
@@ -23,14 +23,17 @@ pub fn check(mentions: &[Mention], index: usize, components: &[Declared], proble
     for Mention { path, name, may_be_text } in mentions {
         let Some((mut message, meant)) = unknown(name, &added) else { continue };
         let elsewhere = components.iter().find(|other| other.additions.contains(name));
+        let habit = if let Name::Field(field) = name { habits::field(field) } else { None };
+        let habit = habit.filter(|_| is_certain && !*may_be_text);
         message += &match (elsewhere, meant, name) {
             (Some(other), ..) => format!(" here; `{}` adds it, but is not upstream", other.name),
+            _ if habit.is_some() => format!("; {}", habit.unwrap_or_default()),
             (_, Some(meant), _) if *may_be_text => format!("; text needs quotes, or did you mean `{meant}`?"),
             (_, Some(meant), _) => format!("; did you mean `{meant}`?"),
             _ if !is_certain => continue,
             _ if *may_be_text => "; text needs quotes".to_owned(),
             (.., Name::Field(_)) => "; `etcdship schema record` lists them".to_owned(),
-            (.., Name::Tag(_)) => "; `etcdship explain` lists them".to_owned(),
+            _ => "; `etcdship explain` lists them".to_owned(),
         };
         let problem = Problem::at(&[], message).below(path);
         if !problems.contains(&problem) {
@@ -54,6 +57,7 @@ fn upstream(index: usize, components: &[Declared]) -> BTreeSet<usize> {
 fn unknown(name: &Name, added: &[&Name]) -> Option<(String, Option<String>)> {
     let (what, given, known): (_, _, Vec<String>) = match name {
         _ if added.contains(&name) => return None,
+        Name::IncidentEvents => return None,
         Name::Tag(tag) if Tag::named(tag).is_some() => return None,
         Name::Tag(tag) => ("tag", tag, Tag::ALL.iter().map(|tag| tag.name().to_owned()).collect()),
         Name::Field(field) => ("field", field, fields_instead_of(field, added)?),

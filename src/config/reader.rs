@@ -6,7 +6,7 @@ use std::collections::HashMap;
 use serde_json::{Value, json};
 use serde_path_to_error::Segment;
 
-use super::Problem;
+use super::{Problem, habits};
 use crate::options::Fault;
 use crate::wording;
 
@@ -95,14 +95,19 @@ impl<'a> Reader<'a> {
                     continue;
                 }
             } else {
-                self.explain(&written, &message);
+                let beside = keys.split_last().and_then(|(_, parents)| find(&mut value, parents));
+                self.explain(&written, &message, beside.map_or(&Value::Null, |beside| &*beside));
             }
             self.remove(&mut value, &keys, written)?;
         }
     }
 
-    fn explain(&mut self, path: &[String], message: &str) {
+    /// `beside` is the mapping that the fault is in.
+    fn explain(&mut self, path: &[String], message: &str, beside: &Value) {
         let is_key = message.starts_with("unknown field `");
+        if let Some(answer) = habits::key(&[&self.path, path].concat()).filter(|_| is_key) {
+            return self.report(path, true, format!("unknown key; {answer}"));
+        }
         let unknown = message.strip_prefix("unknown field `").or(message.strip_prefix("unknown variant `"));
         let Some((given, known)) = unknown.and_then(|rest| {
             rest.rsplit_once("`, expected ").or_else(|| rest.rsplit_once("`, there are no "))
@@ -111,7 +116,8 @@ impl<'a> Reader<'a> {
         };
         let mut known: Vec<&str> = known.split('`').skip(1).step_by(2).collect();
         known.extend(self.others.iter().filter(|_| is_key && path.len() == 1));
-        let hint = match wording::closest(given, known.iter().copied()) {
+        let could_be_meant = |key: &&str| !is_key || beside.get(key).is_none() && is_near(given, key);
+        let hint = match wording::closest(given, known.iter().copied().filter(could_be_meant)) {
             Some(meant) => {
                 if let Some((_, parents)) = path.split_last().filter(|_| is_key) {
                     self.explained.push([parents, &[meant.to_owned()]].concat());
@@ -168,6 +174,11 @@ fn retype(value: &mut Value, keys: &[String]) -> Option<()> {
         _ => return None,
     };
     Some(())
+}
+
+/// A slip of the finger, or a longer or shorter form. The same first letters are not enough.
+fn is_near(given: &str, key: &str) -> bool {
+    given.contains(key) || key.contains(given) || strsim::normalized_damerau_levenshtein(given, key) > 0.5
 }
 
 fn key_of(segment: &Segment) -> Option<String> {

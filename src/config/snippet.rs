@@ -102,7 +102,7 @@ impl<'a> Quoter<'a> {
 }
 
 /// Without its end. YAML takes a lone carriage return for one too.
-fn line(text: &str, place: Place) -> Option<Range<usize>> {
+pub fn line(text: &str, place: Place) -> Option<Range<usize>> {
     let is_end = |(at, end): &(usize, &str)| *end == "\n" || !text[at + 1..].starts_with('\n');
     let starts = text.match_indices(['\n', '\r']).filter(is_end).map(|(at, _)| at + 1);
     let start = std::iter::once(0).chain(starts).nth(place.line - 1)?;

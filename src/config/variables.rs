@@ -50,6 +50,15 @@ fn visit(value: &mut Value, path: &mut Vec<String>, lookup: Lookup<'_>, substitu
             items.iter_mut().enumerate().map(|(index, item)| (index.to_string(), item)).collect()
         }
         Value::Object(members) => members.iter_mut().map(|(key, member)| (key.clone(), member)).collect(),
+        Value::String(text) if is_bare_variable(text) => {
+            // The name is not quoted, as it may be a password.
+            let message = "a variable needs braces; write ${NAME}, or $$NAME for the text $NAME";
+            return substituted.failed.push(Problem::at(&[], message).below(path));
+        }
+        Value::String(text) if text.strip_prefix('$').is_some_and(is_bare_variable) => {
+            text.remove(0);
+            return;
+        }
         Value::String(text) if text.contains("${") => {
             return match expand(text, lookup) {
                 Ok(expanded) => {
@@ -65,6 +74,14 @@ fn visit(value: &mut Value, path: &mut Vec<String>, lookup: Lookup<'_>, substitu
         visit(child, path, lookup, substituted);
         path.pop();
     }
+}
+
+/// `$NAME`, as a shell and Vector have it.
+fn is_bare_variable(text: &str) -> bool {
+    text.strip_prefix('$').is_some_and(|name| {
+        name.starts_with(|sign: char| !sign.is_ascii_digit())
+            && name.bytes().all(|byte| byte.is_ascii_alphanumeric() || byte == b'_')
+    })
 }
 
 fn expand(mut text: &str, lookup: Lookup<'_>) -> Result<String, String> {

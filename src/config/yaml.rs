@@ -7,6 +7,7 @@ use std::ops::Range;
 use serde::de::{MapAccess, SeqAccess, Visitor};
 use serde::{Deserialize, Deserializer};
 use serde_json::Value;
+use serde_saphyr::granit_parser::Parser;
 use serde_saphyr::{Location, NonFiniteFloatPolicy, Spanned};
 
 use super::Problem;
@@ -23,6 +24,12 @@ impl Place {
 
     fn of(location: Location) -> Self {
         Self { line: (location.line() as usize).max(1), column: (location.column() as usize).max(1) }
+    }
+
+    pub fn at(text: &str, offset: usize) -> Self {
+        let before = text.get(..offset).unwrap_or(text);
+        let column = before.chars().rev().take_while(|&sign| sign != '\n').count() + 1;
+        Self { line: before.split('\n').count(), column }
     }
 
     pub fn show(self, file: &str, message: &str) -> String {
@@ -113,6 +120,9 @@ fn as_written(text: &str, node: Spanned<Node>) -> Node {
 }
 
 pub fn read(text: &str) -> Result<(Value, Places), (Place, String)> {
+    if let Some(place) = first_tag(text) {
+        return Err((place, "YAML takes a leading `!` for a tag, and drops it".to_owned()));
+    }
     // Without strict booleans, a member called `no` or a label `on` would stop being text.
     let options = serde_saphyr::options! { strict_booleans: true, with_snippet: false, non_finite_float_policy: NonFiniteFloatPolicy::PassThrough };
     let node: Node = serde_saphyr::from_str_with_options(text, options).map_err(|error| {
@@ -124,6 +134,16 @@ pub fn read(text: &str) -> Result<(Value, Places), (Place, String)> {
     })?;
     let mut places = Places::default();
     Ok((places.note(text, &mut Vec::new(), node), places))
+}
+
+/// Only YAML's own tags, such as `!!str`, mean what they say. Any other is the start of a value.
+fn first_tag(text: &str) -> Option<Place> {
+    Parser::new_from_str(text).map_while(Result::ok).find_map(|(event, span)| {
+        let tag = event.tag().filter(|tag| tag.core_suffix().is_none() && tag.original() != "!!merge")?;
+        let node = span.start.byte_offset().unwrap_or_default();
+        let start = text.get(..node).and_then(|before| before.rfind(&tag.original()));
+        Some(Place::at(text, start.unwrap_or(node)))
+    })
 }
 
 enum Node {

@@ -34,6 +34,11 @@ pub trait Options<C>: Send {
         Vec::new()
     }
 
+    /// What no record has once it has passed, and later components may not mention.
+    fn removals(&self) -> Vec<Name> {
+        Vec::new()
+    }
+
     /// A router's outputs, which others read as `router.output`. In the order in which it builds them.
     fn outputs(&self) -> Vec<String> {
         Vec::new()

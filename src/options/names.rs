@@ -5,6 +5,8 @@ pub enum Name {
     /// As in [`crate::Record::get`]: `etcd.took` reaches into an object.
     Field(String),
     Tag(String),
+    /// The records that open, update and close incidents.
+    IncidentEvents,
 }
 
 /// A name that must be one of etcdship's own, or be added by a transform upstream.

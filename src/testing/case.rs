@@ -80,6 +80,10 @@ impl Case {
             let advice = "this expects nothing; give `count`, `at_least`, `at_most`, `records`, `contains` or `conditions`";
             faults.push(Fault::new(&["outputs", &index.to_string()], advice));
         }
+        for (index, _) in self.outputs.iter().enumerate().filter(|(_, output)| output.at_least == Some(0)) {
+            let advice = "this cannot fail; write 1 or more, or `count: 0` for no records";
+            faults.push(Fault::new(&["outputs", &index.to_string(), "at_least"], advice));
+        }
         faults
     }
 

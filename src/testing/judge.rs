@@ -138,7 +138,10 @@ fn listed(arrivals: &[Arrival<'_>]) -> Vec<String> {
 fn headline(Arrival { record, json }: &Arrival<'_>) -> String {
     let message = json["message"].as_str().unwrap_or_default();
     let from = match (json["record_type"].as_str(), record.fields.log_line) {
-        (Some("log") | None, line) => format!("line {line}"),
+        (Some("log") | None, line) => match json["log_file"].as_str() {
+            Some(file) => format!("{file}:{line}"),
+            None => format!("line {line}"),
+        },
         (Some(derived), _) => derived.to_owned(),
     };
     format!("{from}: {} {} {}", record.level().name(), record.event_name(), shortened(message, 80))

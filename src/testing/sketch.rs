@@ -9,7 +9,7 @@ pub type Sketch = Map<String, Value>;
 /// The most lines of a diff that are shown.
 const LONGEST: usize = 60;
 /// Records beyond the expected ones that a diff takes in.
-const MOST_EXTRA: usize = 100;
+const MOST_EXTRA: usize = 5;
 
 /// In how many of the sketch's fields the record is different.
 pub fn differences(sketch: &Sketch, record: &Value) -> usize {
@@ -23,13 +23,18 @@ pub fn diff(sketches: &[Sketch], records: &[&Value]) -> Option<Vec<String>> {
         return None;
     }
     let wanted: String = sketches.iter().map(|sketch| written(leaves(sketch))).collect();
-    let mut found = String::new();
+    let (mut found, mut unmet) = (String::new(), Vec::from_iter(sketches));
     for (index, record) in records.iter().enumerate().take(sketches.len() + MOST_EXTRA) {
         // After one record too many or too few, the others should still line up.
-        let own = sketches.get(index);
-        let mut fields = match own.into_iter().chain(sketches).find(|it| fits(it, record)).or(own) {
+        let met = unmet.iter().position(|it| fits(it, record)).map(|at| unmet.remove(at));
+        let own = sketches.get(index).filter(|own| !fits(own, record));
+        let mut fields = match met.or(own) {
             Some(sketch) => leaves(sketch),
-            None => ["event_name", "message"].map(|name| (name.to_owned(), &record[name])).into(),
+            None => {
+                let known = ["log_file", "log_line", "event_name", "message"]
+                    .map(|name| (name.to_owned(), &record[name]));
+                known.into_iter().filter(|(_, value)| !value.is_null()).collect()
+            }
         };
         for (path, value) in &mut fields {
             if !same(value, find(record, path)) {
@@ -48,6 +53,8 @@ pub fn diff(sketches: &[Sketch], records: &[&Value]) -> Option<Vec<String>> {
     if lines.len() > LONGEST {
         lines.splice(LONGEST.., ["  …".to_owned()]);
     }
+    let more = records.len().saturating_sub(sketches.len() + MOST_EXTRA);
+    lines.extend((more > 0).then(|| format!("  and {more} more")));
     Some(lines)
 }
 
@@ -95,6 +102,10 @@ fn same(wanted: &Value, found: &Value) -> bool {
         }
         (Value::String(text), Value::Number(_) | Value::Bool(_)) => {
             serde_json::from_str(text).is_ok_and(|wanted: Value| !wanted.is_string() && same(&wanted, found))
+        }
+        (Value::String(wanted), Value::String(found)) if wanted != found => {
+            let instant = |text: &str| text.parse::<jiff::Timestamp>().ok();
+            instant(wanted).is_some_and(|wanted| Some(wanted) == instant(found))
         }
         _ => wanted == found,
     }

@@ -79,6 +79,10 @@ impl Options<Box<dyn Transform>> for FieldsOptions {
         fields.chain(tags.filter_map(|tag| Some(Name::Tag(tag.as_str()?.to_owned())))).collect()
     }
 
+    fn removals(&self) -> Vec<Name> {
+        self.rename.keys().chain(&self.remove).cloned().map(Name::Field).collect()
+    }
+
     fn build(self: Box<Self>) -> anyhow::Result<Box<dyn Transform>> {
         let moves = self.moves().map(|(_, from, to)| (from.clone(), to.clone())).collect();
         let (mut removals, mut etcd_removals) = (Vec::new(), Vec::new());
@@ -128,6 +132,9 @@ fn check_fits(name: &str, given: Option<FieldType>) -> Result<(), String> {
 fn check_constant(name: &str, value: &serde_json::Value) -> Result<(), String> {
     let given = match constant(value) {
         _ if value.is_null() => return Err("a field is absent rather than null; use `remove`".into()),
+        _ if has_template(value) => {
+            return Err("`add` takes constants, and would send the braces as they are; `copy: { FIELD: NAME }` gives a field a second name".into());
+        }
         level if name == "level" && Level::named(&level.to_string()).is_none() => {
             return Err("a level is debug, info, warn, error, panic or fatal".into());
         }
@@ -138,6 +145,15 @@ fn check_constant(name: &str, value: &serde_json::Value) -> Result<(), String> {
         _ => FieldType::Text,
     };
     check_fits(name, Some(given))
+}
+
+fn has_template(value: &serde_json::Value) -> bool {
+    match value {
+        serde_json::Value::String(text) => text.split_once("{{").is_some_and(|(_, rest)| rest.contains("}}")),
+        serde_json::Value::Array(items) => items.iter().any(has_template),
+        serde_json::Value::Object(members) => members.values().any(has_template),
+        _ => false,
+    }
 }
 
 struct Edits {

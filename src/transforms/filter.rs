@@ -1,7 +1,7 @@
 //! The `filter` transform: keeps the records that pass every test it is given.
 
 use schemars::JsonSchema;
-use serde::Deserialize;
+use serde::{Deserialize, Deserializer};
 
 use crate::conditions::{AnyTag, Condition};
 use crate::options::{Fault, Mention, Moment, Name, Options, Period, Zone};
@@ -12,6 +12,7 @@ use crate::record::{Batch, Level, Record, RecordType, Timestamp};
 #[serde(deny_unknown_fields)]
 pub struct FilterOptions {
     /// Only records for which this holds. Default: any record.
+    #[serde(default, deserialize_with = "not_empty")]
     condition: Option<Condition>,
     /// This level and above. Default: any level.
     level: Option<Level>,
@@ -30,7 +31,22 @@ pub struct FilterOptions {
     record_type: Option<RecordType>,
 }
 
+/// A key with nothing after it is a slip, and not a wish for every record.
+fn not_empty<'de, D: Deserializer<'de>>(deserializer: D) -> Result<Option<Condition>, D::Error> {
+    Condition::deserialize(deserializer).map(Some)
+}
+
 impl FilterOptions {
+    fn has_test(&self) -> bool {
+        let Self { condition, level, tags, since, until, timezone: _, slower_than, record_type } = self;
+        condition.is_some()
+            || level.is_some()
+            || !tags.is_empty()
+            || since.or(*until).is_some()
+            || slower_than.is_some()
+            || record_type.is_some()
+    }
+
     fn window(&self) -> [Option<Timestamp>; 2] {
         [self.since, self.until].map(|moment| moment.map(|moment| moment.resolve(self.timezone.as_ref())))
     }
@@ -44,13 +60,30 @@ impl Options<Box<dyn Transform>> for FilterOptions {
         {
             faults.push(Fault::new(&["until"], format!("{until} is before the start of the range, {since}")));
         }
+        if !self.has_test() {
+            let advice = "it tests nothing; give `condition`, `level`, `tags`, `since`, `until`, `slower_than` or `record_type`";
+            faults.push(Fault::new(&[], advice));
+        }
         faults
+    }
+
+    fn removals(&self) -> Vec<Name> {
+        Vec::from_iter(
+            self.record_type.filter(|&kept| kept != RecordType::Incident).map(|_| Name::IncidentEvents),
+        )
     }
 
     fn mentions(&self) -> Vec<Mention> {
         let tags = self.tags.iter().enumerate();
         let tags = tags.map(|(index, tag)| Name::Tag(tag.clone()).at(&["tags", &index.to_string()]));
-        self.condition.iter().flat_map(|condition| condition.mentions(&["condition"])).chain(tags).collect()
+        let events = (self.record_type == Some(RecordType::Incident))
+            .then(|| Name::IncidentEvents.at(&["record_type"]));
+        self.condition
+            .iter()
+            .flat_map(|condition| condition.mentions(&["condition"]))
+            .chain(tags)
+            .chain(events)
+            .collect()
     }
 
     fn build(self: Box<Self>) -> anyhow::Result<Box<dyn Transform>> {

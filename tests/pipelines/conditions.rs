@@ -105,7 +105,7 @@ const TAGGER: &str = r#"mine: { type: tag, inputs: [parsed], rules: {
 
 #[test]
 fn own_tags_are_added_once_and_change_nothing_else() {
-    let mut wanted = through("type: filter").feed(LOG).logs();
+    let mut wanted = through("type: filter, level: debug").feed(LOG).logs();
     wanted[1]["tags"] = json!(["slow_request", "lock", "shop"]);
     wanted[2]["tags"] = json!(["slow_request", "shop"]);
     wanted[3]["tags"] = json!(["slow_request"]);

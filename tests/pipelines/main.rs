@@ -12,6 +12,7 @@ mod editing;
 mod record_schema;
 mod reload;
 mod schema;
+mod slips;
 mod telemetry;
 mod testing;
 mod thinning;

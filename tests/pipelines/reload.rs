@@ -132,9 +132,9 @@ fn a_hundred_reloads_under_load_lose_and_repeat_nothing() {
                 _ => {
                     let transforms = config["transforms"].as_object_mut().unwrap();
                     let had = transforms.shift_remove("all").is_some();
-                    transforms.extend(
-                        (!had).then(|| ("all".into(), json!({ "type": "filter", "inputs": ["parsed"] }))),
-                    );
+                    transforms.extend((!had).then(|| {
+                        ("all".into(), json!({ "type": "filter", "inputs": ["parsed"], "level": "debug" }))
+                    }));
                     transforms["tagged"]["inputs"] = json!([if had { "parsed" } else { "all" }]);
                 }
             },

@@ -56,14 +56,18 @@ fn a_passing_test_touches_no_sink_and_no_state() {
 #[test]
 fn each_kind_of_expectation_can_fail_and_names_its_line() {
     for (from, expectation, words) in [
-        ("web", "count: 1", "web: expected 1 record, got 2\n      line 2: warn "),
+        ("web", "count: 1", "web: expected 1 record, got 2\n      in/etcd.log:2: warn "),
         ("web", "at_least: 3", "web: expected at least 3 records, got 2"),
         ("web", "at_most: 0", "web: expected at most 0 records, got 2"),
         ("web", "records: []", "web: expected 0 records, got 2"),
         ("web", "records: [{ level: error }, { level: warn }]", "web: the records differ"),
-        ("web", "contains: [{ level: warn, duration_ms: 2 }]", "the closest is line 2"),
+        ("web", "contains: [{ level: warn, duration_ms: 2 }]", "the closest is in/etcd.log:2"),
         ("idle", "contains: [{}]", "idle: expected a record with these fields, got no records"),
-        ("web", "conditions: [duration_ms > 1]", "web: the condition fails for 1 of 2 records\n      line 3"),
+        (
+            "web",
+            "conditions: [duration_ms > 1]",
+            "web: the condition fails for 1 of 2 records\n      in/etcd.log:3",
+        ),
         ("idle", "conditions: [duration_ms > 1]", "got no records"),
     ] {
         let outcome = expecting(from, expectation);
@@ -81,7 +85,9 @@ fn a_diff_has_only_the_fields_that_were_asked_for() {
       * level: "warn"
     -   duration_ms: 15
     +   duration_ms: 1500.0
-    + * event_name: "unknown"
+    + * log_file: "in/etcd.log"
+    +   log_line: 3
+    +   event_name: "unknown"
     +   message: "bye \u001b[2J"
 "#;
     outcome.exits(1).prints(diff);
@@ -138,5 +144,13 @@ fn every_recipe_is_valid_and_passes_its_tests_without_variables() {
         let outcome = etcdship(&arguments).run();
         assert_eq!(outcome.status, Some(0), "{}{}", outcome.stdout, outcome.stderr);
         recipes.iter().for_each(|recipe| _ = outcome.prints(recipe));
+    }
+}
+
+#[test]
+fn every_recipe_passes_its_tests_when_copied_elsewhere() {
+    for recipe in std::fs::read_dir(crate::binary::repository("pipelines")).unwrap() {
+        let text = std::fs::read(recipe.unwrap().path()).unwrap();
+        etcdship(&["test", "copy.yaml"]).file("copy.yaml", text).run().exits(0);
     }
 }

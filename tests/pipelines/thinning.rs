@@ -95,7 +95,7 @@ fn incident_events_are_spared_unless_asked() {
     let events = |options: &str| {
         of_the_outage(options).iter().filter(|record| record["record_type"] == "incident").count()
     };
-    let all = events("type: filter");
+    let all = events("type: filter, level: debug");
     for options in ["type: sample, rate: 1000000000", "type: throttle, threshold: 1, window_secs: 86400"] {
         assert_eq!(events(options), all);
         assert!(events(&format!("{options}, spare_important: false")) < all);

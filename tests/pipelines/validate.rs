@@ -102,8 +102,8 @@ fn every_bad_expression_is_reported_and_nothing_that_follows_from_one() {
 
 #[test]
 fn faults_of_every_kind_are_reported_together() {
-    let transforms = "  idle: { type: filter, inputs: [parsed] }
-  round: { type: filter, inputs: [round] }
+    let transforms = "  idle: { type: filter, inputs: [parsed], level: warn }
+  round: { type: filter, inputs: [round], level: warn }
   kept: { type: filter, inputs: [round], condition: '(', tags: 5 }";
     let sinks = "  out: { type: file, inputs: [kepd], path: '${OUT}', bufer: {} }
   web: { type: http, inputs: [parsed], uri: '${URL:hunter2}' }";

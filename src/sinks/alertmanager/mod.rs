@@ -25,7 +25,7 @@ use super::delivery::default_retry_for;
 use super::template::{Changes, Defaults};
 use super::web::{self, AuthOptions, Client, Connection, ProxyOptions, RequestOptions, TlsOptions};
 use crate::incidents::Severity;
-use crate::options::{Fault, Mention, Options, Period};
+use crate::options::{Fault, Mention, Name, Options, Period};
 use crate::pipeline::Sink;
 use event::Wording;
 use ledger::Rules;
@@ -105,7 +105,9 @@ impl Options<Box<dyn Sink>> for AlertmanagerOptions {
     }
 
     fn mentions(&self) -> Vec<Mention> {
-        [LABELS.mentions(&self.labels), ANNOTATIONS.mentions(&self.annotations)].concat()
+        let events =
+            [Name::IncidentEvents, Name::Field("incident".to_owned())].map(|name| name.at(&["inputs"]));
+        [events.to_vec(), LABELS.mentions(&self.labels), ANNOTATIONS.mentions(&self.annotations)].concat()
     }
 
     fn build(self: Box<Self>) -> anyhow::Result<Box<dyn Sink>> {

@@ -42,9 +42,17 @@ impl Message {
     }
 
     pub fn write(&self, record: Record<'_>, out: &mut Vec<u8>) {
-        self.template.write_with(record, out, |field, out| {
-            let field = self.escape.apply(&wording::shortened(field, MOST_CHARACTERS));
-            out.extend_from_slice(text::escape(&field).as_bytes());
+        self.template.write_items(record, out, |items, out| {
+            let (mut lines, mut room) = (Vec::new(), MOST_CHARACTERS);
+            for item in items {
+                if room == 0 {
+                    lines.push("…".to_owned());
+                    break;
+                }
+                lines.push(self.escape.apply(&wording::shortened(item, room)));
+                room = room.saturating_sub(item.chars().count() + 1);
+            }
+            out.extend_from_slice(text::escape(&lines.join("\n")).as_bytes());
         });
     }
 }

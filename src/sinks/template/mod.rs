@@ -8,7 +8,7 @@ use std::io::Write;
 use std::ops::Range;
 
 use crate::options::{Mention, Name};
-use crate::record::Record;
+use crate::record::{Record, Value};
 pub use cap::{Cap, cap_fault};
 pub use names::{Names, Naming};
 pub use pairs::{Changes, Defaults, Pairs, Text};
@@ -165,6 +165,27 @@ impl Template {
         }
     }
 
+    /// As [`Self::write_with`], but `place` is given the items of a field that is a list.
+    pub fn write_items(
+        &self,
+        record: Record<'_>,
+        out: &mut Vec<u8>,
+        place: impl Fn(&[String], &mut Vec<u8>),
+    ) {
+        for part in &self.0 {
+            let Part::Field { name, .. } = part else {
+                part.write(record, out);
+                continue;
+            };
+            let items = items(record, name).unwrap_or_else(|| {
+                let mut text = Vec::new();
+                part.write(record, &mut text);
+                vec![String::from_utf8_lossy(&text).into_owned()]
+            });
+            place(&items, out);
+        }
+    }
+
     /// The text, with `word` for all that would come from a record.
     pub fn filled_with(&self, word: &str) -> String {
         self.0.iter().map(|part| if let Part::Text(text) = part { text } else { word }).collect()
@@ -180,6 +201,23 @@ impl Part {
             Self::Field { shortcut: Some(write), .. } if !record.is_edited() => write(record, out),
             Self::Field { name, .. } => write_by_name(record, name, out),
         }
+    }
+}
+
+fn items(record: Record<'_>, name: &str) -> Option<Vec<String>> {
+    match record.get(name)? {
+        // Tags are single words, which read best on one line.
+        Value::List(items) if name != "tags" => Some(items.iter().map(|item| item.to_string()).collect()),
+        Value::Json(json) => {
+            let items: Vec<serde_json::Value> = serde_json::from_str(&json).ok()?;
+            Some(
+                items
+                    .iter()
+                    .map(|item| item.as_str().map_or_else(|| item.to_string(), str::to_owned))
+                    .collect(),
+            )
+        }
+        _ => None,
     }
 }
 
