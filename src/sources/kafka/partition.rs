@@ -184,7 +184,7 @@ impl Partition {
         listener.warn(
             "state",
             format_args!(
-                "the state of {} cannot be saved in `state_topic`: {error:#}; no record is lost, but while this \
+                "the state of {} cannot be saved in `state_topic`: {error}; no record is lost, but while this \
                  lasts, identities and open incidents may not survive a rebalance or a restart",
                 self.name
             ),
