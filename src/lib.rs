@@ -8,6 +8,7 @@ pub mod cli;
 mod codecs;
 mod conditions;
 mod config;
+mod embedded;
 mod etcd;
 mod incidents;
 #[cfg(feature = "kafka")]
@@ -24,6 +25,7 @@ mod testing;
 mod transforms;
 mod wording;
 
+pub use embedded::{Embedded, Sender};
 pub use etcd::LogReader;
 pub use incidents::IncidentTracker;
 pub use record::{Batch, Level, Record, Timestamp, Value};

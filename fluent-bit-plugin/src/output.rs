@@ -5,7 +5,7 @@ use std::sync::atomic::{AtomicBool, Ordering};
 use std::time::Duration;
 
 use anyhow::Context;
-use etcdship::pipeline::{Embedded, Sender};
+use etcdship::{Embedded, Sender};
 
 use crate::{chunk, messages};
 

@@ -14,8 +14,7 @@ use super::Status;
 use super::diagnostics::PROGRESS;
 use super::reload::Watcher;
 use crate::config::{Description, RunOptions};
-use crate::pipeline::{Control, Meters, Pipeline, Reading, Summary};
-use crate::telemetry::{self, Readings, TelemetryOptions};
+use crate::pipeline::{Pipeline, Reading, Summary};
 
 /// More threads than this wait on the steps that run in order.
 const MAX_WORKERS: usize = 8;
@@ -64,12 +63,8 @@ fn run_watched(
         let mut control = crate::state::control(options).map_err(|error| fail(Status::Misused, error))?;
         let pipeline = build().map_err(|error| fail(Status::Misused, error))?;
         stop_on_signals(control.stop.clone()).map_err(|error| fail(Status::Incomplete, error.into()))?;
-        let meters = Arc::<Meters>::default();
-        if let Some(telemetry) = options.telemetry {
-            serve_telemetry(telemetry, &mut control, &meters)
-                .await
-                .map_err(|error| fail(Status::Misused, error))?;
-        }
+        control.serve_telemetry(options.telemetry).await.map_err(|error| fail(Status::Misused, error))?;
+        let meters = control.meters.clone().unwrap_or_default();
         let reloads = watcher.filter(|_| pipeline.is_live()).map(|watcher| watcher.start(meters)).transpose();
         control.reloads = reloads.map_err(|error| fail(Status::Incomplete, error.into()))?;
         if has_room_for_bar(prints) {
@@ -81,18 +76,6 @@ fn run_watched(
     runtime.shutdown_background();
     PROGRESS.get().inspect(|bar| bar.finish_and_clear());
     summary
-}
-
-async fn serve_telemetry(
-    options: TelemetryOptions,
-    control: &mut Control,
-    meters: &Arc<Meters>,
-) -> anyhow::Result<()> {
-    let (meters, reading, stop) = (Arc::clone(meters), Arc::clone(&control.reading), control.stop.clone());
-    control.meters = Some(Arc::clone(&meters));
-    let read = move || Readings { is_stopping: stop.is_cancelled(), ..meters.read(&reading) };
-    tokio::spawn(telemetry::listen(options.address, read).await?);
-    Ok(())
 }
 
 /// glibc gives a freed batch's pages back to the kernel, and the next batch faults them in again, which

@@ -7,7 +7,6 @@
 mod checkpoint;
 mod counters;
 mod driver;
-mod embedded;
 mod graph;
 mod handover;
 mod merge;
@@ -26,8 +25,6 @@ mod transform;
 
 pub(crate) use checkpoint::{Checkpoint, ResumePoint};
 pub use counters::SinkCounters;
-pub(crate) use embedded::Parcel;
-pub use embedded::{Embedded, Sender};
 pub(crate) use graph::{Component, Node};
 pub(crate) use handover::Replaceable;
 pub(crate) use meters::Meters;

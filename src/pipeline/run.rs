@@ -14,6 +14,7 @@ use super::driver::{self, Driven, Orders};
 use super::outlet::Terms;
 use super::reload::Supervisor;
 use super::{Checkpoint, Component, Meters, Node, Reading, Reload, Sink, Summary};
+use crate::telemetry::{self, Readings, TelemetryOptions};
 
 /// Batches whose acknowledgement is awaited. A trickle of one-line batches must not fill it while a sink lingers.
 const AWAITED_QUEUE: usize = 4096;
@@ -54,6 +55,18 @@ impl Default for Control {
             state_dir: None,
             reloads: None,
         }
+    }
+}
+
+impl Control {
+    /// Listens, if there are options, and serves the run's meters for as long as the runtime lasts.
+    pub async fn serve_telemetry(&mut self, options: Option<TelemetryOptions>) -> anyhow::Result<()> {
+        let Some(TelemetryOptions { address }) = options else { return Ok(()) };
+        let (meters, reading, stop) =
+            (Arc::clone(self.meters.insert(Arc::default())), Arc::clone(&self.reading), self.stop.clone());
+        let read = move || Readings { is_stopping: stop.is_cancelled(), ..meters.read(&reading) };
+        tokio::spawn(telemetry::listen(address, read).await?);
+        Ok(())
     }
 }
 

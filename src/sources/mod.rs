@@ -3,7 +3,7 @@
 mod archive;
 mod content;
 mod file;
-mod host;
+pub mod host;
 mod http;
 mod inlet;
 mod inputs;

@@ -1,29 +1,28 @@
 //! The one task through which all records pass, and therefore the one place where a moment exists.
 
+mod barriers;
+mod feeds;
+mod plans;
+
 use std::collections::BTreeMap;
-use std::panic::AssertUnwindSafe;
 use std::sync::Arc;
 use std::time::Duration;
 
-use futures_util::FutureExt;
-use serde_json::Value;
-use tokio::sync::{OwnedSemaphorePermit, Semaphore, mpsc};
+use tokio::sync::{Semaphore, mpsc};
 use tokio::task::JoinSet;
 use tokio::time::{Instant, MissedTickBehavior};
 use tokio_util::sync::CancellationToken;
 
-use super::checkpoint::{Awaited, Barrier};
-use super::graph::{Graph, Outgoing, Plan, Stage, is_source_kept};
+use super::checkpoint::Awaited;
+use super::graph::{Graph, Outgoing, Plan};
 use super::merge::Merge;
 use super::streams::Streams;
-use super::{
-    Checkpoint, Component, Decoded, Feed, Lane, Meters, Reading, Share, Source, SourceOutput, logs_in,
-};
+use super::{Checkpoint, Decoded, Feed, Meters, Reading, Share, logs_in};
 use crate::record::{Batch, Timestamp};
+use barriers::WAITING_BARRIERS;
+use feeds::LiveSource;
 
 const BARRIER_EVERY: Duration = Duration::from_secs(1);
-/// Barriers that wait for a sink, each with a whole checkpoint.
-const WAITING_BARRIERS: usize = 16;
 
 /// A source's name, with a stream that it has found, or with none once it has ended.
 pub type Announcement = (String, Option<Feed>);
@@ -40,13 +39,6 @@ pub struct Orders {
     pub awaited: mpsc::Sender<Awaited>,
     /// What the pipeline is to become, after each reload.
     pub plans: mpsc::Receiver<Plan>,
-}
-
-struct LiveSource {
-    stop: CancellationToken,
-    /// Cancelled if another source will go on from where this one stops.
-    replaced: CancellationToken,
-    has_ended: bool,
 }
 
 struct Driver {
@@ -170,84 +162,6 @@ impl Driver {
         }
     }
 
-    /// Whether more can come from any of the live sources whose names pass the test.
-    fn is_reading(&self, is_of: impl Fn(&str) -> bool) -> bool {
-        self.live_sources.iter().any(|(name, source)| !source.has_ended && is_of(name))
-            || self.streams.has_open(is_of)
-    }
-
-    fn start(&mut self, name: String, source: Box<dyn Source>, finite: Option<&mpsc::Sender<Announcement>>) {
-        let stop = self.orders.stop.child_token();
-        let feeds = finite.filter(|_| !source.is_live()).cloned().unwrap_or_else(|| {
-            let live =
-                LiveSource { stop: stop.clone(), replaced: CancellationToken::new(), has_ended: false };
-            self.live_sources.insert(name.clone(), live);
-            self.live_feeds.0.clone()
-        });
-        let running = source.run(SourceOutput {
-            positions: self.streams.positions_for(&name),
-            name: name.clone(),
-            feeds: feeds.clone(),
-            resumes: self.orders.saves_checkpoints,
-            stop,
-            reading: self.orders.reading.of_source(&name),
-        });
-        self.spawn(running, async move { drop(feeds.send((name, None)).await) });
-    }
-
-    /// Runs `work`, and then `farewell` even if that has panicked.
-    fn spawn(
-        &mut self,
-        work: impl Future<Output = ()> + Send + 'static,
-        farewell: impl Future<Output = ()> + Send + 'static,
-    ) {
-        let reading = Arc::clone(&self.orders.reading);
-        self.tasks.spawn(async move {
-            if AssertUnwindSafe(work).catch_unwind().await.is_err() {
-                reading.fail("a stream was not read to its end, because of a bug in etcdship");
-            }
-            farewell.await;
-        });
-    }
-
-    fn hear(&mut self, (source, feed): Announcement) {
-        match feed {
-            Some(feed) => {
-                let stream = self.open(&source, feed, self.live.0.clone());
-                self.streams.set_behind(stream, true);
-            }
-            None => self.live_sources.get_mut(&source).into_iter().for_each(|it| it.has_ended = true),
-        }
-    }
-
-    fn open_merge(&mut self, mut feeds: Vec<(String, Feed)>) -> Merge {
-        let place = |source: &str| self.graph.nodes.iter().position(|node| node.name == source);
-        feeds.sort_by_cached_key(|(source, feed)| (feed.name.clone(), feed.key.clone(), place(source)));
-        let mut merge = Merge::default();
-        for (source, feed) in feeds {
-            let (sender, receiver) = mpsc::channel(1);
-            merge.add(self.open(&source, feed, sender), receiver);
-        }
-        merge
-    }
-
-    fn open(&mut self, source: &str, feed: Feed, sender: mpsc::Sender<(usize, Decoded)>) -> usize {
-        let (node, decoder) = self.graph.decoder(source).expect("each source feeds a decoder");
-        let (index, restored) = self.streams.add(source, &feed.key, node);
-        let reading = self.orders.reading.of_source(source);
-        let is_live = self.live_sources.contains_key(source);
-        let is_saved = self.orders.saves_checkpoints && self.orders.is_live;
-        let replaced =
-            self.live_sources.get(source).map(|source| source.replaced.clone()).unwrap_or_default();
-        let decoding = decoder.decode(
-            feed,
-            Lane { index, sender: sender.clone(), restored, is_live, reading, is_saved, replaced },
-        );
-        self.spawn(decoding, async move { drop(sender.send((index, Decoded::Ended)).await) });
-        self.moved = true;
-        index
-    }
-
     async fn take_live(&mut self, index: usize, decoded: Decoded) {
         match decoded {
             Decoded::Records(..) => self.streams.set_behind(index, true),
@@ -302,73 +216,6 @@ impl Driver {
         self.graph.push(decoder, batch, &mut self.outgoing);
     }
 
-    /// Stops the sources that `plan` changes or removes.
-    fn prepare_for(&mut self, plan: Plan) {
-        let is_started = |index: usize| {
-            matches!(plan[index].component, Component::Source(_))
-                && !is_source_kept(&plan, index, &self.graph.nodes)
-        };
-        for (index, node) in self.graph.nodes.iter().enumerate() {
-            if let Some(source) = self.live_sources.get(&node.name)
-                && !is_source_kept(&self.graph.nodes, index, &plan)
-            {
-                if (0..plan.len()).any(is_started) {
-                    source.replaced.cancel();
-                }
-                source.stop.cancel();
-            }
-        }
-        self.next_plan = Some(plan);
-    }
-
-    /// Before any more is read, as a sink that they remove may be gone already.
-    async fn adopt_waiting_plans(&mut self) {
-        while !self.orders.stop.is_cancelled() {
-            if self.next_plan.is_none()
-                && let Ok(plan) = self.orders.plans.try_recv()
-            {
-                self.prepare_for(plan);
-            }
-            let is_stopped =
-                |name: &str| self.live_sources.get(name).is_some_and(|it| it.stop.is_cancelled());
-            let is_ready = self.next_plan.is_some() && !self.is_reading(is_stopped);
-            let Some(plan) = self.next_plan.take_if(|_| is_ready) else { return };
-            self.switch_to(plan).await;
-        }
-    }
-
-    async fn switch_to(&mut self, plan: Plan) {
-        for (name, _) in self.live_sources.extract_if(.., |_, source| source.stop.is_cancelled()) {
-            self.streams.put_away(&name);
-        }
-        self.graph.finish_dropped(&plan, &mut self.outgoing);
-        self.send().await;
-        self.adopt(plan, &BTreeMap::new(), None);
-        self.moved = true;
-    }
-
-    fn adopt(
-        &mut self,
-        plan: Plan,
-        saved: &BTreeMap<String, Value>,
-        finite: Option<&mpsc::Sender<Announcement>>,
-    ) {
-        for name in saved.keys().filter(|name| plan.iter().all(|node| node.name != **name)) {
-            tracing::warn!(
-                "there is no transform `{name}` any more, so what it held or had open is forgotten"
-            );
-        }
-        let started = self.graph.adopt(plan, saved);
-        for stream in self.streams.iter_mut() {
-            stream.decoder = self.graph.decoder(&stream.source).map_or(0, |(node, _)| node);
-        }
-        self.graph.outlets().for_each(|outlet| outlet.join_after(self.read));
-        let sources = self.graph.nodes.iter().filter(|node| matches!(node.component, Stage::Source));
-        self.streams.follow_renames(&Vec::from_iter(sources.map(|node| node.name.as_str())));
-        started.into_iter().for_each(|(name, source)| self.start(name, source, finite));
-        self.measure();
-    }
-
     async fn send(&mut self) {
         let mut promises = Vec::with_capacity(self.outgoing.len());
         for (sink, batch) in self.outgoing.drain(..) {
@@ -380,29 +227,5 @@ impl Driver {
             self.moved = true;
             let _ = self.orders.awaited.send(Awaited::Acks(promises)).await;
         }
-    }
-
-    async fn offer_barrier(&mut self) {
-        // The state of a large fleet takes long to write out, and much memory while it waits.
-        let weight = (1 + self.barrier_took.as_millis() / 5).min(WAITING_BARRIERS as u128) as u32;
-        let is_rested = weight == 1 || self.last_barrier.elapsed() >= self.barrier_took * 20;
-        if self.moved
-            && is_rested
-            && let Ok(room) = Arc::clone(&self.barrier_room).try_acquire_many_owned(weight)
-        {
-            self.send_barrier(Some(room)).await;
-        }
-    }
-
-    async fn send_barrier(&mut self, room: Option<OwnedSemaphorePermit>) {
-        (self.moved, self.last_barrier) = (false, Instant::now());
-        let mut checkpoint = Checkpoint::default();
-        if self.orders.saves_checkpoints {
-            (checkpoint.transforms, checkpoint.streams) =
-                (self.graph.states(|it| it.snapshot()), self.streams.checkpoint());
-        }
-        self.barrier_took = self.last_barrier.elapsed();
-        let barrier = Barrier { checkpoint, last_lines: self.streams.last_lines(), _room: room };
-        let _ = self.orders.awaited.send(Awaited::Barrier(barrier)).await;
     }
 }

@@ -1,6 +1,5 @@
 //! A pipeline file that runs inside another program, which feeds its `host` source.
 
-use std::cell::Cell;
 use std::collections::VecDeque;
 use std::path::Path;
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
@@ -14,10 +13,10 @@ use tokio::time::{Instant, timeout_at};
 use tokio_util::sync::CancellationToken;
 use xxhash_rust::xxh3::xxh3_128_with_seed;
 
-use super::{Meters, Summary};
 use crate::config::Description;
+use crate::pipeline::Summary;
 use crate::record::{Message, Postmark};
-use crate::telemetry::{self, Readings};
+use crate::sources::host::{self, Parcel};
 
 /// The host has work of its own.
 const MAX_WORKERS: usize = 4;
@@ -28,17 +27,6 @@ const REMEMBERED: usize = 1024;
 /// For a thread that is still blocked on a file or a pipe after the drain.
 const LAST_WAIT: Duration = Duration::from_secs(1);
 const STOPPED: &str = "a sink has failed for good, or the pipeline has stopped";
-
-tokio::task_local! {
-    /// Set while an embedded pipeline is built, as a component is built from its options alone.
-    static PARCELS: Cell<Option<mpsc::Receiver<Parcel>>>;
-}
-
-/// A message for the `host` source. `delivered` is dropped if it never will be.
-pub struct Parcel {
-    pub message: Message,
-    pub delivered: oneshot::Sender<()>,
-}
 
 /// Whose lines are handed to [`Embedded::deliver`].
 #[derive(Clone, Debug, Default, Hash)]
@@ -76,30 +64,15 @@ impl Embedded {
         let runtime = runtime.worker_threads(workers).thread_name("etcdship").enable_all().build()?;
         let (parcels, unclaimed) = mpsc::channel(QUEUE);
         let mut control = crate::state::control(&description.run)?;
-        if let Some(options) = &description.run.telemetry {
-            let (meters, reading, stop) =
-                (Arc::<Meters>::default(), Arc::clone(&control.reading), control.stop.clone());
-            control.meters = Some(Arc::clone(&meters));
-            let read = move || Readings { is_stopping: stop.is_cancelled(), ..meters.read(&reading) };
-            runtime.spawn(runtime.block_on(telemetry::listen(options.address, read))?);
-        }
-        let pipeline = PARCELS.sync_scope(Cell::new(Some(unclaimed)), || {
+        runtime.block_on(control.serve_telemetry(description.run.telemetry))?;
+        let (pipeline, is_fed) = host::feeding(unclaimed, || {
             let _inside = runtime.enter();
-            let pipeline = description.build()?;
-            ensure!(PARCELS.with(Cell::take).is_none(), "{} has no source of `type: host`", file.display());
-            Ok(pipeline)
-        })?;
+            description.build()
+        });
+        let pipeline = pipeline?;
+        ensure!(is_fed, "{} has no source of `type: host`", file.display());
         let (stop, run) = (control.stop.clone(), runtime.spawn(pipeline.run_with(control)));
         Ok(Self { runtime, parcels, overdue: Mutex::default(), stop, run })
-    }
-
-    pub(crate) fn claim_parcels() -> anyhow::Result<mpsc::Receiver<Parcel>> {
-        let unfed = "a `host` source works only in the Fluent Bit plugin, or a program that embeds etcdship";
-        PARCELS
-            .try_with(Cell::take)
-            .ok()
-            .context(unfed)?
-            .context("a pipeline can have one `host` source only")
     }
 
     /// Hands over lines, bare or in an agent's JSON envelopes, and returns once every sink or its disk

@@ -1,14 +1,34 @@
 //! The `host` source: what the program that embeds etcdship hands over.
 
+use std::cell::Cell;
+
+use anyhow::Context;
 use futures_util::StreamExt;
 use futures_util::future::BoxFuture;
 use schemars::JsonSchema;
 use serde::Deserialize;
-use tokio::sync::mpsc;
+use tokio::sync::{mpsc, oneshot};
 
 use super::inlet::Inlet;
 use crate::options::Options;
-use crate::pipeline::{Embedded, Parcel, Source, SourceOutput};
+use crate::pipeline::{Source, SourceOutput};
+use crate::record::Message;
+
+tokio::task_local! {
+    /// Set while an embedded pipeline is built, as a component is built from its options alone.
+    static PARCELS: Cell<Option<mpsc::Receiver<Parcel>>>;
+}
+
+/// A message for the `host` source. `delivered` is dropped if it never will be.
+pub struct Parcel {
+    pub message: Message,
+    pub delivered: oneshot::Sender<()>,
+}
+
+/// Has the `host` source that `build` makes take these parcels. False if it makes none.
+pub fn feeding<T>(parcels: mpsc::Receiver<Parcel>, build: impl FnOnce() -> T) -> (T, bool) {
+    PARCELS.sync_scope(Cell::new(Some(parcels)), || (build(), PARCELS.with(Cell::take).is_none()))
+}
 
 /// Messages that are on their way to the sinks at once.
 const UNDER_WAY: usize = 16;
@@ -20,7 +40,9 @@ pub struct HostOptions {}
 
 impl Options<Box<dyn Source>> for HostOptions {
     fn build(self: Box<Self>) -> anyhow::Result<Box<dyn Source>> {
-        Ok(Box::new(Host(Embedded::claim_parcels()?)))
+        let unfed = "a `host` source works only in the Fluent Bit plugin, or a program that embeds etcdship";
+        let parcels = PARCELS.try_with(Cell::take).ok().context(unfed)?;
+        Ok(Box::new(Host(parcels.context("a pipeline can have one `host` source only")?)))
     }
 }
 
