@@ -11,8 +11,7 @@ use schemars::JsonSchema;
 use serde::Deserialize;
 
 use crate::options::{Fault, Secret};
-use crate::record::text;
-use crate::wording;
+use crate::wording::quoted;
 
 pub const TOPIC_RULE: &str = "a topic is 1 to 249 letters, digits, `.`, `_` and `-`";
 
@@ -164,22 +163,17 @@ fn usual_name(name: &str) -> &str {
 /// Why a client could not be made, without any setting's value.
 pub fn cannot_start(error: KafkaError) -> anyhow::Error {
     match error {
-        KafkaError::ClientCreation(why) => anyhow!("librdkafka cannot start: {}", one_line(&why)),
+        KafkaError::ClientCreation(why) => anyhow!("librdkafka cannot start: {}", quoted(&why)),
         KafkaError::ClientConfig(_, _, name, _) => anyhow!("librdkafka does not take the value of {name}"),
         _ => anyhow!("a Kafka setting holds a NUL character"),
     }
 }
 
-/// librdkafka's words, which can hold a broker's.
-pub fn one_line(said: &str) -> String {
-    text::printable(&wording::shortened(said.trim(), 300).replace('\n', " ")).into_owned()
-}
-
 /// Passes on a line of librdkafka's log. Those that its `debug` setting asks for are always shown.
 pub fn log(level: RDKafkaLogLevel, facility: &str, message: &str) {
     if matches!(level, RDKafkaLogLevel::Debug) {
-        tracing::info!("librdkafka: {facility}: {}", one_line(message));
+        tracing::info!("librdkafka: {facility}: {}", quoted(message));
     } else {
-        tracing::debug!("librdkafka: {facility}: {}", one_line(message));
+        tracing::debug!("librdkafka: {facility}: {}", quoted(message));
     }
 }

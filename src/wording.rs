@@ -149,6 +149,12 @@ impl Ink {
     }
 }
 
+/// A server's words, made fit for a line of the log.
+pub fn quoted(said: &str) -> String {
+    let said = shortened(said.trim(), 300);
+    crate::record::text::printable(&said.split_whitespace().collect::<Vec<_>>().join(" ")).into_owned()
+}
+
 #[cfg(test)]
 mod tests {
     use super::*;

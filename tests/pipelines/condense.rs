@@ -161,8 +161,7 @@ fn what_is_held_survives_a_kill() {
     std::fs::write(path("etcd.log"), lines[..cut].concat()).unwrap();
     let running = resumable("follow: true").start();
     let last = serde_json::from_str::<Value>(lines[cut - 1]).unwrap()["took"].as_str().unwrap().to_owned();
-    let saved = || glob::glob(&path("state/*")).unwrap().filter_map(|file| std::fs::read(file.unwrap()).ok());
-    wait_until(|| saved().any(|state| String::from_utf8_lossy(&state).contains(&last)));
+    wait_until(|| std::fs::read_to_string(path("state/checkpoint")).is_ok_and(|saved| saved.contains(&last)));
     running.signal(Signal::KILL);
     running.wait();
     let output = |name| records(&std::fs::read_to_string(path(name)).unwrap());

@@ -64,7 +64,7 @@ impl Pipeline {
 
     /// Asks the sink's destination whether it would take records.
     pub fn probing(sink: Value) -> Self {
-        Self::with_command(&["validate", "--connect", "pipeline.yaml"], json!({"type": "stdin"}), sink)
+        Self::with_command(&["validate", "--connect", "pipeline.yaml"], json!({"type": "http"}), sink)
     }
 
     fn new(source: Value, sink: Value) -> Self {

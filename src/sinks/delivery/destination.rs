@@ -4,8 +4,6 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use super::encode::{Item, Parcel};
-use crate::record::text;
-use crate::wording;
 
 /// How a sink sends.
 pub trait Destination: Send + 'static {
@@ -111,10 +109,4 @@ pub enum Trouble {
     TooLarge,
     /// Some record is unacceptable and none was stored. Split, until that record is alone.
     Refused,
-}
-
-/// A server's words, made fit for a line of the log.
-pub fn quoted(said: &str) -> String {
-    let said = wording::shortened(said.trim(), 300);
-    text::printable(&said.split_whitespace().collect::<Vec<_>>().join(" ")).into_owned()
 }

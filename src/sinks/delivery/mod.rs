@@ -14,7 +14,7 @@ mod shipper;
 #[cfg(test)]
 mod tests;
 
-pub use destination::{Answer, Destination, Entry, Failure, Reason, Refusal, Trouble, quoted};
+pub use destination::{Answer, Destination, Entry, Failure, Reason, Refusal, Trouble};
 pub use encode::{Encode, Encoded, Item, Parcels};
 pub use retry::Outage;
 pub use shipper::{BatchOptions, Shipper, default_retry_for, seconds_fault};

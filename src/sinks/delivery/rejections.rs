@@ -7,11 +7,12 @@ use std::time::{Duration, Instant};
 use anyhow::bail;
 use serde::Deserialize;
 
-use super::{Entry, Reason, quoted};
+use super::{Entry, Reason};
 use crate::pipeline::{SinkCounters, SinkInput};
 use crate::record::Timestamp;
 use crate::sinks::dead_letters::{self, DeadLetterFile, Letter};
 use crate::wording;
+use crate::wording::quoted;
 
 const WARNING_INTERVAL: Duration = Duration::from_secs(10);
 const WRITE_AGAIN_AFTER: Duration = Duration::from_secs(1);

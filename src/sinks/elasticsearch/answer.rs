@@ -2,8 +2,9 @@
 
 use serde::Deserialize;
 
-use crate::sinks::delivery::{Answer, Failure, Reason, Refusal, Trouble, quoted};
+use crate::sinks::delivery::{Answer, Failure, Reason, Refusal, Trouble};
 use crate::sinks::web::Reply;
+use crate::wording::quoted;
 
 /// The parts of an answer that are read. The rest would be ten times as long.
 pub const WANTED: &str = "error,items.*.status,items.*.error.type,items.*.error.reason";

@@ -12,8 +12,9 @@ use rdkafka::{ClientConfig, ClientContext};
 
 use super::ID_BYTES;
 use crate::kafka;
-use crate::sinks::delivery::{Answer, Destination, Entry, Failure, Trouble, quoted};
+use crate::sinks::delivery::{Answer, Destination, Entry, Failure, Trouble};
 use crate::wording::counted;
+use crate::wording::quoted;
 
 /// How long one attempt waits for reports, with and without a known reason for their absence.
 const TROUBLED_WAIT: Duration = Duration::from_secs(1);

@@ -6,8 +6,9 @@ use std::time::{Duration, SystemTime};
 use reqwest::header::{LOCATION, RETRY_AFTER};
 use reqwest::{Response, StatusCode, Url};
 
-use crate::sinks::delivery::{Failure, Trouble, quoted};
+use crate::sinks::delivery::{Failure, Trouble};
 use crate::wording;
+use crate::wording::quoted;
 
 /// Loki can spend 200 bytes on each entry that it refuses.
 const LONGEST_TEXT: usize = 1 << 20;

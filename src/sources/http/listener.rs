@@ -64,7 +64,7 @@ impl Source for Listener {
                 "listening on {}://{address}",
                 if options.tls.is_some() { "https" } else { "http" }
             );
-            let desk = Arc::new(Desk::new(options, credentials, Inlet::open(&output).await, output.stop));
+            let desk = Arc::new(Desk::new(options, credentials, Inlet::open(&output).await, &output));
             let mut connections = JoinSet::new();
             tokio::select! {
                 () = desk.stop.cancelled() => {}

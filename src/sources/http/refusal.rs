@@ -3,13 +3,15 @@
 use std::collections::BTreeMap;
 use std::fmt::Display;
 use std::net::IpAddr;
-use std::sync::{Mutex, PoisonError};
+use std::sync::atomic::Ordering;
+use std::sync::{Arc, Mutex, PoisonError};
 use std::time::{Duration, Instant};
 
 use hyper::header::{ALLOW, CONNECTION, CONTENT_TYPE, HeaderValue, RETRY_AFTER, WWW_AUTHENTICATE};
 use hyper::{Response, StatusCode};
 
 use super::shares::Shortage;
+use crate::pipeline::Reading;
 
 const WARN_EVERY: Duration = Duration::from_secs(10);
 
@@ -86,12 +88,19 @@ impl Refusal {
 }
 
 /// Warns of each kind of trouble at once, and then now and again.
-#[derive(Default)]
-pub struct Warnings(Mutex<BTreeMap<&'static str, (Instant, u64)>>);
+pub struct Warnings {
+    kinds: Mutex<BTreeMap<&'static str, (Instant, u64)>>,
+    reading: Arc<Reading>,
+}
 
 impl Warnings {
+    pub fn new(reading: Arc<Reading>) -> Self {
+        Self { kinds: Mutex::default(), reading }
+    }
+
     pub fn warn(&self, kind: &'static str, trouble: impl Display) {
-        let mut kinds = self.0.lock().unwrap_or_else(PoisonError::into_inner);
+        self.reading.refusals.fetch_add(1, Ordering::Relaxed);
+        let mut kinds = self.kinds.lock().unwrap_or_else(PoisonError::into_inner);
         let now = Instant::now();
         let (next, unsaid) = kinds.entry(kind).or_insert((now, 0));
         if now < *next {

@@ -17,6 +17,7 @@ use super::credentials::Credentials;
 use super::refusal::{Refusal, Warnings};
 use super::shares::{Claim, Shares};
 use super::{HttpOptions, body};
+use crate::pipeline::SourceOutput;
 use crate::record::{Message, Postmark};
 use crate::sources::inlet::Inlet;
 
@@ -39,18 +40,13 @@ pub struct Desk {
 }
 
 impl Desk {
-    pub fn new(
-        options: HttpOptions,
-        credentials: Credentials,
-        inlet: Inlet,
-        stop: CancellationToken,
-    ) -> Self {
+    pub fn new(options: HttpOptions, credentials: Credentials, inlet: Inlet, output: &SourceOutput) -> Self {
         Self {
             memory: Shares::new(options.max_memory.0, options.max_requests_per_sender),
             options: Arc::new(options),
             credentials: watch::Sender::new(credentials),
-            warnings: Warnings::default(),
-            stop,
+            warnings: Warnings::new(Arc::clone(&output.reading)),
+            stop: output.stop.clone(),
             inlet,
         }
     }

@@ -3,7 +3,7 @@
 use std::collections::HashMap;
 use std::fmt::Display;
 use std::sync::atomic::{AtomicBool, Ordering};
-use std::sync::{Mutex, PoisonError, mpsc};
+use std::sync::{Arc, Mutex, PoisonError, mpsc};
 use std::time::{Duration, Instant};
 
 use rdkafka::config::RDKafkaLogLevel as Level;
@@ -12,7 +12,9 @@ use rdkafka::error::{KafkaError, KafkaResult, RDKafkaErrorCode as Code};
 use rdkafka::types::RDKafkaRespErr;
 use rdkafka::{ClientContext, TopicPartitionList};
 
-use crate::kafka::{self, one_line};
+use crate::kafka;
+use crate::pipeline::Reading;
+use crate::wording::quoted;
 
 const REPEAT_AFTER: Duration = Duration::from_secs(60);
 
@@ -30,15 +32,17 @@ pub struct Listener {
     /// When each kind of trouble was last told. The kinds are words in this program or in librdkafka.
     told: Mutex<HashMap<String, Instant>>,
     commit_failed: AtomicBool,
+    reading: Arc<Reading>,
 }
 
 impl Listener {
-    pub fn new(name: String, changes: mpsc::Sender<Change>) -> Self {
-        Self { name, changes, told: Mutex::default(), commit_failed: AtomicBool::new(false) }
+    pub fn new(name: String, changes: mpsc::Sender<Change>, reading: Arc<Reading>) -> Self {
+        Self { name, changes, told: Mutex::default(), commit_failed: AtomicBool::new(false), reading }
     }
 
     /// Each kind is told once a minute at most.
     pub fn warn(&self, kind: &str, trouble: impl Display) {
+        self.reading.refusals.fetch_add(1, Ordering::Relaxed);
         let mut told = self.told.lock().unwrap_or_else(PoisonError::into_inner);
         if told.get(kind).is_none_or(|told| told.elapsed() >= REPEAT_AFTER) {
             told.insert(kind.to_owned(), Instant::now());
@@ -54,7 +58,7 @@ impl Listener {
     fn warn_of_connection(&self, why: &str) {
         let advice = "; if this lasts, check whether the broker expects TLS or SASL";
         let advice = if why.contains("Disconnected") { advice } else { "" };
-        self.warn("connection", format_args!("{}; trying again{advice}", one_line(why)));
+        self.warn("connection", format_args!("{}; trying again{advice}", quoted(why)));
     }
 }
 
@@ -67,10 +71,18 @@ impl ClientContext for Listener {
             "FAIL" if why.contains("in state UP") => {}
             "FAIL" => self.warn_of_connection(why),
             // Each of these tells of messages that retention took before they were read.
-            "OFFSET" if matches!(level, Level::Warning) => tracing::warn!("{}: {}", self.name, one_line(why)),
-            "SESSTMOUT" | "MAXPOLL" => self.warn(facility, one_line(why)),
+            "OFFSET" if matches!(level, Level::Warning) => tracing::warn!("{}: {}", self.name, quoted(why)),
+            "SESSTMOUT" | "MAXPOLL" => self.warn(facility, quoted(why)),
             _ => {}
         }
+    }
+
+    fn stats(&self, statistics: rdkafka::Statistics) {
+        let partitions = statistics.topics.values().flat_map(|topic| topic.partitions.values());
+        // The lag is -1 where it is not known, and stale for a partition that has gone to another member.
+        let lags =
+            partitions.filter(|partition| partition.desired).map(|partition| partition.consumer_lag.max(0));
+        self.reading.lag_messages.store(lags.sum::<i64>() as u64, Ordering::Relaxed);
     }
 
     fn error(&self, error: KafkaError, reason: &str) {
@@ -82,9 +94,9 @@ impl ClientContext for Listener {
             }
             Code::UnknownTopicOrPartition | Code::UnknownTopic => self.warn(
                 "topic",
-                format_args!("{}; waiting for it: create the topic, or check its name", one_line(reason)),
+                format_args!("{}; waiting for it: create the topic, or check its name", quoted(reason)),
             ),
-            code => self.warn(&code.to_string(), one_line(reason)),
+            code => self.warn(&code.to_string(), quoted(reason)),
         }
     }
 }

@@ -1,6 +1,6 @@
 //! The thread that polls the group, takes partitions over and gives them up.
 
-use std::sync::mpsc;
+use std::sync::{Arc, mpsc};
 use std::time::{Duration, Instant};
 
 use anyhow::{Context, bail};
@@ -16,8 +16,8 @@ use super::listener::{self, Change, Client, Listener};
 use super::partition::{Partition, name_of};
 use super::states::{Bookmark, REQUEST_WAIT, Reader, States};
 use crate::kafka;
-use crate::pipeline::{Input, MAX_STREAMS};
-use crate::wording::{counted, listed};
+use crate::pipeline::{Input, MAX_STREAMS, Reading};
+use crate::wording::{counted, listed, quoted};
 
 /// How long a partition that is given up waits for the sinks.
 pub const DRAIN: Duration = Duration::from_secs(10);
@@ -47,12 +47,14 @@ impl Member {
         subscription: Subscription,
         opener: UnboundedSender<Opening>,
         stop: CancellationToken,
+        reading: Arc<Reading>,
     ) -> anyhow::Result<Self> {
         let Subscription { name, config, topics, group, state_topic, .. } = &subscription;
         let states = state_topic.clone().map(|topic| States::new(topic, group.clone(), config.clone()));
         let (states, (teller, changes)) = (states.transpose()?, mpsc::channel());
-        let client: Client =
-            config.create_with_context(Listener::new(name.clone(), teller)).map_err(kafka::cannot_start)?;
+        let client: Client = config
+            .create_with_context(Listener::new(name.clone(), teller, reading))
+            .map_err(kafka::cannot_start)?;
         client.subscribe(&topics.iter().map(String::as_str).collect::<Vec<_>>()).context("`topics`")?;
         let (partitions, backlog) = Default::default();
         Ok(Self {
@@ -85,7 +87,7 @@ impl Member {
                 None => {}
             }
             if let Some((_, why)) = self.client.client().fatal_error() {
-                bail!("{}", kafka::one_line(&why));
+                bail!("{}", quoted(&why));
             }
             self.commit_delivered();
             self.regulate()?;

@@ -29,6 +29,8 @@ const LEAVING: Duration = Duration::from_secs(5);
 
 /// Where etcdship differs from librdkafka. `librdkafka_options` can change each.
 const SETTINGS: &[(&str, &str)] = &[
+    // For the metric of lag.
+    ("statistics.interval.ms", "5000"),
     // Prefetch, which is 64 MiB and more otherwise.
     ("queued.max.messages.kbytes", "16384"),
     ("fetch.max.bytes", "8388608"),
@@ -183,6 +185,7 @@ impl Subscription {
     /// librdkafka's calls block, some for as long as the brokers are away. So the member has a thread of
     /// its own, which a stop can leave behind.
     async fn serve(self, output: &SourceOutput) -> anyhow::Result<()> {
+        let reading = std::sync::Arc::clone(&output.reading);
         let (name, stop, runtime) =
             (self.name.clone(), output.stop.child_token(), tokio::runtime::Handle::current());
         let (over, (end, ended)) = (CancellationToken::new(), oneshot::channel());
@@ -191,7 +194,7 @@ impl Subscription {
         let (opener, mut openings) = mpsc::unbounded_channel::<Opening>();
         std::thread::Builder::new().name("kafka source".into()).spawn(move || {
             let _runtime = runtime.enter();
-            let _ = end.send(Member::join(self, opener, stop).and_then(Member::run));
+            let _ = end.send(Member::join(self, opener, stop, reading).and_then(Member::run));
         })?;
         let working = async {
             let mut feeds = feed::Feeds::default();
