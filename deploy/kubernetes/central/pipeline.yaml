@@ -1,0 +1,42 @@
+# Takes what senders post, finds each cluster's incidents across its members, and pushes to Loki.
+# The senders' heartbeats pass through, so their absence in Loki also shows when this tier is down.
+state_dir: ${STATE_DIR:-/var/lib/etcdship}
+telemetry:
+  address: ${TELEMETRY:-127.0.0.1:9598}
+
+sources:
+  senders:
+    type: http
+    address: ${LISTEN:-127.0.0.1:8686}
+    # One token to a line. The file is read again while it runs.
+    auth:
+      tokens: [{ file: "${TOKENS_FILE:-/run/secrets/etcdship/tokens}" }]
+    # Without this, or a proxy that ends TLS, tokens cross the network in the clear.
+    # tls: { crt_file: /run/secrets/etcdship/tls.crt, key_file: /run/secrets/etcdship/tls.key }
+
+transforms:
+  parsed:
+    type: parse_etcd
+    inputs: [senders]
+  tagged:
+    type: incidents
+    inputs: [parsed]
+
+sinks:
+  loki:
+    type: loki
+    inputs: [tagged]
+    endpoint: ${LOKI_URL:-http://localhost:3100}
+    # Three for each member: its records, its heartbeats and its incident events.
+    max_streams: 10000
+    buffer: { type: disk, max_size: 1GiB }
+
+tests:
+  - name: a full database reaches Loki as an incident
+    inputs:
+      - lines: |
+          {"level":"warn","ts":"2026-01-05T10:00:05.000Z","msg":"alarm raised","alarm":"NOSPACE","from":"a1"}
+    outputs:
+      - extract_from: loki
+        contains:
+          - { event_name: incident.opened, incident_kind: no_space }

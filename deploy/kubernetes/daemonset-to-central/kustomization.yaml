@@ -1,0 +1,17 @@
+# The DaemonSet, sending to the central tier instead of Loki. It needs the Secret `etcdship-token`.
+apiVersion: kustomize.config.k8s.io/v1beta1
+kind: Kustomization
+namespace: etcdship
+resources: [../daemonset]
+patches:
+  - path: token.yaml
+configMapGenerator:
+  - name: etcdship-settings
+    behavior: replace
+    literals:
+      - CLUSTER_NAME=my-cluster
+      - CENTRAL_URL=http://etcdship-central.etcdship-central:8686
+  - name: etcdship-pipeline
+    behavior: replace
+    files: [pipeline.yaml]
+    options: { disableNameSuffixHash: true }

@@ -1,0 +1,69 @@
+apiVersion: apps/v1
+kind: DaemonSet
+metadata:
+  name: etcdship
+  labels: { app.kubernetes.io/name: etcdship }
+spec:
+  selector:
+    matchLabels: { app.kubernetes.io/name: etcdship }
+  # No surge: the old pod must let go of the state folder first.
+  updateStrategy:
+    type: RollingUpdate
+    rollingUpdate: { maxSurge: 0, maxUnavailable: 1 }
+  template:
+    metadata:
+      labels: { app.kubernetes.io/name: etcdship }
+    spec:
+      nodeSelector: { node-role.kubernetes.io/control-plane: "" }
+      # A node in trouble is tainted, and that is when its log matters.
+      tolerations: [{ operator: Exists }]
+      priorityClassName: system-node-critical
+      automountServiceAccountToken: false
+      enableServiceLinks: false
+      securityContext:
+        # Root owns the logs (0640, or 0600 under older CRI-O) and the state folder that the kubelet makes.
+        # Being their owner is enough, so no capability is kept.
+        runAsUser: 0
+        runAsGroup: 0
+        seccompProfile: { type: RuntimeDefault }
+      containers:
+        - name: etcdship
+          image: etcdship:0.1.0
+          args: [run, /etc/etcdship/pipeline.yaml]
+          envFrom:
+            - configMapRef: { name: etcdship-settings }
+          env:
+            - { name: TELEMETRY, value: "0.0.0.0:9598" }
+            - name: NODE_NAME
+              valueFrom: { fieldRef: { fieldPath: spec.nodeName } }
+          ports:
+            - { name: telemetry, containerPort: 9598 }
+          # Neither depends on etcd or on a sink.
+          livenessProbe:
+            httpGet: { path: /healthz, port: telemetry }
+            timeoutSeconds: 5
+            failureThreshold: 6
+          readinessProbe:
+            httpGet: { path: /readyz, port: telemetry }
+            timeoutSeconds: 5
+          # Measured: 0.15% of a core and 14 MiB when idle, 25 MiB flat out. The CPU limit keeps a backlog
+          # from competing with etcd.
+          resources:
+            requests: { cpu: 10m, memory: 32Mi }
+            limits: { cpu: 500m, memory: 128Mi }
+          securityContext:
+            allowPrivilegeEscalation: false
+            readOnlyRootFilesystem: true
+            capabilities: { drop: [ALL] }
+          volumeMounts:
+            - { name: pipeline, mountPath: /etc/etcdship, readOnly: true }
+            - { name: pod-logs, mountPath: /var/log/pods, readOnly: true }
+            - { name: state, mountPath: /var/lib/etcdship }
+      volumes:
+        - name: pipeline
+          configMap: { name: etcdship-pipeline }
+        # All pods' logs, as the name of etcd's folder changes with its manifest.
+        - name: pod-logs
+          hostPath: { path: /var/log/pods, type: Directory }
+        - name: state
+          hostPath: { path: /var/lib/etcdship, type: DirectoryOrCreate }

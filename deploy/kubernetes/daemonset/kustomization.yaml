@@ -1,0 +1,18 @@
+# One etcdship on each control-plane node, reading the files of kubeadm's etcd pod. See docs/sidecar.md.
+apiVersion: kustomize.config.k8s.io/v1beta1
+kind: Kustomization
+namespace: etcdship
+resources:
+  - namespace.yaml
+  - daemonset.yaml
+  - network-policy.yaml
+configMapGenerator:
+  # A change restarts the pods, as variables are read only once.
+  - name: etcdship-settings
+    literals:
+      - CLUSTER_NAME=my-cluster
+      - LOKI_URL=http://loki.monitoring:3100
+  # A change is reloaded in place.
+  - name: etcdship-pipeline
+    files: [pipeline.yaml]
+    options: { disableNameSuffixHash: true }

@@ -1,0 +1,25 @@
+# Adds etcdship to a StatefulSet named `etcd` whose container is named `etcd` (3.5 or later).
+# ../etcd-with-sidecar shows its use. See docs/sidecar.md.
+apiVersion: kustomize.config.k8s.io/v1alpha1
+kind: Component
+patches:
+  - path: sidecar.yaml
+  # A merge would replace etcd's own claims.
+  - target: { kind: StatefulSet, name: etcd }
+    patch: |
+      - op: add
+        path: /spec/volumeClaimTemplates/-
+        value:
+          metadata: { name: etcdship }
+          spec:
+            accessModes: [ReadWriteOnce]
+            resources: { requests: { storage: 1Gi } }
+# A new name for either would restart every etcd member.
+generatorOptions: { disableNameSuffixHash: true }
+configMapGenerator:
+  - name: etcdship-settings
+    literals:
+      - CLUSTER_NAME=my-cluster
+      - LOKI_URL=http://loki.monitoring:3100
+  - name: etcdship-pipeline
+    files: [pipeline.yaml]

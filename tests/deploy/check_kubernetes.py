@@ -1,0 +1,236 @@
+"""A real kube-apiserver on a real etcd: it judges the manifests, and the objects' names."""
+
+import json
+import os
+import secrets
+import shlex
+import ssl
+import urllib.request
+from pathlib import Path
+
+from check_manifests import STATIC_POD, built, objects
+from programs import Json, fetch, free_port, run
+from shipping import CLUSTER, WithShipper, write_pod_log
+
+Resource = tuple[str, str]
+
+# Served, but kept under another resource's keys or not at all.
+NOT_STORED = {("events.k8s.io", "events"), ("", "componentstatuses")}
+
+
+class RealApiServer(WithShipper):
+    url: str
+    token: str
+    etcd_log: Path
+
+    @classmethod
+    def setUpClass(cls) -> None:
+        super().setUpClass()
+        etcd, peer = (f"http://127.0.0.1:{free_port()}" for _ in range(2))
+        cls.etcd_log = cls.start(
+            "etcd",
+            "--logger=zap",
+            "--log-outputs=stderr",
+            # So that every request is logged as slow.
+            "--experimental-warning-apply-duration=1ns",
+            f"--listen-client-urls={etcd}",
+            f"--advertise-client-urls={etcd}",
+            f"--listen-peer-urls={peer}",
+            f"--initial-advertise-peer-urls={peer}",
+            f"--initial-cluster=default={peer}",
+        )
+        cls.wait_for("etcd", lambda: "true" in fetch(f"{etcd}/health"))
+        port, cls.token = free_port(), secrets.token_hex()
+        cls.url = f"https://127.0.0.1:{port}"
+        (cls.folder / "tokens.csv").write_text(f"{cls.token},admin,1,system:masters\n")
+        (cls.folder / "accounts.key").write_text(run("openssl", "genrsa", "2048"))
+        cls.start(
+            "kube-apiserver",
+            f"--etcd-servers={etcd}",
+            "--bind-address=127.0.0.1",
+            "--advertise-address=127.0.0.1",
+            "--endpoint-reconciler-type=none",
+            f"--secure-port={port}",
+            "--cert-dir=.",
+            "--token-auth-file=tokens.csv",
+            "--authorization-mode=RBAC",
+            "--service-account-issuer=test",
+            "--service-account-key-file=accounts.key",
+            "--service-account-signing-key-file=accounts.key",
+            "--service-cluster-ip-range=10.96.0.0/24",
+            # Lists and watches then go to etcd.
+            "--watch-cache=false",
+            # To try alpha resources: --runtime-config=api/all=true
+            # --feature-gates=AllAlpha=true,AllBeta=true
+            *shlex.split(os.environ.get("KUBE_APISERVER_FLAGS", "")),
+        )
+        cls.wait_for("kube-apiserver", lambda: cls.get("/readyz") == b"ok")
+
+    @classmethod
+    def get(cls, path: str) -> bytes:
+        trust = ssl.create_default_context(cafile=cls.folder / "apiserver.crt")
+        direct = urllib.request.build_opener(
+            urllib.request.ProxyHandler({}), urllib.request.HTTPSHandler(context=trust)
+        )
+        direct.addheaders = [("Authorization", f"Bearer {cls.token}")]
+        with direct.open(cls.url + path, timeout=30) as answer:
+            return bytes(answer.read())
+
+    def apply(self, items: list[Json], *flags: str) -> None:
+        run(
+            "kubectl",
+            f"--server={self.url}",
+            f"--token={self.token}",
+            f"--certificate-authority={self.folder}/apiserver.crt",
+            f"--cache-dir={self.folder}/kubectl",
+            "apply",
+            "--server-side",
+            "--validate=strict",
+            "--filename=-",
+            *flags,
+            stdin=json.dumps({"apiVersion": "v1", "kind": "List", "items": items}),
+        )
+
+    def dry_run(self, items: list[Json]) -> None:
+        self.apply(items, "--dry-run=server", "--warnings-as-errors")
+
+    def prepare_namespace(self, items: list[Json]) -> None:
+        """A dry run makes no namespace, and no controller runs to add its account."""
+        (namespace,) = [item for item in items if item["kind"] == "Namespace"]
+        self.apply([namespace, core("ServiceAccount", namespace["metadata"]["name"])])
+
+    def test_it_accepts_each_kustomization_and_its_pod(self) -> None:
+        for name, yaml in built().items():
+            with self.subTest(name):
+                items = objects(yaml)
+                self.prepare_namespace(items)
+                self.dry_run([*items, pod_of(items)])
+
+    def test_it_accepts_the_static_pods_mirror(self) -> None:
+        (pod,) = objects(STATIC_POD.read_text())
+        mirror = {"annotations": {"kubernetes.io/config.mirror": "1"}}
+        spec = pod["spec"] | {"nodeName": "cp-1"}
+        self.dry_run([pod | {"metadata": pod["metadata"] | mirror, "spec": spec}])
+
+    def test_it_would_refuse_the_daemonset_in_a_restricted_namespace(self) -> None:
+        self.prepare_namespace(objects(built()["central"]))
+        pod = pod_of(objects(built()["daemonset"]))
+        pod["metadata"]["namespace"] = "etcdship-central"
+        with self.assertRaisesRegex(AssertionError, "forbidden: violates PodSecurity"):
+            self.dry_run([pod])
+
+    def discover(self) -> dict[Resource, str]:
+        """The path that lists each stored resource."""
+        roots = {"/api/v1": ""}
+        for group in json.loads(self.get("/apis"))["groups"]:
+            for version in reversed(group["versions"]):
+                roots[f"/apis/{version['groupVersion']}"] = group["name"]
+        return {
+            (group, resource["name"]): f"{root}/{resource['name']}"
+            for root, group in roots.items()
+            for resource in json.loads(self.get(root))["resources"]
+            if "list" in resource["verbs"]
+            and (group, resource["name"]) not in NOT_STORED
+        }
+
+    def create_objects(self) -> None:
+        """Beside what the API server makes itself, those with unusual keys."""
+        for yaml in built().values():
+            items = objects(yaml)
+            self.prepare_namespace(items)
+            self.apply(items)
+        backend = {"service": {"name": "web", "port": {"number": 80}}}
+        ingress = core("Ingress", "default", spec={"defaultBackend": backend})
+        self.apply(
+            [
+                core("Node", ""),
+                core("Secret", "default"),
+                core("Endpoints", "default"),
+                ingress | {"apiVersion": "networking.k8s.io/v1"},
+                pod_of(objects(built()["daemonset"])),
+                WIDGETS,
+            ]
+        )
+        self.wait_for("the custom resource", lambda: self.get("/apis/example.com/v1"))
+        self.apply([core("Widget", "default") | {"apiVersion": "example.com/v1"}])
+
+    def test_the_daemonset_names_objects_as_the_api_does(self) -> None:
+        self.create_objects()
+        resources, existing = self.discover(), set()
+        for resource, path in resources.items():
+            for item in json.loads(self.get(path))["items"]:
+                namespace = item["metadata"].get("namespace", "")
+                name = item["metadata"]["name"]
+                existing.add((*resource, namespace, name))
+                scope = f"/namespaces/{namespace}" if namespace else ""
+                self.get(f"{path.rpartition('/')[0]}{scope}/{resource[1]}/{name}")
+
+        log = self.etcd_log.read_text().rpartition("\n")[0]
+        write_pod_log(self.folder / "pods", "cp-1", log)
+        loki = self.start_loki_double()
+        self.ship("daemonset", LOKI_URL=loki.url, NODE_NAME="cp-1")
+        self.wait_for("a heartbeat", lambda: loki.of_type("heartbeat"))
+        lines = len(log.splitlines())
+        self.wait_for("every line", lambda: len(loki.of_type("log")) == lines)
+
+        records = loki.of_type("log")
+        self.assertEqual(
+            {(r["cluster_name"], r["node_name"], r["pod_name"]) for r in records},
+            {(CLUSTER, "cp-1", "etcd-cp-1")},
+        )
+        self.assertFalse([r for r in records if "parse_problem" in r])
+        requests = [r for r in records if "k8s_resource" in r]
+        unserved = {r["request_key"] for r in requests if named(r)[:2] not in resources}
+        with self.subTest("each name is a resource of the API"):
+            self.assertEqual(unserved, set())
+        with self.subTest("each resource of the API is named"):
+            self.assertEqual(set(resources) - {named(r)[:2] for r in requests}, set())
+        with self.subTest("each object is named"):
+            read = {named(r) for r in requests if r.get("k8s_verb") == "get"}
+            self.assertEqual(existing - read, set())
+        with self.subTest("each that was created exists"):
+            made = {named(r) for r in requests if r.get("k8s_verb") == "create"}
+            self.assertEqual(made - existing, set())
+            self.assertIn(("example.com", "widgets", "default", "default"), made)
+
+
+def named(record: Json) -> tuple[str, ...]:
+    parts = ["group", "resource", "namespace", "name"]
+    return tuple(record.get(f"k8s_{part}", "") for part in parts)
+
+
+def core(kind: str, namespace: str, **rest: object) -> Json:
+    metadata = {"name": "default", "namespace": namespace}
+    return {"apiVersion": "v1", "kind": kind, "metadata": metadata, **rest}
+
+
+def pod_of(items: list[Json]) -> Json:
+    """What the workload's controller would make. Pod Security is enforced only on pods."""
+    (workload,) = [item for item in items if "template" in item.get("spec", {})]
+    spec = workload["spec"]["template"]["spec"]
+    claims = [
+        {"name": claim["metadata"]["name"], "persistentVolumeClaim": {"claimName": "a"}}
+        for claim in workload["spec"].get("volumeClaimTemplates", [])
+    ]
+    spec = spec | {"volumes": spec["volumes"] + claims}
+    return core("Pod", workload["metadata"]["namespace"], spec=spec)
+
+
+WIDGETS: Json = {
+    "apiVersion": "apiextensions.k8s.io/v1",
+    "kind": "CustomResourceDefinition",
+    "metadata": {"name": "widgets.example.com"},
+    "spec": {
+        "group": "example.com",
+        "scope": "Namespaced",
+        "names": {"plural": "widgets", "kind": "Widget"},
+        "versions": [
+            {
+                "name": "v1",
+                "served": True,
+                "storage": True,
+                "schema": {"openAPIV3Schema": {"type": "object"}},
+            }
+        ],
+    },
+}
