@@ -47,13 +47,14 @@ class RealLoki(WithShipper):
         logs = recent_outage()
         for node, log in logs.items():
             write_pod_log(cls.folder / "pods", node, log)
-        cls.ship("daemonset", LOKI_URL=cls.url)
+        telemetry = cls.ship("daemonset", LOKI_URL=cls.url)
         lines = sum(len(log.splitlines()) for log in logs.values())
         everything = '{job="etcd", record_type="log"}'
         cls.wait_for("every line", lambda: len(cls.lines(everything)) == lines)
         beats = '{record_type="heartbeat"}'
         cls.wait_for("heartbeats", lambda: len(cls.lines(beats)) >= len(MEMBERS))
-        cls.wait_for("the cause", lambda: cls.lines('{job="etcd"} |= "Cause: a slow"'))
+        settled = 'etcdship_sink_pending_records{component="loki"} 0\n'
+        cls.wait_for("events", lambda: settled in fetch(f"http://{telemetry}/metrics"))
         # The expected rows are worked out from these, with no LogQL.
         cls.records = [json.loads(row["line"]) for row in cls.lines('{job="etcd"}')]
         cls.requests = [r for r in cls.records if r.get("request_primary")]
