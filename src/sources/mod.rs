@@ -7,6 +7,7 @@ pub mod host;
 mod http;
 mod inlet;
 mod inputs;
+mod journald;
 #[cfg(feature = "kafka")]
 mod kafka;
 mod lines;
@@ -20,6 +21,7 @@ pub use file::progress;
 pub const KINDS: &[Kind<Box<dyn Source>>] = &[
     Kind::of::<file::FileOptions>("file"),
     Kind::of::<stdin::StdinOptions>("stdin"),
+    Kind::of::<journald::JournaldOptions>("journald"),
     Kind::of::<http::HttpOptions>("http"),
     #[cfg(feature = "kafka")]
     Kind::of::<kafka::KafkaOptions>("kafka"),

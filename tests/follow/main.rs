@@ -13,6 +13,7 @@ mod checkpoints;
 mod first_format;
 mod identity;
 mod incidents;
+mod journald;
 mod lines;
 mod rotating;
 mod scene;

@@ -1,0 +1,127 @@
+//! One run of journalctl.
+
+use std::io;
+use std::os::fd::OwnedFd;
+use std::os::unix::process::CommandExt;
+use std::path::PathBuf;
+use std::process::{Child, Command, Stdio};
+use std::time::Duration;
+
+use anyhow::{Context, bail};
+use tokio::io::{AsyncBufReadExt, AsyncReadExt, BufReader};
+use tokio::net::unix::pipe::Receiver;
+use tokio::task::JoinHandle;
+
+use super::entry::FIELDS;
+use crate::record::MAX_RECORD_BYTES;
+
+/// Room for the longest record as a list of numbers. The rest of a longer line is skipped.
+const MAX_LINE_BYTES: usize = 8 * MAX_RECORD_BYTES;
+/// How much of its standard error is kept.
+const MAX_COMPLAINT_BYTES: u64 = 2048;
+/// What it says, whatever its exit status, if it may not open the system's journal.
+const REFUSALS: [&str; 3] = ["insufficient permissions", "not seeing messages from", "Permission denied"];
+
+pub struct Query {
+    pub program: PathBuf,
+    pub directory: Option<PathBuf>,
+    /// The arguments that say which entries.
+    pub selection: Vec<String>,
+    pub current_boot_only: bool,
+    pub follow: bool,
+}
+
+/// Dropping it ends the process. If etcdship is killed, journalctl ends because its output has no reader.
+pub struct Journalctl {
+    process: Process,
+    output: BufReader<Receiver>,
+    line: Vec<u8>,
+    complaint: JoinHandle<String>,
+}
+
+struct Process(Child);
+
+impl Drop for Process {
+    fn drop(&mut self) {
+        let _ = self.0.kill().and_then(|()| self.0.wait());
+    }
+}
+
+impl Journalctl {
+    /// Starts at the entry of `cursor` itself: that it comes first shows that nothing is missing.
+    pub fn start(query: &Query, cursor: Option<&str>, follow: bool) -> anyhow::Result<Self> {
+        let mut command = Command::new(&query.program);
+        command.args(["--output=json", "--all", "--no-pager", "--no-tail"]);
+        command.arg(format!("--output-fields={FIELDS}"));
+        command.args(cursor.map(|cursor| format!("--cursor={cursor}")));
+        let is_one_boot = cursor.is_none() && query.current_boot_only;
+        command.args(is_one_boot.then_some("--boot"));
+        if let Some(directory) = &query.directory {
+            // Without `--merge` a follower stays in one boot, and a folder's machine can boot again meanwhile.
+            command.arg("--directory").arg(directory).args((!is_one_boot).then_some("--merge"));
+        }
+        command.args(follow.then_some("--follow")).args(&query.selection);
+        command.env("LC_ALL", "C").env("SYSTEMD_COLORS", "0").env("SYSTEMD_LOG_TARGET", "console");
+        // In a group of its own, Ctrl-C does not reach it before etcdship has heard of it.
+        command.process_group(0).stdin(Stdio::null()).stdout(Stdio::piped()).stderr(Stdio::piped());
+        let mut process = Process(command.spawn().with_context(|| {
+            format!("cannot run `{}` (`journalctl_path` says where it is)", query.program.display())
+        })?);
+        let output = BufReader::with_capacity(1 << 16, pipe(process.0.stdout.take())?);
+        let complaint = tokio::spawn(complaint(pipe(process.0.stderr.take())?));
+        Ok(Self { process, output, line: Vec::new(), complaint })
+    }
+
+    /// `None` at the end. A line that the process's death has cut is dropped, as the next run prints it
+    /// again. Nothing is lost if the wait is cancelled.
+    pub async fn next_line(&mut self) -> io::Result<Option<Vec<u8>>> {
+        loop {
+            let bytes = self.output.fill_buf().await?;
+            if bytes.is_empty() {
+                return Ok(None);
+            }
+            let end = memchr::memchr(b'\n', bytes);
+            let length = end.map_or(bytes.len(), |end| end + 1);
+            self.line.extend_from_slice(&bytes[..length.min(MAX_LINE_BYTES - self.line.len())]);
+            self.output.consume(length);
+            if end.is_some() {
+                return Ok(Some(std::mem::take(&mut self.line)));
+            }
+        }
+    }
+
+    /// After the last line: whether it has done its job. Returns what it has said all the same.
+    pub async fn verdict(mut self, has_printed: bool) -> anyhow::Result<String> {
+        let status = loop {
+            match self.process.0.try_wait()? {
+                Some(status) => break status,
+                None => tokio::time::sleep(Duration::from_millis(5)).await,
+            }
+        };
+        let said = self.complaint.await.unwrap_or_default();
+        if !has_printed && REFUSALS.iter().any(|words| said.contains(words)) {
+            bail!(
+                "this user may not read it; add it to the group `systemd-journal`. journalctl says: {said}"
+            );
+        }
+        if !status.success() {
+            bail!("journalctl has ended ({status}){}{said}", if said.is_empty() { "" } else { ": " });
+        }
+        if said.contains("No journal files were found") {
+            bail!("journalctl has found no journal files");
+        }
+        Ok(said)
+    }
+}
+
+fn pipe(end: Option<impl Into<OwnedFd>>) -> io::Result<Receiver> {
+    Receiver::from_owned_fd(end.expect("a pipe was asked for").into())
+}
+
+/// Reads to the end, or the process would stall on a full pipe.
+async fn complaint(mut errors: Receiver) -> String {
+    let mut kept = Vec::new();
+    let _ = (&mut errors).take(MAX_COMPLAINT_BYTES).read_to_end(&mut kept).await;
+    let _ = tokio::io::copy(&mut errors, &mut tokio::io::sink()).await;
+    Vec::from_iter(String::from_utf8_lossy(&kept).split_whitespace()).join(" ")
+}

@@ -1,0 +1,153 @@
+//! The `journald` source.
+
+mod entry;
+mod journalctl;
+mod reader;
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::path::PathBuf;
+use std::sync::Arc;
+
+use futures_util::future::BoxFuture;
+use schemars::JsonSchema;
+use serde::Deserialize;
+
+use crate::options::{Fault, Options};
+use crate::pipeline::{Feed, Source, SourceOutput};
+use crate::record::Place;
+use journalctl::Query;
+use reader::Position;
+
+/// Each has a process of its own.
+const MAX_UNITS: usize = 64;
+/// Entries that are parsed at once.
+const PARALLELISM: usize = 32;
+
+#[derive(Debug, Deserialize, JsonSchema)]
+#[serde(deny_unknown_fields)]
+pub struct JournaldOptions {
+    /// The systemd units to read, each as a stream of its own. A name without a dot is a `.service`.
+    #[serde(default)]
+    include_units: Vec<String>,
+    /// Values of journal fields, such as `CONTAINER_NAME: [etcd]`. The entries that have any of them
+    /// are one more stream.
+    #[serde(default)]
+    include_matches: BTreeMap<String, Vec<String>>,
+    /// A folder of journal files. Default: this machine's journal.
+    journal_directory: Option<PathBuf>,
+    /// The program that reads the journal. Default: `journalctl`, from `PATH`.
+    journalctl_path: Option<PathBuf>,
+    /// Whether a first run leaves out earlier boots. A saved cursor is followed across them. Default: true.
+    current_boot_only: Option<bool>,
+    /// Whether a first run passes on only what is written after it starts.
+    #[serde(default)]
+    since_now: bool,
+    /// Whether to wait for more entries. Default: true.
+    follow: Option<bool>,
+}
+
+impl JournaldOptions {
+    /// journalctl's arguments for each stream, by the stream's name.
+    fn selections(&self) -> Vec<(String, Vec<String>)> {
+        let full_name =
+            |unit: &String| if unit.contains('.') { unit.clone() } else { format!("{unit}.service") };
+        let units = BTreeSet::from_iter(self.include_units.iter().map(full_name));
+        let mut selections =
+            Vec::from_iter(units.into_iter().map(|unit| (unit.clone(), vec![format!("--unit={unit}")])));
+        let matches = Vec::from_iter(
+            self.include_matches
+                .iter()
+                .flat_map(|(field, values)| values.iter().map(move |value| format!("{field}={value}"))),
+        );
+        if !matches.is_empty() {
+            let any = matches.iter().flat_map(|one| ["+".to_owned(), one.clone()]).skip(1);
+            selections.push((matches.join(","), any.collect()));
+        }
+        selections
+    }
+}
+
+impl Options<Box<dyn Source>> for JournaldOptions {
+    fn check(&self) -> Vec<Fault> {
+        let mut faults = Vec::new();
+        // The whole journal would have etcdship's own log in it.
+        if self.include_units.is_empty() && self.include_matches.is_empty() {
+            faults
+                .push(Fault::new(&[], "say which entries are etcd's: `include_units` or `include_matches`"));
+        }
+        if self.include_units.len() > MAX_UNITS {
+            faults.push(Fault::new(&["include_units"], format!("name at most {MAX_UNITS} units")));
+        }
+        for (index, unit) in self.include_units.iter().enumerate() {
+            let is_allowed = |c: char| c.is_ascii_alphanumeric() || ":-_.\\@".contains(c);
+            if unit.is_empty() || !unit.chars().all(is_allowed) {
+                let message = format!("`{unit}` is not the name of one unit, such as `etcd.service`");
+                faults.push(Fault::new(&["include_units", &index.to_string()], message));
+            }
+        }
+        for (field, values) in &self.include_matches {
+            let is_allowed = |c: char| matches!(c, 'A'..='Z' | '0'..='9' | '_');
+            if field.is_empty() || !field.chars().all(is_allowed) {
+                let message = "the name of a journal field has only capitals, digits and `_`";
+                faults.push(Fault::new(&["include_matches", field], message));
+            } else if values.is_empty() {
+                faults.push(Fault::new(&["include_matches", field], "name at least one value"));
+            }
+        }
+        if self.since_now && !self.is_live() {
+            faults.push(Fault::new(&["since_now"], "starting at the end needs `follow: true`"));
+        }
+        faults
+    }
+
+    fn build(self: Box<Self>) -> anyhow::Result<Box<dyn Source>> {
+        Ok(self)
+    }
+}
+
+impl Source for JournaldOptions {
+    fn is_live(&self) -> bool {
+        self.follow.unwrap_or(true)
+    }
+
+    fn is_replaceable(&self) -> bool {
+        self.is_live()
+    }
+
+    fn run(self: Box<Self>, output: SourceOutput) -> BoxFuture<'static, ()> {
+        Box::pin(async move {
+            let positions = output.positions();
+            let folder = self.journal_directory.as_ref();
+            for (name, selection) in self.selections() {
+                // A cursor means nothing in another journal.
+                let key = match folder {
+                    Some(folder) => format!("journal of {name} in {}", folder.display()),
+                    None => format!("journal of {name}"),
+                };
+                let position = match &positions {
+                    None if self.since_now => Position::now(),
+                    None => Position::default(),
+                    Some(saved) => saved
+                        .get(&key)
+                        .and_then(|saved| Position::deserialize(saved).ok())
+                        .unwrap_or_default(),
+                };
+                let query = Query {
+                    program: self.journalctl_path.clone().unwrap_or_else(|| "journalctl".into()),
+                    directory: folder.cloned(),
+                    selection,
+                    current_boot_only: self.current_boot_only.unwrap_or(true),
+                    follow: self.is_live(),
+                };
+                let inputs = reader::read(
+                    key.clone(),
+                    query,
+                    position,
+                    Arc::clone(&output.reading),
+                    output.stop.clone(),
+                );
+                output.announce(Feed::of_lines(key, name, Place::default(), PARALLELISM, inputs)).await;
+            }
+        })
+    }
+}

@@ -1,0 +1,236 @@
+//! One stream of the journal, across as many runs of journalctl as it takes.
+
+use std::sync::Arc;
+use std::sync::atomic::Ordering;
+use std::time::Duration;
+
+use anyhow::ensure;
+use futures_util::stream::{self, BoxStream};
+use futures_util::{FutureExt, StreamExt};
+use serde::{Deserialize, Serialize};
+use tokio::sync::mpsc;
+use tokio_util::sync::CancellationToken;
+
+use super::entry::{Entry, identity, is_short_of};
+use super::journalctl::{Journalctl, Query};
+use crate::pipeline::{Input, Reading};
+use crate::record::{Block, Loss};
+
+const RESTART_AFTER: Duration = Duration::from_secs(1);
+/// Runs in a row that may fail without any progress. After that the stream ends, and its heartbeats with it.
+const PATIENCE: u32 = 10;
+/// The silence after which the rest of a split line is not expected any more.
+const PARTS_SILENCE: Duration = Duration::from_secs(10);
+
+/// What a checkpoint keeps.
+#[derive(Default, Deserialize, Serialize)]
+#[serde(default)]
+pub struct Position {
+    /// Of the last entry that was passed on.
+    cursor: Option<String>,
+    /// Whether a gap has told that this entry is no longer there.
+    is_gone: bool,
+    lines: u64,
+    /// Entries before this time, in microseconds, are only learned from.
+    preview_to: Option<i64>,
+}
+
+impl Position {
+    pub fn now() -> Self {
+        Self { preview_to: Some(jiff::Timestamp::now().as_microsecond()), ..Self::default() }
+    }
+
+    fn note(&self) -> serde_json::Value {
+        serde_json::to_value(self).unwrap_or_default()
+    }
+}
+
+/// Reads only while it is polled, and ends journalctl when it is dropped.
+pub fn read(
+    name: String,
+    query: Query,
+    position: Position,
+    reading: Arc<Reading>,
+    stop: CancellationToken,
+) -> BoxStream<'static, Input> {
+    let (inputs, mut queue) = mpsc::channel(16);
+    let mut reader = Reader { name, query, position, unfinished: None, failures_left: 0, reading, inputs };
+    let work = async move {
+        match stop.run_until_cancelled(reader.run()).await {
+            Some(Err(error)) => {
+                reader.reading.fail(format_args!("cannot read the {}: {error:#}", reader.name))
+            }
+            None if !reader.query.follow => {
+                reader
+                    .reading
+                    .fail_unless_unwanted(format_args!("stopped before the end of the {}", reader.name));
+            }
+            _ => {}
+        }
+    };
+    let inputs = stream::poll_fn(move |context| queue.poll_recv(context));
+    stream::select(inputs, work.into_stream().filter_map(|()| async { None })).boxed()
+}
+
+struct Reader {
+    name: String,
+    query: Query,
+    position: Position,
+    /// The start of a line that journald has split. The position stays before it.
+    unfinished: Option<Entry>,
+    /// None until something has worked, so that a wrong setup fails at once.
+    failures_left: u32,
+    reading: Arc<Reading>,
+    inputs: mpsc::Sender<Input>,
+}
+
+impl Reader {
+    async fn run(&mut self) -> anyhow::Result<()> {
+        if self.position.preview_to.is_some() {
+            // A run that is killed must not leave the next to start at a later "now".
+            let blank = Block { bytes: "\n".into(), ..Block::default() };
+            self.send(Input::Preview(blank, self.position.note())).await;
+        }
+        while let Err(error) = self.attempt().await {
+            let Some(left) = self.failures_left.checked_sub(1) else { return Err(error) };
+            self.failures_left = left;
+            self.reading.refusals.fetch_add(1, Ordering::Relaxed);
+            tracing::warn!("the {}: {error:#}; going on from the last cursor", self.name);
+            tokio::time::sleep(RESTART_AFTER).await;
+        }
+        Ok(())
+    }
+
+    /// The backlog has a run of its own. A follower never says that it has caught up, or that it may not
+    /// read the journal, and it may see only the current boot.
+    async fn attempt(&mut self) -> anyhow::Result<()> {
+        self.pass(false).await?;
+        while self.query.follow {
+            self.failures_left = PATIENCE;
+            self.pass(true).await?;
+            tokio::time::sleep(RESTART_AFTER).await;
+            self.pass(false).await?;
+        }
+        self.pass_on_unfinished().await;
+        Ok(())
+    }
+
+    async fn pass(&mut self, follow: bool) -> anyhow::Result<()> {
+        let cursor = self.unfinished.as_ref().map(|entry| &entry.cursor).or(self.position.cursor.as_ref());
+        let mut journalctl = Journalctl::start(&self.query, cursor.map(String::as_str), follow)?;
+        let (mut expected, mut has_printed) = (cursor.cloned(), false);
+        while let Some(line) = self.next_line(&mut journalctl, follow).await? {
+            self.reading.bytes_read.fetch_add(line.len() as u64, Ordering::Relaxed);
+            // Older versions print remarks such as `-- No entries --` here.
+            if line.starts_with(b"-- ") {
+                continue;
+            }
+            has_printed = true;
+            let entry = match serde_json::from_slice::<Entry>(&line) {
+                Ok(entry) => entry,
+                Err(error) => {
+                    self.lose(format!("an entry of the {} cannot be read: {error}", self.name), Some(1))
+                        .await;
+                    continue;
+                }
+            };
+            match expected.take() {
+                Some(cursor) if identity(&cursor) == identity(&entry.cursor) => continue,
+                Some(cursor) if is_short_of(&entry.cursor, &cursor) => {
+                    expected = Some(cursor);
+                    continue;
+                }
+                // The cursor may only be of an earlier boot, which a run for the backlog can tell.
+                Some(_) if follow => return Ok(()),
+                Some(_) => self.lose_cursor().await,
+                None => {}
+            }
+            self.failures_left = PATIENCE;
+            self.take(entry).await;
+        }
+        let said = journalctl.verdict(has_printed).await?;
+        if !said.is_empty() {
+            tracing::warn!("the {}: journalctl says: {said}", self.name);
+        }
+        ensure!(!follow, "journalctl has ended");
+        if expected.is_some() {
+            self.lose_cursor().await;
+        }
+        Ok(())
+    }
+
+    async fn next_line(
+        &mut self,
+        journalctl: &mut Journalctl,
+        follow: bool,
+    ) -> std::io::Result<Option<Vec<u8>>> {
+        if follow {
+            if let Some(line) = tokio::task::unconstrained(journalctl.next_line()).now_or_never() {
+                return line;
+            }
+            self.send(Input::CaughtUp).await;
+            if self.unfinished.is_some() {
+                if let Ok(line) = tokio::time::timeout(PARTS_SILENCE, journalctl.next_line()).await {
+                    return line;
+                }
+                self.pass_on_unfinished().await;
+                self.send(Input::CaughtUp).await;
+            }
+        }
+        journalctl.next_line().await
+    }
+
+    async fn take(&mut self, mut entry: Entry) {
+        match self.unfinished.take_if(|start| start.is_continued_by(&entry)) {
+            Some(start) => entry = start.joined_with(entry),
+            None => self.pass_on_unfinished().await,
+        }
+        if entry.is_unfinished() {
+            self.unfinished = Some(entry);
+        } else {
+            self.pass_on(entry).await;
+        }
+    }
+
+    async fn pass_on_unfinished(&mut self) {
+        if let Some(entry) = self.unfinished.take() {
+            self.pass_on(entry).await;
+        }
+    }
+
+    async fn pass_on(&mut self, entry: Entry) {
+        let Position { lines, preview_to, .. } = self.position;
+        // Once an entry has passed, all do, even if the clock is set back.
+        let preview_to = preview_to.filter(|&start| entry.is_before(start));
+        self.position =
+            Position { cursor: Some(entry.cursor.clone()), is_gone: false, lines: lines + 1, preview_to };
+        let (block, note) = (entry.into_block(lines), self.position.note());
+        let input = match preview_to {
+            Some(_) => Input::Preview(block, note),
+            None => Input::Lines(block, Some(note)),
+        };
+        self.send(input).await;
+    }
+
+    async fn lose_cursor(&mut self) {
+        self.pass_on_unfinished().await;
+        if !std::mem::replace(&mut self.position.is_gone, true) {
+            let message = format!(
+                "the {} no longer has the last entry that was read, so any that were removed with it are lost",
+                self.name
+            );
+            self.lose(message, None).await;
+        }
+    }
+
+    async fn lose(&mut self, message: String, records: Option<u64>) {
+        self.reading.fail(&message);
+        let seed = self.position.cursor.as_deref().map_or(0, identity);
+        self.send(Input::Lost(Loss { message, bytes: None, records, seed }, self.position.note())).await;
+    }
+
+    async fn send(&self, input: Input) {
+        // The queue is dropped only together with this reader.
+        let _ = self.inputs.send(input).await;
+    }
+}
