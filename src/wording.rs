@@ -8,19 +8,29 @@ use crate::record::Record;
 /// About three digits: `850µs`, `494ms`, `5.87s`, `2m05s`.
 pub fn duration(duration: Duration) -> String {
     let seconds = duration.as_secs();
-    // In whole numbers, as formatting a float takes ten times as long.
     let micros = duration.as_micros().min(u64::MAX as u128 / 2) as u64;
     let in_steps_of = |step: u64| (micros + step / 2) / step;
     match micros {
-        ..1000 => format!("{micros}µs"),
-        1000..9950 => format!("{}.{}ms", in_steps_of(100) / 10, in_steps_of(100) % 10),
-        9950..999_500 => format!("{}ms", in_steps_of(1000)),
-        999_500..9_995_000 => format!("{}.{:02}s", in_steps_of(10_000) / 100, in_steps_of(10_000) % 100),
-        9_995_000..59_950_000 => format!("{}.{}s", in_steps_of(100_000) / 10, in_steps_of(100_000) % 10),
+        ..1000 => figure(micros, 0, "µs"),
+        1000..9950 => figure(in_steps_of(100), 1, "ms"),
+        9950..999_500 => figure(in_steps_of(1000), 0, "ms"),
+        999_500..9_995_000 => figure(in_steps_of(10_000), 2, "s"),
+        9_995_000..59_950_000 => figure(in_steps_of(100_000), 1, "s"),
         _ if seconds < 3600 => format!("{}m{:02}s", seconds.max(60) / 60, seconds.max(60) % 60),
         _ if seconds < 172_800 => format!("{}h{:02}m", seconds / 3600, seconds / 60 % 60),
         _ => format!("{}d{:02}h", seconds / 86_400, seconds / 3600 % 24),
     }
+}
+
+/// `digits`, of which there are more than `decimals`, with a point before the last `decimals` of them.
+/// Incidents have many figures, and `format!` takes several times as long.
+fn figure(digits: u64, decimals: usize, unit: &str) -> String {
+    let mut text = String::with_capacity(16);
+    text.push_str(itoa::Buffer::new().format(digits));
+    if decimals > 0 {
+        text.insert(text.len() - decimals, '.');
+    }
+    text + unit
 }
 
 /// In decimal units, as etcd writes sizes.
@@ -35,7 +45,7 @@ pub fn bytes(bytes: u64) -> String {
 
 /// `1 record`, `2 records`.
 pub fn counted(count: u64, noun: &str) -> String {
-    format!("{count} {noun}{}", if count == 1 { "" } else { "s" })
+    [itoa::Buffer::new().format(count), " ", noun, if count == 1 { "" } else { "s" }].concat()
 }
 
 /// `a`, `a and b`, `a, b and c`.
@@ -58,7 +68,10 @@ pub fn listed<T: AsRef<str>>(items: impl ExactSizeIterator<Item = T>) -> String 
 pub fn shell_word(path: &str) -> Cow<'_, str> {
     match path {
         _ if path.starts_with('-') => Cow::Owned(shell_word(&format!("./{path}")).into_owned()),
-        _ if path.bytes().all(|byte| byte.is_ascii_alphanumeric() || b"/._-+:@=,".contains(&byte)) => {
+        _ if path
+            .bytes()
+            .all(|byte| matches!(byte, b'a'..=b'z' | b'+'..=b':' | b'@'..=b'Z' | b'_' | b'=')) =>
+        {
             Cow::Borrowed(path)
         }
         _ => Cow::Owned(format!("'{}'", path.replace('\'', r"'\''"))),
@@ -66,7 +79,8 @@ pub fn shell_word(path: &str) -> Cow<'_, str> {
 }
 
 pub fn shortened(text: &str, most_characters: usize) -> Cow<'_, str> {
-    match text.char_indices().nth(most_characters) {
+    let may_be_longer = text.len() > most_characters;
+    match may_be_longer.then(|| text.char_indices().nth(most_characters)).flatten() {
         Some((cut, _)) => Cow::Owned(format!("{}…", &text[..cut])),
         None => Cow::Borrowed(text),
     }
@@ -94,9 +108,9 @@ pub fn object(record: Record<'_>) -> Option<String> {
         [fields.k8s_namespace, fields.k8s_name].map(|part| part.map(|part| record.plain(part)));
     let resource = record.plain(resource);
     Some(match (namespace, name) {
-        (Some(namespace), Some(name)) => format!("{resource} {namespace}/{name}"),
-        (Some(namespace), None) => format!("{resource} in {namespace}"),
-        (None, Some(name)) => format!("{resource} {name}"),
+        (Some(namespace), Some(name)) => [&resource, " ", &namespace, "/", &name].concat(),
+        (Some(namespace), None) => [&resource, " in ", &namespace].concat(),
+        (None, Some(name)) => [&resource, " ", &name].concat(),
         (None, None) => resource.into_owned(),
     })
 }

@@ -6,7 +6,7 @@ use serde::{Deserialize, Serialize};
 
 use super::case::Track;
 use super::evidence::{Conduct, Downtime, Evidence, Mark};
-use super::member::{Life, Roster, Who};
+use super::member::{Life, Member, Roster, Who};
 use super::signal::Loss;
 use super::{Kind, Scope, Severity, Thresholds};
 use crate::record::Timestamp;
@@ -98,8 +98,10 @@ impl Facts<'_> {
 
     /// An election that nothing planned explains has begun, and has no winner yet.
     fn is_electing(&self) -> bool {
-        let seekers = self.evidence.members(|member| member.campaigns > 0 || member.has(Mark::SteppedDown));
-        !self.is_planned() && seekers.into_iter().any(|who| self.roster[who].leaderless_since.is_some())
+        let seeks = |(conduct, member): (&Conduct, &Member)| {
+            member.leaderless_since.is_some() && (conduct.campaigns > 0 || conduct.has(Mark::SteppedDown))
+        };
+        !self.is_planned() && self.evidence.conduct.iter().zip(&self.roster.members).any(seeks)
     }
 
     pub fn downtime(&self) -> Downtime {
@@ -128,8 +130,9 @@ impl Facts<'_> {
 
     /// Every voter started again without a stop, and none had outlived another to complain of it.
     fn all_vanished(&self) -> bool {
-        let vanished = self.evidence.members(|member| member.has(Mark::Vanished) && !member.unreachable);
-        !self.roster.voters.is_empty() && self.roster.voting().all(|(who, _)| vanished.contains(&who))
+        let vanished = |own: &Conduct| own.has(Mark::Vanished) && !own.unreachable;
+        !self.roster.voters.is_empty()
+            && self.roster.voting().all(|(who, _)| self.evidence.conduct.get(who).is_some_and(vanished))
     }
 
     /// Requests went unanswered for long, and nothing shows that the rest of the cluster served on.

@@ -181,6 +181,12 @@ impl Case {
         }))
     }
 
+    /// Whether more than `wait` has passed since its outage, or else since its last evidence.
+    #[inline]
+    pub fn has_waited(&self, wait: Duration, now: Timestamp) -> bool {
+        now > self.last_grave.unwrap_or(self.last_evidence).plus(wait)
+    }
+
     /// Whether its end, if it ends now, is the recovery of something rather than a fault going quiet.
     pub fn ends_in_recovery(&self, aftermath: Duration) -> bool {
         self.last_trouble.is_some_and(|trouble| {

@@ -66,8 +66,10 @@ fn fair_if(fair: bool) -> Confidence {
     if fair { Confidence::Medium } else { Confidence::Low }
 }
 
+#[inline]
 fn marked(facts: &Facts<'_>, mark: Mark) -> Option<Vec<Who>> {
-    Some(facts.evidence.members(|member| member.has(mark))).filter(|members| !members.is_empty())
+    let has_it = |member: &Conduct| member.has(mark);
+    facts.evidence.any(has_it).then(|| facts.evidence.members(has_it))
 }
 
 /// Those that a line blames, else those that every dispute has in common.

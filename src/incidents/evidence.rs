@@ -3,48 +3,27 @@
 use std::collections::{BTreeSet, VecDeque};
 use std::time::Duration;
 
+use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
 use super::member::{Roster, Who};
+use super::model::words;
 use super::signal::Loss;
 use crate::record::Timestamp;
 
-/// A kind of evidence. The first line of each kind from each member is cited.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
-#[serde(rename_all = "snake_case")]
-pub enum Mark {
-    SlowRequest,
-    FailedRequest,
-    SlowWrite,
-    HeavyRequest,
-    ComputeWait,
-    ReadStall,
-    SlowFsync,
-    LateHeartbeat,
-    MissedTick,
-    LostLeader,
-    SteppedDown,
-    Elected,
-    Transfer,
-    PeerLost,
-    PeerBack,
-    Stopped,
-    Restarted,
-    Vanished,
-    Crashed,
-    Membership,
-    Defrag,
-    Alarm,
-    Disarmed,
-    DiskFull,
-    Corrupt,
-    CorruptAlarm,
-    Exhausted,
-    Mismatch,
-    Tls,
-    Auth,
-    Drift,
-}
+words!(
+    /// A kind of evidence. The first line of each kind from each member is cited.
+    Mark {
+        SlowRequest "slow_request", FailedRequest "failed_request", SlowWrite "slow_write",
+        HeavyRequest "heavy_request", ComputeWait "compute_wait", ReadStall "read_stall",
+        SlowFsync "slow_fsync", LateHeartbeat "late_heartbeat", MissedTick "missed_tick",
+        LostLeader "lost_leader", SteppedDown "stepped_down", Elected "elected", Transfer "transfer",
+        PeerLost "peer_lost", PeerBack "peer_back", Stopped "stopped", Restarted "restarted",
+        Vanished "vanished", Crashed "crashed", Membership "membership", Defrag "defrag", Alarm "alarm",
+        Disarmed "disarmed", DiskFull "disk_full", Corrupt "corrupt", CorruptAlarm "corrupt_alarm",
+        Exhausted "exhausted", Mismatch "mismatch", Tls "tls", Auth "auth", Drift "drift",
+    }
+);
 
 impl Mark {
     pub const ABSENCE: [Self; 3] = [Self::PeerLost, Self::Stopped, Self::Crashed];
@@ -274,11 +253,17 @@ pub struct Evidence {
 }
 
 impl Evidence {
+    #[inline]
     pub fn of(&mut self, who: Who) -> &mut Conduct {
         if who >= self.conduct.len() {
-            self.conduct.resize_with(who + 1, Conduct::default);
+            self.make_room_for(who);
         }
         &mut self.conduct[who]
+    }
+
+    #[cold]
+    fn make_room_for(&mut self, who: Who) {
+        self.conduct.resize_with(who + 1, Conduct::default);
     }
 
     pub fn has(&self, mark: Mark) -> bool {
@@ -315,7 +300,7 @@ impl Evidence {
     }
 
     pub fn members(&self, test: impl Fn(&Conduct) -> bool) -> Vec<Who> {
-        (0..self.conduct.len()).filter(|&who| test(&self.conduct[who])).collect()
+        self.conduct.iter().enumerate().filter(|(_, member)| test(member)).map(|(who, _)| who).collect()
     }
 
     pub fn any(&self, test: impl Fn(&Conduct) -> bool) -> bool {

@@ -99,7 +99,7 @@ impl Member {
     /// With its address, where both are known.
     pub fn full_label(&self) -> Cow<'_, str> {
         match (&self.name, &self.address, self.id) {
-            (Some(name), Some(address), _) => format!("{name} ({address})").into(),
+            (Some(name), Some(address), _) => [name, " (", address, ")"].concat().into(),
             (None, Some(address), Some(id)) => format!("{address} ({id})").into(),
             _ => self.label(),
         }
@@ -158,7 +158,13 @@ impl Roster {
     }
 
     /// Since when too many voters for a majority have been stopped or crashed, and whether any crashed.
+    #[inline]
     pub fn majority_down(&self) -> Option<(Timestamp, bool)> {
+        let is_down = |member: &Member| matches!(member.life, Life::Stopped(_) | Life::Crashed(_));
+        if self.members.iter().any(is_down) { self.majority_down_since() } else { None }
+    }
+
+    fn majority_down_since(&self) -> Option<(Timestamp, bool)> {
         let ends = || {
             self.voting().filter_map(|(_, member)| match member.life {
                 Life::Stopped(time) => Some((time, false)),

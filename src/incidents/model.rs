@@ -20,23 +20,10 @@ macro_rules! words {
     };
 }
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
-#[serde(rename_all = "snake_case")]
-pub enum Status {
-    Opened,
-    Updated,
-    Closed,
-    Ongoing,
-}
+pub(super) use words;
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
-#[serde(rename_all = "snake_case")]
-pub enum Scope {
-    Unknown,
-    Member,
-    Cluster,
-}
-
+words!(Status { Opened "opened", Updated "updated", Closed "closed", Ongoing "ongoing" });
+words!(Scope { Unknown "unknown", Member "member", Cluster "cluster" });
 words!(CloseReason { Recovered "recovered", Quiet "quiet", Evicted "evicted" });
 words!(Severity { Info "info", Warning "warning", Critical "critical" });
 words!(Confidence { Low "low", Medium "medium", High "high" });

@@ -1,7 +1,7 @@
 //! An incident in words: its summary, its evidence, and what to do next.
 
 use std::borrow::Cow;
-use std::collections::BTreeSet;
+use std::fmt::Write;
 use std::time::Duration;
 
 use super::assess::{Assessment, Facts};
@@ -10,8 +10,15 @@ use super::causes::{self, Finding};
 use super::evidence::Mark;
 use super::member::{Member, Roster, Who};
 use super::next_steps::next_steps;
+use super::notes::note;
 use super::{Cause, Citation, CloseReason, Confidence, Incident, Kind, Scope, Status};
+use crate::record::text;
 use crate::wording::{bytes, counted, duration, listed};
+
+/// `write!` to a string, which cannot fail.
+macro_rules! say {
+    ($($arguments:tt)+) => {{ _ = write!($($arguments)+); }};
+}
 
 pub fn describe(
     case: &Case,
@@ -53,24 +60,41 @@ pub fn describe(
         cause: finding.cause,
         confidence: finding.confidence,
         suspects: finding.suspects.iter().filter_map(|&who| roster[who].id).collect(),
-        summary: format!(
-            "{}{}.{}",
-            headline(case, facts, assessment, &finding),
-            impact(facts),
-            verdict(facts, kind, &finding)
-        ),
-        reasoning: finding.reasoning.replace("{}", &names(roster, &finding.suspects, Member::label)),
+        summary: summary(case, facts, assessment, &finding),
+        reasoning: about(finding.reasoning, &names(roster, &finding.suspects, Member::label)),
         evidence: citations,
         next_steps: next_steps(case, facts, &finding),
     }
 }
 
-pub fn names(roster: &Roster, members: &[Who], label: fn(&Member) -> Cow<'_, str>) -> String {
+pub fn names<'a>(roster: &'a Roster, members: &[Who], label: fn(&Member) -> Cow<'_, str>) -> Cow<'a, str> {
     match members {
-        [] => "a member".to_owned(),
-        [only] => label(&roster[*only]).into_owned(),
-        _ => listed(members.iter().map(|&who| label(&roster[who])).collect::<BTreeSet<_>>().into_iter()),
+        [] => "a member".into(),
+        [only] => label(&roster[*only]),
+        _ => {
+            let mut labels: Vec<_> = members.iter().map(|&who| label(&roster[who])).collect();
+            labels.sort_unstable();
+            labels.dedup();
+            listed(labels.iter()).into()
+        }
     }
+}
+
+/// Puts `names` in place of the one `{}` that `template` may have.
+pub fn about(template: &str, names: &str) -> String {
+    match text::find_byte(template.as_bytes(), 0, b'{') {
+        Some(at) => [&template[..at], names, &template[at + "{}".len()..]].concat(),
+        None => template.to_owned(),
+    }
+}
+
+fn summary(case: &Case, facts: &Facts<'_>, assessment: Assessment, finding: &Finding) -> String {
+    let mut summary = String::with_capacity(256);
+    headline(case, facts, assessment, finding, &mut summary);
+    impact(facts, &mut summary);
+    summary.push('.');
+    verdict(facts, assessment.kind, finding, &mut summary);
+    summary
 }
 
 fn headline(
@@ -78,39 +102,45 @@ fn headline(
     facts: &Facts<'_>,
     Assessment { kind, scope, .. }: Assessment,
     finding: &Finding,
-) -> String {
+    out: &mut String,
+) {
     let (evidence, roster) = (facts.evidence, facts.roster);
     let named = |members: &[Who]| names(roster, members, Member::label);
     let with = |marks: &[Mark]| named(&evidence.members(|member| marks.iter().any(|&mark| member.has(mark))));
-    let (leaderless, unanswered) = (duration(evidence.leaderless()), facts.longest_unanswered());
     // The figure that made it an outage must be among those given.
-    let leaderless = if evidence.leaderless() < facts.thresholds.outage_after.0 {
-        format!("{leaderless}, with reads unanswered for {}", duration(unanswered))
-    } else {
-        leaderless
+    let leaderless = || match evidence.leaderless() {
+        long if long >= facts.thresholds.outage_after.0 => duration(long),
+        short => {
+            format!("{}, with reads unanswered for {}", duration(short), duration(facts.longest_unanswered()))
+        }
     };
     match kind {
         Kind::QuorumLoss if facts.downtime().length() > evidence.leaderless() => {
-            format!("Too few members ran for a majority, for {}", duration(facts.downtime().length()))
+            say!(out, "Too few members ran for a majority, for {}", duration(facts.downtime().length()))
         }
-        Kind::QuorumLoss if scope == Scope::Cluster => format!("The cluster had no leader for {leaderless}"),
-        Kind::QuorumLoss => format!(
-            "{} had no leader for {leaderless}: either quorum was lost, or only the link to the majority",
-            with(&[Mark::LostLeader, Mark::SteppedDown])
+        Kind::QuorumLoss if scope == Scope::Cluster => {
+            say!(out, "The cluster had no leader for {}", leaderless())
+        }
+        Kind::QuorumLoss => say!(
+            out,
+            "{} had no leader for {}: either quorum was lost, or only the link to the majority",
+            with(&[Mark::LostLeader, Mark::SteppedDown]),
+            leaderless()
         ),
         Kind::LeaderChange => match (evidence.first_leader, evidence.new_leader, evidence.forced_elections) {
             (_, Some(new), forced @ 2..) => {
-                format!("{forced} forced elections, the last won by {}", named(&[new]))
+                say!(out, "{forced} forced elections, the last won by {}", named(&[new]))
             }
             (Some(old), Some(new), _) if old != new => {
-                format!("{} lost the leadership to {}", named(&[old]), named(&[new]))
+                say!(out, "{} lost the leadership to {}", named(&[old]), named(&[new]))
             }
-            (_, Some(new), _) => format!("An election was forced, and {} won it", named(&[new])),
-            _ => format!("{} lost the leader", with(&[Mark::LostLeader, Mark::SteppedDown])),
+            (_, Some(new), _) => say!(out, "An election was forced, and {} won it", named(&[new])),
+            _ => say!(out, "{} lost the leader", with(&[Mark::LostLeader, Mark::SteppedDown])),
         },
         Kind::Latency => {
             match evidence.members(|member| member.slow_requests > 0 || member.has(Mark::ReadStall)) {
-                slow if slow.is_empty() => format!(
+                slow if slow.is_empty() => say!(
+                    out,
                     "{} fell behind",
                     with(&[
                         Mark::SlowFsync,
@@ -121,79 +151,84 @@ fn headline(
                     ])
                 ),
                 slow if facts.longest_unanswered() >= facts.thresholds.outage_after.0 => {
-                    format!(
+                    say!(
+                        out,
                         "Reads on {} went unanswered for up to {}",
                         named(&slow),
                         duration(facts.longest_unanswered())
                     )
                 }
-                slow => format!("Requests were slow on {}", named(&slow)),
+                slow => say!(out, "Requests were slow on {}", named(&slow)),
             }
         }
         Kind::PeerUnreachable => match facts.cut_off().first() {
-            Some(&who) => format!(
+            Some(&who) => say!(
+                out,
                 "{} was cut off from the leader for {}",
                 named(&[who]),
                 duration(evidence.conduct[who].unanswered_for())
             ),
-            None => format!("{} could not be reached", named(&facts.away())),
+            None => say!(out, "{} could not be reached", named(&facts.away())),
         },
         Kind::Crash => match evidence.conduct.iter().map(|member| member.crashes).sum() {
-            0 => format!("{} went down without a word", with(&[Mark::Vanished])),
-            1 => format!("{} crashed", with(&[Mark::Crashed, Mark::Vanished])),
-            crashes => format!("{} crashed {crashes} times", with(&[Mark::Crashed, Mark::Vanished])),
+            0 => say!(out, "{} went down without a word", with(&[Mark::Vanished])),
+            1 => say!(out, "{} crashed", with(&[Mark::Crashed, Mark::Vanished])),
+            crashes => say!(out, "{} crashed {crashes} times", with(&[Mark::Crashed, Mark::Vanished])),
         },
         Kind::Planned if facts.majority_was_down() => {
-            format!(
+            say!(
+                out,
                 "Planned: {}; the cluster was down for {}",
                 planned(case, facts),
                 duration(facts.downtime().length())
             )
         }
-        Kind::Planned => format!("Planned: {}", planned(case, facts)),
+        Kind::Planned => say!(out, "Planned: {}", planned(case, facts)),
         Kind::NoSpace if evidence.has(Mark::Alarm) => {
-            "The database reached its quota, and the cluster refused writes".to_owned()
+            say!(out, "The database reached its quota, and the cluster refused writes")
         }
-        Kind::NoSpace => format!("The disk of {} was full", with(&[Mark::DiskFull])),
+        Kind::NoSpace => say!(out, "The disk of {} was full", with(&[Mark::DiskFull])),
         Kind::Corruption if evidence.has(Mark::CorruptAlarm) => {
-            "Members disagreed about the data, and the cluster refused requests".to_owned()
+            say!(out, "Members disagreed about the data, and the cluster refused requests")
         }
-        Kind::Corruption => format!("The data of {} is damaged", named(&finding.suspects)),
+        Kind::Corruption => say!(out, "The data of {} is damaged", named(&finding.suspects)),
         Kind::TlsFailure if case.track == Track::Service => {
-            format!("TLS handshakes between {} and its peers kept failing", named(&finding.suspects))
+            say!(out, "TLS handshakes between {} and its peers kept failing", named(&finding.suspects))
         }
-        Kind::TlsFailure => format!("TLS handshakes kept failing on {}", with(&[Mark::Tls])),
-        Kind::AuthFailure => format!("Clients of {} were refused again and again", named(&finding.suspects)),
+        Kind::TlsFailure => say!(out, "TLS handshakes kept failing on {}", with(&[Mark::Tls])),
+        Kind::AuthFailure => {
+            say!(out, "Clients of {} were refused again and again", named(&finding.suspects))
+        }
         Kind::ClusterMismatch => match finding.suspects.len() {
-            0 => "Members refused one another, as their cluster ids differ".to_owned(),
-            1 => format!("The cluster id of {} differs from that of its peers", named(&finding.suspects)),
-            _ => format!("The cluster ids of {} differ", named(&finding.suspects)),
+            0 => say!(out, "Members refused one another, as their cluster ids differ"),
+            1 => say!(out, "The cluster id of {} differs from that of its peers", named(&finding.suspects)),
+            _ => say!(out, "The cluster ids of {} differ", named(&finding.suspects)),
         },
         Kind::ClockDrift => {
             let drift = case.cited.iter().filter_map(|cited| cited.duration).max();
-            format!(
+            say!(
+                out,
                 "Members' clocks differ by {}",
                 drift.map_or_else(|| "over a second".to_owned(), duration)
             )
         }
         Kind::ResourceExhaustion => {
-            format!("{} ran out of file descriptors, memory or threads", with(&[Mark::Exhausted]))
+            say!(out, "{} ran out of file descriptors, memory or threads", with(&[Mark::Exhausted]))
         }
     }
 }
 
 fn planned(case: &Case, facts: &Facts<'_>) -> String {
-    let mut steps = Vec::new();
+    let mut steps = String::with_capacity(128);
+    let mut step = |first: &str, second: &str| {
+        steps.extend([if steps.is_empty() { "" } else { ", " }, first, " ", second]);
+    };
     for (mark, verb) in [(Mark::Stopped, "stopped"), (Mark::Defrag, "defragmented")] {
         let members = facts.evidence.members(|member| member.has(mark));
         let back = mark == Mark::Stopped && members.iter().all(|&who| !facts.roster[who].is_in_trouble());
-        steps.extend((!members.is_empty()).then(|| {
-            format!(
-                "{} {}",
-                names(facts.roster, &members, Member::label),
-                if back { "restarted" } else { verb }
-            )
-        }));
+        if !members.is_empty() {
+            step(&names(facts.roster, &members, Member::label), if back { "restarted" } else { verb });
+        }
     }
     for change in ["added", "promoted", "updated", "removed"] {
         let cited = case
@@ -201,108 +236,58 @@ fn planned(case: &Case, facts: &Facts<'_>) -> String {
             .iter()
             .filter(|cited| cited.mark == Mark::Membership && cited.detail.as_deref() == Some(change));
         let members: Vec<Who> = cited.map(|cited| cited.who).collect();
-        steps.extend(
-            (!members.is_empty())
-                .then(|| format!("{} {change}", names(facts.roster, &members, Member::label))),
-        );
+        if !members.is_empty() {
+            step(&names(facts.roster, &members, Member::label), change);
+        }
     }
     if let (true, Some(leader)) = (facts.evidence.has(Mark::Transfer), facts.evidence.new_leader) {
-        steps.push(format!("leadership handed to {}", facts.roster[leader].label()));
+        step("leadership handed to", &facts.roster[leader].label());
     }
-    if steps.is_empty() { "leadership is being handed over".to_owned() } else { steps.join(", ") }
+    if steps.is_empty() { "leadership is being handed over".to_owned() } else { steps }
 }
 
-fn impact(facts: &Facts<'_>) -> String {
-    let evidence = facts.evidence;
-    let slow = || {
-        format!("{} (worst {})", counted(evidence.slow_requests, "slow request"), duration(evidence.worst))
-    };
-    let parts = [
-        (evidence.slow_requests > 0).then(slow),
-        (evidence.failed_requests > 0).then(|| format!("{} failed", evidence.failed_requests)),
-        (evidence.abandoned_requests > 0).then(|| format!("{} abandoned", evidence.abandoned_requests)),
-    ];
-    let parts: Vec<String> = parts.into_iter().flatten().collect();
-    if parts.is_empty() { String::new() } else { format!("; {}", parts.join(", ")) }
+fn impact(facts: &Facts<'_>, out: &mut String) {
+    let (evidence, mut separator) = (facts.evidence, "; ");
+    if evidence.slow_requests > 0 {
+        let (slow, worst) = (counted(evidence.slow_requests, "slow request"), duration(evidence.worst));
+        out.extend([std::mem::replace(&mut separator, ", "), &slow, " (worst ", &worst, ")"]);
+    }
+    for (count, fate) in [(evidence.failed_requests, "failed"), (evidence.abandoned_requests, "abandoned")] {
+        if count > 0 {
+            say!(out, "{}{count} {fate}", std::mem::replace(&mut separator, ", "));
+        }
+    }
 }
 
 /// Nothing where the headline has named the cause already.
-fn verdict(facts: &Facts<'_>, kind: Kind, finding: &Finding) -> String {
-    let suspects = || names(facts.roster, &finding.suspects, Member::full_label);
-    let what = match finding.cause {
-        cause if cause.name() == kind.name() => return String::new(),
-        Cause::Unknown if missing_logs(facts).is_empty() => return " The logs do not show why.".to_owned(),
-        Cause::Unknown => return " The other members' logs are needed to tell why.".to_owned(),
-        Cause::MemberDown if kind == Kind::Crash => return String::new(),
-        Cause::SlowDisk => format!("a slow disk on {}", suspects()),
-        Cause::CpuStarvation => format!("CPU starvation on {}", suspects()),
+fn verdict(facts: &Facts<'_>, kind: Kind, finding: &Finding, out: &mut String) {
+    let lead = match (finding.cause, finding.confidence) {
+        (cause, _) if cause.name() == kind.name() => return,
+        (Cause::MemberDown, _) if kind == Kind::Crash => return,
+        (Cause::Unknown, _) if missing_logs(facts).next().is_none() => {
+            return say!(out, " The logs do not show why.");
+        }
+        (Cause::Unknown, _) => return say!(out, " The other members' logs are needed to tell why."),
+        (_, Confidence::High) => " Cause: ",
+        (_, Confidence::Medium) => " Probable cause: ",
+        (_, Confidence::Low) => " Possible cause: ",
+    };
+    out.push_str(lead);
+    let suspects = names(facts.roster, &finding.suspects, Member::full_label);
+    match finding.cause {
+        Cause::SlowDisk => say!(out, "a slow disk on {suspects}."),
+        Cause::CpuStarvation => say!(out, "CPU starvation on {suspects}."),
         Cause::ExpensiveRequest => match &facts.evidence.heaviest {
-            Some((request, size)) => format!("expensive requests, such as {request} ({})", bytes(*size)),
-            None => "expensive requests".to_owned(),
+            Some((request, size)) => say!(out, "expensive requests, such as {request} ({}).", bytes(*size)),
+            None => say!(out, "expensive requests."),
         },
-        Cause::MemberDown => format!("{} went down", suspects()),
-        Cause::Planned => format!("{} stopped on request", suspects()),
-        Cause::Network => format!("the network around {}", suspects()),
-        other => format!("{} on {}", other.name().replace('_', " "), suspects()),
-    };
-    let lead = match finding.confidence {
-        Confidence::High => "Cause",
-        Confidence::Medium => "Probable cause",
-        Confidence::Low => "Possible cause",
-    };
-    format!(" {lead}: {what}.")
-}
-
-fn note(cited: &Cited, roster: &Roster) -> String {
-    let (who, other) = (
-        roster[cited.who].label(),
-        cited.other.map_or_else(|| "a peer".into(), |other| roster[other].label()),
-    );
-    let (detail, took) =
-        (cited.detail.as_deref().unwrap_or_default(), cited.duration.map(duration).unwrap_or_default());
-    match cited.mark {
-        Mark::SlowRequest => format!("{detail} takes {took} on {who}"),
-        Mark::FailedRequest => format!("a request fails on {who} after {took}: {detail}"),
-        Mark::SlowWrite => format!("{detail} takes {took} to apply on {who}"),
-        Mark::HeavyRequest => format!("{detail} takes {took} on {who}"),
-        Mark::ComputeWait if detail.is_empty() => {
-            format!("{who} loses {took} between the steps of a request")
-        }
-        Mark::ComputeWait => format!("{who} takes {took} for a request, the slowest step being '{detail}'"),
-        Mark::ReadStall => format!("reads stall on {who}"),
-        Mark::SlowFsync => format!("{who} takes {took} to sync its log to disk"),
-        Mark::LateHeartbeat => format!("{who}, the leader, sends a heartbeat {took} late"),
-        Mark::MissedTick => format!("{who} misses a raft tick"),
-        Mark::LostLeader => format!("{who} has no leader"),
-        Mark::SteppedDown => format!("{who} steps down as leader: it hears no majority"),
-        Mark::Elected if cited.other == Some(cited.who) => format!("{who} is elected leader ({detail})"),
-        Mark::Elected => format!("{who} has {other} as leader ({detail})"),
-        Mark::Transfer => format!("{who} hands the leadership to {other}"),
-        Mark::PeerLost if detail.is_empty() => format!("{other} loses {who}"),
-        Mark::PeerLost => format!("{other} loses {who}: {detail}"),
-        Mark::PeerBack => format!("{other} reaches {who} again"),
-        Mark::Stopped => format!("{who} stops on request"),
-        Mark::Restarted => format!("{who} starts again"),
-        Mark::Vanished => format!("{who} starts again, without having logged a stop"),
-        Mark::Crashed => format!("{who} crashes: {detail}"),
-        Mark::Membership => format!("{who} is {detail}"),
-        Mark::Defrag => format!("{who} defragments"),
-        Mark::Disarmed => "the alarm is over".to_owned(),
-        Mark::Drift => format!("{who} finds its clock {took} off that of {other}"),
-        Mark::Alarm
-        | Mark::CorruptAlarm
-        | Mark::DiskFull
-        | Mark::Corrupt
-        | Mark::Exhausted
-        | Mark::Mismatch
-        | Mark::Tls
-        | Mark::Auth => {
-            let about = if cited.other.is_some() { format!(" about {other}") } else { String::new() };
-            format!("{who} reports{about}: {detail}")
-        }
+        Cause::MemberDown => say!(out, "{suspects} went down."),
+        Cause::Planned => say!(out, "{suspects} stopped on request."),
+        Cause::Network => say!(out, "the network around {suspects}."),
+        other => say!(out, "{} on {suspects}.", other.name().replace('_', " ")),
     }
 }
 
-pub fn missing_logs(facts: &Facts<'_>) -> Vec<Who> {
-    facts.roster.voting().filter(|(_, member)| member.log.is_none()).map(|(who, _)| who).collect()
+pub fn missing_logs(facts: &Facts<'_>) -> impl Iterator<Item = Who> {
+    facts.roster.voting().filter(|(_, member)| member.log.is_none()).map(|(who, _)| who)
 }

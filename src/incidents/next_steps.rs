@@ -1,40 +1,48 @@
 //! What to do about an incident: shell commands, each with its purpose as a comment.
 
-use std::collections::BTreeSet;
+use std::borrow::Cow;
+use std::time::Duration;
 
 use super::assess::Facts;
 use super::case::Case;
 use super::causes::Finding;
 use super::evidence::Mark;
 use super::member::{Member, Who};
-use super::narrative::{missing_logs, names};
+use super::narrative::{about, missing_logs, names};
 use super::{Cause, Confidence};
 use crate::record::Timestamp;
 use crate::record::text::printable;
 use crate::wording::shell_word;
 
 pub fn next_steps(case: &Case, facts: &Facts<'_>, finding: &Finding) -> Vec<String> {
-    let named = |members: &[Who], nobody: &str| match members {
-        [] => nobody.to_owned(),
+    let named = |members: &[Who], nobody: &'static str| match members {
+        [] => nobody.into(),
         _ => inert(names(facts.roster, members, Member::label)),
     };
-    let inputs = inputs(case, facts);
+    let inputs = &*inputs(case, facts);
     // Some formats give whole seconds only.
-    let (since, until) = (whole_second(case.started_at, 0), whole_second(case.last_evidence, 1));
-    let lines = format!("etcdship{inputs} --since {since} --until {until}");
-    let mut steps = vec![format!("{lines}  # its lines")];
+    let times = [case.started_at, case.last_evidence.plus(Duration::from_secs(1))].map(Timestamp::rfc3339);
+    let [since, until] = times.each_ref().map(whole_second);
+    let lines = |rest| ["etcdship", inputs, " --since ", since, "Z --until ", until, "Z", rest].concat();
+    let mut steps = Vec::with_capacity(4);
+    steps.push(lines("  # its lines"));
 
-    let missing = missing_logs(facts);
-    let lacks_logs = !facts.roster.is_single() && (facts.roster.logs() < 2 || !missing.is_empty());
-    if lacks_logs && finding.confidence != Confidence::High && finding.cause != Cause::Planned {
-        let whose = named(&missing, "the other members");
-        steps.push(format!("etcdship report{inputs} OTHER_LOGS  # the logs of {whose} would settle it"));
+    if finding.confidence != Confidence::High && finding.cause != Cause::Planned && !facts.roster.is_single()
+    {
+        let missing: Vec<Who> = missing_logs(facts).collect();
+        if !missing.is_empty() || facts.roster.logs() < 2 {
+            let whose = &*named(&missing, "the other members");
+            steps.push(
+                ["etcdship report", inputs, " OTHER_LOGS  # the logs of ", whose, " would settle it"]
+                    .concat(),
+            );
+        }
     }
     if finding.cause == Cause::ExpensiveRequest {
-        steps.push(format!("{lines} --tag large_request  # the stats lines name the client"));
+        steps.push(lines(" --tag large_request  # the stats lines name the client"));
     }
     let hosts = named(&finding.suspects, "each member");
-    steps.extend(commands(finding.cause, facts).iter().map(|command| command.replace("{}", &hosts)));
+    steps.extend(commands(finding.cause, facts).iter().map(|command| about(command, &hosts)));
     steps
 }
 
@@ -87,25 +95,30 @@ fn inputs(case: &Case, facts: &Facts<'_>) -> String {
         return " THIS_LOG".to_owned();
     }
     let logs = facts.roster.members.iter().filter_map(|member| member.file.as_ref());
-    let files: BTreeSet<&str> = case.files.iter().chain(logs).map(|file| outermost(file)).collect();
-    files.into_iter().fold(String::new(), |words, file| words + " " + &printable(&shell_word(file)))
+    let mut files: Vec<&str> = case.files.iter().chain(logs).map(String::as_str).collect();
+    files.dedup();
+    files.iter_mut().for_each(|file| *file = outermost(file));
+    files.sort_unstable();
+    files.dedup();
+    files
+        .into_iter()
+        .fold(String::with_capacity(128), |words, file| words + " " + &printable(&shell_word(file)))
 }
 
 /// The archive that a file was read from, or the file itself.
 fn outermost(file: &str) -> &str {
     let is_archive =
         |path: &&str| [".tar", ".tar.gz", ".tgz", ".tar.zst"].iter().any(|ending| path.ends_with(ending));
-    file.match_indices('/').map(|(slash, _)| &file[..slash]).find(is_archive).unwrap_or(file)
+    memchr::memchr_iter(b'/', file.as_bytes()).map(|slash| &file[..slash]).find(is_archive).unwrap_or(file)
 }
 
-fn whole_second(time: Timestamp, later_by: i64) -> String {
-    let time = Timestamp::from_micros((time.micros() / 1_000_000 + later_by) * 1_000_000);
-    format!("{time:.19}Z")
+fn whole_second(rfc3339: &[u8; 27]) -> &str {
+    str::from_utf8(&rfc3339[.."0000-00-00T00:00:00".len()]).unwrap_or_default()
 }
 
 /// Names come from a log, and an interactive zsh runs what follows a `#`.
-fn inert(names: String) -> String {
+fn inert(names: Cow<'_, str>) -> Cow<'_, str> {
     let is_live =
         |each: char| !each.is_alphanumeric() && !matches!(each, ' ' | '.' | ',' | ':' | '-' | '_' | '/');
-    if names.contains(is_live) { names.replace(is_live, "_") } else { names }
+    if names.contains(is_live) { names.replace(is_live, "_").into() } else { names }
 }

@@ -5,9 +5,10 @@ use std::num::NonZeroU64;
 use std::time::Duration;
 
 use serde::{Deserialize, Serialize};
+use wide::u8x16;
 use xxhash_rust::xxh3::xxh3_64;
 
-use crate::record::{MemberId, Record, RecordId, RequestLine, Timestamp};
+use crate::record::{MemberId, Record, RecordId, RequestLine, Timestamp, text};
 
 /// A request's lines are written within milliseconds, unless the process is frozen between them.
 const WAIT: Duration = Duration::from_secs(2);
@@ -44,14 +45,14 @@ impl Sighting {
         let plain_start = |key: &[u8]| {
             xxh3_64(&key[..key.iter().position(|&byte| byte == b'\\' || byte > 0x7e).unwrap_or(key.len())])
         };
+        let is_odd = |block: u8x16| block.simd_eq(u8x16::splat(b'\\')) | text::is_between(block, 0x80, 0xff);
+        let is_plain = |key| text::find_where(key, 0, is_odd).is_none();
         let key = request.key.map(|key| record.escaped_bytes(key));
         Self {
             request: fields.record_id,
             line,
             op: xxh3_64(request.op.unwrap_or_default().as_bytes()),
-            key: key.map(|key| {
-                if key.is_ascii() && !key.contains(&b'\\') { xxh3_64(key) } else { plain_start(key) }
-            }),
+            key: key.map(|key| if is_plain(key) { xxh3_64(key) } else { plain_start(key) }),
             is_write: request.is_write,
             start: fields.started_at.unwrap_or(fields.timestamp).micros(),
             end: fields.timestamp.micros(),

@@ -30,6 +30,8 @@ pub struct IncidentTracker {
     superseded: u64,
     /// Absent until someone asks for it.
     tally: Option<Tally>,
+    /// The JSON of the event that is being written.
+    object: Vec<u8>,
 }
 
 impl IncidentTracker {
@@ -40,19 +42,23 @@ impl IncidentTracker {
     /// Stamps the records with their requests and incidents, and inserts incident events among them.
     /// Those of an earlier tracker are removed.
     pub fn read(&mut self, batch: &mut Batch) {
-        let (mut events, mut positions) = (Vec::new(), Vec::new());
-        let given = batch.len();
-        batch.retain(|record| record.fields.record_type != RecordType::Incident);
-        self.superseded += (given - batch.len()) as u64;
+        self.remove_earlier_events(batch);
+        let (count, mut events) = (batch.len(), Vec::new());
         self.state.keep_in_bounds(&self.thresholds, &mut events);
-        positions.resize(events.len(), 0);
+        let mut positions = vec![0; events.len()];
+        self.append_all(&mut events, batch);
         let memory = MOST_REMEMBERED / self.state.stream_count().max(1);
-        for index in 0..batch.len() {
+        let mut latest = None;
+        for index in 0..count {
             let record = batch.record(index);
             if record.fields.record_type != RecordType::Log || record.fields.event_name == "foreign" {
                 continue;
             }
-            let (signal, stream) = (Signal::of(record), self.state.stream(record.origin));
+            let stream = match latest {
+                Some((origin, stream)) if origin == record.origin_index() => stream,
+                _ => latest.insert((record.origin_index(), self.state.stream(record.origin))).1,
+            };
+            let signal = Signal::of(record);
             if let Some((cluster, who)) = self.state.place(stream, record, signal) {
                 let cluster = &mut self.state.clusters[cluster];
                 cluster.roster[who].seen.keep_at_most(memory);
@@ -65,18 +71,29 @@ impl IncidentTracker {
                 if let Some(tally) = &mut self.tally {
                     tally.count_request(batch.record(index));
                 }
-                // The end of what went before stands before the record that revealed it.
-                let mut position = index;
-                for event in &events[positions.len()..] {
-                    position = position.max(index + usize::from(event.time >= time));
-                    positions.push(position);
+                if !events.is_empty() {
+                    // The end of what went before stands before the record that revealed it.
+                    let mut position = index;
+                    for event in &events {
+                        position = position.max(index + usize::from(event.time >= time));
+                        positions.push(position);
+                    }
+                    self.append_all(&mut events, batch);
                 }
             } else {
                 batch.fields_mut(index).incident_stamp = None;
             }
         }
-        self.append_all(events, batch);
         batch.place_last(&positions);
+    }
+
+    fn remove_earlier_events(&mut self, batch: &mut Batch) {
+        let given = batch.len();
+        // Few batches have any, and looking costs less than viewing each record.
+        if (0..given).any(|index| batch.fields_mut(index).record_type == RecordType::Incident) {
+            batch.retain(|record| record.fields.record_type != RecordType::Incident);
+            self.superseded += (given - batch.len()) as u64;
+        }
     }
 
     /// Lets time pass without a record, which is only sound when every stream has been read to its end.
@@ -147,28 +164,28 @@ impl IncidentTracker {
     fn in_order(&mut self, mut events: Vec<Event>) -> Batch {
         let mut batch = Batch::default();
         events.sort_by_key(|event| event.time);
-        self.append_all(events, &mut batch);
+        self.append_all(&mut events, &mut batch);
         batch
     }
 
-    fn append_all(&mut self, events: Vec<Event>, batch: &mut Batch) {
-        for event in events {
+    fn append_all(&mut self, events: &mut Vec<Event>, batch: &mut Batch) {
+        for event in events.drain(..) {
             self.tally.iter_mut().for_each(|tally| tally.count_incident(&event.incident));
-            append(event, batch);
+            append(&event, &mut self.object, batch);
         }
     }
 }
 
-fn append(Event { id, time, origin, incident }: Event, batch: &mut Batch) {
+fn append(Event { id, time, origin, incident }: &Event, object: &mut Vec<u8>, batch: &mut Batch) {
     let mut draft = batch.draft("");
     draft.fields.message = draft.keep_plain(&incident.summary);
-    let mut object = Vec::with_capacity(4096);
-    serde_json::to_writer(&mut object, &incident).expect("an incident is plain data");
-    let members = simdutf8::basic::from_utf8(&object[1..object.len() - 1]).expect("JSON is text");
+    object.clear();
+    incident.write_members(object);
+    let members = simdutf8::basic::from_utf8(object).expect("JSON is text");
     draft.fields.incident = Some(draft.keep(members));
     let fields = draft.fields;
     (fields.record_type, fields.record_id, fields.timestamp, fields.clock) =
-        (RecordType::Incident, id, time, Clock::Own);
+        (RecordType::Incident, *id, *time, Clock::Own);
     fields.event_name = ["incident.opened", "incident.updated", "incident.closed", "incident.ongoing"]
         [incident.status as usize];
     fields.incident_stamp = Some(IncidentStamp {
@@ -181,5 +198,5 @@ fn append(Event { id, time, origin, incident }: Event, batch: &mut Batch) {
         Severity::Warning => Level::Warn,
         Severity::Critical => Level::Error,
     };
-    batch.set_origin(batch.len() - 1, &origin);
+    batch.set_origin(batch.len() - 1, origin);
 }

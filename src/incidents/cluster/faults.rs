@@ -1,6 +1,6 @@
 //! The faults that name themselves: space, corruption, limits, cluster ids, TLS, auth and clocks.
 
-use super::Visit;
+use super::{Visit, gist};
 use crate::etcd::{duration, json};
 use crate::incidents::case::Track;
 use crate::incidents::evidence::Mark;
@@ -49,8 +49,8 @@ impl Visit<'_> {
         if track == Track::Service {
             self.cluster.part_from_earlier_trouble(mark, self.time, self.thresholds, self.events);
         }
-        let gist = (!self.case(track).evidence.of(who).has(mark)).then(|| self.gist());
-        self.mark_in(track, mark, who, |cited| (cited.other, cited.detail) = (peer, gist));
+        let record = self.record;
+        self.mark_in(track, mark, who, |cited| (cited.other, cited.detail) = (peer, Some(gist(record))));
         peer
     }
 

@@ -36,6 +36,7 @@ impl Cluster {
         self.space_alarm || self.corruption_alarm || self.roster.members.iter().any(Member::is_in_trouble)
     }
 
+    #[cold]
     pub(super) fn open(
         &mut self,
         track: Track,
@@ -134,20 +135,28 @@ impl Cluster {
     #[inline]
     pub fn advance(&mut self, now: Timestamp, thresholds: &Thresholds, events: &mut Vec<Event>) {
         self.clock = self.clock.max(now);
+        // Nothing closes sooner than this, which spares most records the full question.
+        let least_wait = thresholds.settle_after.0.min(thresholds.quiet_after.0);
+        if self.cases.iter().any(|case| now < case.started_at || case.has_waited(least_wait, now)) {
+            self.close_what_is_over(now, least_wait, thresholds, events);
+        }
+    }
+
+    #[inline(never)]
+    fn close_what_is_over(
+        &mut self,
+        now: Timestamp,
+        least_wait: Duration,
+        thresholds: &Thresholds,
+        events: &mut Vec<Event>,
+    ) {
         let mut index = 0;
         while let Some(case) = self.cases.get(index) {
-            // Nothing closes sooner than this, which spares most records the full question.
-            let soonest = case
-                .last_grave
-                .unwrap_or(case.last_evidence)
-                .plus(thresholds.settle_after.0.min(thresholds.quiet_after.0));
             // Time has started over, as when members' logs are joined end to end.
             let is_in_future = case.started_at.since(now) > thresholds.quiet_after.0;
-            match (now > soonest)
-                .then(|| self.deadline(case, thresholds))
-                .flatten()
-                .filter(|&deadline| now > deadline)
-            {
+            let deadline =
+                case.has_waited(least_wait, now).then(|| self.deadline(case, thresholds)).flatten();
+            match deadline.filter(|&deadline| now > deadline) {
                 Some(deadline) => {
                     let time = deadline.max(case.last_evidence);
                     let goes_on = case.track == Track::Service && self.is_in_trouble();
@@ -195,14 +204,25 @@ impl Cluster {
     pub fn judge(&mut self, now: Timestamp, thresholds: &Thresholds, events: &mut Vec<Event>) {
         for index in 0..self.cases.len() {
             let case = &self.cases[index];
-            if case.is_due || now.since(case.judged_at) >= Duration::from_secs(1) {
-                let told = case.told;
-                self.reassess(index, now, thresholds);
-                if self.cases[index].told != told {
-                    let status = if told.is_none() { Status::Opened } else { Status::Updated };
-                    events.extend(self.event(index, status, None, now, thresholds));
-                }
+            if case.is_due || now.micros() - case.judged_at.micros() >= 1_000_000 {
+                self.judge_again(index, now, thresholds, events);
             }
+        }
+    }
+
+    #[inline(never)]
+    fn judge_again(
+        &mut self,
+        index: usize,
+        now: Timestamp,
+        thresholds: &Thresholds,
+        events: &mut Vec<Event>,
+    ) {
+        let told = self.cases[index].told;
+        self.reassess(index, now, thresholds);
+        if self.cases[index].told != told {
+            let status = if told.is_none() { Status::Opened } else { Status::Updated };
+            events.extend(self.event(index, status, None, now, thresholds));
         }
     }
 

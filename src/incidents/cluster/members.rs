@@ -3,7 +3,7 @@
 use std::time::Duration;
 
 use super::leadership::SKEW;
-use super::{Cluster, Visit};
+use super::{Cluster, Visit, gist};
 use crate::etcd::{duration, json};
 use crate::incidents::case::Track;
 use crate::incidents::evidence::Mark;
@@ -128,14 +128,14 @@ impl Visit<'_> {
     }
 
     pub(super) fn crash(&mut self) {
-        let (who, gist) = (self.who, self.gist());
+        let (who, record) = (self.who, self.record);
         // zap's last line and the Go runtime's dump are one crash.
         let (is_new, since) = match self.cluster.roster[who].life {
             Life::Removed => return,
             Life::Crashed(since) => (false, since),
             _ => (true, self.time),
         };
-        self.mark(Mark::Crashed, who, |cited| cited.detail = Some(gist));
+        self.mark(Mark::Crashed, who, |cited| cited.detail = Some(gist(record)));
         self.evidence().of(who).crashes += u32::from(is_new);
         let member = &mut self.cluster.roster[who];
         (member.life, member.leaderless_since, member.is_defragmenting) = (Life::Crashed(since), None, false);
@@ -239,9 +239,12 @@ impl Visit<'_> {
             // So that a stop which outlasts its incident is still found overdue.
             self.evidence().of(peer).marks.add(Mark::Stopped);
         } else {
-            let gist = self.record.fields.error_message.map(|_| self.gist());
+            let record = self.record;
             if complaint != Complaint::Stream || is_first && loss.is_some() {
-                self.mark(Mark::PeerLost, peer, |cited| (cited.other, cited.detail) = (Some(who), gist));
+                self.mark(Mark::PeerLost, peer, |cited| {
+                    (cited.other, cited.detail) =
+                        (Some(who), record.fields.error_message.map(|_| gist(record)))
+                });
             } else if self.cluster.service_case().is_none() {
                 return;
             }

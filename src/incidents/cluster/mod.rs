@@ -261,14 +261,10 @@ impl Visit<'_> {
         let id = self.record.fields.peer_id?;
         Some(self.cluster.roster.find_or_add(id))
     }
+}
 
-    /// The line's error, or else its message, short enough for a note.
-    fn gist(&self) -> String {
-        let text = self
-            .record
-            .fields
-            .error_message
-            .map_or_else(|| self.record.message(), |error| self.record.plain(error));
-        crate::wording::shortened(text.trim(), 160).into_owned()
-    }
+/// The line's error, or else its message, short enough for a note.
+fn gist(record: Record<'_>) -> String {
+    let text = record.fields.error_message.map_or_else(|| record.message(), |error| record.plain(error));
+    crate::wording::shortened(text.trim(), 160).into_owned()
 }

@@ -7,7 +7,7 @@ use crate::incidents::case::Track;
 use crate::incidents::evidence::{Mark, Stretch};
 use crate::incidents::member::Life;
 use crate::incidents::requests::{Sighting, proposed};
-use crate::record::{Record, RequestLine, Tag, Timestamp};
+use crate::record::{Record, RequestLine, Step, Tag, Timestamp};
 use crate::wording;
 
 /// A response from this size, or with this many keys, takes a noticeable time by itself.
@@ -22,7 +22,7 @@ const AFTERMATH: Duration = Duration::from_secs(2);
 const CATCHING_UP: Duration = Duration::from_secs(5);
 
 /// Where a trace spent its time.
-#[derive(PartialEq)]
+#[derive(Clone, Copy, PartialEq)]
 enum Spent {
     Raft,
     Lock,
@@ -64,12 +64,12 @@ impl Visit<'_> {
         let (sighting, earlier) = self.join(line);
         let (duration, excused) = (record.fields.duration.unwrap_or_default(), self.is_excused(start));
         let Outcome { counts_slow, counts_failed, counts_abandoned, .. } = self.outcome;
-        let time = self.time;
+        let (time, spent) = (self.time, (line == RequestLine::Trace).then(|| spent(record)));
         if counts_failed || counts_abandoned {
-            let error = record.fields.error_message.map(|error| record.plain(error));
-            let error = error.as_deref().unwrap_or("no response");
             self.mark(Mark::FailedRequest, who, |cited| {
-                cited.detail = Some(format!("{} ({})", request_name(record), wording::shortened(error, 80)))
+                let error = record.fields.error_message.map(|error| record.plain(error));
+                let error = wording::shortened(error.as_deref().unwrap_or("no response"), 80);
+                cited.detail = Some([&request_name(record), " (", &error, ")"].concat());
             });
         } else if counts_slow {
             self.mark(Mark::SlowRequest, who, |cited| cited.detail = Some(request_name(record)));
@@ -85,7 +85,7 @@ impl Visit<'_> {
             evidence.seconds.note(time);
             evidence.worst_unexplained = evidence.worst_unexplained.max(duration);
             evidence.of(who).slow_requests += u32::from(earlier.is_none());
-            self.locate_time(line, &sighting);
+            self.locate_time(line, spent, sighting.heavy);
         }
 
         // A write can be lost on its way while reads are served, but reads all wait in one queue.
@@ -94,7 +94,7 @@ impl Visit<'_> {
         }
         if line != RequestLine::Stats && !sighting.failed {
             let through_raft = line == RequestLine::Trace
-                && (request.is_write || request.response_count.is_some() && spent(record) == Spent::Raft);
+                && (request.is_write || request.response_count.is_some() && spent == Some(Spent::Raft));
             self.served(start, through_raft);
         }
     }
@@ -138,11 +138,11 @@ impl Visit<'_> {
     }
 
     #[inline]
-    fn locate_time(&mut self, line: RequestLine, sighting: &Sighting) {
+    fn locate_time(&mut self, line: RequestLine, spent: Option<Spent>, is_heavy: bool) {
         let (record, who) = (self.record, self.who);
         let (request, conduct) = (&record.fields.request, self.evidence().of(who));
         match line {
-            RequestLine::Apply if sighting.heavy => {
+            RequestLine::Apply if is_heavy => {
                 conduct.heavy_requests += 1;
                 let bytes = request.response_bytes.max(request.bytes).unwrap_or(0);
                 self.mark(Mark::HeavyRequest, who, |cited| {
@@ -160,17 +160,18 @@ impl Visit<'_> {
                     self.mark(Mark::SlowWrite, who, |cited| cited.detail = Some(request_name(record)));
                 }
             }
-            RequestLine::Trace => match (spent(record), sighting.heavy) {
+            RequestLine::Trace => match (spent, is_heavy) {
                 // It was a victim, however large.
-                (Spent::Raft, true) => conduct.heavy_requests = conduct.heavy_requests.saturating_sub(1),
-                (Spent::Lock, false) => conduct.lock_waits += 1,
-                (Spent::Compute, false) => {
+                (Some(Spent::Raft), true) => {
+                    conduct.heavy_requests = conduct.heavy_requests.saturating_sub(1)
+                }
+                (Some(Spent::Lock), false) => conduct.lock_waits += 1,
+                (Some(Spent::Compute), false) => {
                     conduct.compute_waits += 1;
-                    let step = record
-                        .fields
-                        .slowest_step
-                        .map(|step| wording::shortened(&record.plain(step.name), 80).into_owned());
-                    self.mark(Mark::ComputeWait, who, |cited| cited.detail = step);
+                    let name = |step: Step| wording::shortened(&record.plain(step.name), 80).into_owned();
+                    self.mark(Mark::ComputeWait, who, |cited| {
+                        cited.detail = record.fields.slowest_step.map(name)
+                    });
                 }
                 _ => {}
             },
@@ -258,5 +259,5 @@ impl Visit<'_> {
 fn request_name(record: Record<'_>) -> String {
     let verb = record.fields.k8s_verb.or(record.fields.request.op).unwrap_or("request");
     wording::object(record)
-        .map_or_else(|| verb.to_owned(), |object| format!("{verb} {}", wording::shortened(&object, 120)))
+        .map_or_else(|| verb.to_owned(), |object| [verb, " ", &wording::shortened(&object, 120)].concat())
 }
