@@ -2,8 +2,30 @@
 
 use std::time::Duration;
 
+use crate::record::digits::{Layout, digit_pairs, first_six};
+
 /// A negative duration, which a stepped clock can give, is read as zero.
+#[inline]
 pub fn parse(text: &str) -> Option<Duration> {
+    read_usual(text.as_bytes()).or_else(|| read_any(text))
+}
+
+/// The spelling of most, `100.496869ms`.
+#[inline]
+fn read_usual(text: &[u8]) -> Option<Duration> {
+    let ([whole @ .., b'.'], end) = text.split_last_chunk()? else { return None };
+    let nanos = first_six(digit_pairs(u64::from_le_bytes(*end), const { Layout::of(b"000000ms") })?);
+    let digit = |byte: u8| char::from(byte).to_digit(10);
+    let millis = match *whole {
+        [hundreds, tens, ones] => digit(hundreds)? * 100 + digit(tens)? * 10 + digit(ones)?,
+        [tens, ones] => digit(tens)? * 10 + digit(ones)?,
+        [ones] => digit(ones)?,
+        _ => return None,
+    };
+    Some(Duration::new(0, millis * 1_000_000 + nanos))
+}
+
+fn read_any(text: &str) -> Option<Duration> {
     let negative = text.starts_with('-');
     let mut rest = &text.as_bytes()[usize::from(negative)..];
     let mut nanos: u64 = 0;
@@ -97,6 +119,18 @@ mod tests {
             ("2", 2_000_000_000),
         ] {
             assert_eq!(from_json(json), Some(Duration::from_nanos(nanos)), "{json}");
+        }
+    }
+
+    #[test]
+    fn the_quick_reader_agrees_with_the_general_one() {
+        let mut random = fastrand::Rng::with_seed(1);
+        for _ in 0..20_000 {
+            let mut text = format!("{}.{:06}ms", random.u32(..1000), random.u32(..1_000_000));
+            assert_eq!(read_usual(text.as_bytes()), Some(read_any(&text).unwrap()), "{text}");
+            let at = random.usize(..text.len());
+            text.replace_range(at..=at, &random.char(' '..='z').to_string());
+            assert_eq!(parse(&text), read_any(&text), "{text}");
         }
     }
 

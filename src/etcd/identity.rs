@@ -1,5 +1,6 @@
 //! Who a member is and whom it knows, learned from its own lines.
 
+use std::borrow::Cow;
 use std::sync::Arc;
 
 use serde::{Deserialize, Serialize};
@@ -40,7 +41,11 @@ impl Identity {
             self.starting = false;
         }
         if fields.tells_identity {
-            self.change(given, |identity, origin| identity.read(fields, etcd, origin));
+            let told = Told::by(fields, etcd);
+            // A member in trouble says the same many times a second, and a change copies the whole origin.
+            if self.is_news(&told) {
+                self.change(given, |identity, origin| identity.take(told, origin));
+            }
         }
         if fields.raft_term > self.term {
             self.leader = None;
@@ -98,34 +103,30 @@ impl Identity {
         origin.member_id = Some(id);
     }
 
-    fn read(&mut self, fields: &Fields, etcd: &str, origin: &mut Origin) {
-        let mut members = Vec::with_capacity(8);
-        json::scan_members(etcd, 0, |member| members.push((member.name, member.value)));
-        let field = |names: &[&str]| {
-            let value = |name: &&str| json::first_text(members.iter().find(|(known, _)| known == name)?.1);
-            Some(text::unescape(names.iter().find_map(value)?).into_owned())
-        };
-        let short_field = |names: &[&str]| field(names).filter(|text| text.len() <= MAX_NAME_BYTES);
-        let name = match fields.event_name {
-            "server.launched" => name_in_arguments(etcd),
-            "server.starting" | "server.name" | "server.closing" | "server.closed" => short_field(&["name"]),
-            _ => short_field(&["local-member-attributes"])
-                .and_then(|text| Some(text.strip_prefix("{Name:")?.split_once(' ')?.0.to_owned())),
-        };
-        if matches!(fields.event_name, "server.launched" | "server.starting") {
+    fn is_news(&self, told: &Told<'_>) -> bool {
+        let origin = &*self.origin;
+        told.starts
+            || told.initial_cluster.is_some()
+            || told.name.is_some() && told.name != self.own_name
+            || told.version.is_some() && told.version.as_deref() != origin.etcd_version.as_deref()
+            || told.cluster_id.is_some() && told.cluster_id != origin.cluster_id
+            || told.peer.as_ref().is_some_and(|(id, address)| {
+                origin.peer(*id).is_none_or(|peer| peer.address.as_ref() != Some(address))
+            })
+    }
+
+    fn take(&mut self, told: Told<'_>, origin: &mut Origin) {
+        if told.starts {
             (self.starting, self.leader) = (true, None);
         }
         // Another member's log follows in the same stream, as after `cat`.
-        if self.starting && name.is_some() && self.own_name.is_some() && name != self.own_name {
+        if self.starting && told.name.is_some() && self.own_name.is_some() && told.name != self.own_name {
             (origin.member_id, origin.cluster_id, self.term) = (None, None, None);
         }
-        self.own_name = name.or(self.own_name.take());
-        let version = short_field(&["etcd-version", "local-server-version", "local-member-server-version"]);
-        origin.etcd_version = version.or(origin.etcd_version.take());
-        let cluster =
-            field(&["cluster-id", "local-member-cluster-id"]).and_then(|id| MemberId::from_hex(&id));
-        origin.cluster_id = cluster.or(origin.cluster_id);
-        if let Some(list) = field(&["initial-cluster"]) {
+        self.own_name = told.name.or(self.own_name.take());
+        origin.etcd_version = told.version.map(Cow::into_owned).or(origin.etcd_version.take());
+        origin.cluster_id = told.cluster_id.or(origin.cluster_id);
+        if let Some(list) = told.initial_cluster {
             let pairs = list
                 .split(',')
                 .filter_map(|pair| pair.split_once('='))
@@ -135,25 +136,69 @@ impl Identity {
                 .take(MAX_PEERS)
                 .collect();
         }
-        let urls = [
-            "added-peer-peer-urls",
-            "recovered-remote-peer-urls",
-            "updated-remote-peer-urls",
-            "remote-peer-urls",
-        ];
-        let url = field(&urls)
-            .or_else(|| field(&["address"]).filter(|_| fields.event_name == "peer.url_unreachable"));
-        if let (Some(id), Some(address)) = (fields.peer_id, url.as_deref().and_then(address_of)) {
+        if let Some((id, address)) = told.peer {
             note_peer(id, address, &mut origin.peers);
         }
     }
 
     /// The one peer that a connection from `address` can be from.
     pub fn peer_at(&self, address: &str) -> Option<MemberId> {
-        let host = |address: &str| address.rsplit_once(':').map(|(host, _)| host.to_owned());
-        let mut there =
-            self.origin.peers.iter().filter(|peer| peer.address.as_deref().map(host) == Some(host(address)));
+        fn host(address: &str) -> Option<&str> {
+            address.rsplit_once(':').map(|(host, _)| host)
+        }
+        let wanted = Some(host(address));
+        let mut there = self.origin.peers.iter().filter(|peer| peer.address.as_deref().map(host) == wanted);
         there.next().filter(|_| there.next().is_none()).map(|peer| peer.id)
+    }
+}
+
+/// What one line says of its writer and of a peer.
+struct Told<'a> {
+    starts: bool,
+    name: Option<String>,
+    version: Option<Cow<'a, str>>,
+    cluster_id: Option<MemberId>,
+    initial_cluster: Option<Cow<'a, str>>,
+    /// With its address.
+    peer: Option<(MemberId, String)>,
+}
+
+impl<'a> Told<'a> {
+    fn by(fields: &Fields, etcd: &'a str) -> Self {
+        let mut members = Vec::with_capacity(16);
+        json::scan_members(etcd, 0, |member| members.push((member.name, member.value)));
+        let field = |names: &[&str]| {
+            let value = |name: &&str| json::first_text(members.iter().find(|(known, _)| known == name)?.1);
+            names.iter().find_map(value).map(text::unescape)
+        };
+        let short_field = |names: &[&str]| field(names).filter(|text| text.len() <= MAX_NAME_BYTES);
+        let name = match fields.event_name {
+            "server.launched" => name_in_arguments(etcd),
+            "server.starting" | "server.name" | "server.closing" | "server.closed" => {
+                short_field(&["name"]).map(Cow::into_owned)
+            }
+            _ => short_field(&["local-member-attributes"])
+                .and_then(|text| Some(text.strip_prefix("{Name:")?.split_once(' ')?.0.to_owned())),
+        };
+        let urls = [
+            "added-peer-peer-urls",
+            "recovered-remote-peer-urls",
+            "updated-remote-peer-urls",
+            "remote-peer-urls",
+        ];
+        let url = || {
+            field(&urls)
+                .or_else(|| field(&["address"]).filter(|_| fields.event_name == "peer.url_unreachable"))
+        };
+        Self {
+            starts: matches!(fields.event_name, "server.launched" | "server.starting"),
+            name,
+            version: short_field(&["etcd-version", "local-server-version", "local-member-server-version"]),
+            cluster_id: field(&["cluster-id", "local-member-cluster-id"])
+                .and_then(|id| MemberId::from_hex(&id)),
+            initial_cluster: field(&["initial-cluster"]),
+            peer: fields.peer_id.and_then(|id| Some((id, address_of(&url()?)?))),
+        }
     }
 }
 

@@ -3,6 +3,7 @@
 use jiff::civil::Date;
 use jiff::tz::TimeZone;
 
+use crate::record::digits::{Layout, digit_pairs, first_six};
 use crate::record::{Clock, Timestamp};
 
 /// What a written time may leave out.
@@ -141,36 +142,10 @@ fn read_usual(json: &[u8; 29]) -> Option<Timestamp> {
         return None;
     }
     let days = days_since_1970(at(date, 0) * 100 + at(date, 2), at(date, 5), at(time, 0))?;
-    let micros = at(fraction, 0) * 10_000 + at(fraction, 2) * 100 + at(fraction, 4);
+    let micros = first_six(fraction);
     Some(Timestamp::from_micros(
         (days * 86_400 + i64::from(hour * 3600 + minute * 60 + second)) * 1_000_000 + i64::from(micros),
     ))
-}
-
-/// Eight bytes in which `0` stands for any digit.
-struct Layout {
-    bytes: u64,
-    /// Added to a byte's distance from the layout, this sets its high bit if that is too far.
-    limits: u64,
-}
-
-impl Layout {
-    const fn of(layout: &[u8; 8]) -> Self {
-        let (mut limits, mut at) = ([0x7f; 8], 0);
-        while at < 8 {
-            limits[at] -= if layout[at] == b'0' { 9 } else { 0 };
-            at += 1;
-        }
-        Self { bytes: u64::from_le_bytes(*layout), limits: u64::from_le_bytes(limits) }
-    }
-}
-
-/// If `word` fits the layout: in each byte, the two-digit number that starts there.
-#[inline(always)]
-fn digit_pairs(word: u64, layout: Layout) -> Option<u64> {
-    let values = word ^ layout.bytes;
-    let fits = (values | values.wrapping_add(layout.limits)) & 0x8080_8080_8080_8080 == 0;
-    fits.then_some(values.wrapping_mul(10).wrapping_add(values >> 8))
 }
 
 fn from_epoch(number: &str) -> Option<Timestamp> {
@@ -190,14 +165,19 @@ fn pair(bytes: &[u8], at: usize) -> Option<u32> {
     (tens < 10 && ones < 10).then(|| u32::from(tens) * 10 + u32::from(ones))
 }
 
-#[inline]
+#[inline(always)]
 fn days_since_1970(year: u32, month: u32, day: u32) -> Option<i64> {
     let always_valid = (1..=12).contains(&month) && (1..=28).contains(&day);
-    if year < 1970 || !always_valid && Date::new(year as i16, month as i8, day as i8).is_err() {
+    if year < 1970 || !always_valid && !is_date(year, month, day) {
         return None;
     }
     let (year, month) = if month > 2 { (year, month - 3) } else { (year - 1, month + 9) };
     Some(i64::from(year * 365 + year / 4 - year / 100 + year / 400 + (153 * month + 2) / 5 + day) - 719_469)
+}
+
+#[inline(never)]
+fn is_date(year: u32, month: u32, day: u32) -> bool {
+    Date::new(year as i16, month as i8, day as i8).is_ok()
 }
 
 #[inline]
@@ -210,9 +190,15 @@ fn split_time_of_day(bytes: &[u8]) -> Option<(i64, bool, &[u8])> {
     let whole = i64::from(hour * 3600 + minute * 60 + second) * 1_000_000;
     let [b'.' | b',', b'0'..=b'9', ..] = rest else { return Some((whole, false, rest)) };
     let (mut micros, mut rest) = (0, &rest[1..]);
-    for place in [100_000, 10_000, 1000, 100, 10, 1] {
-        let [digit @ b'0'..=b'9', after @ ..] = rest else { break };
-        (micros, rest) = (micros + place * i64::from(digit - b'0'), after);
+    // The eight bytes up to the sixth digit start with the last of the seconds and the dot.
+    let word = bytes.get(7..).and_then(<[u8]>::first_chunk).map(|word| u64::from_le_bytes(*word));
+    if let Some(pairs) = word.and_then(|word| digit_pairs(word, const { Layout::of(b"0.000000") })) {
+        (micros, rest) = (i64::from(first_six(pairs >> 16)), &rest[6..]);
+    } else {
+        for place in [100_000, 10_000, 1000, 100, 10, 1] {
+            let [digit @ b'0'..=b'9', after @ ..] = rest else { break };
+            (micros, rest) = (micros + place * i64::from(digit - b'0'), after);
+        }
     }
     while let [b'0'..=b'9', after @ ..] = rest {
         rest = after;

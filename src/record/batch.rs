@@ -1,4 +1,5 @@
 use std::borrow::Cow;
+use std::fmt;
 use std::ops::Range;
 use std::sync::Arc;
 
@@ -77,6 +78,14 @@ impl Batch {
 
     #[inline]
     pub(crate) fn set_origin(&mut self, index: usize, origin: &Arc<Origin>) {
+        if self.origins.last().is_some_and(|last| Arc::ptr_eq(last, origin)) {
+            self.fields_mut(index).origin = self.origins.len() as u32 - 1;
+        } else {
+            self.set_other_origin(index, origin);
+        }
+    }
+
+    fn set_other_origin(&mut self, index: usize, origin: &Arc<Origin>) {
         // Only the latest few are searched: an origin that is listed twice is harmless.
         let known = self.origins.iter().rev().take(16).position(|known| Arc::ptr_eq(known, origin));
         if known.is_none() {
@@ -111,7 +120,10 @@ impl Batch {
         self.text.push_str(raw);
         let text = start..self.text.len() as u32;
         self.order.push(self.stored.len() as u32);
-        let fields = self.stored.push_mut(Fields { text, raw: Span::new(0, raw.len()), ..Fields::default() });
+        // Unlike `push`, this builds the fields where they will stay.
+        self.stored.extend(std::iter::once_with(Fields::default));
+        let fields = self.stored.last_mut().expect("one has just been added");
+        (fields.text, fields.raw) = (text, Span::new(0, raw.len()));
         Draft { raw, text: &mut self.text, fields }
     }
 
@@ -148,8 +160,7 @@ impl Batch {
 
 #[inline]
 fn view<'a>(fields: &'a Fields, text: &'a str, origins: &'a [Arc<Origin>]) -> Record<'a> {
-    let text = &text[fields.text.start as usize..fields.text.end as usize];
-    Record { fields, text, origin: &origins[fields.origin as usize] }
+    Record { fields, batch_text: text, origin: &origins[fields.origin as usize] }
 }
 
 /// A record being filled in.
@@ -161,12 +172,17 @@ pub struct Draft<'a> {
 
 impl Draft<'_> {
     /// A span for text that is already escaped. A slice of the raw line is not copied again.
-    #[inline]
+    #[inline(always)]
     pub fn keep(&mut self, escaped: &str) -> Span {
         match text::offset_in(self.raw, escaped) {
             Some(offset) => Span::new(offset, escaped.len()),
-            None => self.append(|text| text.push_str(escaped)),
+            None => self.copy(escaped),
         }
+    }
+
+    #[inline(never)]
+    fn copy(&mut self, escaped: &str) -> Span {
+        self.append(|text| text.push_str(escaped))
     }
 
     /// A span for plain text.
@@ -187,11 +203,17 @@ impl Draft<'_> {
 }
 
 /// One record of a [`Batch`]. Any field can be read by name, with [`Record::get`].
-#[derive(Clone, Copy, Debug)]
+#[derive(Clone, Copy)]
 pub struct Record<'a> {
     pub(crate) fields: &'a Fields,
     pub(crate) origin: &'a Arc<Origin>,
-    text: &'a str,
+    batch_text: &'a str,
+}
+
+impl fmt::Debug for Record<'_> {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_map().entries(self.all()).finish()
+    }
 }
 
 impl<'a> Record<'a> {
@@ -230,13 +252,26 @@ impl<'a> Record<'a> {
         self.escaped(self.fields.raw)
     }
 
+    #[inline]
     pub(crate) fn escaped(&self, span: Span) -> &'a str {
-        &self.text[span.range()]
+        &self.batch_text[self.in_batch(span)]
     }
 
     #[inline]
     pub(crate) fn escaped_bytes(&self, span: Span) -> &'a [u8] {
-        &self.text.as_bytes()[span.range()]
+        &self.batch_text.as_bytes()[self.in_batch(span)]
+    }
+
+    #[inline]
+    fn in_batch(&self, span: Span) -> Range<usize> {
+        let start = self.fields.text.start as usize + span.range().start;
+        start..start + span.length()
+    }
+
+    /// The text that the spans count in, and whatever follows it in the batch.
+    #[inline]
+    pub(crate) fn text_onwards(&self) -> &'a [u8] {
+        &self.batch_text.as_bytes()[self.fields.text.start as usize..]
     }
 
     pub(crate) fn plain(&self, span: Span) -> Cow<'a, str> {

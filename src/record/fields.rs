@@ -100,17 +100,24 @@ impl ParseProblem {
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct Span {
     start: u32,
-    /// One more than the end, which makes `Option<Span>` free.
-    past_end: NonZeroU32,
+    /// One more than the length, which makes `Option<Span>` free.
+    past_length: NonZeroU32,
 }
 
 impl Span {
+    #[inline]
     pub(super) fn new(start: usize, length: usize) -> Self {
-        Self { start: start as u32, past_end: NonZeroU32::MIN.saturating_add((start + length) as u32) }
+        Self { start: start as u32, past_length: NonZeroU32::MIN.saturating_add(length as u32) }
     }
 
+    #[inline]
+    pub fn length(self) -> usize {
+        (self.past_length.get() - 1) as usize
+    }
+
+    #[inline]
     pub fn range(self) -> Range<usize> {
-        self.start as usize..self.past_end.get() as usize - 1
+        self.start as usize..self.start as usize + self.length()
     }
 }
 

@@ -5,6 +5,8 @@ use serde::de::Error;
 use serde::{Deserialize, Deserializer, Serialize, Serializer};
 use xxhash_rust::xxh3::xxh3_128;
 
+use super::digits::{hex, read_hex};
+
 /// The id of a member or a cluster. etcd prints it in hex without padding, and uses 0 for "none".
 #[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Hash)]
 pub struct MemberId(NonZeroU64);
@@ -15,7 +17,8 @@ impl MemberId {
     }
 
     pub fn from_hex(text: &str) -> Option<Self> {
-        u64::from_str_radix(text, 16).ok().and_then(Self::new)
+        let usual = text.as_bytes().try_into().ok().and_then(read_hex);
+        usual.or_else(|| u64::from_str_radix(text, 16).ok()).and_then(Self::new)
     }
 
     pub fn get(self) -> u64 {
@@ -46,21 +49,10 @@ impl RecordId {
         Self([(id >> 64) as u64, id as u64])
     }
 
+    #[inline]
     pub fn hex(self) -> [[u8; 16]; 2] {
-        self.0.map(hex)
+        [hex(self.0[0]), hex(self.0[1])]
     }
-}
-
-/// Sixteen digits without a branch or a table: every record carries several ids.
-fn hex(value: u64) -> [u8; 16] {
-    let digits = |half: u64| {
-        let mut nibbles = (half | half << 16) & 0x0000_ffff_0000_ffff;
-        nibbles = (nibbles | nibbles << 8) & 0x00ff_00ff_00ff_00ff;
-        nibbles = (nibbles | nibbles << 4) & 0x0f0f_0f0f_0f0f_0f0f;
-        let letters = (nibbles + 0x0606_0606_0606_0606) >> 4 & 0x0101_0101_0101_0101;
-        nibbles + 0x3030_3030_3030_3030 + letters * u64::from(b'a' - b'0' - 10)
-    };
-    (u128::from(digits(value >> 32)) << 64 | u128::from(digits(value & 0xffff_ffff))).to_be_bytes()
 }
 
 impl fmt::Display for MemberId {

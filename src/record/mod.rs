@@ -6,6 +6,7 @@
 mod batch;
 mod block;
 mod by_name;
+pub(crate) mod digits;
 mod fields;
 mod gap;
 mod heartbeat;
@@ -33,4 +34,5 @@ pub(crate) use ids::{MemberId, RecordId};
 pub(crate) use origin::{Origin, Peer, Place};
 pub(crate) use schema::schema;
 pub(crate) use tags::{Tag, Tags};
+pub(crate) use time::LastDate;
 pub use time::Timestamp;

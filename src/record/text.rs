@@ -5,7 +5,7 @@
 
 use std::borrow::Cow;
 
-use wide::u8x16;
+use wide::{i8x16, u8x16};
 
 /// The first quote, backslash or control character at or after `from`.
 #[inline(always)]
@@ -16,30 +16,62 @@ pub fn find_special(bytes: &[u8], from: usize) -> Option<usize> {
 /// The first byte at or after `from` that passes `test`, which is given sixteen at a time.
 /// Unlike `memchr` it is inlined, which matters for stretches as short as the fields of a line.
 #[inline(always)]
-pub fn find_where(bytes: &[u8], mut from: usize, test: impl Fn(u8x16) -> u8x16) -> Option<usize> {
-    while let Some(block) = bytes.get(from..).and_then(<[u8]>::first_chunk) {
+pub fn find_where(bytes: &[u8], from: usize, test: impl Fn(u8x16) -> u8x16) -> Option<usize> {
+    let mut rest = bytes.get(from..)?;
+    while let Some((block, after)) = rest.split_first_chunk() {
         match test(u8x16::from_array(*block)).to_bitmask() {
-            0 => from += 16,
-            bits => return Some(from + bits.trailing_zeros() as usize),
+            0 => rest = after,
+            bits => return Some(bytes.len() - rest.len() + bits.trailing_zeros() as usize),
         }
     }
-    let rest = bytes.get(from..)?;
     let bits = match bytes.last_chunk() {
         Some(block) => test(u8x16::from_array(*block)).to_bitmask() >> (16 - rest.len()),
         None => test(padded(rest)).to_bitmask() & ((1 << rest.len()) - 1),
     };
-    (bits != 0).then(|| from + bits.trailing_zeros() as usize)
+    (bits != 0).then(|| bytes.len() - rest.len() + bits.trailing_zeros() as usize)
 }
 
+/// The first quote, backslash or control character, and what follows it.
+#[inline(always)]
+pub fn from_special(mut rest: &[u8]) -> Option<&[u8]> {
+    while let Some((block, after)) = rest.split_first_chunk() {
+        match is_special(u8x16::from_array(*block)).to_bitmask() as u16 {
+            0 => rest = after,
+            bits => return Some(&rest[bits.trailing_zeros() as usize..]),
+        }
+    }
+    // The padding is special too, so the search ends at the text's end.
+    let at = is_special(padded(rest)).to_bitmask().trailing_zeros() as usize;
+    rest.get(at..).filter(|rest| !rest.is_empty())
+}
+
+/// Fewer than sixteen bytes and then zeros, from two reads that overlap.
+#[inline]
 fn padded(short: &[u8]) -> u8x16 {
-    let mut block = [0; 16];
-    block[..short.len()].copy_from_slice(short);
-    u8x16::from_array(block)
+    let length = short.len();
+    let (low, high) = if let (Some(first), Some(last)) = (short.first_chunk(), short.last_chunk()) {
+        (u64::from_le_bytes(*first), u64::from_le_bytes(*last) >> 8 >> (8 * (15 - length)))
+    } else if let (Some(first), Some(last)) = (short.first_chunk(), short.last_chunk()) {
+        let [first, last] = [first, last].map(|four| u64::from(u32::from_le_bytes(*four)));
+        (first | last << (8 * (length - 4)), 0)
+    } else {
+        (short.iter().rfold(0, |word, &byte| word << 8 | u64::from(byte)), 0)
+    };
+    u8x16::from_array((u128::from(high) << 64 | u128::from(low)).to_le_bytes())
 }
 
 #[inline(always)]
 pub fn find_byte(bytes: &[u8], from: usize, wanted: u8) -> Option<usize> {
     find_where(bytes, from, |block| block.simd_eq(u8x16::splat(wanted)))
+}
+
+/// The last `wanted`, which is expected near the end.
+#[inline(always)]
+pub fn rfind_byte(bytes: &[u8], wanted: u8) -> Option<usize> {
+    let near = bytes.last_chunk().and_then(|block| {
+        u8x16::from_array(*block).simd_eq(u8x16::splat(wanted)).to_bitmask().checked_ilog2()
+    });
+    near.map(|at| bytes.len() - 16 + at as usize).or_else(|| memchr::memrchr(wanted, bytes))
 }
 
 #[inline(always)]
@@ -50,7 +82,10 @@ pub fn is_between(block: u8x16, low: u8, high: u8) -> u8x16 {
 
 #[inline(always)]
 pub fn is_special(block: u8x16) -> u8x16 {
-    block.simd_eq(u8x16::splat(b'"')) | block.simd_eq(u8x16::splat(b'\\')) | is_between(block, 0, 0x1f)
+    // Flipping one bit swaps the quote with the space, which puts it next to the control characters.
+    // Flipping the low seven as well makes those the greatest of the signed bytes.
+    let flipped = (block ^ u8x16::splat(b'"' ^ b' ' ^ 0x7f)).cast_signed();
+    flipped.simd_gt(i8x16::splat(0x7f - 0x21)).cast_unsigned() | block.simd_eq(u8x16::splat(b'\\'))
 }
 
 pub fn escape(text: &str) -> Cow<'_, str> {
@@ -83,18 +118,23 @@ pub fn escape_into(text: &str, out: &mut String) {
 }
 
 /// Reverses [`escape`]. An escape that it does not write is left as it stands.
+#[inline]
 pub fn unescape(escaped: &str) -> Cow<'_, str> {
-    if find_special(escaped.as_bytes(), 0).is_none() {
-        return Cow::Borrowed(escaped);
+    match find_byte(escaped.as_bytes(), 0, b'\\') {
+        None => Cow::Borrowed(escaped),
+        Some(_) => Cow::Owned(unescaped(escaped)),
     }
-    let (mut out, mut rest) = (String::with_capacity(escaped.len()), escaped);
-    while let Some(at) = memchr::memchr(b'\\', rest.as_bytes()) {
-        out.push_str(&rest[..at]);
-        let (character, length) = read_escape(&rest.as_bytes()[at..]).unwrap_or((b'\\', 1));
+}
+
+fn unescaped(escaped: &str) -> String {
+    let (mut out, mut from) = (String::with_capacity(escaped.len()), 0);
+    while let Some(at) = find_byte(escaped.as_bytes(), from, b'\\') {
+        out.push_str(&escaped[from..at]);
+        let (character, length) = read_escape(&escaped.as_bytes()[at..]).unwrap_or((b'\\', 1));
         out.push(char::from(character));
-        rest = &rest[at + length..];
+        from = at + length;
     }
-    Cow::Owned(out + rest)
+    out + &escaped[from..]
 }
 
 /// The character and the length of the escape that starts `bytes`, if [`escape`] writes it so.
@@ -159,6 +199,19 @@ mod tests {
             let escaped = escape(&text);
             assert_eq!(serde_json::from_str::<String>(&format!("\"{escaped}\"")).unwrap(), text);
             assert_eq!(unescape(&escaped), text);
+        }
+    }
+
+    #[test]
+    fn a_special_byte_is_found_at_any_place_in_text_of_any_length() {
+        for (length, byte) in (1..40).flat_map(|length| (0..=255).map(move |byte| (length, byte))) {
+            for at in 0..length {
+                let mut text = vec![b'a'; length];
+                text[at] = byte;
+                let wanted = matches!(byte, ..b' ' | b'"' | b'\\').then_some(at);
+                assert_eq!(find_special(&text, at / 2), wanted);
+                assert_eq!(find_special(&text, at + 1), None);
+            }
         }
     }
 

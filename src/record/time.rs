@@ -3,6 +3,8 @@ use std::time::{Duration, SystemTime, UNIX_EPOCH};
 
 use serde::{Deserialize, Deserializer, Serialize, Serializer};
 
+use super::digits::{self, ZEROS};
+
 const MICROS_PER_DAY: i64 = 86_400_000_000;
 /// 9999-12-30, the last day that every RFC 3339 reader accepts in any zone.
 const LATEST: i64 = 253_402_128_000_000_000;
@@ -41,22 +43,49 @@ impl Timestamp {
 
     /// Always six fraction digits, so that the text sorts as the times do.
     pub(crate) fn rfc3339(self) -> [u8; 27] {
-        let (days, micros) = ((self.0 / MICROS_PER_DAY) as u32, (self.0 % MICROS_PER_DAY) as u64);
-        let (year, month, day) = civil_date(days);
-        let (seconds, fraction) = ((micros / 1_000_000) as u32, (micros % 1_000_000) as u32);
-        let mut text = *b"0000-00-00T00:00:00.000000Z";
-        let mut put = |at: usize, pair: u32| text[at..at + 2].copy_from_slice(&PAIRS[pair as usize % 100]);
-        put(0, year / 100);
-        put(2, year);
-        put(5, month);
-        put(8, day);
-        put(11, seconds / 3600);
-        put(14, seconds / 60 % 60);
-        put(17, seconds % 60);
-        put(20, fraction / 10_000);
-        put(22, fraction / 100);
-        put(24, fraction);
+        let mut text = [0; 27];
+        LastDate::default().write_rfc3339(self, &mut text);
         text
+    }
+}
+
+/// Writes times, and works out a date only when it differs from the one before.
+pub struct LastDate {
+    midnight: i64,
+    text: [u8; 16],
+}
+
+impl Default for LastDate {
+    fn default() -> Self {
+        Self { midnight: 0, text: *b"1970-01-01T00:00" }
+    }
+}
+
+impl LastDate {
+    #[inline(always)]
+    pub fn write_rfc3339(&mut self, time: Timestamp, text: &mut [u8; 27]) {
+        if !(0..MICROS_PER_DAY).contains(&(time.0 - self.midnight)) {
+            self.move_to(time);
+        }
+        let micros = (time.0 - self.midnight) as u64;
+        let minutes = (micros / 60_000_000) as u32;
+        let in_minute = (digits::eight((micros % 60_000_000) as u32) | ZEROS).to_le_bytes();
+        text[..16].copy_from_slice(&self.text);
+        text[11..13].copy_from_slice(&PAIRS[minutes as usize / 60]);
+        text[14..16].copy_from_slice(&PAIRS[minutes as usize % 60]);
+        // The fraction is put in place first, and the seconds then move left to make way for the dot.
+        text[18..26].copy_from_slice(&in_minute);
+        text[17..19].copy_from_slice(&in_minute[..2]);
+        (text[16], text[19], text[26]) = (b':', b'.', b'Z');
+    }
+
+    fn move_to(&mut self, time: Timestamp) {
+        let days = time.0 / MICROS_PER_DAY;
+        let (year, month, day) = civil_date(days as u32);
+        for (at, pair) in [(0, year / 100), (2, year % 100), (5, month), (8, day)] {
+            self.text[at..at + 2].copy_from_slice(&PAIRS[pair as usize]);
+        }
+        self.midnight = days * MICROS_PER_DAY;
     }
 }
 
@@ -116,9 +145,12 @@ mod tests {
     fn prints_what_jiff_prints() {
         let mut random = fastrand::Rng::with_seed(1);
         let every_day = (0..60_000).map(|day| day * MICROS_PER_DAY);
+        let (mut date, mut text) = (LastDate::default(), [0; 27]);
         for micros in every_day.chain((0..20_000).map(|_| random.i64(0..LATEST))).chain([LATEST]) {
             let wanted = format!("{:.6}", jiff::Timestamp::from_microsecond(micros).unwrap());
             assert_eq!(Timestamp::from_micros(micros).to_string(), wanted);
+            date.write_rfc3339(Timestamp::from_micros(micros), &mut text);
+            assert_eq!(text, wanted.as_bytes());
         }
     }
 

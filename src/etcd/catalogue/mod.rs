@@ -1,14 +1,15 @@
 //! What etcd's messages and errors mean. The knowledge is in the `.tsv` files beside this one.
 
+mod errors;
 pub mod pattern;
 
 use std::cmp::Reverse;
 use std::sync::LazyLock;
 
-use aho_corasick::AhoCorasick;
 use foldhash::HashMap;
 
 use crate::record::{Tag, Tags};
+pub use errors::classify_error;
 use pattern::{Captures, Pattern, Shape};
 
 /// What an event, a tag or a cause means to an operator.
@@ -156,27 +157,6 @@ pub fn find_by_start(start: &str) -> Option<&'static Event> {
         .then_some(best)
 }
 
-struct Errors {
-    texts: AhoCorasick,
-    kinds: Vec<(&'static str, Tags)>,
-}
-
-static ERRORS: LazyLock<Errors> = LazyLock::new(|| {
-    let (kinds, texts): (Vec<_>, Vec<_>) =
-        rows(include_str!("errors.tsv")).map(|[kind, tags, text]| ((kind, read_tags(tags)), text)).unzip();
-    Errors { texts: AhoCorasick::new(texts).expect("a few hundred short texts fit"), kinds }
-});
-
-/// The type of an error, from the first row that its text holds, and the tags of all such rows.
-pub fn classify_error(text: &str) -> (Option<&'static str>, Tags) {
-    let (mut first, mut tags) = (usize::MAX, Tags::default());
-    for found in ERRORS.texts.find_overlapping_iter(text) {
-        first = first.min(found.pattern().as_usize());
-        tags |= ERRORS.kinds[found.pattern().as_usize()].1;
-    }
-    (ERRORS.kinds.get(first).map(|(kind, _)| *kind), tags)
-}
-
 #[cfg(test)]
 mod tests {
     use super::*;
@@ -213,19 +193,5 @@ mod tests {
             assert!(["yes", "often", "no"].contains(&about.harmless), "{}", about.name);
             assert!(about.meaning.ends_with('.') && about.action.ends_with('.'), "{}", about.name);
         }
-    }
-
-    #[test]
-    fn the_most_specific_error_names_the_type() {
-        assert_eq!(
-            classify_error("failed to read 1 on stream Message (unexpected EOF)").0,
-            Some("unexpected_eof")
-        );
-        assert_eq!(classify_error("EOF"), (Some("eof"), Tags::default()));
-        assert_eq!(
-            classify_error("tls: x509: certificate has expired"),
-            (Some("certificate"), Tag::TlsFailure.into())
-        );
-        assert_eq!(classify_error("something new"), (None, Tags::default()));
     }
 }

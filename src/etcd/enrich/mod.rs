@@ -191,10 +191,14 @@ fn carry_over(fields: &LineFields<'_>, problem: Option<ParseProblem>, draft: &mu
     draft.fields.etcd = if more.len() == 0 && unread_time.is_none() {
         (!first.is_empty()).then(|| draft.keep(first))
     } else {
-        let mut runs: Vec<&str> = [first].into_iter().chain(more).collect();
-        runs.extend(unread_time.as_deref());
-        runs.retain(|run| !run.is_empty());
-        Some(draft.keep(&runs.join(",")))
+        let runs =
+            [first].into_iter().chain(more).chain(unread_time.as_deref()).filter(|run| !run.is_empty());
+        Some(draft.append(|text| {
+            for (index, run) in runs.enumerate() {
+                text.push_str(if index == 0 { "" } else { "," });
+                text.push_str(run);
+            }
+        }))
     };
 }
 

@@ -22,37 +22,40 @@ pub enum Token<'a> {
 #[inline]
 pub fn tokens(text: &str) -> impl Iterator<Item = Token<'_>> {
     let (bytes, mut at) = (text.as_bytes(), 0);
-    std::iter::from_fn(move || {
-        while matches!(*bytes.get(at)?, b' ' | b'>' | b'}') {
-            at += 1;
-        }
-        let start = at;
-        at = text::find_byte(bytes, at, b':')?;
-        let name = text.get(start..at)?;
-        at += 1;
-        match bytes[at..] {
-            [b'<' | b'{', ..] => {
+    std::iter::from_fn(
+        #[inline(always)]
+        move || {
+            while matches!(*bytes.get(at)?, b' ' | b'>' | b'}') {
                 at += 1;
-                Some(Token::Open(name))
             }
-            [b'\\', b'"', ..] => {
-                let (start, end) = (at + 2, closing_quote(bytes, at + 2)?);
-                at = end + 2;
-                Some(Token::Quoted(name, text.get(start..end)?))
+            let start = at;
+            at = text::find_byte(bytes, at, b':')?;
+            let name = text.get(start..at)?;
+            at += 1;
+            match bytes[at..] {
+                [b'<' | b'{', ..] => {
+                    at += 1;
+                    Some(Token::Open(name))
+                }
+                [b'\\', b'"', ..] => {
+                    let (start, end) = (at + 2, closing_quote(bytes, at + 2)?);
+                    at = end + 2;
+                    Some(Token::Quoted(name, text.get(start..end)?))
+                }
+                _ => {
+                    let start = at;
+                    let is_end = |block: u8x16| {
+                        [b' ', b'>', b'}']
+                            .map(|end| block.simd_eq(u8x16::splat(end)))
+                            .into_iter()
+                            .fold(u8x16::splat(0), BitOr::bitor)
+                    };
+                    at = text::find_where(bytes, at, is_end).unwrap_or(bytes.len());
+                    Some(Token::Bare(name, &text[start..at]))
+                }
             }
-            _ => {
-                let start = at;
-                let is_end = |block: u8x16| {
-                    [b' ', b'>', b'}']
-                        .map(|end| block.simd_eq(u8x16::splat(end)))
-                        .into_iter()
-                        .fold(u8x16::splat(0), BitOr::bitor)
-                };
-                at = text::find_where(bytes, at, is_end).unwrap_or(bytes.len());
-                Some(Token::Bare(name, &text[start..at]))
-            }
-        }
-    })
+        },
+    )
 }
 
 #[inline]

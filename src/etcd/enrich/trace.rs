@@ -10,8 +10,7 @@ use crate::record::{Draft, RequestLine, Step, Tag, text};
 pub fn fill(fields: &LineFields<'_>, message: &str, parser: &Parser, draft: &mut Draft<'_>) {
     fill_steps(fields.steps, draft);
     // 3.7 moved the operation from the message to a field.
-    let operation = json::string(fields.operation)
-        .or_else(|| Some(&message[message.bytes().rposition(|byte| byte == b' ')? + 1..]));
+    let operation = json::string(fields.operation).or_else(|| last_word(message));
     let op = match operation.unwrap_or_default() {
         "linearizableReadLoop" => {
             (draft.fields.event_name, draft.fields.tags) = ("read.loop_trace", Tag::ReadStall.into());
@@ -56,23 +55,23 @@ pub fn fill(fields: &LineFields<'_>, message: &str, parser: &Parser, draft: &mut
 #[inline]
 fn details(detail: &str) -> impl Iterator<Item = (&'static str, &str)> {
     let mut rest = detail.strip_prefix('{').unwrap_or_default();
-    let mut next_name = detail_name(rest);
+    let mut next_name = detail_name(rest.as_bytes());
     std::iter::from_fn(move || {
         let name = next_name?;
         let value = &rest[name.len() + 1..];
         let semicolon = |from| text::find_byte(value.as_bytes(), from, b';');
         let end = std::iter::successors(semicolon(0), |&at| semicolon(at + 1)).find(|&at| {
-            let after = value.get(at + 2..).unwrap_or_default();
+            let after = value.as_bytes().get(at + 2..).unwrap_or_default();
             next_name = detail_name(after);
-            next_name.is_some() || after == "}"
+            next_name.is_some() || after == b"}"
         })?;
         rest = &value[end + 2..];
         Some((name, &value[..end]))
     })
 }
 
-#[inline]
-fn detail_name(text: &str) -> Option<&'static str> {
+#[inline(always)]
+fn detail_name(text: &[u8]) -> Option<&'static str> {
     const NAMES: [&str; 9] = [
         "range_begin:",
         "range_end:",
@@ -84,7 +83,7 @@ fn detail_name(text: &str) -> Option<&'static str> {
         "req_size:",
         "revision:",
     ];
-    NAMES.into_iter().find(|name| text.starts_with(name)).map(|name| &name[..name.len() - 1])
+    NAMES.into_iter().find(|name| text.starts_with(name.as_bytes())).map(|name| &name[..name.len() - 1])
 }
 
 #[inline]
@@ -110,6 +109,11 @@ fn read_step(step: &str) -> Option<(&str, Duration)> {
     while bytes.get(close + 1) != Some(&b' ') {
         close = text::find_byte(bytes, close + 1, b'\'')?;
     }
-    let last_word = &step[bytes.iter().rposition(|&byte| byte == b' ')? + 1..];
-    Some((&step[open + 1..close], duration::parse(last_word.strip_suffix(')')?)?))
+    Some((&step[open + 1..close], duration::parse(last_word(step)?.strip_suffix(')')?)?))
+}
+
+/// What follows the last space.
+#[inline(always)]
+fn last_word(text: &str) -> Option<&str> {
+    text.get(text::rfind_byte(text.as_bytes(), b' ')? + 1..)
 }

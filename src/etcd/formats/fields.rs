@@ -1,6 +1,6 @@
 use std::ops::Range;
 
-use crate::etcd::json::{self, Member};
+use crate::etcd::json::{self, Found};
 
 /// The fields of a line that enrichment reads. Each is a JSON value as written, or empty.
 #[derive(Default)]
@@ -49,8 +49,8 @@ impl<'a> LineFields<'a> {
     pub fn scan(&mut self, text: &'a str, has_header: bool) -> Option<usize> {
         self.object = text;
         let read = if has_header { self.usual_header().unwrap_or(0) } else { 0 };
-        json::scan(
-            text,
+        json::find_in_object(
+            text.as_bytes(),
             read,
             #[inline(always)]
             |member| self.add(member, has_header),
@@ -60,80 +60,82 @@ impl<'a> LineFields<'a> {
     /// Reads the members that zap starts every line with, if they are all in its order, and returns their end.
     #[inline(always)]
     fn usual_header(&mut self) -> Option<usize> {
-        let (text, at) = (self.object, &mut 0);
-        let level = json::expect_string(text, at, b"{\"level\":").filter(|level| *level != "\"dpanic\"")?;
-        let ts = json::expect_string(text, at, b",\"ts\":")?;
-        let logger = json::expect_string(text, at, b",\"logger\":").unwrap_or_default();
-        let caller = json::expect_string(text, at, b",\"caller\":")?;
-        let msg =
-            json::expect_string(text, at, b",\"msg\":").filter(|_| logger.len() != 2 && caller.len() != 2)?;
+        let mut rest = self.object;
+        let level = json::expect_string(&mut rest, b"{\"level\":").filter(|level| *level != "\"dpanic\"")?;
+        let ts = json::expect_string(&mut rest, b",\"ts\":")?;
+        let logger = json::expect_string(&mut rest, b",\"logger\":").unwrap_or_default();
+        let caller = json::expect_string(&mut rest, b",\"caller\":")?;
+        let msg = json::expect_string(&mut rest, b",\"msg\":")
+            .filter(|_| logger.len() != 2 && caller.len() != 2)?;
         (self.level, self.ts, self.logger, self.caller, self.msg) = (level, ts, logger, caller, msg);
-        Some(*at)
+        Some(self.object.len() - rest.len())
     }
 
     #[inline(always)]
-    fn add(&mut self, Member { name, value, range }: Member<'a>, has_header: bool) {
-        let is_text = value.len() > 2 && value.starts_with('"');
+    fn add(&mut self, Found { name, value, range }: Found<'a>, has_header: bool) {
+        let object = self.object;
+        let bytes = || &object.as_bytes()[value.clone()];
+        let is_text = || matches!(bytes(), [b'"', _, _, ..]);
         let (slot, has_own_place) = match name {
-            "level" if has_header => (&mut self.level, value != "\"dpanic\""),
-            "ts" if has_header => (&mut self.ts, true),
-            "caller" if has_header && is_text => (&mut self.caller, true),
-            "msg" if has_header && value.starts_with('"') => (&mut self.msg, true),
-            "logger" if has_header && is_text => (&mut self.logger, true),
-            "error" if is_text => (&mut self.error, true),
-            "stacktrace" if is_text => (&mut self.stacktrace, true),
-            "took" | "duration" | "time spent" | "exceeded-duration" => (&mut self.duration, false),
-            "start" | "start time" => (&mut self.start, false),
-            "prefix" => (&mut self.prefix, false),
-            "request" | "request content" => (&mut self.request, false),
-            "response" => (&mut self.response, false),
-            "response type" => (&mut self.method, false),
-            "request size" => (&mut self.request_size, false),
-            "response count" => (&mut self.response_count, false),
-            "response size" => (&mut self.response_size, false),
-            "remote" | "remote-addr" => (&mut self.remote, false),
-            "user" | "user-name" => (&mut self.user, false),
-            "operation" => (&mut self.operation, false),
-            "detail" => (&mut self.detail, false),
-            "steps" => (&mut self.steps, false),
-            "local-member-id" => (&mut self.local_member, false),
-            "remote-peer-id"
-            | "peer-id"
-            | "remote-member-id"
-            | "member-id"
-            | "added-peer-id"
-            | "promoted-member-id"
-            | "removed-remote-peer-id"
-            | "updated-remote-peer-id"
-            | "recovered-remote-peer-id"
-            | "removed-member-id"
-            | "remote-peer-id-from"
-            | "remote-peer-server-name"
-            | "remote-snapshot-sender-id"
-            | "follower-peer-id"
-            | "transferee-member-id"
-            | "new-leader-member-id"
-            | "raft-conf-change-node-id" => (&mut self.peer, false),
-            "from" => (&mut self.from, false),
-            "to" => (&mut self.to, false),
-            "alarm" | "reason" | "output" => (&mut self.status, false),
-            "cluster-id"
-            | "local-member-cluster-id"
-            | "name"
-            | "args"
-            | "etcd-version"
-            | "local-server-version"
-            | "initial-cluster"
-            | "address"
-            | "remote-peer-urls"
-            | "updated-remote-peer-urls" => {
+            b"level" if has_header => (&mut self.level, bytes() != b"\"dpanic\""),
+            b"ts" if has_header => (&mut self.ts, true),
+            b"caller" if has_header && is_text() => (&mut self.caller, true),
+            b"msg" if has_header && bytes().starts_with(b"\"") => (&mut self.msg, true),
+            b"logger" if has_header && is_text() => (&mut self.logger, true),
+            b"error" if is_text() => (&mut self.error, true),
+            b"stacktrace" if is_text() => (&mut self.stacktrace, true),
+            b"took" | b"duration" | b"time spent" | b"exceeded-duration" => (&mut self.duration, false),
+            b"start" | b"start time" => (&mut self.start, false),
+            b"prefix" => (&mut self.prefix, false),
+            b"request" | b"request content" => (&mut self.request, false),
+            b"response" => (&mut self.response, false),
+            b"response type" => (&mut self.method, false),
+            b"request size" => (&mut self.request_size, false),
+            b"response count" => (&mut self.response_count, false),
+            b"response size" => (&mut self.response_size, false),
+            b"remote" | b"remote-addr" => (&mut self.remote, false),
+            b"user" | b"user-name" => (&mut self.user, false),
+            b"operation" => (&mut self.operation, false),
+            b"detail" => (&mut self.detail, false),
+            b"steps" => (&mut self.steps, false),
+            b"local-member-id" => (&mut self.local_member, false),
+            b"remote-peer-id"
+            | b"peer-id"
+            | b"remote-member-id"
+            | b"member-id"
+            | b"added-peer-id"
+            | b"promoted-member-id"
+            | b"removed-remote-peer-id"
+            | b"updated-remote-peer-id"
+            | b"recovered-remote-peer-id"
+            | b"removed-member-id"
+            | b"remote-peer-id-from"
+            | b"remote-peer-server-name"
+            | b"remote-snapshot-sender-id"
+            | b"follower-peer-id"
+            | b"transferee-member-id"
+            | b"new-leader-member-id"
+            | b"raft-conf-change-node-id" => (&mut self.peer, false),
+            b"from" => (&mut self.from, false),
+            b"to" => (&mut self.to, false),
+            b"alarm" | b"reason" | b"output" => (&mut self.status, false),
+            b"cluster-id"
+            | b"local-member-cluster-id"
+            | b"name"
+            | b"args"
+            | b"etcd-version"
+            | b"local-server-version"
+            | b"initial-cluster"
+            | b"address"
+            | b"remote-peer-urls"
+            | b"updated-remote-peer-urls" => {
                 self.tells_identity = true;
                 return self.leave_over(range);
             }
             _ => return self.leave_over(range),
         };
         if slot.is_empty() {
-            *slot = value;
+            *slot = &object[value];
             if has_own_place {
                 return;
             }
@@ -143,10 +145,11 @@ impl<'a> LineFields<'a> {
 
     #[inline(always)]
     fn leave_over(&mut self, member: Range<usize>) {
-        let last = self.more_runs.last_mut().unwrap_or(&mut self.first_run);
-        if last.end == 0 {
-            *last = member;
-        } else if last.end + 1 == member.start {
+        if self.first_run.end == 0 {
+            self.first_run = member;
+        } else if self.first_run.end + 1 == member.start {
+            self.first_run.end = member.end;
+        } else if let Some(last) = self.more_runs.last_mut().filter(|last| last.end + 1 == member.start) {
             last.end = member.end;
         } else {
             self.more_runs.push(member);

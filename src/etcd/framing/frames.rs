@@ -144,7 +144,7 @@ pub(super) struct Output<'a> {
 }
 
 impl Output<'_> {
-    #[inline]
+    #[inline(always)]
     pub fn push(&mut self, frame: Frame, raw: &str, content: &str) {
         let raw_stretch = self.keep(raw);
         let content = match text::offset_in(raw, content) {

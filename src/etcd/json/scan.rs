@@ -3,7 +3,7 @@
 use std::ops::Range;
 
 use super::MAX_DEPTH;
-use crate::record::text::{find_special, read_escape};
+use crate::record::text::{from_special, read_escape};
 
 pub struct Member<'a> {
     /// Escaped, without its quotes.
@@ -14,122 +14,150 @@ pub struct Member<'a> {
     pub range: Range<usize>,
 }
 
-/// Visits the members of the object that starts `text`, and returns its length. `read` is 0, or
-/// the end of some first members that the caller has read itself.
+/// A [`Member`] that has not been cut out of the text, which takes a check at every end.
+pub struct Found<'a> {
+    pub name: &'a [u8],
+    pub value: Range<usize>,
+    pub range: Range<usize>,
+}
+
+impl Found<'_> {
+    #[inline(always)]
+    pub fn member<'a>(self, text: &'a str) -> Member<'a> {
+        let name = &text[self.range.start + 1..][..self.name.len()];
+        Member { name, value: &text[self.value], range: self.range }
+    }
+}
+
+/// Visits the members of the object that starts `text`, and returns its length.
 ///
 /// Returns `None`, perhaps after some visits, for anything but valid JSON without white space whose
 /// strings are escaped as [`crate::record::text`] does it.
 #[inline(always)]
-pub fn scan<'a>(text: &'a str, read: usize, visit: impl FnMut(Member<'a>)) -> Option<usize> {
-    let end = match (read, text.as_bytes().get(read..)?) {
-        (0, [b'{', b'}', ..]) => 1,
-        (0, [b'{', ..]) | (1.., [b',', ..]) => scan_members(text, read + 1, visit)?,
-        (0, _) => return None,
-        _ => read,
-    };
-    (text.as_bytes().get(end) == Some(&b'}')).then_some(end + 1)
+pub fn scan<'a>(text: &'a str, read: usize, mut visit: impl FnMut(Member<'a>)) -> Option<usize> {
+    find_in_object(text.as_bytes(), read, |found| visit(found.member(text)))
 }
 
 /// Visits one or more members that start at `at`, and returns where they end.
 #[inline(always)]
-pub fn scan_members<'a>(text: &'a str, mut at: usize, mut visit: impl FnMut(Member<'a>)) -> Option<usize> {
-    let bytes = text.as_bytes();
+pub fn scan_members<'a>(text: &'a str, at: usize, mut visit: impl FnMut(Member<'a>)) -> Option<usize> {
+    find_members(text.as_bytes(), at, |found| visit(found.member(text)))
+}
+
+/// Like [`scan`]. In both, `read` is 0, or the end of some first members that the caller has read itself.
+#[inline(always)]
+pub fn find_in_object<'a>(bytes: &'a [u8], read: usize, visit: impl FnMut(Found<'a>)) -> Option<usize> {
+    let end = match (read, bytes.get(read..)?) {
+        (0, [b'{', b'}', ..]) => 1,
+        (0, [b'{', ..]) | (1.., [b',', ..]) => find_members(bytes, read + 1, visit)?,
+        (0, _) => return None,
+        _ => read,
+    };
+    (bytes.get(end) == Some(&b'}')).then_some(end + 1)
+}
+
+#[inline(always)]
+fn find_members<'a>(bytes: &'a [u8], at: usize, mut visit: impl FnMut(Found<'a>)) -> Option<usize> {
+    let (mut member, place) = (bytes.get(at..)?, |rest: &[u8]| bytes.len() - rest.len());
     loop {
-        let value_start = name_end(bytes, at)?;
-        let end = match bytes.get(value_start)? {
-            b'"' => string_end(bytes, value_start)?,
-            _ => value_end(bytes, value_start, 1)?,
+        let value = past_name(member)?;
+        let rest = match value {
+            [b'"', inside @ ..] => past_string(inside)?,
+            _ => past_value(value, 1)?,
         };
-        visit(Member {
-            name: text.get(at + 1..value_start - 2)?,
-            value: text.get(value_start..end)?,
-            range: at..end,
+        visit(Found {
+            name: member.get(1..member.len() - value.len() - 2)?,
+            value: place(value)..place(rest),
+            range: place(member)..place(rest),
         });
-        if bytes.get(end) != Some(&b',') {
-            return Some(end);
-        }
-        at = end + 1;
+        let [b',', next @ ..] = rest else { return Some(place(rest)) };
+        member = next;
     }
 }
 
-/// The string at `at`, with its quotes, if `start` comes just before it. Moves `at` past it.
+/// The string after `start`, with its quotes, if `rest` starts so. Moves `rest` past it.
 /// A caller that knows which member comes next saves the search for the name, and matching it.
 #[inline(always)]
-pub fn expect_string<'a, const N: usize>(text: &'a str, at: &mut usize, start: &[u8; N]) -> Option<&'a str> {
-    let (bytes, opening) = (text.as_bytes(), *at + N);
-    let is_next = bytes.get(*at..)?.first_chunk() == Some(start) && bytes.get(opening) == Some(&b'"');
-    let value = text.get(opening..string_end(bytes, is_next.then_some(opening)?)?)?;
-    *at = opening + value.len();
-    Some(value)
+pub fn expect_string<'a, const N: usize>(rest: &mut &'a str, start: &[u8; N]) -> Option<&'a str> {
+    let (found, [b'"', inside @ ..]) = rest.as_bytes().split_first_chunk()? else { return None };
+    let after = past_string((found == start).then_some(inside)?)?;
+    let (member, after) = rest.split_at_checked(rest.len() - after.len())?;
+    *rest = after;
+    member.get(N..)
 }
 
 /// The escaped texts of a list of strings that [`scan`] has accepted.
+#[inline]
 pub fn strings(list: &str) -> impl Iterator<Item = &str> {
-    let mut at = if list.starts_with('[') { 1 } else { list.len() };
+    let mut rest = list.strip_prefix('[').unwrap_or_default();
     std::iter::from_fn(move || {
-        let start = Some(at).filter(|&at| list.as_bytes().get(at) == Some(&b'"'))?;
-        at = string_end(list.as_bytes(), start)? + 1;
-        list.get(start + 1..at - 2)
+        let inside = rest.strip_prefix('"')?;
+        let length = inside.len() - past_string(inside.as_bytes())?.len() - 1;
+        rest = inside.get(length + 2..).unwrap_or_default();
+        inside.get(..length)
     })
 }
 
-/// Just past the colon.
+/// What follows the colon.
 #[inline(always)]
-fn name_end(bytes: &[u8], at: usize) -> Option<usize> {
-    if *bytes.get(at)? != b'"' {
-        return None;
-    }
-    let end = string_end(bytes, at)?;
-    (*bytes.get(end)? == b':').then_some(end + 1)
+fn past_name(member: &[u8]) -> Option<&[u8]> {
+    let [b'"', inside @ ..] = member else { return None };
+    let [b':', value @ ..] = past_string(inside)? else { return None };
+    Some(value)
 }
 
+/// `inside` starts after the opening quote.
 #[inline(always)]
-fn string_end(bytes: &[u8], opening: usize) -> Option<usize> {
-    let mut at = opening + 1;
+fn past_string(mut inside: &[u8]) -> Option<&[u8]> {
     loop {
-        at = find_special(bytes, at)?;
-        if bytes[at] == b'"' {
-            return Some(at + 1);
-        }
-        at += read_escape(&bytes[at..])?.1;
+        inside = match from_special(inside)? {
+            [b'"', rest @ ..] => return Some(rest),
+            [b'\\', b'"', rest @ ..] => rest,
+            escape => escape.get(read_escape(escape)?.1..)?,
+        };
     }
 }
 
-fn value_end(bytes: &[u8], at: usize, depth: usize) -> Option<usize> {
-    match bytes.get(at..)? {
-        [b'"', ..] => string_end(bytes, at),
-        [b'-' | b'0'..=b'9', ..] => number_end(bytes, at),
+fn past_value(value: &[u8], depth: usize) -> Option<&[u8]> {
+    match value {
+        [b'"', inside @ ..] => past_string(inside),
+        [b'-', number @ ..] | number @ [b'0'..=b'9', ..] => past_number(number),
         [b'[' | b'{', ..] if depth >= MAX_DEPTH => None,
-        [b'[', b']', ..] | [b'{', b'}', ..] => Some(at + 2),
-        [opening @ (b'[' | b'{'), ..] => {
-            let (is_object, mut at) = (*opening == b'{', at);
+        [b'[', b']', rest @ ..] | [b'{', b'}', rest @ ..] => Some(rest),
+        [opening @ (b'[' | b'{'), inside @ ..] => {
+            let (is_object, mut item) = (*opening == b'{', inside);
             loop {
-                at = value_end(bytes, if is_object { name_end(bytes, at + 1)? } else { at + 1 }, depth + 1)?;
-                match (bytes.get(at)?, is_object) {
-                    (b',', _) => {}
-                    (b'}', true) | (b']', false) => return Some(at + 1),
+                let rest = match if is_object { past_name(item)? } else { item } {
+                    [b'"', inside @ ..] => past_string(inside)?,
+                    other => past_value(other, depth + 1)?,
+                };
+                match (rest, is_object) {
+                    ([b',', next @ ..], _) => item = next,
+                    ([b'}', rest @ ..], true) | ([b']', rest @ ..], false) => return Some(rest),
                     _ => return None,
                 }
             }
         }
-        [b't', b'r', b'u', b'e', ..] | [b'n', b'u', b'l', b'l', ..] => Some(at + 4),
-        [b'f', b'a', b'l', b's', b'e', ..] => Some(at + 5),
+        [b't', b'r', b'u', b'e', rest @ ..]
+        | [b'n', b'u', b'l', b'l', rest @ ..]
+        | [b'f', b'a', b'l', b's', b'e', rest @ ..] => Some(rest),
         _ => None,
     }
 }
 
-fn number_end(bytes: &[u8], at: usize) -> Option<usize> {
-    let digits_end = |at: usize| {
-        let count = bytes.get(at..)?.iter().take_while(|byte| byte.is_ascii_digit()).count();
-        (count > 0).then_some(at + count)
-    };
-    let start = at + usize::from(bytes[at] == b'-');
-    let mut end = if bytes.get(start) == Some(&b'0') { start + 1 } else { digits_end(start)? };
-    if bytes.get(end) == Some(&b'.') {
-        end = digits_end(end + 1)?;
+/// `number` starts after any minus sign.
+fn past_number(number: &[u8]) -> Option<&[u8]> {
+    let mut rest = number.strip_prefix(b"0").or_else(|| past_digits(number))?;
+    if let [b'.', fraction @ ..] = rest {
+        rest = past_digits(fraction)?;
     }
-    if matches!(bytes.get(end), Some(b'e' | b'E')) {
-        end = digits_end(end + 1 + usize::from(matches!(bytes.get(end + 1), Some(b'+' | b'-'))))?;
+    match rest {
+        [b'e' | b'E', b'+' | b'-', exponent @ ..] | [b'e' | b'E', exponent @ ..] => past_digits(exponent),
+        _ => Some(rest),
     }
-    Some(end)
+}
+
+fn past_digits(digits: &[u8]) -> Option<&[u8]> {
+    let count = digits.iter().take_while(|byte| byte.is_ascii_digit()).count();
+    (count > 0).then(|| &digits[count..])
 }

@@ -1,13 +1,19 @@
 //! A record as one JSON object. This is the hot path of every sink.
 
+mod pad;
+
+use std::cell::RefCell;
 use std::time::Duration;
 
-use crate::record::{Batch, MemberId, Origin, Record, RecordId, Span, Timestamp, Value, text};
+use crate::record::digits::{self, EIGHT_DIGITS, ZEROS};
+use crate::record::{Batch, LastDate, MemberId, Origin, Record, RecordId, Span, Timestamp, Value, text};
+use pad::{Pad, Pen};
 
 /// Writes the records of one batch.
 pub struct JsonEncoder {
     /// The fields that come from each of the batch's origins, written once.
     origins: Vec<Vec<u8>>,
+    scratch: RefCell<(Pad, LastDate)>,
 }
 
 /// The bytes that start a member, as one constant so that they are copied in one move.
@@ -22,7 +28,8 @@ macro_rules! key {
 
 impl JsonEncoder {
     pub fn new(batch: &Batch) -> Self {
-        Self { origins: batch.origins().iter().map(|origin| origin_members(origin)).collect() }
+        let origins = batch.origins().iter().map(|origin| origin_members(origin)).collect();
+        Self { origins, scratch: RefCell::default() }
     }
 
     /// Appends the object, without a line end. `record` must be from this encoder's batch.
@@ -30,7 +37,8 @@ impl JsonEncoder {
         if !record.has_current_types() {
             return write_by_name(record, out);
         }
-        let (fields, mut members) = (record.fields, Members { record, out });
+        let (fields, (pad, date)) = (record.fields, &mut *self.scratch.borrow_mut());
+        let mut members = Members { record, text: record.text_onwards(), pen: Pen::new(pad, out), date };
         members.time(b"{\"timestamp\":\"", Some(fields.timestamp));
         members.word(key!("level", "\""), Some(fields.level.name()));
         members.span(key!("message", "\""), Some(fields.message));
@@ -54,8 +62,9 @@ impl JsonEncoder {
         }
         members.word(key!("record_type", "\""), Some(fields.record_type.name()));
         members.record_id(key!("record_id", "\""), Some(fields.record_id));
-        members.out.extend_from_slice(&self.origins[record.origin_index()]);
+        members.pen.bytes(&self.origins[record.origin_index()]);
         members.integer(key!("log_line"), Some(fields.log_line).filter(|&line| line > 0));
+        members.pen.flush();
         if record.is_edited() {
             write_added(record, out);
         }
@@ -65,7 +74,9 @@ impl JsonEncoder {
 
 struct Members<'a> {
     record: Record<'a>,
-    out: &'a mut Vec<u8>,
+    text: &'a [u8],
+    pen: Pen<'a>,
+    date: &'a mut LastDate,
 }
 
 impl Members<'_> {
@@ -74,7 +85,7 @@ impl Members<'_> {
         let (fields, request) = (self.record.fields, &self.record.fields.request);
         self.record_id(key!("request_id", "\""), request.id);
         if request.primary {
-            self.out.extend_from_slice(key!("request_primary", "true"));
+            self.pen.constant(key!("request_primary", "true"));
         }
         self.word(key!("request_op", "\""), request.op);
         self.span(key!("request_key", "\""), request.key);
@@ -112,76 +123,111 @@ impl Members<'_> {
     #[inline(always)]
     fn raft(&mut self) {
         let (fields, peer) = (self.record.fields, self.record.peer());
-        write_member_id(key!("leader_id", "\""), fields.leader_id, self.out);
+        self.member_id(key!("leader_id", "\""), fields.leader_id);
         self.integer(key!("raft_term"), fields.raft_term);
-        write_member_id(key!("peer_id", "\""), fields.peer_id, self.out);
-        write_plain(key!("peer_name"), peer.and_then(|peer| peer.name.as_deref()), self.out);
+        self.member_id(key!("peer_id", "\""), fields.peer_id);
+        self.plain(key!("peer_name", "\""), peer.and_then(|peer| peer.name.as_deref()));
         self.span(key!("peer_address", "\""), fields.peer_address);
         if fields.peer_address.is_none() {
-            write_plain(key!("peer_address"), peer.and_then(|peer| peer.address.as_deref()), self.out);
+            self.plain(key!("peer_address", "\""), peer.and_then(|peer| peer.address.as_deref()));
         }
     }
 
     #[inline(always)]
     fn tags(&mut self) {
-        self.out.extend_from_slice(key!("tags", "["));
-        for (index, tag) in self.record.fields.tags.iter().enumerate() {
-            if index > 0 {
-                self.out.push(b',');
-            }
-            self.enclosed(b"\"", tag.name().as_bytes(), b'"');
+        let mut tags = self.record.fields.tags.iter();
+        let Some(first) = tags.next() else { return self.pen.constant(key!("tags", "[]")) };
+        self.pen.word(key!("tags", "[\""), first.name().as_bytes());
+        for tag in tags {
+            self.pen.word(b",\"", tag.name().as_bytes());
         }
-        self.out.push(b']');
-    }
-
-    #[inline(always)]
-    fn enclosed(&mut self, key: &[u8], value: &[u8], closing: u8) {
-        self.out.extend_from_slice(key);
-        self.out.extend_from_slice(value);
-        self.out.push(closing);
+        self.pen.constant(b"]");
     }
 
     /// One of this program's own words, which need no escaping.
     #[inline(always)]
     fn word(&mut self, key: &[u8], word: Option<&'static str>) {
         if let Some(word) = word {
-            self.enclosed(key, word.as_bytes(), b'"');
+            self.pen.word(key, word.as_bytes());
+        }
+    }
+
+    #[inline(always)]
+    fn plain(&mut self, key: &[u8], plain: Option<&str>) {
+        if let Some(plain) = plain {
+            self.pen.enclosed(key, text::escape(plain).as_bytes(), b'"');
         }
     }
 
     #[inline(always)]
     fn span(&mut self, key: &[u8], span: Option<Span>) {
         if let Some(span) = span {
-            self.enclosed(key, self.record.escaped_bytes(span), b'"');
+            self.pen.text(key, &self.text[span.range().start..], span.length(), b'"');
         }
     }
 
     #[inline(always)]
     fn object(&mut self, key: &[u8], members: Option<Span>) {
         if let Some(members) = members {
-            self.enclosed(key, self.record.escaped_bytes(members), b'}');
+            self.pen.enclosed(key, &self.text[members.range()], b'}');
         }
     }
 
     #[inline(always)]
     fn time(&mut self, key: &[u8], time: Option<Timestamp>) {
         if let Some(time) = time {
-            self.enclosed(key, &time.rfc3339(), b'"');
+            self.pen.piece(
+                key,
+                #[inline(always)]
+                |room| {
+                    let (text, after) = room.split_first_chunk_mut().expect("a time is short");
+                    self.date.write_rfc3339(time, text);
+                    after[0] = b'"';
+                    text.len() + 1
+                },
+            );
         }
     }
 
     #[inline(always)]
     fn record_id(&mut self, key: &[u8], id: Option<RecordId>) {
         if let Some(id) = id {
-            self.enclosed(key, id.hex().as_flattened(), b'"');
+            self.pen.piece(
+                key,
+                #[inline(always)]
+                |room| {
+                    room[..32].copy_from_slice(id.hex().as_flattened());
+                    room[32] = b'"';
+                    33
+                },
+            );
+        }
+    }
+
+    #[inline(always)]
+    fn member_id(&mut self, key: &[u8], id: Option<MemberId>) {
+        if let Some(id) = id {
+            self.pen.piece(
+                key,
+                #[inline(always)]
+                |room| {
+                    let zero_digits = id.get().leading_zeros() as usize / 4;
+                    room[..16].copy_from_slice(&digits::hex(id.get() << (4 * zero_digits)));
+                    room[16 - zero_digits] = b'"';
+                    17 - zero_digits
+                },
+            );
         }
     }
 
     #[inline(always)]
     fn integer(&mut self, key: &[u8], integer: Option<u64>) {
         if let Some(integer) = integer {
-            self.out.extend_from_slice(key);
-            self.out.extend_from_slice(itoa::Buffer::new().format(integer).as_bytes());
+            self.pen.piece(
+                key,
+                #[inline(always)]
+                |room| put_integer(integer, room),
+            );
         }
     }
 
@@ -191,12 +237,40 @@ impl Members<'_> {
         let Some(duration) = duration else { return };
         let nanos = duration.subsec_nanos();
         self.integer(key, Some(duration.as_secs().saturating_mul(1000) + u64::from(nanos / 1_000_000)));
-        let digit = |place: u32| b'0' + (nanos / place % 10) as u8;
-        let fraction = [b'.', digit(100_000), digit(10_000), digit(1000), digit(100), digit(10), digit(1)];
-        let zeros = fraction[2..].iter().rev().take_while(|&&digit| digit == b'0').count();
-        self.out.extend_from_slice(&fraction);
-        self.out.truncate(self.out.len() - zeros);
+        self.pen.piece(
+            b".",
+            #[inline(always)]
+            |room| {
+                let fraction = digits::eight(nanos % 1_000_000) >> 16;
+                room[..8].copy_from_slice(&(fraction | ZEROS).to_le_bytes());
+                (fraction | 1).ilog2() as usize / 8 + 1
+            },
+        );
     }
+}
+
+/// Puts the digits at the start of `room`, and returns how many they are.
+#[inline(always)]
+fn put_integer(integer: u64, room: &mut [u8]) -> usize {
+    if integer < 10 {
+        room[0] = b'0' + integer as u8;
+        return 1;
+    }
+    if integer >= EIGHT_DIGITS {
+        return put_long_integer(integer, room);
+    }
+    let digits = digits::eight(integer as u32);
+    let zeros = digits.trailing_zeros() as usize / 8;
+    room[..8].copy_from_slice(&((digits | ZEROS) >> (8 * zeros)).to_le_bytes());
+    8 - zeros
+}
+
+#[cold]
+fn put_long_integer(integer: u64, room: &mut [u8]) -> usize {
+    let mut buffer = itoa::Buffer::new();
+    let digits = buffer.format(integer).as_bytes();
+    room[..digits.len()].copy_from_slice(digits);
+    digits.len()
 }
 
 fn origin_members(origin: &Origin) -> Vec<u8> {
@@ -220,7 +294,6 @@ fn origin_members(origin: &Origin) -> Vec<u8> {
     members
 }
 
-#[inline(always)]
 fn write_member_id(key: &[u8], id: Option<MemberId>, out: &mut Vec<u8>) {
     if let Some(id) = id {
         out.extend_from_slice(key);
@@ -229,7 +302,6 @@ fn write_member_id(key: &[u8], id: Option<MemberId>, out: &mut Vec<u8>) {
     }
 }
 
-#[inline(always)]
 fn write_plain(key: &[u8], plain: Option<&str>, out: &mut Vec<u8>) {
     if let Some(plain) = plain {
         out.extend_from_slice(key);
@@ -288,10 +360,10 @@ mod tests {
     use crate::LogReader;
 
     const LOGS: [&str; 4] = [
-        include_str!("../../examples/outage/etcd-2.log"),
-        include_str!("../../tests/fixtures/versions/3.4-auth.log"),
-        include_str!("../../tests/fixtures/versions/3.4-panic.log"),
-        include_str!("../../tests/fixtures/versions/3.7-json.log"),
+        include_str!("../../../examples/outage/etcd-2.log"),
+        include_str!("../../../tests/fixtures/versions/3.4-auth.log"),
+        include_str!("../../../tests/fixtures/versions/3.4-panic.log"),
+        include_str!("../../../tests/fixtures/versions/3.7-json.log"),
     ];
 
     proptest! {
