@@ -25,6 +25,7 @@ fn read_usual(text: &[u8]) -> Option<Duration> {
     Some(Duration::new(0, millis * 1_000_000 + nanos))
 }
 
+#[inline(never)]
 fn read_any(text: &str) -> Option<Duration> {
     let negative = text.starts_with('-');
     let mut rest = &text.as_bytes()[usize::from(negative)..];

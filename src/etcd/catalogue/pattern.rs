@@ -126,9 +126,15 @@ fn find_literal(text: &[u8], literal: &[u8]) -> Option<usize> {
 }
 
 /// What follows `literal` in `text`. A message that ends in an empty value has lost the space before it.
-#[inline]
+#[inline(always)]
 fn past<'a>(literal: &str, text: &'a str) -> Option<&'a str> {
-    text.strip_prefix(literal).or_else(|| (literal.strip_suffix(' ') == Some(text)).then_some(""))
+    let Some((start, rest)) = text.split_at_checked(literal.len()) else {
+        return (literal.strip_suffix(' ') == Some(text)).then_some("");
+    };
+    // The ends settle most comparisons without a call: literals are often tiny, and rivals start alike.
+    let (start, literal) = (start.as_bytes(), literal.as_bytes());
+    let same_ends = start.last() == literal.last() && start.first() == literal.first();
+    (same_ends && (literal.len() <= 2 || start == literal)).then_some(rest)
 }
 
 fn read_capture(inside: &'static str) -> Option<Capture> {

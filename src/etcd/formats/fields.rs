@@ -72,15 +72,14 @@ impl<'a> LineFields<'a> {
     }
 
     #[inline(always)]
-    fn add(&mut self, Found { name, value, range }: Found<'a>, has_header: bool) {
-        let object = self.object;
-        let bytes = || &object.as_bytes()[value.clone()];
-        let is_text = || matches!(bytes(), [b'"', _, _, ..]);
+    fn add(&mut self, member: Found<'a>, has_header: bool) {
+        let Found { name, from_value, .. } = member;
+        let is_text = || matches!(from_value, [b'"', first, ..] if *first != b'"');
         let (slot, has_own_place) = match name {
-            b"level" if has_header => (&mut self.level, bytes() != b"\"dpanic\""),
+            b"level" if has_header => (&mut self.level, !from_value.starts_with(b"\"dpanic\"")),
             b"ts" if has_header => (&mut self.ts, true),
             b"caller" if has_header && is_text() => (&mut self.caller, true),
-            b"msg" if has_header && bytes().starts_with(b"\"") => (&mut self.msg, true),
+            b"msg" if has_header && from_value.starts_with(b"\"") => (&mut self.msg, true),
             b"logger" if has_header && is_text() => (&mut self.logger, true),
             b"error" if is_text() => (&mut self.error, true),
             b"stacktrace" if is_text() => (&mut self.stacktrace, true),
@@ -130,17 +129,17 @@ impl<'a> LineFields<'a> {
             | b"remote-peer-urls"
             | b"updated-remote-peer-urls" => {
                 self.tells_identity = true;
-                return self.leave_over(range);
+                return self.leave_over(member.range);
             }
-            _ => return self.leave_over(range),
+            _ => return self.leave_over(member.range),
         };
         if slot.is_empty() {
-            *slot = &object[value];
+            *slot = member.value(self.object);
             if has_own_place {
                 return;
             }
         }
-        self.leave_over(range);
+        self.leave_over(member.range);
     }
 
     #[inline(always)]

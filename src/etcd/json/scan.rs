@@ -17,15 +17,23 @@ pub struct Member<'a> {
 /// A [`Member`] that has not been cut out of the text, which takes a check at every end.
 pub struct Found<'a> {
     pub name: &'a [u8],
-    pub value: Range<usize>,
+    /// The value and the rest of the text.
+    pub from_value: &'a [u8],
     pub range: Range<usize>,
 }
 
 impl Found<'_> {
     #[inline(always)]
-    pub fn member<'a>(self, text: &'a str) -> Member<'a> {
+    pub fn value<'a>(&self, text: &'a str) -> &'a str {
+        // Unlike a range of two ends, these are inlined.
+        let (up_to_end, _) = text.split_at(self.range.end);
+        up_to_end.split_at(text.len() - self.from_value.len()).1
+    }
+
+    #[inline(always)]
+    fn member<'a>(self, text: &'a str) -> Member<'a> {
         let name = &text[self.range.start + 1..][..self.name.len()];
-        Member { name, value: &text[self.value], range: self.range }
+        Member { name, value: self.value(text), range: self.range }
     }
 }
 
@@ -67,7 +75,7 @@ fn find_members<'a>(bytes: &'a [u8], at: usize, mut visit: impl FnMut(Found<'a>)
         };
         visit(Found {
             name: member.get(1..member.len() - value.len() - 2)?,
-            value: place(value)..place(rest),
+            from_value: value,
             range: place(member)..place(rest),
         });
         let [b',', next @ ..] = rest else { return Some(place(rest)) };
