@@ -30,6 +30,10 @@ pub fn show(dir: &Path) -> Status {
     for (source, streams) in &checkpoint.streams {
         for (key, position) in streams.iter().filter_map(|(key, saved)| Some((key, saved.position.as_ref()?)))
         {
+            if let Some(cursor) = position["cursor"].as_str() {
+                lines.push(format!("source {source}: {key}: after cursor {cursor}"));
+                continue;
+            }
             let files = sources::progress(key, position);
             lines.push(format!(
                 "source {source}: {key}: {} behind",

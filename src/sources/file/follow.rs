@@ -174,7 +174,10 @@ impl Follower {
                 (false, _) => self.reading.fail(problem),
                 // A file that is being rotated is missing for a moment.
                 (true, 1..) if !problem.contains("denied") && !problem.contains("over") => {}
-                (true, _) => tracing::warn!("{problem}; waiting for that to change"),
+                (true, _) => {
+                    self.reading.refusals.fetch_add(1, Ordering::Relaxed);
+                    tracing::warn!("{problem}; waiting for that to change");
+                }
             }
         }
         self.problems = problems;
