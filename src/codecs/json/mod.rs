@@ -1,12 +1,12 @@
 //! A record as one JSON object. This is the hot path of every sink.
 
+mod members;
 mod pad;
 
 use std::cell::RefCell;
-use std::time::Duration;
 
-use crate::record::digits::{self, EIGHT_DIGITS, ZEROS};
-use crate::record::{Batch, LastDate, MemberId, Origin, Record, RecordId, Span, Timestamp, Value, text};
+use crate::record::{Batch, LastDate, MemberId, Origin, Record, Value, text};
+use members::Members;
 use pad::{Pad, Pen};
 
 /// Writes the records of one batch.
@@ -70,13 +70,6 @@ impl JsonEncoder {
         }
         out.push(b'}');
     }
-}
-
-struct Members<'a> {
-    record: Record<'a>,
-    text: &'a [u8],
-    pen: Pen<'a>,
-    date: &'a mut LastDate,
 }
 
 impl Members<'_> {
@@ -143,134 +136,6 @@ impl Members<'_> {
         }
         self.pen.constant(b"]");
     }
-
-    /// One of this program's own words, which need no escaping.
-    #[inline(always)]
-    fn word(&mut self, key: &[u8], word: Option<&'static str>) {
-        if let Some(word) = word {
-            self.pen.word(key, word.as_bytes());
-        }
-    }
-
-    #[inline(always)]
-    fn plain(&mut self, key: &[u8], plain: Option<&str>) {
-        if let Some(plain) = plain {
-            self.pen.enclosed(key, text::escape(plain).as_bytes(), b'"');
-        }
-    }
-
-    #[inline(always)]
-    fn span(&mut self, key: &[u8], span: Option<Span>) {
-        if let Some(span) = span {
-            self.pen.text(key, &self.text[span.range().start..], span.length(), b'"');
-        }
-    }
-
-    #[inline(always)]
-    fn object(&mut self, key: &[u8], members: Option<Span>) {
-        if let Some(members) = members {
-            self.pen.enclosed(key, &self.text[members.range()], b'}');
-        }
-    }
-
-    #[inline(always)]
-    fn time(&mut self, key: &[u8], time: Option<Timestamp>) {
-        if let Some(time) = time {
-            self.pen.piece(
-                key,
-                #[inline(always)]
-                |room| {
-                    let (text, after) = room.split_first_chunk_mut().expect("a time is short");
-                    self.date.write_rfc3339(time, text);
-                    after[0] = b'"';
-                    text.len() + 1
-                },
-            );
-        }
-    }
-
-    #[inline(always)]
-    fn record_id(&mut self, key: &[u8], id: Option<RecordId>) {
-        if let Some(id) = id {
-            self.pen.piece(
-                key,
-                #[inline(always)]
-                |room| {
-                    room[..32].copy_from_slice(id.hex().as_flattened());
-                    room[32] = b'"';
-                    33
-                },
-            );
-        }
-    }
-
-    #[inline(always)]
-    fn member_id(&mut self, key: &[u8], id: Option<MemberId>) {
-        if let Some(id) = id {
-            self.pen.piece(
-                key,
-                #[inline(always)]
-                |room| {
-                    let zero_digits = id.get().leading_zeros() as usize / 4;
-                    room[..16].copy_from_slice(&digits::hex(id.get() << (4 * zero_digits)));
-                    room[16 - zero_digits] = b'"';
-                    17 - zero_digits
-                },
-            );
-        }
-    }
-
-    #[inline(always)]
-    fn integer(&mut self, key: &[u8], integer: Option<u64>) {
-        if let Some(integer) = integer {
-            self.pen.piece(
-                key,
-                #[inline(always)]
-                |room| put_integer(integer, room),
-            );
-        }
-    }
-
-    /// Always with a fraction, so that a store that guesses types does not settle on an integer.
-    #[inline(always)]
-    fn millis(&mut self, key: &[u8], duration: Option<Duration>) {
-        let Some(duration) = duration else { return };
-        let nanos = duration.subsec_nanos();
-        self.integer(key, Some(duration.as_secs().saturating_mul(1000) + u64::from(nanos / 1_000_000)));
-        self.pen.piece(
-            b".",
-            #[inline(always)]
-            |room| {
-                let fraction = digits::eight(nanos % 1_000_000) >> 16;
-                room[..8].copy_from_slice(&(fraction | ZEROS).to_le_bytes());
-                (fraction | 1).ilog2() as usize / 8 + 1
-            },
-        );
-    }
-}
-
-/// Puts the digits at the start of `room`, and returns how many they are.
-#[inline(always)]
-fn put_integer(integer: u64, room: &mut [u8]) -> usize {
-    if integer < 10 {
-        room[0] = b'0' + integer as u8;
-        return 1;
-    }
-    if integer >= EIGHT_DIGITS {
-        return put_long_integer(integer, room);
-    }
-    let digits = digits::eight(integer as u32);
-    let zeros = digits.trailing_zeros() as usize / 8;
-    room[..8].copy_from_slice(&((digits | ZEROS) >> (8 * zeros)).to_le_bytes());
-    8 - zeros
-}
-
-#[cold]
-fn put_long_integer(integer: u64, room: &mut [u8]) -> usize {
-    let mut buffer = itoa::Buffer::new();
-    let digits = buffer.format(integer).as_bytes();
-    room[..digits.len()].copy_from_slice(digits);
-    digits.len()
 }
 
 fn origin_members(origin: &Origin) -> Vec<u8> {
