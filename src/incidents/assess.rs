@@ -157,11 +157,10 @@ impl Facts<'_> {
 
     /// The voters that were out of service during the widest stall.
     fn blocked(&self) -> Vec<Who> {
-        let conduct = &self.evidence.conduct;
         let stalled = |who: Who| self.evidence.stalled_together.contains(&who);
         // One log cannot show that a peer was down, only that it could not be reached.
         let down = |who: Who| self.roster[who].log.is_some() && self.was_down(who);
-        (0..conduct.len()).filter(|&who| self.roster.votes(who) && (stalled(who) || down(who))).collect()
+        self.evidence.those(|who| (stalled(who) || down(who)) && self.roster.votes(who))
     }
 
     /// Whether its process ended, by its own log or by how its connections did.
@@ -175,20 +174,18 @@ impl Facts<'_> {
 
     /// Stopped on purpose, and not back in the time that a restart takes.
     pub fn is_overdue(&self, who: Who) -> bool {
-        let member = &self.roster[who];
-        let since = match member.life {
+        let since = || match self.roster[who].life {
             Life::Stopped(since) => Some(since),
             Life::Removed => None,
-            _ => member.inactive_since,
+            _ => self.roster[who].inactive_since,
         };
         self.evidence.conduct.get(who).is_some_and(|conduct| conduct.has(Mark::Stopped))
-            && since.is_some_and(|since| self.now.since(since) >= self.thresholds.planned_grace.0)
+            && since().is_some_and(|since| self.now.since(since) >= self.thresholds.planned_grace.0)
     }
 
     /// The members that their peers could not reach, for no planned reason.
     pub fn away(&self) -> Vec<Who> {
-        let is_away = |&who: &Who| self.evidence.conduct[who].unreachable || self.is_overdue(who);
-        (0..self.evidence.conduct.len()).filter(is_away).collect()
+        self.evidence.those(|who| self.evidence.conduct[who].unreachable || self.is_overdue(who))
     }
 
     /// The members that went on seeking a leader, the most persistent first.

@@ -155,7 +155,7 @@ fn clock_drift(facts: &Facts<'_>) -> Option<Finding> {
 
 /// Never `high`: whatever ended the process is the real cause, and a kill leaves no line.
 fn member_down(facts: &Facts<'_>) -> Option<Finding> {
-    let down: Vec<Who> = (0..facts.evidence.conduct.len()).filter(|&who| facts.was_down(who)).collect();
+    let down = facts.evidence.those(|who| facts.was_down(who));
     let any = |mark| down.iter().any(|&who| facts.evidence.conduct[who].has(mark));
     let reasoning = match down.first()? {
         _ if any(Mark::Crashed) => "{} logged a fatal error or a panic; the cited line has the reason.",

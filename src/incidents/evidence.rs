@@ -211,6 +211,7 @@ impl Downtime {
     }
 
     /// This one, or the one that is going on if that is longer.
+    #[inline]
     pub fn or_current(self, now: Timestamp, roster: &Roster) -> Self {
         let current = |(from, after_crash)| Self { stretch: Stretch { from, to: now }, after_crash };
         roster.majority_down().map(current).filter(|current| current.length() > self.length()).unwrap_or(self)
@@ -299,8 +300,17 @@ impl Evidence {
         self.has(mark) || is_slowness || is_grave_slowness
     }
 
+    #[inline]
     pub fn members(&self, test: impl Fn(&Conduct) -> bool) -> Vec<Who> {
-        self.conduct.iter().enumerate().filter(|(_, member)| test(member)).map(|(who, _)| who).collect()
+        self.those(|who| test(&self.conduct[who]))
+    }
+
+    /// Mostly there are none, which a loop finds out at half the cost of `collect`.
+    #[inline]
+    pub fn those(&self, test: impl Fn(Who) -> bool) -> Vec<Who> {
+        let mut members = Vec::new();
+        (0..self.conduct.len()).filter(|&who| test(who)).for_each(|who| members.push(who));
+        members
     }
 
     pub fn any(&self, test: impl Fn(&Conduct) -> bool) -> bool {

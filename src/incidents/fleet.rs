@@ -250,7 +250,9 @@ impl Fleet {
         for peer in &origin.peers {
             let known = roster.find_or_add(peer.id);
             roster[known].name = roster[known].name.take().or_else(|| peer.name.clone());
-            roster[known].address = peer.address.clone().or(roster[known].address.take());
+            if peer.address.is_some() {
+                roster[known].address.clone_from(&peer.address);
+            }
         }
         if let Some((time, election_timeout)) = self.streams[index].start.take() {
             cluster.note_earlier_start(who, time, election_timeout);

@@ -38,18 +38,18 @@ impl Seen {
     /// For a record seen before, the request it belonged to. Any other is remembered.
     #[inline]
     pub fn check(&mut self, id: RecordId, time: Timestamp) -> Option<Option<RecordId>> {
-        if let request @ Some(_) = self.find(id, time) {
-            return request;
-        }
-        let oldest_kept = time.minus(LONGEST).micros();
-        let latest = match self.0.back() {
+        let latest = match self.0.back().map_or(0, |(latest, ..)| *latest) {
+            // An earlier copy has the same time, so a record that is in order costs one comparison.
+            latest if latest < time.micros() => time.micros(),
+            _ if let request @ Some(_) = self.find(id, time) => return request,
             // Time has started over, as when logs are joined in the wrong order.
-            Some((latest, ..)) if *latest > time.plus(2 * LONGEST).micros() => {
+            latest if latest > time.plus(2 * LONGEST).micros() => {
                 self.0.clear();
                 time.micros()
             }
-            back => back.map_or(0, |(latest, ..)| *latest).max(time.micros()),
+            latest => latest,
         };
+        let oldest_kept = time.minus(LONGEST).micros();
         while self.0.len() >= MOST_RECORDS || self.0.front().is_some_and(|(latest, ..)| *latest < oldest_kept)
         {
             self.0.pop_front();
@@ -58,9 +58,7 @@ impl Seen {
         None
     }
 
-    #[inline]
     pub fn find(&self, id: RecordId, time: Timestamp) -> Option<Option<RecordId>> {
-        // An earlier copy has the same time, so a record that is in order costs one comparison.
         let mut candidates = self.0.iter().rev().take_while(|(latest, ..)| *latest >= time.micros());
         candidates.find(|(_, known, _)| *known == id).map(|(.., request)| *request)
     }

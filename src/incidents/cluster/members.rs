@@ -15,6 +15,7 @@ use crate::record::{MemberId, Timestamp};
 const STALE_PROBE: Duration = Duration::from_secs(35);
 /// A member replays old changes of membership until it is ready, and just after.
 const REPLAY: Duration = Duration::from_secs(3);
+const VOTERS: &str = "voters=(";
 
 impl Visit<'_> {
     pub(super) fn starting(&mut self) {
@@ -154,14 +155,15 @@ impl Visit<'_> {
 
     pub(super) fn configuration(&mut self) {
         let message = self.record.message();
-        let Some((list, _)) = message.split_once("voters=(").and_then(|(_, rest)| rest.split_once(')'))
-        else {
+        let start = memchr::memmem::find(message.as_bytes(), VOTERS.as_bytes());
+        let Some((list, _)) = start.and_then(|start| message[start + VOTERS.len()..].split_once(')')) else {
             return;
         };
         // Decimal up to 3.6, and hex from 3.7.
         let read_id = |id: &str| {
-            let known_hex = MemberId::from_hex(id).filter(|&id| self.cluster.roster.find(id).is_some());
-            known_hex.or_else(|| id.parse().map_or_else(|_| MemberId::from_hex(id), MemberId::new))
+            let hex = if id.len() <= 16 { MemberId::from_hex(id) } else { None };
+            let known_hex = hex.filter(|&id| self.cluster.roster.find(id).is_some());
+            known_hex.or_else(|| id.parse().map_or(hex, MemberId::new))
         };
         let voters: Vec<MemberId> = list.split(' ').filter_map(read_id).take(16).collect();
         // A replay passes through every earlier size of the cluster.

@@ -172,7 +172,7 @@ impl Cluster {
 }
 
 impl Visit<'_> {
-    #[inline]
+    #[inline(always)]
     fn read(&mut self, signal: Signal) {
         if self.cluster.roster[self.who].unclaimed_start.is_some() {
             self.claim_start(signal);
