@@ -90,9 +90,8 @@ impl Chart<'_> {
 
     fn bars(&self, member: &Member) -> BTreeMap<i64, Bucket> {
         let (bits, mut bars) = (member.slowness.width_bits, BTreeMap::<i64, Bucket>::new());
-        for (start, bucket) in
-            member.slowness.buckets.range(self.from.micros() >> bits..=self.to.micros() >> bits)
-        {
+        let shown = self.from.micros() >> bits..=self.to.micros() >> bits;
+        for (start, bucket) in member.slowness.buckets.iter().filter(|(start, _)| shown.contains(start)) {
             let column = (self.x(Timestamp::from_micros(start << bits)).min(WIDTH - BAR) / BAR) as i64;
             bars.entry(column).or_default().add(*bucket);
         }

@@ -13,6 +13,8 @@ const MOST_LISTED: usize = 5000;
 /// Incidents whose cited lines are kept, for the HTML page.
 pub const MOST_WITH_LINES: usize = 50;
 const MOST_LINES: usize = 8192;
+/// Well over what those incidents can cite.
+const MOST_KEPT_LINES: usize = 4096;
 const LINE_CHARACTERS: usize = 2000;
 
 pub type CitedLines = HashMap<(String, u64), String>;
@@ -20,7 +22,9 @@ pub type CitedLines = HashMap<(String, u64), String>;
 pub struct Incidents {
     since: Timestamp,
     until: Timestamp,
-    listed: Vec<Incident>,
+    /// The gravest first, and among equals the first to end.
+    listed: BTreeMap<(Reverse<Rank>, u64), Box<Incident>>,
+    ended: u64,
     groups: BTreeMap<(Reverse<Severity>, Kind, Cause), IncidentGroup>,
     /// Of incidents that have not ended, with the order in which they came.
     fresh_lines: std::collections::VecDeque<((String, u64), String)>,
@@ -51,7 +55,8 @@ impl Incidents {
         Self {
             since,
             until,
-            listed: Vec::new(),
+            listed: BTreeMap::new(),
+            ended: 0,
             groups: BTreeMap::new(),
             fresh_lines: Default::default(),
             lines: HashMap::new(),
@@ -77,7 +82,7 @@ impl Incidents {
             .incident
             .filter(|_| matches!(event.event_name(), "incident.closed" | "incident.ongoing"));
         let incident = object.and_then(|members| {
-            serde_json::from_str::<Incident>(&format!("{{{}}}", event.escaped(members))).ok()
+            serde_json::from_str::<Incident>(&["{", event.escaped(members), "}"].concat()).ok()
         });
         let reaches_window = |incident: &Incident| {
             let lasts = incident.close_reason.is_none() && incident.kind != Kind::Latency;
@@ -98,7 +103,9 @@ impl Incidents {
         (group.count, group.total_ms) = (group.count + 1, group.total_ms + incident.duration_ms);
         (group.first_at, group.last_at) = (group.first_at.min(started_at), group.last_at.max(started_at));
 
-        if Some(rank(&incident)) > self.least_with_lines {
+        let rank = rank(&incident);
+        let keeps_lines = Some(rank) > self.least_with_lines;
+        if keeps_lines {
             for cited in &incident.evidence {
                 let line = self
                     .fresh_lines
@@ -108,24 +115,32 @@ impl Incidents {
                 self.lines.extend(line.cloned());
             }
         }
-        self.listed.push(incident);
-        if self.listed.len() >= 2 * MOST_LISTED || self.lines.len() >= MOST_LINES {
-            self.keep_gravest();
+        self.ended += 1;
+        self.listed.insert((Reverse(rank), self.ended), Box::new(incident));
+        if self.listed.len() > MOST_LISTED {
+            self.listed.pop_last();
+        }
+        if keeps_lines {
+            self.least_with_lines = self.listed.keys().nth(MOST_WITH_LINES).map(|(rank, _)| rank.0);
+        }
+        if self.lines.len() >= MOST_KEPT_LINES {
+            self.keep_lines_of_gravest();
         }
     }
 
-    fn keep_gravest(&mut self) {
-        self.listed.sort_by_key(|incident| Reverse(rank(incident)));
-        self.listed.truncate(MOST_LISTED);
-        self.least_with_lines = self.listed.get(MOST_WITH_LINES).map(rank);
-        let cited = self.listed.iter().take(MOST_WITH_LINES).flat_map(|incident| &incident.evidence);
+    fn keep_lines_of_gravest(&mut self) {
+        let cited = self.listed.values().take(MOST_WITH_LINES).flat_map(|incident| &incident.evidence);
         let wanted: HashSet<(&str, u64)> =
             cited.map(|cited| (cited.log_file.as_str(), cited.log_line)).collect();
         self.lines.retain(|(file, line), _| wanted.contains(&(file.as_str(), *line)));
     }
 
     pub fn finish(mut self) -> (Vec<Incident>, Vec<IncidentGroup>, CitedLines) {
-        self.keep_gravest();
-        (self.listed, self.groups.into_values().collect(), self.lines)
+        self.keep_lines_of_gravest();
+        (
+            self.listed.into_values().map(|incident| *incident).collect(),
+            self.groups.into_values().collect(),
+            self.lines,
+        )
     }
 }

@@ -1,6 +1,8 @@
 //! Who the members are, who led when, and their restarts, sizes and settings.
 
-use std::collections::{BTreeMap, BTreeSet, HashMap, VecDeque};
+use std::collections::{BTreeMap, BTreeSet, VecDeque};
+
+use foldhash::HashMap;
 
 use super::model::{Bucket, Leadership, Member, Setting, Slowness};
 use super::settings;
@@ -60,7 +62,9 @@ impl Members {
         for peer in &origin.peers {
             let known = self.peer(origin, peer.id);
             known.member_name = known.member_name.take().or_else(|| peer.name.clone());
-            known.address = peer.address.clone().or(known.address.take());
+            if peer.address.is_some() {
+                known.address.clone_from(&peer.address);
+            }
         }
         index
     }
@@ -200,7 +204,7 @@ impl Members {
 
     #[inline]
     pub fn note_request(&mut self, index: usize, record: Record<'_>) {
-        let (request, most) = (&record.fields.request, (MOST_BUCKETS / self.members.len()).clamp(8, 4096));
+        let request = &record.fields.request;
         if let (Some(_), Some(duration)) = (request.line, record.fields.duration) {
             let failed = u32::from(request.counts_failed || request.counts_abandoned);
             let bucket = Bucket {
@@ -209,6 +213,7 @@ impl Members {
                 worst_ms: duration.as_secs_f64() * 1e3,
             };
             self.has_run[index] = true;
+            let most = (MOST_BUCKETS / self.members.len()).clamp(8, 4096);
             self.members[index].slowness.add(record.fields.timestamp, bucket, most);
         }
     }
@@ -236,13 +241,31 @@ impl Members {
 impl Slowness {
     #[inline]
     fn add(&mut self, time: Timestamp, more: Bucket, most_buckets: usize) {
-        self.buckets.entry(time.micros() >> self.width_bits).or_default().add(more);
-        while self.buckets.len() > most_buckets {
-            self.width_bits += 2;
-            for (start, bucket) in std::mem::take(&mut self.buckets) {
-                self.buckets.entry(start >> 2).or_default().add(bucket);
-            }
+        let start = time.micros() >> self.width_bits;
+        // Nearly every request belongs in the last bucket, or after it.
+        let at = match self.buckets.last() {
+            Some((last, _)) if *last == start => self.buckets.len() - 1,
+            Some((last, _)) if *last > start => self.buckets.partition_point(|(known, _)| *known < start),
+            _ => self.buckets.len(),
+        };
+        match self.buckets.get_mut(at) {
+            Some((known, bucket)) if *known == start => bucket.add(more),
+            _ => self.buckets.insert(at, (start, more)),
         }
+        while self.buckets.len() > most_buckets {
+            self.widen();
+        }
+    }
+
+    fn widen(&mut self) {
+        self.width_bits += 2;
+        self.buckets.iter_mut().for_each(|(start, _)| *start >>= 2);
+        self.buckets.dedup_by(|(start, bucket), (kept_start, kept)| {
+            if start == kept_start {
+                kept.add(*bucket);
+            }
+            start == kept_start
+        });
     }
 }
 

@@ -1,4 +1,4 @@
-use std::collections::{BTreeMap, HashMap};
+use std::collections::HashMap;
 
 use schemars::JsonSchema;
 use serde::Serialize;
@@ -107,7 +107,8 @@ impl Member {
 pub struct Slowness {
     /// A bucket is two to this power microseconds wide.
     pub width_bits: u32,
-    pub buckets: BTreeMap<i64, Bucket>,
+    /// In order of their starts, which are counted in widths.
+    pub buckets: Vec<(i64, Bucket)>,
 }
 
 #[derive(Clone, Copy, Default)]
