@@ -5,6 +5,9 @@
 #   KAFKA_BOOTSTRAP=kafka:9092 LOKI_URL=http://loki:3100 etcdship run pipelines/central-kafka.yaml
 
 # There is no `state_dir`: offsets and state are kept in Kafka.
+# Metrics, probes and the open incidents.
+# telemetry: { address: "127.0.0.1:9598" }
+
 sources:
   fleet:
     type: kafka

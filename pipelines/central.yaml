@@ -8,6 +8,9 @@
 # Holds who each stream is, the open incidents and Loki's buffer, so that a restart forgets none of them.
 state_dir: ${STATE_DIR:-/var/lib/etcdship}
 
+# Metrics, probes and the open incidents.
+# telemetry: { address: "127.0.0.1:9598" }
+
 sources:
   senders:
     type: http

@@ -28,6 +28,9 @@ const REMEMBERED: usize = 1024;
 const LAST_WAIT: Duration = Duration::from_secs(1);
 const STOPPED: &str = "a sink has failed for good, or the pipeline has stopped";
 
+/// A message's hash, its answer, and whether that was waited for at all.
+type Overdue = (u128, oneshot::Receiver<()>, bool);
+
 /// Whose lines are handed to [`Embedded::deliver`].
 #[derive(Clone, Debug, Default, Hash)]
 #[non_exhaustive]
@@ -49,7 +52,7 @@ pub struct Embedded {
     runtime: Runtime,
     parcels: mpsc::Sender<Parcel>,
     /// Messages that the pipeline has, and whose senders have stopped waiting. Oldest first.
-    overdue: Mutex<VecDeque<(u128, oneshot::Receiver<()>)>>,
+    overdue: Mutex<VecDeque<Overdue>>,
     stop: CancellationToken,
     run: JoinHandle<Summary>,
 }
@@ -84,15 +87,16 @@ impl Embedded {
         let key = xxh3_128_with_seed(&lines, seed_of(sender));
         let (known, is_stalled) = {
             let mut overdue = self.overdue();
-            let known = overdue.iter().position(|(other, _)| *other == key).and_then(|at| overdue.remove(at));
-            (known, overdue.iter().any(|(_, answer)| answer.is_empty()))
+            let known =
+                overdue.iter().position(|(other, ..)| *other == key).and_then(|at| overdue.remove(at));
+            (known, overdue.iter().any(|(_, answer, waited)| *waited && answer.is_empty()))
         };
         // A host with a backlog would otherwise wait out the timeout for each message, even as it stops.
         let patience = if is_stalled { Duration::ZERO } else { timeout };
         let deadline = Instant::now() + patience.min(Duration::from_secs(u32::MAX.into()));
         self.runtime.block_on(async {
             let mut answer = match known {
-                Some((_, answer)) => answer,
+                Some((_, answer, _)) => answer,
                 None => {
                     let (delivered, answer) = oneshot::channel();
                     let parcel = Parcel { message: message_of(sender, lines), delivered };
@@ -111,7 +115,7 @@ impl Embedded {
             if overdue.len() == REMEMBERED {
                 overdue.pop_front();
             }
-            overdue.push_back((key, answer));
+            overdue.push_back((key, answer, !is_stalled));
             bail!("the sinks are behind")
         })
     }
@@ -128,7 +132,7 @@ impl Embedded {
         summary.unwrap_or_else(|error| std::panic::resume_unwind(error.into_panic()))
     }
 
-    fn overdue(&self) -> MutexGuard<'_, VecDeque<(u128, oneshot::Receiver<()>)>> {
+    fn overdue(&self) -> MutexGuard<'_, VecDeque<Overdue>> {
         self.overdue.lock().unwrap_or_else(PoisonError::into_inner)
     }
 }

@@ -1,6 +1,5 @@
 //! What is known of a value before any record is read.
 
-use std::collections::BTreeSet;
 use std::fmt;
 
 use serde::de::{self, DeserializeOwned, Visitor};
@@ -8,7 +7,7 @@ use serde::de::{self, DeserializeOwned, Visitor};
 use super::FieldPath;
 use super::datum::Datum;
 use super::tree::{Node, Scope};
-use crate::etcd::catalogue;
+use crate::etcd::{self, catalogue};
 use crate::incidents::{Cause, CloseReason, Confidence, Incident, Kind, Scope as Reach, Severity, Status};
 use crate::record::{Field, FieldType, Level, RecordType};
 use crate::wording;
@@ -110,9 +109,9 @@ impl Typed {
             "incident.scope" => (names_in::<Reach>(), false),
             "incident.cause" => (names_in::<Cause>(), false),
             "event_name" => (catalogue::EVENTS.iter().map(|event| event.about.name).collect(), false),
-            "k8s_verb" => (K8S_VERBS.to_vec(), false),
-            "request_op" => (REQUEST_OPS.split_whitespace().collect(), false),
-            "error_type" => (error_types(), false),
+            "k8s_verb" => (etcd::K8S_VERBS.to_vec(), false),
+            "request_op" => (etcd::request_ops().collect(), false),
+            "error_type" => (catalogue::error_types().into_iter().collect(), false),
             _ => return None,
         };
         Some(Vocabulary { words, is_ranked })
@@ -133,19 +132,6 @@ pub struct Vocabulary {
     pub words: Vec<&'static str>,
     /// Whether the words go from least to most.
     pub is_ranked: bool,
-}
-
-const K8S_VERBS: [&str; 6] = ["get", "list", "count", "create", "update", "delete"];
-/// What `etcd::enrich` calls a request.
-const REQUEST_OPS: &str = "range txn put delete_range compact lease_grant lease_revoke lease_checkpoint
-    lease_time_to_live authenticate auth alarm status defragment hash move_leader member_list member_change v2
-    other";
-
-fn error_types() -> Vec<&'static str> {
-    let rows =
-        include_str!("../etcd/catalogue/errors.tsv").lines().skip(1).filter(|row| !row.starts_with('#'));
-    let types: BTreeSet<_> = rows.filter_map(|row| Some(row.split_once('\t')?.0)).collect();
-    types.into_iter().collect()
 }
 
 fn type_in_incident(member: &str) -> Result<Type, String> {

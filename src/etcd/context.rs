@@ -81,6 +81,15 @@ impl Context {
         known.unwrap_or_else(|| Arc::new(given.origin_of(&Sender::default())))
     }
 
+    pub fn heartbeat(&self, given: &Given, now: Timestamp) -> Batch {
+        let mut batch = Batch::heartbeat(&self.origin(given), now);
+        if let Some((_, identity)) = self.members.first() {
+            let fields = batch.fields_mut(0);
+            (fields.leader_id, fields.raft_term) = (identity.leader, identity.term);
+        }
+        batch
+    }
+
     pub fn apply(&mut self, parsed: Parsed, given: &Given) -> Batch {
         let Parsed { mut batch, sender_of, senders, file } = parsed;
         let mut member_of = vec![None; senders.len()];

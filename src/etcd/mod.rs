@@ -19,6 +19,7 @@ pub mod relayed;
 pub mod time;
 
 pub use context::{Context, Given};
+pub use enrich::{K8S_VERBS, request_ops};
 pub use framing::{Framer, Frames};
 pub use parser::{Parsed, Parser};
 pub use reader::LogReader;

@@ -92,6 +92,8 @@ pub struct SourceOutput {
     pub(super) positions: Option<BTreeMap<String, serde_json::Value>>,
     /// Whether positions are saved for a later run.
     pub resumes: bool,
+    /// Whether a reload has started it, so that its failure should not end the run.
+    pub is_reloaded: bool,
     /// Cancelled when the source should end its streams.
     pub stop: CancellationToken,
     pub reading: Arc<Reading>,

@@ -117,7 +117,7 @@ impl<R: Read> LineReader<R> {
         }
         let start = self.partial.len();
         self.partial.reserve_exact(self.block_bytes);
-        // This fills the block without zeroing it first. A pipe with nothing to give ends it early.
+        // A pipe with nothing to give ends it early.
         let outcome = self.reader.by_ref().take(self.block_bytes as u64).read_to_end(&mut self.partial);
         match (outcome, self.partial.len() - start) {
             (Err(error), 0) => Err(error),

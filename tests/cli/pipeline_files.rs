@@ -89,7 +89,7 @@ sink: {}
         "17:14: sinks.two.inputs.0: `etcd` gives lines, not records",
         "18:28: sinks.two.batch.timeout_secs: ",
         "19:30: sinks.two.request.timeout_secs: expected a number, found text",
-        "20:1: sink: unknown key; did you mean `sinks`?",
+        "20:1: sink: unknown key; expected one of sources, transforms, sinks",
     ];
     let outcome = validate(yaml);
     let faults = outcome.exits(2).stderr.lines().filter(|line| line.starts_with("etcdship"));

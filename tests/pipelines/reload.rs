@@ -269,7 +269,7 @@ fn a_file_that_cannot_be_used_is_reported_and_the_old_pipeline_runs_on() {
     };
     let cases = [
         ("sources: [".to_owned(), "not valid YAML"),
-        (changed("/sinks/out", "urii", json!("x")), "did you mean `uri`"),
+        (changed("/sinks/out", "compresion", json!("gzip")), "did you mean `compression`"),
         (changed("/sinks/out", "tls", json!({ "ca_file": "absent.pem" })), "absent.pem"),
         (changed("/sinks/out", "buffer", json!({ "type": "memory" })), "`buffer` of `out` takes a restart"),
         (changed("", "state_dir", json!("state")), "`state_dir` takes a restart"),
@@ -283,6 +283,21 @@ fn a_file_that_cannot_be_used_is_reported_and_the_old_pipeline_runs_on() {
     }
     scene.stop().exits(0).hides("reloaded");
     assert!(other.requests().is_empty());
+}
+
+#[test]
+fn a_port_that_is_taken_does_not_end_a_run_that_can_be_reloaded_again() {
+    let (receiver, taken) = (Receiver::accepting(), std::net::TcpListener::bind("127.0.0.1:0").unwrap());
+    let mut config = pipeline(json!({ "out": http(&receiver.url) }));
+    let mut scene = Scene::start(&config, &receiver);
+    for (address, words) in
+        [(taken.local_addr().unwrap().to_string(), "trying again"), ("127.0.0.1:0".into(), "listening on")]
+    {
+        config["sources"]["etcd"] = json!({ "type": "http", "address": address });
+        scene.reload(&config);
+        wait_until(|| scene.running.stderr().contains(words));
+    }
+    scene.stop().exits(0);
 }
 
 #[test]

@@ -146,7 +146,7 @@ fn a_silent_stream_has_heartbeats_in_its_own_name() {
     wait_until(|| beats().len() >= 3);
     let (beats, records) = (beats(), receiver.records());
     let last_line = records.iter().rfind(|record| record["record_type"] == "log").unwrap();
-    for field in ["cluster_name", "member_id", "log_stream"] {
+    for field in ["cluster_name", "member_id", "leader_id", "log_stream"] {
         assert!(beats[2][field].is_string() && beats[2][field] == last_line[field], "{field}");
     }
     assert_ne!(beats[1]["record_id"], beats[2]["record_id"]);

@@ -157,6 +157,11 @@ pub fn find_by_start(start: &str) -> Option<&'static Event> {
         .then_some(best)
 }
 
+/// Every value of `error_type`.
+pub fn error_types() -> std::collections::BTreeSet<&'static str> {
+    rows(include_str!("errors.tsv")).map(|[kind, _, _]| kind).collect()
+}
+
 #[cfg(test)]
 mod tests {
     use super::*;

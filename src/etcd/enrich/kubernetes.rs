@@ -166,7 +166,9 @@ fn built_in(stored: &str) -> Option<(&'static str, &str)> {
         "poddisruptionbudgets" => "policy",
         "priorityclasses" => "scheduling.k8s.io",
         "runtimeclasses" => "node.k8s.io",
-        "certificatesigningrequests" | "clustertrustbundles" => "certificates.k8s.io",
+        "certificatesigningrequests" | "clustertrustbundles" | "podcertificaterequests" => {
+            "certificates.k8s.io"
+        }
         "flowschemas" | "prioritylevelconfigurations" => "flowcontrol.apiserver.k8s.io",
         "mutatingwebhookconfigurations"
         | "validatingwebhookconfigurations"
@@ -174,7 +176,13 @@ fn built_in(stored: &str) -> Option<(&'static str, &str)> {
         | "validatingadmissionpolicybindings"
         | "mutatingadmissionpolicies"
         | "mutatingadmissionpolicybindings" => "admissionregistration.k8s.io",
-        "resourceclaims" | "resourceclaimtemplates" | "resourceslices" | "deviceclasses" => "resource.k8s.io",
+        "resourceclaims"
+        | "resourceclaimtemplates"
+        | "resourceslices"
+        | "deviceclasses"
+        | "devicetaintrules" => "resource.k8s.io",
+        "storageversions" => "internal.apiserver.k8s.io",
+        "storageversionmigrations" => "storagemigration.k8s.io",
         _ => return None,
     };
     Some((group, stored))

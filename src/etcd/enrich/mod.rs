@@ -13,6 +13,7 @@ use super::formats::{self, Entry, Likeness, LineFields, Message};
 use super::framing::Author;
 use super::{Parser, duration, json};
 use crate::record::{Draft, Level, MemberId, ParseProblem, Span, Tag, Tags, text};
+pub use request::{K8S_VERBS, request_ops};
 
 /// Fills in everything that the line alone can tell. `scratch` is working space.
 #[inline]

@@ -198,6 +198,14 @@ const OPS: &[(&str, &str, &str)] = &[
     ("member_list", "Cluster/MemberList", ""),
 ];
 
+/// Every value of `k8s_verb`.
+pub const K8S_VERBS: [&str; 6] = ["get", "list", "count", "create", "update", "delete"];
+
+/// Every value of `request_op`.
+pub fn request_ops() -> impl Iterator<Item = &'static str> {
+    OPS.iter().map(|(op, ..)| *op).chain(["auth", "member_change", "v2", "other"])
+}
+
 fn method_op(method: &str) -> &'static str {
     match OPS.iter().find(|(_, known, _)| *known == method && !known.is_empty()) {
         Some((op, ..)) => op,

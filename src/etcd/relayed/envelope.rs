@@ -13,9 +13,8 @@ const TIMES: [&str; 5] = ["time", "timestamp", "@timestamp", "date", "SOURCE_REA
 const HOSTS: [&str; 4] = ["host", "hostname", "_HOSTNAME", "HOSTNAME"];
 const FILES: [&str; 5] = ["file", "filepath", "file_path", "filename", "path"];
 /// The rest of what agents add to a line that they have parsed.
-const OTHERS: [&str; 7] = ["kubernetes", "source_type", "stream", "_p", "logtag", "cluster_name", "cluster"];
-
-const LONG_LINE: usize = 16 << 10;
+const OTHERS: [&str; 8] =
+    ["kubernetes", "container_name", "source_type", "stream", "_p", "logtag", "cluster_name", "cluster"];
 
 /// Names are still escaped, and empty if absent.
 #[derive(Default)]
@@ -39,28 +38,8 @@ pub enum Content<'a> {
     Record(Cow<'a, str>),
 }
 
-/// The elements of a JSON array, or else the lines.
-pub fn entries(body: &[u8]) -> impl Iterator<Item = &[u8]> + Send {
-    let is_list = body.trim_ascii_start().starts_with(b"[");
-    let elements = is_list.then(|| serde_json::from_slice::<Vec<&RawValue>>(body).ok()).flatten();
-    let mut rest = if elements.is_some() { &[][..] } else { body };
-    let lines = std::iter::from_fn(move || {
-        let end = memchr::memchr(b'\n', rest);
-        let line = rest.split_off(..end.map_or(rest.len(), |end| end + 1)).filter(|line| !line.is_empty())?;
-        Some(line.strip_suffix(b"\n").unwrap_or(line))
-    });
-    // Fluent Bit's `json_stream` has no line ends between its objects. A short run is cut when it is opened.
-    let lines = lines.flat_map(|line| {
-        let objects =
-            || serde_json::Deserializer::from_slice(line).into_iter().collect::<Result<Vec<_>, _>>();
-        let objects = (line.len() > LONG_LINE && line.starts_with(b"{")).then(objects).and_then(Result::ok);
-        objects.is_none().then_some(line).into_iter().chain(bytes_of(objects))
-    });
-    bytes_of(elements).chain(lines)
-}
-
-fn bytes_of(values: Option<Vec<&RawValue>>) -> impl Iterator<Item = &[u8]> + Send {
-    values.into_iter().flatten().map(|value| value.get().as_bytes())
+pub fn may_be(entry: &[u8]) -> bool {
+    matches!(entry.first(), Some(b'{' | b'"')) && !entry.starts_with(b"{\"level\":\"")
 }
 
 /// Gives `take` what is in one entry. That is the entry itself, unless it is an envelope.
@@ -107,10 +86,13 @@ fn open_compact(text: &str, take: &mut impl FnMut(&Envelope<'_>, Content<'_>)) -
     }
     let first_text =
         |names: &[&str]| names.iter().find_map(|name| json::string(value(name)?)).unwrap_or_default();
+    let inner = |name, member| json::member_text(value(name)?.strip_prefix('{')?, member);
     let is_parsed = value("msg").is_some() && value("level").is_some();
     let mut envelope = Envelope {
         cluster_name: first_text(&["cluster_name", "cluster"]),
-        host: first_text(&HOSTS),
+        host: inner("host", "name").unwrap_or_else(|| first_text(&HOSTS)),
+        // Docker starts a container's name with a slash.
+        container: first_text(&["container_name"]).trim_start_matches('/'),
         // etcd has a `path` of its own, and a `file`.
         file: FILES
             .iter()
@@ -128,7 +110,9 @@ fn open_compact(text: &str, take: &mut impl FnMut(&Envelope<'_>, Content<'_>)) -
     let held = HOLDERS.iter().filter_map(|name| value(name)).find_map(|held| match json::string(held) {
         // A parsed line may have a `message` of its own.
         Some(line) => (!is_parsed || line.starts_with('{')).then(|| content_of(text::unescape(line))),
-        None => held.starts_with('{').then(|| content_of(held.into())),
+        // In ECS, `log` is an object that only describes the line.
+        None => (held.starts_with('{') && (held.contains("\"msg\":") || held.contains("\"record_id\":")))
+            .then(|| content_of(held.into())),
     });
     let content = held.or_else(|| {
         let is_added = |member: &json::Member<'_>| {

@@ -13,6 +13,9 @@ use crate::etcd::framing::{Framer, Mixed};
 use crate::etcd::{Context, Given, Parser};
 use crate::record::{Batch, Clock, Message, Place, naming, text};
 
+/// Different lines of one message among which twins are known.
+const MOST_COUNTED: usize = 100_000;
+
 /// What is saved of a stream.
 #[derive(Clone, Serialize, Deserialize)]
 pub struct Saved {
@@ -44,6 +47,8 @@ pub struct Lines {
     unaddressed: Option<usize>,
     /// How often each line has come in the current message.
     twins: HashMap<u64, u64>,
+    /// What tells the current message from others.
+    salt: u64,
     frames: Mixed,
     /// For each frame, its stream and what tells it from a twin in another message.
     owners: Vec<(usize, u64)>,
@@ -64,10 +69,12 @@ impl Lines {
             frames,
             owners,
             unfinished,
+            salt: 0,
         }
     }
 
-    pub fn start_message(&mut self) {
+    pub fn start_message(&mut self, message: &Message) {
+        self.salt = if message.position == 0 { xxh3_64(&message.body) } else { message.position };
         if self.twins.capacity() > 1024 {
             self.twins = HashMap::default();
         }
@@ -80,6 +87,9 @@ impl Lines {
         let time =
             (!envelope.time.is_empty()).then(|| self.parser.calendar.read_json(envelope.time)).flatten();
         let stream = self.streams.visit(slot);
+        if self.twins.len() == MOST_COUNTED {
+            self.twins.clear();
+        }
         let twins = self.twins.entry(xxh3_64(line) ^ stream.seed).or_default();
         let ordinal = std::mem::replace(twins, *twins + 1);
         // A line can hold several records, whose offsets count on from this.
@@ -87,7 +97,7 @@ impl Lines {
         if !stream.framer.is_between_records() && !std::mem::replace(&mut stream.is_listed, true) {
             self.unfinished.push(slot);
         }
-        let salt = message.position ^ time.map_or(0, |time| time.micros() as u64);
+        let salt = time.map_or(self.salt, |time| time.micros() as u64 ^ message.position);
         self.owners.resize(self.frames.len(), (slot, salt));
     }
 
@@ -203,7 +213,7 @@ impl Lines {
         let of_pod = [&place.pod_namespace, &place.pod_name, &place.container_name].into_iter().flatten();
         let local = match (&place.pod_name, named) {
             (Some(_), _) => Some(of_pod.map(String::as_str).collect::<Vec<_>>().join("/")),
-            (None, named) => named.map(|named| named.stream),
+            (None, named) => named.map(|named| named.stream).or_else(|| place.container_name.clone()),
         };
         let stream = match (&mark.stream, told.node_name, local) {
             (Some(stream), ..) => short_name(stream).to_owned(),

@@ -1,7 +1,8 @@
 //! Logs that others have read and pass on: many streams in one input, each line perhaps in an agent's
 //! envelope, or made into a record by an earlier etcdship.
 
-pub mod envelope;
+mod entries;
+mod envelope;
 mod lines;
 mod records;
 mod roll;
@@ -15,6 +16,7 @@ use serde::{Deserialize, Serialize};
 
 use super::{Given, Parser};
 use crate::record::{Batch, Message};
+pub use entries::Entries;
 use envelope::{Content, Envelope};
 use lines::Lines;
 use records::Records;
@@ -58,16 +60,19 @@ impl Switchboard {
     }
 
     /// Twins are counted within a message, so that one which is sent again gives the same ids.
-    pub fn start_message(&mut self) {
-        self.lines.start_message();
+    pub fn start_message(&mut self, message: &Message) {
+        self.lines.start_message(message);
     }
 
-    /// Takes one of the message's [`envelope::entries`].
+    /// Takes one of the message's [`Entries`].
     pub fn push(&mut self, message: &Message, entry: &[u8]) {
-        let Ok(entry) = simdutf8::basic::from_utf8(entry) else {
-            return self.lines.push(message, &Envelope::default(), entry);
+        let entry = match simdutf8::basic::from_utf8(entry) {
+            Ok(text) => text.into(),
+            // An envelope still names its stream. A bare line is left to the framer, which marks it.
+            Err(_) if envelope::may_be(entry) => String::from_utf8_lossy(entry),
+            Err(_) => return self.lines.push(message, &Envelope::default(), entry),
         };
-        envelope::open(entry, &mut |envelope, content| {
+        envelope::open(&entry, &mut |envelope, content| {
             let text = match content {
                 Content::Record(json) if self.records.push(&message.postmark, &json) => return,
                 Content::Record(text) | Content::Lines(text) => text,

@@ -58,7 +58,7 @@ impl Records {
         for (index, postmark) in self.postmarks.drain(..).enumerate() {
             let record = batch.record(index);
             let told = Arc::clone(record.origin);
-            let cluster_name = [&told.cluster_name, &postmark.cluster_name, &self.given.cluster_name];
+            let cluster_name = [&postmark.cluster_name, &told.cluster_name, &self.given.cluster_name];
             let cluster_name = cluster_name.into_iter().flatten().next().map(|name| short_name(name));
             name.clear();
             name.extend([cluster_name.unwrap_or_default(), "\n", short_name(&told.log_stream)]);

@@ -2,7 +2,7 @@ use std::sync::Arc;
 
 use serde_json::{Value, json};
 
-use super::{Switchboard, envelope};
+use super::{Entries, Switchboard};
 use crate::codecs::Codec;
 use crate::etcd::Given;
 use crate::record::{Batch, Message, Postmark, RecordType};
@@ -17,8 +17,8 @@ fn board() -> Switchboard {
 fn relay(board: &mut Switchboard, postmark: Postmark, body: impl Into<Vec<u8>>) -> Batch {
     let postmark = Arc::new(Postmark { usual_stream: "sender".into(), ..postmark });
     let message = Message { body: body.into().into(), postmark, position: 0 };
-    board.start_message();
-    envelope::entries(&message.body).for_each(|entry| board.push(&message, entry));
+    board.start_message(&message);
+    Entries::of(&message.body).for_each(|entry| board.push(&message, entry));
     board.end_open_records();
     let [mut lines, records] = board.take();
     lines.copy_from(&records, 0..records.len());
@@ -50,6 +50,8 @@ fn every_envelope_gives_the_line_and_names_its_stream() {
     let kubelet = "/var/log/pods/db_etcd-0_1234-5678/etcd/3.log";
     let cases = [
         (json!(LINE), "sender"),
+        (json!({ "log": LINE, "container_name": "/etcd1" }), "sender:etcd1"),
+        (json!({ "log": { "offset": 7 }, "message": LINE, "host": { "name": "n1" } }), "n1"),
         (json!({ "date": 1.5, "log": LINE }), "sender"),
         (
             json!({ "date": 1.5, "log": format!("{LINE}\n"), "stream": "stderr", "kubernetes": fluent }),
@@ -128,6 +130,35 @@ fn twins_differ_and_a_message_sent_again_has_the_same_ids() {
     };
     let (first, again, clone) = (ids("a"), ids("a"), ids("b"));
     assert!(first == again && first[0] != first[1] && first[0] != clone[0]);
+}
+
+#[test]
+fn a_fault_in_one_entry_spoils_no_other() {
+    let good = json!({ "host": "n1", "log": LINE }).to_string().into_bytes();
+    let faults: [&[u8]; 4] =
+        [b"{\"host\":\"n1\",\"log\":\"\xff\"}", b"{\"host\":\"n1\",\"log\":oops}", b"7", b"[1]"];
+    for (fault, cut_end) in faults.into_iter().flat_map(|fault| [(fault, false), (fault, true)]) {
+        let entries = [vec![&good[..]; 100], vec![fault], vec![&good[..]; 100]].concat();
+        let end: &[u8] = if cut_end { b",{\"log\":\"cut" } else { b"]\n" };
+        let batch = relay(&mut board(), Postmark::default(), [b"[", &entries.join(&b',')[..], end].concat());
+        let named = batch.iter().filter(|record| record.origin.log_stream == "n1").count();
+        assert_eq!(
+            (batch.len(), named),
+            (201 + usize::from(cut_end), 200 + usize::from(fault.contains(&0xff)))
+        );
+    }
+}
+
+#[test]
+fn no_entry_has_more_lines_than_a_batch_can_tell_apart() {
+    let body = json!({ "log": "a\n".repeat(9000) }).to_string().repeat(8) + "{\"log\":\"cut";
+    assert_eq!(Entries::of(body.as_bytes()).count(), 9);
+}
+
+#[test]
+fn equal_lines_without_a_time_differ_from_one_message_to_another() {
+    let ids = ["hello\none", "hello\ntwo"].map(|body| records(body)[0]["record_id"].clone());
+    assert_ne!(ids[0], ids[1]);
 }
 
 #[test]

@@ -43,6 +43,7 @@ impl Driver {
             name: name.clone(),
             feeds: feeds.clone(),
             resumes: self.orders.saves_checkpoints,
+            is_reloaded: finite.is_none(),
             stop,
             reading: self.orders.reading.of_source(&name),
         });
@@ -56,9 +57,12 @@ impl Driver {
         farewell: impl Future<Output = ()> + Send + 'static,
     ) {
         let reading = Arc::clone(&self.orders.reading);
+        // A live run would go on for ever without that stream, and look healthy.
+        let stop = self.orders.is_live.then(|| self.orders.stop.clone());
         self.tasks.spawn(async move {
             if AssertUnwindSafe(work).catch_unwind().await.is_err() {
                 reading.fail("a stream was not read to its end, because of a bug in etcdship");
+                stop.iter().for_each(CancellationToken::cancel);
             }
             farewell.await;
         });

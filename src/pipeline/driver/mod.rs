@@ -190,8 +190,11 @@ impl Driver {
                     transforms: self.graph.states(|it| it.share(&clusters)),
                     ..share
                 });
-                let _ =
-                    self.orders.awaited.send(Awaited::Receipts(receipts, share.unwrap_or_default())).await;
+                let receipts = Awaited::Receipts(receipts, share.unwrap_or_default());
+                // After a sink's failure none will ever be answered, and senders would repeat themselves for ever.
+                if self.orders.awaited.send(receipts).await.is_err() {
+                    self.orders.stop.cancel();
+                }
             }
             Decoded::Inherited(share) => {
                 for (name, transform) in self.graph.transforms() {

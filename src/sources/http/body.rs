@@ -35,8 +35,17 @@ pub async fn read<K: Hash + Eq>(
     limit: u64,
     claim: &mut Claim<K>,
 ) -> Result<Vec<u8>, Refusal> {
-    let mut buffer = Buffer { bytes: Vec::new(), limit: ("max_body_size", limit), beside: 0, claim };
-    buffer.make_room(body.size_hint().lower())?;
+    let mut buffer = Buffer {
+        bytes: Vec::new(),
+        limit: ("max_body_size", limit),
+        stated: body.size_hint().lower(),
+        beside: 0,
+        claim,
+    };
+    // Memory is claimed as the bytes come, or a few stalled uploads would shut everyone out.
+    if buffer.stated > limit {
+        return Err(Refusal::TooLarge("max_body_size", limit));
+    }
     while let Some(frame) = body.frame().await {
         let data = frame.map_err(|_| Refusal::Broken)?.into_data().unwrap_or_default();
         buffer.append(&data)?;
@@ -50,7 +59,8 @@ pub async fn unpack<K: Hash + Eq>(
     claim: &mut Claim<K>,
 ) -> Result<Vec<u8>, Refusal> {
     let beside = packed.len() as u64;
-    let mut buffer = Buffer { bytes: Vec::new(), limit: ("max_unpacked_size", limit), beside, claim };
+    let mut buffer =
+        Buffer { bytes: Vec::new(), limit: ("max_unpacked_size", limit), stated: 0, beside, claim };
     let (mut decoder, mut unpacked) = (MultiGzDecoder::new(&packed[..]), 0);
     loop {
         // Not kept across a yield, where thousands of requests could each hold one.
@@ -74,6 +84,8 @@ struct Buffer<'a, K: Hash + Eq> {
     bytes: Vec<u8>,
     /// With the option that sets it.
     limit: (&'static str, u64),
+    /// The length that the sender has given, or 0.
+    stated: u64,
     /// What else the claim must cover.
     beside: u64,
     claim: &'a mut Claim<K>,
@@ -88,7 +100,8 @@ impl<K: Hash + Eq> Buffer<'_, K> {
             return Err(Refusal::TooLarge(option, limit));
         }
         if needed > capacity {
-            let capacity = (capacity * 2).clamp(needed, limit);
+            let capacity =
+                (capacity * 2).clamp(needed, if self.stated >= needed { self.stated } else { limit });
             self.claim.resize(self.beside + capacity)?;
             self.bytes.try_reserve_exact(capacity as usize - length).map_err(|_| Refusal::Full)?;
         }

@@ -54,12 +54,7 @@ impl Source for Listener {
         Box::pin(async move {
             let Self { options, credentials } = *self;
             // Not before now, as a reload builds this source while the one that it replaces still listens.
-            let (socket, address) = match bind(options.address) {
-                Ok(bound) => bound,
-                Err(error) => {
-                    return output.reading.fail(format!("cannot listen on {}: {error}", options.address));
-                }
-            };
+            let Some((socket, address)) = bind_for(options.address, &output).await else { return };
             tracing::info!(
                 "listening on {}://{address}",
                 if options.tls.is_some() { "https" } else { "http" }
@@ -73,6 +68,23 @@ impl Source for Listener {
             }
             while connections.join_next().await.is_some() {}
         })
+    }
+}
+
+/// After a reload it keeps trying, as a slip in the file must not end a tier that can be reloaded again.
+async fn bind_for(address: SocketAddr, output: &SourceOutput) -> Option<(TcpListener, SocketAddr)> {
+    loop {
+        let problem = match bind(address) {
+            Ok(bound) => return Some(bound),
+            Err(error) => format!("cannot listen on {address}: {error}"),
+        };
+        if !output.is_reloaded {
+            output.reading.fail(problem);
+            return None;
+        }
+        output.reading.refusals.fetch_add(1, std::sync::atomic::Ordering::Relaxed);
+        tracing::error!("{problem}; trying again");
+        output.stop.run_until_cancelled(tokio::time::sleep(Duration::from_secs(5))).await?;
     }
 }
 

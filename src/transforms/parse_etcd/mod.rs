@@ -133,6 +133,7 @@ enum Step {
     /// Parsed only to learn from.
     Previewed(Parsed, Option<serde_json::Value>),
     Lost(Loss, Option<serde_json::Value>),
+    Heartbeat,
     Said(Decoded),
 }
 
@@ -201,8 +202,7 @@ impl Stream {
                 }
                 () = sleep_until(next_beat.unwrap_or_else(Instant::now)), if reading && next_beat.is_some() => {
                     next_beat = heartbeat.and_then(|Period(every)| Instant::now().checked_add(every));
-                    let origin = self.context.origin(&self.given);
-                    self.queue(Step::Said(Decoded::Relayed(Batch::heartbeat(&origin, Timestamp::now()))));
+                    self.queue(Step::Heartbeat);
                 }
                 else => return,
             }
@@ -236,6 +236,9 @@ impl Stream {
                 (Batch::default(), position)
             }
             Step::Lost(loss, position) => (loss.into_batch(&self.context.origin(&self.given)), position),
+            Step::Heartbeat => {
+                return Decoded::Relayed(self.context.heartbeat(&self.given, Timestamp::now()));
+            }
             Step::Said(decoded) => return decoded,
         };
         let resume = position.map(|position| {

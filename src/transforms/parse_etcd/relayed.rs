@@ -7,7 +7,7 @@ use futures_util::{FutureExt, StreamExt};
 use serde_json::Value;
 use tokio::time::Instant;
 
-use crate::etcd::relayed::{Known, Switchboard, envelope};
+use crate::etcd::relayed::{Entries, Known, Switchboard};
 use crate::pipeline::{Decoded, Feed, Input, Lane, Receipt, ResumePoint, Share, compact, expand};
 use crate::record::{Batch, Message};
 
@@ -69,8 +69,8 @@ impl Relayed {
 
     async fn read(&mut self, message: &Message) -> Option<()> {
         self.lane.reading.bytes_read.fetch_add(message.body.len() as u64, Ordering::Relaxed);
-        self.board.start_message();
-        for entry in envelope::entries(&message.body) {
+        self.board.start_message(message);
+        for entry in Entries::of(&message.body) {
             self.board.push(message, entry);
             if self.board.is_crowded() {
                 self.upkeep().await?;
