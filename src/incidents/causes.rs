@@ -192,6 +192,10 @@ fn measured_slow_disk(facts: &Facts<'_>) -> Option<Finding> {
 fn cut_off(facts: &Facts<'_>) -> Option<Finding> {
     let (conduct, seekers) = (&facts.evidence.conduct, facts.cut_off());
     let most = conduct[*seekers.first()?].campaigns;
+    // A leader that stood still itself explains why another sought one.
+    if facts.evidence.any(|member| member.longest_lateness >= facts.thresholds.outage_after.0) {
+        return None;
+    }
     let suspects: Vec<Who> = seekers.into_iter().filter(|&who| conduct[who].campaigns * 2 > most).collect();
     let timeouts = facts.evidence.any(|member| member.timed_out);
     if facts.roster.logs() < 2 {

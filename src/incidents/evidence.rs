@@ -129,6 +129,8 @@ pub struct Conduct {
     pub compute_waits: u32,
     pub slow_fsyncs: u32,
     pub late_heartbeats: u32,
+    /// The most that it was late with one.
+    pub longest_lateness: Duration,
     pub campaigns: u32,
     /// The longest time in which it had no leader, or answered no read.
     pub unanswered: Option<Stretch>,

@@ -40,7 +40,7 @@ impl Batch {
     ///
     /// # Panics
     /// If `index` is not below [`Self::len`].
-    #[inline]
+    #[inline(always)]
     pub fn record(&self, index: usize) -> Record<'_> {
         view(&self.stored[self.order[index] as usize], &self.text, &self.origins)
     }
@@ -158,7 +158,7 @@ impl Batch {
     }
 }
 
-#[inline]
+#[inline(always)]
 fn view<'a>(fields: &'a Fields, text: &'a str, origins: &'a [Arc<Origin>]) -> Record<'a> {
     Record { fields, batch_text: text, origin: &origins[fields.origin as usize] }
 }

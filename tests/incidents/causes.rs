@@ -49,6 +49,14 @@ fn a_healthy_cluster_has_none() {
 }
 
 #[test]
+fn the_survivor_of_a_frozen_majority_is_not_blamed() {
+    let (logs, truth) = recording("majority_frozen");
+    let verdict = &report(&logs)["verdict"];
+    assert_eq!((&verdict["severity"], &verdict["confidence"]), (&"critical".into(), &"low".into()));
+    assert_eq!(verdict["suspects"], serde_json::json!([truth["culprits"][0]]));
+}
+
+#[test]
 fn a_stalled_disk_that_costs_the_leadership() {
     let outcome = etcdship(&["report", &repository("examples/outage"), "--format", "json"]).run();
     let report: Value = serde_json::from_str(&outcome.is_quiet().stdout).unwrap();

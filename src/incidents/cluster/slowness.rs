@@ -239,7 +239,9 @@ impl Visit<'_> {
             return self.accompany();
         }
         self.mark(mark, who, |_| {});
-        self.evidence().of(who).late_heartbeats += u32::from(mark == Mark::LateHeartbeat);
+        let conduct = self.evidence().of(who);
+        conduct.late_heartbeats += u32::from(mark == Mark::LateHeartbeat);
+        conduct.longest_lateness = conduct.longest_lateness.max(late);
         self.note_slow_second(self.time.minus(late));
         // A leader that sends no heartbeats answers nobody.
         self.unanswered_since(self.time.minus(late));
