@@ -83,6 +83,7 @@ pub enum Input {
     Message(Message),
     Receipt(Receipt),
     /// The answer to an earlier [`Receipt`], perhaps of another instance. It replaces what is known of its clusters.
+    #[cfg_attr(not(feature = "kafka"), expect(dead_code, reason = "only partitions move"))]
     Inherited(Share),
 }
 
