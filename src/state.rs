@@ -27,13 +27,14 @@ pub fn control(options: &RunOptions) -> anyhow::Result<Control> {
     control.restored = read(&dir)?.unwrap_or_default();
     control.state_dir = Some(dir.clone());
     crate::sinks::buffer::warn_of_unused(&dir, &options.buffered_sinks);
-    let (mut last, mut failing) = (Vec::new(), false);
+    let (mut last, mut failing) = (String::new(), false);
     control.store = Some(Box::new(move |checkpoint| {
         let _held_for_as_long_as_checkpoints_are_saved = &lock;
-        let bytes = encode(checkpoint);
-        if bytes != last {
-            match write(&dir, &bytes) {
-                Ok(()) => (last, failing) = (bytes, false),
+        // The header has a checksum of the rest, which for a fleet is too large to keep or to copy.
+        let (header, body) = encode(checkpoint);
+        if header != last {
+            match write(&dir, &[header.as_bytes(), &body]) {
+                Ok(()) => (last, failing) = (header, false),
                 Err(error) if !std::mem::replace(&mut failing, true) => {
                     tracing::warn!(
                         "cannot save the checkpoint in {}, so a restart would send records again: {error}",
@@ -88,9 +89,9 @@ pub fn read(dir: &Path) -> anyhow::Result<Option<Checkpoint>> {
     }
 }
 
-fn encode(checkpoint: &Checkpoint) -> Vec<u8> {
+fn encode(checkpoint: &Checkpoint) -> (String, Vec<u8>) {
     let body = serde_json::to_vec(checkpoint).expect("a checkpoint is plain data");
-    [header(VERSION, &body).as_bytes(), &body].concat()
+    (header(VERSION, &body), body)
 }
 
 /// The checksum covers the version too, so that a flipped digit is not taken for a newer format.
@@ -105,10 +106,10 @@ fn decode(bytes: &[u8]) -> Option<(u32, &[u8])> {
 }
 
 /// Whenever the power goes, either the old checkpoint or the new one is there, whole.
-fn write(dir: &Path, bytes: &[u8]) -> std::io::Result<()> {
+fn write(dir: &Path, parts: &[&[u8]]) -> std::io::Result<()> {
     let fresh = dir.join(format!("{FILE}.new"));
     let mut file = File::options().write(true).create(true).truncate(true).mode(0o600).open(&fresh)?;
-    file.write_all(bytes)?;
+    parts.iter().try_for_each(|part| file.write_all(part))?;
     file.sync_data()?;
     fs::rename(fresh, dir.join(FILE))?;
     File::open(dir)?.sync_all()
@@ -123,7 +124,8 @@ mod tests {
         let dir = tempfile::tempdir().unwrap();
         let checkpoint =
             Checkpoint { transforms: [("a".to_owned(), 7.into())].into(), ..Checkpoint::default() };
-        let whole = encode(&checkpoint);
+        let (header, body) = encode(&checkpoint);
+        let whole = [header.as_bytes(), &body].concat();
         let flipped = (0..whole.len()).map(|at| [&whole[..at], &[whole[at] ^ 2], &whole[at + 1..]].concat());
         for damaged in (0..whole.len())
             .map(|length| whole[..length].to_vec())
@@ -133,14 +135,14 @@ mod tests {
             fs::write(dir.path().join(FILE), &damaged).unwrap();
             assert!(read(dir.path()).unwrap().unwrap().was_damaged, "{}", String::from_utf8_lossy(&damaged));
         }
-        write(dir.path(), &whole).unwrap();
+        write(dir.path(), &[&whole]).unwrap();
         assert_eq!(read(dir.path()).unwrap(), Some(checkpoint));
     }
 
     #[test]
     fn a_newer_format_is_left_alone() {
         let dir = tempfile::tempdir().unwrap();
-        write(dir.path(), (header(VERSION + 1, b"{}") + "{}").as_bytes()).unwrap();
+        write(dir.path(), &[header(VERSION + 1, b"{}").as_bytes(), b"{}"]).unwrap();
         assert!(read(dir.path()).unwrap_err().to_string().contains("newer etcdship"));
     }
 }

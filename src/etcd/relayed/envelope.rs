@@ -1,7 +1,9 @@
 //! What Fluent Bit and Vector put around a line, and how to take it off.
 
 use std::borrow::Cow;
+use std::sync::LazyLock;
 
+use memchr::memmem::Finder;
 use serde_json::value::RawValue;
 
 use crate::etcd::json;
@@ -15,6 +17,8 @@ const FILES: [&str; 5] = ["file", "filepath", "file_path", "filename", "path"];
 /// The rest of what agents add to a line that they have parsed.
 const OTHERS: [&str; 8] =
     ["kubernetes", "container_name", "source_type", "stream", "_p", "logtag", "cluster_name", "cluster"];
+
+static KUBERNETES: LazyLock<Finder<'static>> = LazyLock::new(|| Finder::new(",\"kubernetes\":{"));
 
 /// Names are still escaped, and empty if absent.
 #[derive(Default)]
@@ -45,7 +49,7 @@ pub fn may_be(entry: &[u8]) -> bool {
 /// Gives `take` what is in one entry. That is the entry itself, unless it is an envelope.
 #[inline]
 pub fn open(entry: &str, take: &mut impl FnMut(&Envelope<'_>, Content<'_>)) {
-    let is_plain_zap = || entry.starts_with("{\"level\":\"") && !entry.contains(",\"kubernetes\":{");
+    let is_plain_zap = || entry.starts_with("{\"level\":\"") && KUBERNETES.find(entry.as_bytes()).is_none();
     let opened = match entry.as_bytes().first() {
         Some(b'{') if !is_plain_zap() => open_objects(entry, take),
         Some(b'"') => {

@@ -77,8 +77,12 @@ impl Switchboard {
                 Content::Record(json) if self.records.push(&message.postmark, &json) => return,
                 Content::Record(text) | Content::Lines(text) => text,
             };
-            let lines = text.strip_suffix('\n').unwrap_or(&text).splitn(MOST_JOINED_LINES, '\n');
-            lines.for_each(|line| self.lines.push(message, envelope, line.as_bytes()));
+            let text = text.strip_suffix('\n').unwrap_or(&text).as_bytes();
+            let mut start = 0;
+            for end in memchr::memchr_iter(b'\n', text).take(MOST_JOINED_LINES - 1).chain([text.len()]) {
+                self.lines.push(message, envelope, &text[start..end]);
+                start = end + 1;
+            }
         });
     }
 
