@@ -36,7 +36,7 @@ spec:
         httpGet: { host: 127.0.0.1, path: /healthz, port: 9598 }
         timeoutSeconds: 5
         failureThreshold: 6
-      # Measured: 0.15% of a core and 14 MiB when idle, 25 MiB flat out. The CPU limit keeps a backlog
+      # Measured: under 0.2% of a core and 14 MiB when idle, 25 MiB flat out. The CPU limit keeps a backlog
       # from competing with etcd.
       resources:
         requests: { cpu: 10m, memory: 32Mi }

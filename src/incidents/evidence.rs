@@ -13,6 +13,7 @@ use crate::record::Timestamp;
 
 words!(
     /// A kind of evidence. The first line of each kind from each member is cited.
+    // Saved state has these as bits, by position, so a new one goes last.
     Mark {
         SlowRequest "slow_request", FailedRequest "failed_request", SlowWrite "slow_write",
         HeavyRequest "heavy_request", ComputeWait "compute_wait", ReadStall "read_stall",

@@ -19,6 +19,7 @@ pub trait Sink: Send + 'static {
 
     /// Finds out whether the destination can be reached and would take records, and stores none.
     /// Returns what it has learned, in a few words.
+    #[doc(hidden)]
     fn probe(self: Box<Self>) -> BoxFuture<'static, anyhow::Result<String>> {
         Box::pin(async { Ok("nothing to probe".to_owned()) })
     }

@@ -13,7 +13,7 @@ pub struct Summary {
     /// Records read from all sources.
     pub read: u64,
     /// Incident events of an earlier tier, which were dropped for this run's own.
-    pub superseded: u64,
+    pub(crate) superseded: u64,
     /// Inputs that could not be read, or not to their end.
     pub read_failures: u64,
     /// One for each sink.
@@ -45,7 +45,7 @@ pub struct SinkSummary {
     /// Turned away by a full buffer, or lost in a damaged one.
     pub dropped: u64,
     /// Whether its buffer was damaged, so that not all of those were dropped on purpose.
-    pub is_damaged: bool,
+    pub(crate) is_damaged: bool,
     /// Given to the sink, and still unsettled when it ended.
     pub pending: u64,
     /// How many of those are in its disk buffer, for the next run.

@@ -41,7 +41,7 @@ impl<'a> Record<'a> {
 
 impl Batch {
     /// Adds or replaces a top-level field of the record at `index`.
-    pub fn set(&mut self, index: usize, name: &str, value: Value<'static>) {
+    pub(crate) fn set(&mut self, index: usize, name: &str, value: Value<'static>) {
         if self.set_typed(index, name, &value).is_some() {
             self.forget_change(index, name);
         } else {
@@ -50,19 +50,11 @@ impl Batch {
     }
 
     /// Removes a top-level field of the record at `index`.
-    pub fn remove(&mut self, index: usize, name: &str) {
+    pub(crate) fn remove(&mut self, index: usize, name: &str) {
         self.forget_change(index, name);
         clear(self.fields_mut(index), name);
         if self.record(index).get(name).is_some() {
             self.overlay(index, name, None);
-        }
-    }
-
-    /// Gives a top-level field of the record at `index` another name, if it has that field.
-    pub fn rename(&mut self, index: usize, from: &str, to: &str) {
-        if let Some(value) = self.record(index).get(from).map(Value::into_owned) {
-            self.remove(index, from);
-            self.set(index, to, value);
         }
     }
 

@@ -126,7 +126,7 @@ class RealLoki(WithShipper):
         worst: dict[str, float] = {}
         slow: Counter[str] = Counter()
         for request in self.requests:
-            resource = request.get("k8s_resource", "other keys")
+            resource = request.get("k8s_resource", "unknown or other")
             worst[resource] = max(worst.get(resource, 0), request["duration_ms"])
             slow[resource] += "slow_request" in request["tags"]
         top = dict(sorted(worst.items(), key=lambda item: -item[1])[:10])

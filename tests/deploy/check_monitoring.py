@@ -164,7 +164,7 @@ class JqRecipes(WithShipper):
         slow = [r for r in requests if "slow_request" in r["tags"]]
         self.assertEqual(
             {name: int(n) for n, name in rows.pop("Slow requests by resource")},
-            Counter(r.get("k8s_resource", "other keys") for r in slow),
+            Counter(r.get("k8s_resource", "unknown or other") for r in slow),
         )
         self.assertEqual(
             [row[1:] for row in rows.pop("Each leader")], [["2", "cp-2"], ["3", "cp-1"]]

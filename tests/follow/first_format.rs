@@ -18,8 +18,12 @@ fn sealed(body: &str) -> String {
 
 #[test]
 fn a_checkpoint_of_the_first_format_is_resumed() {
-    let (scene, checkpoint, rest) =
-        (Scene::with(fixture("read.log")), fixture("checkpoint"), fixture("unread.log"));
+    // A transform's state is an object in the one, and a string of JSON in the other.
+    ["checkpoint", "compact-checkpoint"].into_iter().for_each(resume);
+}
+
+fn resume(name: &str) {
+    let (scene, checkpoint, rest) = (Scene::with(fixture("read.log")), fixture(name), fixture("unread.log"));
     scene.append("etcd.log", &rest);
     // A stream's key is its absolute path, which the fixture cannot know.
     let key = Value::from(scene.path("etcd.log").canonicalize().unwrap().to_str()).to_string();

@@ -97,6 +97,15 @@ fn a_follower_goes_on_from_its_cursor_and_leaves_no_process() {
 }
 
 #[test]
+fn a_run_that_found_nothing_does_not_leave_the_next_to_a_later_boot() {
+    let scene = scene("");
+    (0..2).for_each(|_| assert!(read(&scene, FAKE).exits(0).logs().is_empty()));
+    let calls = fs::read_to_string(scene.path("calls")).unwrap();
+    let limits = calls.lines().map(|call| (call.contains("--boot"), call.contains("--since=@")));
+    assert_eq!(Vec::from_iter(limits), [(true, false), (false, true)]);
+}
+
+#[test]
 fn the_cursor_does_not_pass_what_was_not_delivered() {
     let (scene, (address, _held)) = (scene(&entries(0..3)), dead_address());
     let pipeline = fs::read_to_string(scene.path("p.yaml")).unwrap();

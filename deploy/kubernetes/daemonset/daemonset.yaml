@@ -46,7 +46,7 @@ spec:
           readinessProbe:
             httpGet: { path: /readyz, port: telemetry }
             timeoutSeconds: 5
-          # Measured: 0.15% of a core and 14 MiB when idle, 25 MiB flat out. The CPU limit keeps a backlog
+          # Measured: under 0.2% of a core and 14 MiB when idle, 25 MiB flat out. The CPU limit keeps a backlog
           # from competing with etcd.
           resources:
             requests: { cpu: 10m, memory: 32Mi }

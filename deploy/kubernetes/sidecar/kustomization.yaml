@@ -4,6 +4,7 @@ apiVersion: kustomize.config.k8s.io/v1alpha1
 kind: Component
 patches:
   - path: sidecar.yaml
+    target: { kind: StatefulSet, name: etcd }
   # A merge would replace etcd's own claims.
   - target: { kind: StatefulSet, name: etcd }
     patch: |

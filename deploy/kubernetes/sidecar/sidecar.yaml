@@ -31,7 +31,7 @@ spec:
               valueFrom: { fieldRef: { fieldPath: metadata.namespace } }
           ports:
             - { name: telemetry, containerPort: 9598 }
-          # Measured: 0.15% of a core and 14 MiB when idle, 25 MiB flat out. The CPU limit keeps a backlog
+          # Measured: under 0.2% of a core and 14 MiB when idle, 25 MiB flat out. The CPU limit keeps a backlog
           # from competing with etcd.
           resources:
             requests: { cpu: 10m, memory: 32Mi }

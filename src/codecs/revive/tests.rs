@@ -74,7 +74,11 @@ fn edited_records_keep_their_fields_and_their_order() {
     for index in 0..batch.len() {
         match index % 4 {
             0 => batch.remove(index, "level"),
-            1 => batch.rename(index, "tags", "kinds"),
+            1 => {
+                let tags = batch.record(index).get("tags").unwrap().into_owned();
+                batch.remove(index, "tags");
+                batch.set(index, "kinds", tags);
+            }
             2 => batch.set(index, "duration_ms", Value::Number(-0.1)),
             _ => batch.set(index, "log_line", Value::Json(r#"{"big":18446744073709551616}"#.into())),
         }

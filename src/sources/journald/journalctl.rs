@@ -49,12 +49,19 @@ impl Drop for Process {
 
 impl Journalctl {
     /// Starts at the entry of `cursor` itself: that it comes first shows that nothing is missing.
-    pub fn start(query: &Query, cursor: Option<&str>, follow: bool) -> anyhow::Result<Self> {
+    pub fn start(
+        query: &Query,
+        cursor: Option<&str>,
+        since: Option<i64>,
+        follow: bool,
+    ) -> anyhow::Result<Self> {
         let mut command = Command::new(&query.program);
         command.args(["--output=json", "--all", "--no-pager", "--no-tail"]);
         command.arg(format!("--output-fields={FIELDS}"));
         command.args(cursor.map(|cursor| format!("--cursor={cursor}")));
-        let is_one_boot = cursor.is_none() && query.current_boot_only;
+        let since = since.filter(|_| cursor.is_none());
+        command.args(since.map(|second| format!("--since=@{second}")));
+        let is_one_boot = cursor.is_none() && since.is_none() && query.current_boot_only;
         command.args(is_one_boot.then_some("--boot"));
         if let Some(directory) = &query.directory {
             // Without `--merge` a follower stays in one boot, and a folder's machine can boot again meanwhile.

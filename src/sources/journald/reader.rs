@@ -30,6 +30,9 @@ pub struct Position {
     cursor: Option<String>,
     /// Whether a gap has told that this entry is no longer there.
     is_gone: bool,
+    /// The second at which the current boot was found to have no entry. It stands in for a cursor, so that
+    /// a reboot before the first entry is read loses none.
+    since: Option<i64>,
     lines: u64,
     /// Entries before this time, in microseconds, are only learned from.
     preview_to: Option<i64>,
@@ -88,8 +91,7 @@ impl Reader {
     async fn run(&mut self) -> anyhow::Result<()> {
         if self.position.preview_to.is_some() {
             // A run that is killed must not leave the next to start at a later "now".
-            let blank = Block { bytes: "\n".into(), ..Block::default() };
-            self.send(Input::Preview(blank, self.position.note())).await;
+            self.save_position().await;
         }
         while let Err(error) = self.attempt().await {
             let Some(left) = self.failures_left.checked_sub(1) else { return Err(error) };
@@ -99,6 +101,11 @@ impl Reader {
             tokio::time::sleep(RESTART_AFTER).await;
         }
         Ok(())
+    }
+
+    async fn save_position(&mut self) {
+        let blank = Block { bytes: "\n".into(), ..Block::default() };
+        self.send(Input::Preview(blank, self.position.note())).await;
     }
 
     /// The backlog has a run of its own. A follower never says that it has caught up, or that it may not
@@ -117,7 +124,9 @@ impl Reader {
 
     async fn pass(&mut self, follow: bool) -> anyhow::Result<()> {
         let cursor = self.unfinished.as_ref().map(|entry| &entry.cursor).or(self.position.cursor.as_ref());
-        let mut journalctl = Journalctl::start(&self.query, cursor.map(String::as_str), follow)?;
+        let started = jiff::Timestamp::now().as_second();
+        let mut journalctl =
+            Journalctl::start(&self.query, cursor.map(String::as_str), self.position.since, follow)?;
         let (mut expected, mut has_printed) = (cursor.cloned(), false);
         while let Some(line) = self.next_line(&mut journalctl, follow).await? {
             self.reading.bytes_read.fetch_add(line.len() as u64, Ordering::Relaxed);
@@ -149,12 +158,19 @@ impl Reader {
             self.take(entry).await;
         }
         let said = journalctl.verdict(has_printed).await?;
-        if !said.is_empty() {
+        if said.contains("ignoring file") {
+            self.reading.fail(format_args!("cannot read all of the {}: {said}", self.name));
+        } else if !said.is_empty() {
             tracing::warn!("the {}: journalctl says: {said}", self.name);
         }
         ensure!(!follow, "journalctl has ended");
         if expected.is_some() {
             self.lose_cursor().await;
+        }
+        let is_placeless = self.position.cursor.is_none() && self.position.since.is_none();
+        if is_placeless && !has_printed && self.query.current_boot_only {
+            self.position.since = Some(started);
+            self.save_position().await;
         }
         Ok(())
     }
@@ -202,8 +218,13 @@ impl Reader {
         let Position { lines, preview_to, .. } = self.position;
         // Once an entry has passed, all do, even if the clock is set back.
         let preview_to = preview_to.filter(|&start| entry.is_before(start));
-        self.position =
-            Position { cursor: Some(entry.cursor.clone()), is_gone: false, lines: lines + 1, preview_to };
+        self.position = Position {
+            cursor: Some(entry.cursor.clone()),
+            is_gone: false,
+            since: None,
+            lines: lines + 1,
+            preview_to,
+        };
         let (block, note) = (entry.into_block(lines), self.position.note());
         let input = match preview_to {
             Some(_) => Input::Preview(block, note),

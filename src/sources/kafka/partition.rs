@@ -208,7 +208,7 @@ impl Partition {
             let mut entry = commit.add_partition(&self.topic, self.number);
             // Only a negative offset is refused, and an entry without one is left out of the commit.
             let _ = entry.set_offset(Offset::Offset(bookmark.offset));
-            entry.set_metadata(serde_json::to_string(&bookmark).expect("a bookmark is plain data"));
+            entry.set_metadata(bookmark.metadata());
         }
     }
 }

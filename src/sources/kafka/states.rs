@@ -31,8 +31,8 @@ pub struct Pointer {
     pub offset: i64,
 }
 
-/// What is committed for a partition. As JSON it is the commit's metadata.
-#[derive(Clone, Copy, PartialEq, Serialize, Deserialize)]
+/// What is committed for a partition.
+#[derive(Clone, Copy, PartialEq, Deserialize)]
 pub struct Bookmark {
     /// Of the next message to read.
     pub offset: i64,
@@ -40,6 +40,11 @@ pub struct Bookmark {
 }
 
 impl Bookmark {
+    /// For the commit. It starts with its version.
+    pub fn metadata(self) -> String {
+        serde_json::json!({ "etcdship": VERSION, "offset": self.offset, "state": self.state }).to_string()
+    }
+
     /// A tool that moves an offset leaves no metadata, or that of another offset. No state belongs to it then.
     pub fn committed(offset: i64, metadata: &str) -> Self {
         let ours = serde_json::from_str::<Self>(metadata).ok().filter(|ours| ours.offset == offset);
