@@ -41,33 +41,56 @@ struct Stream {
     last_line: Timestamp,
 }
 
+impl Stream {
+    /// The stream once the clusters have gone to their [`new_places`], if its own is still there.
+    fn moved(&self, places: &[Option<usize>], is_kept_if_loose: bool) -> Option<Self> {
+        match self.place {
+            Some((at, who)) => Some(Self { place: Some((places[at]?, who)), ..self.clone() }),
+            None => is_kept_if_loose.then(|| self.clone()),
+        }
+    }
+}
+
 impl Fleet {
     pub fn stream_count(&self) -> usize {
         self.streams.len()
     }
 
-    /// A copy of the clusters that pass the test, with their streams. `keeps_rest` is for streams that are in none.
-    pub fn part(
-        &self,
-        is_in: impl Fn(usize, &Cluster) -> bool,
-        keeps_rest: impl Fn(&Origin) -> bool,
-    ) -> Self {
-        let (mut part, mut moved) = (Self::default(), vec![None; self.clusters.len()]);
-        for (at, cluster) in self.clusters.iter().enumerate().filter(|(at, cluster)| is_in(*at, cluster)) {
-            moved[at] = Some(part.clusters.len());
-            part.clusters.push(cluster.clone());
+    /// A copy of the clusters with these names, and of their streams.
+    pub fn named(&self, names: &BTreeSet<String>) -> Self {
+        let is_kept: Vec<bool> = self.clusters.iter().map(|cluster| is_among(&cluster.name, names)).collect();
+        let (places, clusters) = (new_places(&is_kept), self.clusters.iter().zip(&is_kept));
+        let streams =
+            self.streams.iter().filter_map(|it| it.moved(&places, is_among(&it.origin.cluster_name, names)));
+        Self {
+            streams: streams.collect(),
+            clusters: clusters.filter(|(_, is_kept)| **is_kept).map(|(cluster, _)| cluster.clone()).collect(),
+            ..Self::default()
         }
-        let moved = |stream: &Stream| match stream.place {
-            Some((at, who)) => Some(Stream { place: Some((moved[at]?, who)), ..stream.clone() }),
-            None => keeps_rest(&stream.origin).then(|| stream.clone()),
-        };
-        part.streams = self.streams.iter().filter_map(moved).collect();
-        part
     }
 
-    pub fn named(&self, names: &BTreeSet<String>, wanted: bool) -> Self {
-        let fits = |name: &Option<String>| name.as_ref().is_some_and(|name| names.contains(name)) == wanted;
-        self.part(|_, cluster| fits(&cluster.name), |origin| fits(&origin.cluster_name))
+    /// Forgets the clusters with these names, and their streams, without an event.
+    pub fn forget(&mut self, names: &BTreeSet<String>) {
+        self.take_out(
+            |_, cluster| is_among(&cluster.name, names),
+            |origin| is_among(&origin.cluster_name, names),
+        );
+    }
+
+    /// Returns the clusters that pass the test, and drops their streams. `is_loose_out` is for streams in none.
+    fn take_out(
+        &mut self,
+        is_out: impl Fn(usize, &Cluster) -> bool,
+        is_loose_out: impl Fn(&Origin) -> bool,
+    ) -> Vec<Cluster> {
+        let is_kept: Vec<bool> =
+            self.clusters.iter().enumerate().map(|(at, cluster)| !is_out(at, cluster)).collect();
+        let (places, mut is_kept) = (new_places(&is_kept), is_kept.into_iter());
+        let gone = self.clusters.extract_if(.., |_| is_kept.next() == Some(false)).collect();
+        self.streams =
+            self.streams.iter().filter_map(|it| it.moved(&places, !is_loose_out(&it.origin))).collect();
+        self.index();
+        gone
     }
 
     /// Takes `other` in place of what is known of the clusters that it names.
@@ -75,24 +98,23 @@ impl Fleet {
         let of_streams = other.streams.iter().map(|stream| &stream.origin.cluster_name);
         let names =
             other.clusters.iter().map(|cluster| &cluster.name).chain(of_streams).flatten().cloned().collect();
-        *self = self.named(&names, false);
+        self.forget(&names);
         let shift = self.clusters.len();
         self.clusters.extend(other.clusters);
         let shifted =
             |stream: Stream| Stream { place: stream.place.map(|(at, who)| (at + shift, who)), ..stream };
         self.streams.extend(other.streams.into_iter().map(shifted));
-        *self = std::mem::take(self).indexed();
+        self.index();
     }
 
     /// Any fleet that was read or copied needs this before it takes records.
-    pub fn indexed(mut self) -> Self {
+    pub fn index(&mut self) {
         self.stream_named =
             self.streams.iter().zip(0..).map(|(stream, at)| (name_of(&stream.origin), at)).collect();
         (self.clusters_named, self.stream_at) = Default::default();
         for (at, cluster) in self.clusters.iter().enumerate() {
             self.clusters_named.entry(cluster.name.clone()).or_default().push(at);
         }
-        self
     }
 
     /// Closes the incidents of the clusters that pass the test, and forgets them.
@@ -103,9 +125,7 @@ impl Fleet {
         events: &mut Vec<Event>,
     ) {
         if self.clusters.iter().enumerate().any(|(at, cluster)| is_out(at, cluster)) {
-            let mut gone = self.part(&is_out, |_| false);
-            gone.clusters.iter_mut().for_each(|cluster| cluster.evict(thresholds, events));
-            *self = self.part(|at, cluster| !is_out(at, cluster), |_| true).indexed();
+            self.take_out(is_out, |_| false).iter_mut().for_each(|cluster| cluster.evict(thresholds, events));
         }
     }
 
@@ -122,7 +142,7 @@ impl Fleet {
         if self.streams.len() > MOST_STREAMS {
             self.streams.sort_by_key(|stream| std::cmp::Reverse(stream.last_line));
             self.streams.truncate(MOST_STREAMS / 8 * 7);
-            *self = std::mem::take(self).indexed();
+            self.index();
         }
     }
 
@@ -142,7 +162,7 @@ impl Fleet {
         let stream = &mut self.streams[index];
         Arc::make_mut(&mut stream.origin).cluster_name.clone_from(&origin.cluster_name);
         stream.place.inspect(|&(at, _)| self.clusters[at].rename(origin.cluster_name.clone()));
-        *self = std::mem::take(self).indexed();
+        self.index();
         Some(())
     }
 
@@ -301,6 +321,16 @@ impl Fleet {
         self.clusters.push(Cluster::new(origin.cluster_name.clone(), origin.cluster_id));
         self.clusters.len() - 1
     }
+}
+
+/// Where each cluster stands when only some are kept.
+fn new_places(is_kept: &[bool]) -> Vec<Option<usize>> {
+    let mut free = 0..;
+    is_kept.iter().map(|&is_kept| if is_kept { free.next() } else { None }).collect()
+}
+
+fn is_among(name: &Option<String>, names: &BTreeSet<String>) -> bool {
+    name.as_ref().is_some_and(|name| names.contains(name))
 }
 
 fn name_of(Origin { cluster_name, log_stream, namesake, .. }: &Origin) -> String {

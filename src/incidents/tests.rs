@@ -110,7 +110,7 @@ fn a_cluster_goes_on_in_another_tracker_and_is_forgotten_in_the_first() {
     let [_, (id, _)] = ["stays", "moves"].map(|cluster| incident_of(&mut first, slow_sync(cluster, 1)));
     incident_of(&mut second, slow_sync("moves", 0));
     let names = ["moves".to_owned()].into();
-    let share = serde_json::to_string(&first.fleet().named(&names, true)).unwrap();
+    let share = serde_json::to_string(&first.fleet().named(&names)).unwrap();
     first.surrender(&names);
     second.inherit(serde_json::from_str(&share).unwrap());
 

@@ -137,7 +137,8 @@ impl IncidentTracker {
     }
 
     pub(crate) fn restore(&mut self, fleet: Fleet) {
-        self.state = fleet.indexed();
+        self.state = fleet;
+        self.state.index();
     }
 
     pub(crate) fn inherit(&mut self, fleet: Fleet) {
@@ -145,7 +146,7 @@ impl IncidentTracker {
     }
 
     pub(crate) fn surrender(&mut self, cluster_names: &BTreeSet<String>) {
-        self.state = self.state.named(cluster_names, false).indexed();
+        self.state.forget(cluster_names);
     }
 
     pub(crate) fn superseded(&self) -> u64 {

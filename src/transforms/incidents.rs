@@ -54,7 +54,7 @@ impl Transform for IncidentTracker {
     }
 
     fn share(&self, cluster_names: &BTreeSet<String>) -> Option<Value> {
-        Some(compact(&self.fleet().named(cluster_names, true)))
+        Some(compact(&self.fleet().named(cluster_names)))
     }
 
     fn inherit(&mut self, share: &Value) -> anyhow::Result<()> {
