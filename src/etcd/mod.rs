@@ -20,6 +20,7 @@ pub mod time;
 
 pub use context::{Context, Given};
 pub use enrich::{K8S_VERBS, request_ops};
+pub use formats::write_zap;
 pub use framing::{Framer, Frames};
 pub use parser::{Parsed, Parser};
 pub use reader::LogReader;

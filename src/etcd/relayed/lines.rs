@@ -229,19 +229,17 @@ impl Lines {
 
     fn find_or_add(&mut self, stream: String, cluster_name: Option<String>, place: &Place) -> usize {
         let cluster_name = cluster_name.or_else(|| self.given.cluster_name.clone());
-        let name = format!("{}\n{stream}", cluster_name.as_deref().unwrap_or_default());
-        let seed = xxh3_64(name.as_bytes());
-        self.streams.find_or_add(&name, || Stream {
+        self.streams.find_or_add(cluster_name.as_deref(), &stream, |full_name| Stream {
             given: Given {
-                stream,
-                cluster_name,
+                stream: stream.clone(),
+                cluster_name: cluster_name.clone(),
                 place: self.given.place.clone().or(place),
                 ..self.given.clone()
             },
             file: None,
             framer: Framer::new(self.parser.calendar.clone()),
             context: Context::default(),
-            seed,
+            seed: xxh3_64(full_name.as_bytes()),
             is_listed: false,
         })
     }

@@ -1,7 +1,6 @@
 //! etcdship's own records, from an earlier tier. They stay as they are, and regain what their JSON does
 //! not hold but the search for incidents needs.
 
-use std::fmt::Write;
 use std::sync::Arc;
 
 use serde::{Deserialize, Serialize};
@@ -10,8 +9,8 @@ use super::roll::Roll;
 use super::short_name;
 use crate::codecs::revive::{Reviver, Unwritten};
 use crate::etcd::identity::Identity;
-use crate::etcd::{Given, Parser};
-use crate::record::{Batch, Clock, Origin, Postmark, Record, RecordType};
+use crate::etcd::{Given, Parser, write_zap};
+use crate::record::{Batch, Clock, Origin, Postmark, RecordType};
 
 const FULL_BYTES: usize = 512 << 10;
 /// Members of one cluster whose logs have the same name, as they do on hosts that are set up alike.
@@ -54,22 +53,21 @@ impl Records {
 
     pub fn take(&mut self) -> Batch {
         let (mut batch, mut line) = (std::mem::take(&mut self.reviver).finish(), String::new());
-        let (mut name, mut shadows) = (String::new(), Batch::default());
+        let mut shadows = Batch::default();
         for (index, postmark) in self.postmarks.drain(..).enumerate() {
             let record = batch.record(index);
             let told = Arc::clone(record.origin);
             let cluster_name = [&postmark.cluster_name, &told.cluster_name, &self.given.cluster_name];
             let cluster_name = cluster_name.into_iter().flatten().next().map(|name| short_name(name));
-            name.clear();
-            name.extend([cluster_name.unwrap_or_default(), "\n", short_name(&told.log_stream)]);
-            let slot = self.streams.find_or_add(&name, Vec::new);
+            let slot = self.streams.find_or_add(cluster_name, short_name(&told.log_stream), |_| Vec::new());
             let namesakes = self.streams.visit(slot);
             let namesake = find_namesake(namesakes, &told, record.fields.log_line);
             let stream = &mut namesakes[namesake];
             let knew = Arc::clone(&stream.identity.origin);
             if record.fields.record_type == RecordType::Log {
                 stream.log_line = record.fields.log_line;
-                as_zap(record, &mut line);
+                line.clear();
+                write_zap(record, &mut line);
                 self.parser.parse_again(&line, &mut shadows);
                 let (shadow, text) = shadows.unplaced(0);
                 let etcd = shadow.etcd.map_or("", |etcd| &text[etcd.range()]);
@@ -103,8 +101,8 @@ impl Records {
             else {
                 continue;
             };
-            let name = format!("{}\n{}", cluster_name.as_deref().unwrap_or_default(), short_name(log_stream));
-            let slot = self.streams.find_or_add(&name, Vec::new);
+            let slot =
+                self.streams.find_or_add(cluster_name.as_deref(), short_name(log_stream), |_| Vec::new());
             *self.streams.visit(slot) = namesakes;
         }
     }
@@ -152,23 +150,6 @@ fn find_namesake(namesakes: &mut Vec<Saved>, told: &Origin, log_line: u64) -> us
         namesakes.push(Saved { told, origin, identity, log_line });
         namesakes.len() - 1
     })
-}
-
-/// The line that etcd would have written for a record.
-fn as_zap(record: Record<'_>, line: &mut String) {
-    let fields = record.fields;
-    line.clear();
-    let _ = write!(line, "{{\"level\":\"{}\",\"ts\":\"{}\"", fields.level.name(), fields.timestamp);
-    let texts = [("logger", fields.logger), ("caller", fields.caller), ("msg", Some(fields.message))];
-    let text = |line: &mut String, (name, span): (&str, Option<_>)| {
-        line.extend(span.into_iter().flat_map(|span| [",\"", name, "\":\"", record.escaped(span), "\""]));
-    };
-    texts.into_iter().for_each(|member| text(line, member));
-    line.extend(fields.etcd.into_iter().flat_map(|members| [",", record.escaped(members)]));
-    [("error", fields.error_message), ("stacktrace", fields.stacktrace)]
-        .into_iter()
-        .for_each(|it| text(line, it));
-    line.push('}');
 }
 
 impl Batch {

@@ -13,20 +13,30 @@ pub struct Roll<T> {
     entries: Vec<(String, u64, T)>,
     /// As of the last sweep.
     seconds: u64,
+    /// Working space.
+    wanted: String,
 }
 
 impl<T> Default for Roll<T> {
     fn default() -> Self {
-        Self { slots: HashMap::default(), entries: Vec::new(), seconds: 0 }
+        Self { slots: HashMap::default(), entries: Vec::new(), seconds: 0, wanted: String::new() }
     }
 }
 
 impl<T> Roll<T> {
-    /// The slot holds until the next sweep.
-    pub fn find_or_add(&mut self, name: &str, make: impl FnOnce() -> T) -> usize {
+    /// The slot holds until the next sweep. `make` is given a name that no other cluster's stream has.
+    pub fn find_or_add(
+        &mut self,
+        cluster_name: Option<&str>,
+        stream: &str,
+        make: impl FnOnce(&str) -> T,
+    ) -> usize {
+        self.wanted.clear();
+        self.wanted.extend([cluster_name.unwrap_or_default(), "\n", stream]);
+        let name = self.wanted.as_str();
         self.slots.get(name).copied().unwrap_or_else(|| {
             self.slots.insert(name.to_owned(), self.entries.len());
-            self.entries.push((name.to_owned(), self.seconds, make()));
+            self.entries.push((name.to_owned(), self.seconds, make(name)));
             self.entries.len() - 1
         })
     }
@@ -74,18 +84,18 @@ mod tests {
     #[test]
     fn the_idle_go_first_and_then_the_longest_silent() {
         let mut roll = Roll::default();
-        let [_, busy] = ["idle", "busy"].map(|name| roll.find_or_add(name, || name.to_owned()));
+        let [_, busy] = ["idle", "busy"].map(|name| roll.find_or_add(None, name, |_| name.to_owned()));
         assert!(!roll.sweep(IDLE_SECONDS - 1));
         roll.visit(busy);
         assert!(roll.sweep(IDLE_SECONDS));
         assert_eq!(Vec::from_iter(roll.iter()), ["busy"]);
 
-        (0..MOST_STREAMS).for_each(|number| _ = roll.find_or_add(&number.to_string(), String::new));
+        (0..MOST_STREAMS).for_each(|number| _ = roll.find_or_add(None, &number.to_string(), str::to_owned));
         roll.seconds += 1;
-        let busy = roll.find_or_add("busy", String::new);
+        let busy = roll.find_or_add(None, "busy", str::to_owned);
         roll.visit(busy);
         assert!(roll.sweep(IDLE_SECONDS + 1) && !roll.is_crowded());
-        let busy = roll.find_or_add("busy", String::new);
+        let busy = roll.find_or_add(None, "busy", str::to_owned);
         assert_eq!(roll.visit(busy), "busy");
     }
 }

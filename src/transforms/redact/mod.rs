@@ -11,9 +11,10 @@ use regex::{NoExpand, Regex};
 use schemars::JsonSchema;
 use serde::Deserialize;
 
+use crate::etcd::write_zap;
 use crate::options::{Fault, Options, Secret};
 use crate::pipeline::Transform;
-use crate::record::{Batch, Origin, Place, Record, RecordType, Value, text};
+use crate::record::{Batch, Origin, Place, RecordType, Value, text};
 use hosts::Hosts;
 use objects::Objects;
 use tokens::Tokens;
@@ -132,7 +133,9 @@ impl Transform for Redact {
                 batch.overlay(index, name, value.map(|value| self.value(name, value)));
             }
             if record.fields.record_type == RecordType::Log {
-                let line = as_zap(batch.record(index));
+                // In the line as it was read, wrappers and layers of escapes could hide a name from any pattern.
+                let mut line = String::new();
+                write_zap(batch.record(index), &mut line);
                 let mut draft = batch.redraft(index);
                 draft.fields.raw = draft.keep(&line);
             }
@@ -253,23 +256,4 @@ fn then<'a>(text: Cow<'a, str>, step: impl FnOnce(&str) -> Cow<'_, str>) -> Cow<
         Cow::Owned(changed) => Cow::Owned(changed),
         Cow::Borrowed(_) => text,
     }
-}
-
-/// The line that etcd would have written for a record. It takes the place of the line that was read,
-/// whose wrappers and layers of escapes could hide a name from any pattern.
-fn as_zap(record: Record<'_>) -> String {
-    let fields = record.fields;
-    let mut line = format!(r#"{{"level":"{}","ts":"{}""#, fields.level.name(), fields.timestamp);
-    let texts = [
-        ("logger", fields.logger),
-        ("caller", fields.caller),
-        ("msg", Some(fields.message)),
-        ("error", fields.error_message),
-        ("stacktrace", fields.stacktrace),
-    ];
-    for (name, span) in texts {
-        span.into_iter().for_each(|span| line.extend([",\"", name, "\":\"", record.escaped(span), "\""]));
-    }
-    fields.etcd.into_iter().for_each(|members| line.extend([",", record.escaped(members)]));
-    line + "}"
 }
