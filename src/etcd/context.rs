@@ -108,7 +108,7 @@ impl Context {
         let identity = &mut self.members[member].1;
         let (fields, text) = batch.unplaced(index);
         if fields.event_name != "foreign" {
-            identity.learn(fields, fields.etcd.map_or("", |etcd| &text[etcd.range()]), given);
+            identity.learn(fields, text, given);
             (fields.leader_id, fields.raft_term) = (identity.leader, identity.term);
         }
         if let (None, Some(address)) = (fields.peer_id, fields.peer_address) {

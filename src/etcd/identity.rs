@@ -31,9 +31,9 @@ impl Identity {
         Self { origin: Arc::new(origin), ..Self::default() }
     }
 
-    /// Learns from one record. `etcd` is the members of its `etcd` object.
+    /// Learns from one record. Its `text` is seldom in the cache, and is touched only where it tells something.
     #[inline]
-    pub fn learn(&mut self, fields: &Fields, etcd: &str, given: &Given) {
+    pub fn learn(&mut self, fields: &Fields, text: &str, given: &Given) {
         if let Some(id) = fields.writer_id {
             if self.origin.member_id != Some(id) {
                 self.change(given, |identity, origin| identity.take_id(id, origin));
@@ -41,7 +41,7 @@ impl Identity {
             self.starting = false;
         }
         if fields.tells_identity {
-            let told = Told::by(fields, etcd);
+            let told = Told::by(fields, fields.etcd.map_or("", |etcd| &text[etcd.range()]));
             // A member in trouble says the same many times a second, and a change copies the whole origin.
             if self.is_news(&told) {
                 self.change(given, |identity, origin| identity.take(told, origin));

@@ -70,8 +70,7 @@ impl Records {
                 write_zap(record, &mut line);
                 self.parser.parse_again(&line, &mut shadows);
                 let (shadow, text) = shadows.unplaced(0);
-                let etcd = shadow.etcd.map_or("", |etcd| &text[etcd.range()]);
-                stream.identity.learn(shadow, etcd, &Given::default());
+                stream.identity.learn(shadow, text, &Given::default());
                 batch.regain(index, shadow, &line);
             }
             let is_news = !Arc::ptr_eq(&knew, &stream.identity.origin) || stream.told != told;
