@@ -9,6 +9,7 @@ use std::sync::{Arc, LazyLock};
 
 use anyhow::bail;
 use futures_util::StreamExt;
+use futures_util::stream::{self, BoxStream};
 use tokio_util::sync::CancellationToken;
 
 use super::archive::Section;
@@ -22,14 +23,17 @@ use crate::wording::counted;
 
 const LARGEST_BLOCK: usize = 128 << 10;
 const SMALLEST_BLOCK: usize = 4 << 10;
-/// One block of each stream together come to about this, until the smallest size is reached.
-const BLOCKS_OF_ALL_STREAMS: usize = 512 << 10;
+/// One read of each stream together come to about this, until the smallest size is reached.
+const READS_OF_ALL_STREAMS: usize = 512 << 10;
 /// Archives inside archives.
 const MAX_ARCHIVE_DEPTH: usize = 3;
 
 /// What one of several streams may use, so that all together use about what a single one would.
+#[derive(Clone, Copy)]
 pub struct Share {
     pub block_bytes: usize,
+    /// Each read wakes a thread, which costs as much as parsing dozens of lines.
+    pub blocks_per_read: usize,
     pub parallelism: usize,
 }
 
@@ -37,8 +41,10 @@ impl Share {
     pub fn among(streams: usize) -> Self {
         static CORES: LazyLock<usize> =
             LazyLock::new(|| std::thread::available_parallelism().map_or(1, usize::from));
-        let block_bytes = (BLOCKS_OF_ALL_STREAMS / streams.max(1)).clamp(SMALLEST_BLOCK, LARGEST_BLOCK);
-        Self { block_bytes, parallelism: CORES.min(8).div_ceil(streams.max(1)) }
+        let read_bytes = (READS_OF_ALL_STREAMS / streams.max(1)).max(SMALLEST_BLOCK);
+        let block_bytes = read_bytes.min(LARGEST_BLOCK);
+        let parallelism = CORES.min(8).div_ceil(streams.max(1));
+        Self { block_bytes, blocks_per_read: read_bytes / block_bytes, parallelism }
     }
 }
 
@@ -185,7 +191,7 @@ impl Listing {
                 counted(self.not_logs.len() as u64, "file")
             );
         }
-        let Share { block_bytes, parallelism } = Share::among(self.streams.len());
+        let share = Share::among(self.streams.len());
         for (key, mut files) in self.streams {
             // While the kubelet compresses a generation, both forms exist.
             files.sort_by(|a, b| (&a.named.generation, &a.path).cmp(&(&b.named.generation, &b.path)));
@@ -193,15 +199,9 @@ impl Listing {
                 .dedup_by(|a, b| a.named.generation == b.named.generation && a.named.generation.is_rotated());
             let Named { stream: name, place, .. } = files[0].named.clone();
             let (reading, stop) = (Arc::clone(&self.reading), output.stop.clone());
-            let reader = StreamReader {
-                files: files.into(),
-                current: None,
-                block_bytes,
-                caught_up: false,
-                reading,
-                stop,
-            };
-            output.announce(Feed::of_lines(key, name, place, parallelism, reader.into_inputs())).await;
+            let reader =
+                StreamReader { files: files.into(), current: None, share, caught_up: false, reading, stop };
+            output.announce(Feed::of_lines(key, name, place, share.parallelism, reader.into_inputs())).await;
         }
     }
 }
@@ -210,7 +210,7 @@ impl Listing {
 struct StreamReader {
     files: VecDeque<Listed>,
     current: Option<Current>,
-    block_bytes: usize,
+    share: Share,
     caught_up: bool,
     reading: Arc<Reading>,
     stop: CancellationToken,
@@ -224,12 +224,26 @@ struct Current {
 }
 
 impl StreamReader {
-    fn into_inputs(self) -> futures_util::stream::BoxStream<'static, Input> {
-        let step = |mut reader: Self| async move {
-            let reading = tokio::task::spawn_blocking(move || reader.next().map(|input| (input, reader)));
-            reading.await.unwrap_or_else(|error| std::panic::resume_unwind(error.into_panic()))
+    fn into_inputs(self) -> BoxStream<'static, Input> {
+        let step = |reader: Option<Self>| async move {
+            let reader = reader?;
+            let reading = tokio::task::spawn_blocking(move || reader.next_few());
+            Some(reading.await.unwrap_or_else(|error| std::panic::resume_unwind(error.into_panic())))
         };
-        futures_util::stream::unfold(self, step).boxed()
+        stream::unfold(Some(self), step).flat_map(stream::iter).boxed()
+    }
+
+    /// Returns itself too, unless it has ended. A pipe's lines do not wait for more.
+    fn next_few(mut self) -> (Vec<Input>, Option<Self>) {
+        let mut inputs = Vec::new();
+        while let Some(input) = self.next() {
+            inputs.push(input);
+            if inputs.len() == self.share.blocks_per_read || self.current.as_ref().is_none_or(|it| it.is_pipe)
+            {
+                return (inputs, Some(self));
+            }
+        }
+        (inputs, None)
     }
 
     fn next(&mut self) -> Option<Input> {
@@ -281,7 +295,7 @@ impl StreamReader {
             opened.map_err(|error| self.reading.fail(format_args!("cannot read {shown}: {error}"))).ok()?;
         Some(Current {
             shown,
-            lines: LineReader::new(reader, path.map(Arc::from), self.block_bytes, Mark::default()),
+            lines: LineReader::new(reader, path.map(Arc::from), self.share.block_bytes, Mark::default()),
             is_pipe,
         })
     }
@@ -294,5 +308,19 @@ impl Read for Counted {
         let count = self.0.read(buffer)?;
         self.1.bytes_read.fetch_add(count as u64, Ordering::Relaxed);
         Ok(count)
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn reading_ahead_takes_no_more_memory_with_more_streams() {
+        for streams in 1..=MAX_STREAMS {
+            let Share { block_bytes, blocks_per_read, .. } = Share::among(streams);
+            let most = READS_OF_ALL_STREAMS.max(streams * SMALLEST_BLOCK);
+            assert!((1..=most).contains(&(streams * blocks_per_read * block_bytes)), "{streams} streams");
+        }
     }
 }

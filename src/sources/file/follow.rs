@@ -7,7 +7,7 @@ use std::sync::atomic::Ordering;
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 use std::time::{Duration, Instant};
 
-use futures_util::stream::FuturesUnordered;
+use futures_util::stream::{self, FuturesUnordered};
 use futures_util::{FutureExt, StreamExt};
 use tokio::sync::Notify;
 use tokio_util::sync::CancellationToken;
@@ -78,13 +78,13 @@ pub async fn run(options: FileOptions, output: SourceOutput) {
             let reader = Reader {
                 followed,
                 is_live,
-                block_bytes: share.block_bytes,
+                share,
                 caught_up: false,
                 stop: output.stop.clone(),
                 reading: Arc::clone(&output.reading),
             };
-            let inputs =
-                futures_util::stream::unfold(Some(reader), |reader| async { reader?.next().await }).boxed();
+            let reads = stream::unfold(Some(reader), |reader| async { reader?.next_few().await });
+            let inputs = reads.flat_map(stream::iter).boxed();
             let feed = Feed::of_lines(key, name, place, share.parallelism, inputs);
             announcing.push(output.announce(feed).boxed());
         }
@@ -219,14 +219,14 @@ fn key_of(path: &Path) -> String {
 struct Reader {
     followed: Arc<Followed>,
     is_live: bool,
-    block_bytes: usize,
+    share: Share,
     caught_up: bool,
     stop: CancellationToken,
     reading: Arc<Reading>,
 }
 
 impl Reader {
-    async fn next(mut self) -> Option<(Input, Option<Self>)> {
+    async fn next_few(mut self) -> Option<(Vec<Input>, Option<Self>)> {
         loop {
             if self.stop.is_cancelled() {
                 if !self.is_live && self.followed.trail().unread_bytes() > 0 {
@@ -236,31 +236,33 @@ impl Reader {
                 }
                 return None;
             }
-            let (followed, block_bytes, is_live) =
-                (Arc::clone(&self.followed), self.block_bytes, self.is_live);
+            let (followed, share, is_live) = (Arc::clone(&self.followed), self.share, self.is_live);
             let read = tokio::task::spawn_blocking(move || {
                 let mut trail = followed.trail();
-                (read(&mut trail, block_bytes, is_live), trail.is_searching())
+                let inputs = std::iter::from_fn(|| read(&mut trail, share.block_bytes, is_live));
+                (Vec::from_iter(inputs.take(share.blocks_per_read)), trail.is_searching())
             });
-            let (input, is_searching) =
+            let (inputs, is_searching) =
                 read.await.unwrap_or_else(|error| std::panic::resume_unwind(error.into_panic()));
-            match input {
-                Some(input) => {
-                    if let Input::Lines(block, _) = &input {
-                        self.reading.bytes_read.fetch_add(block.bytes.len() as u64, Ordering::Relaxed);
-                    }
-                    self.caught_up = false;
-                    return Some((input, Some(self)));
+            for input in &inputs {
+                if let Input::Lines(block, _) = input {
+                    self.reading.bytes_read.fetch_add(block.bytes.len() as u64, Ordering::Relaxed);
                 }
-                None if !is_live => return self.followed.trail().is_empty().then_some((Input::Gone, None)),
-                None if !is_searching && !std::mem::replace(&mut self.caught_up, true) => {
-                    return Some((Input::CaughtUp, Some(self)));
-                }
-                None => tokio::select! {
-                    () = self.followed.scanned.notified() => {}
-                    () = self.stop.cancelled() => {}
-                    () = self.followed.forgotten.cancelled() => return Some((Input::Gone, None)),
-                },
+            }
+            if !inputs.is_empty() {
+                self.caught_up = false;
+                return Some((inputs, Some(self)));
+            }
+            if !is_live {
+                return self.followed.trail().is_empty().then(|| (vec![Input::Gone], None));
+            }
+            if !is_searching && !std::mem::replace(&mut self.caught_up, true) {
+                return Some((vec![Input::CaughtUp], Some(self)));
+            }
+            tokio::select! {
+                () = self.followed.scanned.notified() => {}
+                () = self.stop.cancelled() => {}
+                () = self.followed.forgotten.cancelled() => return Some((vec![Input::Gone], None)),
             }
         }
     }
