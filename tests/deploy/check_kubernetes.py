@@ -5,6 +5,7 @@ import os
 import secrets
 import shlex
 import ssl
+import time
 import urllib.request
 from pathlib import Path
 
@@ -16,6 +17,8 @@ Resource = tuple[str, str]
 
 # Served, but kept under another resource's keys or not at all.
 NOT_STORED = {("events.k8s.io", "events"), ("", "componentstatuses")}
+# etcd drops most of a message's lines past 100 in a second. The API server adds its own.
+REQUESTS_PER_SECOND = 30
 
 
 class RealApiServer(WithShipper):
@@ -75,6 +78,10 @@ class RealApiServer(WithShipper):
         direct.addheaders = [("Authorization", f"Bearer {cls.token}")]
         with direct.open(cls.url + path, timeout=30) as answer:
             return bytes(answer.read())
+
+    def get_slowly(self, path: str) -> bytes:
+        time.sleep(1 / REQUESTS_PER_SECOND)
+        return self.get(path)
 
     def apply(self, items: list[Json], *flags: str) -> None:
         run(
@@ -157,13 +164,16 @@ class RealApiServer(WithShipper):
     def test_the_daemonset_names_objects_as_the_api_does(self) -> None:
         self.create_objects()
         resources, existing = self.discover(), set()
+        # The writes may have used up this second's lines.
+        time.sleep(1)
         for resource, path in resources.items():
-            for item in json.loads(self.get(path))["items"]:
+            for item in json.loads(self.get_slowly(path))["items"]:
                 namespace = item["metadata"].get("namespace", "")
                 name = item["metadata"]["name"]
                 existing.add((*resource, namespace, name))
                 scope = f"/namespaces/{namespace}" if namespace else ""
-                self.get(f"{path.rpartition('/')[0]}{scope}/{resource[1]}/{name}")
+                root = path.rpartition("/")[0]
+                self.get_slowly(f"{root}{scope}/{resource[1]}/{name}")
 
         log = self.etcd_log.read_text().rpartition("\n")[0]
         write_pod_log(self.folder / "pods", "cp-1", log)
