@@ -52,7 +52,7 @@ fn main() -> Result<()> {
     let arguments = Arguments::parse();
     let wanted =
         |row: &&Row| arguments.rows.is_empty() || arguments.rows.iter().any(|word| row.name.contains(word));
-    let broker = std::env::var("KAFKA_BROKER").ok();
+    let broker = std::env::var("KAFKA_BOOTSTRAP").ok();
     let can_run = |row: &&Row| row.output != Output::Kafka || broker.is_some();
     let rows: Vec<&Row> = ROWS.iter().filter(wanted).filter(can_run).collect();
     // `cargo bench` passes its words to every target, so matching nothing is no fault.
