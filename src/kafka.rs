@@ -11,6 +11,7 @@ use schemars::JsonSchema;
 use serde::Deserialize;
 
 use crate::options::{Fault, Secret};
+use crate::tls;
 use crate::wording::quoted;
 
 pub const TOPIC_RULE: &str = "a topic is 1 to 249 letters, digits, `.`, `_` and `-`";
@@ -124,6 +125,13 @@ impl Connection<'_> {
             }
             settings.insert(usual_name(name), value);
         }
+        if needs_system_authorities(&settings) {
+            let mut bundle = Vec::new();
+            for authority in tls::system_authorities()? {
+                bundle.extend(authority.to_pem()?);
+            }
+            settings.insert("ssl.ca.pem", String::from_utf8(bundle)?);
+        }
         let level =
             if settings.contains_key("debug") { RDKafkaLogLevel::Debug } else { RDKafkaLogLevel::Info };
         let mut config: ClientConfig =
@@ -131,6 +139,13 @@ impl Connection<'_> {
         config.set_log_level(level);
         Ok(config)
     }
+}
+
+fn needs_system_authorities(settings: &BTreeMap<&str, String>) -> bool {
+    let setting = |name| settings.get(name).map(|value| value.to_ascii_lowercase()).unwrap_or_default();
+    setting("security.protocol").ends_with("ssl")
+        && !matches!(&*setting("enable.ssl.certificate.verification"), "false" | "f" | "0")
+        && !["ssl.ca.location", "ssl.ca.pem"].iter().any(|name| settings.contains_key(name))
 }
 
 fn check_setting(name: &str, value: &str) -> Option<String> {

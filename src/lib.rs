@@ -22,6 +22,7 @@ mod sources;
 mod state;
 mod telemetry;
 mod testing;
+mod tls;
 mod transforms;
 mod wording;
 

@@ -2,6 +2,8 @@
 
 #[path = "../support/binary.rs"]
 mod binary;
+#[path = "../support/certificates.rs"]
+mod certificates;
 #[allow(dead_code, reason = "the sinks' tests use the rest")]
 #[path = "../support/receiver.rs"]
 mod receiver;

@@ -1,18 +1,13 @@
-//! Credentials, TLS and proxies, which the HTTP and Loki sinks share.
+//! Credentials and proxies, which the sinks that speak HTTP share.
 
 use std::io::{BufRead, BufReader, Write};
 use std::net::TcpStream;
-use std::path::PathBuf;
-use std::sync::Arc;
 use std::{fs, io, thread};
 
-use rcgen::{BasicConstraints, CertificateParams, CertifiedIssuer, DnType, IsCa, KeyPair};
 use serde_json::json;
 use tempfile::TempDir;
-use tokio_rustls::rustls::crypto::aws_lc_rs;
-use tokio_rustls::rustls::server::WebPkiClientVerifier;
-use tokio_rustls::rustls::{RootCertStore, ServerConfig};
 
+use crate::certificates::Certified;
 use crate::harness::{Pipeline, dead_address, listen, log, ship, wait_until};
 use crate::http::sink;
 use crate::receiver::{Receiver, Reply};
@@ -62,80 +57,6 @@ fn a_rotated_token_is_picked_up() {
     running.finish().settles(1, 0);
 }
 
-struct Authority {
-    issuer: CertifiedIssuer<'static, KeyPair>,
-    directory: TempDir,
-}
-
-impl Authority {
-    fn new() -> Self {
-        let mut params = CertificateParams::default();
-        params.is_ca = IsCa::Ca(BasicConstraints::Unconstrained);
-        params.distinguished_name.push(DnType::CommonName, "test authority");
-        let issuer = CertifiedIssuer::self_signed(params, KeyPair::generate().unwrap()).unwrap();
-        Self { issuer, directory: TempDir::new().unwrap() }
-    }
-
-    fn save(&self, name: &str, pem: String) -> PathBuf {
-        let path = self.directory.path().join(name);
-        fs::write(&path, pem).unwrap();
-        path
-    }
-
-    fn ca_file(&self) -> PathBuf {
-        self.save("ca.crt", self.issuer.pem())
-    }
-
-    fn issue(&self) -> (rcgen::Certificate, KeyPair) {
-        let (params, key) =
-            (CertificateParams::new(["127.0.0.1".to_owned()]).unwrap(), KeyPair::generate().unwrap());
-        (params.signed_by(&key, &self.issuer).unwrap(), key)
-    }
-
-    fn receiver(&self, wants_client_certificate: bool) -> Receiver {
-        let mut roots = RootCertStore::empty();
-        roots.add(self.issuer.der().clone()).unwrap();
-        let crypto = Arc::new(aws_lc_rs::default_provider());
-        let clients = match wants_client_certificate {
-            true => WebPkiClientVerifier::builder_with_provider(Arc::new(roots), Arc::clone(&crypto))
-                .build()
-                .unwrap(),
-            false => WebPkiClientVerifier::no_client_auth(),
-        };
-        let (certificate, key) = self.issue();
-        let (chain, key) = (vec![certificate.der().clone()], key.serialize_der().try_into().unwrap());
-        let config =
-            ServerConfig::builder_with_provider(crypto).with_safe_default_protocol_versions().unwrap();
-        Receiver::with_tls(config.with_client_cert_verifier(clients).with_single_cert(chain, key).unwrap())
-    }
-}
-
-#[test]
-fn a_server_is_trusted_only_through_its_authority() {
-    let (authority, other) = (Authority::new(), Authority::new());
-    let receiver = authority.receiver(false);
-    let ship_with = |tls| ship(&log(1), sink(&receiver, json!({"tls": tls, "retry_for": "0s"})));
-    ship_with(json!({"ca_file": other.ca_file()})).exits(1).says("certificate").says("`tls`");
-    assert!(receiver.requests().is_empty());
-    ship_with(json!({"ca_file": authority.ca_file()})).settles(1, 0);
-    ship_with(json!({"verify_certificate": false})).settles(1, 0);
-}
-
-#[test]
-fn mutual_tls_needs_the_clients_certificate() {
-    let authority = Authority::new();
-    let (receiver, (certificate, key)) = (authority.receiver(true), authority.issue());
-    let ship_with = |tls| ship(&log(1), sink(&receiver, json!({"tls": tls, "retry_for": "0s"})));
-    ship_with(json!({"ca_file": authority.ca_file()})).exits(1);
-    assert!(receiver.requests().is_empty());
-    let tls = json!({
-        "ca_file": authority.ca_file(),
-        "crt_file": authority.save("client.crt", certificate.pem()),
-        "key_file": authority.save("client.key", key.serialize_pem()),
-    });
-    ship_with(tls).settles(1, 0);
-}
-
 #[test]
 fn plain_http_on_loopback_needs_no_authorities_and_ignores_the_environments_proxy() {
     let (receiver, proxy, empty) = (Receiver::accepting(), Receiver::accepting(), TempDir::new().unwrap());
@@ -157,8 +78,8 @@ fn plain_http_goes_through_the_configured_proxy() {
 
 #[test]
 fn https_is_tunnelled_through_the_configured_proxy() {
-    let authority = Authority::new();
-    let (receiver, (proxy, listener)) = (authority.receiver(false), listen());
+    let authority = Certified::authority("ours");
+    let (receiver, (proxy, listener)) = (Receiver::with_tls(authority.server(None).build()), listen());
     let server = receiver.url.trim_start_matches("https://").to_owned();
     let (asked, request) = std::sync::mpsc::channel();
     let wanted = format!("CONNECT {server} HTTP/1.1");
@@ -173,7 +94,49 @@ fn https_is_tunnelled_through_the_configured_proxy() {
         });
     });
     let options =
-        json!({"tls": {"ca_file": authority.ca_file()}, "proxy": {"https": format!("http://{proxy}")}});
-    ship(&log(1), sink(&receiver, options)).settles(1, 0);
-    assert_eq!(request.try_recv().unwrap()[0], wanted);
+        json!({"tls": {"ca_file": "ca.crt"}, "proxy": {"https": format!("http://ann:hunter2@{proxy}")}});
+    let pipeline = Pipeline::reading(&log(1), sink(&receiver, options));
+    pipeline.file("ca.crt", authority.certificate_pem()).run().settles(1, 0);
+    let head = request.try_recv().unwrap();
+    assert!(
+        head[0] == wanted && head.contains(&"Proxy-Authorization: Basic YW5uOmh1bnRlcjI=".into()),
+        "{head:?}"
+    );
+    assert_eq!(receiver.requests()[0].header("proxy-authorization"), "");
+}
+
+#[test]
+fn a_proxy_may_itself_speak_tls() {
+    let (authority, (address, _held)) = (Certified::authority("ours"), dead_address());
+    let (proxy, uri) = (Receiver::with_tls(authority.server(None).build()), format!("http://{address}/in"));
+    let sink =
+        json!({"type": "http", "uri": uri, "proxy": {"http": proxy.url}, "tls": {"ca_file": "ca.crt"}});
+    Pipeline::reading(&log(1), sink).file("ca.crt", authority.certificate_pem()).run().settles(1, 0);
+    assert_eq!(proxy.requests()[0].target, uri);
+}
+
+#[test]
+fn a_proxy_that_is_down_is_named_without_its_password() {
+    let (proxy, _held) = dead_address();
+    for scheme in ["http", "https"] {
+        let sink = json!({
+            "type": "http", "uri": format!("{scheme}://127.0.0.1:9"), "retry_for": "0s",
+            "proxy": {scheme: format!("http://ann:hunter2@{proxy}")}, "tls": {"verify_certificate": false},
+        });
+        let words = format!("cannot connect through the proxy at http://{proxy}: Connection refused");
+        ship(&log(1), sink).exits(1).says(&words).hides("hunter2");
+    }
+}
+
+#[test]
+fn the_environments_proxy_is_used_unless_it_is_socks() {
+    let proxy = Receiver::accepting();
+    let through = |url: &str| {
+        Pipeline::reading(&log(1), json!({"type": "http", "uri": "http://logs.invalid"}))
+            .env("ALL_PROXY", url)
+            .run()
+    };
+    through(&proxy.url.replace("http", "socks5")).exits(2).says("ALL_PROXY does not name an HTTP proxy");
+    through(&proxy.url).settles(1, 0);
+    assert_eq!(proxy.requests()[0].target, "http://logs.invalid/");
 }

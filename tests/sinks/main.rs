@@ -2,6 +2,8 @@
 
 #[path = "../support/binary.rs"]
 mod binary;
+#[path = "../support/certificates.rs"]
+mod certificates;
 #[allow(dead_code, reason = "the chaos test uses the rest")]
 #[path = "../support/loki.rs"]
 mod loki_double;
@@ -27,3 +29,4 @@ mod otlp;
 mod probes;
 mod state_folder;
 mod templates;
+mod tls;

@@ -2,18 +2,18 @@
 
 use std::io::Read;
 use std::net::SocketAddr;
+use std::pin::Pin;
 use std::sync::{Arc, Mutex};
 use std::time::Instant;
 
 use axum::http::HeaderMap;
 use axum::response::Response;
 use axum::serve::Listener;
+use openssl::ssl::{Ssl, SslAcceptor};
 use serde_json::Value;
 use tokio::net::{TcpListener, TcpStream};
 use tokio::runtime::Runtime;
-use tokio_rustls::TlsAcceptor;
-use tokio_rustls::rustls::ServerConfig;
-use tokio_rustls::server::TlsStream;
+use tokio_openssl::SslStream;
 
 #[derive(Clone)]
 pub struct Request {
@@ -72,11 +72,11 @@ impl Receiver {
         Self::start(None, answer)
     }
 
-    pub fn with_tls(config: ServerConfig) -> Self {
-        Self::start(Some(Arc::new(config).into()), |_| Reply::new(200, ""))
+    pub fn with_tls(tls: SslAcceptor) -> Self {
+        Self::start(Some(tls), |_| Reply::new(200, ""))
     }
 
-    fn start(tls: Option<TlsAcceptor>, answer: impl FnMut(&Request) -> Reply + Send + 'static) -> Self {
+    fn start(tls: Option<SslAcceptor>, answer: impl FnMut(&Request) -> Reply + Send + 'static) -> Self {
         let runtime =
             tokio::runtime::Builder::new_multi_thread().worker_threads(1).enable_all().build().unwrap();
         let tcp = runtime.block_on(TcpListener::bind("127.0.0.1:0")).unwrap();
@@ -141,17 +141,18 @@ async fn respond(reply: Reply) -> Response {
 
 struct TlsListener {
     tcp: TcpListener,
-    tls: TlsAcceptor,
+    tls: SslAcceptor,
 }
 
 impl Listener for TlsListener {
-    type Io = TlsStream<TcpStream>;
+    type Io = SslStream<TcpStream>;
     type Addr = SocketAddr;
 
     async fn accept(&mut self) -> (Self::Io, SocketAddr) {
         loop {
             let (stream, peer) = Listener::accept(&mut self.tcp).await;
-            if let Ok(stream) = self.tls.accept(stream).await {
+            let mut stream = SslStream::new(Ssl::new(self.tls.context()).unwrap(), stream).unwrap();
+            if Pin::new(&mut stream).accept().await.is_ok() {
                 return (stream, peer);
             }
         }

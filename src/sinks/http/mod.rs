@@ -107,11 +107,9 @@ impl Options<Box<dyn Sink>> for HttpOptions {
         let is_lines = layout == Layout::Ndjson && !is_webhook;
         let content_type = if is_lines { "application/x-ndjson" } else { "application/json" };
         let uris = URIS.names(&self.uri, self.max_uris)?;
-        let mut client = Client::new(web::parse_url(uris.example())?, content_type, &self.connection())?;
+        let client = Client::new(web::parse_url(uris.example())?, content_type, &self.connection())?;
         let mut batch = self.batch;
         if is_webhook {
-            // A webhook's path is its password.
-            client.hide_path();
             batch = BatchOptions::one_by_one();
         }
         let endpoint = Endpoint {

@@ -1,28 +1,37 @@
 //! Posts bodies to one server.
 
-use std::net::IpAddr;
-use std::path::Path;
 use std::time::Duration;
 
-use anyhow::{Context, anyhow, ensure};
-use reqwest::header::{AUTHORIZATION, CONTENT_ENCODING, CONTENT_TYPE, HeaderMap, HeaderName, HeaderValue};
-use reqwest::{Certificate, ClientBuilder, Identity, Method, Proxy, Request, Url, redirect};
+use anyhow::{Context, anyhow};
+use base64::prelude::{BASE64_STANDARD, Engine};
+use hyper::header::{
+    ACCEPT, AUTHORIZATION, CONTENT_ENCODING, CONTENT_TYPE, HeaderMap, HeaderName, HeaderValue,
+    PROXY_AUTHORIZATION, USER_AGENT,
+};
+use hyper::{Method, Request, Uri};
+use hyper_util::client::legacy::connect::capture_connection;
+use percent_encoding::percent_decode_str;
+use tokio::time::{Instant, timeout_at};
+use url::{Position, Url};
 
-use super::options::{Connection, ProxyOptions, TlsOptions};
+use super::connector::Proxy;
+use super::options::Connection;
+use super::pool::Pool;
 use super::reply::{self, Reply};
-use super::{Body, parse_url};
+use super::{Body, proxy, url_secrets};
 use crate::options::Secret;
 use crate::sinks::delivery::{Failure, Trouble};
+use crate::wording;
 
-const CONNECT_TIMEOUT: Duration = Duration::from_secs(10);
 const PROBE_TIMEOUT: Duration = Duration::from_secs(5);
 
+/// Follows no redirect: a redirected POST becomes a GET, whose 200 would look like a delivery.
 pub struct Client {
-    client: reqwest::Client,
+    pool: Pool,
     url: Url,
-    path_is_secret: bool,
-    /// The headers that are no secret.
-    plain_headers: HeaderMap,
+    proxy: Option<Url>,
+    /// The headers that do not change.
+    headers: HeaderMap,
     secret_headers: Vec<(HeaderName, Secret)>,
     basic: Option<(Secret, Secret)>,
     bearer: Option<Secret>,
@@ -31,24 +40,29 @@ pub struct Client {
 
 impl Client {
     pub fn new(url: Url, content_type: &'static str, options: &Connection<'_>) -> anyhow::Result<Self> {
-        let timeout = Duration::try_from_secs_f64(options.request.timeout_secs)?;
-        let builder = reqwest::Client::builder()
-            .user_agent(concat!("etcdship/", env!("CARGO_PKG_VERSION")))
-            // A redirected POST becomes a GET, whose 200 would look like a delivery.
-            .redirect(redirect::Policy::none())
-            .connect_timeout(CONNECT_TIMEOUT);
-        let (builder, proxy_has_tls) = with_proxy(builder, &url, options.proxy)?;
-        let builder = with_tls(builder, url.scheme() == "https" || proxy_has_tls, options.tls)?;
+        let agent = concat!("etcdship/", env!("CARGO_PKG_VERSION"));
+        let mut headers: HeaderMap = [(CONTENT_TYPE, content_type), (ACCEPT, "*/*"), (USER_AGENT, agent)]
+            .into_iter()
+            .map(|(name, value)| (name, HeaderValue::from_static(value)))
+            .collect();
+        headers.extend(credentials_in(&url)?.map(|value| (AUTHORIZATION, value)));
+        let proxy = proxy::choose(&url, options.proxy, |name| std::env::var(name).ok())?;
+        let route = |proxy| anyhow::Ok(Proxy { uri: target(proxy)?, authorization: credentials_in(proxy)? });
+        let (route, is_https) = (proxy.as_ref().map(route).transpose()?, url.scheme() == "https");
+        // Inside a tunnel, the header would reach the server and not the proxy.
+        if let Some(route) = route.as_ref().filter(|_| !is_https) {
+            headers.extend(route.authorization.clone().map(|value| (PROXY_AUTHORIZATION, value)));
+        }
         let header = |(name, value): (&String, &Secret)| anyhow::Ok((name.parse()?, value.clone()));
         let client = Self {
-            client: builder.build().context("cannot set up TLS; see the `tls` options")?,
+            pool: Pool::new(is_https, options.tls, route)?,
             url,
-            path_is_secret: false,
-            plain_headers: [(CONTENT_TYPE, HeaderValue::from_static(content_type))].into_iter().collect(),
+            proxy,
+            headers,
             secret_headers: options.request.headers.iter().map(header).collect::<Result<_, _>>()?,
             basic: options.auth.and_then(|auth| auth.user.clone().zip(auth.password.clone())),
             bearer: options.auth.and_then(|auth| auth.token.clone()),
-            timeout,
+            timeout: Duration::try_from_secs_f64(options.request.timeout_secs)?,
         };
         // A secret that cannot be read is better found now than at the first record.
         client.request(Method::POST, &client.url, Body::default())?;
@@ -56,17 +70,13 @@ impl Client {
     }
 
     pub fn set_header(&mut self, name: &'static str, value: &str) -> anyhow::Result<()> {
-        self.plain_headers.insert(name, value.parse()?);
+        self.headers.insert(name, value.parse()?);
         Ok(())
     }
 
-    pub fn hide_path(&mut self) {
-        self.path_is_secret = true;
-    }
-
-    /// The URL without credentials or query.
+    /// The URL's scheme, host and port. Any other part may hold a secret.
     pub fn shown_url(&self) -> String {
-        if self.path_is_secret { self.url.origin().ascii_serialization() } else { reply::shown(&self.url) }
+        reply::shown(&self.url)
     }
 
     pub async fn post(&self, body: Body) -> Result<Reply, Failure> {
@@ -93,89 +103,69 @@ impl Client {
         let (mut request, secrets) = self
             .request(method, url, body)
             .map_err(|error| Failure::new(Trouble::Setup, format!("{error:#}")))?;
-        *request.timeout_mut() = Some(timeout);
-        match self.client.execute(request).await {
-            Ok(response) => Ok(Reply::read(response, secrets).await),
-            Err(error) => Err(reply::unanswered(error, timeout)),
+        let (connection, deadline) = (capture_connection(&mut request), Instant::now() + timeout);
+        let cause = match timeout_at(deadline, self.pool.connections().request(request)).await {
+            Ok(Ok(response)) => return Ok(Reply::read(response, url, deadline, secrets).await),
+            Ok(Err(error)) => anyhow::Error::new(error).root_cause().to_string(),
+            Err(_) => format!("no answer within {}", wording::duration(timeout)),
+        };
+        // HTTP/2 would end only this request, and send the next on a connection that may be dead.
+        let was_connected = connection.connection_metadata().as_ref().inspect(|it| it.poison()).is_some();
+        let failure = reply::unanswered(&cause, was_connected, self.proxy.as_ref());
+        if failure.trouble == Trouble::Setup {
+            self.pool.reread_authorities();
         }
+        Err(failure)
     }
 
     /// The request, and the secrets in it. They are read each time, so that they can be rotated.
-    fn request(&self, method: Method, url: &Url, body: Body) -> anyhow::Result<(Request, Vec<String>)> {
-        let mut secrets: Vec<String> = self.url.query_pairs().map(|(_, value)| value.into_owned()).collect();
-        secrets.extend(self.url.password().map(str::to_owned));
-        secrets.extend(self.path_is_secret.then(|| url.path().to_owned()));
+    fn request(&self, method: Method, url: &Url, body: Body) -> anyhow::Result<(Request<Body>, Vec<String>)> {
+        let mut secrets: Vec<_> = [url].into_iter().chain(&self.proxy).flat_map(url_secrets::of).collect();
         let mut reveal = |secret: &Secret| secret.reveal().inspect(|secret| secrets.push(secret.clone()));
-        let mut headers = self.plain_headers.clone();
+        let mut headers = self.headers.clone();
         if body.gzipped {
             headers.insert(CONTENT_ENCODING, HeaderValue::from_static("gzip"));
         }
-        for (name, value) in &self.secret_headers {
-            let mut value = HeaderValue::try_from(reveal(value)?)
-                .with_context(|| format!("the header {name} has a line end or control character"))?;
-            value.set_sensitive(true);
-            headers.insert(name, value);
-        }
-        let mut request = self.client.request(method, url.clone());
         if let Some((user, password)) = &self.basic {
-            request = request.basic_auth(user.reveal()?, Some(reveal(password)?));
+            headers.insert(AUTHORIZATION, basic(user.reveal()?.as_bytes(), reveal(password)?.as_bytes())?);
         }
         if let Some(token) = &self.bearer {
-            request = request.bearer_auth(reveal(token)?);
+            let value = sensitive(format!("Bearer {}", reveal(token)?));
+            headers.insert(AUTHORIZATION, value.context("the credentials do not fit a header")?);
         }
-        let request = request.headers(headers).body(reqwest::Body::wrap(body)).build();
-        let request =
-            request.map_err(reqwest::Error::without_url).context("the credentials do not fit a header")?;
-        let credential = request.headers().get(AUTHORIZATION).and_then(|value| value.to_str().ok());
-        secrets.extend(credential.and_then(|value| value.rsplit(' ').next()).map(str::to_owned));
+        for (name, value) in &self.secret_headers {
+            let value = sensitive(reveal(value)?)
+                .with_context(|| format!("the header {name} has a line end or control character"))?;
+            headers.insert(name, value);
+        }
+        let credentials = [AUTHORIZATION, PROXY_AUTHORIZATION].map(|name| headers.get(name)?.to_str().ok());
+        secrets
+            .extend(credentials.into_iter().filter_map(|value| value?.rsplit(' ').next()).map(str::to_owned));
+        let mut request = Request::builder().method(method).uri(target(url)?).body(body)?;
+        *request.headers_mut() = headers;
         Ok((request, secrets))
     }
 }
 
-/// Also tells whether the proxy itself may be reached over TLS.
-fn with_proxy(
-    builder: ClientBuilder,
-    url: &Url,
-    options: &ProxyOptions,
-) -> anyhow::Result<(ClientBuilder, bool)> {
-    let configured = if url.scheme() == "https" { &options.https } else { &options.http };
-    let host = url.host_str().unwrap_or_default().trim_matches(['[', ']']);
-    let loopback = host == "localhost" || host.parse().is_ok_and(|address: IpAddr| address.is_loopback());
-    Ok(match configured {
-        _ if options.enabled == Some(false) => (builder.no_proxy(), false),
-        Some(proxy) => {
-            let proxy = parse_url(proxy)?;
-            let has_tls = proxy.scheme() == "https";
-            (builder.proxy(Proxy::all(proxy).map_err(reqwest::Error::without_url)?), has_tls)
-        }
-        // The environment's proxy has a loopback of its own, which is not the one that is meant.
-        None if loopback => (builder.no_proxy(), false),
-        None => {
-            let has_tls = |name| std::env::var(name).is_ok_and(|proxy| proxy.starts_with("https:"));
-            (builder, ["HTTP_PROXY", "http_proxy", "ALL_PROXY", "all_proxy"].into_iter().any(has_tls))
-        }
-    })
+/// The URL without its credentials and fragment.
+fn target(url: &Url) -> anyhow::Result<Uri> {
+    let uri = format!("{}://{}", url.scheme(), &url[Position::BeforeHost..Position::AfterQuery]);
+    uri.parse().context("the URL does not fit a request")
 }
 
-fn with_tls(mut builder: ClientBuilder, needed: bool, options: &TlsOptions) -> anyhow::Result<ClientBuilder> {
-    let read = |path: &Path| std::fs::read(path).with_context(|| format!("cannot read {}", path.display()));
-    if let Some(path) = &options.ca_file {
-        let authorities = Certificate::from_pem_bundle(&read(path)?).unwrap_or_default();
-        ensure!(!authorities.is_empty(), "{} holds no certificate in PEM", path.display());
-        builder = builder.tls_certs_only(authorities);
-    } else if !needed {
-        // Otherwise the system's store is loaded, and a machine without one is an error.
-        builder = builder.tls_certs_only([]);
-    }
-    if let Some(path) = &options.crt_file {
-        let key = options.key_file.as_deref().map(read).transpose()?.unwrap_or_default();
-        let identity = Identity::from_pem(&[read(path)?, key].join(&b'\n')).ok().with_context(|| {
-            format!(
-                "{} and `key_file` do not hold a certificate and an unencrypted key in PEM",
-                path.display()
-            )
-        })?;
-        builder = builder.identity(identity);
-    }
-    Ok(builder.tls_danger_accept_invalid_certs(options.verify_certificate == Some(false)))
+fn credentials_in(url: &Url) -> anyhow::Result<Option<HeaderValue>> {
+    let has_some = !url.username().is_empty() || url.password().is_some();
+    let [user, password] = [url.username(), url.password().unwrap_or_default()]
+        .map(|part| percent_decode_str(part).collect::<Vec<u8>>());
+    has_some.then(|| basic(&user, &password)).transpose()
+}
+
+fn basic(user: &[u8], password: &[u8]) -> anyhow::Result<HeaderValue> {
+    sensitive(format!("Basic {}", BASE64_STANDARD.encode([user, password].join(&b':'))))
+}
+
+fn sensitive(value: String) -> anyhow::Result<HeaderValue> {
+    let mut value = HeaderValue::try_from(value)?;
+    value.set_sensitive(true);
+    Ok(value)
 }

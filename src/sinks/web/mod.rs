@@ -2,8 +2,12 @@
 
 mod body;
 mod client;
+mod connector;
 mod options;
+mod pool;
+mod proxy;
 mod reply;
+mod url_secrets;
 
 pub use body::{Body, Compression};
 pub use client::Client;

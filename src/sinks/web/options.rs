@@ -3,10 +3,10 @@
 use std::collections::BTreeMap;
 use std::path::PathBuf;
 
-use reqwest::Url;
-use reqwest::header::{HeaderName, HeaderValue};
+use hyper::header::{HeaderName, HeaderValue};
 use schemars::JsonSchema;
 use serde::Deserialize;
+use url::Url;
 
 use crate::options::{Fault, Secret};
 use crate::sinks::delivery::seconds_fault;
@@ -33,7 +33,7 @@ pub enum Strategy {
     Bearer,
 }
 
-#[derive(Default, Deserialize, JsonSchema)]
+#[derive(Clone, Default, Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields)]
 pub struct TlsOptions {
     /// The authorities to trust instead of the system's, in PEM.

@@ -1,13 +1,16 @@
 //! What an HTTP server's answer, or the lack of one, means for the records.
 
-use std::error::Error;
 use std::time::{Duration, SystemTime};
 
-use reqwest::header::{LOCATION, RETRY_AFTER};
-use reqwest::{Response, StatusCode, Url};
+use http_body_util::BodyExt;
+use hyper::body::Incoming;
+use hyper::header::{LOCATION, RETRY_AFTER};
+use hyper::{Response, StatusCode};
+use tokio::time::{Instant, timeout_at};
+use url::Url;
 
 use crate::sinks::delivery::{Failure, Trouble};
-use crate::wording;
+use crate::tls;
 use crate::wording::quoted;
 
 /// Loki can spend 200 bytes on each entry that it refuses.
@@ -29,14 +32,21 @@ pub struct Reply {
 }
 
 impl Reply {
-    pub(super) async fn read(mut response: Response, secrets: Vec<String>) -> Self {
+    pub(super) async fn read(
+        mut response: Response<Incoming>,
+        url: &Url,
+        deadline: Instant,
+        secrets: Vec<String>,
+    ) -> Self {
         let header = |name| response.headers().get(name).and_then(|value| value.to_str().ok());
         let retry_after = header(RETRY_AFTER).and_then(|value| retry_after(value, SystemTime::now()));
-        let location = header(LOCATION).and_then(|to| response.url().join(to).ok()).map(|to| shown(&to));
+        let location = header(LOCATION).and_then(|to| url.join(to).ok()).map(|to| shown(&to));
         let mut bytes = Vec::new();
         let whole = loop {
-            match response.chunk().await {
-                Ok(Some(chunk)) if bytes.len() < LONGEST_TEXT => bytes.extend_from_slice(&chunk),
+            match timeout_at(deadline, response.frame()).await {
+                Ok(Some(Ok(frame))) if bytes.len() < LONGEST_TEXT => {
+                    bytes.extend_from_slice(&frame.into_data().unwrap_or_default());
+                }
                 last => break matches!(last, Ok(None)),
             }
         };
@@ -101,30 +111,32 @@ impl Reply {
     }
 }
 
-pub(super) fn unanswered(error: reqwest::Error, timeout: Duration) -> Failure {
-    let error = error.without_url();
-    let causes = std::iter::successors(Some(&error as &dyn Error), |&error| error.source());
-    let root = quoted(&causes.last().map(ToString::to_string).unwrap_or_default());
-    // The TLS library's errors arrive wrapped in opaque ones, so only their words tell them apart.
-    let mentions = |words: &[&str]| words.iter().any(|word| root.contains(word));
-    let (trouble, cause) = if mentions(&["certificate", "Certificate", "UnknownCA"]) {
-        (Trouble::Setup, format!("{root}; check the `tls` options"))
-    } else if mentions(&["corrupt message"]) && error.is_connect() {
-        (Trouble::Setup, format!("{root}; the server may speak http:// rather than https://"))
-    } else if mentions(&["proxy authorization"]) {
-        (Trouble::Setup, root)
-    } else if error.is_connect() {
-        (Trouble::Passing, format!("cannot connect: {root}"))
-    } else if error.is_timeout() {
-        (Trouble::Passing, format!("no answer within {}", wording::duration(timeout)))
-    } else {
-        (Trouble::Passing, root)
+pub(super) fn unanswered(cause: &str, was_connected: bool, proxy: Option<&Url>) -> Failure {
+    let cause = quoted(tls::reason(cause));
+    // hyper passes some errors on as text, so only their words tell them apart.
+    let mentions = |words: &[&str]| words.iter().any(|word| cause.contains(word));
+    let (trouble, advice) =
+        if mentions(&["certificate", "unknown ca", "handshake failure", "protocol version"]) {
+            (Trouble::Setup, "; check the `tls` options")
+        } else if mentions(&["wrong version number", "packet length too long"]) && !was_connected {
+            (Trouble::Setup, "; the server may speak http:// rather than https://")
+        } else if mentions(&["proxy authorization"]) {
+            (Trouble::Setup, "; check the proxy's credentials")
+        } else {
+            (Trouble::Passing, "")
+        };
+    let cause = match (proxy.map(shown), was_connected) {
+        (None, true) => format!("{cause}{advice}"),
+        (None, false) => format!("cannot connect: {cause}{advice}"),
+        (Some(proxy), true) => format!("through the proxy at {proxy}: {cause}{advice}"),
+        (Some(proxy), false) => format!("cannot connect through the proxy at {proxy}: {cause}{advice}"),
     };
-    Failure { possibly_stored: !error.is_connect(), ..Failure::new(trouble, cause) }
+    Failure { possibly_stored: was_connected, ..Failure::new(trouble, cause) }
 }
 
+/// Many services take a token in the path, so that is left out too.
 pub(super) fn shown(url: &Url) -> String {
-    format!("{}{}", url.origin().ascii_serialization(), url.path())
+    url.origin().ascii_serialization()
 }
 
 fn retry_after(value: &str, now: SystemTime) -> Option<Duration> {

@@ -1,22 +1,20 @@
 //! Tokens and certificates.
 
-use std::path::{Path, PathBuf};
-use std::sync::Arc;
+use std::path::PathBuf;
 
-use anyhow::{Context, ensure};
-use aws_lc_rs::constant_time::verify_slices_are_equal;
-use aws_lc_rs::digest::{Digest, SHA256, digest};
+use anyhow::ensure;
 use hyper::header::{AUTHORIZATION, HeaderMap};
+use openssl::memcmp;
+use openssl::ssl::{SslAcceptor, SslMethod, SslOptions, SslSessionCacheMode, SslVerifyMode};
 use schemars::JsonSchema;
 use serde::Deserialize;
-use tokio_rustls::TlsAcceptor;
-use tokio_rustls::rustls::pki_types::pem::PemObject;
-use tokio_rustls::rustls::pki_types::{CertificateDer, PrivateKeyDer};
-use tokio_rustls::rustls::server::WebPkiClientVerifier;
-use tokio_rustls::rustls::{RootCertStore, ServerConfig, crypto};
+use sha2::{Digest as _, Sha256};
 
 use super::HttpOptions;
 use crate::options::{Fault, Secret};
+use crate::tls::{self, Pem};
+
+type Digest = sha2::digest::Output<Sha256>;
 
 #[derive(Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields)]
@@ -49,52 +47,35 @@ impl AuthOptions {
             let text = secret.reveal()?;
             ensure!(!text.trim().is_empty(), "entry {number} of `auth.tokens` is empty");
             let tokens = text.lines().map(str::trim).filter(|token| !token.is_empty());
-            digests.extend(tokens.map(|token| digest(&SHA256, token.as_bytes())));
+            digests.extend(tokens.map(Sha256::digest));
         }
         Ok(digests)
     }
 }
 
 impl ServerTlsOptions {
-    fn read(&self) -> anyhow::Result<TlsAcceptor> {
-        let provider = Arc::new(crypto::aws_lc_rs::default_provider());
-        let builder = ServerConfig::builder_with_provider(Arc::clone(&provider))
-            .with_safe_default_protocol_versions()?;
-        let builder = match &self.ca_file {
-            Some(path) => {
-                let mut authorities = RootCertStore::empty();
-                (certificates(path)?.into_iter().try_for_each(|authority| authorities.add(authority)))
-                    .with_context(|| format!("{} holds a damaged certificate", path.display()))?;
-                let verifier = WebPkiClientVerifier::builder_with_provider(authorities.into(), provider);
-                builder.with_client_cert_verifier(verifier.build()?)
-            }
-            None => builder.with_no_client_auth(),
-        };
-        let (chain, key_file) =
-            (certificates(&self.crt_file)?, self.key_file.as_ref().unwrap_or(&self.crt_file));
-        let key = (PrivateKeyDer::from_pem_slice(&read(key_file)?).ok())
-            .with_context(|| format!("{} holds no unencrypted key in PEM", key_file.display()))?;
-        let config = builder.with_single_cert(chain, key).with_context(|| {
-            format!("the key in {} does not go with {}", key_file.display(), self.crt_file.display())
-        })?;
-        Ok(Arc::new(config).into())
+    fn read(&self) -> anyhow::Result<SslAcceptor> {
+        let mut context = SslAcceptor::mozilla_intermediate_v5(SslMethod::tls_server())?;
+        // No session is resumed, so each sender's certificate is checked and nothing is kept for it.
+        context.set_session_cache_mode(SslSessionCacheMode::OFF);
+        context.set_options(SslOptions::NO_TICKET);
+        context.set_num_tickets(0)?;
+        if let Some(path) = &self.ca_file {
+            let authorities = Pem::read(path)?.certificates()?;
+            authorities.iter().try_for_each(|authority| context.add_client_ca(authority))?;
+            tls::trust(&mut context, authorities)?;
+            context.set_verify(SslVerifyMode::PEER | SslVerifyMode::FAIL_IF_NO_PEER_CERT);
+        }
+        let key = self.key_file.as_deref().map(Pem::read).transpose()?;
+        tls::identify(&mut context, &Pem::read(&self.crt_file)?, key.as_ref())?;
+        Ok(context.build())
     }
-}
-
-fn read(path: &Path) -> anyhow::Result<Vec<u8>> {
-    std::fs::read(path).with_context(|| format!("cannot read {}", path.display()))
-}
-
-fn certificates(path: &Path) -> anyhow::Result<Vec<CertificateDer<'static>>> {
-    let found: Result<Vec<_>, _> = CertificateDer::pem_slice_iter(&read(path)?).collect();
-    (found.ok().filter(|found| !found.is_empty()))
-        .with_context(|| format!("{} holds no certificate in PEM", path.display()))
 }
 
 pub struct Credentials {
     /// Digests have one length, so that the time of a comparison does not tell a token's.
     tokens: Option<Vec<Digest>>,
-    pub tls: Option<TlsAcceptor>,
+    pub tls: Option<SslAcceptor>,
 }
 
 impl Credentials {
@@ -109,9 +90,8 @@ impl Credentials {
         let Some(tokens) = &self.tokens else { return true };
         let shown = headers.get(AUTHORIZATION).and_then(|value| value.as_bytes().split_at_checked(7));
         shown.is_some_and(|(scheme, token)| {
-            let shown = digest(&SHA256, token.trim_ascii());
-            let matches =
-                tokens.iter().filter(|it| verify_slices_are_equal(it.as_ref(), shown.as_ref()).is_ok());
+            let shown = Sha256::digest(token.trim_ascii());
+            let matches = tokens.iter().filter(|it| memcmp::eq(it, &shown));
             matches.count() > 0 && scheme.eq_ignore_ascii_case(b"Bearer ")
         })
     }

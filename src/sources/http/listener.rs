@@ -10,10 +10,13 @@ use futures_util::future::BoxFuture;
 use hyper::server::conn::http1;
 use hyper::service::service_fn;
 use hyper_util::rt::{TokioIo, TokioTimer};
+use openssl::ssl::{self, ErrorCode, Ssl};
+use openssl::x509::X509VerifyResult;
 use tokio::io::{AsyncRead, AsyncWrite, AsyncWriteExt};
 use tokio::net::{TcpListener, TcpSocket, TcpStream};
 use tokio::task::JoinSet;
 use tokio::time::{sleep, timeout};
+use tokio_openssl::SslStream;
 
 use super::HttpOptions;
 use super::credentials::Credentials;
@@ -22,6 +25,7 @@ use super::request::{Desk, LINGER};
 use super::shares::Shares;
 use crate::pipeline::{Source, SourceOutput};
 use crate::sources::inlet::Inlet;
+use crate::tls;
 
 /// The most that a connection reads ahead, and so the longest head.
 const READ_BUFFER: usize = 16 << 10;
@@ -156,18 +160,25 @@ impl Connection<'_> {
         let Some(tls) = self.desk.credentials.borrow().tls.clone() else { return self.serve(stream).await };
         // Boxed, or every plain connection would have room for the state of TLS.
         Box::pin(async {
-            match self.desk.stop.run_until_cancelled(timeout(self.patience(), tls.accept(stream))).await {
-                Some(Ok(Ok(stream))) => self.serve(stream).await,
-                // A probe that connects and hangs up is no trouble.
-                Some(Ok(Err(error))) if error.kind() == std::io::ErrorKind::InvalidData => {
-                    self.desk
-                        .warnings
-                        .warn("tls", format_args!("no TLS handshake with {}: {error}", self.peer));
-                }
+            let stream = Ssl::new(tls.context()).and_then(|session| SslStream::new(session, stream));
+            let Ok(mut stream) = stream else { return };
+            let handshake = timeout(self.patience(), Pin::new(&mut stream).accept());
+            match self.desk.stop.run_until_cancelled(handshake).await {
+                Some(Ok(Ok(()))) => self.serve(stream).await,
+                Some(Ok(Err(error))) => self.explain(&error, stream.ssl().verify_result()),
                 _ => {}
             }
         })
         .await;
+    }
+
+    fn explain(self, error: &ssl::Error, verdict: X509VerifyResult) {
+        let text = error.to_string();
+        let why = if verdict == X509VerifyResult::OK { tls::reason(&text) } else { verdict.error_string() };
+        // A probe that connects and hangs up is no trouble.
+        if error.code() == ErrorCode::SSL && !why.contains("unexpected eof") {
+            self.desk.warnings.warn("tls", format_args!("no TLS handshake with {}: {why}", self.peer));
+        }
     }
 
     async fn serve(self, stream: impl AsyncRead + AsyncWrite + Unpin) {

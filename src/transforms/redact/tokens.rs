@@ -1,6 +1,7 @@
 use std::fmt::Write;
 
-use aws_lc_rs::hmac;
+use hmac::{Hmac, KeyInit, Mac};
+use sha2::Sha256;
 
 const SHORTEST_KEY: usize = 16;
 /// Two of a million names share a token with a chance of 1 in 37 million.
@@ -8,7 +9,7 @@ const TOKEN_BYTES: usize = 8;
 
 /// Makes the tokens that stand for names: a prefix, and the start of the name's HMAC-SHA256 in hex.
 #[derive(Clone)]
-pub struct Tokens(hmac::Key);
+pub struct Tokens(Hmac<Sha256>);
 
 impl Tokens {
     pub fn new(key: &str) -> Result<Self, String> {
@@ -17,12 +18,12 @@ impl Tokens {
                 "the key must have at least {SHORTEST_KEY} bytes; `openssl rand -hex 32` makes one"
             ));
         }
-        Ok(Self(hmac::Key::new(hmac::HMAC_SHA256, key.as_bytes())))
+        Hmac::new_from_slice(key.as_bytes()).map(Self).map_err(|error| error.to_string())
     }
 
     pub fn write(&self, prefix: &str, name: &str, out: &mut String) {
         let mut start = [0; TOKEN_BYTES];
-        start.copy_from_slice(&hmac::sign(&self.0, name.as_bytes()).as_ref()[..TOKEN_BYTES]);
+        start.copy_from_slice(&self.0.clone().chain_update(name).finalize().into_bytes()[..TOKEN_BYTES]);
         write!(out, "{prefix}-{:016x}", u64::from_be_bytes(start)).expect("writing to memory cannot fail");
     }
 }

@@ -1,14 +1,12 @@
 //! Who may send.
 
-use std::path::{Path, PathBuf};
-
-use rcgen::{BasicConstraints, CertificateParams, CertifiedIssuer, DnType, IsCa, KeyPair};
 use serde_json::{Value, json};
 use tempfile::TempDir;
 
 use super::line;
 use super::tier::{Site, invoke, pipeline};
 use crate::binary::wait_until;
+use crate::certificates::{Certified, Kind, LOOPBACK};
 
 #[test]
 fn a_wider_address_needs_authentication_or_a_waiver() {
@@ -52,29 +50,24 @@ fn any_token_admits_and_those_in_a_file_can_be_rotated() {
     tier.stop().exits(0).hides("sesam").hides("spring");
 }
 
-/// The files of a new authority, and of a certificate with its key that it has signed.
-fn certify(folder: &Path, name: &str) -> [PathBuf; 2] {
-    let mut params = CertificateParams::default();
-    params.is_ca = IsCa::Ca(BasicConstraints::Unconstrained);
-    params.distinguished_name.push(DnType::CommonName, name);
-    let issuer = CertifiedIssuer::self_signed(params, KeyPair::generate().unwrap()).unwrap();
-    let key = KeyPair::generate().unwrap();
-    let signed = CertificateParams::new(["127.0.0.1".to_owned()]).unwrap().signed_by(&key, &issuer).unwrap();
-    [("ca", issuer.pem()), ("pem", signed.pem() + &key.serialize_pem())].map(|(extension, pem)| {
-        let path = folder.join(name).with_extension(extension);
-        std::fs::write(&path, pem).map(|()| path).unwrap()
-    })
-}
-
 #[test]
 fn with_an_authority_only_its_certificates_are_admitted() {
     let folder = TempDir::new().unwrap();
-    let [[server_ca, server], [client_ca, client], [_, stranger]] =
-        ["server", "client", "stranger"].map(|name| certify(folder.path(), name));
-    for (ca_file, statuses) in [(None, [0, 0, 0]), (Some(&client_ca), [0, 1, 1])] {
+    let [server_ca, client_ca, other_ca] = ["server", "client", "other"].map(Certified::authority);
+    let [server, client, old_client, stranger] = [
+        ("server.pem", &server_ca, LOOPBACK),
+        ("client.pem", &client_ca, LOOPBACK),
+        ("old.pem", &client_ca, Kind::Version1),
+        ("stranger.pem", &other_ca, LOOPBACK),
+    ]
+    .map(|(name, authority, kind)| authority.issue(name, kind).save(&folder, name));
+    let (server_ca, client_ca) = (server_ca.save(&folder, "server.ca"), client_ca.save(&folder, "client.ca"));
+    for (ca_file, statuses) in [(None, [0, 0, 0, 0]), (Some(&client_ca), [0, 0, 1, 1])] {
         let site = Site::new(json!({ "tls": { "crt_file": server, "ca_file": ca_file } }));
         let tier = site.start();
-        for (crt_file, status) in [Some(&client), Some(&stranger), None].into_iter().zip(statuses) {
+        for (crt_file, status) in
+            [Some(&client), Some(&old_client), Some(&stranger), None].into_iter().zip(statuses)
+        {
             let sink = json!({
                 "type": "http", "uri": format!("https://{}", tier.address), "retry_for": "0s",
                 "tls": { "ca_file": server_ca, "crt_file": crt_file },
@@ -86,4 +79,19 @@ fn with_an_authority_only_its_certificates_are_admitted() {
     }
     let site = Site::new(json!({ "tls": { "crt_file": server, "key_file": client } }));
     invoke("run", &site.pipeline).run().exits(2).says("does not go with");
+}
+
+#[test]
+fn a_renewed_certificate_is_served() {
+    let (folder, [old, new]) = (TempDir::new().unwrap(), ["old", "new"].map(Certified::authority));
+    let site = Site::new(json!({ "tls": { "crt_file": old.save(&folder, "server.pem") } }));
+    let tier = site.start();
+    let sink = json!({
+        "type": "http", "uri": format!("https://{}", tier.address), "retry_for": "0s",
+        "tls": { "ca_file": new.save(&folder, "new.ca") },
+    });
+    let send = || invoke("run", &pipeline(json!({ "type": "stdin" }), sink.clone())).feed(line("x"));
+    send().exits(1).says("is not trusted");
+    new.save(&folder, "server.pem");
+    wait_until(|| send().status == Some(0));
 }
