@@ -1,10 +1,9 @@
 # From the repository's root: docker build -f deploy/Dockerfile -t etcdship:0.1.0 .
 
 FROM rust:1.95-bookworm AS build
-RUN apt-get update && apt-get install -y --no-install-recommends cmake
 WORKDIR /src
 COPY . .
-# `--build-arg CARGO_FLAGS=--no-default-features` leaves Kafka out, and builds much faster.
+# `--build-arg CARGO_FLAGS=--no-default-features` leaves Kafka out, and builds faster.
 ARG CARGO_FLAGS=
 RUN cargo build --release --locked --bin etcdship $CARGO_FLAGS && mkdir /state
 

@@ -1,12 +1,14 @@
 //! What the Kafka source and sink share: how to reach the brokers.
 
 use std::collections::BTreeMap;
+use std::net::Ipv6Addr;
 use std::path::PathBuf;
 
 use anyhow::anyhow;
 use rdkafka::ClientConfig;
 use rdkafka::config::RDKafkaLogLevel;
 use rdkafka::error::KafkaError;
+use rdkafka::producer::BaseProducer;
 use schemars::JsonSchema;
 use serde::Deserialize;
 
@@ -16,9 +18,27 @@ use crate::wording::quoted;
 
 pub const TOPIC_RULE: &str = "a topic is 1 to 249 letters, digits, `.`, `_` and `-`";
 
+const SERVERS_RULE: &str = "write this as HOST:PORT, or several with commas";
+
 pub fn is_topic(name: &str) -> bool {
     let allowed = |byte: u8| byte.is_ascii_alphanumeric() || b"._-".contains(&byte);
     (1..250).contains(&name.len()) && name.bytes().all(allowed) && !matches!(name, "." | "..")
+}
+
+/// Messages name the servers, so nothing passes that could be a password, such as `user:password`.
+fn are_servers(list: &str) -> bool {
+    let is_made_of =
+        |text: &str, signs: &str| text.chars().all(|c| c.is_ascii_alphanumeric() || signs.contains(c));
+    let is_server = |server: &str| {
+        let (host, port) =
+            server.rsplit_once(':').filter(|_| !server.ends_with(']')).unwrap_or((server, "0"));
+        let is_host = match host.strip_prefix('[').and_then(|host| host.strip_suffix(']')) {
+            Some(address) => is_made_of(address, ":.%"),
+            None => is_made_of(host, "._-"),
+        };
+        is_host && port.parse::<u16>().is_ok() || server.parse::<Ipv6Addr>().is_ok()
+    };
+    list.split(',').all(|servers| !servers.trim().is_empty() && servers.split_whitespace().all(is_server))
 }
 
 #[derive(Deserialize, JsonSchema)]
@@ -60,10 +80,8 @@ pub struct Connection<'a> {
 impl Connection<'_> {
     pub fn check(&self) -> Vec<Fault> {
         let mut faults = Vec::new();
-        let is_server = |server: &str| !server.trim().is_empty() && !server.contains(['@', '/', '\0']);
-        if !self.bootstrap_servers.split(',').all(is_server) {
-            faults
-                .push(Fault::new(&["bootstrap_servers"], "write this as HOST:PORT, or several with commas"));
+        if !are_servers(self.bootstrap_servers) {
+            faults.push(Fault::new(&["bootstrap_servers"], SERVERS_RULE));
         }
         let mechanisms = ["PLAIN", "SCRAM-SHA-256", "SCRAM-SHA-512"];
         if self.sasl.is_some_and(|sasl| !mechanisms.contains(&&*sasl.mechanism)) {
@@ -141,6 +159,36 @@ impl Connection<'_> {
     }
 }
 
+/// librdkafka reads certificates only as a client is made, so a renewal takes a new client.
+pub struct Renewals {
+    files: tls::Watch,
+    /// Only the settings of TLS, so a client with them connects nowhere.
+    trial: ClientConfig,
+}
+
+impl Renewals {
+    pub fn of(config: &ClientConfig) -> Self {
+        let names =
+            ["ssl.ca.location", "ssl.certificate.location", "ssl.key.location", "ssl.keystore.location"];
+        let mut trial = ClientConfig::new();
+        trial.set("security.protocol", "ssl").set("enable.ssl.certificate.verification", "false");
+        for (name, value) in config.config_map().iter().filter(|(name, _)| name.starts_with("ssl.")) {
+            trial.set(name.to_string(), value.to_string());
+        }
+        Self { files: tls::Watch::new(names.into_iter().filter_map(|name| config.get(name))), trial }
+    }
+
+    /// Whether the files have changed, to ones that a new client can use.
+    pub fn is_due(&mut self) -> bool {
+        self.files.has_changed()
+            && self
+                .trial
+                .create::<BaseProducer>()
+                .map_err(|error| tls::warn_of_renewal(&cannot_start(error)))
+                .is_ok()
+    }
+}
+
 fn needs_system_authorities(settings: &BTreeMap<&str, String>) -> bool {
     let setting = |name| settings.get(name).map(|value| value.to_ascii_lowercase()).unwrap_or_default();
     setting("security.protocol").ends_with("ssl")
@@ -152,6 +200,12 @@ fn check_setting(name: &str, value: &str) -> Option<String> {
     // A check must not load code, and a delivery must be reported without a transaction.
     if ["plugin.library.paths", "transactional.id", "delivery.report.only.error"].contains(&name) {
         return Some("etcdship does not work with this setting".into());
+    }
+    // librdkafka also takes a protocol before each.
+    let bare =
+        || value.split(',').map(|it| it.rsplit("://").next().unwrap_or(it)).collect::<Vec<_>>().join(",");
+    if usual_name(name) == "bootstrap.servers" && !are_servers(&bare()) {
+        return Some(SERVERS_RULE.into());
     }
     match ClientConfig::new().set(name, value).create_native_config().err()? {
         KafkaError::ClientConfig(_, why, ..) if why.starts_with("No such") => {

@@ -1,6 +1,7 @@
 //! Certificates, keys and authorities, for every component that speaks TLS.
 
 use std::path::{Path, PathBuf};
+use std::time::{Duration, Instant};
 
 use anyhow::{Context, ensure};
 use openssl::pkey::PKey;
@@ -9,24 +10,54 @@ use openssl::x509::X509;
 use openssl::x509::store::X509StoreBuilder;
 use openssl::x509::verify::X509VerifyFlags;
 
-/// A file in PEM, as it was when it was read.
-#[derive(Clone, PartialEq)]
-pub struct Pem {
-    path: PathBuf,
-    content: Vec<u8>,
+const REREAD_EVERY: Duration = Duration::from_secs(1);
+
+/// Notices that a certificate, a key or an authority has been renewed on disk.
+pub struct Watch {
+    /// Each with its content, if it could be read.
+    files: Vec<(PathBuf, Option<Vec<u8>>)>,
+    read_at: Instant,
 }
 
-impl Pem {
-    pub fn read(path: &Path) -> anyhow::Result<Self> {
-        let content = std::fs::read(path).with_context(|| format!("cannot read {}", path.display()))?;
-        Ok(Self { path: path.to_owned(), content })
+impl Watch {
+    /// Make it before the files are used, so that no change falls between the two.
+    pub fn new(paths: impl IntoIterator<Item = impl Into<PathBuf>>) -> Self {
+        let files = paths.into_iter().map(|path| (path.into(), None)).collect();
+        let mut watch = Self { files, read_at: Instant::now() };
+        watch.reread();
+        watch
     }
 
-    /// At least one.
-    pub fn certificates(&self) -> anyhow::Result<Vec<X509>> {
-        (X509::stack_from_pem(&self.content).ok().filter(|found| !found.is_empty()))
-            .with_context(|| format!("{} holds no certificate in PEM", self.path.display()))
+    /// Whether a file differs from what it was at the last `true`. It looks once a second at most.
+    pub fn has_changed(&mut self) -> bool {
+        self.read_at.elapsed() >= REREAD_EVERY && self.reread()
     }
+
+    fn reread(&mut self) -> bool {
+        let mut has_changed = false;
+        for (path, known) in &mut self.files {
+            let content = std::fs::read(path).ok();
+            has_changed |= content != *known;
+            *known = content;
+        }
+        self.read_at = Instant::now();
+        has_changed
+    }
+}
+
+/// For files that cannot be used, as when a certificate has been renewed and its key not yet.
+pub fn warn_of_renewal(error: &anyhow::Error) {
+    tracing::warn!("the earlier certificates stay in force: {error:#}");
+}
+
+pub fn read(path: &Path) -> anyhow::Result<Vec<u8>> {
+    std::fs::read(path).with_context(|| format!("cannot read {}", path.display()))
+}
+
+/// At least one.
+pub fn certificates(path: &Path) -> anyhow::Result<Vec<X509>> {
+    (X509::stack_from_pem(&read(path)?).ok().filter(|found| !found.is_empty()))
+        .with_context(|| format!("{} holds no certificate in PEM", path.display()))
 }
 
 /// Those in `SSL_CERT_FILE` and `SSL_CERT_DIR`, or else in the usual places of Linux distributions.
@@ -53,11 +84,11 @@ pub fn trust(context: &mut SslContextBuilder, authorities: Vec<X509>) -> anyhow:
 }
 
 /// Shows the peer `chain`. Without `key`, the key is in `chain` too.
-pub fn identify(context: &mut SslContextBuilder, chain: &Pem, key: Option<&Pem>) -> anyhow::Result<()> {
-    let (mut certificates, key) = (chain.certificates()?, key.unwrap_or(chain));
-    let (chain_path, key_path) = (chain.path.display(), key.path.display());
+pub fn identify(context: &mut SslContextBuilder, chain: &Path, key: Option<&Path>) -> anyhow::Result<()> {
+    let (mut certificates, key) = (certificates(chain)?, key.unwrap_or(chain));
+    let (chain_path, key_path) = (chain.display(), key.display());
     // Without a callback, OpenSSL would ask for a passphrase on the terminal.
-    let private = (PKey::private_key_from_pem_callback(&key.content, |_| Ok(0)).ok())
+    let private = (PKey::private_key_from_pem_callback(&read(key)?, |_| Ok(0)).ok())
         .with_context(|| format!("{key_path} holds no unencrypted key in PEM"))?;
     let own = certificates.remove(0);
     ensure!(

@@ -67,7 +67,7 @@ impl Pipeline {
         Self::with_command(&["validate", "--connect", "pipeline.yaml"], json!({"type": "http"}), sink)
     }
 
-    fn new(source: Value, sink: Value) -> Self {
+    pub fn new(source: Value, sink: Value) -> Self {
         Self::with_command(&["run", "pipeline.yaml"], source, sink)
     }
 

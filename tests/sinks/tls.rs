@@ -130,7 +130,8 @@ fn a_renewed_authority_is_picked_up_from_its_file_or_from_the_system() {
     let [old, new] = ["old", "new"].map(Certified::authority);
     let receiver = receiver(&new.issue("server", LOOPBACK), None);
     for tls in [json!({"ca_file": "trusted/ca.crt"}), json!({})] {
-        let pipeline = Pipeline::piped(sink(&receiver, json!({"tls": tls})));
+        let pipeline =
+            Pipeline::new(json!({"type": "stdin", "follow": true}), sink(&receiver, json!({"tls": tls})));
         let pipeline = pipeline.file("trusted/ca.crt", old.certificate_pem()).env("SSL_CERT_DIR", "trusted");
         let (file, mut running) = (pipeline.path("trusted/ca.crt"), pipeline.start());
         running.write(&log(1));
@@ -193,4 +194,49 @@ fn an_http2_connection_is_kept_until_it_gives_no_answer() {
         assert_eq!(balancer.opened.load(SeqCst), 1 + dead);
     }
     running.finish().settles(3, 0);
+}
+
+/// A listener that shakes hands as a broker would, and keeps the certificates of those that trusted it.
+#[cfg(feature = "kafka")]
+fn broker(authority: &Certified) -> (String, impl Fn(&Certified) -> bool + use<>) {
+    let ((address, listener), server) = (listen(), authority.server(Some(authority)).build());
+    let clients = Arc::new(std::sync::Mutex::new(Vec::new()));
+    let seen = Arc::clone(&clients);
+    thread::spawn(move || {
+        for stream in listener.incoming().flatten().flat_map(|stream| server.accept(stream)) {
+            clients.lock().unwrap().push(stream.ssl().peer_certificate().unwrap().to_pem().unwrap());
+        }
+    });
+    (address, move |client: &Certified| seen.lock().unwrap().contains(&client.certificate_pem()))
+}
+
+#[test]
+#[cfg(feature = "kafka")]
+fn kafka_trusts_the_systems_authorities_and_picks_up_a_renewed_certificate() {
+    let authority = Certified::authority("ours");
+    let [old, new] = ["old", "new"].map(|name| authority.issue(name, LOOPBACK));
+    for is_sink in [true, false] {
+        let (address, has_seen) = broker(&authority);
+        let tls = json!({"crt_file": "client.crt", "key_file": "client.key"});
+        let kafka = |more| {
+            crate::harness::with(json!({"type": "kafka", "bootstrap_servers": address, "tls": tls}), more)
+        };
+        let pipeline = match is_sink {
+            true => Pipeline::piped(kafka(json!({"topic": "logs"}))),
+            false => {
+                Pipeline::new(kafka(json!({"topics": ["logs"], "group_id": "g"})), json!({"type": "stdout"}))
+            }
+        };
+        // OpenSSL's own search would not find a file of this name.
+        let pipeline =
+            pipeline.file("system/ours.crt", authority.certificate_pem()).env("SSL_CERT_DIR", "system");
+        let [certificate, key] = ["client.crt", "client.key"].map(|name| pipeline.path(name));
+        let mut running = pipeline.with_client(&authority, &old).start();
+        running.write(&log(1));
+        wait_until(|| has_seen(&old));
+        fs::write(certificate, new.certificate_pem()).unwrap();
+        wait_until(|| running.stderr().contains("the earlier certificates stay in force"));
+        fs::write(key, new.key_pem()).unwrap();
+        wait_until(|| has_seen(&new));
+    }
 }

@@ -31,6 +31,7 @@ pub struct Topic {
     /// Absent if it depends on the record.
     topic: Option<String>,
     config: ClientConfig,
+    renewals: kafka::Renewals,
     /// Made at the first record, because making one connects, and again after a fatal error.
     producer: Option<Arc<Producer>>,
     /// How many of the request's entries librdkafka has been given. It keeps them between attempts.
@@ -41,10 +42,13 @@ impl Topic {
     pub fn new(name: String, topic: Option<String>, config: ClientConfig) -> anyhow::Result<Self> {
         // Without brokers this only reads the certificates and checks that the settings agree.
         create(config.clone().remove("bootstrap.servers"))?;
-        Ok(Self { name, topic, config, producer: None, offered: 0 })
+        Ok(Self { name, topic, renewals: kafka::Renewals::of(&config), config, producer: None, offered: 0 })
     }
 
     fn producer(&mut self) -> anyhow::Result<Arc<Producer>> {
+        if self.renewals.is_due() {
+            (self.producer, self.offered) = (None, 0);
+        }
         if let Some(producer) = &self.producer {
             return Ok(Arc::clone(producer));
         }

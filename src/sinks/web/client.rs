@@ -113,7 +113,7 @@ impl Client {
         let was_connected = connection.connection_metadata().as_ref().inspect(|it| it.poison()).is_some();
         let failure = reply::unanswered(&cause, was_connected, self.proxy.as_ref());
         if failure.trouble == Trouble::Setup {
-            self.pool.reread_authorities();
+            self.pool.doubt_authorities();
         }
         Err(failure)
     }

@@ -9,15 +9,14 @@ use openssl::ssl::{SslConnector, SslMethod, SslVerifyMode};
 
 use super::connector::{Connector, Proxy};
 use super::{Body, TlsOptions};
-use crate::tls::{self, Pem};
+use crate::tls::{self, Watch};
 
-const REREAD_EVERY: Duration = Duration::from_secs(1);
+/// The least time between two readings of the system's authorities.
+const AUTHORITIES_LAST: Duration = Duration::from_secs(1);
 const MOST_IDLE: usize = 256;
 const LONGEST_IDLE: Duration = Duration::from_secs(90);
 
 type Connections = Client<Connector, Body>;
-/// What `ca_file`, `crt_file` and `key_file` hold.
-type Files = [Option<Pem>; 3];
 
 pub struct Pool {
     /// `None` if neither the server nor the proxy speaks TLS.
@@ -28,47 +27,40 @@ pub struct Pool {
 
 struct State {
     connections: Connections,
-    /// What they were made with. `None` if they are to be made anew in any case.
-    files: Option<Files>,
-    read_at: Instant,
-    /// Why the files could not be used, once that has been logged.
-    problem: Option<String>,
+    files: Watch,
+    /// When the system's authorities were read, and whether a server has been refused since.
+    authorities: (Instant, bool),
 }
 
 impl Pool {
     pub fn new(is_https: bool, options: &TlsOptions, proxy: Option<Proxy>) -> anyhow::Result<Self> {
         let has_tls = is_https || proxy.as_ref().is_some_and(|proxy| proxy.uri.scheme_str() == Some("https"));
-        let (tls, files) = (has_tls.then(|| options.clone()), read(options)?);
-        let connections = open(tls.as_ref(), &files, proxy.clone())?;
-        let state = State { connections, files: Some(files), read_at: Instant::now(), problem: None };
+        let paths = || [&options.ca_file, &options.crt_file, &options.key_file].into_iter().flatten();
+        // A wrong path is a fault even where it is not needed.
+        paths().try_for_each(|path| tls::read(path).map(drop))?;
+        let (tls, files) = (has_tls.then(|| options.clone()), Watch::new(paths()));
+        let connections = open(tls.as_ref(), proxy.clone())?;
+        let state = State { connections, files, authorities: (Instant::now(), false) };
         Ok(Self { tls, proxy, state: state.into() })
     }
 
     /// Requests that are under way finish on the connections that they have.
     pub fn connections(&self) -> Connections {
         let mut state = self.state();
-        if let Some(options) = self.tls.as_ref().filter(|_| state.read_at.elapsed() >= REREAD_EVERY) {
-            let problem = self.renew(options, &mut state).err().map(|error| format!("{error:#}"));
-            if let Some(problem) = problem.as_ref().filter(|_| problem != state.problem) {
-                tracing::warn!("the earlier certificates stay in force: {problem}");
+        let (read_at, are_doubted) = state.authorities;
+        if state.files.has_changed() || are_doubted && read_at.elapsed() >= AUTHORITIES_LAST {
+            state.authorities = (Instant::now(), false);
+            match open(self.tls.as_ref(), self.proxy.clone()) {
+                Ok(connections) => state.connections = connections,
+                Err(error) => tls::warn_of_renewal(&error),
             }
-            (state.problem, state.read_at) = (problem, Instant::now());
         }
         state.connections.clone()
     }
 
-    /// The system's authorities are too many to read every second, so they are read after a refused handshake.
-    pub fn reread_authorities(&self) {
-        self.state().files = None;
-    }
-
-    fn renew(&self, options: &TlsOptions, state: &mut State) -> anyhow::Result<()> {
-        let files = read(options)?;
-        if state.files.as_ref() != Some(&files) {
-            state.connections = open(Some(options), &files, self.proxy.clone())?;
-            state.files = Some(files);
-        }
-        Ok(())
+    /// The system's authorities are too many to watch, so they are read again after a failed handshake.
+    pub fn doubt_authorities(&self) {
+        self.state().authorities.1 = self.tls.as_ref().is_some_and(|tls| tls.ca_file.is_none());
     }
 
     fn state(&self) -> MutexGuard<'_, State> {
@@ -76,14 +68,8 @@ impl Pool {
     }
 }
 
-fn read(options: &TlsOptions) -> anyhow::Result<Files> {
-    let [authorities, chain, key] = [&options.ca_file, &options.crt_file, &options.key_file]
-        .map(|path| path.as_deref().map(Pem::read).transpose());
-    Ok([authorities?, chain?, key?])
-}
-
-fn open(tls: Option<&TlsOptions>, files: &Files, proxy: Option<Proxy>) -> anyhow::Result<Connections> {
-    let tls = tls.map(|options| context(options, files)).transpose()?;
+fn open(tls: Option<&TlsOptions>, proxy: Option<Proxy>) -> anyhow::Result<Connections> {
+    let tls = tls.map(context).transpose()?;
     Ok(Client::builder(TokioExecutor::new())
         .pool_timer(TokioTimer::new())
         .pool_idle_timeout(LONGEST_IDLE)
@@ -91,19 +77,19 @@ fn open(tls: Option<&TlsOptions>, files: &Files, proxy: Option<Proxy>) -> anyhow
         .build(Connector { tls, proxy, offers_http2: true }))
 }
 
-fn context(options: &TlsOptions, [authorities, chain, key]: &Files) -> anyhow::Result<SslConnector> {
+fn context(options: &TlsOptions) -> anyhow::Result<SslConnector> {
     let mut context = SslConnector::builder(SslMethod::tls_client())?;
-    let authorities = match authorities {
+    let authorities = match &options.ca_file {
         _ if options.verify_certificate == Some(false) => {
             context.set_verify(SslVerifyMode::NONE);
             Vec::new()
         }
-        Some(file) => file.certificates()?,
+        Some(path) => tls::certificates(path)?,
         None => tls::system_authorities()?,
     };
     tls::trust(&mut context, authorities)?;
-    if let Some(chain) = chain {
-        tls::identify(&mut context, chain, key.as_ref())?;
+    if let Some(chain) = &options.crt_file {
+        tls::identify(&mut context, chain, options.key_file.as_deref())?;
     }
     Ok(context.build())
 }

@@ -12,7 +12,7 @@ use sha2::{Digest as _, Sha256};
 
 use super::HttpOptions;
 use crate::options::{Fault, Secret};
-use crate::tls::{self, Pem};
+use crate::tls;
 
 type Digest = sha2::digest::Output<Sha256>;
 
@@ -61,13 +61,12 @@ impl ServerTlsOptions {
         context.set_options(SslOptions::NO_TICKET);
         context.set_num_tickets(0)?;
         if let Some(path) = &self.ca_file {
-            let authorities = Pem::read(path)?.certificates()?;
+            let authorities = tls::certificates(path)?;
             authorities.iter().try_for_each(|authority| context.add_client_ca(authority))?;
             tls::trust(&mut context, authorities)?;
             context.set_verify(SslVerifyMode::PEER | SslVerifyMode::FAIL_IF_NO_PEER_CERT);
         }
-        let key = self.key_file.as_deref().map(Pem::read).transpose()?;
-        tls::identify(&mut context, &Pem::read(&self.crt_file)?, key.as_ref())?;
+        tls::identify(&mut context, &self.crt_file, self.key_file.as_deref())?;
         Ok(context.build())
     }
 }

@@ -71,16 +71,16 @@ impl Member {
         })
     }
 
-    /// Until it is stopped. Leaving the group is left to the client's drop.
-    pub fn run(mut self) -> anyhow::Result<()> {
-        let result = self.consume();
+    /// Until it is stopped, or its certificates are renewed. Leaving the group is left to the client's drop.
+    pub fn run(mut self, renewals: &mut kafka::Renewals) -> anyhow::Result<()> {
+        let result = self.consume(renewals);
         let all = std::mem::take(&mut self.partitions);
         self.hand_over(all);
         result
     }
 
-    fn consume(&mut self) -> anyhow::Result<()> {
-        while !self.stop.is_cancelled() {
+    fn consume(&mut self, renewals: &mut kafka::Renewals) -> anyhow::Result<()> {
+        while !self.stop.is_cancelled() && !renewals.is_due() {
             match self.read_for(UPKEEP_EVERY) {
                 Some(Change::Assigned(partitions)) => self.take_over(&partitions)?,
                 Some(Change::Revoked(partitions)) => self.give_up(&partitions)?,

@@ -152,6 +152,7 @@ impl Options<Box<dyn Source>> for KafkaOptions {
     }
 }
 
+#[derive(Clone)]
 struct Subscription {
     /// For messages.
     name: String,
@@ -194,7 +195,12 @@ impl Subscription {
         let (opener, mut openings) = mpsc::unbounded_channel::<Opening>();
         std::thread::Builder::new().name("kafka source".into()).spawn(move || {
             let _runtime = runtime.enter();
-            let _ = end.send(Member::join(self, opener, stop, reading).and_then(Member::run));
+            let (mut renewals, mut result) = (kafka::Renewals::of(&self.config), Ok(()));
+            while result.is_ok() && !stop.is_cancelled() {
+                let member = Member::join(self.clone(), opener.clone(), stop.clone(), reading.clone());
+                result = member.and_then(|member| member.run(&mut renewals));
+            }
+            let _ = end.send(result);
         })?;
         let working = async {
             let mut feeds = feed::Feeds::default();
