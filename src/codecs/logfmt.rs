@@ -22,7 +22,7 @@ fn pair(name: &str, value: &Value<'_>, out: &mut Vec<u8>) {
         out.extend_from_slice(value.as_bytes());
     } else {
         out.push(b'"');
-        out.extend_from_slice(text::printable(&text::escape(&value)).as_bytes());
+        out.extend_from_slice(text::printable_json(&text::escape(&value)).as_bytes());
         out.push(b'"');
     }
     out.push(b' ');

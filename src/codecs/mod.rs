@@ -4,6 +4,8 @@ pub mod json;
 mod logfmt;
 mod pretty;
 pub mod revive;
+#[cfg(test)]
+mod tests;
 
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
@@ -64,16 +66,13 @@ impl Codec {
     /// Rewrites the control characters in `out[start..]`, but for line ends and tabs.
     fn neutralise(&self, start: usize, out: &mut Vec<u8>) {
         let written = out.split_off(start);
-        for character in String::from_utf8_lossy(&written).chars() {
-            let buffer = &mut [0; 4];
-            let plain = &*character.encode_utf8(buffer);
-            match text::printable(plain) {
-                shown if shown == plain || matches!(character, '\n' | '\t') => out.extend(plain.bytes()),
-                _ if self.format == Format::Json => {
-                    out.extend(format!("\\u{:04x}", character as u32).bytes())
-                }
-                shown => out.extend(shown.bytes()),
-            }
+        let written = String::from_utf8_lossy(&written);
+        if self.format == Format::Json {
+            return out.extend(text::printable_json(&written).bytes());
+        }
+        for piece in written.split_inclusive(['\n', '\t']) {
+            let (text, end) = piece.split_at(piece.trim_end_matches(['\n', '\t']).len());
+            out.extend(text::printable(text).bytes().chain(end.bytes()));
         }
     }
 }

@@ -173,15 +173,29 @@ pub fn offset_in(whole: &str, part: &str) -> Option<usize> {
 /// Text that a terminal will show rather than obey: control and direction-changing characters
 /// become visible escapes.
 pub fn printable(text: &str) -> Cow<'_, str> {
-    let hidden = |c: char| c.is_control() || matches!(c, '\u{2028}'..='\u{202e}' | '\u{2066}'..='\u{2069}');
+    respelled(text, is_hidden, |character, out| out.extend(character.escape_default()))
+}
+
+/// The same for JSON, or for escaped text, whose meaning and line ends stay as they are.
+pub fn printable_json(json: &str) -> Cow<'_, str> {
+    let respell = |character, out: &mut String| out.push_str(&format!("\\u{:04x}", u32::from(character)));
+    respelled(json, |character| character > '~' && is_hidden(character), respell)
+}
+
+fn is_hidden(character: char) -> bool {
+    character.is_control()
+        || matches!(character, '\u{61c}' | '\u{200e}' | '\u{200f}' | '\u{2028}'..='\u{202e}' | '\u{2066}'..='\u{2069}')
+}
+
+fn respelled(text: &str, hidden: impl Fn(char) -> bool, respell: impl Fn(char, &mut String)) -> Cow<'_, str> {
     if find_where(text.as_bytes(), 0, |block| !is_between(block, b' ', b'~')).is_none()
-        || !text.contains(hidden)
+        || !text.contains(&hidden)
     {
         return Cow::Borrowed(text);
     }
     let mut out = String::with_capacity(text.len() + 8);
     for character in text.chars() {
-        if hidden(character) { out.extend(character.escape_default()) } else { out.push(character) }
+        if hidden(character) { respell(character, &mut out) } else { out.push(character) }
     }
     Cow::Owned(out)
 }

@@ -111,7 +111,7 @@ fn incident(report: &Report, incident: &Incident, is_open: bool) -> Markup {
                         }
                     }
                 }
-                dt { "Next" } dd { @for step in &incident.next_steps { pre { (step) } } }
+                dt { "Next" } dd { @for step in &incident.next_steps { pre { (printable(step)) } } }
             }
         }
     }

@@ -52,7 +52,7 @@ fn incident(report: &Report, incident: &Incident) -> String {
     let timeline =
         Table { header: &["time", "what", "line"], rows: incident.evidence.iter().map(row).collect() };
     // An indented block has no fence for a file's name to close.
-    let steps: String = incident.next_steps.iter().map(|step| format!("    {step}\n")).collect();
+    let steps: String = incident.next_steps.iter().map(|step| format!("    {}\n", printable(step))).collect();
     format!(
         "\n## {}: {}\n\n{}\n\n- **Impact:** {}\n- **Cause:** {}\n\n{}\nNext steps:\n\n{steps}",
         incident.severity.name(),

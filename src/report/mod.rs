@@ -15,6 +15,7 @@ mod requests;
 mod settings;
 mod text;
 
+use crate::record::text::printable_json;
 pub use collector::Collector;
 pub use model::Report;
 
@@ -39,7 +40,10 @@ impl Report {
     pub fn render(&self, format: Format, colour: bool) -> String {
         match format {
             Format::Text => text::render(self, colour),
-            Format::Json => serde_json::to_string_pretty(self).expect("a report is plain data") + "\n",
+            Format::Json => {
+                let json = serde_json::to_string_pretty(self).expect("a report is plain data");
+                printable_json(&json).into_owned() + "\n"
+            }
             Format::Markdown => markdown::render(self),
             Format::Html => html::render(self),
         }

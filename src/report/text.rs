@@ -109,6 +109,7 @@ impl Page {
         }
         // Commands are not wrapped, so that they can be copied.
         for (index, step) in incident.next_steps.iter().enumerate() {
+            let step = printable(step);
             let (command, purpose) = step.split_at(step.rfind("  # ").unwrap_or(step.len()));
             let text = format!("{}{}", Ink::Cyan.paint(command, colour), Ink::Dim.paint(purpose, colour));
             self.line(Ink::Dim, if index == 0 { "  next" } else { "" }, &text);

@@ -6,7 +6,7 @@ use crate::binary::{Invocation, etcdship, logs, repository};
 use crate::harness::{gists, recording, with_logs};
 use crate::story::{HOUR, Story, every, time};
 
-pub const HOSTILE: &str = "<img/src=//x.invalid/onerror=alert(1)></pre>[a](http://x.invalid)|$(touch${IFS}run)`touch run`\u{1b}[2J\ntouch run";
+pub const HOSTILE: &str = "<img/src=//x.invalid/onerror=alert(1)></pre>[a](http://x.invalid)|$(touch${IFS}run)`touch run`\u{1b}[2J\u{9b}\u{202e}\u{200f}\ntouch run";
 
 /// A slow disk on a member whose name, and whose keys, try to get out of their place.
 pub fn hostile_logs() -> Vec<String> {
@@ -82,9 +82,11 @@ fn hostile_text_stays_text() {
     let render =
         |format| with_logs(&["report", "--format", format], &hostile_logs()).run().is_quiet().stdout.clone();
     let (text, markdown, html) = (render("text"), render("markdown"), render("html"));
-    for page in [&text, &markdown, &html] {
+    for page in [&text, &markdown, &html, &render("json")] {
         assert!(
-            page.contains("x.invalid") && !page.contains('\u{1b}') && !page.contains("\ntouch"),
+            page.contains("x.invalid")
+                && !page.contains(['\u{1b}', '\u{9b}', '\u{202e}', '\u{200f}'])
+                && !page.contains("\ntouch"),
             "{page}"
         );
     }
@@ -94,6 +96,7 @@ fn hostile_text_stays_text() {
         assert!(!unescaped.replace(&format!("\\{markup}"), "").contains(markup), "{markup} in {markdown}");
     }
     let report: Value = serde_json::from_str(&render("json")).unwrap();
+    assert!(report.to_string().contains("\u{9b}\u{202e}"));
     for step in report["incidents"][0]["next_steps"].as_array().unwrap() {
         assert!(!step.as_str().unwrap().contains(['$', '`', '\n', '<', '(']), "{step}");
     }

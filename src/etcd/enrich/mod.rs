@@ -59,8 +59,8 @@ pub fn fill(entry: &Entry<'_>, author: Author, parser: &Parser, scratch: &mut St
             let mut captured = LineFields::default();
             captured.scan(scratch, false);
             if let Some(header) = header {
-                (captured.logger, captured.caller, captured.stacktrace) =
-                    (header.logger, header.caller, header.stacktrace);
+                (captured.ts, captured.logger, captured.caller, captured.stacktrace) =
+                    (header.ts, header.logger, header.caller, header.stacktrace);
                 captured.error = if header.error.is_empty() { captured.error } else { header.error };
             }
             interpret(&captured);
@@ -187,7 +187,8 @@ fn carry_over(fields: &LineFields<'_>, problem: Option<ParseProblem>, draft: &mu
     (own.logger, own.caller) = (logger.or(own.logger), caller.or(own.caller));
     (own.error_message, own.stacktrace) = (error, stacktrace.or(own.stacktrace));
 
-    let unread_time = (problem == Some(ParseProblem::InvalidTime)).then(|| format!("\"ts\":{}", fields.ts));
+    let has_unread_time = problem == Some(ParseProblem::InvalidTime) && !fields.ts.is_empty();
+    let unread_time = has_unread_time.then(|| format!("\"ts\":{}", fields.ts));
     let (first, more) = fields.leftovers();
     draft.fields.etcd = if more.len() == 0 && unread_time.is_none() {
         (!first.is_empty()).then(|| draft.keep(first))
