@@ -7,7 +7,7 @@ use super::yaml::{Place, Places};
 
 pub fn within_value(problem: &Problem, text: &str, tree: &Value, places: &Places) -> Option<Place> {
     let word =
-        places.words().iter().find(|word| !word.is_key && !problem.in_key && word.path == problem.path)?;
+        places.words().iter().find(|word| !word.is_key && !problem.in_key && *word.path == *problem.path)?;
     let written = text.get(word.span.clone()).filter(|written| written.trim_end().contains('\n'))?;
     let value = problem
         .path

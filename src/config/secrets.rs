@@ -53,7 +53,8 @@ fn address(written: &str) -> String {
         authority.rsplit_once('@').map_or((None, authority), |(user, host)| (Some(user), host));
     // A password may hold a slash, and what is not a port may be a password.
     let is_port = |port: &str| port.trim_end_matches('}').bytes().all(|byte| byte.is_ascii_digit());
-    let is_host = |host: &str| host.rsplit_once(':').is_none_or(|(_, port)| is_port(port));
+    let is_host =
+        |host: &str| !host.contains('=') && host.rsplit_once(':').is_none_or(|(_, port)| is_port(port));
     if path.contains('@') || !host.split(',').all(is_host) || (lead == 0 && !host.contains([':', '.'])) {
         return format!("{scheme}{MASK}");
     }
@@ -79,6 +80,7 @@ mod tests {
             ("me:password@loki:3100", "***@loki:3100"),
             ("hooks.example.com/T0/key?next=http://a", "hooks.example.com/***"),
             ("password", "***"),
+            ("a:9092,sasl.password=x", "***"),
         ] {
             assert_eq!(address(written), shown);
         }

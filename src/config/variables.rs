@@ -1,5 +1,7 @@
 //! `${VAR}` and `${VAR:-default}` in values. The YAML is read first, so a variable cannot add any.
 
+use std::collections::HashMap;
+
 use serde_json::Value;
 
 use super::Problem;
@@ -8,7 +10,7 @@ use super::Problem;
 #[derive(Default)]
 pub struct Substituted {
     /// Each path, with the text as written and as it became.
-    values: Vec<(Vec<String>, String, String)>,
+    values: HashMap<Vec<String>, (String, String)>,
     /// Problems of the substitution itself.
     failed: Vec<Problem>,
 }
@@ -17,12 +19,11 @@ impl Substituted {
     /// Drops complaints about values that could not be substituted, and keeps variables' values,
     /// which may be secret, out of the others.
     pub fn without_follow_ups(&self, mut problems: Vec<Problem>) -> Vec<Problem> {
-        problems.retain(|problem| {
-            self.failed.contains(problem) || self.failed.iter().all(|failed| failed.path != problem.path)
-        });
+        let failed: HashMap<_, _> = self.failed.iter().map(|failed| (&failed.path, failed)).collect();
+        problems.retain(|problem| failed.get(&problem.path).is_none_or(|failed| *failed == problem));
         for problem in &mut problems {
-            for (_, written, value) in
-                self.values.iter().filter(|(path, _, value)| *path == problem.path && !value.is_empty())
+            if let Some((written, value)) =
+                self.values.get(&problem.path).filter(|(_, value)| !value.is_empty())
             {
                 for quote in ['`', '"'] {
                     problem.message = problem
@@ -61,9 +62,9 @@ fn visit(value: &mut Value, path: &mut Vec<String>, lookup: Lookup<'_>, substitu
         }
         Value::String(text) if text.contains("${") => {
             return match expand(text, lookup) {
-                Ok(expanded) => {
-                    substituted.values.push((path.clone(), std::mem::replace(text, expanded), text.clone()))
-                }
+                Ok(expanded) => substituted
+                    .values
+                    .extend([(path.clone(), (std::mem::replace(text, expanded), text.clone()))]),
                 Err(message) => substituted.failed.push(Problem::at(&[], message).below(path)),
             };
         }

@@ -3,6 +3,7 @@
 use std::collections::HashMap;
 use std::fmt;
 use std::ops::Range;
+use std::sync::Arc;
 
 use serde::de::{MapAccess, SeqAccess, Visitor};
 use serde::{Deserialize, Deserializer};
@@ -12,6 +13,10 @@ use serde_saphyr::{Location, NonFiniteFloatPolicy, Spanned};
 
 use super::Problem;
 use crate::record::text::printable;
+
+/// The most that a file may take with its aliases written out, and the whole path before each value. That is
+/// how places and faults are kept, so a short file with a long key over a long list would fill the memory.
+const LARGEST_WRITTEN_OUT: usize = 8 << 20;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub struct Place {
@@ -40,13 +45,14 @@ impl Place {
 #[derive(Default)]
 pub struct Places {
     /// The places of each path's last key and of its value.
-    by_path: HashMap<Vec<String>, (Place, Place)>,
+    by_path: HashMap<Arc<[String]>, (Place, Place)>,
     words: Vec<Word>,
+    written_out: usize,
 }
 
 /// A key or a scalar, and the bytes where it is spelt out. For an alias, those are at its anchor.
 pub struct Word {
-    pub path: Vec<String>,
+    pub path: Arc<[String]>,
     pub span: Range<usize>,
     pub is_key: bool,
 }
@@ -68,24 +74,32 @@ impl Places {
         }
     }
 
-    fn note(&mut self, text: &str, path: &mut Vec<String>, node: Node) -> Value {
+    fn note(&mut self, text: &str, path: &mut Vec<String>, node: Node) -> Result<Value, Place> {
         let mut child = |key: String, key_at: Option<[Location; 2]>, node: Spanned<Node>| {
             path.push(key);
             let value_place = Place::of(node.referenced);
             let key_place = key_at.map_or(value_place, |[referenced, _]| Place::of(referenced));
-            self.by_path.insert(path.clone(), (key_place, value_place));
+            self.written_out += path.iter().map(|key| size_of::<String>() + key.len()).sum::<usize>();
+            self.written_out +=
+                if let Node::Scalar(Value::String(text)) = &node.value { text.len() } else { 0 };
+            if self.written_out > LARGEST_WRITTEN_OUT {
+                return Err(value_place);
+            }
+            let whole: Arc<[String]> = path[..].into();
+            self.by_path.insert(Arc::clone(&whole), (key_place, value_place));
             let is_scalar = matches!(node.value, Node::Scalar(_) | Node::Number(_));
             let words =
                 [(key_at.map(|[_, defined]| defined), true), (is_scalar.then_some(node.defined), false)];
-            let word =
-                |(at, is_key): (Option<_>, _)| Some(Word { path: path.clone(), span: bytes(at?)?, is_key });
+            let word = |(at, is_key): (Option<_>, _)| {
+                Some(Word { path: Arc::clone(&whole), span: bytes(at?)?, is_key })
+            };
             self.words.extend(words.into_iter().filter_map(word));
             let value = self.note(text, path, as_written(text, node));
             path.pop();
             value
         };
         match node {
-            Node::Scalar(value) | Node::Number(value) => value,
+            Node::Scalar(value) | Node::Number(value) => Ok(value),
             Node::List(items) => items
                 .into_iter()
                 .enumerate()
@@ -93,9 +107,9 @@ impl Places {
                 .collect(),
             Node::Map(entries) => {
                 let member = |(key, value): (Spanned<String>, _)| {
-                    (key.value.clone(), child(key.value, Some([key.referenced, key.defined]), value))
+                    Ok((key.value.clone(), child(key.value, Some([key.referenced, key.defined]), value)?))
                 };
-                Value::Object(entries.into_iter().map(member).collect())
+                entries.into_iter().map(member).collect::<Result<_, _>>().map(Value::Object)
             }
         }
     }
@@ -133,7 +147,14 @@ pub fn read(text: &str) -> Result<(Value, Places), (Place, String)> {
         (error.location().map_or(Place::START, Place::of), format!("not valid YAML: {message}"))
     })?;
     let mut places = Places::default();
-    Ok((places.note(text, &mut Vec::new(), node), places))
+    let tree = places.note(text, &mut Vec::new(), node).map_err(|place| {
+        let most = LARGEST_WRITTEN_OUT >> 20;
+        (
+            place,
+            format!("too large: with all its keys before each value, the file would take over {most} MiB"),
+        )
+    })?;
+    Ok((tree, places))
 }
 
 /// Only YAML's own tags, such as `!!str`, mean what they say. Any other is the start of a value.

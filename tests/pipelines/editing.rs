@@ -282,3 +282,13 @@ fn a_users_tag_is_in_every_codec_that_has_tags() {
         );
     }
 }
+
+/// A search that began again for each repeat would outlast the tests' patience.
+#[test]
+fn a_long_field_of_one_repeated_piece_is_read_once() {
+    for piece in ["ab:", "1:.", " key:", "a-", "a.", "://a:"] {
+        let line = LINE.replace("oops", &format!("{} fd00::7", piece.repeat(200_000 / piece.len())));
+        let error = edit(&line, HASH_ALL, "type: stdout").logs()[0]["error_message"].to_string();
+        assert!(!error.contains("fd00") && error.contains(" host-"), "{piece}");
+    }
+}

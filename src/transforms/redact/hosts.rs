@@ -43,6 +43,8 @@ pub struct Hosts {
     hashes_members: bool,
     /// In lower case.
     names: HashSet<String>,
+    /// The length of the longest.
+    longest: usize,
     is_full: bool,
     /// Each alternative's one group is a host, or a list of them.
     placed_host: Regex,
@@ -59,6 +61,7 @@ impl Hosts {
             hashes_addresses,
             hashes_members,
             names: HashSet::default(),
+            longest: 0,
             is_full: false,
             placed_host: regex(concat!(
                 r"://(?:[\w.:%\[\]-]*@)?([\w.-]+)",
@@ -68,7 +71,8 @@ impl Hosts {
                 r"|\b((?:[\w-]+\.)+[a-zA-Z]{2,}):\d{2,5}\b",
             )),
             ip_address: regex(concat!(
-                r"[0-9a-fA-F]*:[0-9a-fA-F]*:[0-9a-fA-F:.]*|\d{1,3}(?:\.\d{1,3}){3}|\bip(?:-\d{1,3}){4}",
+                // A run that is no address is tried again after each colon, so a match must not grow with it.
+                r"[0-9a-fA-F]*:[0-9a-fA-F]*:[0-9a-fA-F:.]{0,48}|\d{1,3}(?:\.\d{1,3}){3}|\bip(?:-\d{1,3}){4}",
                 r"|\d{1,3}(?:\.\d{0,3}){1,3}(?u:…)",
             )),
             member_in_settings: regex(
@@ -106,6 +110,7 @@ impl Hosts {
         }
         if self.names.len() < MOST_NAMES {
             self.names.insert(name.to_ascii_lowercase());
+            self.longest = self.longest.max(name.len());
         } else if !std::mem::replace(&mut self.is_full, true) {
             tracing::warn!(
                 "`redact` has learned {MOST_NAMES} names of members and hosts, and will miss further ones"
@@ -202,7 +207,7 @@ impl Hosts {
         for (offset, word) in words(&lower) {
             let end = offset + word.len();
             for start in (offset..end).filter(|&at| is_part(at) && (at == offset || !is_part(at - 1))) {
-                let mut ends = (start + 1..=end.min(start + LONGEST_NAME)).rev().filter(|&at| !is_part(at));
+                let mut ends = (start + 1..=end.min(start + self.longest)).rev().filter(|&at| !is_part(at));
                 if start >= splice.done
                     && let Some(end) = ends.find(|&end| self.names.contains(&lower[start..end]))
                     && !is_token(&lower[start..])

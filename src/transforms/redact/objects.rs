@@ -54,7 +54,7 @@ impl Objects {
     }
 
     fn hide_keys<'a>(&self, text: &'a str) -> Cow<'a, str> {
-        let (mut splice, mut at) = (Splice::new(text), 0);
+        let (mut splice, mut at, trace_start) = (Splice::new(text), 0, text.find('{'));
         while let Some(found) = self.key_start.find_at(text, at) {
             let (label, rest) = (found.as_str(), &text[found.end()..]);
             at = found.end();
@@ -69,7 +69,7 @@ impl Objects {
                 // The same label is found again, with its quote.
                 at = found.start() + 1;
                 continue;
-            } else if text[..at].contains('{') {
+            } else if trace_start.is_some_and(|start| start < at) {
                 (at, self.traced_end.find(rest).map_or(rest.len(), |end| end.start()))
             } else {
                 continue;
