@@ -237,8 +237,8 @@ pub struct Destinations {
     #[arg(long, value_name = "event|now", value_parser = ["event", "now"], hide_possible_values = true, requires = "loki")]
     pub loki_timestamp: Option<String>,
     /// Produce to a Kafka topic
-    #[arg(long, value_name = "HOST:PORT[,…]/TOPIC", value_parser = brokers_and_topic)]
-    pub kafka: Option<(String, String)>,
+    #[arg(long, value_name = "HOST:PORT[,…]/TOPIC")]
+    pub kafka: Option<String>,
     /// A librdkafka property; repeatable
     #[arg(long, value_name = "KEY=VALUE", requires = "kafka")]
     pub kafka_option: Vec<String>,
@@ -263,12 +263,4 @@ fn log_level(text: &str) -> Result<tracing::Level, &'static str> {
 fn key_value(text: &str) -> Result<(String, String), &'static str> {
     let (key, value) = text.split_once('=').filter(|(key, _)| !key.is_empty()).ok_or("expected KEY=VALUE")?;
     Ok((key.to_owned(), value.to_owned()))
-}
-
-fn brokers_and_topic(text: &str) -> Result<(String, String), &'static str> {
-    let parts = text
-        .rsplit_once('/')
-        .filter(|(brokers, topic)| !brokers.is_empty() && !brokers.ends_with('/') && !topic.is_empty());
-    let (brokers, topic) = parts.ok_or("expected brokers and a topic, like localhost:9092/etcd-logs")?;
-    Ok((brokers.to_owned(), topic.to_owned()))
 }

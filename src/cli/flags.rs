@@ -213,7 +213,9 @@ impl Destinations {
             let (tenant, timestamp) = (&self.loki_tenant, &self.loki_timestamp);
             tree.add_sink("loki", json!({ "endpoint": endpoint, "tenant_id": tenant, "timestamp": timestamp, "retry_for": retry_for }));
         }
-        if let Some((brokers, topic)) = &self.kafka {
+        if let Some(kafka) = &self.kafka {
+            let (brokers, topic) = brokers_and_topic(kafka)
+                .ok_or("--kafka: expected brokers and a topic, like localhost:9092/etcd-logs")?;
             let options = pairs(&self.kafka_option, '=').ok_or("--kafka-option: expected KEY=VALUE")?;
             tree.add_sink("kafka", json!({ "bootstrap_servers": brokers, "topic": topic, "librdkafka_options": options, "retry_for": retry_for }));
         }
@@ -226,6 +228,12 @@ impl Destinations {
         }
         Ok(())
     }
+}
+
+/// Split here rather than by clap, whose messages would repeat a password in it.
+fn brokers_and_topic(text: &str) -> Option<(&str, &str)> {
+    text.rsplit_once('/')
+        .filter(|(brokers, topic)| !brokers.is_empty() && !brokers.ends_with('/') && !topic.is_empty())
 }
 
 /// Split here rather than by clap, whose messages would repeat a secret.

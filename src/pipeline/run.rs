@@ -61,11 +61,11 @@ impl Default for Control {
 impl Control {
     /// Listens, if there are options, and serves the run's meters for as long as the runtime lasts.
     pub async fn serve_telemetry(&mut self, options: Option<TelemetryOptions>) -> anyhow::Result<()> {
-        let Some(TelemetryOptions { address }) = options else { return Ok(()) };
+        let Some(options) = options else { return Ok(()) };
         let (meters, reading, stop) =
             (Arc::clone(self.meters.insert(Arc::default())), Arc::clone(&self.reading), self.stop.clone());
         let read = move || Readings { is_stopping: stop.is_cancelled(), ..meters.read(&reading) };
-        tokio::spawn(telemetry::listen(address, read).await?);
+        tokio::spawn(telemetry::listen(options, read).await?);
         Ok(())
     }
 }

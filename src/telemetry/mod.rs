@@ -16,6 +16,10 @@ pub use server::listen;
 pub struct TelemetryOptions {
     /// Where to serve `/metrics`, `/incidents`, `/healthz` and `/readyz`, like `127.0.0.1:9598`.
     pub address: SocketAddr,
+    /// Whether `/incidents`, which names members, addresses and objects, answers clients that are not on
+    /// loopback. Default: `false`.
+    #[serde(default)]
+    pub remote_incidents: bool,
 }
 
 /// How things stand.

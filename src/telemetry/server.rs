@@ -1,7 +1,7 @@
 //! Answers probes and scrapes. No answer waits for the pipeline, which a sink that is down may hold up.
 
 use std::convert::Infallible;
-use std::net::SocketAddr;
+use std::net::IpAddr;
 use std::sync::Arc;
 use std::time::Duration;
 
@@ -12,7 +12,7 @@ use hyper_util::rt::TokioIo;
 use tokio::net::TcpListener;
 use tokio::task::JoinSet;
 
-use super::{Readings, metrics};
+use super::{Readings, TelemetryOptions, metrics};
 
 /// One more ends the oldest, so that idle connections cannot shut a probe out.
 const MOST_CONNECTIONS: usize = 64;
@@ -21,9 +21,10 @@ const TEXT: &str = "text/plain; charset=utf-8";
 
 /// Listens, and returns what serves for ever.
 pub async fn listen(
-    address: SocketAddr,
+    options: TelemetryOptions,
     read: impl Fn() -> Readings + Send + Sync + 'static,
 ) -> anyhow::Result<impl Future<Output = ()>> {
+    let address = options.address;
     let listener = TcpListener::bind(address).await;
     let listener = listener.with_context(|| format!("telemetry: cannot listen on {address}"))?;
     tracing::info!("telemetry is at http://{}/metrics", listener.local_addr()?);
@@ -31,14 +32,15 @@ pub async fn listen(
         (Arc::new(read), JoinSet::new(), std::collections::VecDeque::new());
     Ok(async move {
         loop {
-            let Ok((stream, _)) = listener.accept().await else {
+            let Ok((stream, client)) = listener.accept().await else {
                 // As when no file descriptor is left.
                 tokio::time::sleep(Duration::from_millis(100)).await;
                 continue;
             };
             let read = Arc::clone(&read);
-            let service =
-                hyper::service::service_fn(move |request| std::future::ready(answer(&request, &*read)));
+            let service = hyper::service::service_fn(move |request| {
+                std::future::ready(answer(&request, may_see_incidents(options, client.ip()), &*read))
+            });
             let serving = hyper::server::conn::http1::Builder::new()
                 .keep_alive(false)
                 .serve_connection(TokioIo::new(stream), service);
@@ -52,7 +54,15 @@ pub async fn listen(
     })
 }
 
-fn answer<B>(request: &Request<B>, read: &impl Fn() -> Readings) -> Result<Response<String>, Infallible> {
+fn may_see_incidents(options: TelemetryOptions, client: IpAddr) -> bool {
+    options.remote_incidents || client.to_canonical().is_loopback()
+}
+
+fn answer<B>(
+    request: &Request<B>,
+    shows_incidents: bool,
+    read: &impl Fn() -> Readings,
+) -> Result<Response<String>, Infallible> {
     let (status, content_type, body) = match request.uri().path() {
         _ if ![Method::GET, Method::HEAD].contains(request.method()) => {
             (StatusCode::METHOD_NOT_ALLOWED, TEXT, "use GET\n".to_owned())
@@ -62,6 +72,9 @@ fn answer<B>(request: &Request<B>, read: &impl Fn() -> Readings) -> Result<Respo
         "/readyz" => (StatusCode::OK, TEXT, "ok\n".to_owned()),
         "/metrics" => {
             (StatusCode::OK, "text/plain; version=0.0.4; charset=utf-8", metrics::exposition(read().samples))
+        }
+        "/incidents" if !shows_incidents => {
+            (StatusCode::FORBIDDEN, TEXT, "ask on loopback, or set `telemetry.remote_incidents`\n".to_owned())
         }
         "/incidents" => {
             (StatusCode::OK, "application/json", format!("[{}]\n", read().open_incidents.join(",")))
@@ -74,4 +87,25 @@ fn answer<B>(request: &Request<B>, read: &impl Fn() -> Readings) -> Result<Respo
     *response.status_mut() = status;
     response.headers_mut().insert(CONTENT_TYPE, hyper::header::HeaderValue::from_static(content_type));
     Ok(response)
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn only_loopback_sees_incidents_unless_that_is_changed() {
+        for (remote_incidents, client, path, status) in [
+            (false, "127.0.0.1", "/incidents", 200),
+            (false, "::ffff:127.0.0.1", "/incidents", 200),
+            (false, "192.0.2.1", "/incidents", 403),
+            (false, "192.0.2.1", "/metrics", 200),
+            (true, "192.0.2.1", "/incidents", 200),
+        ] {
+            let options = TelemetryOptions { address: ([0; 4], 9598).into(), remote_incidents };
+            let shows = may_see_incidents(options, client.parse().unwrap());
+            let response = answer(&Request::get(path).body(()).unwrap(), shows, &Readings::default);
+            assert_eq!(response.unwrap().status(), status, "{client} {path}");
+        }
+    }
 }

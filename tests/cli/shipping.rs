@@ -74,3 +74,45 @@ fn secrets_in_flags_are_never_printed() {
         etcdship(flags).feed(chatter(1)).exits(*status).says("error").hides("hunter2");
     }
 }
+
+#[test]
+fn a_token_in_a_urls_path_is_never_shown() {
+    let ((dead, _held), secret) = (dead_address(), "T0K3N%2Bs3cret");
+    let echoing = [400, 404, 307].map(|status| {
+        Receiver::answering(move |request| match status {
+            307 => Reply::with_header(status, "location", format!("/v2{}", request.target)),
+            _ => Reply::new(status, format!("cannot POST {}: T0K3N+s3cret is unknown", request.target)),
+        })
+    });
+    for server in echoing.iter().map(|it| it.url.clone()).chain([format!("http://{dead}")]) {
+        for flag in ["--http", "--loki"] {
+            let (url, letters) = (format!("{server}/in/{secret}"), tempfile::TempDir::new().unwrap());
+            let flags = [flag, &url, "--retry-for", "0s", "--dead-letters", letters.path().to_str().unwrap()];
+            etcdship(&flags)
+                .feed(line(jiff::Timestamp::now(), "hello"))
+                .exits(1)
+                .says(&server)
+                .hides("s3cret");
+            for file in std::fs::read_dir(&letters).unwrap() {
+                assert!(!std::fs::read_to_string(file.unwrap().path()).unwrap().contains("s3cret"));
+            }
+        }
+    }
+}
+
+#[test]
+#[cfg(feature = "kafka")]
+fn a_password_among_kafkas_servers_is_refused_and_not_shown() {
+    for flags in [
+        &["ann:hunter2@127.0.0.1:1"][..],
+        &["ann:hunter2@127.0.0.1:1/logs"],
+        &["kafka://ann:hunter2@127.0.0.1:1/logs"],
+        &["ann:a/hunter2@127.0.0.1:1"],
+        &["127.0.0.1:hunter2/logs"],
+        &["127.0.0.1:1,sasl.password=hunter2/logs"],
+        &["127.0.0.1:1/logs?password=hunter2"],
+        &["127.0.0.1:1/logs", "--kafka-option", "bootstrap.servers=ann:hunter2@127.0.0.1:1"],
+    ] {
+        etcdship(&[&["--kafka"], flags].concat()).run().exits(2).says("--kafka").hides("hunter2");
+    }
+}

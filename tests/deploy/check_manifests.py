@@ -102,6 +102,13 @@ class Manifests(unittest.TestCase):
         settings = {"configMapRef": {"name": "etcdship-settings"}}
         self.assertEqual(shipper(pod)["envFrom"], [settings])
 
+    def test_no_token_is_sent_in_the_clear_and_no_pod_shows_its_incidents(self) -> None:
+        self.assertIn("CENTRAL_URL: https://", built()["daemonset-to-central"])
+        for file in DEPLOY.rglob("pipeline.yaml"):
+            pipeline = file.read_text()
+            self.assertEqual("\n    auth:" in pipeline, "\n    tls:" in pipeline, file)
+            self.assertNotIn("remote_incidents", pipeline)
+
     def test_the_static_pod_needs_no_api_server(self) -> None:
         pod = pods()["kubeadm"]
         self.assertNotRegex(json.dumps(pod), "configMap|secret|serviceAccount")

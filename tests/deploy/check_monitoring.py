@@ -53,11 +53,23 @@ class TwoTiers(WithShipper):
             write_pod_log(pods, node, log.splitlines()[0])
         (cls.folder / "token").write_text("a-token\n")
         listen = f"127.0.0.1:{free_port()}"
+        crt, key = str(cls.folder / "tls.crt"), str(cls.folder / "tls.key")
+        request = "req -x509 -newkey rsa:2048 -nodes -subj /CN=central -addext"
+        names = "subjectAltName=IP:127.0.0.1"
+        run("openssl", *request.split(), names, "-out", crt, "-keyout", key)
         cls.central = cls.ship(
-            "central", LISTEN=listen, TOKENS_FILE="token", LOKI_URL=cls.loki.url
+            "central",
+            LISTEN=listen,
+            TOKENS_FILE="token",
+            TLS_CRT_FILE=crt,
+            TLS_KEY_FILE=key,
+            LOKI_URL=cls.loki.url,
         )
         cls.ship(
-            "daemonset-to-central", CENTRAL_URL=f"http://{listen}", TOKEN_FILE="token"
+            "daemonset-to-central",
+            CENTRAL_URL=f"https://{listen}",
+            CA_FILE=crt,
+            TOKEN_FILE="token",
         )
         cls.start_prometheus()
         cls.wait_for("heartbeats", lambda: len(cls.loki.of_type("heartbeat")) >= 3)

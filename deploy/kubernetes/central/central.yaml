@@ -60,12 +60,15 @@ spec:
           volumeMounts:
             - { name: pipeline, mountPath: /etc/etcdship, readOnly: true }
             - { name: tokens, mountPath: /run/secrets/etcdship, readOnly: true }
+            - { name: tls, mountPath: /run/secrets/etcdship-tls, readOnly: true }
             - { name: state, mountPath: /var/lib/etcdship }
       volumes:
         - name: pipeline
           configMap: { name: etcdship-pipeline }
         - name: tokens
           secret: { secretName: etcdship-tokens }
+        - name: tls
+          secret: { secretName: etcdship-tls }
   volumeClaimTemplates:
     # The buffer, the dead letters and the checkpoint.
     - metadata: { name: state }

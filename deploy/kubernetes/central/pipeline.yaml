@@ -11,8 +11,10 @@ sources:
     # One token to a line. The file is read again while it runs.
     auth:
       tokens: [{ file: "${TOKENS_FILE:-/run/secrets/etcdship/tokens}" }]
-    # Without this, or a proxy that ends TLS, tokens cross the network in the clear.
-    # tls: { crt_file: /run/secrets/etcdship/tls.crt, key_file: /run/secrets/etcdship/tls.key }
+    # Tokens never cross the network in the clear. A renewed certificate is picked up while it runs.
+    tls:
+      crt_file: ${TLS_CRT_FILE:-/run/secrets/etcdship-tls/tls.crt}
+      key_file: ${TLS_KEY_FILE:-/run/secrets/etcdship-tls/tls.key}
 
 transforms:
   parsed:

@@ -1,4 +1,5 @@
-# The DaemonSet, sending to the central tier instead of Loki. It needs the Secret `etcdship-token`.
+# The DaemonSet, sending to the central tier instead of Loki.
+# It needs the Secret `etcdship-token`, with the keys `token` and `ca.crt`.
 apiVersion: kustomize.config.k8s.io/v1beta1
 kind: Kustomization
 namespace: etcdship
@@ -10,7 +11,7 @@ configMapGenerator:
     behavior: replace
     literals:
       - CLUSTER_NAME=my-cluster
-      - CENTRAL_URL=http://etcdship-central.etcdship-central:8686
+      - CENTRAL_URL=https://etcdship-central.etcdship-central:8686
   - name: etcdship-pipeline
     behavior: replace
     files: [pipeline.yaml]

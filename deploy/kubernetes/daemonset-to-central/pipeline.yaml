@@ -23,8 +23,10 @@ sinks:
   central:
     type: http
     inputs: [parsed]
-    uri: ${CENTRAL_URL:-http://localhost:8686}/?cluster_name=${CLUSTER_NAME:-my-cluster}
+    uri: ${CENTRAL_URL:-https://localhost:8686}/?cluster_name=${CLUSTER_NAME:-my-cluster}
     compression: gzip
+    tls:
+      ca_file: ${CA_FILE:-/run/secrets/etcdship/ca.crt}
     auth:
       strategy: bearer
       token: { file: "${TOKEN_FILE:-/run/secrets/etcdship/token}" }

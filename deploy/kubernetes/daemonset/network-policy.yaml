@@ -1,4 +1,4 @@
-# Telemetry has no authentication, and /incidents names members and objects.
+# Telemetry has no authentication, and the metrics name clusters and members.
 apiVersion: networking.k8s.io/v1
 kind: NetworkPolicy
 metadata:

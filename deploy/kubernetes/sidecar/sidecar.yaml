@@ -22,6 +22,7 @@ spec:
           envFrom:
             - configMapRef: { name: etcdship-settings }
           env:
+            # For /metrics. /incidents answers only on loopback, as through `kubectl port-forward`.
             - { name: TELEMETRY, value: "0.0.0.0:9598" }
             - name: NODE_NAME
               valueFrom: { fieldRef: { fieldPath: spec.nodeName } }
