@@ -14,9 +14,11 @@ use serde_saphyr::{Location, NonFiniteFloatPolicy, Spanned};
 use super::Problem;
 use crate::record::text::printable;
 
-/// The most that a file may take with its aliases written out, and the whole path before each value. That is
-/// how places and faults are kept, so a short file with a long key over a long list would fill the memory.
-const LARGEST_WRITTEN_OUT: usize = 8 << 20;
+/// For all values with the aliases written out, and for the paths to all values. Places and faults are kept by
+/// path, so a short file with long keys over a long list would otherwise fill the memory.
+const MOST_BYTES: usize = 8 << 20;
+/// YAML's own limit for a key without `?`.
+const LONGEST_KEY: usize = 1024;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub struct Place {
@@ -47,7 +49,7 @@ pub struct Places {
     /// The places of each path's last key and of its value.
     by_path: HashMap<Arc<[String]>, (Place, Place)>,
     words: Vec<Word>,
-    written_out: usize,
+    path_bytes: usize,
 }
 
 /// A key or a scalar, and the bytes where it is spelt out. For an alias, those are at its anchor.
@@ -74,16 +76,21 @@ impl Places {
         }
     }
 
-    fn note(&mut self, text: &str, path: &mut Vec<String>, node: Node) -> Result<Value, Place> {
+    fn note(&mut self, text: &str, path: &mut Vec<String>, node: Node) -> Result<Value, (Place, String)> {
         let mut child = |key: String, key_at: Option<[Location; 2]>, node: Spanned<Node>| {
-            path.push(key);
             let value_place = Place::of(node.referenced);
             let key_place = key_at.map_or(value_place, |[referenced, _]| Place::of(referenced));
-            self.written_out += path.iter().map(|key| size_of::<String>() + key.len()).sum::<usize>();
-            self.written_out +=
-                if let Node::Scalar(Value::String(text)) = &node.value { text.len() } else { 0 };
-            if self.written_out > LARGEST_WRITTEN_OUT {
-                return Err(value_place);
+            if key.len() > LONGEST_KEY {
+                return Err((key_place, format!("a key has at most {LONGEST_KEY} bytes")));
+            }
+            path.push(key);
+            self.path_bytes += path.iter().map(|key| size_of::<String>() + key.len()).sum::<usize>();
+            if self.path_bytes > MOST_BYTES {
+                let most = MOST_BYTES >> 20;
+                let why = format!(
+                    "too many values: with its keys before each, the file would take over {most} MiB"
+                );
+                return Err((value_place, why));
             }
             let whole: Arc<[String]> = path[..].into();
             self.by_path.insert(Arc::clone(&whole), (key_place, value_place));
@@ -138,7 +145,7 @@ pub fn read(text: &str) -> Result<(Value, Places), (Place, String)> {
         return Err((place, "YAML takes a leading `!` for a tag, and drops it".to_owned()));
     }
     // Without strict booleans, a member called `no` or a label `on` would stop being text.
-    let options = serde_saphyr::options! { strict_booleans: true, with_snippet: false, non_finite_float_policy: NonFiniteFloatPolicy::PassThrough };
+    let options = serde_saphyr::options! { budget: serde_saphyr::budget! { max_total_scalar_bytes: MOST_BYTES }, strict_booleans: true, with_snippet: false, non_finite_float_policy: NonFiniteFloatPolicy::PassThrough };
     let node: Node = serde_saphyr::from_str_with_options(text, options).map_err(|error| {
         let message = error.to_string();
         // The library's advice is for programmers.
@@ -147,14 +154,7 @@ pub fn read(text: &str) -> Result<(Value, Places), (Place, String)> {
         (error.location().map_or(Place::START, Place::of), format!("not valid YAML: {message}"))
     })?;
     let mut places = Places::default();
-    let tree = places.note(text, &mut Vec::new(), node).map_err(|place| {
-        let most = LARGEST_WRITTEN_OUT >> 20;
-        (
-            place,
-            format!("too large: with all its keys before each value, the file would take over {most} MiB"),
-        )
-    })?;
-    Ok((tree, places))
+    Ok((places.note(text, &mut Vec::new(), node)?, places))
 }
 
 /// Only YAML's own tags, such as `!!str`, mean what they say. Any other is the start of a value.

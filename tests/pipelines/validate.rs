@@ -195,11 +195,10 @@ fn connect_probes_each_sink_and_sends_no_record() {
 #[test]
 fn a_short_file_cannot_ask_for_much_memory_or_output() {
     let (long, list) = ("k".repeat(50_000), |item: &str| [item; 10_000].join(","));
-    for yaml in
-        [format!("? {long}\n: [{}]", list("1")), format!("a: &a {long}\nb: [{}]", ["*a"; 200].join(","))]
-    {
-        validate(&yaml).exits(2).says("would take over 8 MiB");
-    }
+    validate(&format!("? {long}\n: [{}]", list("1"))).exits(2).says("a key has at most 1024 bytes");
+    validate(&format!("{}: [{}]", &long[..1000], list("1"))).exits(2).says("would take over 8 MiB");
+    let aliases = ["*a"; 90].join(",");
+    validate(&format!("a: &a {long}{long}\nb: [{aliases}]")).exits(2).says("ScalarBytes");
     for item in ["$A", "[]"] {
         let outcome = validate(&format!("sources: {{ log: {{ type: file, include: [{}] }} }}", list(item)));
         assert_eq!(faults(&outcome.says("there are more faults")).len(), 101);

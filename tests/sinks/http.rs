@@ -104,13 +104,16 @@ fn a_dead_destination_is_named_without_its_secrets() {
     let (address, _held) = dead_address();
     let uri = format!("http://ann:hunter2@{address}/in?key=sesame");
     let outcome = ship(&log(3), json!({"type": "http", "uri": uri, "retry_for": "300ms"}));
-    outcome.exits(1).says(&format!("http://{address}/in")).says("refused").hides("hunter2").hides("sesame");
+    outcome.exits(1).says(&format!("http://{address}: ")).says("refused").hides("hunter2").hides("sesame");
 }
 
 #[test]
 fn a_redirect_is_not_followed() {
     let receiver = Receiver::answering(|_| Reply::with_header(302, "location", "/login?session=sesame"));
-    ship(&log(3), sink(&receiver, json!({"retry_for": "0s"}))).exits(1).says("/login").hides("sesame");
+    ship(&log(3), sink(&receiver, json!({"retry_for": "0s"})))
+        .exits(1)
+        .says("to another path")
+        .hides("sesame");
     assert!(receiver.requests().iter().all(|request| request.target == "/in"));
 }
 

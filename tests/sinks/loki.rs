@@ -230,7 +230,7 @@ fn a_request_above_the_internal_limit_is_split(server: fn() -> Server) {
 fn a_wrong_path_is_named(server: fn() -> Server) {
     let server = server();
     let options = json!({"endpoint": format!("{}/typo/", server.url), "retry_for": "0s"});
-    server.ship(&log(1), options).exits(1).says("/typo/loki/api/v1/push").says("404").says("check the URL");
+    server.ship(&log(1), options).exits(1).says("404").says("check the URL").hides("typo");
 }
 
 #[test]

@@ -65,7 +65,12 @@ fn the_ca_file_may_be_the_servers_own_certificate_or_an_intermediate_one() {
 fn mutual_tls_needs_a_certificate_of_any_version() {
     let authority = Certified::authority("ours");
     let receiver = receiver(&authority, Some(&authority));
-    trusting(&authority, &receiver).run().exits(1);
+    let refused = Pipeline::reading(&log(1), sink(&receiver, json!({"tls": {"ca_file": "ca.crt"}})));
+    refused
+        .file("ca.crt", authority.certificate_pem())
+        .run()
+        .exits(1)
+        .says("certificate required; check the `tls`");
     assert!(receiver.requests().is_empty());
     for kind in [LOOPBACK, Kind::Version1] {
         one_attempt(&receiver, mutual())

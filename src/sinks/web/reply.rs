@@ -40,7 +40,9 @@ impl Reply {
     ) -> Self {
         let header = |name| response.headers().get(name).and_then(|value| value.to_str().ok());
         let retry_after = header(RETRY_AFTER).and_then(|value| retry_after(value, SystemTime::now()));
-        let location = header(LOCATION).and_then(|to| url.join(to).ok()).map(|to| shown(&to));
+        let location = header(LOCATION)
+            .and_then(|to| url.join(to).ok())
+            .map(|to| if to.origin() == url.origin() { "another path".to_owned() } else { shown(&to) });
         let mut bytes = Vec::new();
         let whole = loop {
             match timeout_at(deadline, response.frame()).await {
