@@ -201,6 +201,6 @@ fn a_short_file_cannot_ask_for_much_memory_or_output() {
     validate(&format!("a: &a {long}{long}\nb: [{aliases}]")).exits(2).says("ScalarBytes");
     for item in ["$A", "[]"] {
         let outcome = validate(&format!("sources: {{ log: {{ type: file, include: [{}] }} }}", list(item)));
-        assert_eq!(faults(&outcome.says("there are more faults")).len(), 101);
+        assert_eq!(faults(outcome.says("there are more faults")).len(), 101);
     }
 }

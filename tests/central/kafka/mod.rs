@@ -101,3 +101,21 @@ fn faulty_options_are_named() {
         etcdship(&["validate", "p.yaml"]).file("p.yaml", pipeline).run().exits(2).says(words);
     }
 }
+
+#[test]
+fn reading_goes_on_after_a_renewal_with_nothing_twice() {
+    let ((group, _cluster), folder) = (mock(&["logs", "logs-state"]), tempfile::TempDir::new().unwrap());
+    let renew = || crate::certificates::Certified::authority("ours").save(&folder, "ca.crt");
+    // The mock speaks no TLS, but the file is watched all the same.
+    let options =
+        json!({"ssl.ca.location": renew(), "session.timeout.ms": "6000", "heartbeat.interval.ms": "500"});
+    group.send("eu", &[], &line("before"));
+    let instance = group.start("a", json!({"librdkafka_options": options}));
+    wait_until(|| group.logs().len() == 1);
+    renew();
+    wait_until(|| instance.stderr().contains("gave up"));
+    group.send("eu", &[], &line("after"));
+    wait_until(|| group.committed() == 2);
+    stop(instance).exits(0).says("1 with saved state");
+    assert_eq!(group.logs().len(), 2);
+}
