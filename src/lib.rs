@@ -8,6 +8,7 @@ pub mod cli;
 mod codecs;
 mod conditions;
 mod config;
+mod delivery;
 mod embedded;
 mod etcd;
 mod incidents;
@@ -23,6 +24,7 @@ mod state;
 mod telemetry;
 mod testing;
 mod transforms;
+mod warnings;
 mod wording;
 
 pub use embedded::{Embedded, Sender};

@@ -26,7 +26,6 @@ pub fn control(options: &RunOptions) -> anyhow::Result<Control> {
     let lock = lock(&dir).with_context(|| format!("cannot use the state folder {}", dir.display()))?;
     control.restored = read(&dir)?.unwrap_or_default();
     control.state_dir = Some(dir.clone());
-    crate::sinks::buffer::warn_of_unused(&dir, &options.buffered_sinks);
     let (mut last, mut failing) = (String::new(), false);
     control.store = Some(Box::new(move |checkpoint| {
         let _held_for_as_long_as_checkpoints_are_saved = &lock;
@@ -145,4 +144,8 @@ mod tests {
         write(dir.path(), &[header(VERSION + 1, b"{}").as_bytes(), b"{}"]).unwrap();
         assert!(read(dir.path()).unwrap_err().to_string().contains("newer etcdship"));
     }
+}
+
+pub fn write_atomically(path: &Path, parts: &[&[u8]]) -> std::io::Result<()> {
+    fs::write(path, parts.concat())
 }

@@ -63,7 +63,7 @@ pub enum Command {
         #[arg(value_name = "PIPELINE.yaml", required = true)]
         pipelines: Vec<PathBuf>,
     },
-    /// Send the records of dead-letter files again
+    /// Send the records of dead-letter files or buffers again
     Replay(Box<ReplayFlags>),
     /// Show the positions, lag and buffers in a state folder
     State {
@@ -121,10 +121,10 @@ pub struct Filter {
     /// How long a stop may take before the rest is left for the next run [default: 25s]
     #[arg(long, value_name = "DURATION", help_heading = "Following")]
     pub drain_for: Option<String>,
-    /// Give each destination a disk buffer of this size, in --state-dir [default with --when-full: 256MiB]
+    /// The size of each destination's disk buffer, in --state-dir [default with -f: 256MiB]
     #[arg(long, value_name = "SIZE", requires = "destination", help_heading = "Following")]
     pub buffer: Option<String>,
-    /// What a full buffer does. Implies a buffer, which is in memory without --state-dir [default: block]
+    /// What a full buffer does: stop reading, or drop new records [default: block]
     #[arg(long, value_name = "block|drop", value_parser = ["block", "drop", "drop_newest"], hide_possible_values = true, requires = "destination", help_heading = "Following")]
     pub when_full: Option<String>,
     /// Serve /metrics, /incidents, /healthz and /readyz here, like 127.0.0.1:9598
@@ -162,9 +162,15 @@ pub struct ReportFlags {
 
 #[derive(Args)]
 pub struct ReplayFlags {
-    /// Dead-letter files. They are left as they are
+    /// Dead-letter files, or folders of disk buffers. They are left as they are
     #[arg(value_name = "FILE", required = true)]
     pub files: Vec<PathBuf>,
+    /// Send through a sink of this pipeline file, with its options and credentials
+    #[arg(long, value_name = "FILE", conflicts_with_all = ["destination", "format"])]
+    pub pipeline: Option<PathBuf>,
+    /// Which sink of that file [default: its only one]
+    #[arg(long, value_name = "NAME", requires = "pipeline")]
+    pub sink: Option<String>,
     /// json, pretty or logfmt [default: pretty on a terminal, else json]
     #[arg(long, value_enum, hide_possible_values = true)]
     pub format: Option<Format>,

@@ -105,5 +105,9 @@ async fn probe(file: &str, description: Description) -> Status {
         };
         status.max(print(&format!("{file}: {name}: {}\n", printable(&words))))
     };
-    join_all(description.build_sinks().into_iter().map(probe)).await.into_iter().max().unwrap_or(Status::Done)
+    join_all(description.build_sinks(None).into_iter().map(probe))
+        .await
+        .into_iter()
+        .max()
+        .unwrap_or(Status::Done)
 }

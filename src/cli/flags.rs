@@ -8,7 +8,6 @@ use serde_json::{Map, Value, json};
 use super::args::{Destinations, Filter, InputFlags, ReplayFlags, Selection};
 use crate::codecs::Format;
 use crate::config::{Description, Problem};
-use crate::sinks::dead_letters;
 
 /// The flag behind each option, for messages: the component, the key, and the flag.
 const FLAGS: &[(&str, &str, &str)] = &[
@@ -81,9 +80,9 @@ impl Tree {
     }
 
     /// Gives each sink so far a file in `folder`, named after it.
-    fn keep_dead_letters(&mut self, folder: &Path, suffix: &str) {
+    fn keep_dead_letters(&mut self, folder: &Path) {
         for (name, sink) in &mut self.sinks {
-            sink["dead_letter_path"] = json!(folder.join(format!("{name}{suffix}.ndjson")).to_string_lossy());
+            sink["dead_letter_path"] = json!(folder.join(format!("{name}.ndjson")).to_string_lossy());
         }
     }
 
@@ -147,7 +146,7 @@ impl Filter {
         self.selection.add_to(&mut tree, self.input.timezone.as_deref());
         self.destinations.add_to(&mut tree).map_err(|problem| vec![problem])?;
         if let Some(folder) = &self.destinations.dead_letters {
-            tree.keep_dead_letters(folder, "");
+            tree.keep_dead_letters(folder);
         }
         if self.buffer.is_some() || self.when_full.is_some() {
             let medium = if self.state_dir.is_none() && self.when_full.is_some() { "memory" } else { "disk" };
@@ -165,18 +164,16 @@ impl Filter {
 }
 
 impl ReplayFlags {
-    /// The caller is to put its own source and decoder in place of those for standard input.
+    /// A pipeline of which only the sinks are of use.
     pub fn describe(&self) -> Result<Description, Vec<String>> {
+        if let Some(file) = &self.pipeline {
+            return Description::from_file(file);
+        }
         if self.format == Some(Format::Raw) {
             return Err(vec!["--format: dead letters have no raw form; use another".to_owned()]);
         }
         let mut tree = Tree::reading(&InputFlags::default());
         self.destinations.add_to(&mut tree).map_err(|problem| vec![problem])?;
-        // A name of this run's own cannot be that of a file that it reads.
-        let suffix =
-            format!("-{}-{}", jiff::Timestamp::now().strftime("%Y%m%dT%H%M%S%3fZ"), std::process::id());
-        let folder = self.destinations.dead_letters.clone().unwrap_or_else(dead_letters::default_folder);
-        tree.keep_dead_letters(&folder, &suffix);
         tree.print(self.format);
         tree.describe()
     }

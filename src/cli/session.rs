@@ -1,5 +1,6 @@
 //! Runs a pipeline as a process: the runtime, signals, the progress bar and the last word.
 
+use std::io::IsTerminal;
 use std::os::fd::AsFd;
 use std::os::unix::fs::FileTypeExt;
 use std::sync::Arc;
@@ -67,6 +68,9 @@ fn run_watched(
         let meters = control.meters.clone().unwrap_or_default();
         let reloads = watcher.filter(|_| pipeline.is_live()).map(|watcher| watcher.start(meters)).transpose();
         control.reloads = reloads.map_err(|error| fail(Status::Incomplete, error.into()))?;
+        if control.reloads.is_none() && pipeline.is_live() {
+            outlive_hangups(control.stop.clone()).map_err(|error| fail(Status::Incomplete, error.into()))?;
+        }
         if has_room_for_bar(prints) {
             tokio::spawn(show_progress(Arc::clone(&control.reading)));
         }
@@ -120,9 +124,26 @@ fn stop_on_signals(stop: CancellationToken) -> std::io::Result<()> {
     Ok(())
 }
 
+/// For a follower that has no file to reload. SIGHUP from a terminal that has gone is a stop like any other; from
+/// anyone else, such as logrotate, it changes nothing.
+fn outlive_hangups(stop: CancellationToken) -> std::io::Result<()> {
+    let has_terminal = || {
+        std::io::stdin().is_terminal() || std::io::stdout().is_terminal() || std::io::stderr().is_terminal()
+    };
+    let (mut hangup, had_terminal) = (signal(SignalKind::hangup())?, has_terminal());
+    tokio::spawn(async move {
+        while hangup.recv().await.is_some() {
+            if had_terminal && !has_terminal() {
+                return stop.cancel();
+            }
+            tracing::info!("SIGHUP: there is no pipeline file to reload, so nothing changes");
+        }
+    });
+    Ok(())
+}
+
 /// A pipe usually ends on the same terminal, in a pager or in jq.
 fn has_room_for_bar(prints: bool) -> bool {
-    use std::io::IsTerminal;
     let stdout = std::io::stdout();
     let file_type =
         stdout.as_fd().try_clone_to_owned().and_then(|stdout| std::fs::File::from(stdout).metadata());

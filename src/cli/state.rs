@@ -7,8 +7,8 @@ use std::path::Path;
 use anyhow::Context;
 
 use super::{Status, print};
+use crate::delivery::{dead_letters, disk};
 use crate::record::text::printable;
-use crate::sinks::{buffer, dead_letters};
 use crate::wording::{bytes, counted};
 use crate::{sources, state};
 
@@ -16,7 +16,7 @@ pub fn show(dir: &Path) -> Status {
     let checkpoint = match state::read(dir) {
         Ok(Some(checkpoint)) if checkpoint.was_damaged => return Status::Incomplete,
         Ok(Some(checkpoint)) => checkpoint,
-        Ok(None) if dir.join("lock").exists() || !buffer::list(dir).is_empty() => Default::default(),
+        Ok(None) if dir.join("lock").exists() || !disk::list(dir).is_empty() => Default::default(),
         Ok(None) => {
             tracing::error!("{} is not a state folder of etcdship's", dir.display());
             return Status::Incomplete;
@@ -64,9 +64,9 @@ pub fn show(dir: &Path) -> Status {
 }
 
 fn buffers(dir: &Path) -> impl Iterator<Item = anyhow::Result<String>> {
-    buffer::list(dir).into_iter().map(|(sink, folder)| {
+    disk::list(dir).into_iter().map(|disk::Folder { sink, dir: folder, .. }| {
         let contents =
-            buffer::Contents::of(&folder).with_context(|| format!("cannot read {}", folder.display()))?;
+            disk::Contents::of(&folder).with_context(|| format!("cannot read {}", folder.display()))?;
         Ok(format!("buffer {sink}: {}, {}", counted(contents.records(), "record"), bytes(contents.bytes())))
     })
 }

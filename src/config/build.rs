@@ -4,6 +4,7 @@ use anyhow::Context;
 
 use super::Description;
 use super::components::{Declared, Role, Unbuilt};
+use crate::delivery::ConfiguredSink;
 use crate::pipeline::{Component, Node, Pipeline, Sink, Source};
 
 impl Description {
@@ -34,18 +35,31 @@ impl Description {
         transforms.into_iter().try_for_each(|declared| nodes.add_built(declared, &read))?;
         for (name, sink) in sinks {
             let inputs = ends.iter().find(|it| it.name == name).map(|sink| sink.inputs.clone());
-            nodes.add_stand_in(name, "tap", &inputs.unwrap_or(vec![name.to_owned()]), Component::Sink(sink));
+            nodes.add_stand_in(
+                name,
+                "tap",
+                &inputs.unwrap_or(vec![name.to_owned()]),
+                Component::Sink(sink.into()),
+            );
         }
         Ok(Pipeline::new(nodes.0))
     }
 
-    /// Builds each sink on its own. Needs a tokio runtime.
-    pub fn build_sinks(self) -> Vec<(String, anyhow::Result<Box<dyn Sink>>)> {
+    pub fn sink_names(&self) -> Vec<&str> {
+        self.components.iter().filter(|it| it.role == Role::Sink).map(|it| it.name.as_str()).collect()
+    }
+
+    /// Builds each sink on its own, or only the one that is named. Needs a tokio runtime.
+    pub fn build_sinks(self, only: Option<&str>) -> Vec<(String, anyhow::Result<Box<dyn Sink>>)> {
         let build = |declared: Declared| match declared.options {
             Some(Unbuilt::Sink(options, _)) => Some((declared.name, options.build())),
             _ => None,
         };
-        self.components.into_iter().filter_map(build).collect()
+        self.components
+            .into_iter()
+            .filter(|it| only.is_none_or(|name| name == it.name))
+            .filter_map(build)
+            .collect()
     }
 }
 
@@ -92,8 +106,9 @@ impl Declared {
             Some(Unbuilt::Router(options)) => {
                 options.build()?.into_iter().map(Component::Transform).collect()
             }
-            Some(Unbuilt::Sink(options, safekeeping)) => {
-                vec![Component::Sink(safekeeping.around(options.build()?))]
+            Some(Unbuilt::Sink(own, options)) => {
+                let destination_id = Some(crate::sinks::destination_id(&self.settings));
+                vec![Component::Sink(ConfiguredSink { sink: own.build()?, options, destination_id })]
             }
             None => Vec::new(),
         })

@@ -5,9 +5,9 @@ use serde_json::Value;
 use super::habits;
 use super::problem::{Problem, choices};
 use super::reader::Reader;
+use crate::delivery::CommonSinkOptions;
 use crate::options::{Kind, Mention, Name, Options};
 use crate::pipeline::{Decoder, Sink, Source, Transform};
-use crate::sinks::Safekeeping;
 use crate::{sinks, sources, transforms};
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
@@ -27,7 +27,7 @@ pub enum Unbuilt {
     Decoder(Box<dyn Options<Box<dyn Decoder>>>),
     Transform(Box<dyn Options<Box<dyn Transform>>>),
     Router(Box<dyn Options<Vec<Box<dyn Transform>>>>),
-    Sink(Box<dyn Options<Box<dyn Sink>>>, Safekeeping),
+    Sink(Box<dyn Options<Box<dyn Sink>>>, CommonSinkOptions),
 }
 
 #[derive(Default)]
@@ -80,7 +80,7 @@ impl Declared {
     }
 
     pub fn buffers_on_disk(&self) -> bool {
-        matches!(&self.options, Some(Unbuilt::Sink(_, safekeeping)) if safekeeping.buffers_on_disk())
+        matches!(&self.options, Some(Unbuilt::Sink(_, common_sink_options)) if common_sink_options.buffers_on_disk())
     }
 
     /// What others write to read from it.
@@ -110,9 +110,9 @@ impl Declared {
         (self.role, self.options) = match self.section.as_str() {
             "sources" => (Role::Source, self.options(sources::KINDS, value, problems).map(Unbuilt::Source)),
             "sinks" => {
-                let safekeeping = self.safekeeping(&mut value, problems);
+                let common_sink_options = self.common_sink_options(&mut value, problems);
                 let options = self.options(sinks::KINDS, value, problems);
-                (Role::Sink, options.map(|options| Unbuilt::Sink(options, safekeeping)))
+                (Role::Sink, options.map(|options| Unbuilt::Sink(options, common_sink_options)))
             }
             _ if decoders.contains(&kind) => {
                 (Role::Decoder, self.options(transforms::DECODERS, value, problems).map(Unbuilt::Decoder))
@@ -136,7 +136,7 @@ impl Declared {
         let kind = kinds.iter().find(|known| known.name == self.kind)?;
         let others = match self.section.as_str() {
             "sources" => Vec::new(),
-            "sinks" => [&["inputs"][..], &Safekeeping::KEYS].concat(),
+            "sinks" => [&["inputs"][..], &CommonSinkOptions::KEYS].concat(),
             _ => vec!["inputs"],
         };
         let mut reader = Reader::at(&[&self.section, &self.name], problems).beside(others);
@@ -151,11 +151,11 @@ impl Declared {
     }
 
     /// Takes out the options that every sink has.
-    fn safekeeping(&self, sink: &mut Value, problems: &mut Vec<Problem>) -> Safekeeping {
+    fn common_sink_options(&self, sink: &mut Value, problems: &mut Vec<Problem>) -> CommonSinkOptions {
         let take = |key| Some((str::to_owned(key), sink.as_object_mut()?.shift_remove(key)?));
-        let shared = Value::Object(Safekeeping::KEYS.into_iter().filter_map(take).collect());
+        let shared = Value::Object(CommonSinkOptions::KEYS.into_iter().filter_map(take).collect());
         let mut reader = Reader::at(&[&self.section, &self.name], problems);
-        let options: Safekeeping =
+        let options: CommonSinkOptions =
             reader.read(shared, |value| serde_path_to_error::deserialize(value)).unwrap_or_default();
         reader.report_faults(options.check());
         options

@@ -56,8 +56,6 @@ pub struct RunOptions {
     pub state_dir: Option<PathBuf>,
     /// How long a stop may take before the rest is left for the next run.
     pub drain_for: Option<Period>,
-    /// The sinks that have a buffer in the state folder.
-    pub buffered_sinks: Vec<String>,
     /// Whether to reload the pipeline's file when it changes.
     pub watch: bool,
     pub telemetry: Option<TelemetryOptions>,
@@ -118,17 +116,12 @@ impl Description {
         let run = RunOptions {
             state_dir: state_dir.filter(|path| !path.as_os_str().is_empty()),
             drain_for,
-            buffered_sinks: declared
-                .iter()
-                .filter(|it| it.buffers_on_disk())
-                .map(|it| it.name.clone())
-                .collect(),
             watch: watch_config.unwrap_or(true),
             telemetry,
         };
-        for sink in run.buffered_sinks.iter().filter(|_| is_whole && run.state_dir.is_none()) {
+        for sink in declared.iter().filter(|it| it.buffers_on_disk() && is_whole && run.state_dir.is_none()) {
             let why = "a disk buffer needs a state folder: `state_dir`, or --state-dir";
-            problems.push(Problem::at_key(&["sinks", sink, "buffer"], why));
+            problems.push(Problem::at_key(&["sinks", &sink.name, "buffer"], why));
         }
         declared.extend(tapped.map(Declared::tap));
         let order = topology::check(&declared, &mut problems);

@@ -34,7 +34,7 @@ pub fn reference() -> String {
         let mut described = Vec::new();
         if *section == "sinks" {
             page += "\nEvery sink has these options beside its own.\n";
-            page += &table(&types.entries(&types.safekeeping), &mut described, "");
+            page += &table(&types.entries(&types.common_sink_options), &mut described, "");
         }
         for (name, schema) in kinds {
             let _ = writeln!(page, "\n### `{name}` {}", section.trim_end_matches('s'));

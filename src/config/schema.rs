@@ -5,8 +5,8 @@ use schemars::{JsonSchema, Schema, SchemaGenerator};
 use serde_json::{Map, Value, json};
 
 use super::Layout;
+use crate::delivery::CommonSinkOptions;
 use crate::options::Kind;
-use crate::sinks::Safekeeping;
 use crate::{sinks, sources, transforms};
 
 /// The schemas of the types, as they are derived.
@@ -15,7 +15,7 @@ pub struct Types {
     /// Each section, with the name and the options of each of its kinds.
     pub sections: [(&'static str, Vec<(&'static str, Value)>); 3],
     /// The options that every sink has.
-    pub safekeeping: Value,
+    pub common_sink_options: Value,
     pub definitions: Map<String, Value>,
 }
 
@@ -37,16 +37,16 @@ impl Types {
                 ("transforms", transforms.concat()),
                 ("sinks", of(sinks::KINDS, generator)),
             ],
-            safekeeping: Safekeeping::json_schema(generator).to_value(),
+            common_sink_options: CommonSinkOptions::json_schema(generator).to_value(),
             definitions: generator.take_definitions(true),
         }
     }
 }
 
 pub fn schema() -> Value {
-    let Types { layout, sections, safekeeping, mut definitions } = Types::derive();
+    let Types { layout, sections, common_sink_options, mut definitions } = Types::derive();
     definitions.values_mut().for_each(|definition| *definition = as_written(definition.take()));
-    let (mut layout, safekeeping) = (as_written(layout), as_written(safekeeping));
+    let (mut layout, common_sink_options) = (as_written(layout), as_written(common_sink_options));
     for (section, kinds) in sections {
         let mut component = json!({ "type": "object", "required": ["type"] });
         let names: Vec<_> = kinds.iter().map(|(name, _)| *name).collect();
@@ -62,8 +62,8 @@ pub fn schema() -> Value {
                     "type": "array", "items": { "type": "string" }, "minItems": 1,
                 });
             }
-            for key in Safekeeping::KEYS.into_iter().filter(|_| section == "sinks") {
-                options["properties"][key] = safekeeping["properties"][key].clone();
+            for key in CommonSinkOptions::KEYS.into_iter().filter(|_| section == "sinks") {
+                options["properties"][key] = common_sink_options["properties"][key].clone();
             }
             let is_kind = json!({ "properties": { "type": { "const": name } }, "required": ["type"] });
             by_kind.push(json!({ "if": is_kind, "then": options }));

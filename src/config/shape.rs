@@ -48,7 +48,9 @@ impl Shape {
         let mut layout = types.entries(&types.layout);
         for (section, kinds) in &types.sections {
             let mut shared = vec![entry("type", text()), entry("inputs", Self::List(text().into()))];
-            shared.extend(types.entries(&types.safekeeping).into_iter().filter(|_| *section == "sinks"));
+            shared.extend(
+                types.entries(&types.common_sink_options).into_iter().filter(|_| *section == "sinks"),
+            );
             let own = kinds.iter().map(|(name, schema)| (*name, types.entries(schema)));
             // The last stands for an unknown type.
             let kinds = own.chain([("", Vec::new())]);

@@ -8,7 +8,7 @@ use serde::{Deserialize, Serialize};
 use serde_json::Value;
 use tokio::sync::{OwnedSemaphorePermit, mpsc};
 
-use super::outlet::Promise;
+use super::outlet::PendingAck;
 use super::{Receipt, Share};
 use crate::record::{Batch, Origin, RecordId};
 
@@ -125,8 +125,8 @@ pub struct Barrier {
 }
 
 pub enum Awaited {
-    /// One for each sink that was given a batch.
-    Acks(Vec<Promise>),
+    /// One for each sink that has been given batches since the last barrier or receipt.
+    Acks(Vec<PendingAck>),
     Barrier(Barrier),
     /// With the state, for those that want it.
     Receipts(Vec<Receipt>, Share),
@@ -144,9 +144,8 @@ pub async fn save_in_order(
     let mut acknowledged = Vec::new();
     while let Some(awaited) = queue.recv().await {
         match awaited {
-            Awaited::Acks(promises) => {
-                if futures_util::future::try_join_all(promises.into_iter().map(Promise::kept)).await.is_err()
-                {
+            Awaited::Acks(acks) => {
+                if futures_util::future::try_join_all(acks.into_iter().map(PendingAck::wait)).await.is_err() {
                     break;
                 }
             }

@@ -6,12 +6,13 @@ use std::sync::Arc;
 use serde_json::Value;
 
 use super::outlet::Outlet;
-use super::{Decoder, Sink, Source, Transform};
+use super::{Decoder, Source, Transform};
+use crate::delivery::ConfiguredSink;
 use crate::record::Batch;
 use crate::telemetry::{Readings, metrics};
 
-/// A sink is a [`Sink`] until it is started, and then an [`Outlet`].
-pub enum Component<S = Box<dyn Sink>> {
+/// A sink is a [`ConfiguredSink`] until it is started, and then an [`Outlet`].
+pub enum Component<S = ConfiguredSink> {
     Source(Box<dyn Source>),
     Decoder(Box<dyn Decoder>),
     Transform(Box<dyn Transform>),
@@ -50,8 +51,14 @@ pub fn is_source_kept<C, D>(nodes: &[Node<C>], index: usize, others: &[Node<D>])
     decoders.is_some_and(|(own, other)| nodes[own].is_same_as(&others[other]))
 }
 
-/// What the driver is to run. A sink that it has already comes without an outlet.
-pub type Plan = Vec<Node<Component<Option<Outlet>>>>;
+/// What the driver is to run.
+pub type Plan = Vec<Node<Component<PlannedSink>>>;
+
+pub enum PlannedSink {
+    Started(Outlet),
+    /// One that the driver has already, under this name.
+    Running(String),
+}
 
 pub enum Stage {
     Source,
@@ -97,13 +104,14 @@ impl Graph {
         let (mut before, mut sources) = (Vec::from_iter(self.nodes.drain(..).map(Some)), Vec::new());
         for (node, (is_kept_source, forerunner)) in plan.into_iter().zip(pasts) {
             let (node, component) = node.with(());
-            // A sink stays with its name, whatever its type.
-            let namesake =
-                || before.iter().position(|old| old.as_ref().is_some_and(|old| old.name == node.name));
-            let old = if matches!(component, Component::Sink(_)) { namesake() } else { forerunner };
-            let old = old
-                .filter(|_| !matches!(component, Component::Sink(Some(_))))
-                .and_then(|at| before[at].take());
+            let old = match &component {
+                Component::Sink(PlannedSink::Started(_)) => None,
+                Component::Sink(PlannedSink::Running(name)) => {
+                    before.iter().position(|old| old.as_ref().is_some_and(|old| old.name == *name))
+                }
+                _ => forerunner,
+            };
+            let old = old.and_then(|at| before[at].take());
             let is_same = old.as_ref().is_some_and(|old| old.settings == node.settings);
             let stage = match (component, old.map(|old| old.component)) {
                 (Component::Source(source), _) => {
@@ -118,10 +126,9 @@ impl Graph {
                 (Component::Transform(transform), _) => {
                     restored(transform, &node.name, saved.get(&node.name))
                 }
-                (Component::Sink(Some(outlet)), _) | (Component::Sink(None), Some(Stage::Sink(outlet))) => {
-                    Stage::Sink(outlet)
-                }
-                (Component::Sink(None), _) => unreachable!("only a running sink comes without an outlet"),
+                (Component::Sink(PlannedSink::Started(outlet)), _)
+                | (Component::Sink(_), Some(Stage::Sink(outlet))) => Stage::Sink(outlet),
+                (Component::Sink(_), _) => unreachable!("only a running sink comes without an outlet"),
             };
             self.nodes.push(node.with(stage).0);
         }
@@ -141,15 +148,18 @@ impl Graph {
         }
     }
 
-    pub fn outlet(&self, node: usize) -> Option<&Outlet> {
-        match &self.nodes[node].component {
+    pub fn outlet(&mut self, node: usize) -> Option<&mut Outlet> {
+        match &mut self.nodes[node].component {
             Stage::Sink(outlet) => Some(outlet),
             _ => None,
         }
     }
 
     pub fn outlets(&self) -> impl Iterator<Item = &Outlet> {
-        (0..self.nodes.len()).filter_map(|node| self.outlet(node))
+        self.nodes.iter().filter_map(|node| match &node.component {
+            Stage::Sink(outlet) => Some(outlet),
+            _ => None,
+        })
     }
 
     /// Takes the output of `node` through every transform after it.

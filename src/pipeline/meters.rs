@@ -54,6 +54,7 @@ impl Meters {
             add(name, metrics::SINK_ERRORS, count(&sink.errors));
             add(name, metrics::SINK_RETRIES, count(&sink.retries));
             add(name, metrics::SINK_UP, f64::from(!sink.is_down()));
+            add(name, metrics::SINK_BLOCKING, f64::from(sink.is_blocking.load(Relaxed)));
             add(name, metrics::SINK_PENDING, sink.pending() as f64);
             add(name, metrics::SINK_LAG, sink.lag().as_secs_f64());
             if count(&sink.buffer_max_bytes) > 0.0 {

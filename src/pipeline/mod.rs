@@ -2,20 +2,17 @@
 //!
 //! Each stream is decoded by a task of its own. One driver merges the streams, runs the transforms,
 //! which are plain functions, and hands each batch to the sinks' tasks. Every channel between them
-//! holds at most a few batches, so a slow sink slows the sources.
+//! holds at most a few batches, so a sink whose buffer is full slows the sources.
 
 mod checkpoint;
-mod counters;
 mod driver;
 mod graph;
-mod handover;
 mod merge;
 mod meters;
 mod outlet;
 mod receipt;
 mod reload;
 mod run;
-mod sink;
 mod source;
 mod streams;
 mod summary;
@@ -23,16 +20,14 @@ mod summary;
 mod tests;
 mod transform;
 
+pub use crate::delivery::{Ack, Delivery, Sink, SinkCounters, SinkInput};
 pub(crate) use checkpoint::{Checkpoint, ResumePoint};
-pub use counters::SinkCounters;
 pub(crate) use graph::{Component, Node};
-pub(crate) use handover::Replaceable;
 pub(crate) use meters::Meters;
 pub(crate) use receipt::{Receipt, Share, compact, expand};
 pub(crate) use reload::Reload;
 pub(crate) use run::Control;
 pub use run::Pipeline;
-pub use sink::{Ack, Delivery, Sink, SinkInput};
 pub(crate) use source::{Feed, Input, MAX_STREAMS, Reading, Source, SourceOutput};
 use summary::logs_in;
 pub use summary::{SinkSummary, Summary};

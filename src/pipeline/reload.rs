@@ -1,8 +1,9 @@
 //! Starts a run's sinks, and works out what a reload changes.
 //!
 //! Sinks are replaced and removed here, at once: the driver may be waiting for the very sink that the
-//! reload mends. All else is the driver's to change, between two batches.
+//! reload fixes. All else is the driver's to change, between two batches.
 
+use std::sync::Arc;
 use std::sync::atomic::Ordering;
 
 use anyhow::{anyhow, ensure};
@@ -10,11 +11,12 @@ use tokio::sync::{mpsc, oneshot};
 use tokio::task::JoinSet;
 use tokio_util::sync::CancellationToken;
 
-use super::graph::{Plan, is_source_kept};
-use super::outlet::{RunningSink, Terms};
-use super::{Component, Node, Pipeline, Sink, SinkSummary};
+use super::graph::{Plan, PlannedSink, is_source_kept};
+use super::outlet::RunningSink;
+use super::{Component, Meters, Node, Pipeline, SinkSummary};
+use crate::delivery::{ConfiguredSink, Replacement, SinkContext, SinkCounters, disk};
 
-const MOST_FAILED: usize = 16;
+const MAX_FAILED: usize = 16;
 
 /// A pipeline to put in place of the running one, and where to say what has changed, or why nothing has.
 pub struct Reload(pub Pipeline, pub oneshot::Sender<anyhow::Result<String>>);
@@ -27,25 +29,27 @@ enum Role {
 }
 
 pub struct Supervisor {
-    terms: Terms,
+    context: Arc<SinkContext>,
+    meters: Option<Arc<Meters>>,
     /// As of the last reload, which the driver may not have caught up with.
     nodes: Vec<Node<Role>>,
     sinks: Vec<RunningSink>,
     /// The sinks that reloads have removed, until they have ended.
     leaving: Vec<(String, CancellationToken)>,
-    farewells: JoinSet<SinkSummary>,
+    removals: JoinSet<SinkSummary>,
     /// The last of those that ended with records undelivered, for the run's summary.
     failed: Vec<SinkSummary>,
 }
 
 impl Supervisor {
-    pub fn new(terms: Terms) -> Self {
+    pub fn new(context: SinkContext, meters: Option<Arc<Meters>>) -> Self {
         Self {
-            terms,
+            context: Arc::new(context),
+            meters,
             nodes: Vec::new(),
             sinks: Vec::new(),
             leaving: Vec::new(),
-            farewells: JoinSet::new(),
+            removals: JoinSet::new(),
             failed: Vec::new(),
         }
     }
@@ -62,51 +66,83 @@ impl Supervisor {
         let keeps_graph = self.nodes.len() == next.len() && self.nodes.iter().zip(&next).all(is_alike);
         let room = (!keeps_graph).then(|| plans.try_reserve()).transpose();
         let room = room.map_err(|_| anyhow!("earlier reloads still wait for a sink that is down"))?;
-        let (plan, successors) = self.start(nodes);
-        room.into_iter().zip([plan]).for_each(|(room, plan)| room.send(plan));
+        let (plan, changed) = self.start(nodes);
+        if let Some(room) = room {
+            room.send(plan);
+        }
         self.remove_dropped_sinks();
         self.post_sinks();
-        for Successor(heirs, sink) in successors {
+        for (running, replacement) in changed {
             // A sink that has failed in the meantime has said so.
-            let _ = heirs.send(sink).await;
+            let _ = running.send(replacement).await;
         }
         Ok(changes)
     }
 
+    /// Before the first start, finds a sink for each buffer that an earlier run has left. A buffer without one
+    /// fails the run.
+    pub fn assign_buffers(&mut self, nodes: &[Node]) {
+        let Some(state_dir) = &self.context.state_dir else { return };
+        let sinks: Vec<_> = sinks_in(nodes).map(|(name, sink)| (name, sink.destination_id)).collect();
+        for (folder, records) in disk::assign_to_sinks(state_dir, &sinks) {
+            let (counters, error) = (SinkCounters::default(), disk::left_behind(&folder.dir, records));
+            tracing::error!("{}: {error}", folder.sink);
+            counters.add_recovered(records);
+            counters.set_buffered(records);
+            self.failed.push(SinkSummary::new(&folder.sink, 0, &counters, Err(error)));
+        }
+    }
+
     /// Starts the sinks that are not running. Returns the driver's part, and the sinks that have changed.
-    pub fn start(&mut self, nodes: Vec<Node>) -> (Plan, Vec<Successor>) {
-        let (before, mut successors) = (std::mem::replace(&mut self.nodes, outline(&nodes)), Vec::new());
+    pub fn start(&mut self, nodes: Vec<Node>) -> (Plan, Vec<ChangedSink>) {
+        let (before, mut changed) = (std::mem::replace(&mut self.nodes, outline(&nodes)), Vec::new());
         let waits =
             |node: &Node| matches!(&node.component, Component::Source(it) if it.has_waiting_senders());
-        self.terms.is_awaited.store(nodes.iter().any(waits), Ordering::Relaxed);
+        self.context.is_awaited.store(nodes.iter().any(waits), Ordering::Relaxed);
         let plan = nodes.into_iter().map(|node| {
             let (node, component) = node.with(());
             let component = match component {
                 Component::Source(source) => Component::Source(source),
                 Component::Decoder(decoder) => Component::Decoder(decoder),
                 Component::Transform(transform) => Component::Transform(transform),
-                Component::Sink(sink) if let Some(running) = self.sink(&node.name) => {
-                    let has_changed = !before.iter().any(|old| old.is_same_as(&node));
-                    successors.extend(has_changed.then(|| Successor(running.successors.clone(), sink)));
-                    Component::Sink(None)
+                Component::Sink(sink) if let Some(running) = self.running_as(&node.name, &sink) => {
+                    let former_name = std::mem::replace(&mut running.name, node.name.clone());
+                    running.destination_id = sink.destination_id;
+                    if !before.iter().any(|old| old.is_same_as(&node)) {
+                        changed.push((running.replacements.clone(), Replacement(node.name.clone(), sink)));
+                    }
+                    Component::Sink(PlannedSink::Running(former_name))
                 }
                 Component::Sink(sink) => {
                     let namesake = self.leaving.iter().rfind(|(name, _)| *name == node.name);
                     let after = namesake.map(|(_, ended)| ended.clone());
-                    let (running, outlet) = RunningSink::start(&node.name, sink, &self.terms, after);
+                    let (running, outlet) = RunningSink::start(&node.name, sink, &self.context, after);
                     self.sinks.push(running);
-                    Component::Sink(Some(outlet))
+                    Component::Sink(PlannedSink::Started(outlet))
                 }
             };
             node.with(component).0
         });
         let plan = plan.collect();
         self.post_sinks();
-        (plan, successors)
+        (plan, changed)
+    }
+
+    /// The running sink of this name, or else one that has lost its name and has the same destination.
+    fn running_as(&mut self, name: &str, sink: &ConfiguredSink) -> Option<&mut RunningSink> {
+        let is_renamed = |running: &RunningSink| {
+            sink.destination_id.is_some()
+                && running.destination_id == sink.destination_id
+                && !running.ended.is_cancelled()
+                && !has_sink(&self.nodes, &running.name)
+        };
+        let namesake = self.sinks.iter().position(|running| running.name == name);
+        let position = namesake.or_else(|| self.sinks.iter().position(is_renamed))?;
+        self.sinks.get_mut(position)
     }
 
     fn post_sinks(&self) {
-        if let Some(meters) = &self.terms.meters {
+        if let Some(meters) = &self.meters {
             meters.posted().sinks =
                 self.sinks.iter().map(|it| (it.name.clone(), it.counters.clone())).collect();
         }
@@ -114,13 +150,9 @@ impl Supervisor {
 
     /// Waits for all sinks to end.
     pub async fn summaries(mut self, read: u64) -> Vec<SinkSummary> {
-        self.failed.extend(self.farewells.join_all().await.into_iter().filter(|sink| !sink.succeeded()));
+        self.failed.extend(self.removals.join_all().await.into_iter().filter(|sink| !sink.succeeded()));
         let running = futures_util::future::join_all(self.sinks.into_iter().map(|sink| sink.summary(read)));
         running.await.into_iter().chain(self.failed).collect()
-    }
-
-    fn sink(&self, name: &str) -> Option<&RunningSink> {
-        self.sinks.iter().find(|sink| sink.name == name)
     }
 
     fn check(&self, next: &[Node<Role>]) -> anyhow::Result<()> {
@@ -134,28 +166,25 @@ impl Supervisor {
                 );
             }
         }
-        for Node { name, settings, .. } in next.iter().filter(|node| node.component == Role::Sink) {
-            let old = self.nodes.iter().find(|old| old.name == *name);
-            let Some((old, running)) = old.zip(self.sink(name)) else { continue };
-            ensure!(!running.ended.is_cancelled(), "`{name}` has failed, and only a restart brings it back");
+        for sink in self.sinks.iter().filter(|sink| has_sink(next, &sink.name)) {
             ensure!(
-                old.settings["buffer"] == settings["buffer"],
-                "to add, change or remove the `buffer` of `{name}` takes a restart"
+                !sink.ended.is_cancelled(),
+                "`{}` has failed, and only a restart brings it back",
+                sink.name
             );
         }
         Ok(())
     }
 
     fn remove_dropped_sinks(&mut self) {
-        let ended = std::iter::from_fn(|| self.farewells.try_join_next()).flatten();
+        let ended = std::iter::from_fn(|| self.removals.try_join_next()).flatten();
         self.failed.extend(ended.filter(|sink| !sink.succeeded()));
-        self.failed.drain(..self.failed.len().saturating_sub(MOST_FAILED));
+        self.failed.drain(..self.failed.len().saturating_sub(MAX_FAILED));
         self.leaving.retain(|(_, ended)| !ended.is_cancelled());
-        let is_kept = |name: &str| self.nodes.iter().any(|it| it.name == name && it.component == Role::Sink);
-        for sink in self.sinks.extract_if(.., |sink| !is_kept(&sink.name)) {
+        for sink in self.sinks.extract_if(.., |sink| !has_sink(&self.nodes, &sink.name)) {
             self.leaving.push((sink.name.clone(), sink.ended.clone()));
             let ending = sink.remove();
-            self.farewells.spawn(async {
+            self.removals.spawn(async {
                 let summary = ending.await;
                 tracing::info!("removed {summary}");
                 summary
@@ -164,8 +193,19 @@ impl Supervisor {
     }
 }
 
-/// A changed sink, and the way to the one that it replaces.
-pub struct Successor(mpsc::Sender<Box<dyn Sink>>, Box<dyn Sink>);
+/// The way to a running sink, and the sink that is to replace it.
+pub type ChangedSink = (mpsc::Sender<Replacement>, Replacement);
+
+fn has_sink(nodes: &[Node<Role>], name: &str) -> bool {
+    nodes.iter().any(|node| node.name == name && node.component == Role::Sink)
+}
+
+fn sinks_in(nodes: &[Node]) -> impl Iterator<Item = (&str, &ConfiguredSink)> {
+    nodes.iter().filter_map(|node| match &node.component {
+        Component::Sink(sink) => Some((node.name.as_str(), sink)),
+        _ => None,
+    })
+}
 
 fn outline(nodes: &[Node]) -> Vec<Node<Role>> {
     let outline = |Node { name, inputs, settings, component }: &Node| Node {

@@ -10,14 +10,14 @@ use tokio::task::JoinSet;
 use tokio_util::sync::CancellationToken;
 
 use super::checkpoint::{self, Store};
-use super::driver::{self, Driven, Orders};
-use super::outlet::Terms;
+use super::driver::{self, Driven, DriverConfig};
 use super::reload::Supervisor;
 use super::{Checkpoint, Component, Meters, Node, Reading, Reload, Sink, Summary};
+use crate::delivery::{ConfiguredSink, SinkContext};
 use crate::telemetry::{self, Readings, TelemetryOptions};
 
-/// Batches whose acknowledgement is awaited. A trickle of one-line batches must not fill it while a sink lingers.
-const AWAITED_QUEUE: usize = 4096;
+/// Barriers and receipts that wait for the sinks, each with the acknowledgements before it.
+const AWAITED_QUEUE: usize = 8192;
 /// Reloads that wait for the driver, while a sink that is down holds it up.
 const WAITING_PLANS: usize = 16;
 
@@ -89,21 +89,29 @@ impl Pipeline {
             name: name.to_owned(),
             inputs,
             settings: ().into(),
-            component: Component::Sink(Box::new(sink)),
+            component: Component::Sink((Box::new(sink) as Box<dyn Sink>).into()),
         });
         Ok(())
     }
 
-    /// Puts these in place of the pipeline's first source and decoder.
-    pub(crate) fn reading_from(mut self, source: impl super::Source, decoder: impl super::Decoder) -> Self {
-        let mut components = self.nodes.iter_mut().map(|node| &mut node.component);
-        if let Some(first) = components.find(|component| matches!(component, Component::Source(_))) {
-            *first = Component::Source(Box::new(source));
-        }
-        if let Some(first) = components.find(|component| matches!(component, Component::Decoder(_))) {
-            *first = Component::Decoder(Box::new(decoder));
-        }
-        self
+    /// Gives all that one source has to each of the sinks.
+    pub(crate) fn from_source_to_sinks(
+        source: impl super::Source,
+        decoder: impl super::Decoder,
+        sinks: Vec<(String, ConfiguredSink)>,
+    ) -> Self {
+        let node = |name: &str, inputs: &[usize], component| Node {
+            name: name.to_owned(),
+            inputs: inputs.to_vec(),
+            settings: ().into(),
+            component,
+        };
+        let mut nodes = vec![
+            node("#source", &[], Component::Source(Box::new(source))),
+            node("#decoder", &[0], Component::Decoder(Box::new(decoder))),
+        ];
+        nodes.extend(sinks.into_iter().map(|(name, sink)| node(&name, &[1], Component::Sink(sink))));
+        Self { nodes }
     }
 
     /// Runs until the input ends or `stop` completes, then drains. Needs a tokio runtime.
@@ -126,20 +134,24 @@ impl Pipeline {
     pub(crate) async fn run_with(self, control: Control) -> Summary {
         let Control { stop, drain_for, reading, meters, restored, store, state_dir, mut reloads } = control;
         let (is_live, draining) = (self.is_live(), stop.child_token());
-        let mut supervisor = Supervisor::new(Terms {
+        let is_pipe = |node: &Node| matches!(&node.component, Component::Source(source) if source.is_pipe());
+        let context = SinkContext {
             finite: !is_live,
             reloads: reloads.is_some(),
-            is_awaited: Arc::default(),
+            // Without a state folder, a command that ends by itself is simply run again.
+            reads_pipe: self.nodes.iter().any(is_pipe) && (is_live || state_dir.is_some()),
             state_dir,
             draining: draining.clone(),
             drain_for,
-            meters: meters.clone(),
-        });
+            ..SinkContext::default()
+        };
+        let mut supervisor = Supervisor::new(context, meters.clone());
+        supervisor.assign_buffers(&self.nodes);
         let (plan, _) = supervisor.start(self.nodes);
         let ((awaited, queue), (next_plans, plans)) =
             (mpsc::channel(AWAITED_QUEUE), mpsc::channel(WAITING_PLANS));
         let (saves_checkpoints, reading_now) = (store.is_some(), Arc::clone(&reading));
-        let orders = Orders {
+        let config = DriverConfig {
             is_live,
             saves_checkpoints,
             stop: stop.child_token(),
@@ -150,7 +162,7 @@ impl Pipeline {
         };
         let saver = tokio::spawn(checkpoint::save_in_order(queue, store));
         // On a task of its own, the driver shares the workers' caches and needs no thread woken for it.
-        let mut driving = tokio::spawn(driver::drive(plan, restored, orders));
+        let mut driving = tokio::spawn(driver::drive(plan, restored, config));
         let Driven { read, superseded, read_all } = loop {
             tokio::select! {
                 driven = &mut driving => {

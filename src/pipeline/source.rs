@@ -25,6 +25,11 @@ pub trait Source: Send + 'static {
         false
     }
 
+    /// Whether what it has read cannot be read again, nor will be sent again.
+    fn is_pipe(&self) -> bool {
+        false
+    }
+
     /// Whether its senders wait for delivery, so that sinks should not wait for more records.
     fn has_waiting_senders(&self) -> bool {
         false

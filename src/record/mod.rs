@@ -6,6 +6,7 @@
 mod batch;
 mod block;
 mod by_name;
+mod cut;
 pub(crate) mod digits;
 mod fields;
 mod gap;
@@ -31,7 +32,7 @@ pub(crate) use fields::{
 };
 pub(crate) use gap::Loss;
 pub(crate) use ids::{MemberId, RecordId};
-pub(crate) use origin::{Origin, Peer, Place};
+pub(crate) use origin::{Origin, Peer, Place, Route};
 pub(crate) use schema::schema;
 pub(crate) use tags::{Tag, Tags};
 pub(crate) use time::LastDate;

@@ -26,6 +26,16 @@ pub struct Origin {
     pub etcd_version: Option<String>,
     /// The members that the stream has told of, this one included.
     pub peers: Vec<Peer>,
+    /// For a replayed dead letter, where it was to go.
+    #[serde(skip)]
+    pub route: Option<Route>,
+}
+
+/// A record's stream in Loki.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+pub struct Route {
+    pub labels: BTreeMap<String, String>,
+    pub tenant: Option<String>,
 }
 
 impl Origin {

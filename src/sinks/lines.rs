@@ -2,6 +2,7 @@
 
 use std::fs::File;
 use std::io::{self, ErrorKind, Write};
+use std::sync::Arc;
 
 use anyhow::{Context, bail};
 use rustix::event::{PollFd, PollFlags};
@@ -9,8 +10,8 @@ use schemars::JsonSchema;
 use serde::Deserialize;
 use tokio::sync::oneshot;
 
-use super::delivery::{Encode, Encoded, Item, Parcels};
 use crate::codecs::{Codec, Format};
+use crate::delivery::{Encode, Encoded, EncodedBatches, Item};
 use crate::pipeline::SinkInput;
 use crate::record::Batch;
 
@@ -25,8 +26,7 @@ impl Encode for Codec {
     fn encode(&self, batch: &Batch, out: &mut Encoded) {
         let mut start = 0;
         self.write_lines(batch, &mut out.bytes, |end| {
-            let line = start..end.saturating_sub(1).max(start);
-            out.items.push(Item { bytes: start..end, line, ..Item::default() });
+            out.items.push(Item { bytes: start..end, ..Item::default() });
             start = end;
         });
     }
@@ -38,12 +38,12 @@ pub async fn write_on_thread(
     destination: &str,
     input: SinkInput,
     encoder: impl Encode,
-    write: impl FnOnce(Parcels) -> anyhow::Result<()> + Send + 'static,
+    write: impl FnOnce(EncodedBatches) -> anyhow::Result<()> + Send + 'static,
 ) -> anyhow::Result<()> {
     let out_of_time = input.out_of_time.clone();
-    let (parcels, (done, outcome)) = (Parcels::new(input, encoder), oneshot::channel());
+    let (batches, (done, outcome)) = (EncodedBatches::new(input, Arc::new(encoder)), oneshot::channel());
     let thread = std::thread::Builder::new().name("write".into());
-    thread.spawn(move || drop(done.send(write(parcels)))).context("cannot start a thread")?;
+    thread.spawn(move || drop(done.send(write(batches)))).context("cannot start a thread")?;
     tokio::select! {
         biased;
         outcome = outcome => outcome?.with_context(|| format!("cannot write to {destination}")),

@@ -1,9 +1,6 @@
-//! Where records go. A sink says how to encode and how to send; `delivery` does the rest.
+//! Where records go. A sink says how to encode and how to send; [`crate::delivery`] does the rest.
 
 mod alertmanager;
-pub mod buffer;
-pub mod dead_letters;
-mod delivery;
 mod elasticsearch;
 mod file;
 mod http;
@@ -13,14 +10,12 @@ mod lines;
 mod loki;
 mod otlp;
 mod protobuf;
-mod safekeeping;
 mod stdout;
 mod template;
 mod web;
 
 use crate::options::Kind;
 use crate::pipeline::Sink;
-pub use safekeeping::Safekeeping;
 
 pub const KINDS: &[Kind<Box<dyn Sink>>] = &[
     Kind::of::<stdout::StdoutOptions>("stdout"),
@@ -33,3 +28,13 @@ pub const KINDS: &[Kind<Box<dyn Sink>>] = &[
     Kind::of::<elasticsearch::ElasticsearchOptions>("elasticsearch"),
     Kind::of::<alertmanager::AlertmanagerOptions>("alertmanager"),
 ];
+
+/// The options of any sink that say where its records go.
+const ADDRESS_KEYS: [&str; 9] =
+    ["type", "endpoint", "endpoints", "tenant_id", "uri", "bootstrap_servers", "topic", "bulk", "path"];
+
+/// The same for two sinks that send to the same place. It is stored, so it must not change between versions.
+pub fn destination_id(options: &serde_json::Value) -> u64 {
+    let address = ADDRESS_KEYS.iter().filter_map(|key| Some(format!("{key}={}\n", options.get(key)?)));
+    xxhash_rust::xxh3::xxh3_64(address.collect::<String>().as_bytes())
+}

@@ -1,19 +1,29 @@
 //! Standard output.
 
+use std::collections::VecDeque;
 use std::fs::File;
 use std::io::{self, ErrorKind, IsTerminal};
 use std::os::fd::AsFd;
+use std::os::unix::fs::FileTypeExt;
+use std::sync::mpsc::{self, Receiver, TryRecvError};
+use std::time::{Duration, Instant};
 
 use futures_util::future::BoxFuture;
+use rustix::event::{PollFd, PollFlags, Timespec, poll};
 use schemars::JsonSchema;
 use serde::Deserialize;
 
-use super::delivery::Parcels;
 use super::lines::{self, Encoding};
 use crate::codecs::{Codec, Format};
+use crate::delivery::{Ack, EncodedBatches};
 use crate::options::Options;
 use crate::pipeline::{Sink, SinkCounters, SinkInput};
 use crate::wording;
+
+/// How long a pipe's reader must outlive what it has read.
+const READER_GRACE: Timespec = Timespec { tv_sec: 0, tv_nsec: 100_000_000 };
+/// How long the end of a run waits for a reader that takes nothing.
+const MAX_READER_STALL: Duration = Duration::from_secs(2);
 
 #[derive(Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields)]
@@ -35,23 +45,80 @@ struct Stdout(Codec);
 
 impl Sink for Stdout {
     fn run(self: Box<Self>, input: SinkInput) -> BoxFuture<'static, anyhow::Result<()>> {
-        let counters = input.counters();
-        let write = move |parcels| print(parcels, &counters);
+        let (counters, has_checkpoints) = (input.counters(), input.context.state_dir.is_some());
+        let write = move |batches| {
+            // A descriptor of its own avoids the standard library's line buffer.
+            let stdout = File::from(io::stdout().as_fd().try_clone_to_owned()?);
+            if has_checkpoints && stdout.metadata()?.file_type().is_fifo() {
+                print_to_pipe(&stdout, batches, &counters)
+            } else {
+                print(&stdout, batches, &counters, |_, ack| ack.confirm())
+            }
+        };
         Box::pin(lines::write_on_thread("standard output", input, self.0, write))
     }
 }
 
-fn print(mut parcels: Parcels, counters: &SinkCounters) -> anyhow::Result<()> {
-    // A descriptor of its own avoids the standard library's line buffer.
-    let stdout = File::from(io::stdout().as_fd().try_clone_to_owned()?);
-    while let Some(parcel) = parcels.blocking_next()? {
-        match lines::write_all(&stdout, &parcel.bytes) {
+/// `written` is given each batch's size in bytes and its acknowledgement.
+fn print(
+    stdout: &File,
+    mut batches: EncodedBatches,
+    counters: &SinkCounters,
+    mut written: impl FnMut(u64, Ack),
+) -> anyhow::Result<()> {
+    while let Some((batch, ack)) = batches.blocking_next()? {
+        match lines::write_all(stdout, &batch.bytes) {
             Err(error) if error.kind() == ErrorKind::BrokenPipe => break,
             written => written?,
         }
-        counters.add_bytes(parcel.bytes.len());
-        counters.add_delivered(parcel.items.len() as u64);
-        parcel.ack.confirm();
+        counters.add_bytes(batch.bytes.len());
+        counters.add_delivered(batch.items.len() as u64);
+        written(batch.bytes.len() as u64, ack);
     }
     Ok(())
+}
+
+/// A line in a pipe is not delivered yet. It counts as read once it has left the pipe and the reader is still
+/// there a moment later, as `head` takes more than it shows and then exits.
+fn print_to_pipe(pipe: &File, batches: EncodedBatches, counters: &SinkCounters) -> anyhow::Result<()> {
+    std::thread::scope(|scope| {
+        // The runner bounds the batches that are not acknowledged.
+        let (sender, written) = mpsc::channel();
+        scope.spawn(move || confirm_as_read(pipe, &written));
+        print(pipe, batches, counters, move |bytes, ack| drop(sender.send((bytes, ack))))
+    })
+}
+
+fn confirm_as_read(pipe: &File, written: &Receiver<(u64, Ack)>) -> io::Result<()> {
+    let (mut unread, mut last_progress) = (VecDeque::new(), (0, Instant::now()));
+    loop {
+        if unread.is_empty() {
+            let Ok(first) = written.recv() else { return Ok(()) };
+            unread.push_back(first);
+        }
+        let has_ended = loop {
+            match written.try_recv() {
+                Ok(batch) => unread.push_back(batch),
+                Err(error) => break error == TryRecvError::Disconnected,
+            }
+        };
+        let in_pipe = rustix::io::ioctl_fionread(pipe)?;
+        // Without events to wait for, this ends early only if the reader has gone.
+        if poll(&mut [PollFd::new(pipe, PollFlags::empty())], Some(&READER_GRACE))? > 0 {
+            return Ok(());
+        }
+        let mut taken = unread.iter().map(|(bytes, _)| bytes).sum::<u64>().saturating_sub(in_pipe);
+        while let Some((bytes, ack)) = unread.pop_front_if(|(bytes, _)| *bytes <= taken) {
+            taken -= bytes;
+            ack.confirm();
+        }
+        if !has_ended || last_progress.0 != in_pipe {
+            last_progress = (in_pipe, Instant::now());
+        } else if !unread.is_empty() && last_progress.1.elapsed() >= MAX_READER_STALL {
+            tracing::warn!(
+                "the last lines have not been read from standard output, so the next run prints them again"
+            );
+            return Ok(());
+        }
+    }
 }

@@ -31,6 +31,10 @@ impl Source for StdinOptions {
         self.follow
     }
 
+    fn is_pipe(&self) -> bool {
+        true
+    }
+
     fn run(self: Box<Self>, output: SourceOutput) -> BoxFuture<'static, ()> {
         Box::pin(async move {
             let (reading, stop) = (Arc::clone(&output.reading), output.stop.clone());

@@ -42,6 +42,7 @@ metrics! {
     SINK_ERRORS "sink_errors_total" [component] "Attempts to deliver that have failed."
     SINK_RETRIES "sink_retries_total" [component] "Attempts that were made again after a wait."
     SINK_UP "sink_up" [component] "0 from a failed attempt until the next success, else 1."
+    SINK_BLOCKING "sink_blocks_reading" [component] "1 while a sink's full buffer has stopped the reading, and with it the detection of incidents."
     SINK_PENDING "sink_pending_records" [component] "Records that a sink has and has not settled, with those in its buffer."
     SINK_LAG "sink_lag_seconds" [component] "How long a sink has had pending records without settling any."
     BUFFER_BYTES "buffer_bytes" [component] "What a sink's buffer holds."

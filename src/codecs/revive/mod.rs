@@ -12,7 +12,7 @@ use serde_json::value::RawValue;
 
 use super::json::JsonEncoder;
 use crate::record::{
-    Batch, Draft, IncidentStamp, Origin, ParseProblem, Peer, RequestLine, Span, Step, Tag, Value, text,
+    Batch, Draft, IncidentStamp, Origin, ParseProblem, Peer, RequestLine, Route, Span, Step, Tag, Value, text,
 };
 
 #[cfg(test)]
@@ -35,6 +35,7 @@ pub struct Unwritten<'a> {
     pub origin: Option<&'a Arc<Origin>>,
     /// Without it or an origin: the pod or node, else the stream's name.
     pub instance: Option<&'a str>,
+    pub route: Option<&'a Route>,
     pub raw: &'a str,
     pub request_line: Option<RequestLine>,
 }
@@ -78,6 +79,7 @@ impl Reviver {
             }));
             let place = origin.place.pod_name.as_ref().or(origin.place.node_name.as_ref());
             origin.instance = unwritten.instance.unwrap_or(place.unwrap_or(&origin.log_stream)).to_owned();
+            origin.route = unwritten.route.cloned();
             self.shared(origin)
         });
         self.batch.set_origin(self.batch.len() - 1, &origin);

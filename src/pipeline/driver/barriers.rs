@@ -28,12 +28,12 @@ impl Driver {
     pub(super) async fn send_barrier(&mut self, room: Option<OwnedSemaphorePermit>) {
         (self.moved, self.last_barrier) = (false, Instant::now());
         let mut checkpoint = Checkpoint::default();
-        if self.orders.saves_checkpoints {
+        if self.config.saves_checkpoints {
             (checkpoint.transforms, checkpoint.streams) =
                 (self.graph.states(|it| it.snapshot()), self.streams.checkpoint());
         }
         self.barrier_took = self.last_barrier.elapsed();
         let barrier = Barrier { checkpoint, last_lines: self.streams.last_lines(), _room: room };
-        let _ = self.orders.awaited.send(Awaited::Barrier(barrier)).await;
+        self.queue_behind_batches(Awaited::Barrier(barrier)).await;
     }
 }

@@ -31,7 +31,7 @@ impl Driver {
         source: Box<dyn Source>,
         finite: Option<&mpsc::Sender<Announcement>>,
     ) {
-        let stop = self.orders.stop.child_token();
+        let stop = self.config.stop.child_token();
         let feeds = finite.filter(|_| !source.is_live()).cloned().unwrap_or_else(|| {
             let live =
                 LiveSource { stop: stop.clone(), replaced: CancellationToken::new(), has_ended: false };
@@ -42,10 +42,10 @@ impl Driver {
             positions: self.streams.positions_for(&name),
             name: name.clone(),
             feeds: feeds.clone(),
-            resumes: self.orders.saves_checkpoints,
+            resumes: self.config.saves_checkpoints,
             is_reloaded: finite.is_none(),
             stop,
-            reading: self.orders.reading.of_source(&name),
+            reading: self.config.reading.of_source(&name),
         });
         self.spawn(running, async move { drop(feeds.send((name, None)).await) });
     }
@@ -56,9 +56,9 @@ impl Driver {
         work: impl Future<Output = ()> + Send + 'static,
         farewell: impl Future<Output = ()> + Send + 'static,
     ) {
-        let reading = Arc::clone(&self.orders.reading);
+        let reading = Arc::clone(&self.config.reading);
         // A live run would go on for ever without that stream, and look healthy.
-        let stop = self.orders.is_live.then(|| self.orders.stop.clone());
+        let stop = self.config.is_live.then(|| self.config.stop.clone());
         self.tasks.spawn(async move {
             if AssertUnwindSafe(work).catch_unwind().await.is_err() {
                 reading.fail("a stream was not read to its end, because of a bug in etcdship");
@@ -92,9 +92,9 @@ impl Driver {
     fn open(&mut self, source: &str, feed: Feed, sender: mpsc::Sender<(usize, Decoded)>) -> usize {
         let (node, decoder) = self.graph.decoder(source).expect("each source feeds a decoder");
         let (index, restored) = self.streams.add(source, &feed.key, node);
-        let reading = self.orders.reading.of_source(source);
+        let reading = self.config.reading.of_source(source);
         let is_live = self.live_sources.contains_key(source);
-        let is_saved = self.orders.saves_checkpoints && self.orders.is_live;
+        let is_saved = self.config.saves_checkpoints && self.config.is_live;
         let replaced =
             self.live_sources.get(source).map(|source| source.replaced.clone()).unwrap_or_default();
         let decoding = decoder.decode(

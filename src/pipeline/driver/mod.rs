@@ -16,6 +16,7 @@ use tokio_util::sync::CancellationToken;
 use super::checkpoint::Awaited;
 use super::graph::{Graph, Outgoing, Plan};
 use super::merge::Merge;
+use super::outlet::PendingAck;
 use super::streams::Streams;
 use super::{Checkpoint, Decoded, Feed, Meters, Reading, Share, logs_in};
 use crate::record::{Batch, Timestamp};
@@ -30,7 +31,7 @@ pub type Announcement = (String, Option<Feed>);
 type Channel<T> = (mpsc::Sender<T>, mpsc::Receiver<T>);
 
 /// What the driver is told of its run.
-pub struct Orders {
+pub struct DriverConfig {
     pub is_live: bool,
     pub saves_checkpoints: bool,
     pub stop: CancellationToken,
@@ -42,7 +43,7 @@ pub struct Orders {
 }
 
 struct Driver {
-    orders: Orders,
+    config: DriverConfig,
     graph: Graph,
     streams: Streams,
     live_sources: BTreeMap<String, LiveSource>,
@@ -53,6 +54,8 @@ struct Driver {
     /// The sources and the decoders of their streams.
     tasks: JoinSet<()>,
     outgoing: Vec<Outgoing>,
+    /// The latest of each sink, until a barrier or a receipt takes them.
+    pending_acks: Vec<PendingAck>,
     read: u64,
     /// Whether anything has happened since the last barrier.
     moved: bool,
@@ -69,9 +72,9 @@ pub struct Driven {
 }
 
 /// Runs until the input ends, or no sink takes any more.
-pub async fn drive(plan: Plan, restored: Checkpoint, orders: Orders) -> Driven {
+pub async fn drive(plan: Plan, restored: Checkpoint, config: DriverConfig) -> Driven {
     let mut driver = Driver {
-        orders,
+        config,
         graph: Graph::default(),
         streams: Streams::new(restored.streams, restored.was_damaged),
         live_sources: BTreeMap::new(),
@@ -80,6 +83,7 @@ pub async fn drive(plan: Plan, restored: Checkpoint, orders: Orders) -> Driven {
         next_plan: None,
         tasks: JoinSet::new(),
         outgoing: Vec::new(),
+        pending_acks: Vec::new(),
         read: 0,
         moved: false,
         last_barrier: Instant::now(),
@@ -91,9 +95,9 @@ pub async fn drive(plan: Plan, restored: Checkpoint, orders: Orders) -> Driven {
     drop(finite_feeds);
     let read_all = driver.run(announcements).await;
     if !read_all {
-        driver.orders.reading.want_no_more();
+        driver.config.reading.want_no_more();
     }
-    driver.orders.stop.cancel();
+    driver.config.stop.cancel();
     driver.tasks.shutdown().await;
     let superseded = driver.graph.transforms().map(|(_, transform)| transform.superseded()).sum();
     Driven { read: driver.read, superseded, read_all }
@@ -105,7 +109,7 @@ impl Driver {
         let mut timer = tokio::time::interval_at(Instant::now() + BARRIER_EVERY, BARRIER_EVERY);
         timer.set_missed_tick_behavior(MissedTickBehavior::Delay);
         // A run that starts at the end and is killed must not leave the next to start at a later end.
-        if self.orders.is_live && self.orders.saves_checkpoints {
+        if self.config.is_live && self.config.saves_checkpoints {
             self.send_barrier(None).await;
         }
         while merging || self.is_reading(|_| true) {
@@ -120,18 +124,18 @@ impl Driver {
                 },
                 Some(announcement) = self.live_feeds.1.recv() => self.hear(announcement),
                 Some((stream, decoded)) = self.live.1.recv() => self.take_live(stream, decoded).await,
-                Some(plan) = self.orders.plans.recv(), if self.next_plan.is_none() => self.prepare_for(plan),
+                Some(plan) = self.config.plans.recv(), if self.next_plan.is_none() => self.prepare_for(plan),
                 _ = timer.tick() => self.tick(merging).await,
             }
             self.send().await;
             self.adopt_waiting_plans().await;
-            let is_reloading = self.next_plan.is_some() || !self.orders.plans.is_empty();
+            let is_reloading = self.next_plan.is_some() || !self.config.plans.is_empty();
             if !is_reloading && self.graph.outlets().all(|outlet| outlet.is_closed()) {
                 return false;
             }
         }
         // A run that a later one continues has not seen the end of anything.
-        let Orders { is_live, saves_checkpoints, stop, .. } = &self.orders;
+        let DriverConfig { is_live, saves_checkpoints, stop, .. } = &self.config;
         let continues = (*is_live || *saves_checkpoints) && stop.is_cancelled();
         self.graph.collect(|it| if continues { it.release_all() } else { it.finish() }, &mut self.outgoing);
         self.send().await;
@@ -141,7 +145,7 @@ impl Driver {
 
     async fn tick(&mut self, merging: bool) {
         while self.tasks.try_join_next().is_some() {}
-        if self.orders.is_live {
+        if self.config.is_live {
             // Time must not pass over lines that are still to come, as at the start or after a stall.
             let is_all_read =
                 self.live.1.is_empty() && self.live_feeds.1.is_empty() && self.next_plan.is_none();
@@ -156,7 +160,7 @@ impl Driver {
     }
 
     fn measure(&mut self) {
-        if let Some(meters) = &self.orders.meters {
+        if let Some(meters) = &self.config.meters {
             let readings = self.graph.measure();
             meters.posted().transforms = readings;
         }
@@ -192,8 +196,8 @@ impl Driver {
                 });
                 let receipts = Awaited::Receipts(receipts, share.unwrap_or_default());
                 // After a sink's failure none will ever be answered, and senders would repeat themselves for ever.
-                if self.orders.awaited.send(receipts).await.is_err() {
-                    self.orders.stop.cancel();
+                if !self.queue_behind_batches(receipts).await {
+                    self.config.stop.cancel();
                 }
             }
             Decoded::Inherited(share) => {
@@ -220,15 +224,19 @@ impl Driver {
     }
 
     async fn send(&mut self) {
-        let mut promises = Vec::with_capacity(self.outgoing.len());
         for (sink, batch) in self.outgoing.drain(..) {
             if let Some(outlet) = self.graph.outlet(sink) {
-                promises.push(outlet.give(batch).await);
+                let pending = outlet.give(batch).await;
+                self.pending_acks.retain(|earlier| !earlier.is_of_same_sink(&pending));
+                self.pending_acks.push(pending);
+                self.moved = true;
             }
         }
-        if !promises.is_empty() {
-            self.moved = true;
-            let _ = self.orders.awaited.send(Awaited::Acks(promises)).await;
-        }
+    }
+
+    /// Queues something behind all batches so far. False if a sink's failure means that its turn never comes.
+    async fn queue_behind_batches(&mut self, awaited: Awaited) -> bool {
+        let acks = Awaited::Acks(std::mem::take(&mut self.pending_acks));
+        self.config.awaited.send(acks).await.is_ok() && self.config.awaited.send(awaited).await.is_ok()
     }
 }

@@ -31,9 +31,9 @@ impl Driver {
 
     /// Before any more is read, as a sink that they remove may be gone already.
     pub(super) async fn adopt_waiting_plans(&mut self) {
-        while !self.orders.stop.is_cancelled() {
+        while !self.config.stop.is_cancelled() {
             if self.next_plan.is_none()
-                && let Ok(plan) = self.orders.plans.try_recv()
+                && let Ok(plan) = self.config.plans.try_recv()
             {
                 self.prepare_for(plan);
             }

@@ -255,7 +255,7 @@ impl Builder {
         self.add(
             &format!("sink{}", self.0.len()),
             inputs,
-            Component::Sink(Box::new((behaviour, taken.clone()))),
+            Component::Sink((Box::new((behaviour, taken.clone())) as Box<dyn Sink>).into()),
         );
         taken
     }

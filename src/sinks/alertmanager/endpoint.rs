@@ -4,8 +4,8 @@ use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use super::ledger::{Ledger, Rules};
+use crate::delivery::{Failure, Outage};
 use crate::record::Timestamp;
-use crate::sinks::delivery::{Failure, Outage};
 use crate::sinks::web::{Body, Client};
 use crate::wording;
 

@@ -21,9 +21,9 @@ use std::time::Duration;
 use schemars::JsonSchema;
 use serde::Deserialize;
 
-use super::delivery::default_retry_for;
 use super::template::{Changes, Defaults};
 use super::web::{self, AuthOptions, Client, Connection, ProxyOptions, RequestOptions, TlsOptions};
+use crate::delivery::default_retry_for;
 use crate::incidents::Severity;
 use crate::options::{Fault, Mention, Name, Options, Period};
 use crate::pipeline::Sink;

@@ -82,7 +82,7 @@ impl Running {
     /// Hands over what is still to be told. Nothing is resolved: the incidents go on without this sink.
     async fn part(mut self, retry_for: Duration) -> anyhow::Result<()> {
         let is_stop = self.input.stopping.is_cancelled();
-        let is_complete = self.input.finite && !is_stop;
+        let is_complete = self.input.context.finite && !is_stop;
         if is_complete {
             self.ledger.release_all();
             self.mark_behind();
@@ -94,7 +94,7 @@ impl Running {
         }
         self.store.close().await?;
         let owed = self.ledger.owed() as u64;
-        if owed > 0 && (is_complete || is_stop && self.input.state_dir.is_none()) {
+        if owed > 0 && (is_complete || is_stop && self.input.context.state_dir.is_none()) {
             let cause = self.endpoints.iter().find_map(|endpoint| endpoint.failure.as_ref());
             let cause = cause.map_or("it is slow to answer".into(), ToString::to_string);
             bail!("no Alertmanager has taken {}: {cause}", counted(owed, "page"));
@@ -146,7 +146,7 @@ impl Running {
 
     fn advance(&mut self) {
         let now = Timestamp::now();
-        if self.ledger.advance(now, &self.rules, self.input.finite) {
+        if self.ledger.advance(now, &self.rules, self.input.context.finite) {
             self.store.save(&self.ledger);
             self.mark_behind();
         }

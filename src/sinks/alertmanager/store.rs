@@ -26,7 +26,7 @@ const MOST_UNSAVED: usize = 4096;
 const WRITE_AGAIN_AFTER: Duration = Duration::from_secs(1);
 
 pub struct Store {
-    bequest: Arc<Mutex<Option<Value>>>,
+    carried_state: Arc<Mutex<Option<Value>>>,
     latest: watch::Sender<Value>,
     acks: mpsc::Sender<Ack>,
     /// A task of its own, as the disk may be the very one whose slowness is to be paged.
@@ -35,9 +35,10 @@ pub struct Store {
 
 impl Store {
     pub fn open(input: &SinkInput, rules: &Rules) -> anyhow::Result<(Self, Ledger)> {
-        let path = input.state_dir.as_ref().map(|dir| dir.join(FOLDER).join(format!("{}.json", input.name)));
+        let path =
+            input.context.state_dir.as_ref().map(|dir| dir.join(FOLDER).join(format!("{}.json", input.name)));
         let inherited =
-            input.bequest.lock().unwrap_or_else(PoisonError::into_inner).as_ref().and_then(ledger_in);
+            input.carried_state.lock().unwrap_or_else(PoisonError::into_inner).as_ref().and_then(ledger_in);
         let ledger = match (inherited, &path) {
             (Some(ledger), _) => ledger,
             (None, Some(path)) => {
@@ -49,14 +50,14 @@ impl Store {
         };
         let ((latest, changes), (acks, waiting)) = (watch::channel(Value::Null), mpsc::channel(MOST_UNSAVED));
         let writer = tokio::spawn(write_and_confirm(path, changes, waiting));
-        let store = Self { bequest: Arc::clone(&input.bequest), latest, acks, writer };
+        let store = Self { carried_state: Arc::clone(&input.carried_state), latest, acks, writer };
         store.save(&ledger);
         Ok((store, ledger))
     }
 
     pub fn save(&self, ledger: &Ledger) {
         let state = json!({ VERSION_KEY: VERSION, "incidents": ledger });
-        *self.bequest.lock().unwrap_or_else(PoisonError::into_inner) = Some(state.clone());
+        *self.carried_state.lock().unwrap_or_else(PoisonError::into_inner) = Some(state.clone());
         self.latest.send_replace(state);
     }
 

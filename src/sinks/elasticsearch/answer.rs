@@ -2,7 +2,7 @@
 
 use serde::Deserialize;
 
-use crate::sinks::delivery::{Answer, Failure, Reason, Refusal, Trouble};
+use crate::delivery::{ErrorKind, Failure, Outcome, Reason, Refusal};
 use crate::sinks::web::Reply;
 use crate::wording::quoted;
 
@@ -10,8 +10,10 @@ use crate::wording::quoted;
 pub const WANTED: &str = "error,items.*.status,items.*.error.type,items.*.error.reason";
 
 /// These come with status 400, but are about the index and not the document.
-const SETUP_ERRORS: [&str; 3] =
+const INDEX_ERRORS: [&str; 3] =
     ["index_closed_exception", "invalid_index_name_exception", "validation_exception"];
+/// So is the limit on shards, which comes under several types.
+const SHARD_LIMIT: &str = "shards open";
 
 #[derive(Deserialize)]
 struct Bulk {
@@ -20,11 +22,11 @@ struct Bulk {
 
 #[derive(Deserialize)]
 struct Action {
-    create: Outcome,
+    create: ItemResult,
 }
 
 #[derive(Deserialize)]
-struct Outcome {
+struct ItemResult {
     status: u16,
     #[serde(default)]
     error: Error,
@@ -37,16 +39,19 @@ struct Error {
     reason: Option<String>,
 }
 
-impl Outcome {
+impl ItemResult {
     /// `None` if the document is stored, now or by an earlier attempt.
-    fn trouble(&self) -> Option<Trouble> {
+    fn kind(&self) -> Option<ErrorKind> {
         Some(match self.status {
             200..300 | 409 => return None,
-            429 => Trouble::Throttled,
-            401 | 403 | 404 => Trouble::Setup,
-            400..500 if SETUP_ERRORS.contains(&&*self.error.r#type) => Trouble::Setup,
-            400..500 => Trouble::Refused,
-            _ => Trouble::Passing,
+            429 => ErrorKind::Throttled,
+            401 | 403 | 404 => ErrorKind::Config,
+            400..500 if INDEX_ERRORS.contains(&&*self.error.r#type) => ErrorKind::Config,
+            400..500 if self.error.reason.as_ref().is_some_and(|reason| reason.contains(SHARD_LIMIT)) => {
+                ErrorKind::Config
+            }
+            400..500 => ErrorKind::Refused,
+            _ => ErrorKind::Transient,
         })
     }
 
@@ -57,40 +62,45 @@ impl Outcome {
 }
 
 pub fn not_bulk(reply: &Reply) -> Failure {
-    reply.failure(Trouble::Setup, "this is not the answer of a bulk API; check the URL")
+    reply.failure(ErrorKind::Config, "this is not the answer of a bulk API; check the URL")
 }
 
-pub fn interpret(reply: Reply, sent: usize) -> Answer {
+pub fn interpret(reply: Reply, sent: usize) -> Outcome {
     if let Some(failure) = reply.api_failure() {
-        return Answer::Failed(failure);
+        return Outcome::Failed(failure);
     }
     if !reply.whole {
         // The ids make it safe to ask again, and fewer documents have a shorter answer.
-        let trouble = if sent > 1 { Trouble::TooLarge } else { Trouble::Passing };
-        return Answer::Failed(Failure::new(trouble, "the answer is cut short"));
+        let kind = if sent > 1 { ErrorKind::TooLarge } else { ErrorKind::Transient };
+        return Outcome::Failed(Failure::new(kind, "the answer is cut short"));
     }
     let items = match serde_json::from_str(&reply.text) {
         Ok(Bulk { items }) if items.len() == sent => items,
-        _ => return Answer::Failed(not_bulk(&reply)),
+        _ => return Outcome::Failed(not_bulk(&reply)),
     };
     let failed: Vec<_> = items
         .iter()
         .enumerate()
-        .filter_map(|(entry, item)| Some((entry, item.create.trouble()?, &item.create)))
+        .filter_map(|(entry, item)| Some((entry, item.create.kind()?, &item.create)))
         .collect();
-    match failed.iter().min_by_key(|(_, trouble, _)| *trouble) {
-        // Documents that are refused go along once more, and are rejected when only they are left.
-        Some(&(_, trouble, outcome)) if trouble != Trouble::Refused => Answer::Failed(Failure {
-            only: Some(failed.iter().map(|&(entry, ..)| entry).collect()),
-            possibly_stored: false,
-            ..Failure::new(trouble, outcome.cause())
-        }),
+    match failed.iter().min_by_key(|(_, kind, _)| *kind) {
+        // Documents that are refused go along once more, and are judged when only they are left. If no other
+        // is stored beside them, the index may be at fault.
+        Some(&(_, kind, result)) if kind != ErrorKind::Refused || failed.len() == sent => {
+            Outcome::Failed(Failure {
+                only: Some(failed.iter().map(|&(entry, ..)| entry).collect()),
+                possibly_stored: false,
+                is_about_key: kind == ErrorKind::Config,
+                ..Failure::new(kind, result.cause())
+            })
+        }
         _ => {
-            let refusal = |(entry, _, outcome): (usize, Trouble, &Outcome)| {
-                let reason = Reason { kind: "refused", text: outcome.cause().into(), warn_once: false };
-                Refusal { entry, reason, possibly_delivered: false }
+            let refusal = |(entry, _, result): (usize, ErrorKind, &ItemResult)| Refusal {
+                entry,
+                reason: Reason::new("refused", result.cause()),
+                possibly_delivered: false,
             };
-            Answer::Settled(failed.into_iter().map(refusal).collect())
+            Outcome::Settled(failed.into_iter().map(refusal).collect())
         }
     }
 }

@@ -2,9 +2,9 @@
 //!
 //! No name in a document comes from log text, so the mapping is bounded and each name has one type.
 
-use crate::codecs::json::{JsonEncoder, write_string};
+use crate::codecs::json::write_string;
+use crate::delivery::{Encoded, Item};
 use crate::record::{Batch, Record, Value};
-use crate::sinks::delivery::{Encode, Encoded, Item};
 use crate::sinks::template::Names;
 
 /// Fields that the schema has no name for keep their own, under `etcd`.
@@ -34,26 +34,18 @@ fn ecs_name(field: &str) -> Option<&'static str> {
     })
 }
 
-pub struct DocumentEncoder {
-    pub indices: Names,
-}
-
-impl Encode for DocumentEncoder {
-    fn encode(&self, batch: &Batch, Encoded { bytes: out, items, groups, .. }: &mut Encoded) {
-        let (json, mut indices) = (JsonEncoder::new(batch), self.indices.of_batch(groups));
-        for record in batch.iter() {
-            // The line is not sent, but a dead letter needs it.
-            let start = out.len();
-            json.write(record, out);
-            let line = start..out.len();
-            out.extend_from_slice(b"{\"create\":{\"_index\":");
-            write_string(indices.name(record), out);
-            out.extend_from_slice(b",\"_id\":\"");
-            out.extend_from_slice(record.fields.record_id.hex().as_flattened());
-            out.extend_from_slice(b"\"}}\n");
-            write_document(record, out);
-            items.push(Item { bytes: line.end..out.len(), line, ..Item::default() });
-        }
+/// Writes each record as a `create` action. Its group is its index.
+pub fn encode(batch: &Batch, indices: &Names, Encoded { bytes: out, items, groups, .. }: &mut Encoded) {
+    let mut indices = indices.of_batch(groups);
+    for record in batch.iter() {
+        let (start, group) = (out.len(), indices.index(record));
+        out.extend_from_slice(b"{\"create\":{\"_index\":");
+        write_string(indices.name(group), out);
+        out.extend_from_slice(b",\"_id\":\"");
+        out.extend_from_slice(record.fields.record_id.hex().as_flattened());
+        out.extend_from_slice(b"\"}}\n");
+        write_document(record, out);
+        items.push(Item { bytes: start..out.len(), group, ..Item::default() });
     }
 }
 

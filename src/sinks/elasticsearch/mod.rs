@@ -3,16 +3,22 @@
 mod answer;
 mod document;
 
+use std::sync::atomic::{AtomicUsize, Ordering};
+use std::time::Duration;
+
 use schemars::JsonSchema;
 use serde::Deserialize;
 
-use super::delivery::{Answer, BatchOptions, Destination, Entry, Shipper, Trouble, default_retry_for};
-use super::template::{Naming, Template};
+use super::template::{Names, Naming, Template};
 use super::web::{
     self, AuthOptions, Body, Client, Compression, Connection, ProxyOptions, RequestOptions, TlsOptions,
 };
+use crate::delivery::{
+    BatchOptions, Destination, Encode, Encoded, Entry, ErrorKind, Outcome, RetryingSender, default_retry_for,
+};
 use crate::options::{Fault, Mention, Options, Period};
 use crate::pipeline::Sink;
+use crate::record::Batch;
 
 const INDICES: Naming = Naming {
     path: &["bulk", "index"],
@@ -106,18 +112,26 @@ impl Options<Box<dyn Sink>> for ElasticsearchOptions {
             "Elasticsearch at {}",
             nodes.iter().map(Client::shown_url).collect::<Vec<_>>().join(", ")
         );
-        let encoder =
-            document::DocumentEncoder { indices: INDICES.names(&self.bulk.index, self.max_indices)? };
-        let cluster = Cluster { name, nodes, compression: self.compression };
-        Ok(Shipper::boxed(encoder, cluster, &self.batch, self.retry_for))
+        let indices = INDICES.names(&self.bulk.index, self.max_indices)?;
+        let cluster =
+            Cluster { name, nodes, failovers: AtomicUsize::new(0), indices, compression: self.compression };
+        Ok(RetryingSender::boxed(cluster, &self.batch, self.retry_for))
     }
 }
 
 struct Cluster {
     name: String,
-    /// The one in use is first.
     nodes: Vec<Client>,
+    /// How often it has moved on to the next node.
+    failovers: AtomicUsize,
+    indices: Names,
     compression: Compression,
+}
+
+impl Encode for Cluster {
+    fn encode(&self, batch: &Batch, out: &mut Encoded) {
+        document::encode(batch, &self.indices, out);
+    }
 }
 
 impl Destination for Cluster {
@@ -125,17 +139,29 @@ impl Destination for Cluster {
         &self.name
     }
 
-    async fn send(&mut self, entries: &[Entry<'_>]) -> Answer {
-        let body = entries.iter().map(Entry::bytes).collect::<Vec<_>>().concat();
-        let reply = self.nodes[0].post(Body::single(body.into()).compressed(self.compression)).await;
-        let answer = reply.map_or_else(Answer::Failed, |reply| answer::interpret(reply, entries.len()));
-        if matches!(&answer, Answer::Failed(failure) if failure.trouble <= Trouble::Setup) {
-            self.nodes.rotate_left(1);
+    async fn send(&self, entries: &[Entry<'_>]) -> Outcome {
+        let failovers = self.failovers.load(Ordering::Relaxed);
+        let node = &self.nodes[failovers % self.nodes.len()];
+        let reply = node.post(Body::joined(entries).compressed(self.compression)).await;
+        let outcome = reply.map_or_else(Outcome::Failed, |reply| answer::interpret(reply, entries.len()));
+        if matches!(&outcome, Outcome::Failed(failure) if failure.kind <= ErrorKind::Config && !failure.is_about_key)
+        {
+            // Requests that fail together move on by one node.
+            self.failovers.fetch_max(failovers + 1, Ordering::Relaxed);
         }
-        answer
+        outcome
     }
 
-    async fn probe(&mut self) -> anyhow::Result<String> {
+    async fn send_empty(&self, _: &str) -> Option<Outcome> {
+        Some(self.send(&[]).await)
+    }
+
+    /// Documents have no order.
+    fn may_overlap(&self, _: Duration) -> bool {
+        true
+    }
+
+    async fn probe(&self) -> anyhow::Result<String> {
         let probes = self.nodes.iter().map(|node| async move {
             // Unlike a look at the cluster, this needs no privilege that writing does not.
             let reply = node.probe(Some(Body::single("\n".into()))).await?;

@@ -2,18 +2,20 @@
 
 mod message;
 
+use std::time::Duration;
+
 use schemars::JsonSchema;
 use serde::Deserialize;
 
-use super::delivery::{
-    Answer, BatchOptions, Destination, Encode, Encoded, Entry, Failure, Item, Shipper, Trouble,
-    default_retry_for,
-};
 use super::template::{Names, Naming, Template};
 use super::web::{
     self, AuthOptions, Body, Client, Compression, Connection, ProxyOptions, RequestOptions, TlsOptions,
 };
 use crate::codecs::json::JsonEncoder;
+use crate::delivery::{
+    BatchOptions, Destination, Encode, Encoded, Entry, ErrorKind, Failure, Item, Outcome, RetryingSender,
+    default_retry_for,
+};
 use crate::options::{Fault, Mention, Options, Period};
 use crate::pipeline::Sink;
 use crate::record::Batch;
@@ -44,6 +46,9 @@ pub struct HttpOptions {
     /// The markup that fields in `body` are kept from using: `slack`, `markdown` or `none`. Default: `slack`.
     #[serde(default)]
     escape: Escape,
+    /// `false` lets several requests to one URI be in flight, for a distant server that does not need the order.
+    /// Default: `true`.
+    ordered: Option<bool>,
     /// `none` or `gzip`. Default: `none`.
     #[serde(default)]
     compression: Compression,
@@ -118,46 +123,44 @@ impl Options<Box<dyn Sink>> for HttpOptions {
             name: client.shown_url(),
             client,
             layout,
-            is_webhook,
-            has_one_uri: uris.constant().is_some(),
+            message,
+            uris,
+            is_ordered: self.ordered.unwrap_or(true),
             compression: self.compression,
         };
-        Ok(Shipper::boxed(Encoder { layout, message, uris }, endpoint, &batch, self.retry_for))
-    }
-}
-
-struct Encoder {
-    layout: Layout,
-    message: Option<Message>,
-    uris: Names,
-}
-
-impl Encode for Encoder {
-    fn encode(&self, batch: &Batch, out: &mut Encoded) {
-        let (json, mut uris) = (JsonEncoder::new(batch), self.uris.of_batch(&mut out.groups));
-        for record in batch.iter() {
-            let start = out.bytes.len();
-            json.write(record, &mut out.bytes);
-            let line = start..out.bytes.len();
-            let bytes = if let Some(message) = &self.message {
-                message.write(record, &mut out.bytes);
-                line.end..out.bytes.len()
-            } else {
-                out.bytes.push(if self.layout == Layout::Ndjson { b'\n' } else { b',' });
-                start..out.bytes.len()
-            };
-            out.items.push(Item { bytes, line, group: uris.index(record), ..Item::default() });
-        }
+        Ok(RetryingSender::boxed(endpoint, &batch, self.retry_for))
     }
 }
 
 struct Endpoint {
     name: String,
     client: Client,
+    uris: Names,
     layout: Layout,
-    is_webhook: bool,
-    has_one_uri: bool,
+    /// For a webhook.
+    message: Option<Message>,
+    is_ordered: bool,
     compression: Compression,
+}
+
+impl Encode for Endpoint {
+    fn encode(&self, batch: &Batch, out: &mut Encoded) {
+        let (json, mut uris) = (JsonEncoder::new(batch), self.uris.of_batch(&mut out.groups));
+        for record in batch.iter() {
+            let start = out.bytes.len();
+            if let Some(message) = &self.message {
+                message.write(record, &mut out.bytes);
+            } else {
+                json.write(record, &mut out.bytes);
+                out.bytes.push(if self.layout == Layout::Ndjson { b'\n' } else { b',' });
+            }
+            out.items.push(Item {
+                bytes: start..out.bytes.len(),
+                group: uris.index(record),
+                ..Item::default()
+            });
+        }
+    }
 }
 
 impl Endpoint {
@@ -168,6 +171,18 @@ impl Endpoint {
         };
         body.compressed(self.compression)
     }
+
+    async fn post(&self, uri: &str, entries: &[Entry<'_>]) -> Outcome {
+        let reply = match web::parse_url(uri) {
+            Ok(url) => self.client.post_to(&url, self.body(entries)).await,
+            Err(error) => Err(Failure::new(ErrorKind::Refused, error.to_string())),
+        };
+        // Of several URIs, one may well be missing or forbidden.
+        let is_about_key = self.uris.constant().is_none()
+            && reply.as_ref().is_ok_and(|reply| matches!(reply.status.as_u16(), 403 | 404 | 410));
+        let failure = reply.map_or_else(Some, |reply| reply.usual_failure());
+        failure.map_or(Outcome::STORED, |failure| Outcome::Failed(Failure { is_about_key, ..failure }))
+    }
 }
 
 impl Destination for Endpoint {
@@ -175,28 +190,28 @@ impl Destination for Endpoint {
         &self.name
     }
 
-    fn separates_groups(&self) -> bool {
-        !self.has_one_uri
+    async fn send(&self, entries: &[Entry<'_>]) -> Outcome {
+        self.post(entries[0].group(), entries).await
     }
 
-    async fn send(&mut self, entries: &[Entry<'_>]) -> Answer {
-        let reply = match web::parse_url(entries[0].group()) {
-            Ok(url) => self.client.post_to(&url, self.body(entries)).await,
-            Err(error) => Err(Failure::new(Trouble::Refused, error.to_string())),
-        };
-        reply.map_or_else(Some, |reply| reply.usual_failure()).map_or(Answer::STORED, Answer::Failed)
+    async fn send_empty(&self, uri: &str) -> Option<Outcome> {
+        // Any POST to a webhook could show as a message.
+        if self.message.is_some() { None } else { Some(self.post(uri, &[]).await) }
     }
 
-    async fn probe(&mut self) -> anyhow::Result<String> {
+    fn may_overlap(&self, _: Duration) -> bool {
+        !self.is_ordered
+    }
+
+    async fn probe(&self) -> anyhow::Result<String> {
         // Any POST to a webhook could show as a message, and one to a made-up path could create it.
-        let can_post = self.has_one_uri && !self.is_webhook;
+        let can_post = self.uris.constant().is_some() && self.message.is_none();
         let reply = self.client.probe(can_post.then(|| self.body(&[]))).await?;
         let status = reply.status.as_u16();
         match reply.usual_failure() {
             None if can_post => Ok(format!("{} takes an empty batch", self.name)),
             Some(failure)
-                if failure.trouble != Trouble::Refused
-                    && (can_post || !matches!(status, 404 | 405 | 501)) =>
+                if failure.kind != ErrorKind::Refused && (can_post || !matches!(status, 404 | 405 | 501)) =>
             {
                 Err(self.client.error(&failure))
             }

@@ -8,14 +8,14 @@ use rdkafka::ClientConfig;
 use schemars::JsonSchema;
 use serde::Deserialize;
 
-use super::delivery::{BatchOptions, Encode, Encoded, Item, Shipper, default_retry_for};
 use super::template::{Names, Naming, Template};
 use crate::codecs::json::JsonEncoder;
+use crate::delivery::{BatchOptions, Encoded, Item, RetryingSender, default_retry_for};
 use crate::kafka::{Connection, SaslOptions, TOPIC_RULE, TlsOptions, is_topic};
 use crate::options::{Fault, Mention, Name, Options, Period, Secret};
 use crate::pipeline::Sink;
 use crate::record::{Batch, Record};
-use producer::Topic;
+use producer::Cluster;
 
 const LONGEST_KEY: usize = 1024;
 /// A record's id, in hex.
@@ -38,7 +38,7 @@ const SETTINGS: &[(&str, &str)] = &[
     ("partitioner", "murmur2_random"),
     // Only librdkafka's own retries are free of duplicates, so a record stays with it.
     ("message.timeout.ms", "0"),
-    // One request is queued at a time, whose records arrive together and are waited for.
+    // One request of a topic is queued at a time, whose records arrive together and are waited for.
     ("queue.buffering.max.kbytes", "131072"),
     ("linger.ms", "2"),
     // A missing topic is reported after this time.
@@ -121,8 +121,7 @@ impl Options<Box<dyn Sink>> for KafkaOptions {
         let key = key.or_else(|| self.key_field.as_deref().map(Template::field));
         let encoder = MessageEncoder { key, topics: TOPICS.names(&self.topic, self.max_topics)? };
         let name = format!("Kafka at {}/{}", self.bootstrap_servers, self.topic);
-        let topic = Topic::new(name, encoder.topics.constant().map(str::to_owned), self.config()?)?;
-        Ok(Shipper::boxed(encoder, topic, &self.batch, self.retry_for))
+        Ok(RetryingSender::boxed(Cluster::new(name, encoder, self.config()?)?, &self.batch, self.retry_for))
     }
 }
 
@@ -144,7 +143,7 @@ struct MessageEncoder {
     topics: Names,
 }
 
-impl Encode for MessageEncoder {
+impl MessageEncoder {
     fn encode(&self, batch: &Batch, out: &mut Encoded) {
         let (json, mut topics) = (JsonEncoder::new(batch), self.topics.of_batch(&mut out.groups));
         for record in batch.iter() {
@@ -154,12 +153,15 @@ impl Encode for MessageEncoder {
             let line_start = out.bytes.len();
             json.write(record, &mut out.bytes);
             let (end, group) = (out.bytes.len(), topics.index(record));
-            out.items.push(Item { bytes: start..end, line: line_start..end, group, ..Item::default() });
+            out.items.push(Item {
+                bytes: start..end,
+                record_bytes: end - line_start,
+                group,
+                ..Item::default()
+            });
         }
     }
-}
 
-impl MessageEncoder {
     fn write_key(&self, record: Record<'_>, out: &mut Vec<u8>) {
         if self.key.as_ref().is_some_and(|key| key.write(record, LONGEST_KEY, out) > 0) {
             return;

@@ -1,5 +1,6 @@
 //! Hands a request's records to librdkafka and waits for its report on each.
 
+use std::collections::HashMap;
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError, Weak};
 use std::time::{Duration, Instant};
 
@@ -10,9 +11,10 @@ use rdkafka::message::{Header, OwnedHeaders};
 use rdkafka::producer::{BaseProducer, BaseRecord, DeliveryResult, Producer as _, ProducerContext};
 use rdkafka::{ClientConfig, ClientContext};
 
-use super::ID_BYTES;
+use super::{ID_BYTES, LONGEST_KEY, MessageEncoder};
+use crate::delivery::{Destination, Encode, Encoded, Entry, ErrorKind, Failure, Outcome};
 use crate::kafka;
-use crate::sinks::delivery::{Answer, Destination, Entry, Failure, Trouble};
+use crate::record::Batch;
 use crate::wording::counted;
 use crate::wording::quoted;
 
@@ -23,107 +25,148 @@ const IDLE_POLL_INTERVAL: Duration = Duration::from_secs(5);
 const PROBE_WAIT: Duration = Duration::from_secs(5);
 /// Each poll serves one event, such as the reports on one of librdkafka's batches.
 const POLLS_AT_ONCE: usize = 16;
+/// What librdkafka counts towards `message.max.bytes` beside the record: the key, the header and the framing.
+const MESSAGE_OVERHEAD: usize = LONGEST_KEY + 256;
 
 type Producer = BaseProducer<Listener>;
 
-pub struct Topic {
+pub struct Cluster {
     name: String,
-    /// Absent if it depends on the record.
-    topic: Option<String>,
+    encoder: MessageEncoder,
     config: ClientConfig,
+    max_record_bytes: usize,
     /// Made at the first record, because making one connects, and again after a fatal error.
-    producer: Option<Arc<Producer>>,
-    /// How many of the request's entries librdkafka has been given. It keeps them between attempts.
-    offered: usize,
+    producer: Mutex<Option<Arc<Producer>>>,
+    /// For each topic, the request whose attempt has timed out. librdkafka keeps its records and goes on trying.
+    unfinished: Mutex<HashMap<String, Offer>>,
 }
 
-impl Topic {
-    pub fn new(name: String, topic: Option<String>, config: ClientConfig) -> anyhow::Result<Self> {
+/// A request, as far as librdkafka has been given it.
+struct Offer {
+    producer: Arc<Producer>,
+    /// The id of its first record, and the number of its records.
+    request: (Vec<u8>, usize),
+    offered: usize,
+    reports: Arc<Mutex<Reports>>,
+}
+
+fn locked<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
+    mutex.lock().unwrap_or_else(PoisonError::into_inner)
+}
+
+impl Cluster {
+    pub(super) fn new(name: String, encoder: MessageEncoder, config: ClientConfig) -> anyhow::Result<Self> {
         // Without brokers this only reads the certificates and checks that the settings agree.
         create(config.clone().remove("bootstrap.servers"))?;
-        Ok(Self { name, topic, config, producer: None, offered: 0 })
+        let max_message_bytes: usize = config.create_native_config()?.get("message.max.bytes")?.parse()?;
+        Ok(Self {
+            name,
+            encoder,
+            config,
+            max_record_bytes: max_message_bytes.saturating_sub(MESSAGE_OVERHEAD).max(max_message_bytes / 2),
+            producer: Mutex::default(),
+            unfinished: Mutex::default(),
+        })
     }
 
-    fn producer(&mut self) -> anyhow::Result<Arc<Producer>> {
-        if let Some(producer) = &self.producer {
-            return Ok(Arc::clone(producer));
+    /// The offer that an earlier attempt at these entries has left, or else a new one.
+    fn offer_for(&self, entries: &[Entry<'_>]) -> anyhow::Result<Offer> {
+        let request = (entries[0].bytes()[..ID_BYTES].to_vec(), entries.len());
+        if let Some(offer) =
+            locked(&self.unfinished).remove(entries[0].group()).filter(|it| it.request == request)
+        {
+            return Ok(offer);
         }
-        let producer = Arc::new(create(&self.config)?);
-        tokio::spawn(poll_while_idle(Arc::downgrade(&producer)));
-        Ok(Arc::clone(self.producer.insert(producer)))
+        let producer = match &mut *locked(&self.producer) {
+            Some(producer) if producer.client().fatal_error().is_none() => Arc::clone(producer),
+            place => {
+                let producer = Arc::new(create(&self.config)?);
+                tokio::spawn(poll_while_idle(Arc::downgrade(&producer)));
+                Arc::clone(place.insert(producer))
+            }
+        };
+        Ok(Offer { producer, request, offered: 0, reports: Arc::default() })
     }
+}
 
+impl Offer {
     /// Stops early when librdkafka's queue is full.
-    fn offer(&mut self, producer: &Producer, entries: &[Entry<'_>]) {
+    fn give(&mut self, entries: &[Entry<'_>]) {
         while let Some(entry) = entries.get(self.offered) {
-            let (id, key) =
-                entry.bytes()[..entry.item.line.start - entry.item.bytes.start].split_at(ID_BYTES);
+            let (head, payload) = entry.bytes().split_at(entry.bytes().len() - entry.item.record_bytes);
+            let (id, key) = head.split_at(ID_BYTES);
             let headers =
                 OwnedHeaders::new_with_capacity(1).insert(Header { key: "record_id", value: Some(id) });
-            let message =
-                BaseRecord::with_opaque_to(entry.group(), self.offered).key(key).payload(entry.line());
-            if let Err((error, _)) = producer.send(message.headers(headers)) {
-                let mut reports = producer.context().reports();
-                match error.rdkafka_error_code().unwrap_or(Code::Fail) {
+            let report_to = Box::new((Arc::clone(&self.reports), self.offered));
+            let message = BaseRecord::with_opaque_to(entry.group(), report_to).key(key).payload(payload);
+            if let Err((error, _)) = self.producer.send(message.headers(headers)) {
+                let code = match error.rdkafka_error_code().unwrap_or(Code::Fail) {
                     // The queue has no room for this record even when it is empty.
-                    Code::QueueFull if producer.in_flight_count() == 0 => {
-                        reports.add(self.offered, Some(Code::MessageSizeTooLarge))
-                    }
+                    Code::QueueFull if self.producer.in_flight_count() == 0 => Code::MessageSizeTooLarge,
                     Code::QueueFull => return,
-                    code => reports.add(self.offered, Some(code)),
-                }
+                    code => code,
+                };
+                locked(&self.reports).add(self.offered, Some(code));
             }
             self.offered += 1;
         }
     }
 }
 
-impl Destination for Topic {
+impl Encode for Cluster {
+    fn encode(&self, batch: &Batch, out: &mut Encoded) {
+        self.encoder.encode(batch, out);
+    }
+}
+
+impl Destination for Cluster {
     fn name(&self) -> &str {
         &self.name
     }
 
-    async fn send(&mut self, entries: &[Entry<'_>]) -> Answer {
-        let producer = match self.producer() {
-            Ok(producer) => producer,
-            Err(error) => return Answer::Failed(Failure::new(Trouble::Setup, error.to_string())),
+    async fn send(&self, entries: &[Entry<'_>]) -> Outcome {
+        let mut offer = match self.offer_for(entries) {
+            Ok(offer) => offer,
+            Err(error) => return Outcome::Failed(Failure::new(ErrorKind::Config, error.to_string())),
         };
         let (mut progressed_at, mut reported) = (Instant::now(), 0);
         loop {
-            self.offer(&producer, entries);
+            offer.give(entries);
             let waited = progressed_at.elapsed();
             tokio::time::sleep((waited / 4).clamp(Duration::from_millis(1), Duration::from_millis(50))).await;
-            poll(&producer);
-            let fatal = producer.client().fatal_error();
-            let mut reports = producer.context().reports();
-            if let Some((code, why)) = fatal {
-                (self.producer, self.offered) = (None, 0);
-                let trouble = trouble(code).min(Trouble::Setup);
-                return Answer::Failed(Failure {
-                    possibly_stored: true,
-                    ..Failure::new(trouble, quoted(&why))
-                });
+            poll(&offer.producer);
+            if let Some((code, why)) = offer.producer.client().fatal_error() {
+                let failure =
+                    Failure::new(error_kind(code).min(ErrorKind::Config), quoted(&why) + advice(code));
+                return Outcome::Failed(Failure { possibly_stored: true, ..failure });
             }
-            if reports.count == entries.len() {
-                self.offered = 0;
-                return std::mem::take(&mut *reports).answer();
+            let (count, complaint) = (locked(&offer.reports).count, &offer.producer.context().complaint);
+            if count == entries.len() {
+                *locked(complaint) = None;
+                return locked(&offer.reports).outcome();
             }
-            if reports.count > reported {
-                (progressed_at, reported) = (Instant::now(), reports.count);
-            } else if waited >= if reports.complaint.is_some() { TROUBLED_WAIT } else { SILENT_WAIT } {
-                let silence = (Trouble::Passing, "the brokers have not acknowledged the records".into());
-                let (trouble, mut cause) = reports.complaint.clone().unwrap_or(silence);
+            let complaint = locked(complaint).clone();
+            if count > reported {
+                (progressed_at, reported) = (Instant::now(), count);
+            } else if waited >= if complaint.is_some() { TROUBLED_WAIT } else { SILENT_WAIT } {
+                let silence = (ErrorKind::Transient, "the brokers have not acknowledged the records".into());
+                let (kind, mut cause) = complaint.unwrap_or(silence);
                 if cause.contains("Disconnected") {
                     cause.push_str("; if this lasts, check whether the broker expects TLS or SASL");
                 }
+                locked(&self.unfinished).insert(entries[0].group().to_owned(), offer);
                 // The reports that are still to come will tell what was stored.
-                return Answer::Failed(Failure { possibly_stored: false, ..Failure::new(trouble, cause) });
+                return Outcome::Failed(Failure { possibly_stored: false, ..Failure::new(kind, cause) });
             }
         }
     }
 
-    async fn probe(&mut self) -> anyhow::Result<String> {
-        let (mut config, topic) = (self.config.clone(), self.topic.clone());
+    fn max_record_bytes(&self) -> usize {
+        self.max_record_bytes
+    }
+
+    async fn probe(&self) -> anyhow::Result<String> {
+        let (mut config, topic) = (self.config.clone(), self.encoder.topics.constant().map(str::to_owned));
         // Asking a broker about a topic can otherwise create it.
         config.set("allow.auto.create.topics", "false");
         let found =
@@ -136,7 +179,7 @@ impl Destination for Topic {
 fn describe(producer: &Producer, topic: Option<&str>) -> anyhow::Result<String> {
     let metadata = producer.client().fetch_metadata(topic, PROBE_WAIT).map_err(|error| {
         poll(producer);
-        let complaint = producer.context().reports().complaint.take();
+        let complaint = locked(&producer.context().complaint).take();
         anyhow!(complaint.map_or(error.to_string(), |(_, why)| why))
     })?;
     let Some(found) = topic.and(metadata.topics().first()) else {
@@ -167,13 +210,12 @@ async fn poll_while_idle(producer: Weak<Producer>) {
     }
 }
 
-/// What librdkafka has told since the last request was settled.
+/// What librdkafka has told of one request.
 #[derive(Default)]
 struct Reports {
     count: usize,
     /// At most one for each entry of the request.
     failed: Vec<(usize, Code)>,
-    complaint: Option<(Trouble, String)>,
 }
 
 impl Reports {
@@ -183,32 +225,48 @@ impl Reports {
     }
 
     /// Where entries failed in different ways, the mildest decides; the others will fail again.
-    fn answer(self) -> Answer {
-        let Some(code) = self.failed.iter().map(|&(_, code)| code).min_by_key(|&code| trouble(code)) else {
-            return Answer::STORED;
-        };
-        let advice = match code {
-            Code::MessageSizeTooLarge => {
-                "; see `message.max.bytes` in librdkafka and `max.message.bytes` on the topic"
-            }
-            Code::UnknownTopic | Code::UnknownTopicOrPartition => "; create the topic, or check its name",
-            _ => "",
+    fn outcome(&self) -> Outcome {
+        let Some(code) = self.failed.iter().map(|&(_, code)| code).min_by_key(|&code| error_kind(code))
+        else {
+            return Outcome::STORED;
         };
         let mut failed: Vec<usize> = self.failed.iter().map(|&(entry, _)| entry).collect();
         failed.sort_unstable();
-        Answer::Failed(Failure {
-            only: Some(failed),
-            ..Failure::new(trouble(code), format!("{code}{advice}"))
-        })
+        let is_about_key = matches!(
+            code,
+            Code::UnknownTopic
+                | Code::UnknownTopicOrPartition
+                | Code::InvalidTopic
+                | Code::TopicAuthorizationFailed
+        );
+        let failure = Failure::new(error_kind(code), format!("{code}{}", advice(code)));
+        Outcome::Failed(Failure { only: Some(failed), is_about_key, ..failure })
     }
 }
 
-fn trouble(code: Code) -> Trouble {
+fn advice(code: Code) -> &'static str {
+    match code {
+        Code::MessageSizeTooLarge => {
+            "; set `message.max.bytes` in `librdkafka_options` to the topic's `max.message.bytes`, and records are cut to fit"
+        }
+        Code::UnknownTopic | Code::UnknownTopicOrPartition => "; create the topic, or check its name",
+        Code::UnsupportedForMessageFormat | Code::UnsupportedCompressionType => {
+            "; a hosted service such as Event Hubs may need `compression: none`, and `enable.idempotence: false` in \
+             `librdkafka_options`"
+        }
+        Code::PolicyViolation => {
+            "; a policy or quota of the service forbids this, so check its limits on size and rate"
+        }
+        _ => "",
+    }
+}
+
+fn error_kind(code: Code) -> ErrorKind {
     match code {
         Code::MessageSizeTooLarge | Code::MessageBatchTooLarge | Code::InvalidMessageSize => {
-            Trouble::TooLarge
+            ErrorKind::TooLarge
         }
-        Code::InvalidRecord | Code::InvalidTimestamp => Trouble::Refused,
+        Code::InvalidRecord | Code::InvalidTimestamp => ErrorKind::Refused,
         Code::UnknownTopic
         | Code::UnknownTopicOrPartition
         | Code::InvalidTopic
@@ -218,19 +276,18 @@ fn trouble(code: Code) -> Trouble {
         | Code::TopicAuthorizationFailed
         | Code::ClusterAuthorizationFailed
         | Code::UnsupportedCompressionType
+        | Code::UnsupportedForMessageFormat
+        | Code::PolicyViolation
         | Code::InvalidRequiredAcks
-        | Code::SSL => Trouble::Setup,
-        _ => Trouble::Passing,
+        | Code::SSL => ErrorKind::Config,
+        _ => ErrorKind::Transient,
     }
 }
 
 #[derive(Default)]
-struct Listener(Mutex<Reports>);
-
-impl Listener {
-    fn reports(&self) -> MutexGuard<'_, Reports> {
-        self.0.lock().unwrap_or_else(PoisonError::into_inner)
-    }
+struct Listener {
+    /// What has gone wrong with the brokers since a request was last settled.
+    complaint: Mutex<Option<(ErrorKind, String)>>,
 }
 
 impl ClientContext for Listener {
@@ -239,26 +296,28 @@ impl ClientContext for Listener {
         // A connection that the broker closes, as it does on the wrong protocol, is only logged.
         if facility == "FAIL" {
             let why = message.split_once("]: ").map_or(message, |(_thread, why)| why);
-            self.reports().complaint.get_or_insert_with(|| (Trouble::Passing, quoted(why)));
+            locked(&self.complaint).get_or_insert_with(|| (ErrorKind::Transient, quoted(why)));
         }
     }
 
     fn error(&self, error: KafkaError, reason: &str) {
         let code = error.rdkafka_error_code().unwrap_or(Code::Fail);
-        let complaint = &mut self.reports().complaint;
+        let complaint = &mut *locked(&self.complaint);
         // That all brokers are down follows from an earlier error, which says why.
         if code != Code::AllBrokersDown || complaint.is_none() {
-            *complaint = Some((trouble(code).min(Trouble::Setup), quoted(reason)));
+            *complaint = Some((error_kind(code).min(ErrorKind::Config), quoted(reason) + advice(code)));
         }
     }
 }
 
 impl ProducerContext for Listener {
-    type DeliveryOpaque = usize;
+    /// The reports on a record's request, and its position there.
+    type DeliveryOpaque = Box<(Arc<Mutex<Reports>>, usize)>;
 
-    fn delivery(&self, report: &DeliveryResult<'_>, entry: usize) {
+    fn delivery(&self, report: &DeliveryResult<'_>, report_to: Self::DeliveryOpaque) {
+        let (reports, entry) = *report_to;
         let failure =
             report.as_ref().err().map(|(error, _)| error.rdkafka_error_code().unwrap_or(Code::Fail));
-        self.reports().add(entry, failure);
+        locked(&reports).add(entry, failure);
     }
 }

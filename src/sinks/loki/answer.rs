@@ -1,54 +1,77 @@
 //! What Loki's answer to a push of one stream means for each entry.
 //!
-//! With a 400 Loki has usually stored the rest, so a push is never sent again after one. The text
-//! names times and limits, not entries; the entries are found from those.
+//! With a 400 Loki has usually stored the rest. The text names times and limits, not entries; the entries are
+//! found from those. Where they cannot be, the push is refused as a whole, and so is split: Loki ignores an
+//! entry that it has already.
 
 use std::collections::BTreeSet;
 
+use crate::delivery::{Entry, ErrorKind, Failure, Outcome, Reason, Refusal};
 use crate::record::Timestamp;
-use crate::sinks::delivery::{Answer, Entry, Failure, Reason, Refusal, Trouble};
 use crate::sinks::web::Reply;
 
 /// Times are in microseconds.
 const SECOND: i64 = 1_000_000;
-/// Loki's defaults, for the cases in which its answer does not state a limit.
-const USUAL_WINDOW: i64 = 3600 * SECOND;
-const USUAL_LONGEST_LINE: usize = 256 << 10;
 
-pub fn interpret(reply: &Reply, entries: &[Entry<'_>]) -> Answer {
+pub const METADATA_DISALLOWED: &str = "this feature is disallowed";
+pub const OVER_GRPC_LIMIT: &str = "larger than max";
+const TOO_OLD: &str = "timestamp too old: ";
+const TOO_NEW: &str = "timestamp too new: ";
+/// Its first letter differs between versions.
+const TOO_LONG: &str = "ax entry size '";
+const TOO_FAR_BEHIND: [&str; 2] = ["entry too far behind", "entry out of order"];
+const BAD_LABELS: [&str; 6] = [
+    "parse labels",
+    "parsing labels",
+    "label names; limit",
+    "label value too long",
+    "label name too long",
+    "missing required labels",
+];
+
+/// Whether an answer is about the time or the size of single entries.
+pub fn refuses_entries(text: &str) -> bool {
+    [TOO_OLD, TOO_NEW, TOO_LONG].into_iter().chain(TOO_FAR_BEHIND).any(|words| text.contains(words))
+}
+
+pub fn stated_line_limit(text: &str) -> Option<usize> {
+    stated_numbers(text, TOO_LONG).next()
+}
+
+pub fn interpret(reply: &Reply, entries: &[Entry<'_>]) -> Outcome {
     let says = |words| reply.text.contains(words);
-    let hold = |advice| reply.failure(Trouble::Setup, advice);
-    Answer::Failed(match reply.status.as_u16() {
+    let hold = |advice| reply.failure(ErrorKind::Config, advice);
+    let of_stream = |failure| Failure { is_about_key: true, ..failure };
+    Outcome::Failed(match reply.status.as_u16() {
+        // Loki looks at the credentials and the tenant before it finds that there are no streams.
+        status if entries.is_empty() && (status == 422 || says("at least one valid stream")) => {
+            return Outcome::STORED;
+        }
         260 => hold("Loki has ingestion blocked for this tenant and stores nothing"),
         200 if reply.text.trim_start().starts_with('<') => {
             hold("this is a web page, not Loki; check the URL")
         }
         401 if says("no org id") => hold("Loki wants a tenant: `--loki-tenant`, or `tenant_id`"),
-        400 if says("this feature is disallowed") => hold("set `send_structured_metadata: false`"),
-        400 if [
-            "parse labels",
-            "parsing labels",
-            "label names; limit",
-            "label value too long",
-            "label name too long",
-            "missing required labels",
-        ]
-        .into_iter()
-        .any(says) =>
-        {
-            hold("change the sink's `labels`")
-        }
-        500 if says("larger than max") => reply.failure(Trouble::TooLarge, ""),
-        429 if says("total ignored") => {
-            Failure { possibly_stored: true, ..reply.failure(Trouble::Throttled, "") }
+        400 if says("unsupported path") => hold("for VictoriaLogs the URL ends in /insert/loki/api/v1/push"),
+        400 if says(METADATA_DISALLOWED) => hold("remove `send_structured_metadata: true`"),
+        400 if BAD_LABELS.into_iter().any(says) => of_stream(hold("change the sink's `labels`")),
+        500 if says(OVER_GRPC_LIMIT) => reply.failure(ErrorKind::TooLarge, ""),
+        429 if says("active stream limit") => of_stream(hold(
+            "raise `max_global_streams_per_user` in Loki's limits_config, or use fewer `labels`",
+        )),
+        // The last entry that the ingester has refused sets the status, so a 400 can cover others that are
+        // only over the rate.
+        status if status == 429 && says("total ignored") || says("Per stream rate limit") => {
+            of_stream(Failure { possibly_stored: true, ..reply.failure(ErrorKind::Throttled, "") })
         }
         status => match reply.usual_failure() {
-            None => return Answer::STORED,
-            Some(failure) if status == 400 && failure.trouble == Trouble::Refused => {
-                return Answer::Settled(refusals(reply, entries));
-            }
+            None => return Outcome::STORED,
+            Some(failure) if status == 400 => match refusals(reply, entries) {
+                Some(refusals) => return Outcome::Settled(refusals),
+                None => failure,
+            },
             // Loki has no other answer that is about single entries.
-            Some(failure) if failure.trouble == Trouble::Refused => hold(""),
+            Some(failure) if failure.kind == ErrorKind::Refused => hold(""),
             Some(failure) => failure,
         },
     })
@@ -67,99 +90,71 @@ impl Verdicts {
     }
 }
 
-fn refusals(reply: &Reply, entries: &[Entry<'_>]) -> Vec<Refusal> {
+/// `None` if the answer does not tell that the entries are at fault, or which.
+fn refusals(reply: &Reply, entries: &[Entry<'_>]) -> Option<Vec<Refusal>> {
     let (text, mut verdicts) = (&*reply.text, Verdicts(vec![None; entries.len()]));
+    if !refuses_entries(text) || !after(text, " errors like: ").all(refuses_entries) {
+        return None;
+    }
     let times: Vec<i64> = entries.iter().map(|entry| entry.item.time.micros()).collect();
-    let reason = |kind, warn_once, text: String| Reason { kind, text: text.into(), warn_once };
     let with_time = |matches: &dyn Fn(i64) -> bool| positions(&times, |&time| matches(time));
-    let longer_than = |limit| positions(entries, |entry| entry.line().len() > limit);
 
-    if let Some(newest) = stated_times(text, "timestamp too old: ").max() {
+    if let Some(newest) = stated_times(text, TOO_OLD).max() {
         let oldest_taken = stated_times(text, "oldest acceptable timestamp is: ").max().unwrap_or(newest);
-        let too_old = reason(
-            "too_old",
-            true,
-            format!(
-                "they are older than it accepts (the oldest acceptable time is {}). Stamp them with the time of \
+        let why = format!(
+            "they are older than it accepts (the oldest acceptable time is {}). Stamp them with the time of \
              shipping (`--loki-timestamp now`, or `timestamp: now`), or set `reject_old_samples: false` in \
              Loki's limits_config",
-                shown(oldest_taken)
-            ),
+            shown(oldest_taken)
         );
+        let too_old = Reason { warn_once: true, ..Reason::new("too_old", why) };
         // Loki states whole seconds, and its limit falls somewhere within one.
         verdicts.mark(with_time(&|time| time < oldest_taken), &too_old, false);
         verdicts.mark(with_time(&|time| time < newest + SECOND), &too_old, true);
     }
-    if let Some(oldest) = stated_times(text, "timestamp too new: ").min() {
+    if let Some(oldest) = stated_times(text, TOO_NEW).min() {
         let why = format!("its time, {} or later, is too far ahead of Loki's clock", shown(oldest));
-        verdicts.mark(with_time(&|time| time >= oldest), &reason("too_new", false, why), false);
+        verdicts.mark(with_time(&|time| time >= oldest), &Reason::new("too_new", why), false);
     }
-    if let Some(limit) = stated_numbers(text, "ax entry size '").next() {
+    if let Some(limit) = stated_line_limit(text) {
         let why = format!("it is longer than Loki's `max_line_size` of {limit} bytes");
-        verdicts.mark(longer_than(limit), &reason("too_long", false, why), false);
+        let too_long = positions(entries, |entry| entry.item.record_bytes > limit);
+        verdicts.mark(too_long, &Reason::new("too_long", why), false);
     }
-    if text.contains("entry too far behind") || text.contains("entry out of order") {
-        let behind = reason(
-            "too_far_behind",
-            true,
-            "they are too far behind the newest entry of their stream. Ship older logs first or under other \
-             labels, or stamp them with the time of shipping (`--loki-timestamp now`, or `timestamp: now`)"
-                .into(),
-        );
+    // The ingester's complaint replaces that about entries which were dropped before they got that far.
+    let mut hides_others = !reply.whole;
+    if TOO_FAR_BEHIND.into_iter().any(|words| text.contains(words)) {
+        let why = "they are too far behind the newest entry of their stream. Ship older logs first or under other \
+                   labels, or stamp them with the time of shipping (`--loki-timestamp now`, or `timestamp: now`)";
         let (refused, doubtful) = too_far_behind(text, &times);
-        verdicts.mark(refused, &behind, doubtful);
-        if stated_numbers(text, " out of ").next() != Some(entries.len()) {
-            // This complaint hides those about entries that were dropped before they got that far.
-            let hidden = reason("unexplained", false, reply.quote());
-            let now = Timestamp::now().micros();
-            verdicts.mark(longer_than(USUAL_LONGEST_LINE), &hidden, true);
-            verdicts.mark(with_time(&|time| time > now), &hidden, true);
-        }
+        verdicts.mark(refused, &Reason { warn_once: true, ..Reason::new("too_far_behind", why) }, doubtful);
+        hides_others |= stated_numbers(text, " out of ").next() != Some(entries.len());
     }
-    let unexplained = text.split(" errors like: ").skip(1).any(|complaint| {
-        !["timestamp too old", "timestamp too new", "ax entry size"]
-            .iter()
-            .any(|known| complaint.contains(known))
-    });
-    if unexplained || !reply.whole || verdicts.0.iter().all(Option::is_none) {
-        verdicts.mark(0..entries.len(), &reason("unexplained", false, reply.quote()), true);
+    if hides_others || verdicts.0.iter().all(Option::is_none) {
+        verdicts.mark(0..entries.len(), &Reason::new("unexplained", reply.quote()), true);
     }
     let refusal = |(entry, verdict): (usize, Option<(Reason, bool)>)| {
         verdict.map(|(reason, possibly_delivered)| Refusal { entry, reason, possibly_delivered })
     };
-    verdicts.0.into_iter().enumerate().filter_map(refusal).collect()
+    Some(verdicts.0.into_iter().enumerate().filter_map(refusal).collect())
 }
 
-/// The entries, and whether they are only candidates. Loki lists ten and counts the rest, so a
-/// guess is taken as right when its count agrees.
+/// The entries, and whether they are only candidates. Loki lists ten and counts the rest.
 fn too_far_behind(text: &str, times: &[i64]) -> (Vec<usize>, bool) {
     let listed: BTreeSet<i64> = after(text, "entry with timestamp ").filter_map(go_time).collect();
-    let cutoffs: Vec<i64> = stated_times(text, "oldest acceptable timestamp is: ").collect();
-    let first_listed = times.iter().position(|time| listed.contains(time)).unwrap_or(0);
-    // The limit moves on with each entry that is accepted, so it can be behind one of this push.
-    let older_than = |from: usize, cutoff: i64, window: i64| {
-        let mut newest = 0;
-        let mut behind = positions(times, |&time| {
-            newest = time.max(newest);
-            time < cutoff || time < newest - window || listed.contains(&time)
-        });
-        behind.retain(|&entry| entry >= from);
-        behind
-    };
-    let earliest_cutoff = cutoffs.first().copied().unwrap_or(0);
-    let latest_cutoff = cutoffs.last().map_or(i64::MAX, |cutoff| cutoff + SECOND);
-    let guesses = [
-        positions(times, |time| listed.contains(time)),
-        older_than(first_listed, earliest_cutoff, USUAL_WINDOW),
-        older_than(first_listed, latest_cutoff, USUAL_WINDOW),
-        older_than(first_listed, latest_cutoff, 0),
-    ];
     let ignored = stated_numbers(text, "total ignored: ").next();
-    let saw_all = stated_numbers(text, " out of ").next() == Some(times.len());
-    match guesses.into_iter().find(|guess| saw_all && Some(guess.len()) == ignored) {
-        Some(refused) => (refused, false),
-        None => (older_than(0, latest_cutoff, 0), true),
+    let mut refused = positions(times, |time| listed.contains(time));
+    if Some(refused.len()) != ignored {
+        // The limit moves on with each entry that is accepted, so it can be behind any earlier one of this push.
+        let mut limit =
+            stated_times(text, "oldest acceptable timestamp is: ").max().map_or(i64::MAX, |at| at + SECOND);
+        refused = positions(times, |&time| {
+            limit = limit.max(time);
+            time < limit || listed.contains(&time)
+        });
     }
+    let is_doubtful = Some(refused.len()) != ignored;
+    (refused, is_doubtful)
 }
 
 fn positions<T>(items: &[T], mut matches: impl FnMut(&T) -> bool) -> Vec<usize> {
@@ -222,13 +217,13 @@ mod tests {
     }
 
     #[test]
-    fn unlisted_entries_are_found_by_their_count() {
-        let minutes = [10, 11, 12, 150, 400, 160, 390];
-        assert_eq!(behind(&complaint(&[10], 140, 4, 7), &minutes), (vec![0, 1, 2, 5], false));
+    fn candidates_are_certain_when_there_are_as_many_as_loki_counts() {
+        let minutes = [10, 11, 12, 150, 400, 160];
+        assert_eq!(behind(&complaint(&[10], 140, 4, 6), &minutes), (vec![0, 1, 2, 5], false));
     }
 
     #[test]
-    fn a_count_that_fits_no_guess_leaves_candidates() {
+    fn more_candidates_than_loki_counts_are_possibly_delivered() {
         let minutes = [10, 11, 200, 190, 180, 210];
         assert_eq!(behind(&complaint(&[10], 140, 3, 6), &minutes), (vec![0, 1, 3, 4], true));
     }

@@ -7,13 +7,15 @@ use std::time::Duration;
 use foldhash::HashMap;
 
 use crate::codecs::json::write_string;
-use crate::record::Record;
-use crate::sinks::template::{Cap, Defaults, Pairs};
+use crate::record::{Record, Route};
+use crate::sinks::template::{Cap, Defaults, Pairs, Template};
 
 /// Half of Loki's limit on a label. With the most pairs, metadata stays under its limit too.
 pub const LONGEST_VALUE: usize = 1024;
 /// Loki limits the streams that are active, so those of long ago need not count.
 const STREAM_MEMORY: Duration = Duration::from_secs(3600);
+
+const CLUSTER_LABEL: &str = "cluster_name";
 
 pub const LABELS: Defaults = Defaults {
     key: "labels",
@@ -40,85 +42,127 @@ pub const METADATA: Defaults = Defaults {
     most: 48,
 };
 
-/// Gives each record its label set, written as a push needs it.
+/// Gives each record its stream's key: the tenant, a line end, and the label set as a push needs it.
 pub struct Streams {
     labels: Pairs,
+    pub tenant: Option<String>,
     steady: bool,
     json: bool,
     cap: Cap,
+    /// The streams beyond the cap are one for each cluster, up to as many again.
+    overflow_cap: Cap,
+}
+
+/// The tenant and the label set.
+pub fn split_key(key: &str) -> (Option<&str>, &str) {
+    let (tenant, labels) = key.rsplit_once('\n').unwrap_or_default();
+    (Some(tenant).filter(|tenant| !tenant.is_empty()), labels)
 }
 
 impl Streams {
-    pub fn new(labels: Pairs, most: usize, json: bool) -> Self {
+    pub fn new(labels: Pairs, tenant: Option<String>, max_streams: usize, json: bool) -> Self {
         let steady = labels.iter().all(|(_, template)| template.is_steady());
         let warning = format!(
-            "the labels make more than {most} Loki streams, so further ones are merged under overflow=\"true\"; \
+            "the labels make more than {max_streams} Loki streams, so further ones are merged under overflow=\"true\"; \
              move fields with many values to `structured_metadata`, or raise `max_streams`"
         );
-        Self { labels, steady, json, cap: Cap::new(most, STREAM_MEMORY, warning) }
+        let overflow_warning = format!(
+            "more than {max_streams} clusters are over `max_streams`, so further ones share a stream without `{CLUSTER_LABEL}`"
+        );
+        let [cap, overflow_cap] =
+            [warning, overflow_warning].map(|warning| Cap::new(max_streams, STREAM_MEMORY, warning));
+        Self { labels, tenant, steady, json, cap, overflow_cap }
     }
 
-    pub fn of_batch<'a>(&'a self, sets: &'a mut Vec<Arc<str>>) -> BatchStreams<'a> {
+    pub fn of_batch<'a>(&'a self, keys: &'a mut Vec<Arc<str>>) -> BatchStreams<'a> {
         BatchStreams {
             streams: self,
-            sets,
+            keys,
             by_origin: HashMap::default(),
             by_values: HashMap::default(),
             values: Vec::new(),
         }
     }
 
-    fn admit(&self, record: Record<'_>) -> Arc<str> {
-        let set = self.label_set(record, false);
-        if self.cap.admits(&set) { set } else { self.label_set(record, true) }
+    pub fn route(&self, record: Record<'_>) -> Route {
+        self.admit(record).0
     }
 
-    fn label_set(&self, record: Record<'_>, overflow: bool) -> Arc<str> {
-        let mut values = BTreeMap::new();
-        for (name, template) in self.labels.iter().filter(|(_, template)| !overflow || template.is_constant())
-        {
+    /// The record's stream, and its key.
+    fn admit(&self, record: Record<'_>) -> (Route, Arc<str>) {
+        let with_key = |labels, tenant: Option<&String>| {
+            let route = Route { labels, tenant: tenant.or(self.tenant.as_ref()).cloned() };
+            let key = self.key(&route);
+            (route, key)
+        };
+        if let Some(route) = record.origin.route.as_ref().filter(|route| !route.labels.is_empty()) {
+            return with_key(route.labels.clone(), route.tenant.as_ref());
+        }
+        let mut labels = self.render(record, |_, _| true);
+        if labels.is_empty() {
+            labels.insert("job".into(), "etcd".into());
+        }
+        let own = with_key(labels, None);
+        if self.cap.admits(&own.1) {
+            return own;
+        }
+        let mut labels =
+            self.render(record, |name, template| template.is_constant() || name == CLUSTER_LABEL);
+        labels.insert("overflow".into(), "true".into());
+        let of_cluster = with_key(labels.clone(), None);
+        if self.overflow_cap.admits(&of_cluster.1) {
+            return of_cluster;
+        }
+        labels.remove(CLUSTER_LABEL);
+        with_key(labels, None)
+    }
+
+    fn render(&self, record: Record<'_>, is_wanted: fn(&str, &Template) -> bool) -> BTreeMap<String, String> {
+        let mut labels = BTreeMap::new();
+        for (name, template) in self.labels.iter().filter(|(name, template)| is_wanted(name, template)) {
             let mut value = Vec::new();
             if template.write(record, LONGEST_VALUE, &mut value) > 0 {
                 // Loki's parser takes the replacement character for a broken byte and refuses the push.
-                values.insert(&**name, String::from_utf8_lossy(&value).replace('\u{fffd}', "?"));
+                labels.insert(name.clone(), String::from_utf8_lossy(&value).replace('\u{fffd}', "?"));
             }
         }
-        if overflow {
-            values.insert("overflow", "true".into());
-        } else if values.is_empty() {
-            values.insert("job", "etcd".into());
-        }
-        let mut set = vec![b'{'];
-        for (name, value) in values {
-            set.extend(if self.json { format!("\"{name}\":") } else { format!("{name}=") }.bytes());
+        labels
+    }
+
+    fn key(&self, route: &Route) -> Arc<str> {
+        let mut key = format!("{}\n{{", route.tenant.as_deref().unwrap_or_default()).into_bytes();
+        for (name, value) in &route.labels {
+            // A name from a dead letter has not been checked.
+            let name = name.replace(|c: char| !c.is_ascii_alphanumeric(), "_");
+            key.extend(if self.json { format!("\"{name}\":") } else { format!("{name}=") }.bytes());
             // Loki's label syntax reads every escape that this writes.
-            write_string(&value, &mut set);
-            set.push(b',');
+            write_string(value, &mut key);
+            key.push(b',');
         }
-        set.pop();
-        set.push(b'}');
-        String::from_utf8_lossy(&set).into()
+        key.pop();
+        key.push(b'}');
+        String::from_utf8_lossy(&key).into()
     }
 }
 
 /// The streams of one batch. Its maps have at most an entry for each record.
 pub struct BatchStreams<'a> {
     streams: &'a Streams,
-    sets: &'a mut Vec<Arc<str>>,
+    keys: &'a mut Vec<Arc<str>>,
     by_origin: HashMap<(usize, u8), usize>,
     by_values: HashMap<Vec<u8>, usize>,
     values: Vec<u8>,
 }
 
 impl BatchStreams<'_> {
-    /// The position of the record's label set.
+    /// The position of the record's key.
     #[inline]
     pub fn index(&mut self, record: Record<'_>) -> usize {
         let mut add = || {
-            self.sets.push(self.streams.admit(record));
-            self.sets.len() - 1
+            self.keys.push(self.streams.admit(record).1);
+            self.keys.len() - 1
         };
-        if self.streams.steady && !record.is_edited() {
+        if self.streams.steady && !record.is_edited() || record.origin.route.is_some() {
             return *self
                 .by_origin
                 .entry((record.origin_index(), record.fields.record_type as u8))

@@ -4,16 +4,34 @@ mod answer;
 mod labels;
 mod wire;
 
+use std::sync::atomic::{AtomicBool, AtomicU32, AtomicUsize, Ordering};
+use std::time::Duration;
+
+use reqwest::header::HeaderName;
 use schemars::JsonSchema;
 use serde::Deserialize;
 
-use super::delivery::{Answer, BatchOptions, Destination, Entry, Shipper, Trouble, default_retry_for};
-use super::template::{Changes, Text, cap_fault};
-use super::web::{self, AuthOptions, Client, Connection, ProxyOptions, RequestOptions, TlsOptions};
-use crate::options::{Fault, Mention, Options, Period};
+use super::template::{Changes, Pairs, Text, cap_fault};
+use super::web::{
+    self, AuthOptions, Body, Client, Connection, ProxyOptions, Reply, RequestOptions, TlsOptions,
+};
+use crate::delivery::{
+    BatchOptions, Destination, Encode, Encoded, Entry, ErrorKind, Failure, Outcome, RetryingSender,
+    default_retry_for,
+};
+use crate::options::{ByteSize, Fault, Mention, Options, Period};
 use crate::pipeline::Sink;
+use crate::record::{Batch, Record, Route};
 use labels::{LABELS, METADATA, Streams};
-use wire::{Bodies, EntryEncoder};
+use wire::EntryEncoder;
+
+pub use answer::{METADATA_DISALLOWED, OVER_GRPC_LIMIT, refuses_entries};
+
+/// Loki refuses an entry that is an hour behind its stream's newest. Pushes that overtake each other, or of which
+/// the first is retried, stay well within that.
+pub const MAX_OVERLAP_SPAN: Duration = Duration::from_secs(20 * 60);
+/// A record's own fields take about half of this.
+const MIN_LINE_BYTES: u64 = 1024;
 
 #[derive(Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields)]
@@ -32,11 +50,14 @@ pub struct LokiOptions {
     /// Added likewise to `level`, `event_name`, `record_id`, `incident_id` and `tags`.
     #[serde(default)]
     structured_metadata: Changes,
-    /// `false` for a Loki that does not allow structured metadata. Default: `true`.
+    /// Default: yes, until Loki says that it does not allow any.
     send_structured_metadata: Option<bool>,
-    /// The most label sets in an hour. Further records share one stream. Default: 1000.
+    /// The most label sets in an hour. Further records share a stream for each cluster. Default: 1000.
     #[serde(default = "default_max_streams")]
     max_streams: usize,
+    /// Longer lines are cut to fit. A lower limit of Loki's is learned from its answer. Default: `256KiB`, as Loki's.
+    #[serde(default = "default_max_line_size")]
+    max_line_size: ByteSize,
     /// `snappy` sends protobuf; `gzip` and `none` send JSON. Default: `snappy`.
     #[serde(default)]
     compression: Compression,
@@ -53,6 +74,10 @@ pub struct LokiOptions {
     /// How long a run that ends by itself retries without any progress. Default: `30s`.
     #[serde(default = "default_retry_for")]
     retry_for: Period,
+}
+
+fn default_max_line_size() -> ByteSize {
+    ByteSize(256 << 10)
 }
 
 fn default_max_streams() -> usize {
@@ -92,6 +117,9 @@ impl Options<Box<dyn Sink>> for LokiOptions {
             faults.push(Fault::new(&["tenant_id"], "a tenant is 1 to 150 letters, digits and !-_.*'()"));
         }
         faults.extend(cap_fault("max_streams", self.max_streams));
+        if self.max_line_size.0 < MIN_LINE_BYTES {
+            faults.push(Fault::new(&["max_line_size"], "this must be at least 1KiB"));
+        }
         faults
     }
 
@@ -103,17 +131,21 @@ impl Options<Box<dyn Sink>> for LokiOptions {
         let url = web::api_url(&self.endpoint, "/loki/api/v1/push")?;
         let json = self.compression != Compression::Snappy;
         let content_type = if json { "application/json" } else { "application/x-protobuf" };
-        let mut client = Client::new(url, content_type, &self.connection())?;
-        if let Some(tenant) = &self.tenant_id {
-            client.set_header("x-scope-orgid", &tenant.0)?;
-        }
-        let mut metadata = METADATA.with(&self.structured_metadata).0;
-        metadata.retain(|_| self.send_structured_metadata != Some(false));
-        let streams = Streams::new(LABELS.with(&self.labels).0, self.max_streams, json);
-        let encoder = EntryEncoder { streams, metadata, stamp: self.timestamp, json };
-        let name = format!("Loki at {}", client.shown_url());
-        let loki = Loki { name, client, bodies: Bodies::new(self.compression) };
-        Ok(Shipper::boxed(encoder, loki, &self.batch, self.retry_for))
+        let client = Client::new(url, content_type, &self.connection())?;
+        let tenant = self.tenant_id.map(|tenant| tenant.0);
+        let loki = Loki {
+            name: format!("Loki at {}", client.shown_url()),
+            client,
+            compression: self.compression,
+            streams: Streams::new(LABELS.with(&self.labels).0, tenant, self.max_streams, json),
+            stamp: self.timestamp,
+            metadata: METADATA.with(&self.structured_metadata).0,
+            sends_metadata: AtomicBool::new(self.send_structured_metadata != Some(false)),
+            insists_on_metadata: self.send_structured_metadata == Some(true),
+            max_line_bytes: AtomicUsize::new(self.max_line_size.0 as usize),
+            revision: AtomicU32::new(0),
+        };
+        Ok(RetryingSender::boxed(loki, &self.batch, self.retry_for))
     }
 }
 
@@ -122,10 +154,70 @@ fn is_tenant(id: &str) -> bool {
     (1..=150).contains(&id.len()) && id.bytes().all(allowed) && !matches!(id, "." | "..")
 }
 
+/// Each push has one stream. Of several, Loki's ingester reports only on the last, so that refusals in the
+/// others would pass for deliveries.
 struct Loki {
     name: String,
     client: Client,
-    bodies: Bodies,
+    compression: Compression,
+    streams: Streams,
+    stamp: Stamp,
+    metadata: Pairs,
+    insists_on_metadata: bool,
+    /// These two follow what Loki says of its limits, and `revision` counts their changes.
+    sends_metadata: AtomicBool,
+    max_line_bytes: AtomicUsize,
+    revision: AtomicU32,
+}
+
+impl Encode for Loki {
+    fn encode(&self, batch: &Batch, out: &mut Encoded) {
+        let metadata = if self.sends_metadata.load(Ordering::SeqCst) { &self.metadata[..] } else { &[] };
+        let json = self.compression != Compression::Snappy;
+        EntryEncoder { streams: &self.streams, metadata, stamp: self.stamp, json }.encode(batch, out);
+    }
+
+    fn revision(&self) -> u32 {
+        self.revision.load(Ordering::SeqCst)
+    }
+}
+
+impl Loki {
+    async fn push(&self, tenant: Option<&str>, body: Body, entries: &[Entry<'_>]) -> Outcome {
+        let reply = match with_tenant(body, tenant) {
+            Ok(body) => self.client.post(body).await,
+            Err(failure) => Err(failure),
+        };
+        reply.map_or_else(Outcome::Failed, |reply| {
+            self.learn_limits(&reply);
+            answer::interpret(&reply, entries)
+        })
+    }
+
+    fn learn_limits(&self, reply: &Reply) {
+        let drops_metadata = reply.text.contains(METADATA_DISALLOWED)
+            && !self.insists_on_metadata
+            && self.sends_metadata.swap(false, Ordering::SeqCst);
+        if drops_metadata {
+            tracing::info!("{} does not allow structured metadata, so the lines go without it", self.name);
+        }
+        let line_limit =
+            answer::stated_line_limit(&reply.text).filter(|limit| *limit as u64 >= MIN_LINE_BYTES);
+        let cuts_more =
+            line_limit.is_some_and(|limit| self.max_line_bytes.fetch_min(limit, Ordering::SeqCst) > limit);
+        if drops_metadata || cuts_more {
+            self.revision.fetch_add(1, Ordering::SeqCst);
+        }
+    }
+}
+
+fn with_tenant(body: Body, tenant: Option<&str>) -> Result<Body, Failure> {
+    let Some(tenant) = tenant else { return Ok(body) };
+    // One from a dead letter has not been checked.
+    let value = tenant.parse().ok().filter(|_| is_tenant(tenant));
+    let value =
+        value.ok_or_else(|| Failure::new(ErrorKind::Refused, "the name of its tenant is not valid"))?;
+    Ok(body.with_header(HeaderName::from_static("x-scope-orgid"), value))
 }
 
 impl Destination for Loki {
@@ -133,29 +225,33 @@ impl Destination for Loki {
         &self.name
     }
 
-    /// Of several streams in a push, Loki's ingester reports only on the last, so that refusals in
-    /// the others would pass for deliveries.
-    fn separates_groups(&self) -> bool {
-        true
+    async fn send(&self, entries: &[Entry<'_>]) -> Outcome {
+        let (tenant, labels) = labels::split_key(entries[0].group());
+        self.push(tenant, wire::push(labels, entries, self.compression), entries).await
     }
 
-    async fn send(&mut self, entries: &[Entry<'_>]) -> Answer {
-        match self.client.post(self.bodies.push(entries)).await {
-            Ok(reply) => answer::interpret(&reply, entries),
-            Err(failure) => Answer::Failed(failure),
-        }
+    async fn send_empty(&self, key: &str) -> Option<Outcome> {
+        Some(self.push(labels::split_key(key).0, wire::empty_push(self.compression), &[]).await)
     }
 
-    async fn probe(&mut self) -> anyhow::Result<String> {
-        let reply = self.client.probe(Some(self.bodies.empty())).await?;
-        // Loki looks at the credentials and the tenant before it finds that there are no streams.
-        let is_in = reply.status == 422 || reply.text.contains("at least one valid stream");
+    fn may_overlap(&self, span: Duration) -> bool {
+        span <= MAX_OVERLAP_SPAN
+    }
+
+    fn max_record_bytes(&self) -> usize {
+        self.max_line_bytes.load(Ordering::SeqCst)
+    }
+
+    fn route(&self, record: Record<'_>) -> Option<Route> {
+        Some(self.streams.route(record))
+    }
+
+    async fn probe(&self) -> anyhow::Result<String> {
+        let body = with_tenant(wire::empty_push(self.compression), self.streams.tenant.as_deref());
+        let reply = self.client.probe(Some(body.map_err(|failure| self.client.error(&failure))?)).await?;
         match answer::interpret(&reply, &[]) {
-            Answer::Failed(failure) if !is_in => Err(self.client.error(&failure)),
-            Answer::Settled(_) if !is_in && !reply.status.is_success() => {
-                Err(self.client.error(&reply.failure(Trouble::Setup, "")))
-            }
-            _ => Ok(format!("{} takes pushes", self.name)),
+            Outcome::Failed(failure) => Err(self.client.error(&failure)),
+            Outcome::Settled(_) => Ok(format!("{} takes pushes", self.name)),
         }
     }
 }

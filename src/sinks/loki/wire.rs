@@ -5,26 +5,26 @@
 //! Entry { 1 { 1 seconds, 2 nanos }, 2 line, 3 metadata { 1 name, 2 value } }
 //! ```
 
-use bytes::BytesMut;
+use std::cell::RefCell;
 
 use super::labels::{LONGEST_VALUE, Streams};
 use super::{Compression, Stamp};
 use crate::codecs::json::{JsonEncoder, write_string};
+use crate::delivery::{Encoded, Entry, Item};
 use crate::record::{Batch, Record, Timestamp, text};
-use crate::sinks::delivery::{Encode, Encoded, Entry, Item};
 use crate::sinks::protobuf::{Field, write_varint};
-use crate::sinks::template::Pairs;
+use crate::sinks::template::Template;
 use crate::sinks::web::Body;
 
-pub struct EntryEncoder {
-    pub streams: Streams,
-    pub metadata: Pairs,
+pub struct EntryEncoder<'a> {
+    pub streams: &'a Streams,
+    pub metadata: &'a [(String, Template)],
     pub stamp: Stamp,
     pub json: bool,
 }
 
-impl Encode for EntryEncoder {
-    fn encode(&self, batch: &Batch, out: &mut Encoded) {
+impl EntryEncoder<'_> {
+    pub fn encode(&self, batch: &Batch, out: &mut Encoded) {
         let (lines, mut streams) = (JsonEncoder::new(batch), self.streams.of_batch(&mut out.groups));
         let mut scratch = (Vec::new(), String::new());
         for (index, record) in batch.iter().enumerate() {
@@ -42,9 +42,7 @@ impl Encode for EntryEncoder {
             out.items.push(item);
         }
     }
-}
 
-impl EntryEncoder {
     #[inline]
     fn write_protobuf(&self, record: Record<'_>, lines: &JsonEncoder, item: &mut Item, out: &mut Vec<u8>) {
         let (start, micros) = (out.len(), item.time.micros() as u64);
@@ -57,9 +55,9 @@ impl EntryEncoder {
         time.close(out);
         let line = Field::<4>::open(2, out);
         lines.write(record, out);
-        item.line = line.content..out.len();
+        item.record_bytes = out.len() - line.content;
         line.close(out);
-        for (name, template) in &self.metadata {
+        for (name, template) in self.metadata {
             let before = out.len();
             let pair = Field::<2>::open(3, out);
             let field = Field::<2>::open(1, out);
@@ -77,7 +75,6 @@ impl EntryEncoder {
         item.bytes = start..out.len();
     }
 
-    /// Writes the line, which is not sent, and then the entry that quotes it.
     fn write_json(
         &self,
         record: Record<'_>,
@@ -87,14 +84,15 @@ impl EntryEncoder {
         out: &mut Vec<u8>,
     ) {
         let start = out.len();
-        lines.write(record, out);
-        item.line = start..out.len();
+        value.clear();
+        lines.write(record, value);
+        item.record_bytes = value.len();
         escaped.clear();
-        text::escape_into(&String::from_utf8_lossy(&out[start..]), escaped);
+        text::escape_into(&String::from_utf8_lossy(value), escaped);
         for piece in ["[\"", itoa::Buffer::new().format(item.time.micros()), "000\",\"", escaped, "\",{"] {
             out.extend_from_slice(piece.as_bytes());
         }
-        for (name, template) in &self.metadata {
+        for (name, template) in self.metadata {
             value.clear();
             if template.write(record, LONGEST_VALUE, value) > 0 {
                 write_string(name, out);
@@ -105,83 +103,81 @@ impl EntryEncoder {
         }
         out.pop_if(|last| *last == b',');
         out.extend_from_slice(b"}],");
-        item.bytes = item.line.end..out.len();
+        item.bytes = start..out.len();
     }
+}
+
+/// A push of entries that are all of one stream.
+pub fn push(labels: &str, entries: &[Entry<'_>], compression: Compression) -> Body {
+    let json = || Body::list(format!("{{\"streams\":[{{\"stream\":{labels},\"values\":["), entries, "]}]}");
+    match compression {
+        Compression::Snappy => protobuf_push(labels, entries),
+        Compression::Gzip => json().gzip(),
+        Compression::None => json(),
+    }
+}
+
+/// A push without streams.
+pub fn empty_push(compression: Compression) -> Body {
+    // Snappy's form of nothing is its length.
+    Body::single(if compression == Compression::Snappy { "\0" } else { "{\"streams\":[]}" }.into())
+}
+
+fn protobuf_push(labels: &str, entries: &[Entry<'_>]) -> Body {
+    let mut head = Vec::with_capacity(labels.len() + 16);
+    let stream = Field::<5>::open(1, &mut head);
+    let field = Field::<3>::open(1, &mut head);
+    head.extend_from_slice(labels.as_bytes());
+    field.close(&mut head);
+    let length = head.len() + entries.iter().map(|entry| entry.item.bytes.len()).sum::<usize>();
+    stream.close_at(length, &mut head);
+
+    let mut body = Vec::with_capacity(length / 4);
+    write_varint(length as u64, &mut body);
+    let pieces = [&*head].into_iter().chain(entries.iter().map(Entry::bytes));
+    SNAPPY.with_borrow_mut(|snappy| snappy.compress(pieces, &mut body));
+    Body::single(body.into())
 }
 
 /// Snappy compresses this much at a time and never refers further back, so the blocks of a body can
 /// be compressed apart, while they are in the cache, and joined.
 const SNAPPY_BLOCK: usize = 1 << 16;
 
-/// Makes request bodies, in buffers that it reuses.
-pub struct Bodies {
-    compression: Compression,
-    snappy: snap::raw::Encoder,
-    block: Vec<u8>,
-    compressed_block: Vec<u8>,
-    body: BytesMut,
+thread_local! {
+    static SNAPPY: RefCell<Snappy> = RefCell::new(Snappy {
+        encoder: snap::raw::Encoder::new(),
+        block: Vec::new(),
+        compressed_block: vec![0; snap::raw::max_compress_len(SNAPPY_BLOCK)],
+    });
 }
 
-impl Bodies {
-    pub fn new(compression: Compression) -> Self {
-        Self {
-            compression,
-            snappy: snap::raw::Encoder::new(),
-            block: Vec::new(),
-            compressed_block: vec![0; snap::raw::max_compress_len(SNAPPY_BLOCK)],
-            body: BytesMut::new(),
-        }
-    }
+struct Snappy {
+    encoder: snap::raw::Encoder,
+    block: Vec<u8>,
+    compressed_block: Vec<u8>,
+}
 
-    /// A push of entries that are all of one stream.
-    pub fn push(&mut self, entries: &[Entry<'_>]) -> Body {
-        let labels = entries[0].group();
-        let json =
-            || Body::list(format!("{{\"streams\":[{{\"stream\":{labels},\"values\":["), entries, "]}]}");
-        match self.compression {
-            Compression::Snappy => self.protobuf(labels, entries),
-            Compression::Gzip => json().gzip(),
-            Compression::None => json(),
-        }
-    }
-
-    /// A push without streams.
-    pub fn empty(&self) -> Body {
-        // Snappy's form of nothing is its length.
-        Body::single(if self.compression == Compression::Snappy { "\0" } else { "{\"streams\":[]}" }.into())
-    }
-
-    fn protobuf(&mut self, labels: &str, entries: &[Entry<'_>]) -> Body {
-        let mut head = Vec::with_capacity(labels.len() + 16);
-        let stream = Field::<5>::open(1, &mut head);
-        let field = Field::<3>::open(1, &mut head);
-        head.extend_from_slice(labels.as_bytes());
-        field.close(&mut head);
-        let length = head.len() + entries.iter().map(|entry| entry.item.bytes.len()).sum::<usize>();
-        stream.close_at(length, &mut head);
-
-        let mut stated_length = Vec::new();
-        write_varint(length as u64, &mut stated_length);
-        self.body.reserve(length / 4);
-        self.body.extend_from_slice(&stated_length);
-        for mut rest in [&*head].into_iter().chain(entries.iter().map(Entry::bytes)) {
+impl Snappy {
+    fn compress<'a>(&mut self, pieces: impl Iterator<Item = &'a [u8]>, out: &mut Vec<u8>) {
+        for mut rest in pieces {
             while let Some((filling, after)) = rest.split_at_checked(SNAPPY_BLOCK - self.block.len()) {
                 self.block.extend_from_slice(filling);
-                self.compress_block();
+                self.compress_block(out);
                 rest = after;
             }
             self.block.extend_from_slice(rest);
         }
-        self.compress_block();
-        Body::single(self.body.split().freeze())
+        self.compress_block(out);
     }
 
-    fn compress_block(&mut self) {
-        let length =
-            self.snappy.compress(&self.block, &mut self.compressed_block).expect("there is room for a block");
+    fn compress_block(&mut self, out: &mut Vec<u8>) {
+        let length = self
+            .encoder
+            .compress(&self.block, &mut self.compressed_block)
+            .expect("there is room for a block");
         // Each block starts with its own length, which the body has stated for all.
         let stated_length = self.compressed_block.iter().take_while(|&&byte| byte >= 0x80).count() + 1;
-        self.body.extend_from_slice(&self.compressed_block[stated_length..length]);
+        out.extend_from_slice(&self.compressed_block[stated_length..length]);
         self.block.clear();
     }
 }

@@ -2,18 +2,23 @@
 
 mod wire;
 
+use std::sync::Once;
+use std::time::Duration;
+
 use schemars::JsonSchema;
 use serde::Deserialize;
 
-use super::delivery::{
-    Answer, BatchOptions, Destination, Entry, Reason, Refusal, Shipper, Trouble, default_retry_for,
-};
-use super::protobuf;
 use super::web::{
     self, AuthOptions, Body, Client, Compression, Connection, ProxyOptions, Reply, RequestOptions, TlsOptions,
 };
+use super::{loki, protobuf};
+use crate::delivery::{
+    BatchOptions, Destination, Encode, Encoded, Entry, ErrorKind, Failure, Outcome, Reason, RetryingSender,
+    default_retry_for,
+};
 use crate::options::{Fault, Options, Period};
 use crate::pipeline::Sink;
+use crate::record::Batch;
 
 /// Sends OpenTelemetry logs, as protobuf over HTTP.
 #[derive(Deserialize, JsonSchema)]
@@ -54,16 +59,26 @@ impl Options<Box<dyn Sink>> for OtlpOptions {
         let url = web::api_url(&self.endpoint, "/v1/logs")?;
         let client = Client::new(url, "application/x-protobuf", &self.connection())?;
         let name = format!("the OTLP receiver at {}", client.shown_url());
-        let receiver = Receiver { name, client, compression: self.compression, has_warned: false };
-        Ok(Shipper::boxed(wire::LogEncoder, receiver, &self.batch, self.retry_for))
+        let receiver = Receiver { name, client, compression: self.compression, warning: Once::new() };
+        Ok(RetryingSender::boxed(receiver, &self.batch, self.retry_for))
     }
 }
+
+/// How the Collector says that a request is over its limit, and that it is short of memory.
+const TOO_LARGE: &str = "request body too large";
+const SHORT_OF_MEMORY: &str = "high memory usage";
 
 struct Receiver {
     name: String,
     client: Client,
     compression: Compression,
-    has_warned: bool,
+    warning: Once,
+}
+
+impl Encode for Receiver {
+    fn encode(&self, batch: &Batch, out: &mut Encoded) {
+        wire::encode(batch, out);
+    }
 }
 
 impl Destination for Receiver {
@@ -71,22 +86,45 @@ impl Destination for Receiver {
         &self.name
     }
 
-    async fn send(&mut self, entries: &[Entry<'_>]) -> Answer {
+    async fn send(&self, entries: &[Entry<'_>]) -> Outcome {
         let mut reply = match self.client.post(wire::request(entries).compressed(self.compression)).await {
             Ok(reply) => with_status_message(reply),
-            Err(failure) => return Answer::Failed(failure),
+            Err(failure) => return Outcome::Failed(failure),
         };
         let Some(failure) = reply.api_failure() else {
             return self.partial_success(&mut reply, entries.len());
         };
-        match (reply.status.as_u16(), failure.trouble) {
-            (429 | 502..=504, _) | (_, Trouble::Setup | Trouble::TooLarge) => Answer::Failed(failure),
-            // The protocol forbids sending these again.
-            _ => refuse_all(entries.len(), "refused", &failure.cause, failure.possibly_stored),
-        }
+        let says = |words| reply.text.contains(words);
+        Outcome::Failed(match reply.status.as_u16() {
+            _ if says(TOO_LARGE) || says(loki::OVER_GRPC_LIMIT) => reply.failure(ErrorKind::TooLarge, ""),
+            _ if says(SHORT_OF_MEMORY) => reply.failure(ErrorKind::Throttled, ""),
+            400 if says(loki::METADATA_DISALLOWED) => reply
+                .failure(ErrorKind::Config, "Loki takes OTLP only with `allow_structured_metadata: true`"),
+            // Loki has stored the other records.
+            400 if loki::refuses_entries(&reply.text) => {
+                return Outcome::all_possibly_refused(entries.len(), &Reason::new("refused", failure.cause));
+            }
+            // By the protocol this is a permanent error, as a 400 is.
+            500 => Failure { kind: ErrorKind::Refused, ..failure },
+            _ => failure,
+        })
     }
 
-    async fn probe(&mut self) -> anyhow::Result<String> {
+    async fn send_empty(&self, _: &str) -> Option<Outcome> {
+        Some(self.send(&[]).await)
+    }
+
+    /// A request holds records of any number of resources.
+    fn has_keys(&self) -> bool {
+        false
+    }
+
+    /// The receiver may be Loki, or lead to it.
+    fn may_overlap(&self, span: Duration) -> bool {
+        span <= loki::MAX_OVERLAP_SPAN
+    }
+
+    async fn probe(&self) -> anyhow::Result<String> {
         match with_status_message(self.client.probe(Some(Body::default())).await?).api_failure() {
             Some(failure) => Err(self.client.error(&failure)),
             None => Ok(format!("{} takes logs", self.name)),
@@ -96,21 +134,26 @@ impl Destination for Receiver {
 
 impl Receiver {
     /// `ExportLogsServiceResponse { 1 partial_success { 1 rejected_log_records, 2 error_message } }`
-    fn partial_success(&mut self, reply: &mut Reply, sent: usize) -> Answer {
-        let Some((_, partial)) = protobuf::find(&reply.bytes, 1) else { return Answer::STORED };
+    fn partial_success(&self, reply: &mut Reply, sent: usize) -> Outcome {
+        let Some((_, partial)) = protobuf::find(&reply.bytes, 1) else { return Outcome::STORED };
         let rejected = protobuf::find(partial, 1).map_or(0, |(count, _)| count);
         reply.text = text_of(partial, 2).unwrap_or_default();
+        if rejected > 0 && rejected >= sent as u64 {
+            return Outcome::Failed(reply.failure(ErrorKind::Refused, ""));
+        }
         if rejected > 0 {
             let why = format!(
                 "it rejected {rejected} of {sent} records, and does not say which: {}",
                 reply.quote()
             );
-            return refuse_all(sent, "partial_success", &why, rejected < sent as u64);
+            return Outcome::all_possibly_refused(sent, &Reason::new("partial_success", why));
         }
-        if !reply.text.is_empty() && !std::mem::replace(&mut self.has_warned, true) {
-            tracing::warn!("{} takes the records, but warns: {}", self.name, reply.quote());
+        if !reply.text.is_empty() {
+            self.warning.call_once(|| {
+                tracing::warn!("{} takes the records, but warns: {}", self.name, reply.quote())
+            });
         }
-        Answer::STORED
+        Outcome::STORED
     }
 }
 
@@ -125,11 +168,4 @@ fn with_status_message(mut reply: Reply) -> Reply {
 
 fn text_of(message: &[u8], number: u64) -> Option<String> {
     protobuf::find(message, number).map(|(_, text)| String::from_utf8_lossy(text).into_owned())
-}
-
-fn refuse_all(entries: usize, kind: &'static str, why: &str, possibly_delivered: bool) -> Answer {
-    let reason = Reason { kind, text: why.into(), warn_once: false };
-    Answer::Settled(
-        (0..entries).map(|entry| Refusal { entry, reason: reason.clone(), possibly_delivered }).collect(),
-    )
 }

@@ -12,9 +12,8 @@ use std::sync::Arc;
 use foldhash::HashMap;
 use serde_json::value::RawValue;
 
-use crate::codecs::json::JsonEncoder;
+use crate::delivery::{Encoded, Entry, Item};
 use crate::record::{Batch, Level, Record, Timestamp, Value};
-use crate::sinks::delivery::{Encode, Encoded, Entry, Item};
 use crate::sinks::protobuf::{Field, write_bytes, write_fixed, write_integer};
 use crate::sinks::web::Body;
 
@@ -47,31 +46,28 @@ fn attribute_key(field: &str) -> &str {
 }
 
 /// A record's group is its resource, as a JSON object.
-pub struct LogEncoder;
-
-impl Encode for LogEncoder {
-    fn encode(&self, batch: &Batch, out: &mut Encoded) {
-        let json = JsonEncoder::new(batch);
-        let (mut by_origin, mut by_text) = (HashMap::default(), HashMap::<Arc<str>, usize>::default());
-        for record in batch.iter() {
-            let mut find = || {
-                *by_text.entry(resource(record)).or_insert_with_key(|resource| {
-                    out.groups.push(Arc::clone(resource));
-                    out.groups.len() - 1
-                })
-            };
-            let group = if record.is_edited() {
-                find()
-            } else {
-                *by_origin.entry(record.origin_index()).or_insert_with(find)
-            };
-            // The line is not sent, but a dead letter needs it.
-            let start = out.bytes.len();
-            json.write(record, &mut out.bytes);
-            let line = start..out.bytes.len();
-            write_record(record, out.received, &mut out.bytes);
-            out.items.push(Item { bytes: line.end..out.bytes.len(), line, group, ..Item::default() });
-        }
+pub fn encode(batch: &Batch, out: &mut Encoded) {
+    let (mut by_origin, mut by_text) = (HashMap::default(), HashMap::<Arc<str>, usize>::default());
+    for record in batch.iter() {
+        let mut find = || {
+            *by_text.entry(resource(record)).or_insert_with_key(|resource| {
+                out.groups.push(Arc::clone(resource));
+                out.groups.len() - 1
+            })
+        };
+        let group = if record.is_edited() {
+            find()
+        } else {
+            *by_origin.entry(record.origin_index()).or_insert_with(find)
+        };
+        let start = out.bytes.len();
+        write_record(record, out.received, &mut out.bytes);
+        out.items.push(Item {
+            bytes: start..out.bytes.len(),
+            group,
+            time: record.timestamp(),
+            ..Item::default()
+        });
     }
 }
 

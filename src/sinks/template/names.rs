@@ -127,8 +127,7 @@ impl BatchNames<'_> {
         if self.names.is_constant { 0 } else { self.look_up(record) }
     }
 
-    pub fn name(&mut self, record: Record<'_>) -> &str {
-        let index = self.index(record);
+    pub fn name(&self, index: usize) -> &str {
         &self.found[index]
     }
 

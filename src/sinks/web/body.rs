@@ -9,10 +9,11 @@ use std::task::{Context, Poll};
 use bytes::Bytes;
 use flate2::write::GzEncoder;
 use http_body::{Frame, SizeHint};
+use reqwest::header::{CONTENT_ENCODING, HeaderMap, HeaderName, HeaderValue};
 use schemars::JsonSchema;
 use serde::Deserialize;
 
-use crate::sinks::delivery::Entry;
+use crate::delivery::Entry;
 
 #[derive(Clone, Copy, Default, Deserialize, JsonSchema)]
 #[serde(rename_all = "snake_case")]
@@ -26,23 +27,23 @@ pub enum Compression {
 #[derive(Default)]
 pub struct Body {
     pieces: VecDeque<Bytes>,
-    pub(super) gzipped: bool,
+    pub(super) headers: HeaderMap,
 }
 
 impl Body {
     pub fn single(bytes: Bytes) -> Self {
-        Self { pieces: [bytes].into(), gzipped: false }
+        Self { pieces: [bytes].into(), headers: HeaderMap::new() }
     }
 
     /// The entries end to end, without copying them.
     pub fn joined(entries: &[Entry<'_>]) -> Self {
         let adjacent = |a: &Entry<'_>, b: &Entry<'_>| {
-            std::ptr::eq(a.parcel, b.parcel) && a.item.bytes.end == b.item.bytes.start
+            std::ptr::eq(a.batch, b.batch) && a.item.bytes.end == b.item.bytes.start
         };
         let piece = |run: &[Entry<'_>]| {
-            run[0].parcel.bytes.slice(run[0].item.bytes.start..run[run.len() - 1].item.bytes.end)
+            run[0].batch.bytes.slice(run[0].item.bytes.start..run[run.len() - 1].item.bytes.end)
         };
-        Self { pieces: entries.chunk_by(adjacent).map(piece).collect(), gzipped: false }
+        Self { pieces: entries.chunk_by(adjacent).map(piece).collect(), headers: HeaderMap::new() }
     }
 
     /// The items of a JSON array, from entries that each end in a comma.
@@ -68,7 +69,14 @@ impl Body {
         let mut encoder = GzEncoder::new(Vec::with_capacity(self.len() / 6), flate2::Compression::fast());
         let written = self.pieces.iter().try_for_each(|piece| encoder.write_all(piece));
         let compressed = written.and_then(|()| encoder.finish()).expect("writing to memory cannot fail");
-        Self { gzipped: true, ..Self::single(compressed.into()) }
+        Self { pieces: [compressed.into()].into(), ..self }
+            .with_header(CONTENT_ENCODING, HeaderValue::from_static("gzip"))
+    }
+
+    /// Adds a header that belongs to this request alone.
+    pub fn with_header(mut self, name: HeaderName, value: HeaderValue) -> Self {
+        self.headers.insert(name, value);
+        self
     }
 
     fn len(&self) -> usize {

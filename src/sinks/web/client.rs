@@ -5,14 +5,14 @@ use std::path::Path;
 use std::time::Duration;
 
 use anyhow::{Context, anyhow, ensure};
-use reqwest::header::{AUTHORIZATION, CONTENT_ENCODING, CONTENT_TYPE, HeaderMap, HeaderName, HeaderValue};
+use reqwest::header::{AUTHORIZATION, CONTENT_TYPE, HeaderMap, HeaderName, HeaderValue};
 use reqwest::{Certificate, ClientBuilder, Identity, Method, Proxy, Request, Url, redirect};
 
 use super::options::{Connection, ProxyOptions, TlsOptions};
 use super::reply::{self, Reply};
 use super::{Body, parse_url};
+use crate::delivery::{ErrorKind, Failure};
 use crate::options::Secret;
-use crate::sinks::delivery::{Failure, Trouble};
 
 const CONNECT_TIMEOUT: Duration = Duration::from_secs(10);
 const PROBE_TIMEOUT: Duration = Duration::from_secs(5);
@@ -55,11 +55,6 @@ impl Client {
         Ok(client)
     }
 
-    pub fn set_header(&mut self, name: &'static str, value: &str) -> anyhow::Result<()> {
-        self.plain_headers.insert(name, value.parse()?);
-        Ok(())
-    }
-
     pub fn hide_path(&mut self) {
         self.path_is_secret = true;
     }
@@ -92,7 +87,7 @@ impl Client {
     async fn send(&self, method: Method, url: &Url, body: Body, timeout: Duration) -> Result<Reply, Failure> {
         let (mut request, secrets) = self
             .request(method, url, body)
-            .map_err(|error| Failure::new(Trouble::Setup, format!("{error:#}")))?;
+            .map_err(|error| Failure::new(ErrorKind::Config, format!("{error:#}")))?;
         *request.timeout_mut() = Some(timeout);
         match self.client.execute(request).await {
             Ok(response) => Ok(Reply::read(response, secrets).await),
@@ -107,9 +102,7 @@ impl Client {
         secrets.extend(self.path_is_secret.then(|| url.path().to_owned()));
         let mut reveal = |secret: &Secret| secret.reveal().inspect(|secret| secrets.push(secret.clone()));
         let mut headers = self.plain_headers.clone();
-        if body.gzipped {
-            headers.insert(CONTENT_ENCODING, HeaderValue::from_static("gzip"));
-        }
+        headers.extend(body.headers.clone());
         for (name, value) in &self.secret_headers {
             let mut value = HeaderValue::try_from(reveal(value)?)
                 .with_context(|| format!("the header {name} has a line end or control character"))?;

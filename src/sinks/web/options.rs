@@ -8,8 +8,8 @@ use reqwest::header::{HeaderName, HeaderValue};
 use schemars::JsonSchema;
 use serde::Deserialize;
 
+use crate::delivery::seconds_fault;
 use crate::options::{Fault, Secret};
-use crate::sinks::delivery::seconds_fault;
 
 const MOST_URLS: usize = 16;
 

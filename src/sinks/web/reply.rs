@@ -6,7 +6,7 @@ use std::time::{Duration, SystemTime};
 use reqwest::header::{LOCATION, RETRY_AFTER};
 use reqwest::{Response, StatusCode, Url};
 
-use crate::sinks::delivery::{Failure, Trouble};
+use crate::delivery::{ErrorKind, Failure};
 use crate::wording;
 use crate::wording::quoted;
 
@@ -58,9 +58,9 @@ impl Reply {
         )
     }
 
-    pub fn failure(&self, trouble: Trouble, advice: &str) -> Failure {
+    pub fn failure(&self, kind: ErrorKind, advice: &str) -> Failure {
         let cause = format!("{}{}{advice}", self.quote(), if advice.is_empty() { "" } else { "; " });
-        Failure { retry_after: self.retry_after, ..Failure::new(trouble, cause) }
+        Failure { retry_after: self.retry_after, ..Failure::new(kind, cause) }
     }
 
     /// What the status means coming from any server. `None` for a success.
@@ -70,26 +70,26 @@ impl Reply {
             300..400 => {
                 let to =
                     self.location.as_deref().map_or("elsewhere".into(), |to| format!("to {}", quoted(to)));
-                self.failure(Trouble::Setup, &format!("it redirects {to}, and redirects are not followed"))
+                self.failure(ErrorKind::Config, &format!("it redirects {to}, and redirects are not followed"))
             }
             400 if self.complains_of_tls() => {
-                self.failure(Trouble::Setup, "check the URL's scheme and `tls`")
+                self.failure(ErrorKind::Config, "check the URL's scheme and `tls`")
             }
-            401 | 403 | 407 => self.failure(Trouble::Setup, "check the credentials"),
-            404 | 405 | 410 | 414 | 421 => self.failure(Trouble::Setup, "check the URL"),
-            402 | 406 | 411 | 412 | 415 | 417 | 426 | 428 | 431 | 451 => self.failure(Trouble::Setup, ""),
-            413 => self.failure(Trouble::TooLarge, ""),
-            429 => self.failure(Trouble::Throttled, ""),
-            408 | 423 | 425 => self.failure(Trouble::Passing, ""),
-            400..500 => self.failure(Trouble::Refused, ""),
-            _ => self.failure(Trouble::Passing, ""),
+            401 | 403 | 407 => self.failure(ErrorKind::Config, "check the credentials"),
+            404 | 405 | 410 | 414 | 421 => self.failure(ErrorKind::Config, "check the URL"),
+            402 | 406 | 411 | 412 | 415 | 417 | 426 | 428 | 431 | 451 => self.failure(ErrorKind::Config, ""),
+            413 => self.failure(ErrorKind::TooLarge, ""),
+            429 => self.failure(ErrorKind::Throttled, ""),
+            408 | 423 | 425 => self.failure(ErrorKind::Transient, ""),
+            400..500 => self.failure(ErrorKind::Refused, ""),
+            _ => self.failure(ErrorKind::Transient, ""),
         })
     }
 
     /// The same for an API, whose success is never a web page such as a gateway's login form.
     pub fn api_failure(&self) -> Option<Failure> {
         let is_page = self.text.trim_start().starts_with('<') && self.text.trim_end().ends_with('>');
-        let page = || self.failure(Trouble::Setup, "this is a web page; check the URL");
+        let page = || self.failure(ErrorKind::Config, "this is a web page; check the URL");
         self.usual_failure().or_else(|| is_page.then(page))
     }
 
@@ -107,20 +107,20 @@ pub(super) fn unanswered(error: reqwest::Error, timeout: Duration) -> Failure {
     let root = quoted(&causes.last().map(ToString::to_string).unwrap_or_default());
     // The TLS library's errors arrive wrapped in opaque ones, so only their words tell them apart.
     let mentions = |words: &[&str]| words.iter().any(|word| root.contains(word));
-    let (trouble, cause) = if mentions(&["certificate", "Certificate", "UnknownCA"]) {
-        (Trouble::Setup, format!("{root}; check the `tls` options"))
+    let (kind, cause) = if mentions(&["certificate", "Certificate", "UnknownCA"]) {
+        (ErrorKind::Config, format!("{root}; check the `tls` options"))
     } else if mentions(&["corrupt message"]) && error.is_connect() {
-        (Trouble::Setup, format!("{root}; the server may speak http:// rather than https://"))
+        (ErrorKind::Config, format!("{root}; the server may speak http:// rather than https://"))
     } else if mentions(&["proxy authorization"]) {
-        (Trouble::Setup, root)
+        (ErrorKind::Config, root)
     } else if error.is_connect() {
-        (Trouble::Passing, format!("cannot connect: {root}"))
+        (ErrorKind::Transient, format!("cannot connect: {root}"))
     } else if error.is_timeout() {
-        (Trouble::Passing, format!("no answer within {}", wording::duration(timeout)))
+        (ErrorKind::Transient, format!("no answer within {}", wording::duration(timeout)))
     } else {
-        (Trouble::Passing, root)
+        (ErrorKind::Transient, root)
     };
-    Failure { possibly_stored: !error.is_connect(), ..Failure::new(trouble, cause) }
+    Failure { possibly_stored: !error.is_connect(), ..Failure::new(kind, cause) }
 }
 
 pub(super) fn shown(url: &Url) -> String {

@@ -74,7 +74,7 @@ pub(super) fn load(snapshot: &serde_json::Value) -> anyhow::Result<BTreeMap<u64,
         let mut reviver = Reviver::default();
         for Line { origin, kind, raw, json } in &lines {
             let origin = Some(origins.get(*origin).context("a held record has no origin")?);
-            let unwritten = Unwritten { origin, instance: None, raw, request_line: *kind };
+            let unwritten = Unwritten { origin, raw, request_line: *kind, ..Unwritten::default() };
             reviver.push(json, &unwritten).map_err(|why| anyhow!(why))?;
         }
         Ok(reviver.finish())

@@ -230,6 +230,8 @@ impl Redact {
             member_id: _,
             namesake: _,
             former_cluster_name: _,
+            // Only `replay` sets it, which has no transforms.
+            route: _,
         } = &mut origin;
         let Place { node_name, pod_name, pod_namespace, container_name } = place;
         let stream =

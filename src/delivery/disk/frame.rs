@@ -84,16 +84,20 @@ pub fn encode(batch: &Batch, first: u64) -> io::Result<Vec<u8>> {
     Ok([head.bytes(), body].concat())
 }
 
-pub fn decode(body: &[u8]) -> Option<Batch> {
+/// The records, and the raw lines of any that cannot be read. `None` if none can.
+pub fn decode(body: &[u8]) -> Option<(Batch, Vec<String>)> {
     let text = String::from_utf8(zstd::decode_all(body).ok()?).ok()?;
     let (mut lines, mut reviver) = (text.split('\n'), Reviver::default());
     let origins: Vec<Arc<Origin>> = serde_json::from_str(lines.next()?).ok()?;
+    let mut unreadable = Vec::new();
     while let Some(beside) = lines.next() {
         let (origin, request_line, raw): (usize, Option<RequestLine>, Cow<'_, str>) =
             serde_json::from_str(beside).ok()?;
         let unwritten =
-            Unwritten { origin: Some(origins.get(origin)?), instance: None, raw: &raw, request_line };
-        reviver.push(lines.next()?, &unwritten).ok()?;
+            Unwritten { origin: Some(origins.get(origin)?), raw: &raw, request_line, ..Unwritten::default() };
+        if reviver.push(lines.next()?, &unwritten).is_err() {
+            unreadable.push(raw.into_owned());
+        }
     }
-    Some(reviver.finish())
+    Some((reviver.finish(), unreadable))
 }

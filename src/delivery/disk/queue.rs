@@ -2,56 +2,44 @@
 
 use std::collections::VecDeque;
 use std::fs::{self, DirBuilder, File};
-use std::io::{self, ErrorKind};
-use std::os::unix::fs::{DirBuilderExt, FileExt, OpenOptionsExt};
-use std::path::{Path, PathBuf};
+use std::io;
+use std::os::unix::fs::{DirBuilderExt, FileExt, MetadataExt, OpenOptionsExt};
+use std::path::Path;
 use std::sync::Arc;
 
-use rustix::io::Errno;
-
 use super::files::{CURSOR_FILE, Contents, Cursor, Segment, segment_header};
-use super::frame;
+use super::reader::{Damage, Reader, Taken};
+use super::worker::QueueStatus;
+use super::{Folder, frame};
 use crate::record::Batch;
 
 /// Room comes back a segment at a time.
 const SEGMENTS_WHEN_FULL: u64 = 16;
-const LARGEST_SEGMENT: u64 = 8 << 20;
+const MAX_SEGMENT_BYTES: u64 = 8 << 20;
 /// What the smallest segment counts for, which also bounds their number.
 const DISK_BLOCK: u64 = 4096;
 
-/// The next thing in the queue, up to the record number `end`.
-pub struct Taken {
-    pub end: u64,
-    pub found: Result<Arc<Batch>, Damage>,
-}
-
-pub struct Damage {
-    /// Unknown only if the cursor was damaged as well.
-    pub records: Option<u64>,
-    pub bytes: u64,
-}
-
-pub struct Spool {
-    dir: PathBuf,
+pub struct DiskQueue {
+    folder: Folder,
     max_bytes: u64,
     segments: VecDeque<Segment>,
     /// The last segment, while it is appended to. One from an earlier run never is.
     active: Option<File>,
+    /// Locked, so that no other sink opens this queue.
     cursor_file: File,
     cursor: Cursor,
     saved: Option<Cursor>,
-    /// The number of the next record to take, and where to look for it: a segment's `first`, and an offset.
-    next: u64,
-    place: (u64, u64),
-    /// Damage that was found on opening, and is to be told first.
-    torn: Option<Damage>,
+    has_marker: bool,
+    reader: Reader,
     is_full: bool,
 }
 
-impl Spool {
-    pub fn open(sink: &str, dir: &Path, max_bytes: u64) -> anyhow::Result<Self> {
-        DirBuilder::new().recursive(true).mode(0o700).create(dir)?;
-        let Contents { segments, cursor, is_guessed, torn_bytes } = Contents::of(dir)?;
+impl DiskQueue {
+    pub fn open(folder: Folder, max_bytes: u64) -> anyhow::Result<Self> {
+        let (sink, dir) = (&folder.sink, &folder.dir);
+        let marker_of_lost = folder.read_marker().filter(|_| !dir.join(CURSOR_FILE).exists());
+        let cursor_file = open_cursor(dir)?;
+        let Contents { segments, mut cursor, is_guessed, torn_bytes } = Contents::of(dir)?;
         let shown = dir.display();
         if is_guessed {
             tracing::warn!(
@@ -62,52 +50,100 @@ impl Spool {
                 "{sink}: the buffer {shown} ends in {torn_bytes} bytes of a write that was never acknowledged"
             );
         }
-        let mut spool = Self {
-            dir: dir.to_owned(),
-            max_bytes,
-            segments: segments.into(),
-            active: None,
-            cursor_file: private().truncate(false).open(dir.join(CURSOR_FILE))?,
-            cursor,
-            saved: None,
-            next: cursor.settled,
-            place: (0, 0),
-            torn: (is_guessed && torn_bytes > 0).then_some(Damage { records: None, bytes: torn_bytes }),
-            is_full: false,
-        };
-        // The next segment takes the name of a last one that holds nothing.
-        if let Some(empty) = spool.segments.pop_back_if(|last| last.first == last.end) {
-            fs::remove_file(empty.path)?;
+        let mut reader = Reader::starting_at(cursor.settled);
+        match marker_of_lost.filter(|_| segments.is_empty()).map(|marker| marker.records) {
+            // They are then reported as any records that no segment holds.
+            Some(Some(records)) => cursor.written = records,
+            Some(None) => reader.report(Damage::default()),
+            None if is_guessed && torn_bytes > 0 => {
+                reader.report(Damage { bytes: torn_bytes, ..Damage::default() })
+            }
+            None => {}
         }
-        spool.settle(cursor.settled, cursor.untold);
         // A new name survives a power cut only once its folder is synced, which not all allow.
         for folder in dir.ancestors().take(3) {
             let _ = File::open(folder).and_then(|folder| folder.sync_all());
         }
-        Ok(spool)
+        let mut queue = Self {
+            folder,
+            max_bytes,
+            segments: segments.into(),
+            active: None,
+            cursor_file,
+            cursor,
+            saved: None,
+            has_marker: true,
+            reader,
+            is_full: false,
+        };
+        // The next segment takes the name of a last one that holds nothing.
+        if let Some(empty) = queue.segments.pop_back_if(|last| last.first == last.end) {
+            fs::remove_file(empty.path)?;
+        }
+        queue.settle(cursor.settled, cursor.unreported_drops);
+        queue.rewrite_marker();
+        Ok(queue)
     }
 
-    pub fn cursor(&self) -> Cursor {
-        self.cursor
+    /// Follows its sink to another name, destination or size.
+    pub fn reconfigure(&mut self, folder: Folder, max_bytes: u64) {
+        self.max_bytes = max_bytes;
+        self.is_full = false;
+        if folder.dir != self.folder.dir {
+            if let Err(error) = self.folder.move_to(&folder) {
+                return tracing::warn!(
+                    "{}: its buffer stays in {}: {error}",
+                    folder.sink,
+                    self.folder.dir.display()
+                );
+            }
+            for segment in &mut self.segments {
+                segment.path = Segment::starting_at(&folder.dir, segment.first).path;
+            }
+        }
+        self.folder = folder;
+        self.rewrite_marker();
     }
 
-    pub fn has_more(&self) -> bool {
-        self.next < self.cursor.written || self.torn.is_some()
+    fn rewrite_marker(&mut self) {
+        self.has_marker = self.has_marker && self.folder.write_marker(None).is_ok();
     }
 
-    /// Whether a batch was turned away, and no room has been made since.
-    /// The bytes of its segments, and the most that there may be.
-    pub fn usage(&self) -> (u64, u64) {
-        (self.segments.iter().map(|segment| segment.bytes).sum(), self.max_bytes)
+    pub fn status(&self) -> QueueStatus {
+        QueueStatus {
+            dir: self.folder.dir.clone(),
+            cursor: self.cursor,
+            bytes: self.segments.iter().map(|segment| segment.bytes).sum(),
+            max_bytes: self.max_bytes,
+            is_full: self.is_full,
+            has_unread: self.has_unread(),
+        }
     }
 
-    pub fn is_full(&self) -> bool {
-        self.is_full
+    pub fn has_unread(&self) -> bool {
+        self.reader.next < self.cursor.written || !self.reader.found.is_empty()
+    }
+
+    /// Makes sure that what is written next can be found again, even if someone has deleted the files.
+    fn prepare_to_append(&mut self) -> io::Result<()> {
+        if self.cursor_file.metadata()?.nlink() == 0 {
+            self.cursor_file = open_cursor(&self.folder.dir)?;
+            self.saved = None;
+        }
+        self.active.take_if(|file| file.metadata().is_ok_and(|metadata| metadata.nlink() == 0));
+        if !self.has_marker {
+            self.folder.write_marker(None)?;
+            self.has_marker = true;
+        }
+        Ok(())
     }
 
     /// Stores the first batches, as many as fit, and returns their number once they are synced. With it
     /// comes the error of the disk, if that is what stopped it.
     pub fn append(&mut self, batches: &[Arc<Batch>]) -> (usize, Option<io::Error>) {
+        if let Some(Err(error)) = (!batches.is_empty()).then(|| self.prepare_to_append()) {
+            return (0, Some(error));
+        }
         let mut stored = 0;
         while stored < batches.len() && !self.is_full {
             let (count, error) = self.append_to_segment(&batches[stored..]);
@@ -129,7 +165,7 @@ impl Spool {
                 },
             };
         let others: u64 = self.segments.iter().map(|segment| segment.bytes.max(DISK_BLOCK)).sum();
-        let segment_bytes = (self.max_bytes / SEGMENTS_WHEN_FULL).clamp(DISK_BLOCK, LARGEST_SEGMENT);
+        let segment_bytes = (self.max_bytes / SEGMENTS_WHEN_FULL).clamp(DISK_BLOCK, MAX_SEGMENT_BYTES);
         let (synced, mut count) = ((segment.bytes, segment.end), 0);
         let mut write = || {
             for batch in batches {
@@ -169,75 +205,33 @@ impl Spool {
     }
 
     fn start_segment(&self) -> io::Result<(File, Segment)> {
-        let (segment, header) = (Segment::starting_at(&self.dir, self.cursor.written), segment_header());
+        let (segment, header) =
+            (Segment::starting_at(&self.folder.dir, self.cursor.written), segment_header());
         let file = private().truncate(true).open(&segment.path)?;
         let started =
-            file.write_all_at(header.as_bytes(), 0).and_then(|()| File::open(&self.dir)?.sync_all());
+            file.write_all_at(header.as_bytes(), 0).and_then(|()| File::open(&self.folder.dir)?.sync_all());
         started.inspect_err(|_| drop(fs::remove_file(&segment.path)))?;
         Ok((file, Segment { bytes: header.len() as u64, ..segment }))
     }
 
     /// Takes the next batch without reading it, for a caller that still has it.
     pub fn take_known(&mut self, batch: &Arc<Batch>) -> Taken {
-        self.next += batch.len() as u64;
-        if let Some(last) = self.segments.back().filter(|last| last.end == self.next) {
-            self.place = (last.first, last.bytes);
+        self.reader.next += batch.len() as u64;
+        if let Some(last) = self.segments.back().filter(|last| last.end == self.reader.next) {
+            self.reader.place = (last.first, last.bytes);
         }
-        Taken { end: self.next, found: Ok(Arc::clone(batch)) }
+        Taken { end: self.reader.next, found: Ok(Arc::clone(batch)) }
     }
 
-    /// Takes the next batch, or the damage in its place. After an error nothing has been passed over.
     pub fn take(&mut self) -> io::Result<Option<Taken>> {
-        if let Some(torn) = self.torn.take() {
-            return Ok(Some(Taken { end: self.next, found: Err(torn) }));
-        }
-        if !self.has_more() {
-            return Ok(None);
-        }
-        let Some(segment) = self.segments.iter().find(|segment| segment.end > self.next) else {
-            return Ok(Some(self.lose(self.cursor.written, 0)));
-        };
-        if segment.first > self.next {
-            return Ok(Some(self.lose(segment.first, 0)));
-        }
-        let mut offset = if self.place.0 == segment.first { self.place.1 } else { 0 };
-        offset = offset.max(segment_header().len() as u64);
-        loop {
-            let from = offset;
-            let frame = match segment.next_frame(&mut offset) {
-                Err(error) if error.kind() == ErrorKind::NotFound => None,
-                // A bad sector stays bad, and must not hold up what comes after it.
-                Err(error) if Errno::from_io_error(&error) == Some(Errno::IO) => None,
-                frame => frame?,
-            };
-            let Some((head, body)) = frame.filter(|(head, _)| head.end() <= segment.end) else {
-                return Ok(Some(self.lose(segment.end, segment.bytes.saturating_sub(from))));
-            };
-            if head.first > self.next {
-                self.place = (segment.first, offset - (frame::HEAD_BYTES + body.len()) as u64);
-                return Ok(Some(self.lose(head.first, self.place.1 - from)));
-            }
-            if head.end() > self.next {
-                self.place = (segment.first, offset);
-                let Some(batch) = frame::decode(&body) else {
-                    return Ok(Some(self.lose(head.end(), body.len() as u64)));
-                };
-                self.next = head.end();
-                return Ok(Some(Taken { end: self.next, found: Ok(Arc::new(batch)) }));
-            }
-        }
-    }
-
-    fn lose(&mut self, end: u64, bytes: u64) -> Taken {
-        let records = Some(end - std::mem::replace(&mut self.next, end));
-        Taken { end, found: Err(Damage { records, bytes }) }
+        self.reader.take(self.segments.make_contiguous(), self.cursor.written)
     }
 
     /// Moves the cursor, and deletes the segments behind it.
     ///
     /// A cursor that cannot be saved costs duplicates and no record, so failures are passed over.
-    pub fn settle(&mut self, settled: u64, untold: u64) {
-        (self.cursor.settled, self.cursor.untold) = (settled, untold);
+    pub fn settle(&mut self, settled: u64, unreported_drops: u64) {
+        (self.cursor.settled, self.cursor.unreported_drops) = (settled, unreported_drops);
         let line = self.cursor.line();
         if self.saved != Some(self.cursor) && self.cursor_file.write_all_at(line.as_bytes(), 0).is_ok() {
             self.saved = Some(self.cursor);
@@ -250,14 +244,34 @@ impl Spool {
             self.segments.drain(..done).for_each(|segment| drop(fs::remove_file(segment.path)));
             self.is_full = false;
         }
+        if settled == self.cursor.written && std::mem::take(&mut self.has_marker) {
+            self.folder.remove_marker();
+        }
     }
 
     /// Leaves only what is still to be sent.
-    pub fn close(mut self, settled: u64, untold: u64) {
+    pub fn close(mut self, settled: u64, unreported_drops: u64) -> anyhow::Result<()> {
         self.active = None;
-        self.settle(settled, untold);
+        self.settle(settled, unreported_drops);
         let _ = self.cursor_file.sync_data();
+        if self.has_marker {
+            let _ = self.folder.write_marker(Some(self.cursor.written - settled));
+        }
+        let is_whole = self.segments.iter().all(|segment| segment.path.exists());
+        anyhow::ensure!(
+            is_whole,
+            "records are lost, as files of the buffer {} are gone",
+            self.folder.dir.display()
+        );
+        Ok(())
     }
+}
+
+fn open_cursor(dir: &Path) -> io::Result<File> {
+    DirBuilder::new().recursive(true).mode(0o700).create(dir)?;
+    let file = private().truncate(false).open(dir.join(CURSOR_FILE))?;
+    file.try_lock().map_err(|_| io::Error::other("another sink is using it"))?;
+    Ok(file)
 }
 
 fn private() -> fs::OpenOptions {

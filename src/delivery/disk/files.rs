@@ -54,7 +54,7 @@ pub struct Cursor {
     /// Every record with a lower number was synced, so a segment that ends earlier was cut.
     pub written: u64,
     /// Records that were dropped, and that no `gap` record stands for yet.
-    pub untold: u64,
+    pub unreported_drops: u64,
 }
 
 impl Cursor {
@@ -62,7 +62,7 @@ impl Cursor {
     pub fn line(&self) -> String {
         sealed(&format!(
             "{CURSOR_MAGIC} {VERSION} {:020} {:020} {:020}",
-            self.settled, self.written, self.untold
+            self.settled, self.written, self.unreported_drops
         ))
     }
 }
@@ -124,11 +124,13 @@ impl Contents {
         let has_cursor = path.metadata().is_ok_and(|metadata| metadata.len() > 0);
         let saved =
             match has_cursor.then(|| first_line(&path, CURSOR_MAGIC)).transpose()?.flatten().as_deref() {
-                Some(&[settled, written, untold]) => Some(Cursor { settled, written, untold }),
+                Some(&[settled, written, unreported_drops]) => {
+                    Some(Cursor { settled, written, unreported_drops })
+                }
                 _ => None,
             };
         let oldest = segments.first().map_or(0, |segment| segment.first);
-        let mut cursor = saved.unwrap_or(Cursor { settled: oldest, written: oldest, untold: 0 });
+        let mut cursor = saved.unwrap_or(Cursor { settled: oldest, written: oldest, unreported_drops: 0 });
         let mut torn_bytes = 0;
         if let Some(last) = segments.last_mut() {
             let (mut offset, mut intact) = (0, segment_header().len() as u64);

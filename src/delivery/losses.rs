@@ -1,80 +1,91 @@
-//! Counts what a buffer loses, and tells of it in the log and in `gap` records.
+//! Counts what a buffer loses, and reports it in the log and in `gap` records.
 
 use std::io;
 use std::path::Path;
 use std::sync::Arc;
-use std::time::{Duration, Instant};
 
 use xxhash_rust::xxh3::xxh3_64;
 
-use super::spool::Damage;
-use crate::pipeline::SinkCounters;
+use super::SinkCounters;
+use super::backlog::HeldBatch;
+use super::disk::Damage;
 use crate::record::{Batch, Loss, Origin, Timestamp};
+use crate::warnings::WarningLimiter;
 use crate::wording::{bytes, counted};
 
-const WARNING_INTERVAL: Duration = Duration::from_secs(10);
-
 pub struct Losses {
-    sink: String,
+    pub sink: String,
     counters: Arc<SinkCounters>,
     /// Whose log the sink was last given. A gap goes in that stream.
     origin: Arc<Origin>,
     /// Dropped records that no `gap` record stands for yet.
-    pub untold: u64,
+    pub unreported_drops: u64,
     dropped: u64,
-    warned_of_drops: Option<Instant>,
-    warned_of_trouble: Option<Instant>,
+    drop_warning: WarningLimiter,
+    disk_warning: WarningLimiter,
 }
 
 impl Losses {
-    pub fn new(sink: &str, counters: Arc<SinkCounters>, untold: u64) -> Self {
+    pub fn new(counters: Arc<SinkCounters>) -> Self {
         let own = || "etcdship".to_owned();
-        let origin = Arc::new(Origin { log_stream: own(), instance: own(), ..Origin::default() });
-        let sink = sink.to_owned();
-        Self { sink, counters, origin, untold, dropped: 0, warned_of_drops: None, warned_of_trouble: None }
+        Self {
+            sink: String::new(),
+            counters,
+            origin: Arc::new(Origin { log_stream: own(), instance: own(), ..Origin::default() }),
+            unreported_drops: 0,
+            dropped: 0,
+            drop_warning: WarningLimiter::default(),
+            disk_warning: WarningLimiter::default(),
+        }
     }
 
-    pub fn saw(&mut self, batch: &Batch) {
+    pub fn note_origin(&mut self, batch: &Batch) {
         if let Some(origin) = batch.origins().last() {
             self.origin = Arc::clone(origin);
         }
     }
 
-    pub fn drop_batch(&mut self, batch: &Batch) {
+    pub fn count_dropped(&mut self, batch: &Batch) {
         let records = batch.len() as u64;
         self.counters.add_dropped(records);
-        self.untold += records;
+        self.unreported_drops += records;
         self.dropped += records;
-        if is_due(&mut self.warned_of_drops) {
+        if self.drop_warning.is_due() {
             let so_far = counted(self.dropped, "record");
             tracing::warn!("{}: the buffer is full, so new records are dropped: {so_far} so far", self.sink);
         }
     }
 
-    /// The `gap` record for the untold drops, and their number.
-    pub fn tell(&mut self) -> (Arc<Batch>, u64) {
-        let records = std::mem::take(&mut self.untold);
+    /// The same for a batch that may be a `gap` record of [`Self::report_drops`], which is then made again later.
+    pub fn count_dropped_held(&mut self, held: &HeldBatch) {
+        if held.reported_drops == 0 {
+            return self.count_dropped(&held.batch);
+        }
+        self.counters.take_back_own();
+        self.unreported_drops += held.reported_drops;
+    }
+
+    /// The `gap` record for the unreported drops, and their number.
+    pub fn report_drops(&mut self) -> (Arc<Batch>, u64) {
+        let records = std::mem::take(&mut self.unreported_drops);
         let message =
             format!("dropped {}, as the buffer of `{}` was full", counted(records, "record"), self.sink);
         let seed = Timestamp::now().micros() as u64;
         (self.gap(Loss { message, bytes: None, records: Some(records), seed }), records)
     }
 
-    /// For a `gap` record that found no room after all.
-    pub fn take_back(&mut self, records: u64) {
-        self.counters.take_back_own();
-        self.untold += records;
-    }
-
     /// The `gap` record for damage that ends before the record with the number `end`.
-    pub fn damaged(&mut self, dir: &Path, damage: &Damage, end: u64) -> Arc<Batch> {
+    pub fn report_damage(&mut self, dir: &Path, damage: &Damage, end: u64) -> Arc<Batch> {
         self.counters.add_damaged(damage.records.unwrap_or(0));
         let what =
             damage.records.map_or("an unknown number of records".to_owned(), |lost| counted(lost, "record"));
         let size =
             if damage.bytes > 0 { format!(" ({} unreadable)", bytes(damage.bytes)) } else { String::new() };
-        let message = format!("lost {what}{size}, as the buffer {} is damaged", dir.display());
+        let mut message = format!("lost {what}{size}, as the buffer {} is damaged", dir.display());
         tracing::error!("{}: {message}", self.sink);
+        if let Some(line) = &damage.raw_line {
+            message = format!("{message}; its line was: {line}");
+        }
         let seed = xxh3_64(self.origin.instance.as_bytes()) ^ end;
         self.gap(Loss {
             message,
@@ -84,8 +95,8 @@ impl Losses {
         })
     }
 
-    pub fn disk_failed(&mut self, dir: &Path, error: &io::Error) {
-        if is_due(&mut self.warned_of_trouble) {
+    pub fn warn_of_disk(&mut self, dir: &Path, error: &io::Error) {
+        if self.disk_warning.is_due() {
             tracing::warn!(
                 "{}: cannot use the buffer {}, so it counts as full: {error}",
                 self.sink,
@@ -94,22 +105,8 @@ impl Losses {
         }
     }
 
-    pub fn holds_back(&mut self) {
-        if is_due(&mut self.warned_of_trouble) {
-            tracing::warn!("{}: the buffer is full, so reading waits for this sink", self.sink);
-        }
-    }
-
     fn gap(&self, loss: Loss) -> Arc<Batch> {
         self.counters.add_own();
         Arc::new(loss.into_batch(&self.origin))
     }
-}
-
-fn is_due(last: &mut Option<Instant>) -> bool {
-    let is_due = last.is_none_or(|at| at.elapsed() >= WARNING_INTERVAL);
-    if is_due {
-        *last = Some(Instant::now());
-    }
-    is_due
 }

@@ -10,29 +10,30 @@ use crate::record::Timestamp;
 /// What a sink has done with the records it was given.
 #[derive(Debug, Default)]
 pub struct SinkCounters {
-    pub(super) given: AtomicU64,
+    pub(crate) given: AtomicU64,
     /// How many of those were made by transforms rather than read.
-    pub(super) derived: AtomicU64,
-    pub(super) delivered: AtomicU64,
-    pub(super) rejected: AtomicU64,
-    pub(super) bytes: AtomicU64,
-    pub(super) errors: AtomicU64,
-    pub(super) retries: AtomicU64,
+    pub(crate) derived: AtomicU64,
+    pub(crate) delivered: AtomicU64,
+    pub(crate) rejected: AtomicU64,
+    pub(crate) bytes: AtomicU64,
+    pub(crate) errors: AtomicU64,
+    pub(crate) retries: AtomicU64,
     /// When it last settled a record, or was given one while it had none, in microseconds.
     waiting_since: AtomicI64,
     /// Records that were read before a reload added the sink.
-    pub(super) read_before: OnceLock<u64>,
-    pub(super) dead_letter_file: OnceLock<PathBuf>,
+    pub(crate) read_before: OnceLock<u64>,
+    pub(crate) dead_letter_file: OnceLock<PathBuf>,
     /// The rest are its buffer's. These are the `gap` records that it has made.
-    pub(super) own: AtomicU64,
-    pub(super) recovered: AtomicU64,
-    pub(super) dropped: AtomicU64,
-    pub(super) is_damaged: AtomicBool,
-    pub(super) buffered: AtomicU64,
-    pub(super) buffer_bytes: AtomicU64,
-    pub(super) buffer_max_bytes: AtomicU64,
-    pub(super) forgot_acknowledged: AtomicBool,
+    pub(crate) own: AtomicU64,
+    pub(crate) recovered: AtomicU64,
+    pub(crate) dropped: AtomicU64,
+    pub(crate) is_damaged: AtomicBool,
+    pub(crate) buffered: AtomicU64,
+    pub(crate) buffer_bytes: AtomicU64,
+    pub(crate) buffer_max_bytes: AtomicU64,
+    pub(crate) forgot_acknowledged: AtomicBool,
     is_down: AtomicBool,
+    pub(crate) is_blocking: AtomicBool,
 }
 
 impl SinkCounters {
@@ -48,7 +49,7 @@ impl SinkCounters {
         self.start_waiting();
     }
 
-    pub(super) fn add_given(&self, records: u64, derived: u64) {
+    pub(crate) fn add_given(&self, records: u64, derived: u64) {
         if self.pending() == 0 {
             self.start_waiting();
         }
@@ -74,7 +75,7 @@ impl SinkCounters {
     }
 
     /// Records that it has, and has not settled.
-    pub(super) fn pending(&self) -> u64 {
+    pub(crate) fn pending(&self) -> u64 {
         let sum =
             |counts: [&AtomicU64; 3]| counts.iter().map(|count| count.load(Ordering::Relaxed)).sum::<u64>();
         sum([&self.given, &self.own, &self.recovered]).saturating_sub(sum([
@@ -85,7 +86,7 @@ impl SinkCounters {
     }
 
     /// How long it has had pending records without settling any.
-    pub(super) fn lag(&self) -> Duration {
+    pub(crate) fn lag(&self) -> Duration {
         let since = Timestamp::from_micros(self.waiting_since.load(Ordering::Relaxed));
         if self.pending() == 0 { Duration::ZERO } else { Timestamp::now().since(since) }
     }
@@ -134,6 +135,11 @@ impl SinkCounters {
     /// Notes whether the last attempt to deliver has failed.
     pub(crate) fn set_down(&self, is_down: bool) {
         self.is_down.store(is_down, Ordering::Relaxed);
+    }
+
+    /// Notes whether its full buffer has stopped the reading, and returns what was noted before.
+    pub(crate) fn set_blocking(&self, is_blocking: bool) -> bool {
+        self.is_blocking.swap(is_blocking, Ordering::Relaxed)
     }
 
     pub(crate) fn is_down(&self) -> bool {

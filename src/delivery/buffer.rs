@@ -1,0 +1,335 @@
+//! Decides which batches are taken in, written to disk or dropped.
+//!
+//! A buffer is used only while its sink is behind. Until then a batch goes straight to the sink and is safe
+//! when the sink acknowledges it, so a healthy destination costs no write to etcd's disk.
+
+use std::sync::Arc;
+use std::sync::atomic::Ordering;
+use std::time::Duration;
+
+use anyhow::Context;
+use tokio::time::Instant;
+
+use super::backlog::Backlog;
+use super::disk::{DiskWorker, Folder, Job, JobResult, Taken};
+use super::losses::Losses;
+use super::options::{BufferOptions, Medium, WhenFull};
+use super::{SinkContext, SinkCounters};
+use crate::record::Batch;
+
+/// Memory for batches on their way to the disk.
+const MAX_WRITE_BYTES: usize = 4 << 20;
+/// How much is read back from the disk at a time, in bytes of memory.
+const READ_BYTES: usize = 1 << 20;
+/// How long a batch waits for a sink that is behind before it is written. Those that wait with it share the sync.
+const WRITE_AFTER: Duration = Duration::from_millis(500);
+/// How long a sink may take over a batch before it counts as behind, if the source still has the lines.
+const BEHIND_AFTER: Duration = Duration::from_secs(5);
+/// How long a slow disk may hold up a pipeline that would rather drop.
+const MAX_DISK_STALL: Duration = Duration::from_secs(1);
+/// How long a sink with a full buffer may settle nothing before reading counts as stopped.
+const BLOCKED_AFTER: Duration = Duration::from_secs(10);
+
+pub struct Buffer {
+    pub backlog: Backlog,
+    context: Arc<SinkContext>,
+    counters: Arc<SinkCounters>,
+    /// Absent for a sink without a buffer, which may still have a disk queue to empty.
+    options: Option<BufferOptions>,
+    disk: Option<DiskWorker>,
+    /// What the running disk job writes: the ids of active batches, and then this many waiting ones.
+    being_written: (Vec<u64>, usize),
+    /// The place on disk before which the sink has acknowledged everything.
+    settled: u64,
+    /// Since when the waiting batches have been at their limit.
+    full_since: Option<Instant>,
+    losses: Losses,
+}
+
+impl Buffer {
+    pub fn new(context: Arc<SinkContext>, counters: Arc<SinkCounters>) -> Self {
+        Self {
+            backlog: Backlog::default(),
+            losses: Losses::new(Arc::clone(&counters)),
+            context,
+            counters,
+            options: None,
+            disk: None,
+            being_written: (Vec::new(), 0),
+            settled: 0,
+            full_since: None,
+        }
+    }
+
+    /// Takes on a sink's name and options, at the start and after a reload.
+    pub async fn configure(
+        &mut self,
+        name: &str,
+        options: Option<BufferOptions>,
+        destination_id: Option<u64>,
+    ) -> anyhow::Result<()> {
+        self.options = options;
+        self.losses.sink = name.to_owned();
+        let on_disk = self.options.filter(|options| options.medium == Medium::Disk);
+        let Some(state_dir) = &self.context.state_dir else {
+            return on_disk.is_none().then_some(()).context("a disk buffer needs `state_dir`");
+        };
+        let folder = Folder::new(state_dir, name, destination_id);
+        let max_bytes = on_disk.unwrap_or(BufferOptions::default_on(Medium::Disk)).max_bytes();
+        self.finish_disk_job().await?;
+        match &mut self.disk {
+            Some(disk) => disk.reconfigure(folder, max_bytes).await?,
+            // What an earlier run has left is sent, whatever the options are now.
+            None if on_disk.is_some() || folder.has_records() => {
+                let disk = self.disk.insert(DiskWorker::open(folder, max_bytes).await?);
+                let cursor = disk.status.cursor;
+                self.settled = cursor.settled;
+                self.losses.unreported_drops += cursor.unreported_drops;
+                self.counters.add_recovered(cursor.written - cursor.settled);
+            }
+            None => {}
+        }
+        Ok(())
+    }
+
+    pub fn is_configured(&self) -> bool {
+        self.options.is_some()
+    }
+
+    pub fn drops(&self) -> bool {
+        self.options.is_some_and(|options| options.when_full == WhenFull::DropNewest)
+    }
+
+    fn is_on_disk(&self) -> bool {
+        self.options.is_some_and(|options| options.medium == Medium::Disk)
+    }
+
+    /// Whether the disk may be given batches, now or once its job is done.
+    pub fn can_write(&self) -> bool {
+        self.is_on_disk() && self.disk.as_ref().is_some_and(|disk| !disk.status.is_full && !disk.is_failing())
+    }
+
+    fn has_unread(&self) -> bool {
+        self.disk.as_ref().is_some_and(|disk| disk.status.has_unread)
+    }
+
+    /// How many records are on disk and not acknowledged.
+    pub fn records_on_disk(&self) -> u64 {
+        self.disk.as_ref().map_or(0, |disk| disk.status.cursor.written - self.settled)
+    }
+
+    fn is_sink_behind(&self) -> bool {
+        let patience = if self.context.reads_pipe { WRITE_AFTER } else { BEHIND_AFTER };
+        self.counters.is_down()
+            || self.records_on_disk() > 0
+            || self.backlog.unstored().next().is_some_and(|oldest| oldest.since.elapsed() >= patience)
+    }
+
+    fn max_waiting_bytes(&self) -> usize {
+        match self.options {
+            Some(options) if options.medium == Medium::Memory => {
+                options.max_bytes().try_into().unwrap_or(usize::MAX)
+            }
+            _ => MAX_WRITE_BYTES,
+        }
+    }
+
+    fn must_drop(&self) -> bool {
+        let is_disk_full = self.is_on_disk()
+            && self.has_unread()
+            && self.disk.as_ref().is_some_and(|disk| disk.status.is_full);
+        let is_stuck = |since: Instant| !self.can_write() || since.elapsed() >= MAX_DISK_STALL;
+        self.drops() && (is_disk_full || self.full_since.is_some_and(is_stuck))
+    }
+
+    /// Whether to take another batch from the pipeline.
+    pub fn has_room(&self) -> bool {
+        let holds_more =
+            self.is_configured() && (self.drops() || self.context.reads_pipe || self.is_sink_behind());
+        self.backlog.waiting().is_empty() || holds_more && self.full_since.is_none() || self.must_drop()
+    }
+
+    /// Whether reading has stopped because this buffer is full.
+    pub fn blocks_reading(&self) -> bool {
+        self.is_configured()
+            && !self.drops()
+            && self.full_since.is_some()
+            && !self.can_write()
+            && (self.counters.is_down() || self.counters.lag() >= BLOCKED_AFTER)
+    }
+
+    pub fn admit(&mut self, batch: Arc<Batch>) {
+        self.losses.note_origin(&batch);
+        if batch.is_empty() {
+            self.backlog.skip();
+        } else if self.must_drop() {
+            self.losses.count_dropped(&batch);
+            self.backlog.skip();
+        } else {
+            self.backlog.push(batch);
+        }
+    }
+
+    /// Whether [`Self::next_for_sink`] has a batch.
+    pub fn has_next(&self) -> bool {
+        let is_waiting_next = !self.has_unread() && self.being_written.1 == 0;
+        self.backlog.has_unsent() || is_waiting_next && !self.backlog.waiting().is_empty()
+    }
+
+    pub fn next_for_sink(&mut self) -> Option<(u64, Arc<Batch>)> {
+        if self.has_next() && !self.backlog.has_unsent() {
+            self.backlog.activate_waiting();
+        }
+        self.backlog.take_unsent()
+    }
+
+    /// Whether the sink has been given everything.
+    pub fn is_drained(&self) -> bool {
+        !self.has_unread()
+            && !self.backlog.has_unsent()
+            && self.backlog.waiting().is_empty()
+            && self.losses.unreported_drops == 0
+    }
+
+    pub fn is_all_on_disk(&self) -> bool {
+        self.disk.is_some() && self.backlog.unstored().next().is_none()
+    }
+
+    /// Whether the passing of time alone can change what it does.
+    pub fn needs_polling(&self) -> bool {
+        self.is_configured() && !self.backlog.is_empty() || self.has_unread()
+    }
+
+    /// How many of the pipeline's first batches it need not give again.
+    pub fn acknowledged(&self) -> u64 {
+        // Who would rather drop than wait has also said that what is in memory may be lost.
+        if self.drops() && !self.can_write() { self.backlog.received() } else { self.backlog.safe_count() }
+    }
+
+    /// Acts on what has changed. With `writes_all`, nothing waits to be written.
+    pub fn update(&mut self, writes_all: bool) {
+        self.settled = self.backlog.advance_disk_cursor().unwrap_or(self.settled);
+        // Room comes back in one piece, or a sink that is a little too slow would get a gap for each batch.
+        let (bytes, max_bytes) = (self.backlog.waiting_bytes(), self.max_waiting_bytes());
+        if bytes >= max_bytes {
+            self.full_since.get_or_insert_with(Instant::now);
+        } else if bytes <= max_bytes / 4 * 3 {
+            self.full_since = None;
+        }
+        if self.losses.unreported_drops > 0 && self.full_since.is_none() && !self.must_drop() {
+            let (gap, records) = self.losses.report_drops();
+            self.backlog.push_own(gap, records);
+        }
+        match self.disk.as_ref().filter(|_| self.is_on_disk()) {
+            Some(disk) => self.counters.set_buffer_use(disk.status.bytes, disk.status.max_bytes),
+            None if self.is_configured() => self.counters.set_buffer_use(bytes as u64, max_bytes as u64),
+            None => self.counters.set_buffer_use(0, 0),
+        }
+        self.start_disk_job(writes_all);
+    }
+
+    /// The ids of the active batches to write now, and the number of waiting ones.
+    fn due_for_writing(&self, writes_all: bool) -> (Vec<u64>, usize) {
+        let Some(oldest) = self.backlog.unstored().next() else { return (Vec::new(), 0) };
+        let is_behind = self.is_sink_behind();
+        let is_awaited = self.context.is_awaited.load(Ordering::Relaxed);
+        let is_urgent = writes_all
+            || self.full_since.is_some() && (is_behind || self.drops())
+            || is_awaited && self.has_unread();
+        let is_due = is_urgent || is_behind && oldest.since.elapsed() >= WRITE_AFTER;
+        // Where only some streams are in trouble, the newer batches are likely to be acknowledged in a moment.
+        let takes_all = is_urgent || !self.backlog.waiting().is_empty();
+        let active = self.backlog.unstored_active();
+        let active =
+            active.take_while(|(_, held)| is_due && (takes_all || held.since.elapsed() >= WRITE_AFTER / 2));
+        (active.map(|(id, _)| id).collect(), if is_due { self.backlog.waiting().len() } else { 0 })
+    }
+
+    fn start_disk_job(&mut self, writes_all: bool) {
+        let Some(disk) = self.disk.as_ref().filter(|disk| !disk.is_busy()) else { return };
+        if self.is_on_disk() && !disk.status.is_full && !disk.is_resting() {
+            self.being_written = self.due_for_writing(writes_all);
+        }
+        let (active, waiting) = (self.being_written.0.len(), self.being_written.1);
+        let job = Job {
+            settled: self.settled,
+            unreported_drops: self.unreported_drops(),
+            write: self
+                .backlog
+                .unstored()
+                .take(active + waiting)
+                .map(|held| Arc::clone(&held.batch))
+                .collect(),
+            already_taken: active,
+            read_bytes: if self.backlog.has_unsent() { 0 } else { READ_BYTES },
+        };
+        if let Some(disk) = &mut self.disk {
+            disk.start(job);
+        }
+    }
+
+    /// The drops that no `gap` record on disk stands for.
+    fn unreported_drops(&self) -> u64 {
+        let in_memory = self.backlog.unstored().take_while(|_| self.drops());
+        self.losses.unreported_drops + in_memory.map(|held| held.reported_drops).sum::<u64>()
+    }
+
+    /// Waits for ever if the disk has no job. Cancelling the wait loses nothing.
+    pub async fn disk_job_done(&mut self) -> anyhow::Result<()> {
+        let Some(disk) = &mut self.disk else { return std::future::pending().await };
+        let JobResult { written, ends, taken, error } = disk.done().await?;
+        let (active, _) = std::mem::take(&mut self.being_written);
+        for (&id, &end) in active.iter().zip(&ends) {
+            self.backlog.mark_stored(id, end);
+        }
+        for _ in active.len()..written {
+            self.backlog.pop_waiting();
+        }
+        if let Some(batch) = taken.iter().flat_map(|taken| &taken.found).next() {
+            self.losses.note_origin(batch);
+        }
+        for Taken { end, found } in taken {
+            let batch =
+                found.unwrap_or_else(|damage| self.losses.report_damage(&disk.status.dir, &damage, end));
+            self.backlog.activate_stored(batch, end);
+        }
+        if let Some(error) = error {
+            self.losses.warn_of_disk(&disk.status.dir, &error);
+        }
+        if disk.status.is_full && disk.status.has_unread && self.drops() {
+            while let Some(held) = self.backlog.pop_waiting() {
+                self.losses.count_dropped_held(&held);
+            }
+        }
+        Ok(())
+    }
+
+    pub async fn finish_disk_job(&mut self) -> anyhow::Result<()> {
+        if self.disk.as_ref().is_some_and(DiskWorker::is_busy) { self.disk_job_done().await } else { Ok(()) }
+    }
+
+    /// Writes all that is only in memory, as far as the disk takes it.
+    pub async fn write_all(&mut self) -> anyhow::Result<()> {
+        self.finish_disk_job().await?;
+        self.update(true);
+        self.finish_disk_job().await
+    }
+
+    /// Counts all that is only in memory as dropped.
+    pub fn drop_unstored(&mut self) {
+        self.backlog.unstored().for_each(|held| self.losses.count_dropped_held(held));
+        self.backlog.clear_unstored();
+    }
+
+    /// Leaves on disk only what is still to be sent, and returns the folder if there is any.
+    pub async fn close(&mut self) -> anyhow::Result<Option<std::path::PathBuf>> {
+        self.finish_disk_job().await?;
+        self.settled = self.backlog.advance_disk_cursor().unwrap_or(self.settled);
+        let (records, unreported_drops) = (self.records_on_disk(), self.unreported_drops());
+        self.counters.set_buffered(records);
+        let Some(disk) = self.disk.take() else { return Ok(None) };
+        let dir = disk.status.dir.clone();
+        disk.close(self.settled, unreported_drops).await?;
+        Ok((records > 0).then_some(dir))
+    }
+}

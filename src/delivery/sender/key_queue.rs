@@ -1,0 +1,174 @@
+//! The records of one ordering key, and how its attempts have gone.
+
+use std::collections::VecDeque;
+use std::time::{Duration, Instant};
+
+use super::refusals::Doubt;
+use super::request::{RecordRef, Request, TimeSpan};
+use crate::delivery::{ErrorKind, Outage};
+
+/// How many requests of one key may be in flight.
+const MAX_OVERLAP: usize = 8;
+/// A destination that answers sooner gets one request at a time, which takes less memory and keeps the order.
+const OVERLAP_AFTER: Duration = Duration::from_millis(20);
+
+/// An unbroken run of one key's failures.
+pub struct KeyOutage {
+    pub outage: Outage,
+    pub kind: ErrorKind,
+    pub cause: String,
+    pub failed_at: Instant,
+    pub retry_at: Instant,
+    /// Whether other keys are known not to share it.
+    pub is_isolated: bool,
+}
+
+/// What a key adds to the totals of its sink.
+#[derive(Clone, Copy, Default)]
+pub struct Load {
+    /// Unsent, and a reason not to take more batches.
+    pub blocking_bytes: usize,
+    pub failing_keys: usize,
+    /// The same, without those that are only throttled.
+    pub down_keys: usize,
+}
+
+impl Load {
+    pub fn replace(&mut self, old: Self, new: Self) {
+        self.blocking_bytes = self.blocking_bytes + new.blocking_bytes - old.blocking_bytes;
+        self.failing_keys = self.failing_keys + new.failing_keys - old.failing_keys;
+        self.down_keys = self.down_keys + new.down_keys - old.down_keys;
+    }
+}
+
+#[derive(Default)]
+pub struct KeyQueue {
+    /// Requests that have failed, in order. They go before `fresh`, one at a time.
+    retries: VecDeque<Request>,
+    fresh: VecDeque<RecordRef>,
+    /// Of both.
+    bytes: usize,
+    /// Whether the fresh records have waited long enough for others.
+    pub is_ready: bool,
+    /// The start and the times of each attempt in flight.
+    in_flight: Vec<(Instant, Option<TimeSpan>)>,
+    pub outage: Option<KeyOutage>,
+    pub doubt: Option<Doubt>,
+    /// What the scheduler has noted of it.
+    pub due: Option<Instant>,
+    pub counted: Load,
+}
+
+impl KeyQueue {
+    pub fn push(&mut self, record: RecordRef) {
+        self.bytes += record.bytes as usize;
+        self.fresh.push_back(record);
+    }
+
+    /// Puts a request back in its place.
+    pub fn push_retry(&mut self, request: Request) {
+        if let Some(first) = request.records.first() {
+            self.bytes += request.bytes();
+            let place = self.retries.partition_point(|earlier| earlier.records[0] < *first);
+            self.retries.insert(place, request);
+        }
+    }
+
+    pub fn first_retry(&self) -> Option<&Request> {
+        self.retries.front()
+    }
+
+    /// The first retry, or else as many fresh records as fit.
+    pub fn pop(&mut self, max_bytes: usize, max_records: usize) -> Request {
+        let request = self.retries.pop_front().unwrap_or_else(|| {
+            let count = self.fitting(max_bytes, max_records);
+            Request::of(self.fresh.drain(..count).collect())
+        });
+        self.bytes -= request.bytes();
+        self.is_ready &= !self.fresh.is_empty();
+        request
+    }
+
+    fn fitting(&self, max_bytes: usize, max_records: usize) -> usize {
+        let mut bytes = 0;
+        let fits = |record: &&RecordRef| {
+            bytes += record.bytes as usize;
+            bytes <= max_bytes
+        };
+        self.fresh.iter().take(max_records).take_while(fits).count().max(1).min(self.fresh.len())
+    }
+
+    /// All that is not in flight, in order.
+    pub fn records(&self) -> impl Iterator<Item = RecordRef> {
+        self.retries.iter().flat_map(|request| &request.records).chain(&self.fresh).copied()
+    }
+
+    pub fn remove(&mut self, record: RecordRef) {
+        self.bytes -= record.bytes as usize;
+        self.fresh.retain(|other| *other != record);
+        self.retries.retain_mut(|request| {
+            request.records.retain(|other| *other != record);
+            !request.records.is_empty()
+        });
+    }
+
+    pub fn bytes(&self) -> usize {
+        self.bytes
+    }
+
+    pub fn fresh_records(&self) -> usize {
+        self.fresh.len()
+    }
+
+    pub fn is_empty(&self) -> bool {
+        self.retries.is_empty() && self.fresh.is_empty()
+    }
+
+    pub fn is_in_flight(&self) -> bool {
+        !self.in_flight.is_empty()
+    }
+
+    pub fn note_started(&mut self, started: Instant, request: &Request) {
+        self.in_flight.push((started, TimeSpan::of(&request.records)));
+    }
+
+    pub fn note_finished(&mut self, started: Instant) {
+        if let Some(position) = self.in_flight.iter().position(|(other, _)| *other == started) {
+            self.in_flight.remove(position);
+        }
+    }
+
+    /// When it can next make an attempt, unless that waits for an answer or for more records.
+    pub fn next_attempt_at(&self, now: Instant) -> Option<Instant> {
+        let is_in_order = self.retries.is_empty() && self.outage.is_none() && self.doubt.is_none();
+        if self.is_empty() || is_in_order && !self.is_ready {
+            return None;
+        }
+        match self.in_flight.last() {
+            None => Some(self.outage.as_ref().map_or(now, |outage| outage.retry_at)),
+            Some((started, _)) => {
+                (is_in_order && self.in_flight.len() < MAX_OVERLAP).then(|| *started + OVERLAP_AFTER)
+            }
+        }
+    }
+
+    /// What the times in flight would span with the next request.
+    pub fn span_with_next(&self, max_bytes: usize, max_records: usize) -> Duration {
+        let next = TimeSpan::of(self.fresh.iter().take(self.fitting(max_bytes, max_records)));
+        let spans = self.in_flight.iter().filter_map(|(_, span)| *span).chain(next);
+        spans.reduce(TimeSpan::join).map_or(Duration::ZERO, TimeSpan::length)
+    }
+
+    pub fn load(&self) -> Load {
+        // Later batches may hold other keys' records, or the record that settles a doubt.
+        let lets_others_pass =
+            self.doubt.is_some() || self.outage.as_ref().is_some_and(|outage| outage.is_isolated);
+        Load {
+            blocking_bytes: if lets_others_pass { 0 } else { self.bytes },
+            failing_keys: usize::from(self.outage.is_some()),
+            down_keys: usize::from(
+                self.outage.as_ref().is_some_and(|outage| outage.kind != ErrorKind::Throttled),
+            ),
+        }
+    }
+}
