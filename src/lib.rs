@@ -23,6 +23,7 @@ mod sources;
 mod state;
 mod telemetry;
 mod testing;
+mod tls;
 mod transforms;
 mod warnings;
 mod wording;

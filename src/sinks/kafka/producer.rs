@@ -35,6 +35,7 @@ pub struct Cluster {
     encoder: MessageEncoder,
     config: ClientConfig,
     max_record_bytes: usize,
+    renewals: Mutex<kafka::Renewals>,
     /// Made at the first record, because making one connects, and again after a fatal error.
     producer: Mutex<Option<Arc<Producer>>>,
     /// For each topic, the request whose attempt has timed out. librdkafka keeps its records and goes on trying.
@@ -62,6 +63,7 @@ impl Cluster {
         Ok(Self {
             name,
             encoder,
+            renewals: kafka::Renewals::of(&config).into(),
             config,
             max_record_bytes: max_message_bytes.saturating_sub(MESSAGE_OVERHEAD).max(max_message_bytes / 2),
             producer: Mutex::default(),
@@ -71,6 +73,10 @@ impl Cluster {
 
     /// The offer that an earlier attempt at these entries has left, or else a new one.
     fn offer_for(&self, entries: &[Entry<'_>]) -> anyhow::Result<Offer> {
+        if locked(&self.renewals).is_due() {
+ *locked(&self.producer) = None;
+ locked(&self.unfinished).clear();
+ }
         let request = (entries[0].bytes()[..ID_BYTES].to_vec(), entries.len());
         if let Some(offer) =
             locked(&self.unfinished).remove(entries[0].group()).filter(|it| it.request == request)

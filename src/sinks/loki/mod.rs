@@ -7,7 +7,7 @@ mod wire;
 use std::sync::atomic::{AtomicBool, AtomicU32, AtomicUsize, Ordering};
 use std::time::Duration;
 
-use reqwest::header::HeaderName;
+use hyper::header::HeaderName;
 use schemars::JsonSchema;
 use serde::Deserialize;
 
