@@ -1,9 +1,10 @@
+use std::collections::BTreeSet;
 use std::path::PathBuf;
 use std::sync::atomic::AtomicBool;
 use std::sync::{Arc, Mutex, OnceLock};
 
 use futures_util::future::BoxFuture;
-use tokio::sync::{mpsc, oneshot};
+use tokio::sync::{mpsc, oneshot, watch};
 use tokio_util::sync::CancellationToken;
 
 use super::SinkCounters;
@@ -91,6 +92,8 @@ pub struct SinkInput {
     pub(crate) stopping: CancellationToken,
     /// Cancelled when a stopping run's time to drain is up. The sink then has a moment to say why it is behind.
     pub(crate) out_of_time: CancellationToken,
+    /// The names of the sinks whose full buffer has stopped the reading.
+    pub(crate) blocked_sinks: watch::Receiver<BTreeSet<String>>,
 }
 
 impl std::fmt::Debug for SinkInput {
@@ -116,6 +119,7 @@ impl SinkInput {
             retired: CancellationToken::new(),
             stopping: CancellationToken::new(),
             out_of_time: CancellationToken::new(),
+            blocked_sinks: watch::channel(BTreeSet::new()).1,
         }
     }
 
@@ -141,6 +145,7 @@ impl SinkInput {
             retired: self.retired.child_token(),
             stopping: self.stopping.clone(),
             out_of_time: self.out_of_time.child_token(),
+            blocked_sinks: self.blocked_sinks.clone(),
         }
     }
 
