@@ -30,7 +30,7 @@ pub fn show(dir: &Path) -> Status {
     for (source, streams) in &checkpoint.streams {
         for (key, position) in streams.iter().filter_map(|(key, saved)| Some((key, saved.position.as_ref()?)))
         {
-            if let Some(cursor) = position["cursor"].as_str() {
+            if let Some(cursor) = position["state"]["cursor"].as_str() {
                 lines.push(format!("source {source}: {key}: after cursor {cursor}"));
                 continue;
             }

@@ -18,13 +18,13 @@ const MOST_CITED: usize = 32;
 const MOST_FILES: usize = 12;
 
 /// Trouble of different tracks is never one incident: a client with a wrong password all day must
-/// not be taken for the cause of an outage.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+/// not be taken for the cause of an outage. The numbers are part of incidents' ids.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
 pub enum Track {
-    Service,
-    Tls,
-    Auth,
-    Drift,
+    Service = 0,
+    Tls = 1,
+    Auth = 2,
+    Drift = 3,
 }
 
 /// A line that an incident rests on. Its note is written late, when more names may be known.
@@ -63,10 +63,8 @@ pub struct Case {
     pub told: Option<(Assessment, Cause)>,
     pub events: u64,
     /// Its last evidence when an input last ended, so that a run with nothing new does not report it again.
-    #[serde(default)]
     pub ongoing_as_of: Option<Timestamp>,
     /// What its last event said of that.
-    #[serde(default)]
     pub is_settling: bool,
     /// Whether to judge it again at once, and otherwise when it was last judged.
     pub is_due: bool,

@@ -13,7 +13,6 @@ use crate::record::Timestamp;
 
 words!(
     /// A kind of evidence. The first line of each kind from each member is cited.
-    // Saved state has these as bits, by position, so a new one goes last.
     Mark {
         SlowRequest "slow_request", FailedRequest "failed_request", SlowWrite "slow_write",
         HeavyRequest "heavy_request", ComputeWait "compute_wait", ReadStall "read_stall",
@@ -30,8 +29,24 @@ impl Mark {
     pub const ABSENCE: [Self; 3] = [Self::PeerLost, Self::Stopped, Self::Crashed];
 }
 
+/// A set of [`Mark`]s. It is saved as their names.
 #[derive(Clone, Copy, Debug, Default, Serialize, Deserialize)]
+#[serde(from = "Vec<Mark>", into = "Vec<Mark>")]
 pub struct Marks(u64);
+
+const _: () = assert!(Mark::ALL.len() <= u64::BITS as usize);
+
+impl From<Vec<Mark>> for Marks {
+    fn from(marks: Vec<Mark>) -> Self {
+        Self(marks.into_iter().fold(0, |bits, mark| bits | 1 << mark as u32))
+    }
+}
+
+impl From<Marks> for Vec<Mark> {
+    fn from(marks: Marks) -> Self {
+        Mark::ALL.iter().copied().filter(|&mark| marks.has(mark)).collect()
+    }
+}
 
 impl Marks {
     fn has(self, mark: Mark) -> bool {
@@ -116,7 +131,6 @@ impl Stretch {
 
 /// What one member did, and what was said of it.
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
-#[serde(default)]
 pub struct Conduct {
     pub marks: Marks,
     /// Of the slow requests that nothing planned explains:
@@ -222,7 +236,6 @@ impl Downtime {
 }
 
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
-#[serde(default)]
 pub struct Evidence {
     /// By [`Who`].
     pub conduct: Vec<Conduct>,

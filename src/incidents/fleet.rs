@@ -17,7 +17,6 @@ const MOST_STREAMS: usize = 65_536;
 pub const MOST_CLUSTERS: usize = 16_384;
 
 #[derive(Debug, Default, Serialize, Deserialize)]
-#[serde(default)]
 pub struct Fleet {
     streams: Vec<Stream>,
     pub clusters: Vec<Cluster>,

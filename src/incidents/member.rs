@@ -28,7 +28,6 @@ pub enum Life {
 }
 
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
-#[serde(default)]
 pub struct Member {
     pub id: Option<MemberId>,
     pub name: Option<String>,
@@ -107,7 +106,6 @@ impl Member {
 }
 
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
-#[serde(default)]
 pub struct Roster {
     pub members: Vec<Member>,
     /// From raft's latest configuration; empty if none was logged.

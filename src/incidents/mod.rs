@@ -31,4 +31,4 @@ pub use evidence::Mark;
 pub use model::{Cause, Citation, CloseReason, Confidence, Incident, Kind, Scope, Severity, Status};
 pub use tally::{Counts, Tally};
 pub use thresholds::Thresholds;
-pub use tracker::IncidentTracker;
+pub use tracker::{IncidentTracker, REMIND_EVERY};

@@ -12,6 +12,9 @@ macro_rules! words {
         pub enum $type { $(#[serde(rename = $name)] $variant),+ }
 
         impl $type {
+            #[allow(dead_code, reason = "only some of these enums are listed")]
+            pub const ALL: &[Self] = &[$(Self::$variant),+];
+
             pub fn name(self) -> &'static str {
                 const NAMES: &[&str] = &[$($name),+];
                 NAMES[self as usize]

@@ -209,3 +209,26 @@ proptest! {
         prop_assert_eq!(added.iter().filter(|record| record.ends_with(" None")).count(), count);
     }
 }
+
+#[test]
+fn a_live_run_repeats_an_open_incident_each_hour_and_a_minute_after_a_restart() {
+    let line = r#"{"level":"warn","ts":"2026-01-05T10:00:05.000Z","msg":"alarm raised","alarm":"NOSPACE"}"#;
+    let (mut tracker, mut batch) = (IncidentTracker::default(), LogReader::new("etcd.log").read(line));
+    tracker.read(&mut batch);
+    let (opened, mut ids) = (batch.record(1), std::collections::BTreeSet::new());
+    let mut reminded_at = Vec::new();
+    for second in 1..9000 {
+        if second == 8001 {
+            save_and_restore(&mut tracker);
+        }
+        for event in
+            tracker.pass_second(opened.timestamp().plus(std::time::Duration::from_secs(second))).iter()
+        {
+            assert_eq!(event.fields.event_name, "incident.ongoing");
+            assert_eq!(event.fields.incident_stamp.unwrap().id, opened.fields.incident_stamp.unwrap().id);
+            assert!(ids.insert(event.fields.record_id), "`dedupe` would drop it");
+            reminded_at.push(second);
+        }
+    }
+    assert_eq!(reminded_at, [3600, 7200, 8060]);
+}

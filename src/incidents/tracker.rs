@@ -13,6 +13,11 @@ use crate::record::{Batch, Clock, IncidentStamp, Level, RecordType, Timestamp};
 const MOST_REMEMBERED: usize = 1 << 19;
 /// A silence may be a sender's delay for this long, before it counts as time that has passed.
 const SENDERS_DELAY: Duration = Duration::from_secs(5);
+/// How often a live run repeats each open incident, so that a pager can tell it from one whose end was lost.
+pub const REMIND_EVERY: Duration = Duration::from_secs(3600);
+/// The same after a restart, a reload or a rebalance. A pager that is new must learn of the incidents before its
+/// predecessor's alerts expire.
+const REMIND_NEWCOMERS_AFTER: Duration = Duration::from_secs(60);
 
 /// Joins the lines of requests and finds incidents, in records that come in order of time.
 ///
@@ -30,6 +35,8 @@ pub struct IncidentTracker {
     superseded: u64,
     /// Absent until someone asks for it.
     tally: Option<Tally>,
+    /// How long it is until the open incidents are repeated. Absent while there are none.
+    until_reminder: Option<Duration>,
     /// The JSON of the event that is being written.
     object: Vec<u8>,
 }
@@ -116,7 +123,24 @@ impl IncidentTracker {
             cluster.tell_of_settling(now, thresholds, &mut events);
         }
         self.state.evict(|_, cluster| cluster.silent_for > thresholds.evict_after.0, thresholds, &mut events);
+        self.remind_if_due(now, &mut events);
         self.in_order(events)
+    }
+
+    fn remind_if_due(&mut self, now: Timestamp, events: &mut Vec<Event>) {
+        let left = self.until_reminder.unwrap_or(REMIND_EVERY).saturating_sub(Duration::from_secs(1));
+        if left.is_zero() {
+            events.extend(
+                self.state.clusters.iter().flat_map(|cluster| cluster.reminders(now, &self.thresholds)),
+            );
+        }
+        let is_waiting = !left.is_zero() && self.state.clusters.iter().any(Cluster::has_open_cases);
+        self.until_reminder = is_waiting.then_some(left);
+    }
+
+    /// For when some sink may not know of the incidents that are open.
+    pub(crate) fn remind_soon(&mut self) {
+        self.until_reminder = Some(self.until_reminder.unwrap_or(REMIND_EVERY).min(REMIND_NEWCOMERS_AFTER));
     }
 
     /// Ends the input: each open incident is closed if it has recovered, and reported as ongoing if not.
@@ -139,10 +163,12 @@ impl IncidentTracker {
     pub(crate) fn restore(&mut self, fleet: Fleet) {
         self.state = fleet;
         self.state.index();
+        self.remind_soon();
     }
 
     pub(crate) fn inherit(&mut self, fleet: Fleet) {
         self.state.absorb(fleet);
+        self.remind_soon();
     }
 
     pub(crate) fn surrender(&mut self, cluster_names: &BTreeSet<String>) {

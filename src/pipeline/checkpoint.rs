@@ -13,7 +13,6 @@ use super::{Receipt, Share};
 use crate::record::{Batch, Origin, RecordId};
 
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
-#[serde(default)]
 pub struct Checkpoint {
     /// By the source's name, then the stream's key.
     pub streams: BTreeMap<String, BTreeMap<String, StreamCheckpoint>>,
@@ -24,10 +23,19 @@ pub struct Checkpoint {
     pub was_damaged: bool,
 }
 
+impl Checkpoint {
+    pub fn nested_states(&self) -> impl Iterator<Item = &Value> {
+        let streams = self.streams.values().flat_map(BTreeMap::values);
+        streams
+            .flat_map(|stream| [&stream.position, &stream.context])
+            .flatten()
+            .chain(self.transforms.values())
+    }
+}
+
 /// A position is always between records and at the end of a block, while the merge can stop
 /// anywhere. Decoding is deterministic, so a count of records makes up the difference.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
-#[serde(default)]
 pub struct StreamCheckpoint {
     /// The source's own note; absent at the start of the stream.
     pub position: Option<Value>,

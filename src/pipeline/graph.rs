@@ -1,13 +1,14 @@
 //! The running components, and the ways from each to the next.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 
-use serde_json::Value;
+use serde_json::{Value, json};
 
 use super::outlet::Outlet;
 use super::{Decoder, Sink, Source, Transform};
 use crate::record::Batch;
+use crate::state::Format;
 use crate::telemetry::{Readings, metrics};
 
 /// A sink is a [`Sink`] until it is started, and then an [`Outlet`].
@@ -88,6 +89,7 @@ impl Graph {
     /// Takes the shape of `plan`, and returns the sources that are not running yet. A transform that has not changed
     /// stays. Any other starts from the state of the one before it, or else from `saved`.
     pub fn adopt(&mut self, plan: Plan, saved: &BTreeMap<String, Value>) -> Vec<(String, Box<dyn Source>)> {
+        let saved = saved_for(&plan, saved);
         let counts_of =
             |name: &str| self.nodes.iter().position(|old| old.name == name).map(|at| self.counts[at]);
         self.counts = plan.iter().map(|node| counts_of(&node.name).unwrap_or_default()).collect();
@@ -111,12 +113,15 @@ impl Graph {
                     Stage::Source
                 }
                 (Component::Decoder(decoder), _) => Stage::Decoder(decoder),
-                (Component::Transform(_), Some(old @ Stage::Transform(_))) if is_same => old,
+                (Component::Transform(_), Some(Stage::Transform(mut old))) if is_same => {
+                    old.note_reload();
+                    Stage::Transform(old)
+                }
                 (Component::Transform(transform), Some(Stage::Transform(old))) => {
                     restored(transform, &node.name, old.snapshot().as_ref())
                 }
                 (Component::Transform(transform), _) => {
-                    restored(transform, &node.name, saved.get(&node.name))
+                    restored(transform, &node.name, saved.get(&node.name).copied())
                 }
                 (Component::Sink(Some(outlet)), _) | (Component::Sink(None), Some(Stage::Sink(outlet))) => {
                     Stage::Sink(outlet)
@@ -238,9 +243,29 @@ fn unmatched<C, D>(nodes: &[Node<C>], others: &[Node<D>], kind: &Value) -> Vec<u
         .collect()
 }
 
+/// The saved state that each transform of `plan` goes on from, by the same rule as in a reload.
+fn saved_for<'a>(plan: &Plan, saved: &'a BTreeMap<String, Value>) -> BTreeMap<String, &'a Value> {
+    let as_node = |(name, state): (&String, &'a Value)| {
+        let settings = json!({ "type": Format::name_of(state) });
+        Node { name: name.clone(), inputs: Vec::new(), settings, component: state }
+    };
+    let (old, mut found): (Vec<_>, _) = (saved.iter().map(as_node).collect(), BTreeMap::new());
+    let mut unused: BTreeSet<&String> = saved.keys().collect();
+    for (index, node) in plan.iter().enumerate() {
+        if let (Component::Transform(_), Some(at)) = (&node.component, forerunner(plan, index, &old)) {
+            unused.remove(&old[at].name);
+            found.insert(node.name.clone(), old[at].component);
+        }
+    }
+    for name in unused {
+        tracing::warn!("there is no transform `{name}` any more, so what it held or had open is forgotten");
+    }
+    found
+}
+
 fn restored(mut transform: Box<dyn Transform>, name: &str, state: Option<&Value>) -> Stage {
     if let Some(Err(error)) = state.map(|state| transform.restore(state)) {
-        tracing::warn!("the saved state of `{name}` cannot be read, so it starts afresh: {error:#}");
+        tracing::error!("`{name}` starts without its saved state, as {error:#}");
     }
     Stage::Transform(transform)
 }

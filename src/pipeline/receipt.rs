@@ -2,7 +2,6 @@
 
 use std::collections::BTreeMap;
 
-use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
 use tokio::sync::oneshot;
@@ -24,7 +23,6 @@ impl Receipt {
 
 /// One feed's part of a pipeline's state, from which another instance can go on.
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
-#[serde(default)]
 pub struct Share {
     pub decoder: Value,
     /// By the transform's name.
@@ -35,14 +33,9 @@ impl Share {
     pub fn of_decoder(decoder: Value) -> Self {
         Self { decoder, ..Self::default() }
     }
-}
 
-/// State as a string of JSON. For thousands of streams, a tree of values takes ten times the memory.
-pub fn compact(state: &impl Serialize) -> Value {
-    serde_json::to_string(state).expect("state is plain data").into()
-}
-
-/// Reads state, whether it is [`compact`] or not.
-pub fn expand<T: DeserializeOwned>(saved: &Value) -> serde_json::Result<T> {
-    saved.as_str().map_or_else(|| T::deserialize(saved), serde_json::from_str)
+    #[cfg(feature = "kafka")]
+    pub fn nested_states(&self) -> impl Iterator<Item = &Value> {
+        self.transforms.values().chain([&self.decoder])
+    }
 }

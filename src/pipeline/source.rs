@@ -7,6 +7,7 @@ use futures_util::future::BoxFuture;
 use futures_util::stream::{BoxStream, Stream};
 use tokio::sync::mpsc;
 use tokio_util::sync::CancellationToken;
+use xxhash_rust::xxh3::xxh3_64;
 
 use super::driver::Announcement;
 use super::{Receipt, Share};
@@ -45,7 +46,27 @@ pub struct Feed {
     pub parallelism: usize,
     /// Whether it has messages, of any number of streams, rather than one stream's lines.
     pub has_messages: bool,
+    /// Set if the source spreads its messages over several feeds. The decoder's state is then an object by routing
+    /// key, and each part is saved under its own key, not under the feed's.
+    pub shard: Option<Shard>,
     pub inputs: BoxStream<'static, Input>,
+}
+
+/// One of `count` feeds, among which messages are spread by their routing key.
+#[derive(Clone, Copy)]
+pub struct Shard {
+    pub index: usize,
+    pub count: usize,
+}
+
+impl Shard {
+    pub fn index_of(routing_key: &str, count: usize) -> usize {
+        if routing_key.is_empty() { 0 } else { (xxh3_64(routing_key.as_bytes()) % count as u64) as usize }
+    }
+
+    pub fn holds(self, routing_key: &str) -> bool {
+        Self::index_of(routing_key, self.count) == self.index
+    }
 }
 
 impl Feed {
@@ -56,7 +77,7 @@ impl Feed {
         parallelism: usize,
         inputs: BoxStream<'static, Input>,
     ) -> Self {
-        Self { key, name, place, parallelism, has_messages: false, inputs }
+        Self { key, name, place, parallelism, has_messages: false, shard: None, inputs }
     }
 
     /// Only a live source can have such a feed. It is dropped after all that came of it has been passed on.

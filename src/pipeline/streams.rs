@@ -5,8 +5,8 @@ use std::ops::{Index, IndexMut};
 
 use serde_json::Value;
 
-use super::MAX_STREAMS;
 use super::checkpoint::{Progress, StreamCheckpoint};
+use super::{Feed, MAX_STREAMS, Shard};
 
 /// By the source's name, then the stream's key.
 type Saved = BTreeMap<String, BTreeMap<String, StreamCheckpoint>>;
@@ -14,11 +14,32 @@ type Saved = BTreeMap<String, BTreeMap<String, StreamCheckpoint>>;
 pub struct Stream {
     pub source: String,
     key: String,
+    is_shard: bool,
     /// The node that decodes it.
     pub decoder: usize,
     pub progress: Progress,
     /// Whether it is over for good, so that its position need not be kept.
     pub is_gone: bool,
+}
+
+impl Stream {
+    fn save_in(&mut self, saved: &mut BTreeMap<String, StreamCheckpoint>) {
+        let checkpoint = self.progress.checkpoint();
+        if !self.is_shard {
+            saved.insert(self.key.clone(), checkpoint);
+        } else if let Some(Value::Object(by_routing_key)) = checkpoint.context {
+            for (key, context) in by_routing_key {
+                saved.insert(key, StreamCheckpoint { context: Some(context), ..StreamCheckpoint::default() });
+            }
+        }
+    }
+}
+
+/// Takes out what was saved under the routing keys of `shard`, whichever feed had them then.
+fn take_shard(saved: &mut BTreeMap<String, StreamCheckpoint>, shard: Shard) -> StreamCheckpoint {
+    let held = saved.extract_if(.., |key, saved| saved.position.is_none() && shard.holds(key));
+    let context = held.filter_map(|(key, saved)| Some((key, saved.context?))).collect();
+    StreamCheckpoint { context: Some(context), ..StreamCheckpoint::default() }
 }
 
 pub struct Streams {
@@ -58,17 +79,30 @@ impl Streams {
     pub fn positions_for(&mut self, source: &str) -> Option<BTreeMap<String, Value>> {
         let has_run = self.was_damaged || self.unopened.contains_key(source);
         let kept = self.unopened.entry(source.to_owned()).or_default();
-        while kept.len() > MAX_STREAMS && kept.pop_first().is_some() {}
+        // Pushed streams have no position. Their decoders bound them.
+        let excess =
+            kept.values().filter(|saved| saved.position.is_some()).count().saturating_sub(MAX_STREAMS);
+        kept.extract_if(.., |_, saved| saved.position.is_some()).take(excess).for_each(drop);
         let positions = kept.iter().filter_map(|(key, saved)| Some((key.clone(), saved.position.clone()?)));
         has_run.then(|| positions.collect())
     }
 
     /// Returns its index, and the decoder's saved state.
-    pub fn add(&mut self, source: &str, key: &str, decoder: usize) -> (usize, Option<Value>) {
-        let saved = self.unopened.get_mut(source).and_then(|kept| kept.remove(key)).unwrap_or_default();
+    pub fn add(&mut self, source: &str, feed: &Feed, decoder: usize) -> (usize, Option<Value>) {
+        let saved = self.unopened.get_mut(source).and_then(|kept| match feed.shard {
+            Some(shard) => Some(take_shard(kept, shard)),
+            None => kept.remove(&feed.key),
+        });
+        let saved = saved.unwrap_or_default();
         let (context, progress) = (saved.context.clone(), Progress::resuming(saved));
-        let stream =
-            Stream { source: source.to_owned(), key: key.to_owned(), decoder, progress, is_gone: false };
+        let stream = Stream {
+            source: source.to_owned(),
+            key: feed.key.clone(),
+            is_shard: feed.shard.is_some(),
+            decoder,
+            progress,
+            is_gone: false,
+        };
         let index = self.free.pop().unwrap_or(self.all.len());
         self.all.splice(index..self.all.len().min(index + 1), [stream]);
         (index, context)
@@ -99,8 +133,7 @@ impl Streams {
     pub fn put_away(&mut self, source: &str) {
         let streams = self.all.iter_mut().enumerate().filter(|(_, it)| it.source == source && !it.is_gone);
         for (index, stream) in streams {
-            let kept = self.unopened.entry(source.to_owned()).or_default();
-            kept.insert(stream.key.clone(), stream.progress.checkpoint());
+            stream.save_in(self.unopened.entry(source.to_owned()).or_default());
             (stream.is_gone, stream.progress.last) = (true, None);
             self.free.push(index);
         }
@@ -112,8 +145,8 @@ impl Streams {
 
     pub fn checkpoint(&mut self) -> Saved {
         let mut saved = self.unopened.clone();
-        for Stream { source, key, progress, .. } in self.all.iter_mut().filter(|stream| !stream.is_gone) {
-            saved.entry(source.clone()).or_default().insert(key.clone(), progress.checkpoint());
+        for stream in self.all.iter_mut().filter(|stream| !stream.is_gone) {
+            stream.save_in(saved.entry(stream.source.clone()).or_default());
         }
         saved
     }
@@ -139,5 +172,34 @@ impl Index<usize> for Streams {
 impl IndexMut<usize> for Streams {
     fn index_mut(&mut self, index: usize) -> &mut Stream {
         &mut self.all[index]
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn pushed_streams_reach_their_feed_however_many_there_are_of_either() {
+        let stream = |number: usize| {
+            let context = Some(number.to_string().into());
+            (number.to_string(), StreamCheckpoint { context, ..StreamCheckpoint::default() })
+        };
+        let saved = Saved::from([("in".to_owned(), (0..MAX_STREAMS + 10).map(stream).collect())]);
+        for count in [1, 3, 8] {
+            let (mut streams, mut restored) = (Streams::new(saved.clone(), false), 0);
+            streams.positions_for("in");
+            for index in 0..count {
+                let feed = Feed::of_messages(index.to_string(), futures_util::stream::empty());
+                let (_, context) =
+                    streams.add("in", &Feed { shard: Some(Shard { index, count }), ..feed }, 0);
+                for (key, context) in context.unwrap().as_object().unwrap() {
+                    assert!(Shard::index_of(key, count) == index && context == key);
+                    restored += 1;
+                }
+            }
+            assert_eq!(restored, MAX_STREAMS + 10);
+            assert!(streams.checkpoint() == saved);
+        }
     }
 }

@@ -45,6 +45,9 @@ pub trait Transform: Send + 'static {
         Ok(())
     }
 
+    /// Called when a reload keeps it as it is. What comes after it may have changed.
+    fn note_reload(&mut self) {}
+
     /// The state of the clusters with these names, for another instance to go on from.
     fn share(&self, _cluster_names: &BTreeSet<String>) -> Option<serde_json::Value> {
         None

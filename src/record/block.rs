@@ -38,3 +38,12 @@ pub struct Postmark {
     pub usual_stream: String,
     pub usual_cluster_name: Option<String>,
 }
+
+impl Postmark {
+    /// Messages with the same key are decoded in order. Nothing else is sure to come with each message of a stream.
+    pub fn routing_key(&self) -> &str {
+        const MAX_BYTES: usize = 512;
+        let name = self.cluster_name.as_deref().or(self.stream.as_deref()).unwrap_or_default();
+        &name[..name.floor_char_boundary(MAX_BYTES)]
+    }
+}

@@ -1,20 +1,22 @@
-//! The state folder: its lock and its checkpoint. `docs/delivery.md` describes the format.
+//! The state folder: its lock and its checkpoint. `docs/state.md` describes the format.
 
 use std::fs::{self, File, TryLockError};
-use std::io::{ErrorKind, Write};
-use std::os::unix::fs::{DirBuilderExt, OpenOptionsExt};
+use std::io::ErrorKind;
+use std::os::unix::fs::DirBuilderExt;
 use std::path::Path;
 use std::time::{Duration, Instant};
 
-use anyhow::{Context, bail};
+use anyhow::{Context, anyhow, bail};
+use serde_json::Value;
 use xxhash_rust::xxh3::xxh3_64;
 
+use super::formats::{self, CHECKPOINT};
+use super::{LoadError, write_atomically};
 use crate::config::RunOptions;
 use crate::pipeline::{Checkpoint, Control};
 
 const FILE: &str = "checkpoint";
 const MAGIC: &str = "etcdship-checkpoint";
-const VERSION: u32 = 1;
 /// A process that was just killed can hold its lock for a moment longer.
 const LOCK_WAIT: Duration = Duration::from_secs(1);
 
@@ -33,7 +35,7 @@ pub fn control(options: &RunOptions) -> anyhow::Result<Control> {
         // The header has a checksum of the rest, which for a fleet is too large to keep or to copy.
         let (header, body) = encode(checkpoint);
         if header != last {
-            match write(&dir, &[header.as_bytes(), &body]) {
+            match write_atomically(&dir.join(FILE), &[header.as_bytes(), &body]) {
                 Ok(()) => (last, failing) = (header, false),
                 Err(error) if !std::mem::replace(&mut failing, true) => {
                     tracing::warn!(
@@ -49,7 +51,7 @@ pub fn control(options: &RunOptions) -> anyhow::Result<Control> {
 }
 
 /// Held until the file is closed, also by a kill.
-pub fn lock(dir: &Path) -> anyhow::Result<File> {
+fn lock(dir: &Path) -> anyhow::Result<File> {
     // Positions are harmless, but buffers and open incidents hold log text.
     fs::DirBuilder::new().recursive(true).mode(0o700).create(dir)?;
     let (file, since) = (File::options().create(true).append(true).open(dir.join("lock"))?, Instant::now());
@@ -74,45 +76,38 @@ pub fn read(dir: &Path) -> anyhow::Result<Option<Checkpoint>> {
         Err(error) if error.kind() == ErrorKind::NotFound => return Ok(None),
         read => read.with_context(|| format!("cannot read {}", path.display()))?,
     };
-    match decode(&bytes) {
-        Some((VERSION, body)) if let Ok(checkpoint) = serde_json::from_slice(body) => Ok(Some(checkpoint)),
-        Some((version, _)) if version > VERSION => {
-            bail!(
-                "{} has format {version}, from a newer etcdship; use that, or remove the file to read everything again",
-                path.display()
-            )
-        }
-        _ => {
-            tracing::warn!("the checkpoint {} is damaged, so everything is read again", path.display());
-            Ok(Some(Checkpoint { was_damaged: true, ..Checkpoint::default() }))
-        }
-    }
+    let Some((version, body)) = decode(&bytes) else {
+        tracing::warn!("the checkpoint {} is damaged, so everything is read again", path.display());
+        return Ok(Some(Checkpoint { was_damaged: true, ..Checkpoint::default() }));
+    };
+    let load = || -> Result<_, LoadError> {
+        let checkpoint: Checkpoint = CHECKPOINT.load_version(version, &body)?;
+        formats::check_versions(checkpoint.nested_states())?;
+        Ok(Some(checkpoint))
+    };
+    load().map_err(|error| {
+        anyhow!(
+            "cannot use {}, as {error}; run the etcdship that wrote it, or remove the file to read everything again",
+            path.display()
+        )
+    })
 }
 
 fn encode(checkpoint: &Checkpoint) -> (String, Vec<u8>) {
     let body = serde_json::to_vec(checkpoint).expect("a checkpoint is plain data");
-    (header(VERSION, &body), body)
+    (header(CHECKPOINT.version(), &body), body)
 }
 
 /// The checksum covers the version too, so that a flipped digit is not taken for a newer format.
-fn header(version: u32, body: &[u8]) -> String {
-    format!("{MAGIC} {version} {:016x}\n", xxh3_64(body) ^ u64::from(version))
+fn header(version: u64, body: &[u8]) -> String {
+    format!("{MAGIC} {version} {:016x}\n", xxh3_64(body) ^ version)
 }
 
-fn decode(bytes: &[u8]) -> Option<(u32, &[u8])> {
+fn decode(bytes: &[u8]) -> Option<(u64, Value)> {
     let (first_line, body) = bytes.split_at(memchr::memchr(b'\n', bytes)? + 1);
     let version = str::from_utf8(first_line).ok()?.split(' ').nth(1)?.parse().ok()?;
-    (first_line == header(version, body).as_bytes()).then_some((version, body))
-}
-
-/// Whenever the power goes, either the old checkpoint or the new one is there, whole.
-fn write(dir: &Path, parts: &[&[u8]]) -> std::io::Result<()> {
-    let fresh = dir.join(format!("{FILE}.new"));
-    let mut file = File::options().write(true).create(true).truncate(true).mode(0o600).open(&fresh)?;
-    parts.iter().try_for_each(|part| file.write_all(part))?;
-    file.sync_data()?;
-    fs::rename(fresh, dir.join(FILE))?;
-    File::open(dir)?.sync_all()
+    let is_whole = first_line == header(version, body).as_bytes();
+    is_whole.then(|| (version, serde_json::from_slice(body).unwrap_or_default()))
 }
 
 #[cfg(test)]
@@ -135,14 +130,21 @@ mod tests {
             fs::write(dir.path().join(FILE), &damaged).unwrap();
             assert!(read(dir.path()).unwrap().unwrap().was_damaged, "{}", String::from_utf8_lossy(&damaged));
         }
-        write(dir.path(), &[&whole]).unwrap();
+        write_atomically(&dir.path().join(FILE), &[&whole]).unwrap();
         assert_eq!(read(dir.path()).unwrap(), Some(checkpoint));
     }
 
     #[test]
-    fn a_newer_format_is_left_alone() {
+    fn a_newer_format_is_refused_also_inside_a_current_one() {
         let dir = tempfile::tempdir().unwrap();
-        write(dir.path(), &[header(VERSION + 1, b"{}").as_bytes(), b"{}"]).unwrap();
-        assert!(read(dir.path()).unwrap_err().to_string().contains("newer etcdship"));
+        let nested = formats::DEDUPE.tag(formats::DEDUPE.version() + 1, Value::Null);
+        let checkpoint =
+            Checkpoint { transforms: [("a".to_owned(), nested)].into(), ..Checkpoint::default() };
+        let newer = (header(CHECKPOINT.version() + 1, b"other"), b"other".to_vec());
+        for ((header, body), format) in [(newer, "checkpoint"), (encode(&checkpoint), "dedupe")] {
+            fs::write(dir.path().join(FILE), [header.as_bytes(), &body].concat()).unwrap();
+            let error = read(dir.path()).unwrap_err().to_string();
+            assert!(error.contains(&format!("newer etcdship: `{format}`")), "{error}");
+        }
     }
 }

@@ -13,6 +13,7 @@ use crate::conditions::FieldPath;
 use crate::options::{Fault, Mention, Options};
 use crate::pipeline::Transform;
 use crate::record::{Batch, Record, RecordType};
+use crate::state::formats::DEDUPE;
 
 const DEFAULT_REMEMBERED: usize = 5000;
 const MOST_REMEMBERED: usize = 10_000_000;
@@ -132,11 +133,11 @@ impl Transform for Dedupe {
         for hash in newest {
             write!(hashes, "{hash:0HEX_DIGITS$x}").ok()?;
         }
-        serde_json::to_value(Saved { fields: self.field_names(), hashes }).ok()
+        Some(DEDUPE.save(&Saved { fields: self.field_names(), hashes }))
     }
 
     fn restore(&mut self, snapshot: &serde_json::Value) -> anyhow::Result<()> {
-        let Saved { fields, hashes } = Saved::deserialize(snapshot)?;
+        let Saved { fields, hashes } = DEDUPE.load(snapshot)?;
         if fields != self.field_names() {
             return Ok(());
         }

@@ -6,8 +6,9 @@ use serde_json::Value;
 
 use crate::incidents::{Counts, IncidentTracker, Thresholds};
 use crate::options::{Fault, Options};
-use crate::pipeline::{Transform, compact, expand};
+use crate::pipeline::Transform;
 use crate::record::{Batch, Timestamp};
+use crate::state::formats::INCIDENTS;
 use crate::telemetry::{Readings, metrics};
 
 impl Options<Box<dyn Transform>> for Thresholds {
@@ -46,19 +47,23 @@ impl Transform for IncidentTracker {
     }
 
     fn snapshot(&self) -> Option<Value> {
-        Some(compact(self.fleet()))
+        Some(INCIDENTS.save_compact(self.fleet()))
     }
 
     fn restore(&mut self, snapshot: &Value) -> anyhow::Result<()> {
-        Ok(expand(snapshot).map(|fleet| Self::restore(self, fleet))?)
+        Ok(INCIDENTS.load(snapshot).map(|fleet| Self::restore(self, fleet))?)
+    }
+
+    fn note_reload(&mut self) {
+        self.remind_soon();
     }
 
     fn share(&self, cluster_names: &BTreeSet<String>) -> Option<Value> {
-        Some(compact(&self.fleet().named(cluster_names)))
+        Some(INCIDENTS.save_compact(&self.fleet().named(cluster_names)))
     }
 
     fn inherit(&mut self, share: &Value) -> anyhow::Result<()> {
-        Ok(expand(share).map(|fleet| Self::inherit(self, fleet))?)
+        Ok(INCIDENTS.load(share).map(|fleet| Self::inherit(self, fleet))?)
     }
 
     fn surrender(&mut self, cluster_names: &BTreeSet<String>) {

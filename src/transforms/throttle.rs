@@ -10,6 +10,7 @@ use crate::conditions::{Condition, FieldPath};
 use crate::options::{Fault, Mention, Options};
 use crate::pipeline::Transform;
 use crate::record::{Batch, Record};
+use crate::state::formats::THROTTLE;
 
 /// Several are kept, as live streams are not merged by time, and one may be catching up.
 const MOST_WINDOWS: usize = 4;
@@ -125,11 +126,11 @@ impl Transform for Throttle {
     }
 
     fn snapshot(&self) -> Option<serde_json::Value> {
-        serde_json::to_value(&self.counts).ok()
+        Some(THROTTLE.save(&self.counts))
     }
 
     fn restore(&mut self, snapshot: &serde_json::Value) -> anyhow::Result<()> {
-        let saved = Counts::deserialize(snapshot)?;
+        let saved: Counts = THROTTLE.load(snapshot)?;
         if (saved.window_micros, &saved.key_field) == (self.counts.window_micros, &self.counts.key_field) {
             self.counts = saved;
         }

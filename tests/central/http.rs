@@ -1,6 +1,7 @@
 //! What the `http` source takes, and what it refuses.
 
 mod access;
+mod first_format;
 mod pressure;
 pub mod tier;
 

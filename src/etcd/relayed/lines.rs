@@ -23,10 +23,13 @@ pub struct Saved {
     pub cluster_name: Option<String>,
     place: Place,
     context: Context,
+    #[serde(skip)]
+    pub routing_key: Arc<str>,
 }
 
 struct Stream {
     given: Given,
+    routing_key: Arc<str>,
     file: Option<String>,
     framer: Framer,
     context: Context,
@@ -149,20 +152,22 @@ impl Lines {
     }
 
     pub fn save(&self) -> Vec<Saved> {
-        let saved = |Stream { given, context, .. }: &Stream| Saved {
+        let saved = |Stream { given, context, routing_key, .. }: &Stream| Saved {
             stream: given.stream.clone(),
             cluster_name: given.cluster_name.clone(),
             place: given.place.clone(),
             context: context.clone(),
+            routing_key: Arc::clone(routing_key),
         };
         self.streams.iter().map(saved).collect()
     }
 
     pub fn restore(&mut self, saved: Vec<Saved>) {
-        for Saved { stream, cluster_name, place, context } in saved {
+        for Saved { stream, cluster_name, place, context, routing_key } in saved {
             let slot = self.find_or_add(stream, cluster_name, &place);
             let stream = self.streams.visit(slot);
             stream.context = context.under(&stream.given);
+            stream.routing_key = routing_key;
         }
     }
 
@@ -187,6 +192,7 @@ impl Lines {
             Some(found) => found,
             None => {
                 let found = self.resolve(message, envelope);
+                self.streams.visit(found.0).routing_key = mark.routing_key().into();
                 self.addresses.entry(self.address.clone()).or_insert(found)
             }
         };
@@ -236,6 +242,7 @@ impl Lines {
                 place: self.given.place.clone().or(place),
                 ..self.given.clone()
             },
+            routing_key: Arc::default(),
             file: None,
             framer: Framer::new(self.parser.calendar.clone()),
             context: Context::default(),

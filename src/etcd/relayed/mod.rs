@@ -9,7 +9,7 @@ mod roll;
 #[cfg(test)]
 mod tests;
 
-use std::collections::BTreeSet;
+use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 
 use serde::{Deserialize, Serialize};
@@ -32,7 +32,6 @@ fn short_name(name: &str) -> &str {
 
 /// What is known of every stream.
 #[derive(Default, Serialize, Deserialize)]
-#[serde(default)]
 pub struct Known {
     lines: Vec<lines::Saved>,
     records: Vec<Vec<records::Saved>>,
@@ -42,6 +41,28 @@ impl Known {
     pub fn cluster_names(&self) -> BTreeSet<String> {
         let of_records = self.records.iter().flatten().map(|stream| &stream.origin.cluster_name);
         self.lines.iter().map(|stream| &stream.cluster_name).chain(of_records).flatten().cloned().collect()
+    }
+
+    /// The streams by the routing key of their last message.
+    pub fn by_routing_key(self) -> BTreeMap<Arc<str>, Self> {
+        let mut keyed = BTreeMap::<_, Self>::new();
+        for stream in self.lines {
+            keyed.entry(Arc::clone(&stream.routing_key)).or_default().lines.push(stream);
+        }
+        for namesakes in self.records {
+            if let Some(first) = namesakes.first() {
+                keyed.entry(Arc::clone(&first.routing_key)).or_default().records.push(namesakes);
+            }
+        }
+        keyed
+    }
+
+    /// For streams that were saved under this key.
+    pub fn with_routing_key(mut self, key: &str) -> Self {
+        let key = Arc::<str>::from(key);
+        self.lines.iter_mut().for_each(|stream| stream.routing_key = Arc::clone(&key));
+        self.records.iter_mut().flatten().for_each(|stream| stream.routing_key = Arc::clone(&key));
+        self
     }
 }
 

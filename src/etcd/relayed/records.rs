@@ -25,6 +25,9 @@ pub struct Saved {
     pub origin: Arc<Origin>,
     identity: Identity,
     log_line: u64,
+    /// That of the first namesake counts for all.
+    #[serde(skip)]
+    pub routing_key: Arc<str>,
 }
 
 pub struct Records {
@@ -62,6 +65,9 @@ impl Records {
             let slot = self.streams.find_or_add(cluster_name, short_name(&told.log_stream), |_| Vec::new());
             let namesakes = self.streams.visit(slot);
             let namesake = find_namesake(namesakes, &told, record.fields.log_line);
+            if *namesakes[0].routing_key != *postmark.routing_key() {
+                namesakes[0].routing_key = postmark.routing_key().into();
+            }
             let stream = &mut namesakes[namesake];
             let knew = Arc::clone(&stream.identity.origin);
             if record.fields.record_type == RecordType::Log {
@@ -144,9 +150,9 @@ fn find_namesake(namesakes: &mut Vec<Saved>, told: &Origin, log_line: u64) -> us
         unsure.min_by_key(|(_, it)| log_line.wrapping_sub(it.log_line).wrapping_sub(1))
     };
     by_id.or_else(by_name).or_else(by_line).map(|(index, _)| index).unwrap_or_else(|| {
-        let (told, origin, identity) = Default::default();
+        let (told, origin, identity, routing_key) = Default::default();
         namesakes.truncate(MOST_NAMESAKES - 1);
-        namesakes.push(Saved { told, origin, identity, log_line });
+        namesakes.push(Saved { told, origin, identity, log_line, routing_key });
         namesakes.len() - 1
     })
 }

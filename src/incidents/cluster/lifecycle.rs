@@ -48,7 +48,10 @@ impl Cluster {
         let recent = |(ended, patience): &(Timestamp, u32)| {
             time.since(*ended) < thresholds.quiet_after.0 * 3 * *patience
         };
-        let patience = self.last_closed[track as usize]
+        let patience = self
+            .last_closed
+            .get(&track)
+            .copied()
             .filter(recent)
             .map_or(1, |(_, patience)| (patience * 4).min(MOST_PATIENCE));
         let mut case = Case::new(track, record, time, patience);
@@ -195,7 +198,7 @@ impl Cluster {
         };
         if let Some(index) = self.cases.iter().position(is_apart).filter(|_| !self.is_in_trouble()) {
             self.close(index, Status::Closed, now, thresholds, events);
-            self.last_closed[Track::Service as usize] = None;
+            self.last_closed.remove(&Track::Service);
         }
     }
 
@@ -275,6 +278,18 @@ impl Cluster {
         self.cases.iter().filter_map(|case| self.describe(case, Status::Ongoing, None, thresholds))
     }
 
+    /// An `ongoing` event for each open incident. They depend on the wall clock, and so change no later event's id.
+    pub fn reminders(&self, now: Timestamp, thresholds: &Thresholds) -> impl Iterator<Item = Event> {
+        self.cases.iter().filter_map(move |case| {
+            Some(Event {
+                id: case.id.mixed_with(now.micros() as u64, Status::Ongoing as u64),
+                time: self.clock,
+                origin: Arc::clone(&case.origin),
+                incident: self.describe(case, Status::Ongoing, None, thresholds)?,
+            })
+        })
+    }
+
     fn close(
         &mut self,
         index: usize,
@@ -310,8 +325,11 @@ impl Cluster {
         let case = self.cases.remove(index);
         if case.told.is_some() {
             let was_outage = case.severity() == Some(Severity::Critical);
-            self.last_closed[case.track as usize] =
-                (!was_outage).then_some((case.last_evidence, case.patience));
+            if was_outage {
+                self.last_closed.remove(&case.track);
+            } else {
+                self.last_closed.insert(case.track, (case.last_evidence, case.patience));
+            }
             if was_outage && case.last_trouble.is_none() {
                 self.last_stall = case.last_grave;
             }

@@ -6,6 +6,7 @@ mod lifecycle;
 mod members;
 mod slowness;
 
+use std::collections::BTreeMap;
 use std::time::Duration;
 
 use serde::{Deserialize, Serialize};
@@ -21,7 +22,6 @@ pub use lifecycle::Event;
 pub use members::election_timeout;
 
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
-#[serde(default)]
 pub struct Cluster {
     pub name: Option<String>,
     pub id: Option<MemberId>,
@@ -44,7 +44,7 @@ pub struct Cluster {
     /// At most one of each track.
     cases: Vec<Case>,
     /// For each track, when its last incident ended and how patient that was.
-    last_closed: [Option<(Timestamp, u32)>; 4],
+    last_closed: BTreeMap<Track, (Timestamp, u32)>,
     /// The end of the last outage in which no member was lost and no leader.
     last_stall: Option<Timestamp>,
 }

@@ -91,7 +91,7 @@ impl Driver {
 
     fn open(&mut self, source: &str, feed: Feed, sender: mpsc::Sender<(usize, Decoded)>) -> usize {
         let (node, decoder) = self.graph.decoder(source).expect("each source feeds a decoder");
-        let (index, restored) = self.streams.add(source, &feed.key, node);
+        let (index, restored) = self.streams.add(source, &feed, node);
         let reading = self.orders.reading.of_source(source);
         let is_live = self.live_sources.contains_key(source);
         let is_saved = self.orders.saves_checkpoints && self.orders.is_live;

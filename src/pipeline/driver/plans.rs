@@ -61,11 +61,6 @@ impl Driver {
         saved: &BTreeMap<String, Value>,
         finite: Option<&mpsc::Sender<Announcement>>,
     ) {
-        for name in saved.keys().filter(|name| plan.iter().all(|node| node.name != **name)) {
-            tracing::warn!(
-                "there is no transform `{name}` any more, so what it held or had open is forgotten"
-            );
-        }
         let started = self.graph.adopt(plan, saved);
         for stream in self.streams.iter_mut() {
             stream.decoder = self.graph.decoder(&stream.source).map_or(0, |(node, _)| node);

@@ -1,8 +1,9 @@
 //! One Alertmanager: what it has been told, and when to try it next.
 
 use std::sync::Arc;
-use std::time::{Duration, Instant};
+use std::time::{Duration, Instant, SystemTime, UNIX_EPOCH};
 
+use super::alert::{self, Wanted};
 use super::ledger::{Ledger, Rules};
 use crate::record::Timestamp;
 use crate::sinks::delivery::{Failure, Outage};
@@ -12,25 +13,31 @@ use crate::wording;
 const WARNING_INTERVAL: Duration = Duration::from_secs(30);
 /// However it has failed, a page does not wait longer than this for the next attempt.
 const LONGEST_WAIT: Duration = Duration::from_secs(5);
+/// Keeps a usual request under the 1 MB that proxies allow.
+const MAX_ALERTS_PER_REQUEST: usize = 256;
+/// A `Date` header has whole seconds and arrives late, so a smaller difference between two clocks is not acted on.
+const CLOCK_TOLERANCE: Duration = Duration::from_secs(10);
 
 pub struct Endpoint {
     client: Arc<Client>,
     title: String,
-    /// Whether the alerts have changed since it was last sent them.
-    pub is_behind: bool,
     is_busy: bool,
-    /// The moment whose alerts it last took.
-    told_at: Timestamp,
+    /// The first revision of the ledger that it has not taken.
+    next_revision: u64,
     /// The next retry, or else the next renewal.
     due: Instant,
+    /// How far its clock is ahead of this machine's, in microseconds. It judges `endsAt` by its own.
+    clock_offset: i64,
     outage: Option<Outage>,
     pub failure: Option<anyhow::Error>,
     warned_at: Option<Instant>,
 }
 
 pub struct Attempt {
-    as_of: Timestamp,
+    revision: u64,
+    is_renewal: bool,
     firing: Vec<String>,
+    clock_offset: Option<i64>,
     failure: Option<Failure>,
 }
 
@@ -39,9 +46,9 @@ impl Endpoint {
         Self {
             title: format!("{sink}: Alertmanager at {}", client.shown_url()),
             client: Arc::new(client),
-            is_behind: true,
             is_busy: false,
-            told_at: Timestamp::default(),
+            next_revision: 0,
+            clock_offset: 0,
             due: Instant::now(),
             outage: None,
             failure: None,
@@ -49,8 +56,8 @@ impl Endpoint {
         }
     }
 
-    pub fn is_up_to_date(&self) -> bool {
-        !self.is_behind && !self.is_busy
+    pub fn is_up_to_date(&self, ledger: &Ledger) -> bool {
+        !self.is_busy && self.outage.is_none() && self.next_revision > ledger.revision()
     }
 
     /// The request to make now, if there is one. Its outcome goes to [`Self::settle`].
@@ -60,23 +67,53 @@ impl Endpoint {
         now: Timestamp,
         rules: &Rules,
     ) -> Option<impl Future<Output = Attempt> + use<>> {
-        let has_news = self.is_behind && self.outage.is_none();
-        if self.is_busy || !has_news && Instant::now() < self.due {
+        let (revision, is_renewal) = (ledger.revision(), Instant::now() >= self.due);
+        let has_news = self.next_revision <= revision && self.outage.is_none();
+        if self.is_busy || !has_news && !is_renewal {
             return None;
         }
-        let alerts = ledger.alerts(now, self.told_at, rules);
-        (self.is_behind, self.is_busy) = (false, !alerts.is_empty());
+        let mut alerts =
+            alert::alerts(ledger, Wanted { from_revision: self.next_revision, is_renewal }, now, rules);
         if alerts.is_empty() {
-            (self.outage, self.due) = (None, Instant::now() + rules.renew_every);
+            self.outage = None;
+            self.note_taken(revision, is_renewal, rules);
             return None;
         }
-        let body = Body::single(serde_json::to_vec(&alerts).expect("alerts are plain data").into());
-        let (client, firing) =
-            (Arc::clone(&self.client), alerts.into_iter().flat_map(|alert| alert.firing).collect());
+        for time in alerts.iter_mut().flat_map(|alert| [&mut alert.starts_at, &mut alert.ends_at]) {
+            *time = Timestamp::from_micros(time.micros().saturating_add(self.clock_offset));
+        }
+        self.is_busy = true;
+        let client = Arc::clone(&self.client);
         Some(async move {
-            let failure = client.post(body).await.map_or_else(Some, |reply| reply.api_failure());
-            Attempt { as_of: now, firing, failure }
+            let mut attempt =
+                Attempt { revision, is_renewal, firing: Vec::new(), clock_offset: None, failure: None };
+            for alerts in alerts.chunks(MAX_ALERTS_PER_REQUEST) {
+                let body = Body::single(serde_json::to_vec(alerts).expect("alerts are plain data").into());
+                let reply = client.post(body).await;
+                attempt.clock_offset = reply.as_ref().ok().and_then(|reply| clock_offset(reply.date?));
+                attempt.failure = reply.map_or_else(Some, |reply| reply.api_failure());
+                if attempt.failure.is_some() {
+                    break;
+                }
+                attempt.firing.extend(alerts.iter().flat_map(|alert| alert.firing.iter().cloned()));
+            }
+            attempt
         })
+    }
+
+    fn note_taken(&mut self, revision: u64, is_renewal: bool, rules: &Rules) {
+        self.next_revision = revision + 1;
+        if is_renewal {
+            self.due = Instant::now() + rules.renew_every;
+        }
+    }
+
+    /// Alerts that were dated by another clock than its own may have expired on arrival, and are sent again.
+    fn follow_clock(&mut self, offset: i64) {
+        if u128::from(offset.abs_diff(self.clock_offset)) > CLOCK_TOLERANCE.as_micros() {
+            self.clock_offset = offset;
+            self.due = self.due.min(Instant::now() + Duration::from_secs(1));
+        }
     }
 
     /// Returns the incidents whose pages it has taken.
@@ -91,7 +128,11 @@ impl Endpoint {
                     wording::duration(outage.began.elapsed())
                 );
             }
-            (self.told_at, self.due, self.failure) = (attempt.as_of, now + rules.renew_every, None);
+            self.failure = None;
+            self.note_taken(attempt.revision, attempt.is_renewal, rules);
+            if let Some(offset) = attempt.clock_offset {
+                self.follow_clock(offset);
+            }
             return attempt.firing;
         };
         if self.warned_at.is_none_or(|at| at.elapsed() >= WARNING_INTERVAL) {
@@ -100,7 +141,11 @@ impl Endpoint {
         }
         let wait = self.outage.get_or_insert(Outage::since(now)).wait(&failure, now, None);
         self.due = now + wait.unwrap_or_default().min(LONGEST_WAIT);
-        (self.is_behind, self.failure) = (true, Some(self.client.error(&failure)));
-        Vec::new()
+        self.failure = Some(self.client.error(&failure));
+        attempt.firing
     }
+}
+
+fn clock_offset(date: SystemTime) -> Option<i64> {
+    Some(i64::try_from(date.duration_since(UNIX_EPOCH).ok()?.as_micros()).ok()? - Timestamp::now().micros())
 }

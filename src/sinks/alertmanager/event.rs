@@ -1,14 +1,18 @@
 //! An incident event, read from its record and put in an alert's words.
 
 use std::collections::BTreeMap;
+use std::path::Path;
 
 use serde::{Deserialize, Serialize};
+use xxhash_rust::xxh3::xxh3_64;
 
 use crate::incidents::{Kind, Severity, Status};
 use crate::record::{Record, Timestamp, text};
 use crate::sinks::template::{Pairs, Template};
 use crate::wording;
 
+/// The label that keeps two etcdships from resolving each other's alert.
+pub const SHIPPER: &str = "shipper";
 const LONGEST_LABEL: usize = 256;
 const LONGEST_ANNOTATION: usize = 2048;
 
@@ -51,9 +55,29 @@ pub struct Wording {
     pub severity: Severity,
     pub labels: Pairs,
     pub annotations: Pairs,
+    /// See [`shipper_name`]. It is known once the sink runs.
+    pub shipper: String,
+    /// False if the user sets or removes that label.
+    pub adds_shipper: bool,
+}
+
+/// Tells this etcdship from any other, and is the same after a restart. Two on one host differ in their state folders.
+pub fn shipper_name(state_dir: Option<&Path>) -> String {
+    let host = plain(&rustix::system::uname().nodename().to_string_lossy());
+    let Some(dir) = state_dir else { return host };
+    let dir = dir.canonicalize().unwrap_or_else(|_| dir.to_owned());
+    format!("{host}/{:08x}", xxh3_64(dir.as_os_str().as_encoded_bytes()) as u32)
 }
 
 impl Wording {
+    /// For alerts about etcdship itself, which have no record to fill a template from.
+    pub fn health_labels(&self) -> Words {
+        let own = [("instance", self.shipper.as_str()), ("severity", Severity::Critical.name())];
+        let constant = self.labels.iter().filter(|(_, template)| template.is_constant());
+        let constant = constant.map(|(name, template)| (name.clone(), plain(&template.filled_with(""))));
+        own.into_iter().map(|(name, value)| (name.into(), value.into())).chain(constant).collect()
+    }
+
     /// `None` if a transform has taken the `incident` object away, or spoilt it.
     pub fn event(&self, record: Record<'_>) -> Option<Event> {
         let incident: Incident = serde_json::from_str(&record.get("incident")?.to_string()).ok()?;
@@ -97,6 +121,7 @@ impl Wording {
             ["cluster_name", "cluster_id", "instance"].map(|name| (name.to_owned(), Template::field(name)));
         let mut labels: Words = filled(&cluster, record, LONGEST_LABEL).take(1).collect();
         labels.insert("severity".into(), self.severity.name().into());
+        labels.extend(self.adds_shipper.then(|| (SHIPPER.into(), self.shipper.clone())));
         labels.extend(filled(&self.labels, record, LONGEST_LABEL));
         labels
     }

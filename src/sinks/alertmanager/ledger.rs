@@ -1,17 +1,16 @@
-//! The open incidents, and the alerts that follow from them. No I/O, and the time is always given.
+//! The open incidents, and when each one's page fires and resolves. No I/O, and the time is always given.
 
-use std::cmp::Reverse;
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::time::Duration;
 
 use serde::{Deserialize, Serialize};
 
 use super::event::{Event, Words};
-use crate::incidents::Severity;
+use crate::incidents::{REMIND_EVERY, Severity};
 use crate::record::Timestamp;
 
-/// Past this, the one that matters least is forgotten.
-pub const MOST_INCIDENTS: usize = 1024;
+/// Further incidents share one alert. Those below `min_severity` are taken up to half of this.
+pub const MAX_INCIDENTS: usize = 4096;
 /// A source whose clock is behind looks like catching up for ever, and must still page.
 const LONGEST_CATCH_UP: Duration = Duration::from_secs(300);
 /// The end of a finite input says nothing about the present if it is older than this.
@@ -19,6 +18,10 @@ const RECENT: Duration = Duration::from_secs(300);
 /// How long a page fires that could be handed over only after its incident. Alertmanager tells
 /// nobody of an alert that resolves within `group_wait`, which is 30 s by default.
 const LATE_PAGE: Duration = Duration::from_secs(60);
+/// Only after this long without an event is it certain that the tracker does not have an incident open.
+pub const MISSED_REMINDERS: Duration = REMIND_EVERY.saturating_mul(3);
+/// Holds are extended at most this often, so that an event does not cost a pass over all incidents.
+const EXTEND_EVERY: Duration = Duration::from_millis(100);
 
 #[derive(Clone, Copy)]
 pub struct Rules {
@@ -31,24 +34,35 @@ pub struct Rules {
 
 impl Rules {
     /// How long Alertmanager goes on firing without a renewal.
-    fn validity(&self) -> Duration {
+    pub fn validity(&self) -> Duration {
         (self.renew_every * 4).max(Duration::from_secs(60))
     }
 }
 
-#[derive(Default, Serialize, Deserialize)]
-pub struct Ledger(BTreeMap<String, Entry>);
+#[derive(Default)]
+pub struct Ledger {
+    entries: BTreeMap<String, Entry>,
+    /// Grows with each change to an alert.
+    revision: u64,
+    /// The ids of the entries that have changed or gone since they were last saved.
+    unsaved: BTreeSet<String>,
+    /// Since when this sink could have heard a reminder.
+    listening_since: Timestamp,
+    holds_extended_at: Timestamp,
+}
 
 #[derive(Serialize, Deserialize)]
-struct Entry {
-    latest: Event,
+pub struct Entry {
+    pub latest: Event,
     /// When that came, by this machine's clock.
-    #[serde(default)]
     heard_at: Timestamp,
     /// For each severity, since when the incident has been at least that. A reload may change which one counts.
-    since: [Option<Timestamp>; 3],
+    since: BTreeMap<Severity, Timestamp>,
     hold: Hold,
-    page: Option<Page>,
+    pub page: Option<Page>,
+    /// The ledger's, when this entry's alert last changed.
+    #[serde(skip)]
+    pub revision: u64,
 }
 
 /// Keeps an incident quiet while its end may be in the log that is still to be read.
@@ -71,67 +85,94 @@ impl Hold {
 }
 
 #[derive(Serialize, Deserialize)]
-struct Page {
-    labels: Words,
-    starts_at: Timestamp,
+pub struct Page {
+    pub labels: Words,
+    /// When it fired. Alertmanager counts `group_wait` from this.
+    pub starts_at: Timestamp,
     /// When an Alertmanager first took it.
     taken_at: Option<Timestamp>,
     /// Whether the incident had closed by then.
     was_late: bool,
-    resolved_at: Option<Timestamp>,
+    pub resolved_at: Option<Timestamp>,
     /// Whether it was resolved for want of news, and not by its incident's end.
-    #[serde(default)]
     was_given_up: bool,
 }
 
-/// One alert as Alertmanager's API takes it.
-#[derive(Debug, PartialEq, Serialize)]
-#[serde(rename_all = "camelCase")]
-pub struct Alert {
-    pub labels: Words,
-    pub annotations: Words,
-    pub starts_at: Timestamp,
-    pub ends_at: Timestamp,
-    /// The incidents for which it fires: none if it is resolved.
-    #[serde(skip)]
-    pub firing: Vec<String>,
-}
-
 impl Ledger {
-    pub fn is_empty(&self) -> bool {
-        self.0.is_empty()
+    pub fn resuming(entries: BTreeMap<String, Entry>, now: Timestamp) -> Self {
+        Self { unsaved: entries.keys().cloned().collect(), entries, listening_since: now, ..Self::default() }
+    }
+
+    pub fn entries(&self) -> &BTreeMap<String, Entry> {
+        &self.entries
+    }
+
+    pub fn revision(&self) -> u64 {
+        self.revision
+    }
+
+    /// Each entry that has changed since the last call, and `None` for each that has gone.
+    pub fn take_unsaved(&mut self) -> impl Iterator<Item = (String, Option<&Entry>)> {
+        std::mem::take(&mut self.unsaved).into_iter().map(|id| {
+            let entry = self.entries.get(&id);
+            (id, entry)
+        })
     }
 
     /// After a restart, any of the incidents may have ended in the meantime.
     pub fn hold_all(&mut self, now: Timestamp, rules: &Rules) {
-        self.0.values_mut().for_each(|entry| entry.hold = Hold::for_catching_up(now, rules));
+        self.entries.values_mut().for_each(|entry| entry.hold = Hold::for_catching_up(now, rules));
     }
 
     /// At the end of a finite input nothing is left to catch up with.
     pub fn release_all(&mut self) {
-        self.0.values_mut().for_each(|entry| entry.hold = Hold::default());
+        self.revision += 1;
+        for entry in self.entries.values_mut() {
+            entry.hold = Hold::default();
+            entry.revision = self.revision;
+        }
     }
 
-    /// Returns whether an alert has changed.
-    pub fn observe(&mut self, event: Event, now: Timestamp, rules: &Rules) -> bool {
+    /// While nothing is read, silence shows neither that the log has been caught up with nor that an incident is lost.
+    pub fn note_reading_stopped(&mut self, now: Timestamp, rules: &Rules) {
+        self.listening_since = now;
+        self.extend_holds(now, rules, |entry| entry.page.is_none());
+    }
+
+    fn extend_holds(&mut self, now: Timestamp, rules: &Rules, applies: impl Fn(&Entry) -> bool) {
+        for entry in self.entries.values_mut().filter(|entry| entry.hold.until > now && applies(entry)) {
+            entry.hold.until = now.plus(rules.catch_up_wait).min(entry.hold.at_most);
+        }
+    }
+
+    pub fn has_room_for(&self, event: &Event, rules: &Rules) -> bool {
+        let room = if event.severity >= rules.min_severity { MAX_INCIDENTS } else { MAX_INCIDENTS / 2 };
+        self.entries.len() < room || self.entries.contains_key(&event.id)
+    }
+
+    /// Takes an event even if there is no room for it.
+    pub fn observe(&mut self, event: Event, now: Timestamp, rules: &Rules) {
         let age = now.since(event.time);
         let is_old = age > rules.catch_up_wait;
-        if is_old {
-            for Entry { hold, .. } in self.0.values_mut().filter(|entry| entry.hold.until > now) {
-                hold.until = now.plus(rules.catch_up_wait).min(hold.at_most);
-            }
+        if is_old && !(self.holds_extended_at..self.holds_extended_at.plus(EXTEND_EVERY)).contains(&now) {
+            self.holds_extended_at = now;
+            self.extend_holds(now, rules, |_| true);
         }
-        let known = self.0.remove(&event.id);
-        let (mut since, hold, page) =
-            known.map_or(([None; 3], None, None), |it| (it.since, Some(it.hold), it.page));
+        let (mut since, hold, page) = match self.entries.remove(&event.id) {
+            Some(known) => (known.since, Some(known.hold), known.page),
+            None if event.is_closed => return,
+            None => Default::default(),
+        };
+        self.unsaved.insert(event.id.clone());
         // The incident was not lost after all, so it can fire again.
         let page = page.filter(|page| !page.was_given_up || event.is_closed);
         if event.is_closed && page.is_none() {
-            return false;
+            return;
         }
-        for (severity, since) in since.iter_mut().enumerate() {
+        since.retain(|&severity, _| severity <= event.severity);
+        for &severity in Severity::ALL.iter().filter(|&&severity| severity <= event.severity) {
             // A log's clock can be ahead of this machine's.
-            *since = (event.severity as usize >= severity).then(|| since.unwrap_or(event.time.min(now)));
+            since.entry(severity).or_insert(event.time.min(now));
         }
         let hold = match hold {
             Some(hold) if page.is_some() || is_old && hold.until > now => hold,
@@ -141,110 +182,98 @@ impl Ledger {
             Some(hold) if hold.until > now => Hold::until(hold.until.min(now.plus(age))),
             _ => Hold::until(now.plus(age)),
         };
-        let has_page = page.is_some();
-        self.0.insert(event.id.clone(), Entry { latest: event, heard_at: now, since, hold, page });
-        if self.0.len() > MOST_INCIDENTS {
-            self.evict();
-        }
-        has_page
+        self.revision += u64::from(page.is_some());
+        let entry = Entry { latest: event, heard_at: now, since, hold, page, revision: self.revision };
+        self.entries.insert(entry.latest.id.clone(), entry);
     }
 
-    fn evict(&mut self) {
-        let worth = |entry: &Entry| {
-            let page = entry.page.as_ref().map(|page| page.resolved_at.is_none());
-            (page != Some(false), page, entry.latest.severity, entry.latest.time)
-        };
-        let least = self.0.iter().min_by_key(|(_, entry)| worth(entry)).map(|(id, _)| id.clone());
-        if let Some(entry) = least.and_then(|id| self.0.remove(&id)).filter(|entry| !entry.latest.is_closed) {
-            tracing::warn!(
-                "more than {MOST_INCIDENTS} incidents are open, so {} gets no alert",
-                entry.latest.id
-            );
+    /// The same for a trouble that can come back under its id, and must then fire again.
+    pub fn observe_recurring(&mut self, event: Event, now: Timestamp, rules: &Rules) {
+        if let Some(entry) = self.entries.get_mut(&event.id) {
+            entry.page.take_if(|page| page.resolved_at.is_some());
+        }
+        self.observe(event, now, rules);
+    }
+
+    /// Closes what no tracker will.
+    pub fn close(&mut self, id: &str, now: Timestamp, rules: &Rules) {
+        if let Some(Entry { latest, .. }) = self.entries.get(id).filter(|entry| !entry.latest.is_closed) {
+            self.observe(Event { time: now, ended_at: now, is_closed: true, ..latest.clone() }, now, rules);
         }
     }
 
-    /// Fires and resolves what is due, and returns whether an alert has changed.
-    pub fn advance(&mut self, now: Timestamp, rules: &Rules, is_finite: bool) -> bool {
-        let mut has_changed = false;
-        self.0.retain(|_, entry| {
-            has_changed |= entry.advance(now, rules, is_finite);
+    /// Fires and resolves what is due.
+    pub fn advance(&mut self, now: Timestamp, rules: &Rules, is_finite: bool) {
+        self.entries.retain(|id, entry| {
+            let has_changed = entry.advance(now, self.listening_since, rules, is_finite);
+            if has_changed {
+                self.revision += 1;
+                entry.revision = self.revision;
+            }
             // By then the alert has expired at any endpoint that has missed its end.
-            entry
-                .page
-                .as_ref()
-                .and_then(|page| page.resolved_at)
-                .is_none_or(|at| now.since(at) < rules.validity())
+            let resolved_at = entry.page.as_ref().and_then(|page| page.resolved_at);
+            let has_expired = resolved_at.is_some_and(|at| now.since(at) >= rules.validity());
+            // One that never fired would keep its place for ever if its end was lost.
+            let is_over =
+                has_expired || entry.page.is_none() && entry.is_lost(now, self.listening_since, rules);
+            if has_changed || is_over {
+                self.unsaved.insert(id.clone());
+            }
+            !is_over
         });
-        has_changed
     }
 
-    /// Notes that an Alertmanager has these incidents' pages, and returns whether that is news.
-    pub fn confirm(&mut self, ids: &[String], now: Timestamp) -> bool {
-        let mut is_news = false;
+    /// Notes that an Alertmanager has these incidents' pages.
+    pub fn confirm(&mut self, ids: &[String], now: Timestamp) {
         for id in ids {
             if let Some(Entry { page: Some(page @ Page { taken_at: None, .. }), latest, .. }) =
-                self.0.get_mut(id)
+                self.entries.get_mut(id)
             {
-                (page.taken_at, page.was_late, is_news) = (Some(now), latest.is_closed, true);
+                page.taken_at = Some(now);
+                page.was_late = latest.is_closed;
+                self.unsaved.insert(id.clone());
             }
         }
-        is_news
     }
 
     /// The pages that no Alertmanager has yet.
     pub fn owed(&self) -> usize {
-        self.0
-            .values()
-            .filter(|entry| entry.page.as_ref().is_some_and(|page| page.taken_at.is_none()))
-            .count()
-    }
-
-    /// What fires, and what has resolved since `told_at`. Incidents with the same labels are one
-    /// alert, which fires until the last of them has closed.
-    pub fn alerts(&self, now: Timestamp, told_at: Timestamp, rules: &Rules) -> Vec<Alert> {
-        let mut groups = BTreeMap::<&Words, Vec<(&Entry, &Page)>>::new();
-        for (entry, page) in self.0.values().filter_map(|entry| Some((entry, entry.page.as_ref()?))) {
-            groups.entry(&page.labels).or_default().push((entry, page));
-        }
-        let alert = |(labels, mut group): (&Words, Vec<(&Entry, &Page)>)| {
-            group.sort_by_key(|(Entry { latest, .. }, page)| {
-                (page.resolved_at.map(Reverse), latest.is_closed, Reverse(latest.severity), page.starts_at)
-            });
-            let (first, page) = group[0];
-            let mut alert = Alert {
-                labels: labels.clone(),
-                annotations: first.latest.annotations.clone(),
-                starts_at: page.starts_at,
-                ends_at: now.plus(rules.validity()),
-                firing: Vec::new(),
-            };
-            if let Some(resolved_at) = page.resolved_at {
-                // The last evidence is in the past even for an Alertmanager whose clock is a little behind.
-                alert.ends_at = first.latest.ended_at.min(resolved_at).max(page.starts_at);
-                return (resolved_at >= told_at).then_some(alert);
-            }
-            group.retain(|(entry, page)| page.resolved_at.is_none() && entry.hold.until <= now);
-            alert.starts_at = group.iter().map(|(_, page)| page.starts_at).min()?;
-            alert.annotations.clone_from(&group[0].0.latest.annotations);
-            alert.firing = group.iter().map(|(entry, _)| entry.latest.id.clone()).collect();
-            if let [_, others @ ..] = &*alert.firing
-                && !others.is_empty()
-            {
-                alert.annotations.insert("other_incident_ids".into(), others.join(","));
-            }
-            Some(alert)
-        };
-        groups.into_iter().filter_map(alert).collect()
+        let pages = self.entries.values().filter_map(|entry| entry.page.as_ref());
+        pages.filter(|page| page.taken_at.is_none()).count()
     }
 }
 
 impl Entry {
-    fn advance(&mut self, now: Timestamp, rules: &Rules, is_finite: bool) -> bool {
-        let is_held = self.hold.until > now;
+    pub fn is_held(&self, now: Timestamp) -> bool {
+        self.hold.until > now
+    }
+
+    pub fn has_missed_reminders(&self, now: Timestamp) -> bool {
+        now.since(self.heard_at) >= MISSED_REMINDERS
+    }
+
+    /// Whether the tracker has lost its state or is gone, and so will never close the incident.
+    fn is_lost(&self, now: Timestamp, listening_since: Timestamp, rules: &Rules) -> bool {
+        let taken_at = self.page.as_ref().map_or(Some(self.heard_at), |page| page.taken_at);
+        !self.latest.is_closed
+            && self.has_missed_reminders(now)
+            && now.since(listening_since) >= MISSED_REMINDERS
+            && taken_at.is_some_and(|at| now.since(at.max(self.heard_at)) >= rules.give_up_after)
+    }
+
+    /// Returns whether its alert has changed.
+    fn advance(
+        &mut self,
+        now: Timestamp,
+        listening_since: Timestamp,
+        rules: &Rules,
+        is_finite: bool,
+    ) -> bool {
+        let (is_held, is_lost) = (self.is_held(now), self.is_lost(now, listening_since, rules));
         let Some(page) = &mut self.page else {
             let lasting = if self.latest.is_urgent { Duration::ZERO } else { rules.lasting };
             let has_lasted =
-                self.since[rules.min_severity as usize].is_some_and(|since| now.since(since) >= lasting);
+                self.since.get(&rules.min_severity).is_some_and(|&since| now.since(since) >= lasting);
             let is_history = is_finite && now.since(self.latest.time) > RECENT;
             if !has_lasted || is_held || is_history || self.latest.is_settling {
                 return false;
@@ -252,7 +281,7 @@ impl Entry {
             self.hold = Hold::default();
             self.page = Some(Page {
                 labels: self.latest.labels.clone(),
-                starts_at: self.latest.started_at.min(now),
+                starts_at: now,
                 taken_at: None,
                 was_late: false,
                 resolved_at: None,
@@ -261,10 +290,6 @@ impl Entry {
             return true;
         };
         let has_shown = page.taken_at.is_some_and(|at| !page.was_late || now.since(at) >= LATE_PAGE);
-        // A tracker that has lost its state never closes the incident.
-        let is_lost = !self.latest.is_closed
-            && !is_held
-            && page.taken_at.is_some_and(|at| now.since(at.max(self.heard_at)) >= rules.give_up_after);
         let resolves = (self.latest.is_closed && has_shown || is_lost) && page.resolved_at.is_none();
         if resolves && is_lost {
             page.was_given_up = true;

@@ -8,8 +8,10 @@
 //! Alerts are a state and not a stream. So nothing queues for an endpoint that is down: when it is
 //! back, it is told how things stand.
 
+mod alert;
 mod endpoint;
 mod event;
+mod health;
 mod ledger;
 mod pager;
 mod store;
@@ -27,7 +29,7 @@ use super::web::{self, AuthOptions, Client, Connection, ProxyOptions, RequestOpt
 use crate::incidents::Severity;
 use crate::options::{Fault, Mention, Name, Options, Period};
 use crate::pipeline::Sink;
-use event::Wording;
+use event::{SHIPPER, Wording};
 use ledger::Rules;
 use pager::Pager;
 
@@ -49,10 +51,10 @@ pub struct AlertmanagerOptions {
     renew_every: Option<Period>,
     /// How long an old incident waits for the log to tell of its end, before it counts as open. Default: `10s`.
     catch_up_wait: Option<Period>,
-    /// How long an alert fires without any event of its incident, whose end may have been lost. Default: `24h`.
+    /// How long an alert fires without any event, and three hours at least. An open incident has one each hour. Default: `24h`.
     give_up_after: Option<Period>,
-    /// Added to `alertname`, `job`, `severity` and the cluster's label. A value may hold `{{ field }}`, which is
-    /// fixed when the alert fires; `null` removes `alertname` or `job`.
+    /// Added to `alertname`, `job`, `severity`, `shipper` and the cluster's label. A value may hold `{{ field }}`, which is
+    /// fixed when the alert fires; `null` removes `alertname`, `job` or `shipper`.
     #[serde(default)]
     labels: Changes,
     /// Added to the incident's own. A value may hold `{{ field }}`.
@@ -120,6 +122,8 @@ impl Options<Box<dyn Sink>> for AlertmanagerOptions {
             wording: Wording {
                 severity: rules.min_severity,
                 labels: LABELS.with(&self.labels).0,
+                shipper: String::new(),
+                adds_shipper: !self.labels.contains_key(SHIPPER),
                 annotations: ANNOTATIONS.with(&self.annotations).0,
             },
             rules,

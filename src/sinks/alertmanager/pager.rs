@@ -5,17 +5,19 @@ use std::time::Duration;
 use anyhow::bail;
 use futures_util::future::{BoxFuture, try_join_all};
 use tokio::task::JoinSet;
-use tokio::time::Instant;
+use tokio::time::{Instant, MissedTickBehavior};
 
 use super::endpoint::{Attempt, Endpoint};
-use super::event::Wording;
+use super::event::{Wording, shipper_name};
+use super::health::Health;
 use super::ledger::{Ledger, Rules};
-use super::store::Store;
+use super::store::{self, Store};
 use crate::pipeline::{Delivery, Sink, SinkInput};
 use crate::record::{RecordType, Timestamp};
 use crate::sinks::web::{Body, Client};
 use crate::wording::counted;
 
+/// Whatever looks at all incidents does so only this often, however many events come.
 const TICK: Duration = Duration::from_millis(100);
 /// How long a stop waits for the endpoints. What they miss is in the ledger.
 const PARTING: Duration = Duration::from_secs(2);
@@ -30,12 +32,20 @@ pub struct Pager {
 impl Sink for Pager {
     fn run(self: Box<Self>, input: SinkInput) -> BoxFuture<'static, anyhow::Result<()>> {
         Box::pin(async move {
-            let Self { clients, wording, rules, retry_for } = *self;
+            let Self { clients, mut wording, rules, retry_for } = *self;
+            wording.shipper = shipper_name(input.state_dir.as_deref());
             let (store, ledger) = Store::open(&input, &rules)?;
-            let endpoints = clients.into_iter().map(|client| Endpoint::new(&input.name, client)).collect();
-            let attempts = JoinSet::new();
-            let mut running =
-                Running { input, wording, rules, ledger, store, endpoints, attempts, has_warned: false };
+            let mut running = Running {
+                endpoints: clients.into_iter().map(|client| Endpoint::new(&input.name, client)).collect(),
+                health: Health::new(wording.health_labels(), &ledger),
+                attempts: JoinSet::new(),
+                has_warned: false,
+                input,
+                wording,
+                rules,
+                ledger,
+                store,
+            };
             running.follow().await?;
             running.part(retry_for).await
         })
@@ -57,6 +67,7 @@ struct Running {
     wording: Wording,
     rules: Rules,
     ledger: Ledger,
+    health: Health,
     store: Store,
     endpoints: Vec<Endpoint>,
     /// At most one for each endpoint, with that one's position.
@@ -64,17 +75,28 @@ struct Running {
     has_warned: bool,
 }
 
+/// A reload may drop the sink before it has ended.
+impl Drop for Running {
+    fn drop(&mut self) {
+        store::hand_over(&self.ledger, &self.input);
+    }
+}
+
 impl Running {
     async fn follow(&mut self) -> anyhow::Result<()> {
+        let mut blocked_sinks = self.input.blocked_sinks.clone();
+        let mut ticks = tokio::time::interval(TICK);
+        ticks.set_missed_tick_behavior(MissedTickBehavior::Delay);
         loop {
-            self.advance();
+            let is_idle = self.ledger.entries().is_empty() && blocked_sinks.borrow_and_update().is_empty();
             tokio::select! {
                 delivery = self.input.next() => match delivery {
                     Some(delivery) => self.take(delivery).await,
                     None => return Ok(()),
                 },
                 Some(attempt) = self.attempts.join_next() => self.settle(attempt?),
-                () = tokio::time::sleep(TICK), if !self.ledger.is_empty() => {}
+                Ok(()) = blocked_sinks.changed() => {}
+                _ = ticks.tick(), if !is_idle => self.advance(),
             }
         }
     }
@@ -85,7 +107,6 @@ impl Running {
         let is_complete = self.input.finite && !is_stop;
         if is_complete {
             self.ledger.release_all();
-            self.mark_behind();
         }
         // The sink that takes over sends every alert as it starts.
         let is_replaced = self.input.retired.is_cancelled() && !is_stop;
@@ -107,7 +128,9 @@ impl Running {
         loop {
             self.advance();
             let patience = if self.ledger.owed() > 0 { for_pages.max(PARTING) } else { PARTING };
-            if self.endpoints.iter().all(Endpoint::is_up_to_date) || ended.elapsed() >= patience {
+            if self.endpoints.iter().all(|endpoint| endpoint.is_up_to_date(&self.ledger))
+                || ended.elapsed() >= patience
+            {
                 return Ok(());
             }
             tokio::select! {
@@ -119,16 +142,13 @@ impl Running {
     }
 
     async fn take(&mut self, Delivery { batch, ack }: Delivery) {
-        let (now, mut has_events, mut unreadable) = (Timestamp::now(), false, 0);
+        let (now, mut unreadable) = (Timestamp::now(), 0);
         for record in batch.iter().filter(|record| record.fields.record_type == RecordType::Incident) {
             let Some(event) = self.wording.event(record) else {
                 unreadable += 1;
                 continue;
             };
-            has_events = true;
-            if self.ledger.observe(event, now, &self.rules) {
-                self.mark_behind();
-            }
+            self.health.observe(&mut self.ledger, event, now, &self.rules);
         }
         if unreadable > 0 && !std::mem::replace(&mut self.has_warned, true) {
             tracing::error!(
@@ -136,9 +156,7 @@ impl Running {
                 self.input.name
             );
         }
-        if has_events {
-            self.store.save(&self.ledger);
-        }
+        self.store.save(&mut self.ledger);
         self.input.counters.add_rejected(unreadable);
         self.input.counters.add_delivered(batch.len() as u64 - unreadable);
         self.store.confirm(ack).await;
@@ -146,10 +164,10 @@ impl Running {
 
     fn advance(&mut self) {
         let now = Timestamp::now();
-        if self.ledger.advance(now, &self.rules, self.input.finite) {
-            self.store.save(&self.ledger);
-            self.mark_behind();
-        }
+        let blocked_sinks = self.input.blocked_sinks.borrow().clone();
+        self.health.update(&mut self.ledger, &blocked_sinks, now, &self.rules);
+        self.ledger.advance(now, &self.rules, self.input.finite);
+        self.store.save(&mut self.ledger);
         for (position, endpoint) in self.endpoints.iter_mut().enumerate() {
             if let Some(attempt) = endpoint.start(&self.ledger, now, &self.rules) {
                 self.attempts.spawn(async move { (position, attempt.await) });
@@ -164,12 +182,77 @@ impl Running {
             self.input.counters.add_retry();
         }
         self.input.counters.set_down(self.endpoints.iter().all(|endpoint| endpoint.failure.is_some()));
-        if self.ledger.confirm(&taken, Timestamp::now()) {
-            self.store.save(&self.ledger);
+        self.ledger.confirm(&taken, Timestamp::now());
+        self.store.save(&mut self.ledger);
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use std::collections::BTreeSet;
+
+    use serde::Deserialize;
+    use serde_json::{Value, json};
+    use tokio::sync::{mpsc, watch};
+
+    use super::*;
+    use crate::options::Options;
+    use crate::sinks::alertmanager::AlertmanagerOptions;
+
+    /// The URL of an Alertmanager whose clock is this far ahead, and each alert that it is sent.
+    async fn alertmanager(ahead: Duration) -> (String, mpsc::UnboundedReceiver<Value>) {
+        let listener = tokio::net::TcpListener::bind("127.0.0.1:0").await.unwrap();
+        let (url, (sender, alerts)) =
+            (format!("http://{}", listener.local_addr().unwrap()), mpsc::unbounded_channel());
+        let app = axum::Router::new().fallback(async move |body: String| {
+            serde_json::from_str::<Vec<Value>>(&body)
+                .unwrap()
+                .into_iter()
+                .for_each(|alert| _ = sender.send(alert));
+            [("date", httpdate::fmt_http_date(std::time::SystemTime::now() + ahead))]
+        });
+        tokio::spawn(axum::serve(listener, app).into_future());
+        (url, alerts)
+    }
+
+    fn start(url: &str) -> (watch::Sender<BTreeSet<String>>, mpsc::Sender<Delivery>) {
+        let labels = json!({ "team": "db", "member": "{{ member_name }}" });
+        let options = json!({ "endpoints": [url], "min_severity": "warning", "labels": labels });
+        let sink = Box::new(AlertmanagerOptions::deserialize(options).unwrap()).build().unwrap();
+        let ((blocker, blocked_sinks), (records, deliveries)) =
+            (watch::channel(BTreeSet::new()), mpsc::channel(1));
+        tokio::spawn(sink.run(SinkInput { blocked_sinks, ..SinkInput::new("pager", deliveries) }));
+        (blocker, records)
+    }
+
+    async fn next(alerts: &mut mpsc::UnboundedReceiver<Value>) -> (Value, Timestamp) {
+        let mut alert = tokio::time::timeout(Duration::from_secs(50), alerts.recv()).await.unwrap().unwrap();
+        (alert["labels"].take(), Timestamp::deserialize(&alert["endsAt"]).unwrap())
+    }
+
+    #[tokio::test]
+    async fn a_stop_in_reading_fires_and_resolves_without_any_record() {
+        let (url, mut alerts) = alertmanager(Duration::ZERO).await;
+        let (blocker, _records) = start(&url);
+        let expected = json!({
+            "alertname": "EtcdshipReadingStopped", "severity": "critical", "sink": "loki",
+            "instance": shipper_name(None), "job": "etcd", "team": "db",
+        });
+        for is_blocked in [true, false, true, false] {
+            blocker.send_replace(is_blocked.then(|| "loki".to_owned()).into_iter().collect());
+            let (labels, ends_at) = next(&mut alerts).await;
+            assert_eq!((&labels, ends_at > Timestamp::now()), (&expected, is_blocked));
         }
     }
 
-    fn mark_behind(&mut self) {
-        self.endpoints.iter_mut().for_each(|endpoint| endpoint.is_behind = true);
+    #[tokio::test]
+    async fn an_alert_is_dated_by_the_clock_of_its_alertmanager() {
+        let ahead = Duration::from_secs(3600);
+        let (url, mut alerts) = alertmanager(ahead).await;
+        let (blocker, _records) = start(&url);
+        blocker.send_replace(["loki".to_owned()].into());
+        // Its clock is not known before the first answer.
+        next(&mut alerts).await;
+        assert!(next(&mut alerts).await.1 > Timestamp::now().plus(ahead));
     }
 }

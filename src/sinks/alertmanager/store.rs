@@ -1,140 +1,236 @@
-//! Keeps the ledger for the next run and the next sink: a checkpoint does not replay the events behind it.
+//! Keeps the ledger for the next run: a checkpoint does not replay the events behind it.
+//!
+//! The file's first line holds all entries, and each further line the changes of one save. So a save costs what has
+//! changed, and not what is open.
 
-use std::fs::{self, DirBuilder, File};
+use std::collections::BTreeMap;
+use std::fs::{self, File};
 use std::io::{self, ErrorKind, Write};
-use std::os::unix::fs::{DirBuilderExt, OpenOptionsExt};
 use std::path::{Path, PathBuf};
 use std::sync::{Arc, Mutex, PoisonError};
 use std::time::Duration;
 
-use anyhow::{Context, ensure};
-use serde::Deserialize;
-use serde_json::{Value, json};
-use tokio::sync::{mpsc, watch};
+use anyhow::{Context, bail};
+use serde::Serialize;
+use serde_json::value::{RawValue, to_raw_value};
+use serde_json::{Map, Value};
+use tokio::sync::{Notify, mpsc};
 use tokio::task::JoinHandle;
 
-use super::ledger::{Ledger, Rules};
+use super::ledger::{Entry, Ledger, Rules};
 use crate::pipeline::{Ack, SinkInput};
 use crate::record::Timestamp;
+use crate::state::formats::ALERTS;
+use crate::state::{LoadError, write_atomically};
 
 /// In the state folder.
 const FOLDER: &str = "alerts";
-const VERSION_KEY: &str = "etcdship_alerts";
-const VERSION: u64 = 1;
 /// Batches that can wait for a stalled disk before the input does.
-const MOST_UNSAVED: usize = 4096;
+const MAX_UNSAVED: usize = 4096;
 const WRITE_AGAIN_AFTER: Duration = Duration::from_secs(1);
+/// The file is rewritten once its changes take as much as its first line, and at least this.
+const MIN_APPENDED_BYTES: usize = 64 << 10;
+
+/// Entries as JSON by their ids. `None` for one that has gone.
+type Changes = BTreeMap<String, Option<Box<RawValue>>>;
+
+#[derive(Serialize)]
+struct FirstLine<T> {
+    etcdship_alerts: u64,
+    incidents: T,
+}
+
+#[derive(Default)]
+struct Pending {
+    changes: Mutex<Changes>,
+    added: Notify,
+}
 
 pub struct Store {
-    bequest: Arc<Mutex<Option<Value>>>,
-    latest: watch::Sender<Value>,
-    acks: mpsc::Sender<Ack>,
+    pending: Arc<Pending>,
+    /// Absent once it is closed.
+    acks: Option<mpsc::Sender<Ack>>,
     /// A task of its own, as the disk may be the very one whose slowness is to be paged.
     writer: JoinHandle<()>,
 }
 
 impl Store {
+    /// With the ledger of the sink that this one replaces, or else that of the last run.
     pub fn open(input: &SinkInput, rules: &Rules) -> anyhow::Result<(Self, Ledger)> {
         let path = input.state_dir.as_ref().map(|dir| dir.join(FOLDER).join(format!("{}.json", input.name)));
-        let inherited =
-            input.bequest.lock().unwrap_or_else(PoisonError::into_inner).as_ref().and_then(ledger_in);
-        let ledger = match (inherited, &path) {
-            (Some(ledger), _) => ledger,
+        let inherited = input.bequest.lock().unwrap_or_else(PoisonError::into_inner).take();
+        let now = Timestamp::now();
+        let mut ledger = match (inherited.and_then(|saved| ALERTS.load_or_report(&saved)), &path) {
+            (Some(entries), _) => Ledger::resuming(entries, now),
             (None, Some(path)) => {
-                let mut ledger = read(path)?;
-                ledger.hold_all(Timestamp::now(), rules);
+                let mut ledger = Ledger::resuming(read(path)?, now);
+                ledger.hold_all(now, rules);
                 ledger
             }
             (None, None) => Ledger::default(),
         };
-        let ((latest, changes), (acks, waiting)) = (watch::channel(Value::Null), mpsc::channel(MOST_UNSAVED));
-        let writer = tokio::spawn(write_and_confirm(path, changes, waiting));
-        let store = Self { bequest: Arc::clone(&input.bequest), latest, acks, writer };
-        store.save(&ledger);
-        Ok((store, ledger))
+        let file = path.map(|path| Journal { path, entries: serialized(&mut ledger), room: None });
+        let (pending, (acks, waiting)) = (Arc::<Pending>::default(), mpsc::channel(MAX_UNSAVED));
+        let writer = tokio::spawn(write_and_confirm(file, Arc::clone(&pending), waiting));
+        Ok((Self { pending, acks: Some(acks), writer }, ledger))
     }
 
-    pub fn save(&self, ledger: &Ledger) {
-        let state = json!({ VERSION_KEY: VERSION, "incidents": ledger });
-        *self.bequest.lock().unwrap_or_else(PoisonError::into_inner) = Some(state.clone());
-        self.latest.send_replace(state);
+    pub fn save(&self, ledger: &mut Ledger) {
+        let changes = serialized(ledger);
+        if !changes.is_empty() {
+            self.pending.changes.lock().unwrap_or_else(PoisonError::into_inner).extend(changes);
+            self.pending.added.notify_one();
+        }
     }
 
     /// Confirms once what was last saved is on disk.
     pub async fn confirm(&self, ack: Ack) {
-        // Only a panic ends the writer early, and the dropped ack reports that.
-        let _ = self.acks.send(ack).await;
-    }
-
-    pub async fn close(self) -> anyhow::Result<()> {
-        drop(self.acks);
-        Ok(self.writer.await?)
-    }
-}
-
-fn ledger_in(state: &Value) -> Option<Ledger> {
-    Ledger::deserialize(&state["incidents"]).ok().filter(|_| state[VERSION_KEY] == VERSION)
-}
-
-fn read(path: &Path) -> anyhow::Result<Ledger> {
-    let state: Value = match fs::read(path) {
-        Err(error) if matches!(error.kind(), ErrorKind::NotFound | ErrorKind::NotADirectory) => {
-            return Ok(Ledger::default());
+        if let Some(acks) = &self.acks {
+            // Only a panic ends the writer early, and the dropped ack reports that.
+            let _ = acks.send(ack).await;
         }
-        read => serde_json::from_slice(&read.with_context(|| format!("cannot read {}", path.display()))?)
-            .unwrap_or_default(),
+    }
+
+    pub async fn close(&mut self) -> anyhow::Result<()> {
+        self.acks = None;
+        Ok((&mut self.writer).await?)
+    }
+}
+
+/// Leaves the ledger to the sink that a reload puts in this one's place.
+pub fn hand_over(ledger: &Ledger, input: &SinkInput) {
+    *input.bequest.lock().unwrap_or_else(PoisonError::into_inner) =
+        Some(ALERTS.save_compact(ledger.entries()));
+}
+
+fn serialized(ledger: &mut Ledger) -> Changes {
+    let json = |entry| to_raw_value::<Entry>(entry).expect("an entry is plain data");
+    ledger.take_unsaved().map(|(id, entry)| (id, entry.map(json))).collect()
+}
+
+fn read(path: &Path) -> anyhow::Result<BTreeMap<String, Entry>> {
+    let bytes = match fs::read(path) {
+        Err(error) if matches!(error.kind(), ErrorKind::NotFound | ErrorKind::NotADirectory) => {
+            return Ok(BTreeMap::new());
+        }
+        read => read.with_context(|| format!("cannot read {}", path.display()))?,
     };
-    ensure!(
-        state[VERSION_KEY].as_u64() <= Some(VERSION),
-        "{} is from a newer etcdship; use that, or remove the file to forget its alerts",
-        path.display()
-    );
-    Ok(ledger_in(&state).unwrap_or_else(|| {
-        tracing::warn!("{} is damaged, so alerts that were firing will expire", path.display());
-        Ledger::default()
-    }))
+    let mut lines = bytes.split(|&byte| byte == b'\n');
+    let mut first: Map<_, _> =
+        lines.next().and_then(|line| serde_json::from_slice(line).ok()).unwrap_or_default();
+    let version = first.get("etcdship_alerts").and_then(Value::as_u64).unwrap_or_default();
+    let mut incidents = first.remove("incidents").unwrap_or_default();
+    if let Some(incidents) = incidents.as_object_mut() {
+        // A line that a crash has cut short was never acknowledged, so its events come again.
+        incidents.extend(lines.filter_map(|line| serde_json::from_slice::<Map<_, _>>(line).ok()).flatten());
+        incidents.retain(|_, entry| !entry.is_null());
+    }
+    match ALERTS.load_version(version, &incidents) {
+        Ok(entries) => Ok(entries),
+        Err(error @ LoadError::Newer { .. }) => bail!(
+            "cannot use {}, as {error}; run the etcdship that wrote it, or remove the file to forget its alerts",
+            path.display()
+        ),
+        Err(error) => {
+            tracing::warn!("{} is damaged, so its alerts fire anew or expire: {error}", path.display());
+            Ok(BTreeMap::new())
+        }
+    }
+}
+
+/// The file, and what it holds.
+struct Journal {
+    path: PathBuf,
+    entries: Changes,
+    /// How many bytes may still be appended. `None` if the file must be rewritten first.
+    room: Option<usize>,
+}
+
+impl Journal {
+    fn write(&mut self, changes: Changes, is_last: bool) -> io::Result<()> {
+        let line = serde_json::to_string(&changes)? + "\n";
+        for (id, entry) in changes {
+            match entry {
+                Some(_) => self.entries.insert(id, entry),
+                None => self.entries.remove(&id),
+            };
+        }
+        let room = self.room.take().and_then(|room| room.checked_sub(line.len()));
+        if room.is_some() && !is_last && self.append(&line).is_ok() {
+            self.room = room;
+            return Ok(());
+        }
+        let all =
+            serde_json::to_vec(&FirstLine { etcdship_alerts: ALERTS.version(), incidents: &self.entries })?;
+        write_atomically(&self.path, &[&all, b"\n"])?;
+        self.room = Some(all.len().max(MIN_APPENDED_BYTES));
+        Ok(())
+    }
+
+    fn append(&self, line: &str) -> io::Result<()> {
+        let mut file = File::options().append(true).open(&self.path)?;
+        file.write_all(line.as_bytes())?;
+        file.sync_data()
+    }
 }
 
 async fn write_and_confirm(
-    path: Option<PathBuf>,
-    mut changes: watch::Receiver<Value>,
+    mut file: Option<Journal>,
+    pending: Arc<Pending>,
     mut waiting: mpsc::Receiver<Ack>,
 ) {
     let (mut is_open, mut is_failing) = (true, false);
     while is_open {
         let mut acks = Vec::new();
         tokio::select! {
-            count = waiting.recv_many(&mut acks, MOST_UNSAVED) => is_open = count > 0,
-            Ok(()) = changes.changed() => changes.mark_changed(),
+            count = waiting.recv_many(&mut acks, MAX_UNSAVED) => is_open = count > 0,
+            () = pending.added.notified() => {}
             () = tokio::time::sleep(WRITE_AGAIN_AFTER), if is_failing => {}
         }
-        let state = Some(changes.borrow_and_update())
-            .filter(|state| state.has_changed() || is_failing)
-            .map(|state| state.to_string());
-        if let (Some(path), Some(state)) = (&path, state) {
-            let target = path.clone();
-            let written = tokio::task::spawn_blocking(move || write(&target, &state)).await;
-            let error = written.unwrap_or_else(|panic| Err(panic.into())).err();
+        let changes = std::mem::take(&mut *pending.changes.lock().unwrap_or_else(PoisonError::into_inner));
+        if let Some(mut journal) = file.take_if(|_| !changes.is_empty() || is_failing || !is_open) {
+            let writing = tokio::task::spawn_blocking(move || (journal.write(changes, !is_open), journal));
+            let Ok((written, journal)) = writing.await else { return };
             // Holding the batches would in the end stop the pages, and a full disk is a time for them.
-            if let Some(error) = error.as_ref().filter(|_| !is_failing) {
+            if let (Err(error), false) = (&written, is_failing) {
                 tracing::warn!(
                     "cannot save {}, so a restart would forget open alerts: {error}",
-                    path.display()
+                    journal.path.display()
                 );
             }
-            is_failing = error.is_some();
+            is_failing = written.is_err();
+            file = Some(journal);
         }
         acks.into_iter().for_each(Ack::confirm);
     }
 }
 
-/// Whenever the power goes, either the old file or the new one is there, whole.
-fn write(path: &Path, state: &str) -> io::Result<()> {
-    let (folder, fresh) = (path.parent().unwrap_or(path), path.with_extension("new"));
-    DirBuilder::new().recursive(true).mode(0o700).create(folder)?;
-    let mut file = File::options().write(true).create(true).truncate(true).mode(0o600).open(&fresh)?;
-    file.write_all(state.as_bytes())?;
-    file.sync_data()?;
-    fs::rename(fresh, path)?;
-    File::open(folder)?.sync_all()
+#[cfg(test)]
+mod tests {
+    use super::super::tests::{RULES, at, closed, urgent};
+    use super::*;
+
+    #[test]
+    fn saves_write_a_bounded_multiple_of_what_changed_and_read_back_whatever_the_last_line_lacks() {
+        let dir = tempfile::tempdir().unwrap();
+        let (path, mut ledger) = (dir.path().join("pager.json"), Ledger::default());
+        let mut journal = Journal { path: path.clone(), entries: Changes::new(), room: None };
+        let (mut written, mut length) = (0, 0);
+        for number in 0..400 {
+            ledger.observe(urgent(&number.to_string(), 0), at(0), &RULES);
+            journal.write(serialized(&mut ledger), false).unwrap();
+            let bytes = fs::read(&path).unwrap();
+            let was_rewritten = memchr::memchr(b'\n', &bytes) == Some(bytes.len() - 1);
+            written += if was_rewritten { bytes.len() } else { bytes.len() - length };
+            length = bytes.len();
+        }
+        assert!(written < 3 * length, "{written} bytes for {length}");
+
+        ledger.observe(closed("7", 1), at(1), &RULES);
+        journal.write(serialized(&mut ledger), false).unwrap();
+        assert!(read(&path).unwrap().keys().eq(ledger.entries().keys()) && ledger.entries().len() == 399);
+        let whole = fs::read(&path).unwrap();
+        fs::write(&path, &whole[..whole.len() - 3]).unwrap();
+        assert_eq!(read(&path).unwrap().len(), 400);
+    }
 }

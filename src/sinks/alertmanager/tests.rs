@@ -1,13 +1,16 @@
 //! The ledger's rules, in seconds of a made-up clock.
 
+use std::collections::BTreeSet;
 use std::time::Duration;
 
+use super::alert::{self, Alert, Wanted};
 use super::event::Event;
-use super::ledger::{Alert, Ledger, MOST_INCIDENTS, Rules};
+use super::health::Health;
+use super::ledger::{Ledger, MAX_INCIDENTS, MISSED_REMINDERS, Rules};
 use crate::incidents::Severity::{self, Critical, Warning};
 use crate::record::Timestamp;
 
-const RULES: Rules = Rules {
+pub const RULES: Rules = Rules {
     min_severity: Critical,
     lasting: Duration::from_secs(30),
     renew_every: Duration::from_secs(60),
@@ -15,7 +18,7 @@ const RULES: Rules = Rules {
     give_up_after: Duration::from_secs(50_000),
 };
 
-fn at(second: i64) -> Timestamp {
+pub fn at(second: i64) -> Timestamp {
     Timestamp::from_micros((1_000_000 + second) * 1_000_000)
 }
 
@@ -34,33 +37,55 @@ fn open(id: &str, severity: Severity, second: i64) -> Event {
     }
 }
 
-fn urgent(id: &str, second: i64) -> Event {
+pub fn urgent(id: &str, second: i64) -> Event {
     Event { is_urgent: true, ..open(id, Critical, second) }
 }
 
-fn closed(id: &str, second: i64) -> Event {
+pub fn closed(id: &str, second: i64) -> Event {
     Event { is_closed: true, ..open(id, Critical, second) }
 }
 
-#[derive(Default)]
 struct Scene {
     ledger: Ledger,
-    told_at: Timestamp,
+    health: Health,
+    blocked_sinks: BTreeSet<String>,
+    rules: Rules,
+    wanted: Wanted,
     is_finite: bool,
 }
 
+impl Default for Scene {
+    fn default() -> Self {
+        Self::with(Ledger::default())
+    }
+}
+
 impl Scene {
+    fn with(ledger: Ledger) -> Self {
+        let (health, wanted) =
+            (Health::new([].into(), &ledger), Wanted { from_revision: 0, is_renewal: true });
+        Self { ledger, health, blocked_sinks: BTreeSet::new(), rules: RULES, wanted, is_finite: false }
+    }
+
+    fn restarted(&self, second: i64) -> Self {
+        let entries = serde_json::from_value(serde_json::to_value(self.ledger.entries()).unwrap()).unwrap();
+        let mut ledger = Ledger::resuming(entries, at(second));
+        ledger.hold_all(at(second), &RULES);
+        Self::with(ledger)
+    }
+
     fn sees(&mut self, event: Event, second: i64) -> &mut Self {
-        self.ledger.observe(event, at(second), &RULES);
+        self.health.observe(&mut self.ledger, event, at(second), &self.rules);
         self
     }
 
     /// What an Alertmanager that is up is sent.
     fn alerts(&mut self, second: i64) -> Vec<Alert> {
-        self.ledger.advance(at(second), &RULES, self.is_finite);
-        let alerts = self.ledger.alerts(at(second), self.told_at, &RULES);
-        alerts.iter().for_each(|alert| _ = self.ledger.confirm(&alert.firing, at(second)));
-        self.told_at = at(second).plus(Duration::from_micros(1));
+        self.health.update(&mut self.ledger, &self.blocked_sinks, at(second), &self.rules);
+        self.ledger.advance(at(second), &self.rules, self.is_finite);
+        let alerts = alert::alerts(&self.ledger, self.wanted, at(second), &self.rules);
+        alerts.iter().for_each(|alert| self.ledger.confirm(&alert.firing, at(second)));
+        self.wanted.from_revision = self.ledger.revision() + 1;
         alerts
     }
 
@@ -79,7 +104,7 @@ fn it_fires_after_for_and_resolves_once() {
     assert_eq!([34, 35, 9000].map(|second| scene.states(second)), ["", "a", "a"]);
     scene.sees(closed("a", 9001), 9001);
     assert_eq!([9001, 9002, 9999].map(|second| scene.states(second)), ["resolved", "", ""]);
-    assert!(scene.ledger.is_empty());
+    assert!(scene.ledger.entries().is_empty());
 }
 
 #[test]
@@ -173,13 +198,87 @@ fn after_a_restart_a_page_is_renewed_only_if_its_incident_is_still_open() {
     }
 }
 
-#[test]
-fn a_flood_of_incidents_does_not_push_out_a_page() {
+fn of_cluster(number: usize, event: Event) -> Event {
+    Event { id: number.to_string(), labels: [("cluster_name".into(), number.to_string())].into(), ..event }
+}
+
+/// Two more critical incidents than there is room for.
+fn overflowing() -> Scene {
     let mut scene = Scene::default();
+    (0..MAX_INCIDENTS + 2).for_each(|number| _ = scene.sees(of_cluster(number, urgent("", 0)), 0));
+    let alerts = scene.alerts(0);
+    assert_eq!(alerts.len(), MAX_INCIDENTS + 1);
+    assert_eq!(alerts[0].labels["alertname"], "EtcdshipTooManyIncidents");
+    scene
+}
+
+#[test]
+fn incidents_past_the_bound_share_a_page_until_each_has_closed_or_has_its_own() {
+    let mut scene = overflowing();
+    assert!(scene.sees(of_cluster(MAX_INCIDENTS, closed("", 1)), 1).states(1).starts_with("overflow"));
+    (0..MAX_INCIDENTS).for_each(|number| _ = scene.sees(of_cluster(number, closed("", 2)), 2));
+    scene.alerts(2);
+    assert_eq!(scene.states(999), "overflow");
+    scene.sees(of_cluster(MAX_INCIDENTS + 1, urgent("", 3600)), 3600);
+    assert_eq!(scene.states(3600), format!("resolved{}", MAX_INCIDENTS + 1));
+}
+
+#[test]
+fn the_shared_page_survives_a_restart() {
+    let mut scene = overflowing().restarted(100);
+    assert!(scene.states(110).starts_with("overflow"));
+    assert!(scene.states(MISSED_REMINDERS.as_secs() as i64).starts_with("resolved"));
+}
+
+#[test]
+fn mild_incidents_leave_room_for_a_page_and_are_forgotten_if_their_end_is_lost() {
+    let mut scene = Scene::default();
+    (0..2 * MAX_INCIDENTS).for_each(|number| _ = scene.sees(of_cluster(number, open("", Warning, 0)), 0));
     assert_eq!(scene.sees(urgent("a", 0), 0).states(0), "a");
-    (0..MOST_INCIDENTS + 10).for_each(|number| _ = scene.sees(open(&number.to_string(), Critical, 1), 1));
-    let firing = scene.alerts(31).remove(0).firing;
-    assert!(firing.len() == MOST_INCIDENTS && firing.contains(&"a".into()));
+    assert_eq!(scene.sees(urgent("a", 49_999), 49_999).states(50_000), "a");
+    assert_eq!(scene.ledger.entries().len(), 1);
+}
+
+#[test]
+fn between_renewals_each_alarm_is_sent_and_saved_once() {
+    let mut scene = Scene::default();
+    scene.wanted.is_renewal = false;
+    for number in 0..300 {
+        assert_eq!(scene.sees(of_cluster(number, urgent("", 0)), 0).states(0), number.to_string());
+        assert_eq!(scene.ledger.take_unsaved().count(), 1);
+    }
+}
+
+#[test]
+fn an_alert_starts_when_it_fires_and_tells_when_its_incident_did() {
+    let alert = Scene::default().sees(open("a", Critical, 0), 0).alerts(30).remove(0);
+    assert_eq!((alert.starts_at, &alert.annotations["started_at"]), (at(30), &at(0).to_string()));
+}
+
+#[test]
+fn an_open_incident_is_never_given_up() {
+    let mut scene =
+        Scene { rules: Rules { give_up_after: Duration::from_secs(60), ..RULES }, ..Scene::default() };
+    for hour in (0..100).map(|hour| hour * 3600) {
+        assert_eq!([scene.sees(urgent("a", hour), hour).states(hour), scene.states(hour + 3599)], ["a", "a"]);
+    }
+    // No reminder can come while etcdship is down, or does not read.
+    let mut scene = scene.restarted(900_000);
+    assert_eq!(scene.states(900_010), "a");
+    scene.blocked_sinks.insert("loki".into());
+    assert_eq!(scene.states(2_000_000), "reading_stopped/lokia");
+    assert_eq!(scene.states(3_000_000), "reading_stopped/lokia");
+    scene.blocked_sinks.clear();
+    assert_eq!([3_000_001, 3_003_600].map(|second| scene.states(second)), ["resolveda", "a"]);
+}
+
+#[test]
+fn a_stop_in_reading_is_not_taken_for_having_caught_up() {
+    let mut scene = Scene { blocked_sinks: ["loki".into()].into(), ..Scene::default() };
+    scene.sees(urgent("over", -9000), 0);
+    assert!((0..100).all(|second| scene.states(second) == "reading_stopped/loki"));
+    scene.blocked_sinks.clear();
+    assert_eq!(scene.sees(closed("over", -8000), 101).states(200), "resolved");
 }
 
 #[test]
@@ -191,7 +290,7 @@ fn a_page_ends_without_news_and_fires_again_with_it() {
     assert!(last.firing.is_empty() && last.annotations["close_reason"] == "given_up");
     assert_eq!(scene.sees(urgent("a", 50_101), 50_101).states(50_101), "a");
     assert_eq!([100_101, 200_000].map(|second| scene.states(second)), ["resolved", ""]);
-    assert!(scene.ledger.is_empty());
+    assert!(scene.ledger.entries().is_empty());
 }
 
 #[test]

@@ -3,7 +3,7 @@
 use std::error::Error;
 use std::time::{Duration, SystemTime};
 
-use reqwest::header::{LOCATION, RETRY_AFTER};
+use reqwest::header::{DATE, LOCATION, RETRY_AFTER};
 use reqwest::{Response, StatusCode, Url};
 
 use crate::sinks::delivery::{Failure, Trouble};
@@ -23,6 +23,8 @@ pub struct Reply {
     pub bytes: Vec<u8>,
     /// Whether `text` is all of it.
     pub whole: bool,
+    /// The time by the server's clock.
+    pub date: Option<SystemTime>,
     retry_after: Option<Duration>,
     location: Option<String>,
     secrets: Vec<String>,
@@ -33,6 +35,7 @@ impl Reply {
         let header = |name| response.headers().get(name).and_then(|value| value.to_str().ok());
         let retry_after = header(RETRY_AFTER).and_then(|value| retry_after(value, SystemTime::now()));
         let location = header(LOCATION).and_then(|to| response.url().join(to).ok()).map(|to| shown(&to));
+        let date = header(DATE).and_then(|value| httpdate::parse_http_date(value).ok());
         let mut bytes = Vec::new();
         let whole = loop {
             match response.chunk().await {
@@ -41,7 +44,7 @@ impl Reply {
             }
         };
         let text = String::from_utf8_lossy(&bytes).into_owned();
-        Self { status: response.status(), text, bytes, whole, retry_after, location, secrets }
+        Self { status: response.status(), text, bytes, whole, date, retry_after, location, secrets }
     }
 
     /// The status and the start of the text, without any secret that the server has echoed.

@@ -13,6 +13,7 @@ use super::generation::{Generation, Saved};
 use super::siblings::{self, Sibling};
 use crate::pipeline::{Input, Reading};
 use crate::record::Loss;
+use crate::state::formats::FILE_POSITION;
 use crate::wording::bytes;
 
 /// Scans that look for a missing generation, which may be in the middle of a rename, before it is given up.
@@ -344,7 +345,7 @@ impl Trail {
             .iter()
             .map(|generation| generation.saved.clone())
             .filter(|saved| saved.seen.length > 0);
-        serde_json::to_value(Position { files: files.collect() }).expect("a position is plain data")
+        FILE_POSITION.save(&Position { files: files.collect() })
     }
 }
 
@@ -354,5 +355,5 @@ fn is_young(path: &Path) -> bool {
 }
 
 pub fn saved_files(position: Option<&serde_json::Value>) -> Vec<Saved> {
-    position.and_then(|position| Position::deserialize(position).ok()).unwrap_or_default().files
+    position.and_then(|position| FILE_POSITION.load_or_report::<Position>(position)).unwrap_or_default().files
 }

@@ -15,6 +15,7 @@ use serde::Deserialize;
 use crate::options::{Fault, Options};
 use crate::pipeline::{Feed, Source, SourceOutput};
 use crate::record::Place;
+use crate::state::formats::JOURNAL_POSITION;
 use journalctl::Query;
 use reader::Position;
 
@@ -129,7 +130,7 @@ impl Source for JournaldOptions {
                     None => Position::default(),
                     Some(saved) => saved
                         .get(&key)
-                        .and_then(|saved| Position::deserialize(saved).ok())
+                        .and_then(|saved| JOURNAL_POSITION.load_or_report(saved))
                         .unwrap_or_default(),
                 };
                 let query = Query {

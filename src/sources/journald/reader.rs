@@ -15,6 +15,7 @@ use super::entry::{Entry, identity, is_short_of};
 use super::journalctl::{Journalctl, Query};
 use crate::pipeline::{Input, Reading};
 use crate::record::{Block, Loss};
+use crate::state::formats::JOURNAL_POSITION;
 
 const RESTART_AFTER: Duration = Duration::from_secs(1);
 /// Runs in a row that may fail without any progress. After that the stream ends, and its heartbeats with it.
@@ -44,7 +45,7 @@ impl Position {
     }
 
     fn note(&self) -> serde_json::Value {
-        serde_json::to_value(self).unwrap_or_default()
+        JOURNAL_POSITION.save(self)
     }
 }
 

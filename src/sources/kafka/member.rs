@@ -17,6 +17,7 @@ use super::partition::{Partition, name_of};
 use super::states::{Bookmark, REQUEST_WAIT, Reader, States};
 use crate::kafka;
 use crate::pipeline::{Input, MAX_STREAMS, Reading};
+use crate::state::LoadError;
 use crate::wording::{counted, listed, quoted};
 
 /// How long a partition that is given up waits for the sinks.
@@ -179,8 +180,11 @@ impl Member {
             listener::assign(&self.client, &TopicPartitionList::new())?;
             bail!("one instance reads at most {MAX_STREAMS} partitions; run more instances");
         }
-        if starts.count() > 0 {
-            self.open(&mut starts);
+        if starts.count() > 0
+            && let Err(error) = self.open(&mut starts)
+        {
+            listener::assign(&self.client, &TopicPartitionList::new())?;
+            return Err(error);
         }
         if let Err(error) = listener::assign(&self.client, &starts) {
             bail!("the assigned partitions cannot be read: {error}");
@@ -192,7 +196,7 @@ impl Member {
     }
 
     /// Opens a feed for each partition, with its state, and notes in `starts` where to read on.
-    fn open(&mut self, starts: &mut TopicPartitionList) {
+    fn open(&mut self, starts: &mut TopicPartitionList) -> anyhow::Result<()> {
         let (listener, deadline) = (self.client.context(), Instant::now() + TAKEOVER);
         let keeps_trying = || Instant::now() < deadline && !self.stop.is_cancelled();
         if let Some(states) = &self.states
@@ -220,16 +224,22 @@ impl Member {
             let (topic, number) = (start.topic().to_owned(), start.partition());
             let name = name_of(&topic, number);
             let entry = committed.as_ref().and_then(|all| all.find_partition(&topic, number));
-            let mut bookmark =
-                entry.filter(|entry| entry.error().is_ok()).and_then(|entry| match entry.offset() {
-                    Offset::Offset(offset) => Some(Bookmark::committed(offset, entry.metadata())),
-                    // The end is committed at once, or the next owner would start at a later one.
-                    _ if self.subscription.starts_at_end => {
-                        let (_, offset) = self.client.fetch_watermarks(&topic, number, REQUEST_WAIT).ok()?;
+            let entry = entry.filter(|entry| entry.error().is_ok());
+            let mut bookmark = match entry.as_ref().map(|entry| (entry.offset(), entry.metadata())) {
+                Some((Offset::Offset(offset), metadata)) => match Bookmark::committed(offset, metadata) {
+                    Ok(bookmark) => Some(bookmark),
+                    Err(error) => {
+                        self.report_unreadable(&name, &error.into())?;
                         Some(Bookmark { offset, state: None })
                     }
-                    _ => None,
-                });
+                },
+                // The end is committed at once, or the next owner would start at a later one.
+                Some(_) if self.subscription.starts_at_end => {
+                    let ends = self.client.fetch_watermarks(&topic, number, REQUEST_WAIT).ok();
+                    ends.map(|(_, offset)| Bookmark { offset, state: None })
+                }
+                _ => None,
+            };
             let (queue, opening) = Queue::new(name.clone(), &self.backlog);
             if let (Some(states), Some(Bookmark { offset, state: Some(pointer) })) =
                 (&self.states, &mut bookmark)
@@ -241,12 +251,7 @@ impl Member {
                         queue.push(Input::Inherited(share));
                         inherited += 1;
                     }
-                    Err(error) => tracing::warn!(
-                        "{}: the state of {name} cannot be read from {}: {error:#}; no record is lost, but its \
-                         identities and open incidents are",
-                        self.subscription.name,
-                        states.topic
-                    ),
+                    Err(error) => self.report_unreadable(&name, &error)?,
                 }
             }
             let _ = start.set_offset(bookmark.map_or(Offset::Stored, |it| Offset::Offset(it.offset)));
@@ -255,6 +260,24 @@ impl Member {
             self.partitions.push(Partition::new(topic, number, queue, bookmark));
         }
         self.tell("took over", &self.partitions[known..], &format!(", {inherited} with saved state"));
+        Ok(())
+    }
+
+    /// Fails for a newer release's state, which going on would overwrite.
+    fn report_unreadable(&self, partition: &str, error: &anyhow::Error) -> anyhow::Result<()> {
+        let Some(States { topic, .. }) = &self.states else { return Ok(()) };
+        if let Some(LoadError::Newer { .. }) = error.downcast_ref() {
+            bail!(
+                "cannot use the state of {partition}, as {error}; run the etcdship that wrote it, or set \
+                 `state_topic: \"\"` for one run to start without it"
+            );
+        }
+        tracing::warn!(
+            "{}: the state of {partition} cannot be read from {topic}: {error:#}; no record is lost, but its \
+             identities and open incidents are",
+            self.subscription.name
+        );
+        Ok(())
     }
 
     fn give_up(&mut self, revoked: &TopicPartitionList) -> KafkaResult<()> {

@@ -11,12 +11,13 @@ use rdkafka::error::{KafkaError, RDKafkaErrorCode as Code};
 use rdkafka::producer::{DeliveryFuture, FutureProducer, FutureRecord, Producer};
 use rdkafka::{ClientConfig, ClientContext, Message, Offset, TopicPartitionList};
 use serde::{Deserialize, Serialize};
+use serde_json::Map;
 
 use crate::kafka;
 use crate::pipeline::Share;
+use crate::state::LoadError;
+use crate::state::formats::{self, KAFKA_COMMIT, KAFKA_PARTITION};
 
-/// A state's first byte. Then come its offset, in eight bytes with the highest first, and its JSON in zstd.
-const VERSION: u8 = 1;
 /// Under the brokers' default limit, with room for the key.
 const LARGEST_PACKED: usize = 990_000;
 const LARGEST_UNPACKED: u64 = 128 << 20;
@@ -32,7 +33,7 @@ pub struct Pointer {
 }
 
 /// What is committed for a partition.
-#[derive(Clone, Copy, PartialEq, Deserialize)]
+#[derive(Clone, Copy, PartialEq, Serialize, Deserialize)]
 pub struct Bookmark {
     /// Of the next message to read.
     pub offset: i64,
@@ -42,18 +43,23 @@ pub struct Bookmark {
 impl Bookmark {
     /// For the commit. It starts with its version.
     pub fn metadata(self) -> String {
-        serde_json::json!({ "etcdship": VERSION, "offset": self.offset, "state": self.state }).to_string()
+        serde_json::json!({ "etcdship": KAFKA_COMMIT.version(), "offset": self.offset, "state": self.state })
+            .to_string()
     }
 
     /// A tool that moves an offset leaves no metadata, or that of another offset. No state belongs to it then.
-    pub fn committed(offset: i64, metadata: &str) -> Self {
-        let ours = serde_json::from_str::<Self>(metadata).ok().filter(|ours| ours.offset == offset);
-        ours.unwrap_or(Self { offset, state: None })
+    pub fn committed(offset: i64, metadata: &str) -> Result<Self, LoadError> {
+        let mut fields: Map<_, _> = serde_json::from_str(metadata).unwrap_or_default();
+        let version = fields.remove("etcdship").and_then(|version| version.as_u64());
+        let ours =
+            version.map(|version| KAFKA_COMMIT.load_version::<Self>(version, &fields.into())).transpose()?;
+        Ok(ours.filter(|ours| ours.offset == offset).unwrap_or(Self { offset, state: None }))
     }
 }
 
+/// One byte of version, the offset in eight bytes with the highest first, and the JSON in zstd.
 pub fn pack(offset: i64, share: &Share) -> anyhow::Result<Vec<u8>> {
-    let mut packed = [&[VERSION][..], &offset.to_be_bytes()].concat();
+    let mut packed = [&[KAFKA_PARTITION.version() as u8][..], &offset.to_be_bytes()].concat();
     let json = serde_json::to_vec(share)?;
     packed.extend(zstd::bulk::compress(&json, 1)?);
     ensure!(
@@ -64,11 +70,15 @@ pub fn pack(offset: i64, share: &Share) -> anyhow::Result<Vec<u8>> {
 }
 
 fn unpack(packed: &[u8]) -> anyhow::Result<(i64, Share)> {
-    let rest = packed.strip_prefix(&[VERSION]).context("another version of etcdship wrote it")?;
+    let (&version, rest) = packed.split_first().context("it is empty")?;
+    KAFKA_PARTITION.check_version(version.into())?;
     let (offset, compressed) = rest.split_first_chunk().context("it is cut short")?;
     let mut json = Vec::new();
     zstd::Decoder::new(compressed)?.take(LARGEST_UNPACKED).read_to_end(&mut json).context("it is damaged")?;
-    Ok((i64::from_be_bytes(*offset), serde_json::from_slice(&json).context("it is damaged")?))
+    let json = serde_json::from_slice(&json).context("it is damaged")?;
+    let share: Share = KAFKA_PARTITION.load_version(version.into(), &json)?;
+    formats::check_versions(share.nested_states())?;
+    Ok((i64::from_be_bytes(*offset), share))
 }
 
 /// The member's own client tells of the brokers' troubles, so these need not.
@@ -192,8 +202,8 @@ mod tests {
         let (offset, share) = unpack(&packed).unwrap();
         assert_eq!((offset, share.decoder), (41, "known".into()));
         assert!((0..packed.len()).all(|length| unpack(&packed[..length]).is_err()));
-        let later = [&[VERSION + 1], &packed[1..]].concat();
-        assert!(unpack(&later).unwrap_err().to_string().contains("another version"));
+        let later = [&[packed[0] + 1], &packed[1..]].concat();
+        assert!(unpack(&later).unwrap_err().to_string().contains("newer etcdship"));
     }
 
     #[test]
@@ -207,10 +217,10 @@ mod tests {
 
     #[test]
     fn no_state_belongs_to_an_offset_that_was_moved() {
-        let ours = r#"{"offset":7,"state":{"partition":0,"offset":3}}"#;
-        assert!(Bookmark::committed(7, ours).state == Some(Pointer { partition: 0, offset: 3 }));
+        let ours = r#"{"etcdship":1,"offset":7,"state":{"partition":0,"offset":3}}"#;
+        assert!(Bookmark::committed(7, ours).unwrap().state == Some(Pointer { partition: 0, offset: 3 }));
         for metadata in [ours, "", "another program's"] {
-            assert!(Bookmark::committed(2, metadata) == Bookmark { offset: 2, state: None });
+            assert!(Bookmark::committed(2, metadata).unwrap() == Bookmark { offset: 2, state: None });
         }
     }
 }

@@ -13,6 +13,7 @@ use super::{Moment, Stream};
 use crate::codecs::json::JsonEncoder;
 use crate::codecs::revive::{Reviver, Unwritten};
 use crate::record::{Batch, Origin, RecordId, RequestLine, Timestamp};
+use crate::state::formats::CONDENSE;
 
 #[derive(Serialize, Deserialize)]
 struct Snapshot {
@@ -64,11 +65,11 @@ pub(super) fn save(streams: &BTreeMap<u64, Stream>) -> serde_json::Value {
         SavedStream { name_hash, requests, runs: runs.collect() }
     });
     let streams = streams.collect();
-    serde_json::to_value(Snapshot { origins, streams }).expect("the snapshot is plain data")
+    CONDENSE.save(&Snapshot { origins, streams })
 }
 
 pub(super) fn load(snapshot: &serde_json::Value) -> anyhow::Result<BTreeMap<u64, Stream>> {
-    let (Snapshot { origins, streams }, seen) = (Snapshot::deserialize(snapshot)?, Instant::now());
+    let (Snapshot { origins, streams }, seen) = (CONDENSE.load(snapshot)?, Instant::now());
     let revive = |lines: Vec<Line>| {
         anyhow::ensure!(!lines.is_empty(), "a held record is missing");
         let mut reviver = Reviver::default();

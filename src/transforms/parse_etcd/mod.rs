@@ -20,6 +20,7 @@ use crate::etcd::{Context, Framer, Frames, Given, Parsed, Parser};
 use crate::options::{Fault, Options, Period, Zone};
 use crate::pipeline::{Decoded, Decoder, Feed, Input, Lane, ResumePoint};
 use crate::record::{Batch, Block, Loss, MemberId, Place, Timestamp};
+use crate::state::formats::STREAM_CONTEXT;
 
 /// The silence after which a panic or a pretty-printed record is taken to be complete.
 const RECORD_SILENCE: Duration = Duration::from_millis(500);
@@ -104,12 +105,13 @@ struct ParseEtcd {
 impl Decoder for ParseEtcd {
     fn decode(&self, mut feed: Feed, lane: Lane) -> BoxFuture<'static, ()> {
         if feed.has_messages {
-            let relayed = relayed::Relayed::new(Switchboard::new(&self.parser, &self.given), lane);
+            let board = Switchboard::new(&self.parser, &self.given);
+            let relayed = relayed::Relayed::new(board, lane, feed.shard.is_some());
             return Box::pin(async move { _ = relayed.run(&mut feed).await });
         }
         let place = self.given.place.clone().or(&feed.place);
         let given = Given { stream: feed.name.clone(), place, ..self.given.clone() };
-        let saved = lane.restored.as_ref().and_then(|saved| Context::deserialize(saved).ok());
+        let saved = lane.restored.as_ref().and_then(|saved| STREAM_CONTEXT.load_or_report::<Context>(saved));
         let context = saved.unwrap_or_default().under(&given);
         let (parser, framer) = (Arc::clone(&self.parser), Framer::new(self.parser.calendar.clone()));
         Box::pin(
@@ -243,10 +245,7 @@ impl Stream {
         };
         let resume = position.map(|position| {
             let context = self.context.clone();
-            ResumePoint {
-                position,
-                context: Box::new(move || serde_json::to_value(context).unwrap_or_default()),
-            }
+            ResumePoint { position, context: Box::new(move || STREAM_CONTEXT.save(&context)) }
         });
         Decoded::Records(batch, resume)
     }

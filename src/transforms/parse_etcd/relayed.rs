@@ -8,8 +8,9 @@ use serde_json::Value;
 use tokio::time::Instant;
 
 use crate::etcd::relayed::{Entries, Known, Switchboard};
-use crate::pipeline::{Decoded, Feed, Input, Lane, Receipt, ResumePoint, Share, compact, expand};
+use crate::pipeline::{Decoded, Feed, Input, Lane, Receipt, ResumePoint, Share};
 use crate::record::{Batch, Message};
+use crate::state::formats::PUSHED_STREAMS;
 
 /// How often idle streams are forgotten, and what is known of the others is offered to the checkpoint.
 const UPKEEP_EVERY: Duration = Duration::from_secs(5);
@@ -19,15 +20,31 @@ const MOST_RECEIPTS: usize = 256;
 pub struct Relayed {
     board: Switchboard,
     lane: Lane,
+    /// Whether its state is saved by routing key. See [`Feed::shard`].
+    is_shard: bool,
     receipts: Vec<Receipt>,
     started: Instant,
     next_upkeep: Instant,
 }
 
 impl Relayed {
-    pub fn new(mut board: Switchboard, lane: Lane) -> Self {
-        board.learn(lane.restored.as_ref().and_then(|saved| expand(saved).ok()).unwrap_or_default());
-        Self { board, lane, receipts: Vec::new(), started: Instant::now(), next_upkeep: Instant::now() }
+    pub fn new(mut board: Switchboard, mut lane: Lane, is_shard: bool) -> Self {
+        let load = |saved: &Value| PUSHED_STREAMS.load_or_report::<Known>(saved).unwrap_or_default();
+        match lane.restored.take() {
+            Some(Value::Object(by_routing_key)) if is_shard => {
+                by_routing_key.iter().for_each(|(key, saved)| board.learn(load(saved).with_routing_key(key)));
+            }
+            Some(saved) => board.learn(load(&saved)),
+            None => {}
+        }
+        Self {
+            board,
+            lane,
+            is_shard,
+            receipts: Vec::new(),
+            started: Instant::now(),
+            next_upkeep: Instant::now(),
+        }
     }
 
     /// `None` once the run is over.
@@ -53,7 +70,7 @@ impl Relayed {
                 }
                 Some(Input::Inherited(share)) => {
                     self.pass_on().await?;
-                    self.board.learn(expand(&share.decoder).unwrap_or_default());
+                    self.board.learn(PUSHED_STREAMS.load_or_report(&share.decoder).unwrap_or_default());
                     self.send(Decoded::Inherited(share)).await?;
                 }
                 Some(Input::Gone) => {
@@ -95,7 +112,8 @@ impl Relayed {
         }
         if !self.receipts.is_empty() {
             let known = self.receipts.iter().any(|receipt| receipt.wants_state).then(|| self.board.known());
-            let share = known.map(|known| (known.cluster_names(), Share::of_decoder(compact(&known))));
+            let share = known
+                .map(|known| (known.cluster_names(), Share::of_decoder(PUSHED_STREAMS.save_compact(&known))));
             let receipts = std::mem::take(&mut self.receipts);
             self.send(Decoded::Receipts(receipts, share)).await?;
         }
@@ -107,8 +125,14 @@ impl Relayed {
         self.send_gathered().await?;
         self.board.forget_idle(self.started.elapsed().as_secs());
         self.next_upkeep = Instant::now() + UPKEEP_EVERY;
-        let known: Known = self.board.known();
-        let point = ResumePoint { position: Value::Null, context: Box::new(move || compact(&known)) };
+        let (known, is_shard) = (self.board.known(), self.is_shard);
+        let save = move || match is_shard {
+            true => (known.by_routing_key().iter())
+                .map(|(key, streams)| (&**key, PUSHED_STREAMS.save_compact(streams)))
+                .collect(),
+            false => PUSHED_STREAMS.save_compact(&known),
+        };
+        let point = ResumePoint { position: Value::Null, context: Box::new(save) };
         self.send(Decoded::Records(Batch::default(), Some(point))).await
     }
 

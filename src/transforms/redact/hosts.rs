@@ -6,11 +6,11 @@ use std::net::{IpAddr, Ipv6Addr};
 
 use foldhash::HashSet;
 use regex::Regex;
-use serde::Deserialize;
 
 use super::then;
 use super::tokens::{Splice, Tokens};
 use crate::record::Record;
+use crate::state::formats::REDACT;
 
 const MOST_NAMES: usize = 100_000;
 /// That of a name in the DNS.
@@ -116,11 +116,11 @@ impl Hosts {
     pub fn snapshot(&self) -> serde_json::Value {
         let mut names: Vec<&str> = self.names.iter().map(String::as_str).collect();
         names.sort_unstable();
-        names.into()
+        REDACT.save(&names)
     }
 
     pub fn restore(&mut self, snapshot: &serde_json::Value) -> anyhow::Result<()> {
-        Vec::<&str>::deserialize(snapshot)?.into_iter().for_each(|name| self.remember(name));
+        REDACT.load::<Vec<String>>(snapshot)?.iter().for_each(|name| self.remember(name));
         Ok(())
     }
 

@@ -1,5 +1,6 @@
 //! The Kafka source, against librdkafka's mock cluster and the broker of `tests/services/kafka.sh`.
 
+mod first_format;
 mod group;
 mod real;
 

@@ -1,0 +1,119 @@
+//! Alerts about etcdship itself, for when an incident could go without a page. They are entries of the ledger like
+//! any incident, and so are saved, renewed and resolved in the same way.
+
+use std::collections::BTreeSet;
+
+use foldhash::HashSet;
+use xxhash_rust::xxh3::xxh3_64;
+
+use super::event::{Event, Words};
+use super::ledger::{Ledger, MAX_INCIDENTS, Rules};
+use crate::incidents::Severity;
+use crate::record::Timestamp;
+
+/// Followed by the sink's name, this is the id of an entry.
+const READING_STOPPED: &str = "reading_stopped/";
+const OVERFLOW: &str = "overflow";
+/// Incidents past the ledger's bound whose end is watched for.
+const MAX_UNTRACKED: usize = 65_536;
+
+pub struct Health {
+    /// What each of these alerts has, so that it is routed like the sink's others.
+    labels: Words,
+    /// Hashes of the ids of the open incidents for which the ledger had no room.
+    untracked: HashSet<u64>,
+    /// False if there may be others: after a restart, or past [`MAX_UNTRACKED`].
+    knows_all_untracked: bool,
+}
+
+impl Health {
+    pub fn new(labels: Words, ledger: &Ledger) -> Self {
+        let is_overflowing = ledger.entries().get(OVERFLOW).is_some_and(|entry| !entry.latest.is_closed);
+        Self { labels, untracked: HashSet::default(), knows_all_untracked: !is_overflowing }
+    }
+
+    /// Gives the event to the ledger, or else counts its incident towards `EtcdshipTooManyIncidents`.
+    pub fn observe(&mut self, ledger: &mut Ledger, event: Event, now: Timestamp, rules: &Rules) {
+        let hash = xxh3_64(event.id.as_bytes());
+        if ledger.has_room_for(&event, rules) {
+            self.untracked.remove(&hash);
+            ledger.observe(event, now, rules);
+        } else if event.is_closed || event.severity < rules.min_severity {
+            self.untracked.remove(&hash);
+        } else {
+            if self.untracked.len() < MAX_UNTRACKED {
+                self.untracked.insert(hash);
+            } else {
+                self.knows_all_untracked = false;
+            }
+            let summary =
+                format!("More than {MAX_INCIDENTS} incidents are open, and some have no alert of their own");
+            let mut overflow = self.event(OVERFLOW.into(), "EtcdshipTooManyIncidents", summary, event.time);
+            if let Some(latest) = event.annotations.get("summary") {
+                overflow.annotations.insert("description".into(), format!("The latest of them: {latest}"));
+            }
+            overflow.started_at =
+                ledger.entries().get(OVERFLOW).map_or(event.time, |it| it.latest.started_at);
+            ledger.observe_recurring(overflow, now, rules);
+        }
+    }
+
+    /// Opens and closes the alerts as things now stand.
+    pub fn update(
+        &mut self,
+        ledger: &mut Ledger,
+        blocked_sinks: &BTreeSet<String>,
+        now: Timestamp,
+        rules: &Rules,
+    ) {
+        if !blocked_sinks.is_empty() {
+            ledger.note_reading_stopped(now, rules);
+        }
+        let is_open =
+            |ledger: &Ledger, id: &str| ledger.entries().get(id).is_some_and(|it| !it.latest.is_closed);
+        for sink in blocked_sinks {
+            let id = format!("{READING_STOPPED}{sink}");
+            if !is_open(ledger, &id) {
+                ledger.observe_recurring(self.reading_stopped(id, sink, now), now, rules);
+            }
+        }
+        let ids = ledger.entries().range(READING_STOPPED.to_owned()..).map(|(id, _)| id);
+        let sinks = ids.map_while(|id| id.strip_prefix(READING_STOPPED));
+        for sink in Vec::from_iter(sinks.filter(|sink| !blocked_sinks.contains(*sink)).map(str::to_owned)) {
+            ledger.close(&format!("{READING_STOPPED}{sink}"), now, rules);
+        }
+        let Some(overflow) = ledger.entries().get(OVERFLOW) else { return };
+        let is_quiet = blocked_sinks.is_empty() && overflow.has_missed_reminders(now);
+        if is_quiet || self.knows_all_untracked && self.untracked.is_empty() {
+            self.untracked.clear();
+            self.knows_all_untracked = true;
+            ledger.close(OVERFLOW, now, rules);
+        }
+    }
+
+    fn reading_stopped(&self, id: String, sink: &str, now: Timestamp) -> Event {
+        let summary = format!("etcdship has stopped reading, because the buffer of sink `{sink}` is full");
+        let mut event = self.event(id, "EtcdshipReadingStopped", summary, now);
+        event.labels.insert("sink".into(), sink.into());
+        let description = "No incident is found or paged until that sink's destination takes records again.";
+        event.annotations.insert("description".into(), description.into());
+        event
+    }
+
+    fn event(&self, id: String, alertname: &str, summary: String, time: Timestamp) -> Event {
+        let mut labels = self.labels.clone();
+        labels.insert("alertname".into(), alertname.into());
+        Event {
+            id,
+            time,
+            is_closed: false,
+            is_settling: false,
+            severity: Severity::Critical,
+            is_urgent: true,
+            started_at: time,
+            ended_at: time,
+            labels,
+            annotations: [("summary".into(), summary)].into(),
+        }
+    }
+}
