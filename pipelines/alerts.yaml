@@ -1,4 +1,4 @@
-# Pages for incidents through Alertmanager, and sends every record to Loki. Loki cannot hold up a page.
+# Pages for incidents through Alertmanager, and sends every record to Loki. Pages go on while Loki is down.
 #
 #   CLUSTER_NAME=prod-eu ETCD_LOGS=/var/log/etcd ALERTMANAGER_URL=http://alertmanager:9093 \
 #     LOKI_URL=http://loki:3100 etcdship run pipelines/alerts.yaml
@@ -47,9 +47,8 @@ sinks:
     # With the incident events, so that an alert's `incident_id` finds its whole story.
     inputs: [tagged]
     endpoint: ${LOKI_URL:-http://localhost:3100}
-    # A sink that waits stops the reading, and the pages with it. So once this buffer is full,
-    # Loki's records are dropped and counted.
-    buffer: { type: disk, max_size: "${LOKI_BUFFER:-256MiB}", when_full: drop_newest }
+    # Holds Loki's records while it is down. Once this is full the reading stops, which is itself paged.
+    buffer: { type: disk, max_size: "${LOKI_BUFFER:-256MiB}" }
 
 tests:
   - name: the pager sees an outage open, grow critical and close

@@ -101,7 +101,8 @@ fn every_endpoint_is_told_of_firing_renewal_and_end_whatever_the_others_do() {
         "team": "db", "first": "incident.opened",
     });
     assert_eq!(receivers[0].requests()[0].target, "/api/v2/alerts");
-    for alert in receivers.iter().flat_map(Receiver::records) {
+    for mut alert in receivers.iter().flat_map(Receiver::records) {
+        assert!(alert["labels"].as_object_mut().unwrap().remove("shipper").is_some());
         assert_eq!(alert["labels"], labels);
         assert_eq!(alert["annotations"]["cause"], "no_space");
         assert_eq!(alert["annotations"]["runbook_url"], "wiki/no_space");
@@ -129,8 +130,27 @@ fn of_old_incidents_only_the_one_that_is_still_open_pages() {
     let _running = site.start();
     wait_until(|| firing(&receiver) >= 2);
     for alert in receiver.records() {
-        let started: Timestamp = alert["startsAt"].as_str().unwrap().parse().unwrap();
-        assert!(is_firing(&alert) && started > Timestamp::now() - Duration::from_secs(5000), "{alert}");
+        let time = |time: &Value| time.as_str().unwrap().parse::<Timestamp>().unwrap();
+        let (fired, started) = (time(&alert["startsAt"]), time(&alert["annotations"]["started_at"]));
+        assert!(
+            is_firing(&alert) && (4000..5000).contains(&fired.duration_since(started).as_secs()),
+            "{alert}"
+        );
+    }
+}
+
+#[test]
+fn two_shippers_of_one_cluster_have_an_alert_each_unless_the_label_is_removed() {
+    for (labels, are_apart) in [(json!({}), true), (json!({"shipper": null}), false)] {
+        let [first, second] = [(); 2].map(|()| {
+            let receiver = Receiver::accepting();
+            let site =
+                Site::new(&said("alarm raised", 0), json!({"endpoints": [receiver.url], "labels": labels}));
+            let _running = site.start();
+            wait_until(|| firing(&receiver) > 0);
+            receiver.records()[0]["labels"].clone()
+        });
+        assert_eq!(first != second, are_apart, "{first} {second}");
     }
 }
 
@@ -199,10 +219,10 @@ fn a_damaged_file_is_reported_and_a_newer_one_left_alone() {
     let folder = site.0.path().join("state/alerts");
     std::fs::create_dir_all(&folder).unwrap();
     for (content, status, words) in
-        [("{\"etcd", 0, "is damaged"), (r#"{"etcdship_alerts":2}"#, 1, "newer etcdship")]
+        [("{\"etcd", 0, "is damaged"), (r#"{"etcdship_alerts":99}"#, 1, "newer etcdship")]
     {
         std::fs::write(folder.join("out.json"), content).unwrap();
         site.start().wait().exits(status).says(words);
     }
-    assert!(site.has_saved("alerts/out.json", ":2}"));
+    assert!(site.has_saved("alerts/out.json", ":99}"));
 }

@@ -5,33 +5,33 @@ use std::net::TcpStream;
 use std::path::PathBuf;
 use std::time::{Duration, Instant};
 
-use serde_json::Value;
+use serde_json::{Value, json};
 
 use crate::alerts::{append, is_firing, said};
 use crate::binary::{Invocation, Running, etcdship, repository};
 use crate::harness::{line, listen, wait_until};
 use crate::receiver::{Receiver, Reply};
 
-/// Returns once Loki's buffer has overflowed. The path is that of the log.
+/// Returns once Loki has a backlog. The path is that of the log.
 fn start(alertmanager: &str) -> (Running, PathBuf, Receiver) {
     let loki = Receiver::answering(|_| Reply::Never);
     let run = etcdship(&["run", &repository("pipelines/alerts.yaml")]).file("etcd.log", "");
     let run =
         run.env("ETCD_LOGS", "etcd.log").env("STATE_DIR", "state").env("ALERTMANAGER_URL", alertmanager);
     let log = run.path("etcd.log");
-    let running = run.env("LOKI_URL", &loki.url).env("LOKI_BUFFER", "64KiB").start();
+    let running = run.env("LOKI_URL", &loki.url).start();
     wait_until(|| {
         append(
             &log,
             &(0..100).map(|number| line(number, jiff::Timestamp::now(), "hello")).collect::<String>(),
         );
-        running.stderr().contains("drop") && !loki.requests().is_empty()
+        !loki.requests().is_empty()
     });
     (running, log, loki)
 }
 
 #[test]
-fn a_page_gets_past_a_full_buffer() {
+fn a_page_gets_past_a_loki_that_hangs() {
     let receiver = Receiver::accepting();
     let (_running, log, _loki) = start(&receiver.url);
     append(&log, &said("alarm raised", 0));
@@ -46,20 +46,72 @@ fn listed(address: &str) -> Option<Vec<Value>> {
     serde_json::from_str(answer.split_once("\r\n\r\n")?.1).ok()
 }
 
-#[test]
-#[ignore = "needs ALERTMANAGER_BIN, and takes a minute"]
-fn real_alertmanager_notifies_of_an_outage_and_its_end() {
+/// With its address.
+fn real_alertmanager(route: &str, on_call: &Receiver) -> (Running, String) {
     let program = std::env::var("ALERTMANAGER_BIN").expect("ALERTMANAGER_BIN is not set");
-    let (address, on_call) = (listen().0, Receiver::accepting());
+    let address = listen().0;
     let config = format!(
-        "route: {{ receiver: hook, group_wait: 0s, group_interval: 1s }}\n\
-         receivers: [{{ name: hook, webhook_configs: [{{ url: '{}' }}] }}]",
+        "route: {{ receiver: hook, group_interval: 1s, {route} }}\n\
+         receivers: [{{ name: hook, webhook_configs: [{{ url: '{}' }}] }}]\n\
+         inhibit_rules: [{{ source_matchers: [severity=critical], target_matchers: [severity=warning] }}]",
         on_call.url
     );
     let listens = format!("--web.listen-address={address}");
     let arguments = ["--config.file=am.yaml", "--storage.path=data", "--cluster.listen-address=", &listens];
-    let _alertmanager = Invocation::of(&program, &arguments).file("am.yaml", config).start();
+    let running = Invocation::of(&program, &arguments).file("am.yaml", config).start();
     wait_until(|| listed(&address).is_some());
+    (running, address)
+}
+
+fn notifications(on_call: &Receiver) -> Vec<Value> {
+    on_call.requests().iter().map(|request| serde_json::from_slice(&request.body).unwrap()).collect()
+}
+
+#[test]
+#[ignore = "needs ALERTMANAGER_BIN, and takes a minute"]
+fn real_alertmanager_keeps_one_nodes_alert_when_the_other_resolves() {
+    let on_call = Receiver::accepting();
+    let (_alertmanager, address) = real_alertmanager("group_wait: 0s", &on_call);
+    let nodes = [(); 2].map(|()| start(&format!("http://{address}")));
+    nodes.iter().for_each(|(_, log, _)| append(log, &said("alarm raised", 0)));
+    wait_until(|| listed(&address).unwrap().len() == 2);
+    append(&nodes[0].1, &said("alarm disarmed", 0));
+    wait_until(|| notifications(&on_call).iter().any(|told| told.to_string().contains("resolved")));
+    assert_eq!(listed(&address).unwrap().len(), 1);
+    assert!(notifications(&on_call).iter().all(|told| told["status"] == "firing"));
+}
+
+#[test]
+#[ignore = "needs ALERTMANAGER_BIN"]
+fn real_alertmanager_waits_for_the_page_that_inhibits_a_warning() {
+    let on_call = Receiver::accepting();
+    let (_alertmanager, address) = real_alertmanager("group_wait: 8s, group_by: [severity]", &on_call);
+    let sink = |severity: &str, wait: &str| {
+        json!({
+            "type": "alertmanager", "inputs": ["tagged"], "endpoints": [format!("http://{address}")],
+            "min_severity": severity, "catch_up_wait": wait,
+        })
+    };
+    let pipeline = json!({
+        "sources": {"log": {"type": "file", "include": ["etcd.log"], "follow": true}},
+        "transforms": {
+            "parsed": {"type": "parse_etcd", "inputs": ["log"]},
+            "tagged": {"type": "incidents", "inputs": ["parsed"]},
+        },
+        "sinks": {"early": sink("warning", "1s"), "late": sink("critical", "3s")},
+    });
+    let run = etcdship(&["run", "p.yaml"]).file("p.yaml", pipeline.to_string());
+    let _running = run.file("etcd.log", said("alarm raised", 600)).start();
+    wait_until(|| !on_call.requests().is_empty());
+    assert_eq!(listed(&address).unwrap().len(), 2);
+    assert!(notifications(&on_call).iter().all(|told| told["commonLabels"]["severity"] == "critical"));
+}
+
+#[test]
+#[ignore = "needs ALERTMANAGER_BIN, and takes a minute"]
+fn real_alertmanager_notifies_of_an_outage_and_its_end() {
+    let on_call = Receiver::accepting();
+    let (_alertmanager, address) = real_alertmanager("group_wait: 0s", &on_call);
     let url = format!("http://{address}");
     etcdship(&["validate", "--connect", "p.yaml"])
         .file("p.yaml", std::fs::read(repository("pipelines/alerts.yaml")).unwrap())
@@ -86,8 +138,7 @@ fn real_alertmanager_notifies_of_an_outage_and_its_end() {
     after_half_a_minute(said("raft.node: a1 elected leader b2 at term 3", 0), 0);
 
     wait_until(|| on_call.requests().len() == 2);
-    let told: Vec<Value> =
-        on_call.requests().iter().map(|request| serde_json::from_slice(&request.body).unwrap()).collect();
+    let told = notifications(&on_call);
     assert_eq!([&told[0]["status"], &told[1]["status"]], ["firing", "resolved"]);
     assert_eq!(told[0]["alerts"][0]["fingerprint"], told[1]["alerts"][0]["fingerprint"]);
 }
