@@ -6,7 +6,7 @@ use super::habits;
 use super::problem::{Problem, choices};
 use super::reader::Reader;
 use crate::delivery::CommonSinkOptions;
-use crate::options::{Kind, Mention, Name, Options};
+use crate::options::{Kind, Mention, Name, Options, take_keys};
 use crate::pipeline::{Decoder, Sink, Source, Transform};
 use crate::{sinks, sources, transforms};
 
@@ -136,7 +136,7 @@ impl Declared {
         let kind = kinds.iter().find(|known| known.name == self.kind)?;
         let others = match self.section.as_str() {
             "sources" => Vec::new(),
-            "sinks" => [&["inputs"][..], &CommonSinkOptions::KEYS].concat(),
+            "sinks" => [&["inputs"][..], &CommonSinkOptions::KEYS, kind.shared_keys].concat(),
             _ => vec!["inputs"],
         };
         let mut reader = Reader::at(&[&self.section, &self.name], problems).beside(others);
@@ -152,8 +152,7 @@ impl Declared {
 
     /// Takes out the options that every sink has.
     fn common_sink_options(&self, sink: &mut Value, problems: &mut Vec<Problem>) -> CommonSinkOptions {
-        let take = |key| Some((str::to_owned(key), sink.as_object_mut()?.shift_remove(key)?));
-        let shared = Value::Object(CommonSinkOptions::KEYS.into_iter().filter_map(take).collect());
+        let shared = take_keys(sink, &CommonSinkOptions::KEYS);
         let mut reader = Reader::at(&[&self.section, &self.name], problems);
         let options: CommonSinkOptions =
             reader.read(shared, |value| serde_path_to_error::deserialize(value)).unwrap_or_default();

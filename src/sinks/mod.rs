@@ -16,17 +16,18 @@ mod web;
 
 use crate::options::Kind;
 use crate::pipeline::Sink;
+use web::ConnectionOptions;
 
 pub const KINDS: &[Kind<Box<dyn Sink>>] = &[
     Kind::of::<stdout::StdoutOptions>("stdout"),
     Kind::of::<file::FileOptions>("file"),
-    Kind::of::<loki::LokiOptions>("loki"),
+    Kind::with_shared::<loki::LokiOptions, ConnectionOptions>("loki"),
     #[cfg(feature = "kafka")]
     Kind::of::<kafka::KafkaOptions>("kafka"),
-    Kind::of::<http::HttpOptions>("http"),
-    Kind::of::<otlp::OtlpOptions>("otlp"),
-    Kind::of::<elasticsearch::ElasticsearchOptions>("elasticsearch"),
-    Kind::of::<alertmanager::AlertmanagerOptions>("alertmanager"),
+    Kind::with_shared::<http::HttpOptions, ConnectionOptions>("http"),
+    Kind::with_shared::<otlp::OtlpOptions, ConnectionOptions>("otlp"),
+    Kind::with_shared::<elasticsearch::ElasticsearchOptions, ConnectionOptions>("elasticsearch"),
+    Kind::with_shared::<alertmanager::AlertmanagerOptions, ConnectionOptions>("alertmanager"),
 ];
 
 /// The options of any sink that say where its records go.

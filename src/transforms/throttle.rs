@@ -10,6 +10,8 @@ use crate::conditions::{Condition, FieldPath};
 use crate::options::{Fault, Mention, Options};
 use crate::pipeline::Transform;
 use crate::record::{Batch, Record};
+use crate::state::formats::THROTTLE;
+use crate::warnings::WarningLimiter;
 
 /// Several are kept, as live streams are not merged by time, and one may be catching up.
 const MOST_WINDOWS: usize = 4;
@@ -55,7 +57,7 @@ impl Options<Box<dyn Transform>> for ThrottleOptions {
             windows: Vec::new(),
         };
         let spared = Spared { important: spare_important, exclude };
-        Ok(Box::new(Throttle { threshold, key_field, spared, counts, has_warned: false }))
+        Ok(Box::new(Throttle { threshold, key_field, spared, counts, warning: WarningLimiter::once() }))
     }
 }
 
@@ -64,7 +66,7 @@ struct Throttle {
     key_field: Option<FieldPath>,
     spared: Spared,
     counts: Counts,
-    has_warned: bool,
+    warning: WarningLimiter,
 }
 
 /// With the options that give them their meaning.
@@ -104,7 +106,7 @@ impl Throttle {
         let passed = &mut self.counts.window_of(record).passed;
         // A record that cannot be counted is not known to be over the limit, so nobody has ordered it dropped.
         if passed.len() >= MOST_KEYS && !passed.contains_key(&key) {
-            if !std::mem::replace(&mut self.has_warned, true) {
+            if self.warning.is_due() {
                 let field = self.counts.key_field.as_deref().unwrap_or_default();
                 tracing::warn!(
                     "`{field}` has more than {MOST_KEYS} values in one window; the others are not throttled"
@@ -125,11 +127,11 @@ impl Transform for Throttle {
     }
 
     fn snapshot(&self) -> Option<serde_json::Value> {
-        serde_json::to_value(&self.counts).ok()
+        Some(THROTTLE.save(&self.counts))
     }
 
     fn restore(&mut self, snapshot: &serde_json::Value) -> anyhow::Result<()> {
-        let saved = Counts::deserialize(snapshot)?;
+        let saved: Counts = THROTTLE.load(snapshot)?;
         if (saved.window_micros, &saved.key_field) == (self.counts.window_micros, &self.counts.key_field) {
             self.counts = saved;
         }

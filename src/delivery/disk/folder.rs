@@ -8,6 +8,8 @@ use anyhow::anyhow;
 use serde::{Deserialize, Serialize};
 
 use super::Contents;
+use crate::state::formats::BUFFER_MARKER;
+use crate::state::write_atomically;
 use crate::wording::{counted, shell_word};
 
 /// In the state folder. It has a folder for each sink.
@@ -47,12 +49,13 @@ impl Folder {
     }
 
     pub fn read_marker(&self) -> Option<Marker> {
-        fs::read(&self.marker_path).ok().map(|json| serde_json::from_slice(&json).unwrap_or_default())
+        let saved = serde_json::from_slice(&fs::read(&self.marker_path).ok()?).unwrap_or_default();
+        Some(BUFFER_MARKER.load(&saved).unwrap_or_default())
     }
 
     pub fn write_marker(&self, records: Option<u64>) -> io::Result<()> {
         let marker = Marker { destination_id: self.destination_id, records };
-        crate::state::write_atomically(&self.marker_path, &[&serde_json::to_vec(&marker)?])
+        write_atomically(&self.marker_path, &[&serde_json::to_vec(&BUFFER_MARKER.save(&marker))?])
     }
 
     pub fn remove_marker(&self) {

@@ -8,8 +8,10 @@
 //! Alerts are a state and not a stream. So nothing queues for an endpoint that is down: when it is
 //! back, it is told how things stand.
 
+mod alert;
 mod endpoint;
 mod event;
+mod health;
 mod ledger;
 mod pager;
 mod store;
@@ -22,12 +24,12 @@ use schemars::JsonSchema;
 use serde::Deserialize;
 
 use super::template::{Changes, Defaults};
-use super::web::{self, AuthOptions, Client, Connection, ProxyOptions, RequestOptions, TlsOptions};
+use super::web::{self, Client, WithConnection};
 use crate::delivery::default_retry_for;
 use crate::incidents::Severity;
 use crate::options::{Fault, Mention, Name, Options, Period};
 use crate::pipeline::Sink;
-use event::Wording;
+use event::{SHIPPER, Wording};
 use ledger::Rules;
 use pager::Pager;
 
@@ -49,33 +51,21 @@ pub struct AlertmanagerOptions {
     renew_every: Option<Period>,
     /// How long an old incident waits for the log to tell of its end, before it counts as open. Default: `10s`.
     catch_up_wait: Option<Period>,
-    /// How long an alert fires without any event of its incident, whose end may have been lost. Default: `24h`.
+    /// How long an alert fires without any event, and three hours at least. An open incident has one each hour. Default: `24h`.
     give_up_after: Option<Period>,
-    /// Added to `alertname`, `job`, `severity` and the cluster's label. A value may hold `{{ field }}`, which is
-    /// fixed when the alert fires; `null` removes `alertname` or `job`.
+    /// Added to `alertname`, `job`, `severity`, `shipper` and the cluster's label. A value may hold `{{ field }}`, which is
+    /// fixed when the alert fires; `null` removes `alertname`, `job` or `shipper`.
     #[serde(default)]
     labels: Changes,
     /// Added to the incident's own. A value may hold `{{ field }}`.
     #[serde(default)]
     annotations: Changes,
-    /// Basic or bearer credentials.
-    auth: Option<AuthOptions>,
-    #[serde(default)]
-    tls: TlsOptions,
-    #[serde(default)]
-    proxy: ProxyOptions,
-    #[serde(default)]
-    request: RequestOptions,
     /// How long a run that ends by itself tries to hand over a page. Default: `30s`.
     #[serde(default = "default_retry_for")]
     retry_for: Period,
 }
 
 impl AlertmanagerOptions {
-    fn connection(&self) -> Connection<'_> {
-        Connection { auth: self.auth.as_ref(), tls: &self.tls, proxy: &self.proxy, request: &self.request }
-    }
-
     fn rules(&self) -> Rules {
         let or =
             |period: Option<Period>, seconds| period.map_or(Duration::from_secs(seconds), |period| period.0);
@@ -89,15 +79,16 @@ impl AlertmanagerOptions {
     }
 }
 
-impl Options<Box<dyn Sink>> for AlertmanagerOptions {
+impl Options<Box<dyn Sink>> for WithConnection<AlertmanagerOptions> {
     fn check(&self) -> Vec<Fault> {
-        let mut faults = self.connection().check("endpoints", &self.endpoints);
-        faults.extend(LABELS.with(&self.labels).1);
-        faults.extend(ANNOTATIONS.with(&self.annotations).1);
-        if !(Duration::from_millis(100)..=Duration::from_secs(3600)).contains(&self.rules().renew_every) {
+        let Self { own: options, shared: connection } = self;
+        let mut faults = connection.check("endpoints", &options.endpoints);
+        faults.extend(LABELS.with(&options.labels).1);
+        faults.extend(ANNOTATIONS.with(&options.annotations).1);
+        if !(Duration::from_millis(100)..=Duration::from_secs(3600)).contains(&options.rules().renew_every) {
             faults.push(Fault::new(&["renew_every"], "this must be from 100ms to 1h"));
         }
-        if self.rules().give_up_after < Duration::from_secs(60) {
+        if options.rules().give_up_after < Duration::from_secs(60) {
             faults
                 .push(Fault::new(&["give_up_after"], "this must be at least 1m, or nobody may be notified"));
         }
@@ -105,25 +96,30 @@ impl Options<Box<dyn Sink>> for AlertmanagerOptions {
     }
 
     fn mentions(&self) -> Vec<Mention> {
+        let options = &self.own;
         let events =
             [Name::IncidentEvents, Name::Field("incident".to_owned())].map(|name| name.at(&["inputs"]));
-        [events.to_vec(), LABELS.mentions(&self.labels), ANNOTATIONS.mentions(&self.annotations)].concat()
+        [events.to_vec(), LABELS.mentions(&options.labels), ANNOTATIONS.mentions(&options.annotations)]
+            .concat()
     }
 
     fn build(self: Box<Self>) -> anyhow::Result<Box<dyn Sink>> {
+        let Self { own: options, shared: connection } = *self;
         let client = |endpoint: &String| {
-            Client::new(web::api_url(endpoint, "/api/v2/alerts")?, "application/json", &self.connection())
+            Client::new(web::api_url(endpoint, "/api/v2/alerts")?, "application/json", &connection)
         };
-        let rules = self.rules();
+        let rules = options.rules();
         Ok(Box::new(Pager {
-            clients: self.endpoints.iter().map(client).collect::<anyhow::Result<_>>()?,
+            clients: options.endpoints.iter().map(client).collect::<anyhow::Result<_>>()?,
             wording: Wording {
                 severity: rules.min_severity,
-                labels: LABELS.with(&self.labels).0,
-                annotations: ANNOTATIONS.with(&self.annotations).0,
+                labels: LABELS.with(&options.labels).0,
+                shipper: String::new(),
+                adds_shipper: !options.labels.contains_key(SHIPPER),
+                annotations: ANNOTATIONS.with(&options.annotations).0,
             },
             rules,
-            retry_for: self.retry_for.0,
+            retry_for: options.retry_for.0,
         }))
     }
 }

@@ -10,9 +10,7 @@ use schemars::JsonSchema;
 use serde::Deserialize;
 
 use super::template::{Names, Naming, Template};
-use super::web::{
-    self, AuthOptions, Body, Client, Compression, Connection, ProxyOptions, RequestOptions, TlsOptions,
-};
+use super::web::{self, Body, Client, Compression, WithConnection};
 use crate::delivery::{
     BatchOptions, Destination, Encode, Encoded, Entry, ErrorKind, Outcome, RetryingSender, default_retry_for,
 };
@@ -50,14 +48,6 @@ pub struct ElasticsearchOptions {
     /// `none` or `gzip`. Default: `none`.
     #[serde(default)]
     compression: Compression,
-    /// Basic or bearer credentials.
-    auth: Option<AuthOptions>,
-    #[serde(default)]
-    tls: TlsOptions,
-    #[serde(default)]
-    proxy: ProxyOptions,
-    #[serde(default)]
-    request: RequestOptions,
     #[serde(default)]
     batch: BatchOptions,
     /// How long a run that ends by itself retries without any progress. Default: `30s`.
@@ -83,39 +73,41 @@ fn default_max_indices() -> usize {
     100
 }
 
-impl ElasticsearchOptions {
-    fn connection(&self) -> Connection<'_> {
-        Connection { auth: self.auth.as_ref(), tls: &self.tls, proxy: &self.proxy, request: &self.request }
-    }
-}
-
-impl Options<Box<dyn Sink>> for ElasticsearchOptions {
+impl Options<Box<dyn Sink>> for WithConnection<ElasticsearchOptions> {
     fn check(&self) -> Vec<Fault> {
-        let mut faults = self.connection().check("endpoints", &self.endpoints);
-        faults.extend(INDICES.check(&self.bulk.index, self.max_indices));
-        faults.extend(self.batch.check());
+        let Self { own: options, shared: connection } = self;
+        let mut faults = connection.check("endpoints", &options.endpoints);
+        faults.extend(INDICES.check(&options.bulk.index, options.max_indices));
+        faults.extend(options.batch.check());
         faults
     }
 
     fn mentions(&self) -> Vec<Mention> {
-        Template::mentions(&self.bulk.index, INDICES.path)
+        let options = &self.own;
+        Template::mentions(&options.bulk.index, INDICES.path)
     }
 
     fn build(self: Box<Self>) -> anyhow::Result<Box<dyn Sink>> {
+        let Self { own: options, shared: connection } = *self;
         let node = |endpoint: &String| {
             let mut url = web::api_url(endpoint, "/_bulk")?;
             url.query_pairs_mut().append_pair("filter_path", answer::WANTED);
-            Client::new(url, "application/x-ndjson", &self.connection())
+            Client::new(url, "application/x-ndjson", &connection)
         };
-        let nodes = self.endpoints.iter().map(node).collect::<anyhow::Result<Vec<_>>>()?;
+        let nodes = options.endpoints.iter().map(node).collect::<anyhow::Result<Vec<_>>>()?;
         let name = format!(
             "Elasticsearch at {}",
             nodes.iter().map(Client::shown_url).collect::<Vec<_>>().join(", ")
         );
-        let indices = INDICES.names(&self.bulk.index, self.max_indices)?;
-        let cluster =
-            Cluster { name, nodes, failovers: AtomicUsize::new(0), indices, compression: self.compression };
-        Ok(RetryingSender::boxed(cluster, &self.batch, self.retry_for))
+        let indices = INDICES.names(&options.bulk.index, options.max_indices)?;
+        let cluster = Cluster {
+            name,
+            nodes,
+            failovers: AtomicUsize::new(0),
+            indices,
+            compression: options.compression,
+        };
+        Ok(RetryingSender::boxed(cluster, &options.batch, options.retry_for))
     }
 }
 

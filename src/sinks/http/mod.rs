@@ -8,9 +8,7 @@ use schemars::JsonSchema;
 use serde::Deserialize;
 
 use super::template::{Names, Naming, Template};
-use super::web::{
-    self, AuthOptions, Body, Client, Compression, Connection, ProxyOptions, RequestOptions, TlsOptions,
-};
+use super::web::{self, Body, Client, Compression, WithConnection};
 use crate::codecs::json::JsonEncoder;
 use crate::delivery::{
     BatchOptions, Destination, Encode, Encoded, Entry, ErrorKind, Failure, Item, Outcome, RetryingSender,
@@ -52,14 +50,6 @@ pub struct HttpOptions {
     /// `none` or `gzip`. Default: `none`.
     #[serde(default)]
     compression: Compression,
-    /// Basic or bearer credentials.
-    auth: Option<AuthOptions>,
-    #[serde(default)]
-    tls: TlsOptions,
-    #[serde(default)]
-    proxy: ProxyOptions,
-    #[serde(default)]
-    request: RequestOptions,
     #[serde(default)]
     batch: BatchOptions,
     /// How long a run that ends by itself retries without any progress. Default: `30s`.
@@ -79,41 +69,39 @@ enum Layout {
     JsonArray,
 }
 
-impl HttpOptions {
-    fn connection(&self) -> Connection<'_> {
-        Connection { auth: self.auth.as_ref(), tls: &self.tls, proxy: &self.proxy, request: &self.request }
-    }
-}
-
-impl Options<Box<dyn Sink>> for HttpOptions {
+impl Options<Box<dyn Sink>> for WithConnection<HttpOptions> {
     fn check(&self) -> Vec<Fault> {
-        let mut faults = URIS.check(&self.uri, self.max_uris);
-        let example = URIS.names(&self.uri, 1).map_or(self.uri.clone(), |uris| uris.example().to_owned());
+        let Self { own: options, shared: connection } = self;
+        let mut faults = URIS.check(&options.uri, options.max_uris);
+        let example =
+            URIS.names(&options.uri, 1).map_or(options.uri.clone(), |uris| uris.example().to_owned());
         if faults.is_empty() {
-            faults = self.connection().check("uri", &[example]);
+            faults = connection.check("uri", &[example]);
         }
-        faults.extend(self.batch.check());
-        faults.extend(self.body.iter().flat_map(|body| Message::new(body, self.escape).err()));
-        if self.body.is_some() && self.format.is_some() {
+        faults.extend(options.batch.check());
+        faults.extend(options.body.iter().flat_map(|body| Message::new(body, options.escape).err()));
+        if options.body.is_some() && options.format.is_some() {
             faults.push(Fault::new(&["format"], "this has no meaning beside `body`"));
         }
         faults
     }
 
     fn mentions(&self) -> Vec<Mention> {
-        let in_body = self.body.iter().flat_map(Message::mentions);
-        Template::mentions(&self.uri, URIS.path).into_iter().chain(in_body).collect()
+        let options = &self.own;
+        let in_body = options.body.iter().flat_map(Message::mentions);
+        Template::mentions(&options.uri, URIS.path).into_iter().chain(in_body).collect()
     }
 
     fn build(self: Box<Self>) -> anyhow::Result<Box<dyn Sink>> {
-        let message = self.body.as_ref().map(|body| Message::new(body, self.escape)).transpose();
+        let Self { own: options, shared: connection } = *self;
+        let message = options.body.as_ref().map(|body| Message::new(body, options.escape)).transpose();
         let message = message.map_err(|fault| anyhow::anyhow!(fault.message))?;
-        let (layout, is_webhook) = (self.format.unwrap_or_default(), message.is_some());
+        let (layout, is_webhook) = (options.format.unwrap_or_default(), message.is_some());
         let is_lines = layout == Layout::Ndjson && !is_webhook;
         let content_type = if is_lines { "application/x-ndjson" } else { "application/json" };
-        let uris = URIS.names(&self.uri, self.max_uris)?;
-        let client = Client::new(web::parse_url(uris.example())?, content_type, &self.connection())?;
-        let mut batch = self.batch;
+        let uris = URIS.names(&options.uri, options.max_uris)?;
+        let client = Client::new(web::parse_url(uris.example())?, content_type, &connection)?;
+        let mut batch = options.batch;
         if is_webhook {
             batch = BatchOptions::one_by_one();
         }
@@ -123,10 +111,10 @@ impl Options<Box<dyn Sink>> for HttpOptions {
             layout,
             message,
             uris,
-            is_ordered: self.ordered.unwrap_or(true),
-            compression: self.compression,
+            is_ordered: options.ordered.unwrap_or(true),
+            compression: options.compression,
         };
-        Ok(RetryingSender::boxed(endpoint, &batch, self.retry_for))
+        Ok(RetryingSender::boxed(endpoint, &batch, options.retry_for))
     }
 }
 

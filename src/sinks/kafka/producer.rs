@@ -74,9 +74,9 @@ impl Cluster {
     /// The offer that an earlier attempt at these entries has left, or else a new one.
     fn offer_for(&self, entries: &[Entry<'_>]) -> anyhow::Result<Offer> {
         if locked(&self.renewals).is_due() {
- *locked(&self.producer) = None;
- locked(&self.unfinished).clear();
- }
+            *locked(&self.producer) = None;
+            locked(&self.unfinished).clear();
+        }
         let request = (entries[0].bytes()[..ID_BYTES].to_vec(), entries.len());
         if let Some(offer) =
             locked(&self.unfinished).remove(entries[0].group()).filter(|it| it.request == request)

@@ -12,9 +12,7 @@ use schemars::JsonSchema;
 use serde::Deserialize;
 
 use super::template::{Changes, Pairs, Text, cap_fault};
-use super::web::{
-    self, AuthOptions, Body, Client, Connection, ProxyOptions, Reply, RequestOptions, TlsOptions,
-};
+use super::web::{self, Body, Client, Reply, WithConnection};
 use crate::delivery::{
     BatchOptions, Destination, Encode, Encoded, Entry, ErrorKind, Failure, Outcome, RetryingSender,
     default_retry_for,
@@ -61,14 +59,6 @@ pub struct LokiOptions {
     /// `snappy` sends protobuf; `gzip` and `none` send JSON. Default: `snappy`.
     #[serde(default)]
     compression: Compression,
-    /// Basic or bearer credentials.
-    auth: Option<AuthOptions>,
-    #[serde(default)]
-    tls: TlsOptions,
-    #[serde(default)]
-    proxy: ProxyOptions,
-    #[serde(default)]
-    request: RequestOptions,
     #[serde(default)]
     batch: BatchOptions,
     /// How long a run that ends by itself retries without any progress. Default: `30s`.
@@ -101,51 +91,48 @@ enum Compression {
     None,
 }
 
-impl LokiOptions {
-    fn connection(&self) -> Connection<'_> {
-        Connection { auth: self.auth.as_ref(), tls: &self.tls, proxy: &self.proxy, request: &self.request }
-    }
-}
-
-impl Options<Box<dyn Sink>> for LokiOptions {
+impl Options<Box<dyn Sink>> for WithConnection<LokiOptions> {
     fn check(&self) -> Vec<Fault> {
-        let mut faults = self.connection().check("endpoint", &[&self.endpoint]);
-        faults.extend(self.batch.check());
-        faults.extend(LABELS.with(&self.labels).1);
-        faults.extend(METADATA.with(&self.structured_metadata).1);
-        if self.tenant_id.as_ref().is_some_and(|tenant| !is_tenant(&tenant.0)) {
+        let Self { own: options, shared: connection } = self;
+        let mut faults = connection.check("endpoint", &[&options.endpoint]);
+        faults.extend(options.batch.check());
+        faults.extend(LABELS.with(&options.labels).1);
+        faults.extend(METADATA.with(&options.structured_metadata).1);
+        if options.tenant_id.as_ref().is_some_and(|tenant| !is_tenant(&tenant.0)) {
             faults.push(Fault::new(&["tenant_id"], "a tenant is 1 to 150 letters, digits and !-_.*'()"));
         }
-        faults.extend(cap_fault("max_streams", self.max_streams));
-        if self.max_line_size.0 < MIN_LINE_BYTES {
+        faults.extend(cap_fault("max_streams", options.max_streams));
+        if options.max_line_size.0 < MIN_LINE_BYTES {
             faults.push(Fault::new(&["max_line_size"], "this must be at least 1KiB"));
         }
         faults
     }
 
     fn mentions(&self) -> Vec<Mention> {
-        [LABELS.mentions(&self.labels), METADATA.mentions(&self.structured_metadata)].concat()
+        let options = &self.own;
+        [LABELS.mentions(&options.labels), METADATA.mentions(&options.structured_metadata)].concat()
     }
 
     fn build(self: Box<Self>) -> anyhow::Result<Box<dyn Sink>> {
-        let url = web::api_url(&self.endpoint, "/loki/api/v1/push")?;
-        let json = self.compression != Compression::Snappy;
+        let Self { own: options, shared: connection } = *self;
+        let url = web::api_url(&options.endpoint, "/loki/api/v1/push")?;
+        let json = options.compression != Compression::Snappy;
         let content_type = if json { "application/json" } else { "application/x-protobuf" };
-        let client = Client::new(url, content_type, &self.connection())?;
-        let tenant = self.tenant_id.map(|tenant| tenant.0);
+        let client = Client::new(url, content_type, &connection)?;
+        let tenant = options.tenant_id.map(|tenant| tenant.0);
         let loki = Loki {
             name: format!("Loki at {}", client.shown_url()),
             client,
-            compression: self.compression,
-            streams: Streams::new(LABELS.with(&self.labels).0, tenant, self.max_streams, json),
-            stamp: self.timestamp,
-            metadata: METADATA.with(&self.structured_metadata).0,
-            sends_metadata: AtomicBool::new(self.send_structured_metadata != Some(false)),
-            insists_on_metadata: self.send_structured_metadata == Some(true),
-            max_line_bytes: AtomicUsize::new(self.max_line_size.0 as usize),
+            compression: options.compression,
+            streams: Streams::new(LABELS.with(&options.labels).0, tenant, options.max_streams, json),
+            stamp: options.timestamp,
+            metadata: METADATA.with(&options.structured_metadata).0,
+            sends_metadata: AtomicBool::new(options.send_structured_metadata != Some(false)),
+            insists_on_metadata: options.send_structured_metadata == Some(true),
+            max_line_bytes: AtomicUsize::new(options.max_line_size.0 as usize),
             revision: AtomicU32::new(0),
         };
-        Ok(RetryingSender::boxed(loki, &self.batch, self.retry_for))
+        Ok(RetryingSender::boxed(loki, &options.batch, options.retry_for))
     }
 }
 

@@ -8,9 +8,7 @@ use std::time::Duration;
 use schemars::JsonSchema;
 use serde::Deserialize;
 
-use super::web::{
-    self, AuthOptions, Body, Client, Compression, Connection, ProxyOptions, Reply, RequestOptions, TlsOptions,
-};
+use super::web::{self, Body, Client, Compression, Reply, WithConnection};
 use super::{loki, protobuf};
 use crate::delivery::{
     BatchOptions, Destination, Encode, Encoded, Entry, ErrorKind, Failure, Outcome, Reason, RetryingSender,
@@ -29,14 +27,6 @@ pub struct OtlpOptions {
     /// `none` or `gzip`. Default: `none`.
     #[serde(default)]
     compression: Compression,
-    /// Basic or bearer credentials.
-    auth: Option<AuthOptions>,
-    #[serde(default)]
-    tls: TlsOptions,
-    #[serde(default)]
-    proxy: ProxyOptions,
-    #[serde(default)]
-    request: RequestOptions,
     #[serde(default)]
     batch: BatchOptions,
     /// How long a run that ends by itself retries without any progress. Default: `30s`.
@@ -44,23 +34,19 @@ pub struct OtlpOptions {
     retry_for: Period,
 }
 
-impl OtlpOptions {
-    fn connection(&self) -> Connection<'_> {
-        Connection { auth: self.auth.as_ref(), tls: &self.tls, proxy: &self.proxy, request: &self.request }
-    }
-}
-
-impl Options<Box<dyn Sink>> for OtlpOptions {
+impl Options<Box<dyn Sink>> for WithConnection<OtlpOptions> {
     fn check(&self) -> Vec<Fault> {
-        self.connection().check("endpoint", &[&self.endpoint]).into_iter().chain(self.batch.check()).collect()
+        let Self { own: options, shared: connection } = self;
+        connection.check("endpoint", &[&options.endpoint]).into_iter().chain(options.batch.check()).collect()
     }
 
     fn build(self: Box<Self>) -> anyhow::Result<Box<dyn Sink>> {
-        let url = web::api_url(&self.endpoint, "/v1/logs")?;
-        let client = Client::new(url, "application/x-protobuf", &self.connection())?;
+        let Self { own: options, shared: connection } = *self;
+        let url = web::api_url(&options.endpoint, "/v1/logs")?;
+        let client = Client::new(url, "application/x-protobuf", &connection)?;
         let name = format!("the OTLP receiver at {}", client.shown_url());
-        let receiver = Receiver { name, client, compression: self.compression, warning: Once::new() };
-        Ok(RetryingSender::boxed(receiver, &self.batch, self.retry_for))
+        let receiver = Receiver { name, client, compression: options.compression, warning: Once::new() };
+        Ok(RetryingSender::boxed(receiver, &options.batch, options.retry_for))
     }
 }
 

@@ -9,9 +9,9 @@ use serde::Deserialize;
 use url::Url;
 
 use crate::delivery::seconds_fault;
-use crate::options::{Fault, Secret};
+use crate::options::{Fault, Secret, SharedOptions, WithShared};
 
-const MOST_URLS: usize = 16;
+const MAX_URLS: usize = 16;
 
 #[derive(Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields)]
@@ -72,19 +72,29 @@ impl Default for RequestOptions {
     }
 }
 
-/// The options that every HTTP sink has, under these keys.
-pub struct Connection<'a> {
-    pub auth: Option<&'a AuthOptions>,
-    pub tls: &'a TlsOptions,
-    pub proxy: &'a ProxyOptions,
-    pub request: &'a RequestOptions,
+/// The options that every sink has that speaks HTTP.
+#[derive(Default, Deserialize, JsonSchema)]
+#[serde(deny_unknown_fields, default)]
+pub struct ConnectionOptions {
+    /// Basic or bearer credentials.
+    pub(super) auth: Option<AuthOptions>,
+    pub(super) tls: TlsOptions,
+    pub(super) proxy: ProxyOptions,
+    pub(super) request: RequestOptions,
 }
 
-impl Connection<'_> {
+impl SharedOptions for ConnectionOptions {
+    const KEYS: &[&str] = &["auth", "tls", "proxy", "request"];
+}
+
+/// All options of such a sink, whose own are `O`.
+pub type WithConnection<O> = WithShared<O, ConnectionOptions>;
+
+impl ConnectionOptions {
     pub fn check(&self, url_key: &str, urls: &[impl AsRef<str>]) -> Vec<Fault> {
         let (mut faults, url_path) = (Vec::new(), [url_key]);
-        if !(1..=MOST_URLS).contains(&urls.len()) {
-            faults.push(Fault::new(&url_path, format!("give 1 to {MOST_URLS} URLs")));
+        if !(1..=MAX_URLS).contains(&urls.len()) {
+            faults.push(Fault::new(&url_path, format!("give 1 to {MAX_URLS} URLs")));
         }
         let proxies = [
             (&["proxy", "http"][..], self.proxy.http.as_deref()),
@@ -95,7 +105,7 @@ impl Connection<'_> {
                 url.and_then(|url| parse_url(url).err()).map(|why| Fault::new(path, why.to_string())),
             );
         }
-        faults.extend(self.auth.into_iter().flat_map(AuthOptions::check));
+        faults.extend(self.auth.iter().flat_map(AuthOptions::check));
         let in_url = urls
             .iter()
             .flat_map(|url| parse_url(url.as_ref()))

@@ -4,12 +4,12 @@ use std::time::{Duration, SystemTime};
 
 use http_body_util::BodyExt;
 use hyper::body::Incoming;
-use hyper::header::{LOCATION, RETRY_AFTER};
+use hyper::header::{DATE, LOCATION, RETRY_AFTER};
 use hyper::{Response, StatusCode};
 use tokio::time::{Instant, timeout_at};
 use url::Url;
 
-use crate::delivery::{Failure, ErrorKind};
+use crate::delivery::{ErrorKind, Failure};
 use crate::tls;
 use crate::wording::quoted;
 
@@ -26,6 +26,8 @@ pub struct Reply {
     pub bytes: Vec<u8>,
     /// Whether `text` is all of it.
     pub whole: bool,
+    /// The time by the server's clock.
+    pub date: Option<SystemTime>,
     retry_after: Option<Duration>,
     location: Option<String>,
     secrets: Vec<String>,
@@ -41,6 +43,7 @@ impl Reply {
         let header = |name| response.headers().get(name).and_then(|value| value.to_str().ok());
         let retry_after = header(RETRY_AFTER).and_then(|value| retry_after(value, SystemTime::now()));
         let location = header(LOCATION).and_then(|to| url.join(to).ok()).map(|to| shown(&to));
+        let date = header(DATE).and_then(|value| httpdate::parse_http_date(value).ok());
         let mut bytes = Vec::new();
         let whole = loop {
             match timeout_at(deadline, response.frame()).await {
@@ -51,7 +54,7 @@ impl Reply {
             }
         };
         let text = String::from_utf8_lossy(&bytes).into_owned();
-        Self { status: response.status(), text, bytes, whole, retry_after, location, secrets }
+        Self { status: response.status(), text, bytes, whole, date, retry_after, location, secrets }
     }
 
     /// The status and the start of the text, without any secret that the server has echoed.
@@ -115,16 +118,16 @@ pub(super) fn unanswered(cause: &str, was_connected: bool, proxy: Option<&Url>) 
     let cause = quoted(tls::reason(cause));
     // hyper passes some errors on as text, so only their words tell them apart.
     let mentions = |words: &[&str]| words.iter().any(|word| cause.contains(word));
-    let (kind, advice) =
-        if mentions(&["certificate", "unknown ca", "handshake failure", "protocol version"]) {
-            (ErrorKind::Config, "; check the `tls` options")
-        } else if mentions(&["wrong version number", "packet length too long"]) && !was_connected {
-            (ErrorKind::Config, "; the server may speak http:// rather than https://")
-        } else if mentions(&["proxy authorization"]) {
-            (ErrorKind::Config, "; check the proxy's credentials")
-        } else {
-            (ErrorKind::Transient, "")
-        };
+    let (kind, advice) = if mentions(&["certificate", "unknown ca", "handshake failure", "protocol version"])
+    {
+        (ErrorKind::Config, "; check the `tls` options")
+    } else if mentions(&["wrong version number", "packet length too long"]) && !was_connected {
+        (ErrorKind::Config, "; the server may speak http:// rather than https://")
+    } else if mentions(&["proxy authorization"]) {
+        (ErrorKind::Config, "; check the proxy's credentials")
+    } else {
+        (ErrorKind::Transient, "")
+    };
     let cause = match (proxy.map(shown), was_connected) {
         (None, true) => format!("{cause}{advice}"),
         (None, false) => format!("cannot connect: {cause}{advice}"),
