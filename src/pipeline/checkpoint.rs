@@ -8,12 +8,11 @@ use serde::{Deserialize, Serialize};
 use serde_json::Value;
 use tokio::sync::{OwnedSemaphorePermit, mpsc};
 
-use super::outlet::Promise;
+use super::outlet::PendingAck;
 use super::{Receipt, Share};
 use crate::record::{Batch, Origin, RecordId};
 
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
-#[serde(default)]
 pub struct Checkpoint {
     /// By the source's name, then the stream's key.
     pub streams: BTreeMap<String, BTreeMap<String, StreamCheckpoint>>,
@@ -24,10 +23,19 @@ pub struct Checkpoint {
     pub was_damaged: bool,
 }
 
+impl Checkpoint {
+    pub fn nested_states(&self) -> impl Iterator<Item = &Value> {
+        let streams = self.streams.values().flat_map(BTreeMap::values);
+        streams
+            .flat_map(|stream| [&stream.position, &stream.context])
+            .flatten()
+            .chain(self.transforms.values())
+    }
+}
+
 /// A position is always between records and at the end of a block, while the merge can stop
 /// anywhere. Decoding is deterministic, so a count of records makes up the difference.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
-#[serde(default)]
 pub struct StreamCheckpoint {
     /// The source's own note; absent at the start of the stream.
     pub position: Option<Value>,
@@ -125,8 +133,8 @@ pub struct Barrier {
 }
 
 pub enum Awaited {
-    /// One for each sink that was given a batch.
-    Acks(Vec<Promise>),
+    /// One for each sink that has been given batches since the last barrier or receipt.
+    Acks(Vec<PendingAck>),
     Barrier(Barrier),
     /// With the state, for those that want it.
     Receipts(Vec<Receipt>, Share),
@@ -144,9 +152,8 @@ pub async fn save_in_order(
     let mut acknowledged = Vec::new();
     while let Some(awaited) = queue.recv().await {
         match awaited {
-            Awaited::Acks(promises) => {
-                if futures_util::future::try_join_all(promises.into_iter().map(Promise::kept)).await.is_err()
-                {
+            Awaited::Acks(acks) => {
+                if futures_util::future::try_join_all(acks.into_iter().map(PendingAck::wait)).await.is_err() {
                     break;
                 }
             }

@@ -1,17 +1,19 @@
 //! The running components, and the ways from each to the next.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 
-use serde_json::Value;
+use serde_json::{Value, json};
 
 use super::outlet::Outlet;
-use super::{Decoder, Sink, Source, Transform};
+use super::{Decoder, Source, Transform};
+use crate::delivery::ConfiguredSink;
 use crate::record::Batch;
+use crate::state::Format;
 use crate::telemetry::{Readings, metrics};
 
-/// A sink is a [`Sink`] until it is started, and then an [`Outlet`].
-pub enum Component<S = Box<dyn Sink>> {
+/// A sink is a [`ConfiguredSink`] until it is started, and then an [`Outlet`].
+pub enum Component<S = ConfiguredSink> {
     Source(Box<dyn Source>),
     Decoder(Box<dyn Decoder>),
     Transform(Box<dyn Transform>),
@@ -50,8 +52,14 @@ pub fn is_source_kept<C, D>(nodes: &[Node<C>], index: usize, others: &[Node<D>])
     decoders.is_some_and(|(own, other)| nodes[own].is_same_as(&others[other]))
 }
 
-/// What the driver is to run. A sink that it has already comes without an outlet.
-pub type Plan = Vec<Node<Component<Option<Outlet>>>>;
+/// What the driver is to run.
+pub type Plan = Vec<Node<Component<PlannedSink>>>;
+
+pub enum PlannedSink {
+    Started(Outlet),
+    /// One that the driver has already, under this name.
+    Running(String),
+}
 
 pub enum Stage {
     Source,
@@ -88,6 +96,7 @@ impl Graph {
     /// Takes the shape of `plan`, and returns the sources that are not running yet. A transform that has not changed
     /// stays. Any other starts from the state of the one before it, or else from `saved`.
     pub fn adopt(&mut self, plan: Plan, saved: &BTreeMap<String, Value>) -> Vec<(String, Box<dyn Source>)> {
+        let saved = saved_for(&plan, saved);
         let counts_of =
             |name: &str| self.nodes.iter().position(|old| old.name == name).map(|at| self.counts[at]);
         self.counts = plan.iter().map(|node| counts_of(&node.name).unwrap_or_default()).collect();
@@ -97,13 +106,14 @@ impl Graph {
         let (mut before, mut sources) = (Vec::from_iter(self.nodes.drain(..).map(Some)), Vec::new());
         for (node, (is_kept_source, forerunner)) in plan.into_iter().zip(pasts) {
             let (node, component) = node.with(());
-            // A sink stays with its name, whatever its type.
-            let namesake =
-                || before.iter().position(|old| old.as_ref().is_some_and(|old| old.name == node.name));
-            let old = if matches!(component, Component::Sink(_)) { namesake() } else { forerunner };
-            let old = old
-                .filter(|_| !matches!(component, Component::Sink(Some(_))))
-                .and_then(|at| before[at].take());
+            let old = match &component {
+                Component::Sink(PlannedSink::Started(_)) => None,
+                Component::Sink(PlannedSink::Running(name)) => {
+                    before.iter().position(|old| old.as_ref().is_some_and(|old| old.name == *name))
+                }
+                _ => forerunner,
+            };
+            let old = old.and_then(|at| before[at].take());
             let is_same = old.as_ref().is_some_and(|old| old.settings == node.settings);
             let stage = match (component, old.map(|old| old.component)) {
                 (Component::Source(source), _) => {
@@ -111,17 +121,19 @@ impl Graph {
                     Stage::Source
                 }
                 (Component::Decoder(decoder), _) => Stage::Decoder(decoder),
-                (Component::Transform(_), Some(old @ Stage::Transform(_))) if is_same => old,
+                (Component::Transform(_), Some(Stage::Transform(mut old))) if is_same => {
+                    old.note_reload();
+                    Stage::Transform(old)
+                }
                 (Component::Transform(transform), Some(Stage::Transform(old))) => {
                     restored(transform, &node.name, old.snapshot().as_ref())
                 }
                 (Component::Transform(transform), _) => {
-                    restored(transform, &node.name, saved.get(&node.name))
+                    restored(transform, &node.name, saved.get(&node.name).copied())
                 }
-                (Component::Sink(Some(outlet)), _) | (Component::Sink(None), Some(Stage::Sink(outlet))) => {
-                    Stage::Sink(outlet)
-                }
-                (Component::Sink(None), _) => unreachable!("only a running sink comes without an outlet"),
+                (Component::Sink(PlannedSink::Started(outlet)), _)
+                | (Component::Sink(_), Some(Stage::Sink(outlet))) => Stage::Sink(outlet),
+                (Component::Sink(_), _) => unreachable!("only a running sink comes without an outlet"),
             };
             self.nodes.push(node.with(stage).0);
         }
@@ -141,15 +153,18 @@ impl Graph {
         }
     }
 
-    pub fn outlet(&self, node: usize) -> Option<&Outlet> {
-        match &self.nodes[node].component {
+    pub fn outlet(&mut self, node: usize) -> Option<&mut Outlet> {
+        match &mut self.nodes[node].component {
             Stage::Sink(outlet) => Some(outlet),
             _ => None,
         }
     }
 
     pub fn outlets(&self) -> impl Iterator<Item = &Outlet> {
-        (0..self.nodes.len()).filter_map(|node| self.outlet(node))
+        self.nodes.iter().filter_map(|node| match &node.component {
+            Stage::Sink(outlet) => Some(outlet),
+            _ => None,
+        })
     }
 
     /// Takes the output of `node` through every transform after it.
@@ -238,9 +253,29 @@ fn unmatched<C, D>(nodes: &[Node<C>], others: &[Node<D>], kind: &Value) -> Vec<u
         .collect()
 }
 
+/// The saved state that each transform of `plan` goes on from, by the same rule as in a reload.
+fn saved_for<'a>(plan: &Plan, saved: &'a BTreeMap<String, Value>) -> BTreeMap<String, &'a Value> {
+    let as_node = |(name, state): (&String, &'a Value)| {
+        let settings = json!({ "type": Format::name_of(state) });
+        Node { name: name.clone(), inputs: Vec::new(), settings, component: state }
+    };
+    let (old, mut found): (Vec<_>, _) = (saved.iter().map(as_node).collect(), BTreeMap::new());
+    let mut unused: BTreeSet<&String> = saved.keys().collect();
+    for (index, node) in plan.iter().enumerate() {
+        if let (Component::Transform(_), Some(at)) = (&node.component, forerunner(plan, index, &old)) {
+            unused.remove(&old[at].name);
+            found.insert(node.name.clone(), old[at].component);
+        }
+    }
+    for name in unused {
+        tracing::warn!("there is no transform `{name}` any more, so what it held or had open is forgotten");
+    }
+    found
+}
+
 fn restored(mut transform: Box<dyn Transform>, name: &str, state: Option<&Value>) -> Stage {
     if let Some(Err(error)) = state.map(|state| transform.restore(state)) {
-        tracing::warn!("the saved state of `{name}` cannot be read, so it starts afresh: {error:#}");
+        tracing::error!("`{name}` starts without its saved state, as {error:#}");
     }
     Stage::Transform(transform)
 }

@@ -31,9 +31,9 @@ impl Driver {
 
     /// Before any more is read, as a sink that they remove may be gone already.
     pub(super) async fn adopt_waiting_plans(&mut self) {
-        while !self.orders.stop.is_cancelled() {
+        while !self.config.stop.is_cancelled() {
             if self.next_plan.is_none()
-                && let Ok(plan) = self.orders.plans.try_recv()
+                && let Ok(plan) = self.config.plans.try_recv()
             {
                 self.prepare_for(plan);
             }
@@ -61,11 +61,6 @@ impl Driver {
         saved: &BTreeMap<String, Value>,
         finite: Option<&mpsc::Sender<Announcement>>,
     ) {
-        for name in saved.keys().filter(|name| plan.iter().all(|node| node.name != **name)) {
-            tracing::warn!(
-                "there is no transform `{name}` any more, so what it held or had open is forgotten"
-            );
-        }
         let started = self.graph.adopt(plan, saved);
         for stream in self.streams.iter_mut() {
             stream.decoder = self.graph.decoder(&stream.source).map_or(0, |(node, _)| node);

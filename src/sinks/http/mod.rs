@@ -2,18 +2,18 @@
 
 mod message;
 
+use std::time::Duration;
+
 use schemars::JsonSchema;
 use serde::Deserialize;
 
-use super::delivery::{
-    Answer, BatchOptions, Destination, Encode, Encoded, Entry, Failure, Item, Shipper, Trouble,
+use super::template::{Names, Naming, Template};
+use super::web::{self, Body, Client, Compression, WithConnection};
+use crate::codecs::json::JsonEncoder;
+use crate::delivery::{
+    BatchOptions, Destination, Encode, Encoded, Entry, ErrorKind, Failure, Item, Outcome, RetryingSender,
     default_retry_for,
 };
-use super::template::{Names, Naming, Template};
-use super::web::{
-    self, AuthOptions, Body, Client, Compression, Connection, ProxyOptions, RequestOptions, TlsOptions,
-};
-use crate::codecs::json::JsonEncoder;
 use crate::options::{Fault, Mention, Options, Period};
 use crate::pipeline::Sink;
 use crate::record::Batch;
@@ -44,17 +44,12 @@ pub struct HttpOptions {
     /// The markup that fields in `body` are kept from using: `slack`, `markdown` or `none`. Default: `slack`.
     #[serde(default)]
     escape: Escape,
+    /// `false` lets several requests to one URI be in flight, for a distant server that does not need the order.
+    /// Default: `true`.
+    ordered: Option<bool>,
     /// `none` or `gzip`. Default: `none`.
     #[serde(default)]
     compression: Compression,
-    /// Basic or bearer credentials.
-    auth: Option<AuthOptions>,
-    #[serde(default)]
-    tls: TlsOptions,
-    #[serde(default)]
-    proxy: ProxyOptions,
-    #[serde(default)]
-    request: RequestOptions,
     #[serde(default)]
     batch: BatchOptions,
     /// How long a run that ends by itself retries without any progress. Default: `30s`.
@@ -74,41 +69,39 @@ enum Layout {
     JsonArray,
 }
 
-impl HttpOptions {
-    fn connection(&self) -> Connection<'_> {
-        Connection { auth: self.auth.as_ref(), tls: &self.tls, proxy: &self.proxy, request: &self.request }
-    }
-}
-
-impl Options<Box<dyn Sink>> for HttpOptions {
+impl Options<Box<dyn Sink>> for WithConnection<HttpOptions> {
     fn check(&self) -> Vec<Fault> {
-        let mut faults = URIS.check(&self.uri, self.max_uris);
-        let example = URIS.names(&self.uri, 1).map_or(self.uri.clone(), |uris| uris.example().to_owned());
+        let Self { own: options, shared: connection } = self;
+        let mut faults = URIS.check(&options.uri, options.max_uris);
+        let example =
+            URIS.names(&options.uri, 1).map_or(options.uri.clone(), |uris| uris.example().to_owned());
         if faults.is_empty() {
-            faults = self.connection().check("uri", &[example]);
+            faults = connection.check("uri", &[example]);
         }
-        faults.extend(self.batch.check());
-        faults.extend(self.body.iter().flat_map(|body| Message::new(body, self.escape).err()));
-        if self.body.is_some() && self.format.is_some() {
+        faults.extend(options.batch.check());
+        faults.extend(options.body.iter().flat_map(|body| Message::new(body, options.escape).err()));
+        if options.body.is_some() && options.format.is_some() {
             faults.push(Fault::new(&["format"], "this has no meaning beside `body`"));
         }
         faults
     }
 
     fn mentions(&self) -> Vec<Mention> {
-        let in_body = self.body.iter().flat_map(Message::mentions);
-        Template::mentions(&self.uri, URIS.path).into_iter().chain(in_body).collect()
+        let options = &self.own;
+        let in_body = options.body.iter().flat_map(Message::mentions);
+        Template::mentions(&options.uri, URIS.path).into_iter().chain(in_body).collect()
     }
 
     fn build(self: Box<Self>) -> anyhow::Result<Box<dyn Sink>> {
-        let message = self.body.as_ref().map(|body| Message::new(body, self.escape)).transpose();
+        let Self { own: options, shared: connection } = *self;
+        let message = options.body.as_ref().map(|body| Message::new(body, options.escape)).transpose();
         let message = message.map_err(|fault| anyhow::anyhow!(fault.message))?;
-        let (layout, is_webhook) = (self.format.unwrap_or_default(), message.is_some());
+        let (layout, is_webhook) = (options.format.unwrap_or_default(), message.is_some());
         let is_lines = layout == Layout::Ndjson && !is_webhook;
         let content_type = if is_lines { "application/x-ndjson" } else { "application/json" };
-        let uris = URIS.names(&self.uri, self.max_uris)?;
-        let client = Client::new(web::parse_url(uris.example())?, content_type, &self.connection())?;
-        let mut batch = self.batch;
+        let uris = URIS.names(&options.uri, options.max_uris)?;
+        let client = Client::new(web::parse_url(uris.example())?, content_type, &connection)?;
+        let mut batch = options.batch;
         if is_webhook {
             batch = BatchOptions::one_by_one();
         }
@@ -116,46 +109,44 @@ impl Options<Box<dyn Sink>> for HttpOptions {
             name: client.shown_url(),
             client,
             layout,
-            is_webhook,
-            has_one_uri: uris.constant().is_some(),
-            compression: self.compression,
+            message,
+            uris,
+            is_ordered: options.ordered.unwrap_or(true),
+            compression: options.compression,
         };
-        Ok(Shipper::boxed(Encoder { layout, message, uris }, endpoint, &batch, self.retry_for))
-    }
-}
-
-struct Encoder {
-    layout: Layout,
-    message: Option<Message>,
-    uris: Names,
-}
-
-impl Encode for Encoder {
-    fn encode(&self, batch: &Batch, out: &mut Encoded) {
-        let (json, mut uris) = (JsonEncoder::new(batch), self.uris.of_batch(&mut out.groups));
-        for record in batch.iter() {
-            let start = out.bytes.len();
-            json.write(record, &mut out.bytes);
-            let line = start..out.bytes.len();
-            let bytes = if let Some(message) = &self.message {
-                message.write(record, &mut out.bytes);
-                line.end..out.bytes.len()
-            } else {
-                out.bytes.push(if self.layout == Layout::Ndjson { b'\n' } else { b',' });
-                start..out.bytes.len()
-            };
-            out.items.push(Item { bytes, line, group: uris.index(record), ..Item::default() });
-        }
+        Ok(RetryingSender::boxed(endpoint, &batch, options.retry_for))
     }
 }
 
 struct Endpoint {
     name: String,
     client: Client,
+    uris: Names,
     layout: Layout,
-    is_webhook: bool,
-    has_one_uri: bool,
+    /// For a webhook.
+    message: Option<Message>,
+    is_ordered: bool,
     compression: Compression,
+}
+
+impl Encode for Endpoint {
+    fn encode(&self, batch: &Batch, out: &mut Encoded) {
+        let (json, mut uris) = (JsonEncoder::new(batch), self.uris.of_batch(&mut out.groups));
+        for record in batch.iter() {
+            let start = out.bytes.len();
+            if let Some(message) = &self.message {
+                message.write(record, &mut out.bytes);
+            } else {
+                json.write(record, &mut out.bytes);
+                out.bytes.push(if self.layout == Layout::Ndjson { b'\n' } else { b',' });
+            }
+            out.items.push(Item {
+                bytes: start..out.bytes.len(),
+                group: uris.index(record),
+                ..Item::default()
+            });
+        }
+    }
 }
 
 impl Endpoint {
@@ -166,6 +157,18 @@ impl Endpoint {
         };
         body.compressed(self.compression)
     }
+
+    async fn post(&self, uri: &str, entries: &[Entry<'_>]) -> Outcome {
+        let reply = match web::parse_url(uri) {
+            Ok(url) => self.client.post_to(&url, self.body(entries)).await,
+            Err(error) => Err(Failure::new(ErrorKind::Refused, error.to_string())),
+        };
+        // Of several URIs, one may well be missing or forbidden.
+        let is_about_key = self.uris.constant().is_none()
+            && reply.as_ref().is_ok_and(|reply| matches!(reply.status.as_u16(), 403 | 404 | 410));
+        let failure = reply.map_or_else(Some, |reply| reply.usual_failure());
+        failure.map_or(Outcome::STORED, |failure| Outcome::Failed(Failure { is_about_key, ..failure }))
+    }
 }
 
 impl Destination for Endpoint {
@@ -173,28 +176,28 @@ impl Destination for Endpoint {
         &self.name
     }
 
-    fn separates_groups(&self) -> bool {
-        !self.has_one_uri
+    async fn send(&self, entries: &[Entry<'_>]) -> Outcome {
+        self.post(entries[0].group(), entries).await
     }
 
-    async fn send(&mut self, entries: &[Entry<'_>]) -> Answer {
-        let reply = match web::parse_url(entries[0].group()) {
-            Ok(url) => self.client.post_to(&url, self.body(entries)).await,
-            Err(error) => Err(Failure::new(Trouble::Refused, error.to_string())),
-        };
-        reply.map_or_else(Some, |reply| reply.usual_failure()).map_or(Answer::STORED, Answer::Failed)
+    async fn send_empty(&self, uri: &str) -> Option<Outcome> {
+        // Any POST to a webhook could show as a message.
+        if self.message.is_some() { None } else { Some(self.post(uri, &[]).await) }
     }
 
-    async fn probe(&mut self) -> anyhow::Result<String> {
+    fn may_overlap(&self, _: Duration) -> bool {
+        !self.is_ordered
+    }
+
+    async fn probe(&self) -> anyhow::Result<String> {
         // Any POST to a webhook could show as a message, and one to a made-up path could create it.
-        let can_post = self.has_one_uri && !self.is_webhook;
+        let can_post = self.uris.constant().is_some() && self.message.is_none();
         let reply = self.client.probe(can_post.then(|| self.body(&[]))).await?;
         let status = reply.status.as_u16();
         match reply.usual_failure() {
             None if can_post => Ok(format!("{} takes an empty batch", self.name)),
             Some(failure)
-                if failure.trouble != Trouble::Refused
-                    && (can_post || !matches!(status, 404 | 405 | 501)) =>
+                if failure.kind != ErrorKind::Refused && (can_post || !matches!(status, 404 | 405 | 501)) =>
             {
                 Err(self.client.error(&failure))
             }

@@ -5,8 +5,7 @@ use std::time::Duration;
 use anyhow::{Context, anyhow};
 use base64::prelude::{BASE64_STANDARD, Engine};
 use hyper::header::{
-    ACCEPT, AUTHORIZATION, CONTENT_ENCODING, CONTENT_TYPE, HeaderMap, HeaderName, HeaderValue,
-    PROXY_AUTHORIZATION, USER_AGENT,
+    ACCEPT, AUTHORIZATION, CONTENT_TYPE, HeaderMap, HeaderName, HeaderValue, PROXY_AUTHORIZATION, USER_AGENT,
 };
 use hyper::{Method, Request, Uri};
 use hyper_util::client::legacy::connect::capture_connection;
@@ -15,12 +14,12 @@ use tokio::time::{Instant, timeout_at};
 use url::{Position, Url};
 
 use super::connector::Proxy;
-use super::options::Connection;
+use super::options::ConnectionOptions;
 use super::pool::Pool;
 use super::reply::{self, Reply};
 use super::{Body, proxy, url_secrets};
+use crate::delivery::{ErrorKind, Failure};
 use crate::options::Secret;
-use crate::sinks::delivery::{Failure, Trouble};
 use crate::wording;
 
 const PROBE_TIMEOUT: Duration = Duration::from_secs(5);
@@ -39,14 +38,14 @@ pub struct Client {
 }
 
 impl Client {
-    pub fn new(url: Url, content_type: &'static str, options: &Connection<'_>) -> anyhow::Result<Self> {
+    pub fn new(url: Url, content_type: &'static str, options: &ConnectionOptions) -> anyhow::Result<Self> {
         let agent = concat!("etcdship/", env!("CARGO_PKG_VERSION"));
         let mut headers: HeaderMap = [(CONTENT_TYPE, content_type), (ACCEPT, "*/*"), (USER_AGENT, agent)]
             .into_iter()
             .map(|(name, value)| (name, HeaderValue::from_static(value)))
             .collect();
         headers.extend(credentials_in(&url)?.map(|value| (AUTHORIZATION, value)));
-        let proxy = proxy::choose(&url, options.proxy, |name| std::env::var(name).ok())?;
+        let proxy = proxy::choose(&url, &options.proxy, |name| std::env::var(name).ok())?;
         let route = |proxy| anyhow::Ok(Proxy { uri: target(proxy)?, authorization: credentials_in(proxy)? });
         let (route, is_https) = (proxy.as_ref().map(route).transpose()?, url.scheme() == "https");
         // Inside a tunnel, the header would reach the server and not the proxy.
@@ -55,23 +54,18 @@ impl Client {
         }
         let header = |(name, value): (&String, &Secret)| anyhow::Ok((name.parse()?, value.clone()));
         let client = Self {
-            pool: Pool::new(is_https, options.tls, route)?,
+            pool: Pool::new(is_https, &options.tls, route)?,
             url,
             proxy,
             headers,
             secret_headers: options.request.headers.iter().map(header).collect::<Result<_, _>>()?,
-            basic: options.auth.and_then(|auth| auth.user.clone().zip(auth.password.clone())),
-            bearer: options.auth.and_then(|auth| auth.token.clone()),
+            basic: options.auth.as_ref().and_then(|auth| auth.user.clone().zip(auth.password.clone())),
+            bearer: options.auth.as_ref().and_then(|auth| auth.token.clone()),
             timeout: Duration::try_from_secs_f64(options.request.timeout_secs)?,
         };
         // A secret that cannot be read is better found now than at the first record.
         client.request(Method::POST, &client.url, Body::default())?;
         Ok(client)
-    }
-
-    pub fn set_header(&mut self, name: &'static str, value: &str) -> anyhow::Result<()> {
-        self.headers.insert(name, value.parse()?);
-        Ok(())
     }
 
     /// The URL's scheme, host and port. Any other part may hold a secret.
@@ -102,7 +96,7 @@ impl Client {
     async fn send(&self, method: Method, url: &Url, body: Body, timeout: Duration) -> Result<Reply, Failure> {
         let (mut request, secrets) = self
             .request(method, url, body)
-            .map_err(|error| Failure::new(Trouble::Setup, format!("{error:#}")))?;
+            .map_err(|error| Failure::new(ErrorKind::Config, format!("{error:#}")))?;
         let (connection, deadline) = (capture_connection(&mut request), Instant::now() + timeout);
         let cause = match timeout_at(deadline, self.pool.connections().request(request)).await {
             Ok(Ok(response)) => return Ok(Reply::read(response, url, deadline, secrets).await),
@@ -112,7 +106,7 @@ impl Client {
         // HTTP/2 would end only this request, and send the next on a connection that may be dead.
         let was_connected = connection.connection_metadata().as_ref().inspect(|it| it.poison()).is_some();
         let failure = reply::unanswered(&cause, was_connected, self.proxy.as_ref());
-        if failure.trouble == Trouble::Setup {
+        if failure.kind == ErrorKind::Config {
             self.pool.doubt_authorities();
         }
         Err(failure)
@@ -123,9 +117,7 @@ impl Client {
         let mut secrets: Vec<_> = [url].into_iter().chain(&self.proxy).flat_map(url_secrets::of).collect();
         let mut reveal = |secret: &Secret| secret.reveal().inspect(|secret| secrets.push(secret.clone()));
         let mut headers = self.headers.clone();
-        if body.gzipped {
-            headers.insert(CONTENT_ENCODING, HeaderValue::from_static("gzip"));
-        }
+        headers.extend(body.headers.clone());
         if let Some((user, password)) = &self.basic {
             headers.insert(AUTHORIZATION, basic(user.reveal()?.as_bytes(), reveal(password)?.as_bytes())?);
         }

@@ -11,5 +11,5 @@ mod url_secrets;
 
 pub use body::{Body, Compression};
 pub use client::Client;
-pub use options::{AuthOptions, Connection, ProxyOptions, RequestOptions, TlsOptions, api_url, parse_url};
+pub use options::{ConnectionOptions, WithConnection, api_url, parse_url};
 pub use reply::Reply;

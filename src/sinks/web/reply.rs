@@ -4,12 +4,12 @@ use std::time::{Duration, SystemTime};
 
 use http_body_util::BodyExt;
 use hyper::body::Incoming;
-use hyper::header::{LOCATION, RETRY_AFTER};
+use hyper::header::{DATE, LOCATION, RETRY_AFTER};
 use hyper::{Response, StatusCode};
 use tokio::time::{Instant, timeout_at};
 use url::Url;
 
-use crate::sinks::delivery::{Failure, Trouble};
+use crate::delivery::{ErrorKind, Failure};
 use crate::tls;
 use crate::wording::quoted;
 
@@ -26,6 +26,8 @@ pub struct Reply {
     pub bytes: Vec<u8>,
     /// Whether `text` is all of it.
     pub whole: bool,
+    /// The time by the server's clock.
+    pub date: Option<SystemTime>,
     retry_after: Option<Duration>,
     location: Option<String>,
     secrets: Vec<String>,
@@ -43,6 +45,7 @@ impl Reply {
         let location = header(LOCATION)
             .and_then(|to| url.join(to).ok())
             .map(|to| if to.origin() == url.origin() { "another path".to_owned() } else { shown(&to) });
+        let date = header(DATE).and_then(|value| httpdate::parse_http_date(value).ok());
         let mut bytes = Vec::new();
         let whole = loop {
             match timeout_at(deadline, response.frame()).await {
@@ -53,7 +56,7 @@ impl Reply {
             }
         };
         let text = String::from_utf8_lossy(&bytes).into_owned();
-        Self { status: response.status(), text, bytes, whole, retry_after, location, secrets }
+        Self { status: response.status(), text, bytes, whole, date, retry_after, location, secrets }
     }
 
     /// The status and the start of the text, without any secret that the server has echoed.
@@ -70,9 +73,9 @@ impl Reply {
         )
     }
 
-    pub fn failure(&self, trouble: Trouble, advice: &str) -> Failure {
+    pub fn failure(&self, kind: ErrorKind, advice: &str) -> Failure {
         let cause = format!("{}{}{advice}", self.quote(), if advice.is_empty() { "" } else { "; " });
-        Failure { retry_after: self.retry_after, ..Failure::new(trouble, cause) }
+        Failure { retry_after: self.retry_after, ..Failure::new(kind, cause) }
     }
 
     /// What the status means coming from any server. `None` for a success.
@@ -82,26 +85,26 @@ impl Reply {
             300..400 => {
                 let to =
                     self.location.as_deref().map_or("elsewhere".into(), |to| format!("to {}", quoted(to)));
-                self.failure(Trouble::Setup, &format!("it redirects {to}, and redirects are not followed"))
+                self.failure(ErrorKind::Config, &format!("it redirects {to}, and redirects are not followed"))
             }
             400 if self.complains_of_tls() => {
-                self.failure(Trouble::Setup, "check the URL's scheme and `tls`")
+                self.failure(ErrorKind::Config, "check the URL's scheme and `tls`")
             }
-            401 | 403 | 407 => self.failure(Trouble::Setup, "check the credentials"),
-            404 | 405 | 410 | 414 | 421 => self.failure(Trouble::Setup, "check the URL"),
-            402 | 406 | 411 | 412 | 415 | 417 | 426 | 428 | 431 | 451 => self.failure(Trouble::Setup, ""),
-            413 => self.failure(Trouble::TooLarge, ""),
-            429 => self.failure(Trouble::Throttled, ""),
-            408 | 423 | 425 => self.failure(Trouble::Passing, ""),
-            400..500 => self.failure(Trouble::Refused, ""),
-            _ => self.failure(Trouble::Passing, ""),
+            401 | 403 | 407 => self.failure(ErrorKind::Config, "check the credentials"),
+            404 | 405 | 410 | 414 | 421 => self.failure(ErrorKind::Config, "check the URL"),
+            402 | 406 | 411 | 412 | 415 | 417 | 426 | 428 | 431 | 451 => self.failure(ErrorKind::Config, ""),
+            413 => self.failure(ErrorKind::TooLarge, ""),
+            429 => self.failure(ErrorKind::Throttled, ""),
+            408 | 423 | 425 => self.failure(ErrorKind::Transient, ""),
+            400..500 => self.failure(ErrorKind::Refused, ""),
+            _ => self.failure(ErrorKind::Transient, ""),
         })
     }
 
     /// The same for an API, whose success is never a web page such as a gateway's login form.
     pub fn api_failure(&self) -> Option<Failure> {
         let is_page = self.text.trim_start().starts_with('<') && self.text.trim_end().ends_with('>');
-        let page = || self.failure(Trouble::Setup, "this is a web page; check the URL");
+        let page = || self.failure(ErrorKind::Config, "this is a web page; check the URL");
         self.usual_failure().or_else(|| is_page.then(page))
     }
 
@@ -117,23 +120,23 @@ pub(super) fn unanswered(cause: &str, was_connected: bool, proxy: Option<&Url>) 
     let cause = quoted(tls::reason(cause));
     // hyper passes some errors on as text, so only their words tell them apart.
     let mentions = |words: &[&str]| words.iter().any(|word| cause.contains(word));
-    let (trouble, advice) =
-        if mentions(&["certificate", "unknown ca", "handshake failure", "protocol version"]) {
-            (Trouble::Setup, "; check the `tls` options")
-        } else if mentions(&["wrong version number", "packet length too long"]) && !was_connected {
-            (Trouble::Setup, "; the server may speak http:// rather than https://")
-        } else if mentions(&["proxy authorization"]) {
-            (Trouble::Setup, "; check the proxy's credentials")
-        } else {
-            (Trouble::Passing, "")
-        };
+    let (kind, advice) = if mentions(&["certificate", "unknown ca", "handshake failure", "protocol version"])
+    {
+        (ErrorKind::Config, "; check the `tls` options")
+    } else if mentions(&["wrong version number", "packet length too long"]) && !was_connected {
+        (ErrorKind::Config, "; the server may speak http:// rather than https://")
+    } else if mentions(&["proxy authorization"]) {
+        (ErrorKind::Config, "; check the proxy's credentials")
+    } else {
+        (ErrorKind::Transient, "")
+    };
     let cause = match (proxy.map(shown), was_connected) {
         (None, true) => format!("{cause}{advice}"),
         (None, false) => format!("cannot connect: {cause}{advice}"),
         (Some(proxy), true) => format!("through the proxy at {proxy}: {cause}{advice}"),
         (Some(proxy), false) => format!("cannot connect through the proxy at {proxy}: {cause}{advice}"),
     };
-    Failure { possibly_stored: was_connected, ..Failure::new(trouble, cause) }
+    Failure { possibly_stored: was_connected, ..Failure::new(kind, cause) }
 }
 
 /// Many services take a token in the path, so that is left out too.

@@ -1,0 +1,149 @@
+//! The state folder: its lock and its checkpoint. `docs/state.md` describes the format.
+
+use std::fs::{self, File, TryLockError};
+use std::io::ErrorKind;
+use std::os::unix::fs::DirBuilderExt;
+use std::path::Path;
+use std::time::{Duration, Instant};
+
+use anyhow::{Context, anyhow, bail};
+use serde_json::Value;
+use xxhash_rust::xxh3::xxh3_64;
+
+use super::formats::{self, CHECKPOINT};
+use super::{LoadError, write_atomically};
+use crate::config::RunOptions;
+use crate::pipeline::{Checkpoint, Control};
+
+const FILE: &str = "checkpoint";
+const MAGIC: &str = "etcdship-checkpoint";
+/// A process that was just killed can hold its lock for a moment longer.
+const LOCK_WAIT: Duration = Duration::from_secs(1);
+
+/// How to run with these options: locks the state folder, if there is one, and resumes from it.
+pub fn control(options: &RunOptions) -> anyhow::Result<Control> {
+    let mut control = Control::default();
+    control.drain_for = options.drain_for.map_or(control.drain_for, |period| period.0);
+    let Some(dir) = options.state_dir.clone() else { return Ok(control) };
+    let lock = lock(&dir).with_context(|| format!("cannot use the state folder {}", dir.display()))?;
+    control.restored = read(&dir)?.unwrap_or_default();
+    control.state_dir = Some(dir.clone());
+    let (mut last, mut failing) = (String::new(), false);
+    control.store = Some(Box::new(move |checkpoint| {
+        let _held_for_as_long_as_checkpoints_are_saved = &lock;
+        // The header has a checksum of the rest, which for a fleet is too large to keep or to copy.
+        let (header, body) = encode(checkpoint);
+        if header != last {
+            match write_atomically(&dir.join(FILE), &[header.as_bytes(), &body]) {
+                Ok(()) => (last, failing) = (header, false),
+                Err(error) if !std::mem::replace(&mut failing, true) => {
+                    tracing::warn!(
+                        "cannot save the checkpoint in {}, so a restart would send records again: {error}",
+                        dir.display()
+                    );
+                }
+                Err(_) => {}
+            }
+        }
+    }));
+    Ok(control)
+}
+
+/// Held until the file is closed, also by a kill.
+fn lock(dir: &Path) -> anyhow::Result<File> {
+    // Positions are harmless, but buffers and open incidents hold log text.
+    fs::DirBuilder::new().recursive(true).mode(0o700).create(dir)?;
+    let (file, since) = (File::options().create(true).append(true).open(dir.join("lock"))?, Instant::now());
+    loop {
+        match file.try_lock() {
+            Ok(()) => return Ok(file),
+            Err(TryLockError::WouldBlock) if since.elapsed() < LOCK_WAIT => {
+                std::thread::sleep(LOCK_WAIT / 20)
+            }
+            Err(TryLockError::WouldBlock) => {
+                bail!("another etcdship is using it; give each instance a folder of its own")
+            }
+            Err(TryLockError::Error(error)) => return Err(error.into()),
+        }
+    }
+}
+
+/// `None` if there is none yet. A damaged one is reported, and stands for "read everything again".
+pub fn read(dir: &Path) -> anyhow::Result<Option<Checkpoint>> {
+    let path = dir.join(FILE);
+    let bytes = match fs::read(&path) {
+        Err(error) if error.kind() == ErrorKind::NotFound => return Ok(None),
+        read => read.with_context(|| format!("cannot read {}", path.display()))?,
+    };
+    let Some((version, body)) = decode(&bytes) else {
+        tracing::warn!("the checkpoint {} is damaged, so everything is read again", path.display());
+        return Ok(Some(Checkpoint { was_damaged: true, ..Checkpoint::default() }));
+    };
+    let load = || -> Result<_, LoadError> {
+        let checkpoint: Checkpoint = CHECKPOINT.load_version(version, &body)?;
+        formats::check_versions(checkpoint.nested_states())?;
+        Ok(Some(checkpoint))
+    };
+    load().map_err(|error| {
+        anyhow!(
+            "cannot use {}, as {error}; run the etcdship that wrote it, or remove the file to read everything again",
+            path.display()
+        )
+    })
+}
+
+fn encode(checkpoint: &Checkpoint) -> (String, Vec<u8>) {
+    let body = serde_json::to_vec(checkpoint).expect("a checkpoint is plain data");
+    (header(CHECKPOINT.version(), &body), body)
+}
+
+/// The checksum covers the version too, so that a flipped digit is not taken for a newer format.
+fn header(version: u64, body: &[u8]) -> String {
+    format!("{MAGIC} {version} {:016x}\n", xxh3_64(body) ^ version)
+}
+
+fn decode(bytes: &[u8]) -> Option<(u64, Value)> {
+    let (first_line, body) = bytes.split_at(memchr::memchr(b'\n', bytes)? + 1);
+    let version = str::from_utf8(first_line).ok()?.split(' ').nth(1)?.parse().ok()?;
+    let is_whole = first_line == header(version, body).as_bytes();
+    is_whole.then(|| (version, serde_json::from_slice(body).unwrap_or_default()))
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn any_cut_or_flipped_byte_reads_as_damage() {
+        let dir = tempfile::tempdir().unwrap();
+        let checkpoint =
+            Checkpoint { transforms: [("a".to_owned(), 7.into())].into(), ..Checkpoint::default() };
+        let (header, body) = encode(&checkpoint);
+        let whole = [header.as_bytes(), &body].concat();
+        let flipped = (0..whole.len()).map(|at| [&whole[..at], &[whole[at] ^ 2], &whole[at + 1..]].concat());
+        for damaged in (0..whole.len())
+            .map(|length| whole[..length].to_vec())
+            .chain(flipped)
+            .chain([vec![0; whole.len()]])
+        {
+            fs::write(dir.path().join(FILE), &damaged).unwrap();
+            assert!(read(dir.path()).unwrap().unwrap().was_damaged, "{}", String::from_utf8_lossy(&damaged));
+        }
+        write_atomically(&dir.path().join(FILE), &[&whole]).unwrap();
+        assert_eq!(read(dir.path()).unwrap(), Some(checkpoint));
+    }
+
+    #[test]
+    fn a_newer_format_is_refused_also_inside_a_current_one() {
+        let dir = tempfile::tempdir().unwrap();
+        let nested = formats::DEDUPE.tag(formats::DEDUPE.version() + 1, Value::Null);
+        let checkpoint =
+            Checkpoint { transforms: [("a".to_owned(), nested)].into(), ..Checkpoint::default() };
+        let newer = (header(CHECKPOINT.version() + 1, b"other"), b"other".to_vec());
+        for ((header, body), format) in [(newer, "checkpoint"), (encode(&checkpoint), "dedupe")] {
+            fs::write(dir.path().join(FILE), [header.as_bytes(), &body].concat()).unwrap();
+            let error = read(dir.path()).unwrap_err().to_string();
+            assert!(error.contains(&format!("newer etcdship: `{format}`")), "{error}");
+        }
+    }
+}
