@@ -46,14 +46,19 @@ impl Health {
             } else {
                 self.knows_all_untracked = false;
             }
+            let open = ledger.entries().get(OVERFLOW).filter(|entry| !entry.latest.is_closed);
+            // Each event has a hold of its own, so a flood of them could put the page off for as long as it lasts.
+            if open.is_some_and(|entry| entry.page.is_none()) {
+                return;
+            }
+            let started_at = open.map_or(event.time, |entry| entry.latest.started_at);
             let summary =
                 format!("More than {MAX_INCIDENTS} incidents are open, and some have no alert of their own");
             let mut overflow = self.event(OVERFLOW.into(), "EtcdshipTooManyIncidents", summary, event.time);
             if let Some(latest) = event.annotations.get("summary") {
                 overflow.annotations.insert("description".into(), format!("The latest of them: {latest}"));
             }
-            overflow.started_at =
-                ledger.entries().get(OVERFLOW).map_or(event.time, |it| it.latest.started_at);
+            overflow.started_at = started_at;
             ledger.observe_recurring(overflow, now, rules);
         }
     }

@@ -224,6 +224,16 @@ fn incidents_past_the_bound_share_a_page_until_each_has_closed_or_has_its_own() 
 }
 
 #[test]
+fn a_flood_of_late_events_does_not_put_the_shared_page_off() {
+    let mut scene = Scene::default();
+    (0..MAX_INCIDENTS).for_each(|number| _ = scene.sees(of_cluster(number, urgent("", 0)), 0));
+    for second in 2..=4 {
+        scene.sees(urgent(&format!("late {second}"), second - 2), second);
+    }
+    assert!(scene.states(4).starts_with("overflow"));
+}
+
+#[test]
 fn the_shared_page_survives_a_restart() {
     let mut scene = overflowing().restarted(100);
     assert!(scene.states(110).starts_with("overflow"));
