@@ -8,6 +8,7 @@ pub mod cli;
 mod codecs;
 mod conditions;
 mod config;
+mod delivery;
 mod embedded;
 mod etcd;
 mod incidents;
@@ -22,7 +23,9 @@ mod sources;
 mod state;
 mod telemetry;
 mod testing;
+mod tls;
 mod transforms;
+mod warnings;
 mod wording;
 
 pub use embedded::{Embedded, Sender};

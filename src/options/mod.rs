@@ -13,6 +13,7 @@ pub use secret::Secret;
 
 use schemars::{JsonSchema, Schema, SchemaGenerator};
 use serde::de::DeserializeOwned;
+use serde_json::Value;
 
 /// The options of a component that becomes a `C`.
 ///
@@ -64,11 +65,23 @@ impl Fault {
 
 type Read<C> = Result<Box<dyn Options<C>>, serde_path_to_error::Error<serde_json::Error>>;
 
+/// A block of options that several kinds of component have, at the same level as their own.
+pub trait SharedOptions: DeserializeOwned + JsonSchema + 'static {
+    const KEYS: &'static [&'static str];
+}
+
+/// A component's own options, and a shared block.
+pub struct WithShared<O, S> {
+    pub own: O,
+    pub shared: S,
+}
+
 /// A value of a component's `type` key.
 pub struct Kind<C> {
     pub name: &'static str,
-    pub read: fn(&serde_json::Value) -> Read<C>,
+    pub read: fn(&Value) -> Read<C>,
     pub schema: fn(&mut SchemaGenerator) -> Schema,
+    pub shared_keys: &'static [&'static str],
 }
 
 impl<C> Kind<C> {
@@ -77,6 +90,36 @@ impl<C> Kind<C> {
             name,
             read: |value| Ok(Box::new(serde_path_to_error::deserialize::<_, O>(value)?)),
             schema: O::json_schema,
+            shared_keys: &[],
         }
     }
+
+    /// Reads the two parts apart, as serde's `flatten` would hide which key is wrong.
+    pub const fn with_shared<O: DeserializeOwned + JsonSchema + 'static, S: SharedOptions>(
+        name: &'static str,
+    ) -> Self
+    where
+        WithShared<O, S>: Options<C>,
+    {
+        let read = |value: &Value| -> Read<C> {
+            let mut own = value.clone();
+            let shared = take_keys(&mut own, S::KEYS);
+            let own = serde_path_to_error::deserialize(own)?;
+            Ok(Box::new(WithShared::<O, S> { own, shared: serde_path_to_error::deserialize(shared)? }))
+        };
+        let schema = |generator: &mut SchemaGenerator| {
+            let (mut own, shared) = (O::json_schema(generator), S::json_schema(generator).to_value());
+            for key in S::KEYS {
+                own.ensure_object()["properties"][key] = shared["properties"][key].clone();
+            }
+            own
+        };
+        Self { name, read, schema, shared_keys: S::KEYS }
+    }
+}
+
+/// Moves some members of a mapping to one of their own.
+pub fn take_keys(mapping: &mut Value, keys: &[&str]) -> Value {
+    let take = |key: &&str| Some(((*key).to_owned(), mapping.as_object_mut()?.shift_remove(*key)?));
+    Value::Object(keys.iter().filter_map(take).collect())
 }

@@ -11,6 +11,7 @@ pub const KAFKA_PARTITION: Format =
 #[cfg(any(feature = "kafka", test))]
 pub const KAFKA_COMMIT: Format = Format { name: "kafka_commit", migrations: &[] };
 pub const ALERTS: Format = Format { name: "alerts", migrations: &[migrations::alerts_v2] };
+pub const BUFFER_MARKER: Format = Format { name: "buffer_marker", migrations: &[] };
 
 pub const FILE_POSITION: Format = Format { name: "file_position", migrations: &[] };
 pub const JOURNAL_POSITION: Format = Format { name: "journal_position", migrations: &[] };
@@ -54,7 +55,8 @@ mod tests {
     #[test]
     fn the_manual_gives_every_format_with_its_version() {
         let page = std::fs::read_to_string(concat!(env!("CARGO_MANIFEST_DIR"), "/docs/state.md")).unwrap();
-        for format in NESTED.iter().chain(&[CHECKPOINT, KAFKA_PARTITION, KAFKA_COMMIT, ALERTS]) {
+        for format in NESTED.iter().chain(&[CHECKPOINT, KAFKA_PARTITION, KAFKA_COMMIT, ALERTS, BUFFER_MARKER])
+        {
             let row = format!("| `{}` | {} |", format.name, format.version());
             assert!(page.contains(&row), "docs/state.md lacks {row}");
         }

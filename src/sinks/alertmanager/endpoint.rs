@@ -5,9 +5,10 @@ use std::time::{Duration, Instant, SystemTime, UNIX_EPOCH};
 
 use super::alert::{self, Wanted};
 use super::ledger::{Ledger, Rules};
+use crate::delivery::{Failure, Outage};
 use crate::record::Timestamp;
-use crate::sinks::delivery::{Failure, Outage};
 use crate::sinks::web::{Body, Client};
+use crate::warnings::WarningLimiter;
 use crate::wording;
 
 const WARNING_INTERVAL: Duration = Duration::from_secs(30);
@@ -30,7 +31,8 @@ pub struct Endpoint {
     clock_offset: i64,
     outage: Option<Outage>,
     pub failure: Option<anyhow::Error>,
-    warned_at: Option<Instant>,
+    /// Starts afresh with each outage.
+    warning: WarningLimiter,
 }
 
 pub struct Attempt {
@@ -52,7 +54,7 @@ impl Endpoint {
             due: Instant::now(),
             outage: None,
             failure: None,
-            warned_at: None,
+            warning: WarningLimiter::every(WARNING_INTERVAL),
         }
     }
 
@@ -121,7 +123,8 @@ impl Endpoint {
         let now = Instant::now();
         self.is_busy = false;
         let Some(failure) = attempt.failure else {
-            if let (Some(outage), Some(_)) = (self.outage.take(), self.warned_at.take()) {
+            if let Some(outage) = self.outage.take() {
+                self.warning = WarningLimiter::every(WARNING_INTERVAL);
                 tracing::info!(
                     "{} takes alerts again, after {}",
                     self.title,
@@ -135,9 +138,8 @@ impl Endpoint {
             }
             return attempt.firing;
         };
-        if self.warned_at.is_none_or(|at| at.elapsed() >= WARNING_INTERVAL) {
+        if self.warning.is_due() {
             tracing::warn!("{}: {}; retrying", self.title, failure.cause);
-            self.warned_at = Some(now);
         }
         let wait = self.outage.get_or_insert(Outage::since(now)).wait(&failure, now, None);
         self.due = now + wait.unwrap_or_default().min(LONGEST_WAIT);

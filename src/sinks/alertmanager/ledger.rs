@@ -187,7 +187,7 @@ impl Ledger {
         self.entries.insert(entry.latest.id.clone(), entry);
     }
 
-    /// The same for a trouble that can come back under its id, and must then fire again.
+    /// The same for a kind that can come back under its id, and must then fire again.
     pub fn observe_recurring(&mut self, event: Event, now: Timestamp, rules: &Rules) {
         if let Some(entry) = self.entries.get_mut(&event.id) {
             entry.page.take_if(|page| page.resolved_at.is_some());

@@ -15,6 +15,7 @@ use super::store::{self, Store};
 use crate::pipeline::{Delivery, Sink, SinkInput};
 use crate::record::{RecordType, Timestamp};
 use crate::sinks::web::{Body, Client};
+use crate::warnings::WarningLimiter;
 use crate::wording::counted;
 
 /// Whatever looks at all incidents does so only this often, however many events come.
@@ -33,13 +34,13 @@ impl Sink for Pager {
     fn run(self: Box<Self>, input: SinkInput) -> BoxFuture<'static, anyhow::Result<()>> {
         Box::pin(async move {
             let Self { clients, mut wording, rules, retry_for } = *self;
-            wording.shipper = shipper_name(input.state_dir.as_deref());
+            wording.shipper = shipper_name(input.context.state_dir.as_deref());
             let (store, ledger) = Store::open(&input, &rules)?;
             let mut running = Running {
                 endpoints: clients.into_iter().map(|client| Endpoint::new(&input.name, client)).collect(),
                 health: Health::new(wording.health_labels(), &ledger),
                 attempts: JoinSet::new(),
-                has_warned: false,
+                unreadable_warning: WarningLimiter::once(),
                 input,
                 wording,
                 rules,
@@ -72,7 +73,7 @@ struct Running {
     endpoints: Vec<Endpoint>,
     /// At most one for each endpoint, with that one's position.
     attempts: JoinSet<(usize, Attempt)>,
-    has_warned: bool,
+    unreadable_warning: WarningLimiter,
 }
 
 /// A reload may drop the sink before it has ended.
@@ -84,7 +85,7 @@ impl Drop for Running {
 
 impl Running {
     async fn follow(&mut self) -> anyhow::Result<()> {
-        let mut blocked_sinks = self.input.blocked_sinks.clone();
+        let mut blocked_sinks = self.input.context.blocked_sinks.subscribe();
         let mut ticks = tokio::time::interval(TICK);
         ticks.set_missed_tick_behavior(MissedTickBehavior::Delay);
         loop {
@@ -104,7 +105,7 @@ impl Running {
     /// Hands over what is still to be told. Nothing is resolved: the incidents go on without this sink.
     async fn part(mut self, retry_for: Duration) -> anyhow::Result<()> {
         let is_stop = self.input.stopping.is_cancelled();
-        let is_complete = self.input.finite && !is_stop;
+        let is_complete = self.input.context.finite && !is_stop;
         if is_complete {
             self.ledger.release_all();
         }
@@ -115,7 +116,7 @@ impl Running {
         }
         self.store.close().await?;
         let owed = self.ledger.owed() as u64;
-        if owed > 0 && (is_complete || is_stop && self.input.state_dir.is_none()) {
+        if owed > 0 && (is_complete || is_stop && self.input.context.state_dir.is_none()) {
             let cause = self.endpoints.iter().find_map(|endpoint| endpoint.failure.as_ref());
             let cause = cause.map_or("it is slow to answer".into(), ToString::to_string);
             bail!("no Alertmanager has taken {}: {cause}", counted(owed, "page"));
@@ -150,7 +151,7 @@ impl Running {
             };
             self.health.observe(&mut self.ledger, event, now, &self.rules);
         }
-        if unreadable > 0 && !std::mem::replace(&mut self.has_warned, true) {
+        if unreadable > 0 && self.unreadable_warning.is_due() {
             tracing::error!(
                 "{}: cannot page, as a transform has changed or removed `incident`",
                 self.input.name
@@ -164,9 +165,9 @@ impl Running {
 
     fn advance(&mut self) {
         let now = Timestamp::now();
-        let blocked_sinks = self.input.blocked_sinks.borrow().clone();
+        let blocked_sinks = self.input.context.blocked_sinks.borrow().clone();
         self.health.update(&mut self.ledger, &blocked_sinks, now, &self.rules);
-        self.ledger.advance(now, &self.rules, self.input.finite);
+        self.ledger.advance(now, &self.rules, self.input.context.finite);
         self.store.save(&mut self.ledger);
         for (position, endpoint) in self.endpoints.iter_mut().enumerate() {
             if let Some(attempt) = endpoint.start(&self.ledger, now, &self.rules) {
@@ -190,14 +191,17 @@ impl Running {
 #[cfg(test)]
 mod tests {
     use std::collections::BTreeSet;
+    use std::sync::Arc;
 
     use serde::Deserialize;
     use serde_json::{Value, json};
     use tokio::sync::{mpsc, watch};
 
     use super::*;
+    use crate::delivery::{Runner, RunnerHandle, SinkContext};
     use crate::options::Options;
     use crate::sinks::alertmanager::AlertmanagerOptions;
+    use crate::sinks::web::WithConnection;
 
     /// The URL of an Alertmanager whose clock is this far ahead, and each alert that it is sent.
     async fn alertmanager(ahead: Duration) -> (String, mpsc::UnboundedReceiver<Value>) {
@@ -215,14 +219,15 @@ mod tests {
         (url, alerts)
     }
 
-    fn start(url: &str) -> (watch::Sender<BTreeSet<String>>, mpsc::Sender<Delivery>) {
+    fn start(url: &str) -> (watch::Sender<BTreeSet<String>>, RunnerHandle) {
         let labels = json!({ "team": "db", "member": "{{ member_name }}" });
         let options = json!({ "endpoints": [url], "min_severity": "warning", "labels": labels });
-        let sink = Box::new(AlertmanagerOptions::deserialize(options).unwrap()).build().unwrap();
-        let ((blocker, blocked_sinks), (records, deliveries)) =
-            (watch::channel(BTreeSet::new()), mpsc::channel(1));
-        tokio::spawn(sink.run(SinkInput { blocked_sinks, ..SinkInput::new("pager", deliveries) }));
-        (blocker, records)
+        let own = AlertmanagerOptions::deserialize(options).unwrap();
+        let sink = Box::new(WithConnection { own, shared: Default::default() }).build().unwrap();
+        let context = Arc::new(SinkContext::default());
+        let (runner, replacements, handle) = Runner::new("pager", &context);
+        tokio::spawn(runner.run(sink.into(), replacements));
+        (context.blocked_sinks.clone(), handle)
     }
 
     async fn next(alerts: &mut mpsc::UnboundedReceiver<Value>) -> (Value, Timestamp) {

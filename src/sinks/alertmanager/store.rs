@@ -57,8 +57,9 @@ pub struct Store {
 impl Store {
     /// With the ledger of the sink that this one replaces, or else that of the last run.
     pub fn open(input: &SinkInput, rules: &Rules) -> anyhow::Result<(Self, Ledger)> {
-        let path = input.state_dir.as_ref().map(|dir| dir.join(FOLDER).join(format!("{}.json", input.name)));
-        let inherited = input.bequest.lock().unwrap_or_else(PoisonError::into_inner).take();
+        let path =
+            input.context.state_dir.as_ref().map(|dir| dir.join(FOLDER).join(format!("{}.json", input.name)));
+        let inherited = input.carried_state.lock().unwrap_or_else(PoisonError::into_inner).take();
         let now = Timestamp::now();
         let mut ledger = match (inherited.and_then(|saved| ALERTS.load_or_report(&saved)), &path) {
             (Some(entries), _) => Ledger::resuming(entries, now),
@@ -99,7 +100,7 @@ impl Store {
 
 /// Leaves the ledger to the sink that a reload puts in this one's place.
 pub fn hand_over(ledger: &Ledger, input: &SinkInput) {
-    *input.bequest.lock().unwrap_or_else(PoisonError::into_inner) =
+    *input.carried_state.lock().unwrap_or_else(PoisonError::into_inner) =
         Some(ALERTS.save_compact(ledger.entries()));
 }
 

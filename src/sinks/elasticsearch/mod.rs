@@ -3,16 +3,20 @@
 mod answer;
 mod document;
 
+use std::sync::atomic::{AtomicUsize, Ordering};
+use std::time::Duration;
+
 use schemars::JsonSchema;
 use serde::Deserialize;
 
-use super::delivery::{Answer, BatchOptions, Destination, Entry, Shipper, Trouble, default_retry_for};
-use super::template::{Naming, Template};
-use super::web::{
-    self, AuthOptions, Body, Client, Compression, Connection, ProxyOptions, RequestOptions, TlsOptions,
+use super::template::{Names, Naming, Template};
+use super::web::{self, Body, Client, Compression, WithConnection};
+use crate::delivery::{
+    BatchOptions, Destination, Encode, Encoded, Entry, ErrorKind, Outcome, RetryingSender, default_retry_for,
 };
 use crate::options::{Fault, Mention, Options, Period};
 use crate::pipeline::Sink;
+use crate::record::Batch;
 
 const INDICES: Naming = Naming {
     path: &["bulk", "index"],
@@ -44,14 +48,6 @@ pub struct ElasticsearchOptions {
     /// `none` or `gzip`. Default: `none`.
     #[serde(default)]
     compression: Compression,
-    /// Basic or bearer credentials.
-    auth: Option<AuthOptions>,
-    #[serde(default)]
-    tls: TlsOptions,
-    #[serde(default)]
-    proxy: ProxyOptions,
-    #[serde(default)]
-    request: RequestOptions,
     #[serde(default)]
     batch: BatchOptions,
     /// How long a run that ends by itself retries without any progress. Default: `30s`.
@@ -77,47 +73,57 @@ fn default_max_indices() -> usize {
     100
 }
 
-impl ElasticsearchOptions {
-    fn connection(&self) -> Connection<'_> {
-        Connection { auth: self.auth.as_ref(), tls: &self.tls, proxy: &self.proxy, request: &self.request }
-    }
-}
-
-impl Options<Box<dyn Sink>> for ElasticsearchOptions {
+impl Options<Box<dyn Sink>> for WithConnection<ElasticsearchOptions> {
     fn check(&self) -> Vec<Fault> {
-        let mut faults = self.connection().check("endpoints", &self.endpoints);
-        faults.extend(INDICES.check(&self.bulk.index, self.max_indices));
-        faults.extend(self.batch.check());
+        let Self { own: options, shared: connection } = self;
+        let mut faults = connection.check("endpoints", &options.endpoints);
+        faults.extend(INDICES.check(&options.bulk.index, options.max_indices));
+        faults.extend(options.batch.check());
         faults
     }
 
     fn mentions(&self) -> Vec<Mention> {
-        Template::mentions(&self.bulk.index, INDICES.path)
+        let options = &self.own;
+        Template::mentions(&options.bulk.index, INDICES.path)
     }
 
     fn build(self: Box<Self>) -> anyhow::Result<Box<dyn Sink>> {
+        let Self { own: options, shared: connection } = *self;
         let node = |endpoint: &String| {
             let mut url = web::api_url(endpoint, "/_bulk")?;
             url.query_pairs_mut().append_pair("filter_path", answer::WANTED);
-            Client::new(url, "application/x-ndjson", &self.connection())
+            Client::new(url, "application/x-ndjson", &connection)
         };
-        let nodes = self.endpoints.iter().map(node).collect::<anyhow::Result<Vec<_>>>()?;
+        let nodes = options.endpoints.iter().map(node).collect::<anyhow::Result<Vec<_>>>()?;
         let name = format!(
             "Elasticsearch at {}",
             nodes.iter().map(Client::shown_url).collect::<Vec<_>>().join(", ")
         );
-        let encoder =
-            document::DocumentEncoder { indices: INDICES.names(&self.bulk.index, self.max_indices)? };
-        let cluster = Cluster { name, nodes, compression: self.compression };
-        Ok(Shipper::boxed(encoder, cluster, &self.batch, self.retry_for))
+        let indices = INDICES.names(&options.bulk.index, options.max_indices)?;
+        let cluster = Cluster {
+            name,
+            nodes,
+            failovers: AtomicUsize::new(0),
+            indices,
+            compression: options.compression,
+        };
+        Ok(RetryingSender::boxed(cluster, &options.batch, options.retry_for))
     }
 }
 
 struct Cluster {
     name: String,
-    /// The one in use is first.
     nodes: Vec<Client>,
+    /// How often it has moved on to the next node.
+    failovers: AtomicUsize,
+    indices: Names,
     compression: Compression,
+}
+
+impl Encode for Cluster {
+    fn encode(&self, batch: &Batch, out: &mut Encoded) {
+        document::encode(batch, &self.indices, out);
+    }
 }
 
 impl Destination for Cluster {
@@ -125,17 +131,29 @@ impl Destination for Cluster {
         &self.name
     }
 
-    async fn send(&mut self, entries: &[Entry<'_>]) -> Answer {
-        let body = entries.iter().map(Entry::bytes).collect::<Vec<_>>().concat();
-        let reply = self.nodes[0].post(Body::single(body.into()).compressed(self.compression)).await;
-        let answer = reply.map_or_else(Answer::Failed, |reply| answer::interpret(reply, entries.len()));
-        if matches!(&answer, Answer::Failed(failure) if failure.trouble <= Trouble::Setup) {
-            self.nodes.rotate_left(1);
+    async fn send(&self, entries: &[Entry<'_>]) -> Outcome {
+        let failovers = self.failovers.load(Ordering::Relaxed);
+        let node = &self.nodes[failovers % self.nodes.len()];
+        let reply = node.post(Body::joined(entries).compressed(self.compression)).await;
+        let outcome = reply.map_or_else(Outcome::Failed, |reply| answer::interpret(reply, entries.len()));
+        if matches!(&outcome, Outcome::Failed(failure) if failure.kind <= ErrorKind::Config && !failure.is_about_key)
+        {
+            // Requests that fail together move on by one node.
+            self.failovers.fetch_max(failovers + 1, Ordering::Relaxed);
         }
-        answer
+        outcome
     }
 
-    async fn probe(&mut self) -> anyhow::Result<String> {
+    async fn send_empty(&self, _: &str) -> Option<Outcome> {
+        Some(self.send(&[]).await)
+    }
+
+    /// Documents have no order.
+    fn may_overlap(&self, _: Duration) -> bool {
+        true
+    }
+
+    async fn probe(&self) -> anyhow::Result<String> {
         let probes = self.nodes.iter().map(|node| async move {
             // Unlike a look at the cluster, this needs no privilege that writing does not.
             let reply = node.probe(Some(Body::single("\n".into()))).await?;

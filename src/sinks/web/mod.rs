@@ -2,10 +2,14 @@
 
 mod body;
 mod client;
+mod connector;
 mod options;
+mod pool;
+mod proxy;
 mod reply;
+mod url_secrets;
 
 pub use body::{Body, Compression};
 pub use client::Client;
-pub use options::{AuthOptions, Connection, ProxyOptions, RequestOptions, TlsOptions, api_url, parse_url};
+pub use options::{ConnectionOptions, WithConnection, api_url, parse_url};
 pub use reply::Reply;

@@ -1,13 +1,16 @@
 //! What an HTTP server's answer, or the lack of one, means for the records.
 
-use std::error::Error;
 use std::time::{Duration, SystemTime};
 
-use reqwest::header::{DATE, LOCATION, RETRY_AFTER};
-use reqwest::{Response, StatusCode, Url};
+use http_body_util::BodyExt;
+use hyper::body::Incoming;
+use hyper::header::{DATE, LOCATION, RETRY_AFTER};
+use hyper::{Response, StatusCode};
+use tokio::time::{Instant, timeout_at};
+use url::Url;
 
-use crate::sinks::delivery::{Failure, Trouble};
-use crate::wording;
+use crate::delivery::{ErrorKind, Failure};
+use crate::tls;
 use crate::wording::quoted;
 
 /// Loki can spend 200 bytes on each entry that it refuses.
@@ -31,15 +34,22 @@ pub struct Reply {
 }
 
 impl Reply {
-    pub(super) async fn read(mut response: Response, secrets: Vec<String>) -> Self {
+    pub(super) async fn read(
+        mut response: Response<Incoming>,
+        url: &Url,
+        deadline: Instant,
+        secrets: Vec<String>,
+    ) -> Self {
         let header = |name| response.headers().get(name).and_then(|value| value.to_str().ok());
         let retry_after = header(RETRY_AFTER).and_then(|value| retry_after(value, SystemTime::now()));
-        let location = header(LOCATION).and_then(|to| response.url().join(to).ok()).map(|to| shown(&to));
+        let location = header(LOCATION).and_then(|to| url.join(to).ok()).map(|to| shown(&to));
         let date = header(DATE).and_then(|value| httpdate::parse_http_date(value).ok());
         let mut bytes = Vec::new();
         let whole = loop {
-            match response.chunk().await {
-                Ok(Some(chunk)) if bytes.len() < LONGEST_TEXT => bytes.extend_from_slice(&chunk),
+            match timeout_at(deadline, response.frame()).await {
+                Ok(Some(Ok(frame))) if bytes.len() < LONGEST_TEXT => {
+                    bytes.extend_from_slice(&frame.into_data().unwrap_or_default());
+                }
                 last => break matches!(last, Ok(None)),
             }
         };
@@ -61,9 +71,9 @@ impl Reply {
         )
     }
 
-    pub fn failure(&self, trouble: Trouble, advice: &str) -> Failure {
+    pub fn failure(&self, kind: ErrorKind, advice: &str) -> Failure {
         let cause = format!("{}{}{advice}", self.quote(), if advice.is_empty() { "" } else { "; " });
-        Failure { retry_after: self.retry_after, ..Failure::new(trouble, cause) }
+        Failure { retry_after: self.retry_after, ..Failure::new(kind, cause) }
     }
 
     /// What the status means coming from any server. `None` for a success.
@@ -73,26 +83,26 @@ impl Reply {
             300..400 => {
                 let to =
                     self.location.as_deref().map_or("elsewhere".into(), |to| format!("to {}", quoted(to)));
-                self.failure(Trouble::Setup, &format!("it redirects {to}, and redirects are not followed"))
+                self.failure(ErrorKind::Config, &format!("it redirects {to}, and redirects are not followed"))
             }
             400 if self.complains_of_tls() => {
-                self.failure(Trouble::Setup, "check the URL's scheme and `tls`")
+                self.failure(ErrorKind::Config, "check the URL's scheme and `tls`")
             }
-            401 | 403 | 407 => self.failure(Trouble::Setup, "check the credentials"),
-            404 | 405 | 410 | 414 | 421 => self.failure(Trouble::Setup, "check the URL"),
-            402 | 406 | 411 | 412 | 415 | 417 | 426 | 428 | 431 | 451 => self.failure(Trouble::Setup, ""),
-            413 => self.failure(Trouble::TooLarge, ""),
-            429 => self.failure(Trouble::Throttled, ""),
-            408 | 423 | 425 => self.failure(Trouble::Passing, ""),
-            400..500 => self.failure(Trouble::Refused, ""),
-            _ => self.failure(Trouble::Passing, ""),
+            401 | 403 | 407 => self.failure(ErrorKind::Config, "check the credentials"),
+            404 | 405 | 410 | 414 | 421 => self.failure(ErrorKind::Config, "check the URL"),
+            402 | 406 | 411 | 412 | 415 | 417 | 426 | 428 | 431 | 451 => self.failure(ErrorKind::Config, ""),
+            413 => self.failure(ErrorKind::TooLarge, ""),
+            429 => self.failure(ErrorKind::Throttled, ""),
+            408 | 423 | 425 => self.failure(ErrorKind::Transient, ""),
+            400..500 => self.failure(ErrorKind::Refused, ""),
+            _ => self.failure(ErrorKind::Transient, ""),
         })
     }
 
     /// The same for an API, whose success is never a web page such as a gateway's login form.
     pub fn api_failure(&self) -> Option<Failure> {
         let is_page = self.text.trim_start().starts_with('<') && self.text.trim_end().ends_with('>');
-        let page = || self.failure(Trouble::Setup, "this is a web page; check the URL");
+        let page = || self.failure(ErrorKind::Config, "this is a web page; check the URL");
         self.usual_failure().or_else(|| is_page.then(page))
     }
 
@@ -104,30 +114,32 @@ impl Reply {
     }
 }
 
-pub(super) fn unanswered(error: reqwest::Error, timeout: Duration) -> Failure {
-    let error = error.without_url();
-    let causes = std::iter::successors(Some(&error as &dyn Error), |&error| error.source());
-    let root = quoted(&causes.last().map(ToString::to_string).unwrap_or_default());
-    // The TLS library's errors arrive wrapped in opaque ones, so only their words tell them apart.
-    let mentions = |words: &[&str]| words.iter().any(|word| root.contains(word));
-    let (trouble, cause) = if mentions(&["certificate", "Certificate", "UnknownCA"]) {
-        (Trouble::Setup, format!("{root}; check the `tls` options"))
-    } else if mentions(&["corrupt message"]) && error.is_connect() {
-        (Trouble::Setup, format!("{root}; the server may speak http:// rather than https://"))
+pub(super) fn unanswered(cause: &str, was_connected: bool, proxy: Option<&Url>) -> Failure {
+    let cause = quoted(tls::reason(cause));
+    // hyper passes some errors on as text, so only their words tell them apart.
+    let mentions = |words: &[&str]| words.iter().any(|word| cause.contains(word));
+    let (kind, advice) = if mentions(&["certificate", "unknown ca", "handshake failure", "protocol version"])
+    {
+        (ErrorKind::Config, "; check the `tls` options")
+    } else if mentions(&["wrong version number", "packet length too long"]) && !was_connected {
+        (ErrorKind::Config, "; the server may speak http:// rather than https://")
     } else if mentions(&["proxy authorization"]) {
-        (Trouble::Setup, root)
-    } else if error.is_connect() {
-        (Trouble::Passing, format!("cannot connect: {root}"))
-    } else if error.is_timeout() {
-        (Trouble::Passing, format!("no answer within {}", wording::duration(timeout)))
+        (ErrorKind::Config, "; check the proxy's credentials")
     } else {
-        (Trouble::Passing, root)
+        (ErrorKind::Transient, "")
     };
-    Failure { possibly_stored: !error.is_connect(), ..Failure::new(trouble, cause) }
+    let cause = match (proxy.map(shown), was_connected) {
+        (None, true) => format!("{cause}{advice}"),
+        (None, false) => format!("cannot connect: {cause}{advice}"),
+        (Some(proxy), true) => format!("through the proxy at {proxy}: {cause}{advice}"),
+        (Some(proxy), false) => format!("cannot connect through the proxy at {proxy}: {cause}{advice}"),
+    };
+    Failure { possibly_stored: was_connected, ..Failure::new(kind, cause) }
 }
 
+/// Many services take a token in the path, so that is left out too.
 pub(super) fn shown(url: &Url) -> String {
-    format!("{}{}", url.origin().ascii_serialization(), url.path())
+    url.origin().ascii_serialization()
 }
 
 fn retry_after(value: &str, now: SystemTime) -> Option<Duration> {
