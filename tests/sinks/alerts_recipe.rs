@@ -2,7 +2,9 @@
 
 use std::io::{Read, Write};
 use std::net::TcpStream;
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
+use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 use std::time::{Duration, Instant};
 
 use serde_json::{Value, json};
@@ -12,19 +14,23 @@ use crate::binary::{Invocation, Running, etcdship, repository};
 use crate::harness::{line, listen, wait_until};
 use crate::receiver::{Receiver, Reply};
 
+fn recipe(alertmanager: &str, loki: &Receiver) -> Invocation {
+    let run = etcdship(&["run", &repository("pipelines/alerts.yaml")]).file("etcd.log", "");
+    let run = run.env("ETCD_LOGS", "etcd.log").env("STATE_DIR", "state");
+    run.env("ALERTMANAGER_URL", alertmanager).env("LOKI_URL", &loki.url)
+}
+
+fn append_lines(log: &Path) {
+    append(log, &(0..100).map(|number| line(number, jiff::Timestamp::now(), "hello")).collect::<String>());
+}
+
 /// Returns once Loki has a backlog. The path is that of the log.
 fn start(alertmanager: &str) -> (Running, PathBuf, Receiver) {
     let loki = Receiver::answering(|_| Reply::Never);
-    let run = etcdship(&["run", &repository("pipelines/alerts.yaml")]).file("etcd.log", "");
-    let run =
-        run.env("ETCD_LOGS", "etcd.log").env("STATE_DIR", "state").env("ALERTMANAGER_URL", alertmanager);
-    let log = run.path("etcd.log");
-    let running = run.env("LOKI_URL", &loki.url).start();
+    let run = recipe(alertmanager, &loki);
+    let (log, running) = (run.path("etcd.log"), run.start());
     wait_until(|| {
-        append(
-            &log,
-            &(0..100).map(|number| line(number, jiff::Timestamp::now(), "hello")).collect::<String>(),
-        );
+        append_lines(&log);
         !loki.requests().is_empty()
     });
     (running, log, loki)
@@ -36,6 +42,29 @@ fn a_page_gets_past_a_loki_that_hangs() {
     let (_running, log, _loki) = start(&receiver.url);
     append(&log, &said("alarm raised", 0));
     wait_until(|| receiver.records().iter().any(is_firing));
+}
+
+#[test]
+fn a_full_buffer_is_paged_and_the_alarm_behind_it_follows_once_loki_is_back() {
+    let (receiver, is_up) = (Receiver::accepting(), Arc::new(AtomicBool::new(false)));
+    let seen = Arc::clone(&is_up);
+    let loki = Receiver::answering(move |_| Reply::new(if seen.load(Relaxed) { 204 } else { 503 }, ""));
+    let run = recipe(&receiver.url, &loki).env("LOKI_BUFFER", "64KiB");
+    let (log, _running) = (run.path("etcd.log"), run.start());
+    let has = |name: &str, fires: bool| {
+        receiver
+            .records()
+            .iter()
+            .any(|alert| alert["labels"]["alertname"] == name && is_firing(alert) == fires)
+    };
+    wait_until(|| {
+        append_lines(&log);
+        has("EtcdshipReadingStopped", true)
+    });
+    assert_eq!(receiver.records()[0]["labels"]["sink"], "loki");
+    append(&log, &said("alarm raised", 0));
+    is_up.store(true, Relaxed);
+    wait_until(|| has("EtcdshipReadingStopped", false) && has("EtcdIncident", true));
 }
 
 /// The alerts that Alertmanager lists, or `None` if it does not answer.

@@ -1,7 +1,8 @@
 //! Alerts about etcdship itself, for when an incident could go without a page. They are entries of the ledger like
 //! any incident, and so are saved, renewed and resolved in the same way.
 
-use std::collections::BTreeSet;
+use std::collections::{BTreeMap, BTreeSet};
+use std::time::Duration;
 
 use foldhash::HashSet;
 use xxhash_rust::xxh3::xxh3_64;
@@ -13,6 +14,8 @@ use crate::record::Timestamp;
 
 /// Followed by the sink's name, this is the id of an entry.
 const READING_STOPPED: &str = "reading_stopped/";
+/// A full buffer that drains slowly stops and frees the reading many times a second, which is one alert.
+const RESUMED_AFTER: Duration = Duration::from_secs(3);
 const OVERFLOW: &str = "overflow";
 /// Incidents past the ledger's bound whose end is watched for.
 const MAX_UNTRACKED: usize = 65_536;
@@ -20,6 +23,8 @@ const MAX_UNTRACKED: usize = 65_536;
 pub struct Health {
     /// What each of these alerts has, so that it is routed like the sink's others.
     labels: Words,
+    /// When each sink last stopped the reading, if that is less than [`RESUMED_AFTER`] ago.
+    blocked_at: BTreeMap<String, Timestamp>,
     /// Hashes of the ids of the open incidents for which the ledger had no room.
     untracked: HashSet<u64>,
     /// False if there may be others: after a restart, or past [`MAX_UNTRACKED`].
@@ -29,7 +34,12 @@ pub struct Health {
 impl Health {
     pub fn new(labels: Words, ledger: &Ledger) -> Self {
         let is_overflowing = ledger.entries().get(OVERFLOW).is_some_and(|entry| !entry.latest.is_closed);
-        Self { labels, untracked: HashSet::default(), knows_all_untracked: !is_overflowing }
+        Self {
+            labels,
+            blocked_at: BTreeMap::new(),
+            untracked: HashSet::default(),
+            knows_all_untracked: !is_overflowing,
+        }
     }
 
     /// Gives the event to the ledger, or else counts its incident towards `EtcdshipTooManyIncidents`.
@@ -76,7 +86,9 @@ impl Health {
         }
         let is_open =
             |ledger: &Ledger, id: &str| ledger.entries().get(id).is_some_and(|it| !it.latest.is_closed);
+        self.blocked_at.retain(|_, at| now.since(*at) < RESUMED_AFTER);
         for sink in blocked_sinks {
+            self.blocked_at.insert(sink.clone(), now);
             let id = format!("{READING_STOPPED}{sink}");
             if !is_open(ledger, &id) {
                 ledger.observe_recurring(self.reading_stopped(id, sink, now), now, rules);
@@ -84,7 +96,9 @@ impl Health {
         }
         let ids = ledger.entries().range(READING_STOPPED.to_owned()..).map(|(id, _)| id);
         let sinks = ids.map_while(|id| id.strip_prefix(READING_STOPPED));
-        for sink in Vec::from_iter(sinks.filter(|sink| !blocked_sinks.contains(*sink)).map(str::to_owned)) {
+        for sink in
+            Vec::from_iter(sinks.filter(|sink| !self.blocked_at.contains_key(*sink)).map(str::to_owned))
+        {
             ledger.close(&format!("{READING_STOPPED}{sink}"), now, rules);
         }
         let Some(overflow) = ledger.entries().get(OVERFLOW) else { return };

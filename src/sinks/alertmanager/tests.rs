@@ -279,7 +279,18 @@ fn an_open_incident_is_never_given_up() {
     assert_eq!(scene.states(2_000_000), "reading_stopped/lokia");
     assert_eq!(scene.states(3_000_000), "reading_stopped/lokia");
     scene.blocked_sinks.clear();
-    assert_eq!([3_000_001, 3_003_600].map(|second| scene.states(second)), ["resolveda", "a"]);
+    assert_eq!([3_000_003, 3_003_600].map(|second| scene.states(second)), ["resolveda", "a"]);
+}
+
+#[test]
+fn reading_that_keeps_stopping_is_one_alert() {
+    let mut scene = Scene::default();
+    for second in 0..9 {
+        scene.blocked_sinks = (second % 2 == 0).then(|| "loki".to_owned()).into_iter().collect();
+        assert_eq!(scene.states(second), "reading_stopped/loki");
+    }
+    scene.blocked_sinks.clear();
+    assert_eq!(scene.states(11), "resolved");
 }
 
 #[test]
