@@ -13,9 +13,9 @@ use super::{Cause, Severity};
 use crate::record::{IncidentStamp, Origin, Record, RecordId, Timestamp};
 
 /// Lines cited for one incident.
-const MOST_CITED: usize = 32;
+const MAX_CITED: usize = 32;
 /// Files named in the command that shows its lines.
-const MOST_FILES: usize = 12;
+const MAX_FILES: usize = 12;
 
 /// Trouble of different tracks is never one incident: a client with a wrong password all day must
 /// not be taken for the cause of an outage. The numbers are part of incidents' ids.
@@ -157,12 +157,12 @@ impl Case {
         if let Some(file) = origin
             .log_file
             .as_ref()
-            .filter(|file| self.files.len() < MOST_FILES && !self.files.contains(*file))
+            .filter(|file| self.files.len() < MAX_FILES && !self.files.contains(*file))
         {
             self.files.insert(file.clone());
         }
         // A kind that is not cited yet always gets in, so that a cause never lacks its line.
-        if self.cited.len() >= MOST_CITED && self.cited.iter().any(|cited| cited.mark == mark) {
+        if self.cited.len() >= MAX_CITED && self.cited.iter().any(|cited| cited.mark == mark) {
             return None;
         }
         let (file, line) =

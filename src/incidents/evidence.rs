@@ -66,10 +66,10 @@ impl Marks {
 pub struct Latest(VecDeque<Timestamp>);
 
 impl Latest {
-    const MOST: usize = 32;
+    const MAX: usize = 32;
 
     pub fn note(&mut self, time: Timestamp) {
-        if self.0.len() == Self::MOST {
+        if self.0.len() == Self::MAX {
             self.0.pop_front();
         }
         self.0.push_back(time);

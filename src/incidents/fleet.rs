@@ -13,8 +13,8 @@ use super::signal::Signal;
 use crate::record::{Origin, Timestamp};
 
 /// Past these, the eighth that has been silent longest is forgotten.
-const MOST_STREAMS: usize = 65_536;
-pub const MOST_CLUSTERS: usize = 16_384;
+const MAX_STREAMS: usize = 65_536;
+pub const MAX_CLUSTERS: usize = 16_384;
 
 #[derive(Debug, Default, Serialize, Deserialize)]
 pub struct Fleet {
@@ -130,17 +130,17 @@ impl Fleet {
 
     /// Between batches, as it moves streams and clusters.
     pub fn keep_in_bounds(&mut self, thresholds: &Thresholds, events: &mut Vec<Event>) {
-        if self.clusters.len() > MOST_CLUSTERS {
+        if self.clusters.len() > MAX_CLUSTERS {
             let worth = |at: usize, cluster: &Cluster| (cluster.has_open_cases(), cluster.clock, at);
             let mut order: Vec<_> =
                 self.clusters.iter().enumerate().map(|(at, cluster)| worth(at, cluster)).collect();
             let (_, &mut oldest_kept, _) =
-                order.select_nth_unstable(self.clusters.len() - MOST_CLUSTERS / 8 * 7);
+                order.select_nth_unstable(self.clusters.len() - MAX_CLUSTERS / 8 * 7);
             self.evict(|at, cluster| worth(at, cluster) < oldest_kept, thresholds, events);
         }
-        if self.streams.len() > MOST_STREAMS {
+        if self.streams.len() > MAX_STREAMS {
             self.streams.sort_by_key(|stream| std::cmp::Reverse(stream.last_line));
-            self.streams.truncate(MOST_STREAMS / 8 * 7);
+            self.streams.truncate(MAX_STREAMS / 8 * 7);
             self.index();
         }
     }

@@ -10,7 +10,7 @@ use super::seen::Seen;
 use crate::record::{MemberId, Timestamp};
 
 /// Members of one cluster, those that were replaced included.
-const MOST_MEMBERS: usize = 32;
+const MAX_MEMBERS: usize = 32;
 
 /// A position in a [`Roster`].
 pub type Who = usize;
@@ -124,12 +124,12 @@ impl Roster {
     /// When the roster is full, the member least likely to matter gives up its place.
     pub fn add(&mut self, id: Option<MemberId>) -> Who {
         let member = Member { id, ..Member::default() };
-        if self.members.len() < MOST_MEMBERS {
+        if self.members.len() < MAX_MEMBERS {
             self.members.push(member);
             return self.members.len() - 1;
         }
         let worth = |who: &Who| (self.members[*who].life != Life::Removed, self.members[*who].last_line);
-        let who = (0..MOST_MEMBERS).min_by_key(worth).unwrap_or(0);
+        let who = (0..MAX_MEMBERS).min_by_key(worth).unwrap_or(0);
         self.members[who] = member;
         who
     }

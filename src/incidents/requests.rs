@@ -13,13 +13,13 @@ use crate::record::{MemberId, Record, RecordId, RequestLine, Timestamp, text};
 /// A request's lines are written within milliseconds, unless the process is frozen between them.
 const WAIT: Duration = Duration::from_secs(2);
 /// Requests of one member that wait for more lines.
-const MOST_WAITING: usize = 256;
+const MAX_WAITING: usize = 256;
 /// How far apart two lines may put the same moment, in microseconds.
 const TOLERANCE: i64 = 10_000;
 /// etcd hides a step that is shorter than this, in microseconds.
 const HIDDEN_STEP: i64 = 50_000;
 /// Writes remembered so that another member's line about one is known.
-const MOST_PROPOSALS: usize = 512;
+const MAX_PROPOSALS: usize = 512;
 
 /// What a line says of its request, to be compared with what others said.
 #[derive(Clone, Copy, Debug, Serialize, Deserialize)]
@@ -120,7 +120,7 @@ impl Waiting {
     #[inline]
     pub fn keep(&mut self, line: Sighting, earlier: Option<&Sighting>) {
         if line.line != RequestLine::Stats {
-            if self.0.len() == MOST_WAITING {
+            if self.0.len() == MAX_WAITING {
                 self.0.pop_front();
             }
             self.0.push_back(Sighting { key: line.key.or(earlier.and_then(|earlier| earlier.key)), ..line });
@@ -150,7 +150,7 @@ pub struct Proposals(VecDeque<Proposal>);
 impl Proposals {
     pub fn entry(&mut self, id: NonZeroU64, time: Timestamp) -> &mut Proposal {
         // A member that lags applies a write late, but seldom by more than a minute.
-        while self.0.len() >= MOST_PROPOSALS
+        while self.0.len() >= MAX_PROPOSALS
             || self.0.front().is_some_and(|known| time.since(known.time).as_secs() > 60)
         {
             self.0.pop_front();

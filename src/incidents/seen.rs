@@ -8,10 +8,10 @@ use serde::{Deserialize, Serialize};
 use crate::record::{RecordId, Timestamp};
 
 /// A retry is recognised within this many of a member's records, and this long in its time.
-const MOST_RECORDS: usize = 2048;
+const MAX_RECORDS: usize = 2048;
 /// The rest would be most of a checkpoint.
-const MOST_SAVED: usize = 16;
-const LONGEST: Duration = Duration::from_secs(600);
+const MAX_SAVED: usize = 16;
+const MAX_AGE: Duration = Duration::from_secs(600);
 
 /// The latest time seen up to a record, its id, and the request it belonged to.
 type Entry = (i64, RecordId, Option<RecordId>);
@@ -21,12 +21,12 @@ pub struct Seen(VecDeque<Entry>);
 
 impl Serialize for Seen {
     fn serialize<S: serde::Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
-        serializer.collect_seq(self.0.range(self.0.len().saturating_sub(MOST_SAVED)..))
+        serializer.collect_seq(self.0.range(self.0.len().saturating_sub(MAX_SAVED)..))
     }
 }
 
 impl Seen {
-    /// For a fleet, whose members cannot each have [`MOST_RECORDS`].
+    /// For a fleet, whose members cannot each have [`MAX_RECORDS`].
     #[inline]
     pub fn keep_at_most(&mut self, records: usize) {
         if self.0.len() > records {
@@ -43,14 +43,14 @@ impl Seen {
             latest if latest < time.micros() => time.micros(),
             _ if let request @ Some(_) = self.find(id, time) => return request,
             // Time has started over, as when logs are joined in the wrong order.
-            latest if latest > time.plus(2 * LONGEST).micros() => {
+            latest if latest > time.plus(2 * MAX_AGE).micros() => {
                 self.0.clear();
                 time.micros()
             }
             latest => latest,
         };
-        let oldest_kept = time.minus(LONGEST).micros();
-        while self.0.len() >= MOST_RECORDS || self.0.front().is_some_and(|(latest, ..)| *latest < oldest_kept)
+        let oldest_kept = time.minus(MAX_AGE).micros();
+        while self.0.len() >= MAX_RECORDS || self.0.front().is_some_and(|(latest, ..)| *latest < oldest_kept)
         {
             self.0.pop_front();
         }

@@ -8,9 +8,9 @@ use super::{Incident, Status};
 use crate::record::{Record, RecordId};
 
 /// For each kind of count. Further label sets are counted together, with every label [`OVERFLOW`].
-const MOST_SERIES: usize = 4096;
+const MAX_SERIES: usize = 4096;
 const OVERFLOW: &str = "overflow";
-const LONGEST_LABEL: usize = 128;
+const MAX_LABEL_BYTES: usize = 128;
 
 /// Counts by their labels, which are kept joined by line ends so that finding one allocates nothing.
 #[derive(Debug, Default)]
@@ -23,12 +23,12 @@ impl Counts {
     pub fn add<const N: usize>(&mut self, labels: [&str; N], amount: f64) {
         self.key.clear();
         for label in labels {
-            let label = &label[..label.floor_char_boundary(LONGEST_LABEL)];
+            let label = &label[..label.floor_char_boundary(MAX_LABEL_BYTES)];
             self.key.extend([label.split('\n').next().unwrap_or_default(), "\n"]);
         }
         match (self.counts.len(), self.counts.get_mut(&self.key)) {
             (_, Some(count)) => *count += amount,
-            (..MOST_SERIES, None) => _ = self.counts.insert(self.key.clone(), amount),
+            (..MAX_SERIES, None) => _ = self.counts.insert(self.key.clone(), amount),
             _ => *self.counts.entry(format!("{OVERFLOW}\n").repeat(N)).or_default() += amount,
         }
     }
@@ -99,10 +99,10 @@ mod tests {
     #[test]
     fn label_sets_past_the_bound_are_counted_together() {
         let mut counts = Counts::default();
-        (0..MOST_SERIES + 10).chain([0]).for_each(|number| counts.add([&number.to_string(), "x\ny"], 1.0));
+        (0..MAX_SERIES + 10).chain([0]).for_each(|number| counts.add([&number.to_string(), "x\ny"], 1.0));
         let count =
             |labels: [&str; 2]| counts.iter().find(|(known, _)| *known == labels).map(|(_, count)| count);
         assert_eq!((count(["0", "x"]), count([OVERFLOW; 2])), (Some(2.0), Some(10.0)));
-        assert_eq!(counts.iter().count(), MOST_SERIES + 1);
+        assert_eq!(counts.iter().count(), MAX_SERIES + 1);
     }
 }

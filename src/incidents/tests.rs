@@ -158,7 +158,7 @@ fn a_current_outage_is_said_to_be_settling_once_it_has_a_leader_again() {
 #[test]
 fn one_cluster_too_many_evicts_those_that_were_silent_longest() {
     let (mut tracker, mut evicted) = (IncidentTracker::default(), Vec::new());
-    for number in 0..=super::fleet::MOST_CLUSTERS + 1 {
+    for number in 0..=super::fleet::MAX_CLUSTERS + 1 {
         let mut batch = slow_sync(&number.to_string(), u32::from(number != 7));
         tracker.read(&mut batch);
         let is_evicted = |record: &Record<'_>| record.event_name() == "incident.closed";
@@ -167,7 +167,7 @@ fn one_cluster_too_many_evicts_those_that_were_silent_longest() {
         );
     }
     assert!(evicted.contains(&"7".to_owned()));
-    assert_eq!(evicted.len() + tracker.fleet().clusters.len(), super::fleet::MOST_CLUSTERS + 2);
+    assert_eq!(evicted.len() + tracker.fleet().clusters.len(), super::fleet::MAX_CLUSTERS + 2);
 }
 
 proptest! {

@@ -10,7 +10,7 @@ use super::{Incident, Severity, Tally, Thresholds};
 use crate::record::{Batch, Clock, IncidentStamp, Level, RecordType, Timestamp};
 
 /// How many records all members together remember, to know those that are sent again.
-const MOST_REMEMBERED: usize = 1 << 19;
+const MAX_REMEMBERED: usize = 1 << 19;
 /// A silence may be a sender's delay for this long, before it counts as time that has passed.
 const SENDERS_DELAY: Duration = Duration::from_secs(5);
 /// How often a live run repeats each open incident, so that a pager can tell it from one whose end was lost.
@@ -54,7 +54,7 @@ impl IncidentTracker {
         self.state.keep_in_bounds(&self.thresholds, &mut events);
         let mut positions = vec![0; events.len()];
         self.append_all(&mut events, batch);
-        let memory = MOST_REMEMBERED / self.state.stream_count().max(1);
+        let memory = MAX_REMEMBERED / self.state.stream_count().max(1);
         let mut latest = None;
         for index in 0..count {
             let record = batch.record(index);

@@ -16,9 +16,9 @@ use crate::record::{Batch, Record, RecordType};
 use crate::state::formats::DEDUPE;
 
 const DEFAULT_REMEMBERED: usize = 5000;
-const MOST_REMEMBERED: usize = 10_000_000;
+const MAX_REMEMBERED: usize = 10_000_000;
 /// A checkpoint is written every second, and this many take 128 KiB of it.
-const MOST_SAVED: usize = 8192;
+const MAX_SAVED: usize = 8192;
 const HEX_DIGITS: usize = 16;
 
 /// Drops a record that is the same as a recent one.
@@ -53,10 +53,10 @@ struct DedupeCache {
 impl Options<Box<dyn Transform>> for DedupeOptions {
     fn check(&self) -> Vec<Fault> {
         let no_fields = self.fields.matched.as_ref().filter(|fields| fields.is_empty());
-        let bad_size = self.cache.num_events.filter(|size| !(1..=MOST_REMEMBERED).contains(size));
+        let bad_size = self.cache.num_events.filter(|size| !(1..=MAX_REMEMBERED).contains(size));
         let faults = [
             no_fields.map(|_| Fault::new(&["fields", "match"], "name at least one field")),
-            bad_size.map(|_| Fault::new(&["cache", "num_events"], format!("must be 1 to {MOST_REMEMBERED}"))),
+            bad_size.map(|_| Fault::new(&["cache", "num_events"], format!("must be 1 to {MAX_REMEMBERED}"))),
         ];
         faults.into_iter().flatten().collect()
     }
@@ -128,7 +128,7 @@ impl Transform for Dedupe {
     }
 
     fn snapshot(&self) -> Option<serde_json::Value> {
-        let newest = self.oldest_first.range(self.oldest_first.len().saturating_sub(MOST_SAVED)..);
+        let newest = self.oldest_first.range(self.oldest_first.len().saturating_sub(MAX_SAVED)..);
         let mut hashes = String::with_capacity(newest.len() * HEX_DIGITS);
         for hash in newest {
             write!(hashes, "{hash:0HEX_DIGITS$x}").ok()?;

@@ -11,7 +11,7 @@ use crate::options::{Fault, Mention, Name, Options};
 use crate::pipeline::Transform;
 use crate::record::{Batch, Record, Value};
 
-const LONGEST_NAME: usize = 64;
+const MAX_NAME_BYTES: usize = 64;
 
 /// Adds tags of your own to the records that meet their conditions.
 #[derive(Deserialize, JsonSchema)]
@@ -28,12 +28,12 @@ impl Options<Box<dyn Transform>> for TagOptions {
         }
         // Tags are joined by commas and searched with patterns, so a name must be special in neither.
         let is_valid = |name: &str| {
-            name.len() <= LONGEST_NAME
+            name.len() <= MAX_NAME_BYTES
                 && name.starts_with(|c: char| c.is_ascii_lowercase())
                 && name.chars().all(|c| matches!(c, 'a'..='z' | '0'..='9' | '_' | '-'))
         };
         let rule = format!(
-            "a tag has at most {LONGEST_NAME} lower-case letters, digits, `_` and `-`, and starts with a letter"
+            "a tag has at most {MAX_NAME_BYTES} lower-case letters, digits, `_` and `-`, and starts with a letter"
         );
         self.rules
             .keys()

@@ -14,9 +14,9 @@ use crate::state::formats::THROTTLE;
 use crate::warnings::WarningLimiter;
 
 /// Several are kept, as live streams are not merged by time, and one may be catching up.
-const MOST_WINDOWS: usize = 4;
+const MAX_WINDOWS: usize = 4;
 /// In each window.
-const MOST_KEYS: usize = 4096;
+const MAX_KEYS: usize = 4096;
 
 /// Lets so many records pass in each window of the records' own time, and drops the rest.
 #[derive(Deserialize, JsonSchema)]
@@ -92,7 +92,7 @@ impl Counts {
         match self.windows.iter().position(|window| window.number == number) {
             Some(known) => self.windows[..=known].rotate_right(1),
             None => {
-                self.windows.truncate(MOST_WINDOWS - 1);
+                self.windows.truncate(MAX_WINDOWS - 1);
                 self.windows.insert(0, Window { number, passed: BTreeMap::new() });
             }
         }
@@ -105,11 +105,11 @@ impl Throttle {
         let key = self.key_field.as_ref().and_then(|field| field.hash(record, 0)).unwrap_or_default();
         let passed = &mut self.counts.window_of(record).passed;
         // A record that cannot be counted is not known to be over the limit, so nobody has ordered it dropped.
-        if passed.len() >= MOST_KEYS && !passed.contains_key(&key) {
+        if passed.len() >= MAX_KEYS && !passed.contains_key(&key) {
             if self.warning.is_due() {
                 let field = self.counts.key_field.as_deref().unwrap_or_default();
                 tracing::warn!(
-                    "`{field}` has more than {MOST_KEYS} values in one window; the others are not throttled"
+                    "`{field}` has more than {MAX_KEYS} values in one window; the others are not throttled"
                 );
             }
             return true;

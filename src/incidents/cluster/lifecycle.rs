@@ -15,7 +15,7 @@ use crate::record::{Origin, Record, RecordId, Timestamp};
 /// How long a blip or a planned step waits for more.
 const BLIP_QUIET: Duration = Duration::from_secs(60);
 /// The most that the wait for quiet is multiplied by.
-const MOST_PATIENCE: u32 = 16;
+const MAX_PATIENCE: u32 = 16;
 const STALL_PATIENCE: u32 = 4;
 /// Stalls with less than this between them are one outage that goes on.
 const SETTLING_AFTER: Duration = Duration::from_secs(5);
@@ -53,7 +53,7 @@ impl Cluster {
             .get(&track)
             .copied()
             .filter(recent)
-            .map_or(1, |(_, patience)| (patience * 4).min(MOST_PATIENCE));
+            .map_or(1, |(_, patience)| (patience * 4).min(MAX_PATIENCE));
         let mut case = Case::new(track, record, time, patience);
         case.evidence.first_leader = self.leader.and_then(|(leader, _)| self.roster.find(leader));
         self.cases.push(case);

@@ -13,7 +13,7 @@ use crate::wording;
 
 const WARNING_INTERVAL: Duration = Duration::from_secs(30);
 /// However it has failed, a page does not wait longer than this for the next attempt.
-const LONGEST_WAIT: Duration = Duration::from_secs(5);
+const MAX_WAIT: Duration = Duration::from_secs(5);
 /// Keeps a usual request under the 1 MB that proxies allow.
 const MAX_ALERTS_PER_REQUEST: usize = 256;
 /// A `Date` header has whole seconds and arrives late, so a smaller difference between two clocks is not acted on.
@@ -142,7 +142,7 @@ impl Endpoint {
             tracing::warn!("{}: {}; retrying", self.title, failure.cause);
         }
         let wait = self.outage.get_or_insert(Outage::since(now)).wait(&failure, now, None);
-        self.due = now + wait.unwrap_or_default().min(LONGEST_WAIT);
+        self.due = now + wait.unwrap_or_default().min(MAX_WAIT);
         self.failure = Some(self.client.error(&failure));
         attempt.firing
     }

@@ -13,8 +13,8 @@ use crate::wording;
 
 /// The label that keeps two etcdships from resolving each other's alert.
 pub const SHIPPER: &str = "shipper";
-const LONGEST_LABEL: usize = 256;
-const LONGEST_ANNOTATION: usize = 2048;
+const MAX_LABEL_BYTES: usize = 256;
+const MAX_ANNOTATION_BYTES: usize = 2048;
 
 pub type Words = BTreeMap<String, String>;
 
@@ -86,7 +86,7 @@ impl Wording {
         let own = [
             ("summary", plain(&record.get("message").map(|message| message.to_string()).unwrap_or_default())),
             ("description", plain(told("reasoning"))),
-            ("next_steps", wording::shortened(&steps.join("\n"), LONGEST_ANNOTATION).into_owned()),
+            ("next_steps", wording::shortened(&steps.join("\n"), MAX_ANNOTATION_BYTES).into_owned()),
             ("incident_id", plain(&incident.id)),
             ("kind", incident.kind.name().to_owned()),
             ("severity", incident.severity.name().to_owned()),
@@ -100,7 +100,7 @@ impl Wording {
             .filter(|(_, text)| !text.is_empty())
             .map(|(name, text)| (name.into(), text))
             .collect();
-        annotations.extend(filled(&self.annotations, record, LONGEST_ANNOTATION));
+        annotations.extend(filled(&self.annotations, record, MAX_ANNOTATION_BYTES));
         Some(Event {
             time: record.timestamp(),
             is_closed: incident.status == Status::Closed,
@@ -119,10 +119,10 @@ impl Wording {
         // Without something that tells clusters apart, one's recovery would resolve another's alert.
         let cluster =
             ["cluster_name", "cluster_id", "instance"].map(|name| (name.to_owned(), Template::field(name)));
-        let mut labels: Words = filled(&cluster, record, LONGEST_LABEL).take(1).collect();
+        let mut labels: Words = filled(&cluster, record, MAX_LABEL_BYTES).take(1).collect();
         labels.insert("severity".into(), self.severity.name().into());
         labels.extend(self.adds_shipper.then(|| (SHIPPER.into(), self.shipper.clone())));
-        labels.extend(filled(&self.labels, record, LONGEST_LABEL));
+        labels.extend(filled(&self.labels, record, MAX_LABEL_BYTES));
         labels
     }
 }
@@ -130,15 +130,15 @@ impl Wording {
 fn filled(
     pairs: &[(String, Template)],
     record: Record<'_>,
-    most_bytes: usize,
+    max_bytes: usize,
 ) -> impl Iterator<Item = (String, String)> {
     pairs.iter().filter_map(move |(name, template)| {
         let mut value = Vec::new();
-        (template.write(record, most_bytes, &mut value) > 0)
+        (template.write(record, max_bytes, &mut value) > 0)
             .then(|| (name.clone(), plain(&String::from_utf8_lossy(&value))))
     })
 }
 
 fn plain(said: &str) -> String {
-    text::printable(&wording::shortened(said, LONGEST_ANNOTATION)).into_owned()
+    text::printable(&wording::shortened(said, MAX_ANNOTATION_BYTES)).into_owned()
 }

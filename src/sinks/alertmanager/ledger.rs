@@ -12,7 +12,7 @@ use crate::record::Timestamp;
 /// Further incidents share one alert. Those below `min_severity` are taken up to half of this.
 pub const MAX_INCIDENTS: usize = 4096;
 /// A source whose clock is behind looks like catching up for ever, and must still page.
-const LONGEST_CATCH_UP: Duration = Duration::from_secs(300);
+const MAX_CATCH_UP: Duration = Duration::from_secs(300);
 /// The end of a finite input says nothing about the present if it is older than this.
 const RECENT: Duration = Duration::from_secs(300);
 /// How long a page fires that could be handed over only after its incident. Alertmanager tells
@@ -76,7 +76,7 @@ struct Hold {
 impl Hold {
     fn for_catching_up(now: Timestamp, rules: &Rules) -> Self {
         let until = now.plus(rules.catch_up_wait);
-        Self { until, at_most: until.max(now.plus(LONGEST_CATCH_UP)) }
+        Self { until, at_most: until.max(now.plus(MAX_CATCH_UP)) }
     }
 
     fn until(until: Timestamp) -> Self {

@@ -11,7 +11,7 @@ use tokio_util::sync::CancellationToken;
 use crate::pipeline::{Feed, Input};
 
 /// What may wait in the queues of all partitions together.
-const MOST_QUEUED_BYTES: usize = 8 << 20;
+const MAX_QUEUED_BYTES: usize = 8 << 20;
 /// What an input takes beside its text.
 const OVERHEAD: usize = 256;
 
@@ -21,11 +21,11 @@ pub struct Backlog(Arc<AtomicUsize>);
 
 impl Backlog {
     pub fn is_full(&self) -> bool {
-        self.0.load(Ordering::Relaxed) >= MOST_QUEUED_BYTES
+        self.0.load(Ordering::Relaxed) >= MAX_QUEUED_BYTES
     }
 
     pub fn is_low(&self) -> bool {
-        self.0.load(Ordering::Relaxed) < MOST_QUEUED_BYTES / 2
+        self.0.load(Ordering::Relaxed) < MAX_QUEUED_BYTES / 2
     }
 }
 

@@ -22,7 +22,7 @@ use crate::record::Message;
 const RECEIPT_AFTER: Duration = Duration::from_secs(1);
 /// Incidents also close while no message comes.
 const IDLE_RECEIPT_AFTER: Duration = Duration::from_secs(30);
-const MOST_RECEIPTS: usize = 3;
+const MAX_RECEIPTS: usize = 3;
 /// How long commits are held back for a state topic that has stopped taking states.
 const STATE_PATIENCE: Duration = Duration::from_secs(60);
 
@@ -112,7 +112,7 @@ impl Partition {
     pub fn is_receipt_due(&self) -> bool {
         let is_time = self.moved_at.is_some_and(|moved_at| moved_at.elapsed() >= RECEIPT_AFTER)
             || self.moved_at.is_none() && self.asked_at.elapsed() >= IDLE_RECEIPT_AFTER;
-        is_time && self.receipts.len() < MOST_RECEIPTS
+        is_time && self.receipts.len() < MAX_RECEIPTS
     }
 
     pub fn ask_for_receipt(&mut self, wants_state: bool) {

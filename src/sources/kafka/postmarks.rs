@@ -10,8 +10,8 @@ use rdkafka::message::{Header, Headers};
 use crate::record::Postmark;
 
 /// For one partition. Past this, all are made anew.
-const MOST_POSTMARKS: usize = 1024;
-const LONGEST_NAME: usize = 512;
+const MAX_POSTMARKS: usize = 1024;
+const MAX_NAME_BYTES: usize = 512;
 
 /// One partition's postmarks, so that a message with a known one costs no allocation.
 #[derive(Default)]
@@ -32,7 +32,7 @@ impl Postmarks {
             }
         }
         let names = [message.key(), stream, cluster_name].map(Option::unwrap_or_default);
-        let names = names.map(|name| &name[..name.len().min(LONGEST_NAME)]);
+        let names = names.map(|name| &name[..name.len().min(MAX_NAME_BYTES)]);
         self.names.clear();
         for name in names {
             self.names.extend_from_slice(&name.len().to_le_bytes());
@@ -41,7 +41,7 @@ impl Postmarks {
         if let Some(known) = self.known.get(&self.names) {
             return Arc::clone(known);
         }
-        if self.known.len() >= MOST_POSTMARKS {
+        if self.known.len() >= MAX_POSTMARKS {
             self.known.clear();
         }
         let [key, stream, cluster_name] =

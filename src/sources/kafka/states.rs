@@ -19,8 +19,8 @@ use crate::state::LoadError;
 use crate::state::formats::{self, KAFKA_COMMIT, KAFKA_PARTITION};
 
 /// Under the brokers' default limit, with room for the key.
-const LARGEST_PACKED: usize = 990_000;
-const LARGEST_UNPACKED: u64 = 128 << 20;
+const MAX_PACKED_BYTES: usize = 990_000;
+const MAX_UNPACKED_BYTES: u64 = 128 << 20;
 pub const REQUEST_WAIT: Duration = Duration::from_secs(5);
 /// Kafka's word for the brokers' own default.
 const AS_USUAL: i32 = -1;
@@ -63,7 +63,7 @@ pub fn pack(offset: i64, share: &Share) -> anyhow::Result<Vec<u8>> {
     let json = serde_json::to_vec(share)?;
     packed.extend(zstd::bulk::compress(&json, 1)?);
     ensure!(
-        packed.len() <= LARGEST_PACKED && json.len() as u64 <= LARGEST_UNPACKED,
+        packed.len() <= MAX_PACKED_BYTES && json.len() as u64 <= MAX_UNPACKED_BYTES,
         "it is too large for one message; spread the clusters over more partitions"
     );
     Ok(packed)
@@ -74,7 +74,10 @@ fn unpack(packed: &[u8]) -> anyhow::Result<(i64, Share)> {
     KAFKA_PARTITION.check_version(version.into())?;
     let (offset, compressed) = rest.split_first_chunk().context("it is cut short")?;
     let mut json = Vec::new();
-    zstd::Decoder::new(compressed)?.take(LARGEST_UNPACKED).read_to_end(&mut json).context("it is damaged")?;
+    zstd::Decoder::new(compressed)?
+        .take(MAX_UNPACKED_BYTES)
+        .read_to_end(&mut json)
+        .context("it is damaged")?;
     let json = serde_json::from_slice(&json).context("it is damaged")?;
     let share: Share = KAFKA_PARTITION.load_version(version.into(), &json)?;
     formats::check_versions(share.nested_states())?;

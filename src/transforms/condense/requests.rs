@@ -8,7 +8,7 @@ use crate::etcd::json;
 use crate::record::{Batch, Condensed, Fields, Record, RecordId, RequestLine, Value};
 
 /// Requests of one stream that wait for more lines. `incidents` joins no more than this either.
-const MOST_WAITING: usize = 256;
+const MAX_WAITING: usize = 256;
 
 pub struct Request {
     pub id: RecordId,
@@ -50,7 +50,7 @@ impl Requests {
             Some(at) => at,
             None if is_last => return false,
             None => {
-                if self.waiting.len() >= MOST_WAITING {
+                if self.waiting.len() >= MAX_WAITING {
                     self.send(0, out);
                 }
                 self.hold(Request { id, since: now, lines: Batch::with_capacity(3, line.raw().len() * 4) });

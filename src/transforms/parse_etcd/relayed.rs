@@ -15,7 +15,7 @@ use crate::state::formats::PUSHED_STREAMS;
 /// How often idle streams are forgotten, and what is known of the others is offered to the checkpoint.
 const UPKEEP_EVERY: Duration = Duration::from_secs(5);
 /// Senders whose messages share a batch.
-const MOST_RECEIPTS: usize = 256;
+const MAX_RECEIPTS: usize = 256;
 
 pub struct Relayed {
     board: Switchboard,
@@ -62,7 +62,7 @@ impl Relayed {
                 Some(Input::Message(message)) => self.read(&message).await?,
                 Some(Input::Receipt(receipt)) => {
                     self.board.end_open_records();
-                    let is_urgent = receipt.wants_state || self.receipts.len() >= MOST_RECEIPTS;
+                    let is_urgent = receipt.wants_state || self.receipts.len() >= MAX_RECEIPTS;
                     self.receipts.push(receipt);
                     if is_urgent {
                         self.pass_on().await?;
