@@ -4,9 +4,9 @@ use std::time::Duration;
 
 use serde::{Deserialize, Serialize};
 
-use super::case::Track;
-use super::evidence::{Conduct, Downtime, Evidence, Mark};
-use super::member::{Life, Member, Roster, Who};
+use super::evidence::{Downtime, Evidence, EvidenceKind, MemberEvidence};
+use super::member::{Life, Member, MemberIndex, Roster};
+use super::open_incident::Track;
 use super::signal::Loss;
 use super::{Kind, Scope, Severity, Thresholds};
 use crate::record::Timestamp;
@@ -47,7 +47,7 @@ impl Facts<'_> {
         Some(Assessment { kind, scope: self.scope(kind), severity })
     }
 
-    /// The gravest thing that holds names the incident.
+    /// The most severe thing that holds names the incident.
     fn service(&self) -> Option<(Kind, Severity)> {
         let evidence = self.evidence;
         let outage = self.is_outage();
@@ -55,14 +55,14 @@ impl Facts<'_> {
         let repeated_tls = evidence.failures.count >= self.thresholds.repeated_failures;
         let stalled = self.longest_unanswered() >= self.thresholds.outage_after.0;
         let kind = match evidence {
-            seen if seen.has(Mark::Corrupt) => return Some((Kind::Corruption, Severity::Critical)),
-            seen if seen.has(Mark::Alarm) => return Some((Kind::NoSpace, Severity::Critical)),
+            seen if seen.has(EvidenceKind::Corrupt) => return Some((Kind::Corruption, Severity::Critical)),
+            seen if seen.has(EvidenceKind::Alarm) => return Some((Kind::NoSpace, Severity::Critical)),
             seen if outage && !seen.leaderless().is_zero() => Kind::QuorumLoss,
-            seen if seen.has(Mark::DiskFull) => Kind::NoSpace,
-            seen if seen.has(Mark::Exhausted) => Kind::ResourceExhaustion,
-            seen if seen.has(Mark::Mismatch) => Kind::ClusterMismatch,
+            seen if seen.has(EvidenceKind::DiskFull) => Kind::NoSpace,
+            seen if seen.has(EvidenceKind::Exhausted) => Kind::ResourceExhaustion,
+            seen if seen.has(EvidenceKind::Mismatch) => Kind::ClusterMismatch,
             _ if repeated_tls => Kind::TlsFailure,
-            seen if seen.has(Mark::Crashed) || seen.has(Mark::Vanished) => Kind::Crash,
+            seen if seen.has(EvidenceKind::Crashed) || seen.has(EvidenceKind::Vanished) => Kind::Crash,
             _ if outage && self.majority_was_down() => Kind::QuorumLoss,
             _ if !self.away().is_empty() || !self.cut_off().is_empty() => Kind::PeerUnreachable,
             seen if seen.forced_elections > 0 || self.is_electing() => Kind::LeaderChange,
@@ -79,9 +79,11 @@ impl Facts<'_> {
     fn harmless(&self) -> Option<Kind> {
         match self.evidence {
             _ if self.is_planned() => Some(Kind::Planned),
-            seen if seen.has(Mark::LostLeader) || seen.has(Mark::SteppedDown) => Some(Kind::LeaderChange),
-            seen if seen.has(Mark::ReadStall)
-                || seen.has(Mark::FailedRequest)
+            seen if seen.has(EvidenceKind::LostLeader) || seen.has(EvidenceKind::SteppedDown) => {
+                Some(Kind::LeaderChange)
+            }
+            seen if seen.has(EvidenceKind::ReadStall)
+                || seen.has(EvidenceKind::FailedRequest)
                 || seen.seconds.count >= BLIP =>
             {
                 Some(Kind::Latency)
@@ -91,15 +93,16 @@ impl Facts<'_> {
     }
 
     pub fn is_planned(&self) -> bool {
-        [Mark::Stopped, Mark::Transfer, Mark::Membership, Mark::Defrag]
+        [EvidenceKind::Stopped, EvidenceKind::Transfer, EvidenceKind::Membership, EvidenceKind::Defrag]
             .into_iter()
             .any(|mark| self.evidence.has(mark))
     }
 
     /// An election that nothing planned explains has begun, and has no winner yet.
     fn is_electing(&self) -> bool {
-        let seeks = |(conduct, member): (&Conduct, &Member)| {
-            member.leaderless_since.is_some() && (conduct.campaigns > 0 || conduct.has(Mark::SteppedDown))
+        let seeks = |(conduct, member): (&MemberEvidence, &Member)| {
+            member.leaderless_since.is_some()
+                && (conduct.campaigns > 0 || conduct.has(EvidenceKind::SteppedDown))
         };
         !self.is_planned() && self.evidence.conduct.iter().zip(&self.roster.members).any(seeks)
     }
@@ -114,14 +117,14 @@ impl Facts<'_> {
 
     fn is_lasting_slowness(&self) -> bool {
         let Evidence { seconds, worst_unexplained, .. } = self.evidence;
-        self.evidence.has(Mark::SlowFsync)
+        self.evidence.has(EvidenceKind::SlowFsync)
             || seconds.densest >= LASTING_IN_TEN
             || seconds.count >= LASTING_IN_ALL
             || *worst_unexplained >= self.thresholds.very_slow.0
     }
 
     pub fn longest_unanswered(&self) -> Duration {
-        self.evidence.conduct.iter().map(Conduct::unanswered_for).max().unwrap_or_default()
+        self.evidence.conduct.iter().map(MemberEvidence::unanswered_for).max().unwrap_or_default()
     }
 
     fn lost_quorum(&self) -> bool {
@@ -130,7 +133,7 @@ impl Facts<'_> {
 
     /// Every voter started again without a stop, and none had outlived another to complain of it.
     fn all_vanished(&self) -> bool {
-        let vanished = |own: &Conduct| own.has(Mark::Vanished) && !own.unreachable;
+        let vanished = |own: &MemberEvidence| own.has(EvidenceKind::Vanished) && !own.unreachable;
         !self.roster.voters.is_empty()
             && self.roster.voting().all(|(who, _)| self.evidence.conduct.get(who).is_some_and(vanished))
     }
@@ -156,40 +159,43 @@ impl Facts<'_> {
     }
 
     /// The voters that were out of service during the widest stall.
-    fn blocked(&self) -> Vec<Who> {
-        let stalled = |who: Who| self.evidence.stalled_together.contains(&who);
+    fn blocked(&self) -> Vec<MemberIndex> {
+        let stalled = |who: MemberIndex| self.evidence.stalled_together.contains(&who);
         // One log cannot show that a peer was down, only that it could not be reached.
-        let down = |who: Who| self.roster[who].log.is_some() && self.was_down(who);
+        let down = |who: MemberIndex| self.roster[who].log.is_some() && self.was_down(who);
         self.evidence.those(|who| (stalled(who) || down(who)) && self.roster.votes(who))
     }
 
     /// Whether its process ended, by its own log or by how its connections did.
-    pub fn was_down(&self, who: Who) -> bool {
+    pub fn was_down(&self, who: MemberIndex) -> bool {
         let conduct = &self.evidence.conduct[who];
         let dropped = (conduct.first_loss == Some(Loss::Dropped) || conduct.refused)
             && conduct.unreachable
             && !conduct.outlived_loss;
-        conduct.has(Mark::Crashed) || conduct.has(Mark::Vanished) || dropped || self.is_overdue(who)
+        conduct.has(EvidenceKind::Crashed)
+            || conduct.has(EvidenceKind::Vanished)
+            || dropped
+            || self.is_overdue(who)
     }
 
     /// Stopped on purpose, and not back in the time that a restart takes.
-    pub fn is_overdue(&self, who: Who) -> bool {
+    pub fn is_overdue(&self, who: MemberIndex) -> bool {
         let since = || match self.roster[who].life {
             Life::Stopped(since) => Some(since),
             Life::Removed => None,
             _ => self.roster[who].inactive_since,
         };
-        self.evidence.conduct.get(who).is_some_and(|conduct| conduct.has(Mark::Stopped))
+        self.evidence.conduct.get(who).is_some_and(|conduct| conduct.has(EvidenceKind::Stopped))
             && since().is_some_and(|since| self.now.since(since) >= self.thresholds.planned_grace.0)
     }
 
     /// The members that their peers could not reach, for no planned reason.
-    pub fn away(&self) -> Vec<Who> {
+    pub fn away(&self) -> Vec<MemberIndex> {
         self.evidence.those(|who| self.evidence.conduct[who].unreachable || self.is_overdue(who))
     }
 
     /// The members that went on seeking a leader, the most persistent first.
-    pub fn cut_off(&self) -> Vec<Who> {
+    pub fn cut_off(&self) -> Vec<MemberIndex> {
         let least = self.thresholds.outage_after.0;
         let mut members =
             self.evidence.members(|member| member.campaigns >= 2 && member.unanswered_for() >= least);
@@ -205,7 +211,7 @@ impl Facts<'_> {
             .filter(|member| member.slow_requests > 0 || member.late_heartbeats > 0)
             .count();
         let reporters =
-            evidence.conduct.iter().filter(|member| member.has(Mark::Tls) || member.blamed).count();
+            evidence.conduct.iter().filter(|member| member.has(EvidenceKind::Tls) || member.blamed).count();
         let by_count = |affected: usize| match affected {
             _ if affected >= roster.blocking_count() => Scope::Cluster,
             _ if roster.logs() > affected => Scope::Member,
@@ -220,7 +226,7 @@ impl Facts<'_> {
                 if is_shown { Scope::Cluster } else { Scope::Unknown }
             }
             Kind::NoSpace | Kind::Corruption
-                if evidence.has(Mark::Alarm) || evidence.has(Mark::CorruptAlarm) =>
+                if evidence.has(EvidenceKind::Alarm) || evidence.has(EvidenceKind::CorruptAlarm) =>
             {
                 Scope::Cluster
             }
@@ -233,8 +239,12 @@ impl Facts<'_> {
 }
 
 impl<'a> Facts<'a> {
-    /// As of when the case was last judged.
-    pub fn of(case: &'a super::case::Case, roster: &'a Roster, thresholds: &'a Thresholds) -> Self {
+    /// As of when the incident was last judged.
+    pub fn of(
+        case: &'a super::open_incident::OpenIncident,
+        roster: &'a Roster,
+        thresholds: &'a Thresholds,
+    ) -> Self {
         Self { track: case.track, evidence: &case.evidence, roster, thresholds, now: case.judged_at }
     }
 }

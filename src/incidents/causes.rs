@@ -1,16 +1,16 @@
 //! Why it happened. Each rule stands alone; the first that finds something is the answer.
 
 use super::assess::Facts;
-use super::case::Track;
-use super::evidence::{Conduct, Mark};
-use super::member::Who;
+use super::evidence::{EvidenceKind, MemberEvidence};
+use super::member::MemberIndex;
+use super::open_incident::Track;
 use super::{Cause, Confidence, Kind};
 use crate::etcd::catalogue::{self, Explanation};
 
 pub struct Finding {
     pub cause: Cause,
     pub confidence: Confidence,
-    pub suspects: Vec<Who>,
+    pub suspects: Vec<MemberIndex>,
     /// A sentence in which `{}` stands for the suspects.
     pub reasoning: &'static str,
 }
@@ -52,7 +52,7 @@ pub fn find(facts: &Facts<'_>, kind: Kind) -> Finding {
 fn finding(
     cause: Cause,
     confidence: Confidence,
-    suspects: Vec<Who>,
+    suspects: Vec<MemberIndex>,
     reasoning: &'static str,
 ) -> Option<Finding> {
     Some(Finding { cause, confidence, suspects, reasoning })
@@ -67,19 +67,19 @@ fn fair_if(fair: bool) -> Confidence {
 }
 
 #[inline]
-fn marked(facts: &Facts<'_>, mark: Mark) -> Option<Vec<Who>> {
-    let has_it = |member: &Conduct| member.has(mark);
+fn marked(facts: &Facts<'_>, mark: EvidenceKind) -> Option<Vec<MemberIndex>> {
+    let has_it = |member: &MemberEvidence| member.has(mark);
     facts.evidence.any(has_it).then(|| facts.evidence.members(has_it))
 }
 
 /// Those that a line blames, else those that every dispute has in common.
-fn blamed(facts: &Facts<'_>) -> Vec<Who> {
+fn blamed(facts: &Facts<'_>) -> Vec<MemberIndex> {
     let named = facts.evidence.members(|member| member.blamed);
     if named.is_empty() { facts.evidence.common_party() } else { named }
 }
 
 fn corruption(facts: &Facts<'_>) -> Option<Finding> {
-    facts.evidence.has(Mark::Corrupt).then_some(())?;
+    facts.evidence.has(EvidenceKind::Corrupt).then_some(())?;
     finding(
         Cause::Corruption,
         Confidence::High,
@@ -89,7 +89,7 @@ fn corruption(facts: &Facts<'_>) -> Option<Finding> {
 }
 
 fn no_space(facts: &Facts<'_>) -> Option<Finding> {
-    if let Some(full) = marked(facts, Mark::DiskFull) {
+    if let Some(full) = marked(facts, EvidenceKind::DiskFull) {
         return finding(
             Cause::NoSpace,
             Confidence::High,
@@ -97,7 +97,7 @@ fn no_space(facts: &Facts<'_>) -> Option<Finding> {
             "A write failed because the file system of {} is full.",
         );
     }
-    marked(facts, Mark::Alarm)?;
+    marked(facts, EvidenceKind::Alarm)?;
     finding(
         Cause::NoSpace,
         Confidence::High,
@@ -107,7 +107,7 @@ fn no_space(facts: &Facts<'_>) -> Option<Finding> {
 }
 
 fn resource_exhaustion(facts: &Facts<'_>) -> Option<Finding> {
-    let members = marked(facts, Mark::Exhausted)?;
+    let members = marked(facts, EvidenceKind::Exhausted)?;
     finding(
         Cause::ResourceExhaustion,
         Confidence::High,
@@ -117,7 +117,7 @@ fn resource_exhaustion(facts: &Facts<'_>) -> Option<Finding> {
 }
 
 fn cluster_mismatch(facts: &Facts<'_>) -> Option<Finding> {
-    marked(facts, Mark::Mismatch)?;
+    marked(facts, EvidenceKind::Mismatch)?;
     finding(
         Cause::ClusterMismatch,
         Confidence::High,
@@ -136,7 +136,7 @@ fn peer_tls(facts: &Facts<'_>) -> Option<Finding> {
 
 fn client_tls(facts: &Facts<'_>) -> Option<Finding> {
     let reasoning = "TLS handshakes with {} keep failing; the fault may be in the client's certificate or in the member's.";
-    finding(Cause::TlsFailure, Confidence::High, marked(facts, Mark::Tls)?, reasoning)
+    finding(Cause::TlsFailure, Confidence::High, marked(facts, EvidenceKind::Tls)?, reasoning)
 }
 
 fn auth(facts: &Facts<'_>) -> Option<Finding> {
@@ -158,8 +158,10 @@ fn member_down(facts: &Facts<'_>) -> Option<Finding> {
     let down = facts.evidence.those(|who| facts.was_down(who));
     let any = |mark| down.iter().any(|&who| facts.evidence.conduct[who].has(mark));
     let reasoning = match down.first()? {
-        _ if any(Mark::Crashed) => "{} logged a fatal error or a panic; the cited line has the reason.",
-        _ if any(Mark::Vanished) => {
+        _ if any(EvidenceKind::Crashed) => {
+            "{} logged a fatal error or a panic; the cited line has the reason."
+        }
+        _ if any(EvidenceKind::Vanished) => {
             "{} started again without having logged a stop: a kill, the out-of-memory killer or a reboot."
         }
         &first if facts.is_overdue(first) => "{} was stopped on purpose, but has not come back.",
@@ -171,7 +173,7 @@ fn member_down(facts: &Facts<'_>) -> Option<Finding> {
 }
 
 fn too_many_stopped(facts: &Facts<'_>) -> Option<Finding> {
-    let stopped = marked(facts, Mark::Stopped)?;
+    let stopped = marked(facts, EvidenceKind::Stopped)?;
     let reasoning = "{} stopped on request, which left too few members for a majority.";
     finding(Cause::Planned, Confidence::Medium, stopped, reasoning).filter(|_| facts.majority_was_down())
 }
@@ -196,7 +198,8 @@ fn cut_off(facts: &Facts<'_>) -> Option<Finding> {
     if facts.evidence.any(|member| member.longest_lateness >= facts.thresholds.outage_after.0) {
         return None;
     }
-    let suspects: Vec<Who> = seekers.into_iter().filter(|&who| conduct[who].campaigns * 2 > most).collect();
+    let suspects: Vec<MemberIndex> =
+        seekers.into_iter().filter(|&who| conduct[who].campaigns * 2 > most).collect();
     let timeouts = facts.evidence.any(|member| member.timed_out);
     if facts.roster.logs() < 2 {
         let reasoning =
@@ -227,12 +230,12 @@ fn expensive_request(facts: &Facts<'_>) -> Option<Finding> {
 /// A mildly slow disk has no line of its own. It shows as writes that are slow to apply, behind a
 /// commit; a starved process is slow anywhere.
 fn starved_or_slow_member(facts: &Facts<'_>) -> Option<Finding> {
-    let own_slowness = |member: &Conduct| {
+    let own_slowness = |member: &MemberEvidence| {
         member.late_heartbeats
             + member.slow_write_applies
             + member.lock_waits
             + member.compute_waits
-            + u32::from(member.has(Mark::MissedTick))
+            + u32::from(member.has(EvidenceKind::MissedTick))
     };
     let conduct = facts.evidence.conduct.iter().enumerate();
     let (who, member) = conduct
@@ -258,7 +261,7 @@ fn starved_or_slow_member(facts: &Facts<'_>) -> Option<Finding> {
     }
     let others_waited = facts.evidence.slow_requests >= 10;
     match member {
-        Conduct { compute_waits: 1.., .. } => {
+        MemberEvidence { compute_waits: 1.., .. } => {
             let reasoning = "{} lost time in steps that wait for no disk or peer, while its writes were seldom slow to apply.";
             finding(
                 Cause::CpuStarvation,
@@ -267,7 +270,7 @@ fn starved_or_slow_member(facts: &Facts<'_>) -> Option<Finding> {
                 reasoning,
             )
         }
-        _ if others_waited || member.has(Mark::MissedTick) => {
+        _ if others_waited || member.has(EvidenceKind::MissedTick) => {
             let reasoning =
                 "{} fell behind with few signs of waiting for its disk. A slow disk is not ruled out.";
             finding(Cause::CpuStarvation, Confidence::Low, vec![who], reasoning)
@@ -302,7 +305,7 @@ fn lossy_network(facts: &Facts<'_>) -> Option<Finding> {
 fn planned(facts: &Facts<'_>) -> Option<Finding> {
     let unseen = facts
         .evidence
-        .members(|member| member.has(Mark::Stopped))
+        .members(|member| member.has(EvidenceKind::Stopped))
         .into_iter()
         .any(|who| facts.roster[who].log.is_none());
     match unseen {

@@ -6,14 +6,14 @@ use std::time::Duration;
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
-use super::member::{Roster, Who};
+use super::member::{MemberIndex, Roster};
 use super::model::words;
 use super::signal::Loss;
 use crate::record::Timestamp;
 
 words!(
     /// A kind of evidence. The first line of each kind from each member is cited.
-    Mark {
+    EvidenceKind {
         SlowRequest "slow_request", FailedRequest "failed_request", SlowWrite "slow_write",
         HeavyRequest "heavy_request", ComputeWait "compute_wait", ReadStall "read_stall",
         SlowFsync "slow_fsync", LateHeartbeat "late_heartbeat", MissedTick "missed_tick",
@@ -25,36 +25,36 @@ words!(
     }
 );
 
-impl Mark {
+impl EvidenceKind {
     pub const ABSENCE: [Self; 3] = [Self::PeerLost, Self::Stopped, Self::Crashed];
 }
 
-/// A set of [`Mark`]s. It is saved as their names.
+/// A set of [`EvidenceKind`]s. It is saved as their names.
 #[derive(Clone, Copy, Debug, Default, Serialize, Deserialize)]
-#[serde(from = "Vec<Mark>", into = "Vec<Mark>")]
-pub struct Marks(u64);
+#[serde(from = "Vec<EvidenceKind>", into = "Vec<EvidenceKind>")]
+pub struct EvidenceKinds(u64);
 
-const _: () = assert!(Mark::ALL.len() <= u64::BITS as usize);
+const _: () = assert!(EvidenceKind::ALL.len() <= u64::BITS as usize);
 
-impl From<Vec<Mark>> for Marks {
-    fn from(marks: Vec<Mark>) -> Self {
+impl From<Vec<EvidenceKind>> for EvidenceKinds {
+    fn from(marks: Vec<EvidenceKind>) -> Self {
         Self(marks.into_iter().fold(0, |bits, mark| bits | 1 << mark as u32))
     }
 }
 
-impl From<Marks> for Vec<Mark> {
-    fn from(marks: Marks) -> Self {
-        Mark::ALL.iter().copied().filter(|&mark| marks.has(mark)).collect()
+impl From<EvidenceKinds> for Vec<EvidenceKind> {
+    fn from(marks: EvidenceKinds) -> Self {
+        EvidenceKind::ALL.iter().copied().filter(|&mark| marks.has(mark)).collect()
     }
 }
 
-impl Marks {
-    fn has(self, mark: Mark) -> bool {
+impl EvidenceKinds {
+    fn has(self, mark: EvidenceKind) -> bool {
         self.0 & 1 << mark as u32 != 0
     }
 
     /// True the first time.
-    pub fn add(&mut self, mark: Mark) -> bool {
+    pub fn add(&mut self, mark: EvidenceKind) -> bool {
         let is_new = !self.has(mark);
         self.0 |= 1 << mark as u32;
         is_new
@@ -131,8 +131,8 @@ impl Stretch {
 
 /// What one member did, and what was said of it.
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
-pub struct Conduct {
-    pub marks: Marks,
+pub struct MemberEvidence {
+    pub marks: EvidenceKinds,
     /// Of the slow requests that nothing planned explains:
     pub slow_requests: u32,
     pub slow_applies: u32,
@@ -165,16 +165,16 @@ pub struct Conduct {
     pub blamed: bool,
 }
 
-impl Conduct {
-    pub fn has(&self, mark: Mark) -> bool {
+impl MemberEvidence {
+    pub fn has(&self, mark: EvidenceKind) -> bool {
         self.marks.has(mark)
     }
 
     /// Only what shows that it is away, for the incident that takes over from an outage.
     pub fn absence(&self) -> Self {
         let Self { lost_at, first_loss, timed_out, refused, unreachable, outlived_loss, crashes, .. } = *self;
-        let mut marks = Marks::default();
-        Mark::ABSENCE.into_iter().filter(|&mark| self.has(mark)).for_each(|mark| _ = marks.add(mark));
+        let mut marks = EvidenceKinds::default();
+        EvidenceKind::ABSENCE.into_iter().filter(|&mark| self.has(mark)).for_each(|mark| _ = marks.add(mark));
         Self {
             marks,
             lost_at,
@@ -212,7 +212,7 @@ pub struct Gap {
     pub stretch: Stretch,
     pub is_open: bool,
     /// A member that had a leader all along, and when it showed that.
-    pub witness: Option<(Who, Timestamp)>,
+    pub witness: Option<(MemberIndex, Timestamp)>,
 }
 
 /// A time in which too few members ran to form a majority.
@@ -237,10 +237,10 @@ impl Downtime {
 
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
 pub struct Evidence {
-    /// By [`Who`].
-    pub conduct: Vec<Conduct>,
+    /// By [`MemberIndex`].
+    pub conduct: Vec<MemberEvidence>,
     /// Of all members together.
-    pub marks: Marks,
+    pub marks: EvidenceKinds,
     pub slow_requests: u64,
     pub failed_requests: u64,
     pub abandoned_requests: u64,
@@ -251,7 +251,7 @@ pub struct Evidence {
     pub seconds: Seconds,
     pub worst_unexplained: Duration,
     /// The largest set of members that went unanswered for long at the same time.
-    pub stalled_together: Vec<Who>,
+    pub stalled_together: Vec<MemberIndex>,
     pub gap: Option<Gap>,
     /// Of the gaps before that one.
     pub earlier_gaps: Duration,
@@ -261,17 +261,17 @@ pub struct Evidence {
     /// The longest time for which a majority was stopped or crashed, of those that are over.
     pub downtime: Downtime,
     /// Who led when it began, and who was elected last.
-    pub first_leader: Option<Who>,
-    pub new_leader: Option<Who>,
+    pub first_leader: Option<MemberIndex>,
+    pub new_leader: Option<MemberIndex>,
     /// Who complained about whom, of the incident's own kind of fault.
-    pub disputes: BTreeSet<(Who, Who)>,
+    pub disputes: BTreeSet<(MemberIndex, MemberIndex)>,
     /// The object of the heaviest request, and its size.
     pub heaviest: Option<(String, u64)>,
 }
 
 impl Evidence {
     #[inline]
-    pub fn of(&mut self, who: Who) -> &mut Conduct {
+    pub fn of(&mut self, who: MemberIndex) -> &mut MemberEvidence {
         if who >= self.conduct.len() {
             self.make_room_for(who);
         }
@@ -279,66 +279,68 @@ impl Evidence {
     }
 
     #[cold]
-    fn make_room_for(&mut self, who: Who) {
-        self.conduct.resize_with(who + 1, Conduct::default);
+    fn make_room_for(&mut self, who: MemberIndex) {
+        self.conduct.resize_with(who + 1, MemberEvidence::default);
     }
 
-    pub fn has(&self, mark: Mark) -> bool {
+    pub fn has(&self, mark: EvidenceKind) -> bool {
         self.marks.has(mark)
     }
 
     /// Joins what a member logged before it gave its id to what its peers said of it.
-    pub fn merge(&mut self, nameless: Who, known: Who) {
+    pub fn merge(&mut self, nameless: MemberIndex, known: MemberIndex) {
         let own = std::mem::take(self.of(nameless));
-        let Conduct { marks, lost_at, first_loss, timed_out, refused, unreachable, blamed, .. } =
+        let MemberEvidence { marks, lost_at, first_loss, timed_out, refused, unreachable, blamed, .. } =
             *self.of(known);
-        let (marks, blamed) = (Marks(marks.0 | own.marks.0), blamed || own.blamed);
+        let (marks, blamed) = (EvidenceKinds(marks.0 | own.marks.0), blamed || own.blamed);
         *self.of(known) =
-            Conduct { marks, lost_at, first_loss, timed_out, refused, unreachable, blamed, ..own };
-        let renamed = |who: Who| if who == nameless { known } else { who };
+            MemberEvidence { marks, lost_at, first_loss, timed_out, refused, unreachable, blamed, ..own };
+        let renamed = |who: MemberIndex| if who == nameless { known } else { who };
         self.stalled_together.iter_mut().for_each(|who| *who = renamed(*who));
         self.disputes =
             self.disputes.iter().map(|&(reporter, accused)| (renamed(reporter), renamed(accused))).collect();
     }
 
-    /// Whether `mark` is more of what has been seen. Mild slowness is never news, nor grave slowness after the like.
-    pub fn marks_like(&self, mark: Mark) -> bool {
+    /// Whether `mark` is more of what has been seen. Mild slowness is never news, nor severe slowness after the like.
+    pub fn marks_like(&self, mark: EvidenceKind) -> bool {
         let is_slowness = matches!(
             mark,
-            Mark::SlowRequest
-                | Mark::SlowWrite
-                | Mark::HeavyRequest
-                | Mark::ComputeWait
-                | Mark::LateHeartbeat
+            EvidenceKind::SlowRequest
+                | EvidenceKind::SlowWrite
+                | EvidenceKind::HeavyRequest
+                | EvidenceKind::ComputeWait
+                | EvidenceKind::LateHeartbeat
         );
-        let is_grave_slowness = matches!(mark, Mark::SlowFsync | Mark::ReadStall | Mark::FailedRequest)
-            && self.worst_unexplained.as_secs() >= 1;
-        self.has(mark) || is_slowness || is_grave_slowness
+        let is_severe_slowness =
+            matches!(mark, EvidenceKind::SlowFsync | EvidenceKind::ReadStall | EvidenceKind::FailedRequest)
+                && self.worst_unexplained.as_secs() >= 1;
+        self.has(mark) || is_slowness || is_severe_slowness
     }
 
     #[inline]
-    pub fn members(&self, test: impl Fn(&Conduct) -> bool) -> Vec<Who> {
+    pub fn members(&self, test: impl Fn(&MemberEvidence) -> bool) -> Vec<MemberIndex> {
         self.those(|who| test(&self.conduct[who]))
     }
 
     /// Mostly there are none, which a loop finds out at half the cost of `collect`.
     #[inline]
-    pub fn those(&self, test: impl Fn(Who) -> bool) -> Vec<Who> {
+    pub fn those(&self, test: impl Fn(MemberIndex) -> bool) -> Vec<MemberIndex> {
         let mut members = Vec::new();
         (0..self.conduct.len()).filter(|&who| test(who)).for_each(|who| members.push(who));
         members
     }
 
-    pub fn any(&self, test: impl Fn(&Conduct) -> bool) -> bool {
+    pub fn any(&self, test: impl Fn(&MemberEvidence) -> bool) -> bool {
         self.conduct.iter().any(test)
     }
 
     /// Notes that `who` answered nothing for a stretch. True if that makes a wider stall of at least `long`.
-    pub fn note_unanswered(&mut self, who: Who, stretch: Stretch, long: Duration) -> bool {
+    pub fn note_unanswered(&mut self, who: MemberIndex, stretch: Stretch, long: Duration) -> bool {
         let stretch = self.of(who).note_unanswered(stretch);
         // A little is given for clocks that disagree.
-        let shares =
-            |member: &Conduct| member.last_unanswered.is_some_and(|own| own.overlap(stretch) >= long * 5 / 6);
+        let shares = |member: &MemberEvidence| {
+            member.last_unanswered.is_some_and(|own| own.overlap(stretch) >= long * 5 / 6)
+        };
         let is_wider = stretch.length() >= long
             && self.conduct.iter().filter(|member| shares(member)).count() > self.stalled_together.len();
         if is_wider {
@@ -365,7 +367,7 @@ impl Evidence {
     }
 
     /// The members that are party to every dispute: one, if there were enough to tell.
-    pub fn common_party(&self) -> Vec<Who> {
+    pub fn common_party(&self) -> Vec<MemberIndex> {
         let parties =
             self.disputes.first().map(|&(reporter, accused)| [reporter, accused]).into_iter().flatten();
         parties

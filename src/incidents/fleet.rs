@@ -8,7 +8,7 @@ use serde::{Deserialize, Serialize};
 
 use super::Thresholds;
 use super::cluster::{Cluster, Event};
-use super::member::{Life, Who};
+use super::member::{Life, MemberIndex};
 use super::signal::Signal;
 use crate::record::{Origin, Timestamp};
 
@@ -34,7 +34,7 @@ struct Stream {
     /// As of its last record.
     origin: Arc<Origin>,
     /// Absent until it says who it is, or has something to tell that cannot wait for that.
-    place: Option<(usize, Who)>,
+    place: Option<(usize, MemberIndex)>,
     /// A start that was logged before then, with the election timeout that it gave.
     start: Option<(Timestamp, Option<std::time::Duration>)>,
     last_line: Timestamp,
@@ -131,7 +131,7 @@ impl Fleet {
     /// Between batches, as it moves streams and clusters.
     pub fn keep_in_bounds(&mut self, thresholds: &Thresholds, events: &mut Vec<Event>) {
         if self.clusters.len() > MAX_CLUSTERS {
-            let worth = |at: usize, cluster: &Cluster| (cluster.has_open_cases(), cluster.clock, at);
+            let worth = |at: usize, cluster: &Cluster| (cluster.has_open_incidents(), cluster.clock, at);
             let mut order: Vec<_> =
                 self.clusters.iter().enumerate().map(|(at, cluster)| worth(at, cluster)).collect();
             let (_, &mut oldest_kept, _) =
@@ -202,7 +202,7 @@ impl Fleet {
         index: usize,
         record: crate::record::Record<'_>,
         signal: Signal,
-    ) -> Option<(usize, Who)> {
+    ) -> Option<(usize, MemberIndex)> {
         let stream = &mut self.streams[index];
         stream.last_line = record.fields.timestamp;
         let (cluster, who) = match (stream.place, signal) {
@@ -221,7 +221,7 @@ impl Fleet {
     }
 
     /// Finds the stream's cluster and its member there, and passes on what its origin knows.
-    fn settle(&mut self, index: usize) -> (usize, Who) {
+    fn settle(&mut self, index: usize) -> (usize, MemberIndex) {
         let (origin, before) = (Arc::clone(&self.streams[index].origin), self.streams[index].place);
         let at = self.cluster_for(&origin, before).unwrap_or_else(|| self.add_cluster(&origin));
         if let Some((left, who)) = before {
@@ -280,7 +280,7 @@ impl Fleet {
     }
 
     /// Streams are one cluster unless their names or cluster ids say otherwise.
-    fn cluster_for(&self, origin: &Origin, before: Option<(usize, Who)>) -> Option<usize> {
+    fn cluster_for(&self, origin: &Origin, before: Option<(usize, MemberIndex)>) -> Option<usize> {
         let named = || self.clusters_named.get(&origin.cluster_name).into_iter().flatten().copied();
         if origin.cluster_name.is_some() {
             return named().next();

@@ -109,7 +109,7 @@ where
 
 #[cfg(test)]
 mod tests {
-    use super::super::{Cause, CloseReason, Confidence, Kind, Mark, Scope, Severity, Status};
+    use super::super::{Cause, CloseReason, Confidence, EvidenceKind, Kind, Scope, Severity, Status};
     use super::*;
     use crate::record::RecordId;
 
@@ -126,7 +126,7 @@ mod tests {
             let time = |more| Timestamp::from_micros((number as i64 + more) * 7_777_777_777_777);
             let citation = |_| Citation {
                 timestamp: time(2),
-                kind: Mark::SlowFsync,
+                kind: EvidenceKind::SlowFsync,
                 log_file: text(random),
                 log_line: random.u64(..),
                 note: text(random),

@@ -13,7 +13,7 @@ use crate::record::{MemberId, Timestamp};
 const MAX_MEMBERS: usize = 32;
 
 /// A position in a [`Roster`].
-pub type Who = usize;
+pub type MemberIndex = usize;
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 pub enum Life {
@@ -113,34 +113,35 @@ pub struct Roster {
 }
 
 impl Roster {
-    pub fn find(&self, id: MemberId) -> Option<Who> {
+    pub fn find(&self, id: MemberId) -> Option<MemberIndex> {
         self.members.iter().position(|member| member.id == Some(id))
     }
 
-    pub fn find_or_add(&mut self, id: MemberId) -> Who {
+    pub fn find_or_add(&mut self, id: MemberId) -> MemberIndex {
         self.find(id).unwrap_or_else(|| self.add(Some(id)))
     }
 
     /// When the roster is full, the member least likely to matter gives up its place.
-    pub fn add(&mut self, id: Option<MemberId>) -> Who {
+    pub fn add(&mut self, id: Option<MemberId>) -> MemberIndex {
         let member = Member { id, ..Member::default() };
         if self.members.len() < MAX_MEMBERS {
             self.members.push(member);
             return self.members.len() - 1;
         }
-        let worth = |who: &Who| (self.members[*who].life != Life::Removed, self.members[*who].last_line);
+        let worth =
+            |who: &MemberIndex| (self.members[*who].life != Life::Removed, self.members[*who].last_line);
         let who = (0..MAX_MEMBERS).min_by_key(worth).unwrap_or(0);
         self.members[who] = member;
         who
     }
 
-    pub fn votes(&self, who: Who) -> bool {
+    pub fn votes(&self, who: MemberIndex) -> bool {
         let member = &self.members[who];
         member.life != Life::Removed
             && (self.voters.is_empty() || member.id.is_none_or(|id| self.voters.contains(&id)))
     }
 
-    pub fn voting(&self) -> impl Iterator<Item = (Who, &Member)> {
+    pub fn voting(&self) -> impl Iterator<Item = (MemberIndex, &Member)> {
         self.members.iter().enumerate().filter(|(who, _)| self.votes(*who))
     }
 
@@ -181,16 +182,16 @@ impl Roster {
     }
 }
 
-impl std::ops::Index<Who> for Roster {
+impl std::ops::Index<MemberIndex> for Roster {
     type Output = Member;
 
-    fn index(&self, who: Who) -> &Member {
+    fn index(&self, who: MemberIndex) -> &Member {
         &self.members[who]
     }
 }
 
-impl std::ops::IndexMut<Who> for Roster {
-    fn index_mut(&mut self, who: Who) -> &mut Member {
+impl std::ops::IndexMut<MemberIndex> for Roster {
+    fn index_mut(&mut self, who: MemberIndex) -> &mut Member {
         &mut self.members[who]
     }
 }

@@ -3,10 +3,9 @@
 //!
 //! [`fleet`] sorts streams into clusters. A [`cluster::Cluster`] reads each record as a
 //! [`signal::Signal`], keeps its members' state, and adds to the [`evidence::Evidence`] of an open
-//! [`case::Case`]. [`assess`] and [`causes`] are pure functions of that evidence.
+//! [`open_incident::OpenIncident`]. [`assess`] and [`causes`] are pure functions of that evidence.
 
 mod assess;
-mod case;
 mod causes;
 mod cluster;
 mod evidence;
@@ -17,6 +16,7 @@ mod model;
 mod narrative;
 mod next_steps;
 mod notes;
+mod open_incident;
 mod requests;
 mod seen;
 mod signal;
@@ -27,7 +27,7 @@ mod thresholds;
 mod tracker;
 
 pub use causes::explanations;
-pub use evidence::Mark;
+pub use evidence::EvidenceKind;
 pub use model::{Cause, Citation, CloseReason, Confidence, Incident, Kind, Scope, Severity, Status};
 pub use tally::{Counts, Tally};
 pub use thresholds::Thresholds;

@@ -89,7 +89,7 @@ pub struct Incident {
 pub struct Citation {
     pub timestamp: Timestamp,
     #[schemars(with = "String")]
-    pub kind: super::Mark,
+    pub kind: super::EvidenceKind,
     /// The stream's name where there is no file.
     pub log_file: String,
     pub log_line: u64,

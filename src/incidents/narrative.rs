@@ -5,12 +5,12 @@ use std::fmt::Write;
 use std::time::Duration;
 
 use super::assess::{Assessment, Facts};
-use super::case::{Case, Cited, Track};
 use super::causes::{self, Finding};
-use super::evidence::Mark;
-use super::member::{Member, Roster, Who};
+use super::evidence::EvidenceKind;
+use super::member::{Member, MemberIndex, Roster};
 use super::next_steps::next_steps;
 use super::notes::note;
+use super::open_incident::{Cited, OpenIncident, Track};
 use super::{Cause, Citation, CloseReason, Confidence, Incident, Kind, Scope, Status};
 use crate::record::text;
 use crate::wording::{bytes, counted, duration, listed};
@@ -21,7 +21,7 @@ macro_rules! say {
 }
 
 pub fn describe(
-    case: &Case,
+    case: &OpenIncident,
     facts: &Facts<'_>,
     assessment: Assessment,
     status: Status,
@@ -67,7 +67,11 @@ pub fn describe(
     }
 }
 
-pub fn names<'a>(roster: &'a Roster, members: &[Who], label: fn(&Member) -> Cow<'_, str>) -> Cow<'a, str> {
+pub fn names<'a>(
+    roster: &'a Roster,
+    members: &[MemberIndex],
+    label: fn(&Member) -> Cow<'_, str>,
+) -> Cow<'a, str> {
     match members {
         [] => "a member".into(),
         [only] => label(&roster[*only]),
@@ -88,7 +92,7 @@ pub fn about(template: &str, names: &str) -> String {
     }
 }
 
-fn summary(case: &Case, facts: &Facts<'_>, assessment: Assessment, finding: &Finding) -> String {
+fn summary(case: &OpenIncident, facts: &Facts<'_>, assessment: Assessment, finding: &Finding) -> String {
     let mut summary = String::with_capacity(256);
     headline(case, facts, assessment, finding, &mut summary);
     impact(facts, &mut summary);
@@ -98,15 +102,17 @@ fn summary(case: &Case, facts: &Facts<'_>, assessment: Assessment, finding: &Fin
 }
 
 fn headline(
-    case: &Case,
+    case: &OpenIncident,
     facts: &Facts<'_>,
     Assessment { kind, scope, .. }: Assessment,
     finding: &Finding,
     out: &mut String,
 ) {
     let (evidence, roster) = (facts.evidence, facts.roster);
-    let named = |members: &[Who]| names(roster, members, Member::label);
-    let with = |marks: &[Mark]| named(&evidence.members(|member| marks.iter().any(|&mark| member.has(mark))));
+    let named = |members: &[MemberIndex]| names(roster, members, Member::label);
+    let with = |marks: &[EvidenceKind]| {
+        named(&evidence.members(|member| marks.iter().any(|&mark| member.has(mark))))
+    };
     // The figure that made it an outage must be among those given.
     let leaderless = || match evidence.leaderless() {
         long if long >= facts.thresholds.outage_after.0 => duration(long),
@@ -124,7 +130,7 @@ fn headline(
         Kind::QuorumLoss => say!(
             out,
             "{} had no leader for {}: either quorum was lost, or only the link to the majority",
-            with(&[Mark::LostLeader, Mark::SteppedDown]),
+            with(&[EvidenceKind::LostLeader, EvidenceKind::SteppedDown]),
             leaderless()
         ),
         Kind::LeaderChange => match (evidence.first_leader, evidence.new_leader, evidence.forced_elections) {
@@ -135,19 +141,21 @@ fn headline(
                 say!(out, "{} lost the leadership to {}", named(&[old]), named(&[new]))
             }
             (_, Some(new), _) => say!(out, "An election was forced, and {} won it", named(&[new])),
-            _ => say!(out, "{} lost the leader", with(&[Mark::LostLeader, Mark::SteppedDown])),
+            _ => {
+                say!(out, "{} lost the leader", with(&[EvidenceKind::LostLeader, EvidenceKind::SteppedDown]))
+            }
         },
         Kind::Latency => {
-            match evidence.members(|member| member.slow_requests > 0 || member.has(Mark::ReadStall)) {
+            match evidence.members(|member| member.slow_requests > 0 || member.has(EvidenceKind::ReadStall)) {
                 slow if slow.is_empty() => say!(
                     out,
                     "{} fell behind",
                     with(&[
-                        Mark::SlowFsync,
-                        Mark::LateHeartbeat,
-                        Mark::MissedTick,
-                        Mark::SlowRequest,
-                        Mark::FailedRequest
+                        EvidenceKind::SlowFsync,
+                        EvidenceKind::LateHeartbeat,
+                        EvidenceKind::MissedTick,
+                        EvidenceKind::SlowRequest,
+                        EvidenceKind::FailedRequest
                     ])
                 ),
                 slow if facts.longest_unanswered() >= facts.thresholds.outage_after.0 => {
@@ -171,9 +179,13 @@ fn headline(
             None => say!(out, "{} could not be reached", named(&facts.away())),
         },
         Kind::Crash => match evidence.conduct.iter().map(|member| member.crashes).sum() {
-            0 => say!(out, "{} went down without a word", with(&[Mark::Vanished])),
-            1 => say!(out, "{} crashed", with(&[Mark::Crashed, Mark::Vanished])),
-            crashes => say!(out, "{} crashed {crashes} times", with(&[Mark::Crashed, Mark::Vanished])),
+            0 => say!(out, "{} went down without a word", with(&[EvidenceKind::Vanished])),
+            1 => say!(out, "{} crashed", with(&[EvidenceKind::Crashed, EvidenceKind::Vanished])),
+            crashes => say!(
+                out,
+                "{} crashed {crashes} times",
+                with(&[EvidenceKind::Crashed, EvidenceKind::Vanished])
+            ),
         },
         Kind::Planned if facts.majority_was_down() => {
             say!(
@@ -184,18 +196,18 @@ fn headline(
             )
         }
         Kind::Planned => say!(out, "Planned: {}", planned(case, facts)),
-        Kind::NoSpace if evidence.has(Mark::Alarm) => {
+        Kind::NoSpace if evidence.has(EvidenceKind::Alarm) => {
             say!(out, "The database reached its quota, and the cluster refused writes")
         }
-        Kind::NoSpace => say!(out, "The disk of {} was full", with(&[Mark::DiskFull])),
-        Kind::Corruption if evidence.has(Mark::CorruptAlarm) => {
+        Kind::NoSpace => say!(out, "The disk of {} was full", with(&[EvidenceKind::DiskFull])),
+        Kind::Corruption if evidence.has(EvidenceKind::CorruptAlarm) => {
             say!(out, "Members disagreed about the data, and the cluster refused requests")
         }
         Kind::Corruption => say!(out, "The data of {} is damaged", named(&finding.suspects)),
         Kind::TlsFailure if case.track == Track::Service => {
             say!(out, "TLS handshakes between {} and its peers kept failing", named(&finding.suspects))
         }
-        Kind::TlsFailure => say!(out, "TLS handshakes kept failing on {}", with(&[Mark::Tls])),
+        Kind::TlsFailure => say!(out, "TLS handshakes kept failing on {}", with(&[EvidenceKind::Tls])),
         Kind::AuthFailure => {
             say!(out, "Clients of {} were refused again and again", named(&finding.suspects))
         }
@@ -213,34 +225,34 @@ fn headline(
             )
         }
         Kind::ResourceExhaustion => {
-            say!(out, "{} ran out of file descriptors, memory or threads", with(&[Mark::Exhausted]))
+            say!(out, "{} ran out of file descriptors, memory or threads", with(&[EvidenceKind::Exhausted]))
         }
     }
 }
 
-fn planned(case: &Case, facts: &Facts<'_>) -> String {
+fn planned(case: &OpenIncident, facts: &Facts<'_>) -> String {
     let mut steps = String::with_capacity(128);
     let mut step = |first: &str, second: &str| {
         steps.extend([if steps.is_empty() { "" } else { ", " }, first, " ", second]);
     };
-    for (mark, verb) in [(Mark::Stopped, "stopped"), (Mark::Defrag, "defragmented")] {
+    for (mark, verb) in [(EvidenceKind::Stopped, "stopped"), (EvidenceKind::Defrag, "defragmented")] {
         let members = facts.evidence.members(|member| member.has(mark));
-        let back = mark == Mark::Stopped && members.iter().all(|&who| !facts.roster[who].is_in_trouble());
+        let back =
+            mark == EvidenceKind::Stopped && members.iter().all(|&who| !facts.roster[who].is_in_trouble());
         if !members.is_empty() {
             step(&names(facts.roster, &members, Member::label), if back { "restarted" } else { verb });
         }
     }
     for change in ["added", "promoted", "updated", "removed"] {
-        let cited = case
-            .cited
-            .iter()
-            .filter(|cited| cited.mark == Mark::Membership && cited.detail.as_deref() == Some(change));
-        let members: Vec<Who> = cited.map(|cited| cited.who).collect();
+        let cited = case.cited.iter().filter(|cited| {
+            cited.mark == EvidenceKind::Membership && cited.detail.as_deref() == Some(change)
+        });
+        let members: Vec<MemberIndex> = cited.map(|cited| cited.who).collect();
         if !members.is_empty() {
             step(&names(facts.roster, &members, Member::label), change);
         }
     }
-    if let (true, Some(leader)) = (facts.evidence.has(Mark::Transfer), facts.evidence.new_leader) {
+    if let (true, Some(leader)) = (facts.evidence.has(EvidenceKind::Transfer), facts.evidence.new_leader) {
         step("leadership handed to", &facts.roster[leader].label());
     }
     if steps.is_empty() { "leadership is being handed over".to_owned() } else { steps }
@@ -288,6 +300,6 @@ fn verdict(facts: &Facts<'_>, kind: Kind, finding: &Finding, out: &mut String) {
     }
 }
 
-pub fn missing_logs(facts: &Facts<'_>) -> impl Iterator<Item = Who> {
+pub fn missing_logs(facts: &Facts<'_>) -> impl Iterator<Item = MemberIndex> {
     facts.roster.voting().filter(|(_, member)| member.log.is_none()).map(|(who, _)| who)
 }

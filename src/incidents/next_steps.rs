@@ -4,18 +4,18 @@ use std::borrow::Cow;
 use std::time::Duration;
 
 use super::assess::Facts;
-use super::case::Case;
 use super::causes::Finding;
-use super::evidence::Mark;
-use super::member::{Member, Who};
+use super::evidence::EvidenceKind;
+use super::member::{Member, MemberIndex};
 use super::narrative::{about, missing_logs, names};
+use super::open_incident::OpenIncident;
 use super::{Cause, Confidence};
 use crate::record::Timestamp;
 use crate::record::text::printable;
 use crate::wording::shell_word;
 
-pub fn next_steps(case: &Case, facts: &Facts<'_>, finding: &Finding) -> Vec<String> {
-    let named = |members: &[Who], nobody: &'static str| match members {
+pub fn next_steps(case: &OpenIncident, facts: &Facts<'_>, finding: &Finding) -> Vec<String> {
+    let named = |members: &[MemberIndex], nobody: &'static str| match members {
         [] => nobody.into(),
         _ => inert(names(facts.roster, members, Member::label)),
     };
@@ -29,7 +29,7 @@ pub fn next_steps(case: &Case, facts: &Facts<'_>, finding: &Finding) -> Vec<Stri
 
     if finding.confidence != Confidence::High && finding.cause != Cause::Planned && !facts.roster.is_single()
     {
-        let missing: Vec<Who> = missing_logs(facts).collect();
+        let missing: Vec<MemberIndex> = missing_logs(facts).collect();
         if !missing.is_empty() || facts.roster.logs() < 2 {
             let whose = &*named(&missing, "the other members");
             steps.push(
@@ -64,7 +64,7 @@ fn commands(cause: Cause, facts: &Facts<'_>) -> &'static [&'static str] {
         Cause::Network => {
             &["ss -tni '( dport = :2380 or sport = :2380 )'  # on {}: round trips and retransmits"]
         }
-        Cause::NoSpace if facts.evidence.has(Mark::DiskFull) => {
+        Cause::NoSpace if facts.evidence.has(EvidenceKind::DiskFull) => {
             &["df -h /var/lib/etcd  # on {}, or wherever its data is"]
         }
         Cause::NoSpace => &[
@@ -90,7 +90,7 @@ fn commands(cause: Cause, facts: &Facts<'_>) -> &'static [&'static str] {
 }
 
 /// The cluster's files as arguments, or a placeholder if its lines came by a pipe.
-fn inputs(case: &Case, facts: &Facts<'_>) -> String {
+fn inputs(case: &OpenIncident, facts: &Facts<'_>) -> String {
     if case.files.is_empty() {
         return " THIS_LOG".to_owned();
     }

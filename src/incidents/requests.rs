@@ -23,7 +23,7 @@ const MAX_PROPOSALS: usize = 512;
 
 /// What a line says of its request, to be compared with what others said.
 #[derive(Clone, Copy, Debug, Serialize, Deserialize)]
-pub struct Sighting {
+pub struct RequestSighting {
     pub request: RecordId,
     line: RequestLine,
     /// Hashes of the operation, and of the key if the line has one.
@@ -37,7 +37,7 @@ pub struct Sighting {
     pub heavy: bool,
 }
 
-impl Sighting {
+impl RequestSighting {
     #[inline]
     pub fn of(record: Record<'_>, line: RequestLine) -> Self {
         let (fields, request) = (record.fields, &record.fields.request);
@@ -96,12 +96,12 @@ impl Sighting {
 
 /// One member's requests that may get another line.
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
-pub struct Waiting(VecDeque<Sighting>);
+pub struct Waiting(VecDeque<RequestSighting>);
 
 impl Waiting {
     /// Takes out the request that `line` continues, nearest start first.
     #[inline]
-    pub fn take_match(&mut self, line: &Sighting, record: Record<'_>) -> Option<Sighting> {
+    pub fn take_match(&mut self, line: &RequestSighting, record: Record<'_>) -> Option<RequestSighting> {
         let oldest = Timestamp::from_micros(line.end).minus(WAIT).micros();
         while self.0.front().is_some_and(|waiting| waiting.end < oldest) {
             self.0.pop_front();
@@ -118,12 +118,15 @@ impl Waiting {
     }
 
     #[inline]
-    pub fn keep(&mut self, line: Sighting, earlier: Option<&Sighting>) {
+    pub fn keep(&mut self, line: RequestSighting, earlier: Option<&RequestSighting>) {
         if line.line != RequestLine::Stats {
             if self.0.len() == MAX_WAITING {
                 self.0.pop_front();
             }
-            self.0.push_back(Sighting { key: line.key.or(earlier.and_then(|earlier| earlier.key)), ..line });
+            self.0.push_back(RequestSighting {
+                key: line.key.or(earlier.and_then(|earlier| earlier.key)),
+                ..line
+            });
         }
     }
 }

@@ -116,7 +116,7 @@ impl IncidentTracker {
         let (mut events, thresholds) = (Vec::new(), &self.thresholds);
         for cluster in &mut self.state.clusters {
             cluster.silent_for += Duration::from_secs(1);
-            if cluster.silent_for > SENDERS_DELAY && cluster.has_open_cases() {
+            if cluster.silent_for > SENDERS_DELAY && cluster.has_open_incidents() {
                 let time = cluster.last_heard().plus(cluster.silent_for - SENDERS_DELAY);
                 cluster.pass_time(time.min(now), thresholds, &mut events);
             }
@@ -134,7 +134,7 @@ impl IncidentTracker {
                 self.state.clusters.iter().flat_map(|cluster| cluster.reminders(now, &self.thresholds)),
             );
         }
-        let is_waiting = !left.is_zero() && self.state.clusters.iter().any(Cluster::has_open_cases);
+        let is_waiting = !left.is_zero() && self.state.clusters.iter().any(Cluster::has_open_incidents);
         self.until_reminder = is_waiting.then_some(left);
     }
 
@@ -150,7 +150,7 @@ impl IncidentTracker {
 
     fn collect(&mut self, step: impl Fn(&mut Cluster, &Thresholds, &mut Vec<Event>)) -> Batch {
         let mut events = Vec::new();
-        for cluster in self.state.clusters.iter_mut().filter(|cluster| cluster.has_open_cases()) {
+        for cluster in self.state.clusters.iter_mut().filter(|cluster| cluster.has_open_incidents()) {
             step(cluster, &self.thresholds, &mut events);
         }
         self.in_order(events)

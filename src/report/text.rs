@@ -2,7 +2,7 @@
 
 use super::Report;
 use super::outline::{self, Table};
-use crate::incidents::{Citation, Incident, Mark};
+use crate::incidents::{Citation, EvidenceKind, Incident};
 use crate::record::text::printable;
 use crate::wording::{self, Ink};
 
@@ -155,7 +155,7 @@ fn short_timeline(incident: &Incident) -> Vec<&Citation> {
     while shown.len() > MOST_EVIDENCE && index > 1 {
         index -= 1;
         if shown[..index].iter().any(|earlier| earlier.kind == shown[index].kind)
-            && shown[index].kind != Mark::Elected
+            && shown[index].kind != EvidenceKind::Elected
         {
             shown.remove(index);
         }

@@ -85,7 +85,7 @@ struct Dedupe {
 }
 
 #[derive(Serialize, Deserialize)]
-struct Saved {
+struct DedupeState {
     fields: Vec<String>,
     /// In hex, oldest first. As one string they cost a checkpoint one allocation.
     hashes: String,
@@ -133,11 +133,11 @@ impl Transform for Dedupe {
         for hash in newest {
             write!(hashes, "{hash:0HEX_DIGITS$x}").ok()?;
         }
-        Some(DEDUPE.save(&Saved { fields: self.field_names(), hashes }))
+        Some(DEDUPE.save(&DedupeState { fields: self.field_names(), hashes }))
     }
 
     fn restore(&mut self, snapshot: &serde_json::Value) -> anyhow::Result<()> {
-        let Saved { fields, hashes } = DEDUPE.load(snapshot)?;
+        let DedupeState { fields, hashes } = DEDUPE.load(snapshot)?;
         if fields != self.field_names() {
             return Ok(());
         }

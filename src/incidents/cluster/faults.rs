@@ -2,9 +2,9 @@
 
 use super::{Visit, gist};
 use crate::etcd::{duration, json};
-use crate::incidents::case::Track;
-use crate::incidents::evidence::Mark;
-use crate::incidents::member::Who;
+use crate::incidents::evidence::EvidenceKind;
+use crate::incidents::member::MemberIndex;
+use crate::incidents::open_incident::Track;
 use crate::incidents::requests::proposed;
 use crate::incidents::signal::Signal;
 use crate::record::{Tag, Tags, Timestamp};
@@ -32,7 +32,7 @@ impl Visit<'_> {
         match tags {
             _ if tags.has(NoSpace) => self.no_space(),
             _ if tags.has(Corruption) => self.corruption(signal),
-            _ if tags.has(ResourceExhaustion) => _ = self.fault(Track::Service, Mark::Exhausted),
+            _ if tags.has(ResourceExhaustion) => _ = self.fault(Track::Service, EvidenceKind::Exhausted),
             _ if tags.has(ClusterMismatch) => self.mismatch(),
             _ if tags.has(TlsFailure) => self.tls(signal),
             _ => self.auth(),
@@ -44,7 +44,7 @@ impl Visit<'_> {
     }
 
     /// Marks the fault, and returns the peer that the line is about.
-    fn fault(&mut self, track: Track, mark: Mark) -> Option<Who> {
+    fn fault(&mut self, track: Track, mark: EvidenceKind) -> Option<MemberIndex> {
         let (who, peer) = (self.who, self.peer().filter(|&peer| peer != self.who));
         if track == Track::Service {
             self.cluster.part_from_earlier_trouble(mark, self.time, self.thresholds, self.events);
@@ -54,11 +54,11 @@ impl Visit<'_> {
         peer
     }
 
-    fn blame(&mut self, track: Track, who: Who) {
+    fn blame(&mut self, track: Track, who: MemberIndex) {
         self.case(track).evidence.of(who).blamed = true;
     }
 
-    fn dispute(&mut self, track: Track, peer: Option<Who>) {
+    fn dispute(&mut self, track: Track, peer: Option<MemberIndex>) {
         let (who, case) = (self.who, self.case(track));
         case.is_due |= peer.is_some_and(|peer| case.evidence.disputes.insert((who, peer)));
     }
@@ -70,10 +70,10 @@ impl Visit<'_> {
             .error_message
             .map_or_else(|| self.record.message(), |error| self.record.plain(error));
         if error.contains("on device") || error.contains("disk quota") || error.contains("on the disk") {
-            self.fault(Track::Service, Mark::DiskFull);
+            self.fault(Track::Service, EvidenceKind::DiskFull);
             return;
         }
-        let peer = self.fault(Track::Service, Mark::Alarm);
+        let peer = self.fault(Track::Service, EvidenceKind::Alarm);
         match self.record.event_name() {
             "quota.exceeded" => self.blame(Track::Service, self.who),
             "alarm.raised" => self.blame(Track::Service, peer.unwrap_or(self.who)),
@@ -88,9 +88,10 @@ impl Visit<'_> {
         let is_alarm = matches!(event, "alarm.raised" | "health.failed")
             || matches!(signal, Signal::FailedApply | Signal::SlowRequest);
         if is_alarm {
-            self.evidence().marks.add(Mark::Corrupt);
+            self.evidence().marks.add(EvidenceKind::Corrupt);
         }
-        let peer = self.fault(Track::Service, if is_alarm { Mark::CorruptAlarm } else { Mark::Corrupt });
+        let peer = self
+            .fault(Track::Service, if is_alarm { EvidenceKind::CorruptAlarm } else { EvidenceKind::Corrupt });
         match peer {
             Some(peer) if event == "alarm.raised" => self.blame(Track::Service, peer),
             Some(_) => self.dispute(Track::Service, peer),
@@ -131,20 +132,20 @@ impl Visit<'_> {
 
     /// Something that an alarm forbids has succeeded, having begun at `start`.
     pub(super) fn alarm_outlived(&mut self, start: Timestamp) {
-        if self.cluster.service_case().is_none_or(|case| case.last_grave < Some(start)) {
+        if self.cluster.service_incident().is_none_or(|case| case.last_grave < Some(start)) {
             (self.cluster.space_alarm, self.cluster.corruption_alarm) = (false, false);
             self.end_alarm();
         }
     }
 
     fn end_alarm(&mut self) {
-        self.mark_in(Track::Service, Mark::Disarmed, self.who, |_| {});
+        self.mark_in(Track::Service, EvidenceKind::Disarmed, self.who, |_| {});
         let (time, case) = (self.time, self.case(Track::Service));
         (case.last_grave, case.last_trouble) = (Some(time), Some(time));
     }
 
     fn mismatch(&mut self) {
-        let peer = self.fault(Track::Service, Mark::Mismatch);
+        let peer = self.fault(Track::Service, EvidenceKind::Mismatch);
         self.dispute(Track::Service, peer);
         if self.record.origin.cluster_id.zip(self.cluster.id).is_some_and(|(own, cluster)| own != cluster) {
             self.blame(Track::Service, self.who);
@@ -160,7 +161,7 @@ impl Visit<'_> {
             || matches!(signal, Signal::PeerLost(..) | Signal::Crash)
             || unknown_port && member_missing;
         let track = if between_peers { Track::Service } else { Track::Tls };
-        let peer = self.fault(track, Mark::Tls);
+        let peer = self.fault(track, EvidenceKind::Tls);
         self.dispute(track, peer);
         if fields.error_type == Some("tls_refused") {
             self.blame(track, self.who);
@@ -169,7 +170,7 @@ impl Visit<'_> {
     }
 
     fn auth(&mut self) {
-        self.fault(Track::Auth, Mark::Auth);
+        self.fault(Track::Auth, EvidenceKind::Auth);
         // Every member logs a refused write; its id tells which one the client had addressed.
         let addressed = match self.record.fields.request.proposal {
             Some(id) => self
@@ -200,7 +201,7 @@ impl Visit<'_> {
             return;
         }
         let peer = self.peer();
-        self.mark_in(Track::Drift, Mark::Drift, self.who, |cited| {
+        self.mark_in(Track::Drift, EvidenceKind::Drift, self.who, |cited| {
             (cited.other, cited.duration) = (peer, drift)
         });
         self.dispute(Track::Drift, peer);

@@ -3,9 +3,9 @@
 use std::time::Duration;
 
 use super::Visit;
-use crate::incidents::case::Track;
-use crate::incidents::evidence::{Gap, Mark, Stretch};
-use crate::incidents::member::{Life, Who};
+use crate::incidents::evidence::{EvidenceKind, Gap, Stretch};
+use crate::incidents::member::{Life, MemberIndex};
+use crate::incidents::open_incident::Track;
 use crate::record::Timestamp;
 
 /// How far members' clocks may differ before cause and effect are taken to be unrelated.
@@ -27,7 +27,11 @@ impl Visit<'_> {
         let is_new = member.leaderless_since.is_none();
         let stepped_down = self.record.event_name() == "raft.stepped_down";
         if is_new {
-            self.mark(if stepped_down { Mark::SteppedDown } else { Mark::LostLeader }, who, |_| {});
+            self.mark(
+                if stepped_down { EvidenceKind::SteppedDown } else { EvidenceKind::LostLeader },
+                who,
+                |_| {},
+            );
             self.cluster.roster[who].leaderless_since = Some(since);
             self.begin_gap(since);
         }
@@ -40,7 +44,7 @@ impl Visit<'_> {
         conduct.campaigns += u32::from(campaigns);
         conduct.outlived_loss |= campaigns
             && conduct.lost_at.is_some_and(|lost| time.since(lost) > LONG_WAIT)
-            && !conduct.has(Mark::Vanished);
+            && !conduct.has(EvidenceKind::Vanished);
         self.extend_gap();
         self.unanswered_since(since);
     }
@@ -89,7 +93,7 @@ impl Visit<'_> {
     /// A gap is as long as a member has said so: silence may be a dead member.
     fn extend_gap(&mut self) {
         let (time, outage_after) = (self.time, self.thresholds.outage_after.0);
-        let Some(case) = self.cluster.service_case() else { return };
+        let Some(case) = self.cluster.service_incident() else { return };
         if let Some(gap) = case.evidence.gap.as_mut().filter(|gap| gap.is_open) {
             let was_short = gap.stretch.length() < outage_after;
             gap.stretch.to = gap.stretch.to.max(time);
@@ -112,7 +116,7 @@ impl Visit<'_> {
         }
         let started = member.started_at;
         self.cluster.roster[who].last_calm_line = Some(time);
-        let Some(case) = self.cluster.service_case() else { return };
+        let Some(case) = self.cluster.service_incident() else { return };
         let stalled = case.evidence.conduct.get(who).and_then(|conduct| conduct.unanswered);
         // A stream that is behind can still speak for a gap that has ended.
         let is_in_doubt = |gap: &&mut Gap| gap.witness.is_none() && (gap.is_open || time < gap.stretch.to);
@@ -152,7 +156,7 @@ impl Visit<'_> {
         let is_return = was_starting
             && self
                 .cluster
-                .service_case()
+                .service_incident()
                 .is_some_and(|case| case.last_trouble.is_some() && time > case.started_at);
         if is_change || was_leaderless || is_return {
             self.note_election(leader_who, term, is_change);
@@ -176,7 +180,7 @@ impl Visit<'_> {
     /// A stream that is behind shows that the gap ended sooner for the majority than for the first to tell.
     fn shorten_gap(&mut self) {
         let time = self.time;
-        let gap = self.cluster.service_case().and_then(|case| case.evidence.gap.as_mut());
+        let gap = self.cluster.service_incident().and_then(|case| case.evidence.gap.as_mut());
         if let Some(gap) =
             gap.filter(|gap| time > gap.stretch.from.minus(SKEW) && time.plus(LONG_WAIT) < gap.stretch.to)
         {
@@ -184,12 +188,17 @@ impl Visit<'_> {
         }
     }
 
-    fn note_election(&mut self, leader: Who, term: u64, is_change: bool) {
+    fn note_election(&mut self, leader: MemberIndex, term: u64, is_change: bool) {
         let (who, time, record) = (self.who, self.time, self.record);
         let timeout = self.cluster.election_timeout();
         let is_planned = self.cluster.planned_at.any(|step| explains(step, time, timeout));
         if is_change {
-            self.cluster.part_from_earlier_trouble(Mark::LostLeader, time, self.thresholds, self.events);
+            self.cluster.part_from_earlier_trouble(
+                EvidenceKind::LostLeader,
+                time,
+                self.thresholds,
+                self.events,
+            );
         }
         let case = self.case(Track::Service);
         case.is_due = true;
@@ -207,7 +216,7 @@ impl Visit<'_> {
             .unanswered
             .is_some_and(|stretch| stretch.length() >= LONG_WAIT && time.since(stretch.to) < LONG_WAIT);
         if let Some(cited) =
-            (is_change || was_long).then(|| case.cite(Mark::Elected, who, record, time)).flatten()
+            (is_change || was_long).then(|| case.cite(EvidenceKind::Elected, who, record, time)).flatten()
         {
             (cited.other, cited.detail) = (Some(leader), Some(format!("term {term}")));
             self.outcome.is_cited = true;
@@ -216,7 +225,7 @@ impl Visit<'_> {
 
     /// A leader without a majority steps down, so one that is still in its term had one all along.
     /// That is left unsaid from one log, where a leader that was frozen with the majority looks the same.
-    fn leader_lasted(&mut self, leader: Who) {
+    fn leader_lasted(&mut self, leader: MemberIndex) {
         let (time, has_log) = (self.time, self.cluster.roster[leader].log.is_some());
         let evidence = self.evidence();
         let stalled = evidence.of(leader).unanswered.is_some();
@@ -232,7 +241,7 @@ impl Visit<'_> {
             (member.leaderless_since, member.last_leaderless) = (None, Some(self.time));
         }
         self.extend_gap();
-        if let Some(case) = self.cluster.service_case() {
+        if let Some(case) = self.cluster.service_incident() {
             case.evidence.gap.iter_mut().for_each(|gap| gap.is_open = false);
             case.is_due = true;
         }
@@ -260,7 +269,7 @@ impl Visit<'_> {
         let peer = self.peer();
         let received = self.record.event_name() == "leadership.transfer_received";
         let (from, to) = if received { (peer.unwrap_or(self.who), Some(self.who)) } else { (self.who, peer) };
-        self.mark(Mark::Transfer, from, |cited| cited.other = to);
+        self.mark(EvidenceKind::Transfer, from, |cited| cited.other = to);
         self.planned_step(true);
     }
 

@@ -6,9 +6,9 @@ use std::time::Duration;
 use super::Cluster;
 use super::leadership::SKEW;
 use crate::incidents::assess::Facts;
-use crate::incidents::case::{Case, Track};
-use crate::incidents::evidence::Mark;
+use crate::incidents::evidence::EvidenceKind;
 use crate::incidents::member::Member;
+use crate::incidents::open_incident::{OpenIncident, Track};
 use crate::incidents::{CloseReason, Incident, Kind, Severity, Status, Thresholds, causes, narrative};
 use crate::record::{Origin, Record, RecordId, Timestamp};
 
@@ -54,19 +54,19 @@ impl Cluster {
             .copied()
             .filter(recent)
             .map_or(1, |(_, patience)| (patience * 4).min(MAX_PATIENCE));
-        let mut case = Case::new(track, record, time, patience);
+        let mut case = OpenIncident::new(track, record, time, patience);
         case.evidence.first_leader = self.leader.and_then(|(leader, _)| self.roster.find(leader));
         self.cases.push(case);
         self.cases.len() - 1
     }
 
-    /// When a case closes if nothing more happens; `None` while it needs evidence to.
+    /// When an incident closes if nothing more happens; `None` while it needs evidence to.
     #[inline]
-    fn deadline(&self, case: &Case, thresholds: &Thresholds) -> Option<Timestamp> {
+    fn deadline(&self, case: &OpenIncident, thresholds: &Thresholds) -> Option<Timestamp> {
         let in_trouble = || case.track == Track::Service && self.is_in_trouble();
         let quiet = match case.severity() {
             // An outage ends with itself, so that a page resolves. What lesser trouble remains is a new incident.
-            Some(Severity::Critical) if !self.is_grave(case) => {
+            Some(Severity::Critical) if !self.is_critical(case) => {
                 let (ended, serves) =
                     (case.last_grave.unwrap_or(case.last_evidence), self.serves_again(case));
                 let long_quiet = thresholds.quiet_after.0 * STALL_PATIENCE;
@@ -89,14 +89,16 @@ impl Cluster {
     }
 
     /// Silence is not recovery: it takes a leader, an answer, or lines of lesser trouble only.
-    fn serves_again(&self, case: &Case) -> bool {
-        let Some(grave) = case.last_grave.filter(|_| !case.evidence.has(Mark::Corrupt)) else { return false };
-        case.evidence.gap.is_some_and(|gap| gap.stretch.to.plus(SKEW) > grave)
-            || self.roster.members.iter().any(|member| member.last_answer >= grave)
-            || case.last_evidence > grave.plus(3 * SKEW)
+    fn serves_again(&self, case: &OpenIncident) -> bool {
+        let Some(critical) = case.last_grave.filter(|_| !case.evidence.has(EvidenceKind::Corrupt)) else {
+            return false;
+        };
+        case.evidence.gap.is_some_and(|gap| gap.stretch.to.plus(SKEW) > critical)
+            || self.roster.members.iter().any(|member| member.last_answer >= critical)
+            || case.last_evidence > critical.plus(3 * SKEW)
     }
 
-    fn is_grave(&self, case: &Case) -> bool {
+    fn is_critical(&self, case: &OpenIncident) -> bool {
         self.space_alarm
             || self.corruption_alarm
             || case.evidence.gap.is_some_and(|gap| gap.is_open && gap.witness.is_none())
@@ -108,8 +110,8 @@ impl Cluster {
         for index in 0..self.cases.len() {
             let case = &self.cases[index];
             let is_settling = case.severity() == Some(Severity::Critical)
-                && case.last_grave.is_some_and(|grave| self.clock.since(grave) > SETTLING_AFTER)
-                && !self.is_grave(case)
+                && case.last_grave.is_some_and(|critical| self.clock.since(critical) > SETTLING_AFTER)
+                && !self.is_critical(case)
                 && self.serves_again(case);
             if is_settling != case.is_settling && now.since(self.clock).max(self.clock.since(now)) < PRESENT {
                 self.cases[index].is_settling = is_settling;
@@ -180,16 +182,16 @@ impl Cluster {
     #[inline]
     pub(super) fn part_from_earlier_trouble(
         &mut self,
-        mark: Mark,
+        mark: EvidenceKind,
         now: Timestamp,
         thresholds: &Thresholds,
         events: &mut Vec<Event>,
     ) {
-        let is_apart = |case: &Case| {
+        let is_apart = |case: &OpenIncident| {
             let is_background = || {
                 case.last_trouble.is_none()
                     && now.since(case.started_at) > thresholds.quiet_after.0
-                    && case.last_grave.is_none_or(|grave| now.since(grave) > thresholds.settle_after.0)
+                    && case.last_grave.is_none_or(|critical| now.since(critical) > thresholds.settle_after.0)
                     && case.told.is_some_and(|(told, _)| told.kind == Kind::Latency)
             };
             case.track == Track::Service
@@ -202,7 +204,7 @@ impl Cluster {
         }
     }
 
-    /// Judges each case again if it has new kinds of evidence or a second has passed, and tells of changes.
+    /// Judges each incident again if it has new kinds of evidence or a second has passed, and tells of changes.
     #[inline]
     pub fn judge(&mut self, now: Timestamp, thresholds: &Thresholds, events: &mut Vec<Event>) {
         for index in 0..self.cases.len() {
@@ -264,7 +266,7 @@ impl Cluster {
     /// `None` if there is nothing to tell of it yet.
     fn describe(
         &self,
-        case: &Case,
+        case: &OpenIncident,
         status: Status,
         reason: Option<CloseReason>,
         thresholds: &Thresholds,
@@ -337,7 +339,7 @@ impl Cluster {
     }
 
     /// What has recovered is closed. What would have needed more evidence or more quiet is ongoing.
-    fn status_at_end(&self, case: &Case, thresholds: &Thresholds) -> Status {
+    fn status_at_end(&self, case: &OpenIncident, thresholds: &Thresholds) -> Status {
         let recovered = case.ends_in_recovery(thresholds.settle_after.0);
         let only_planned = case.told.is_some_and(|(assessment, _)| assessment.kind == Kind::Planned);
         let is_over = case.track == Track::Service && !self.is_in_trouble() && (recovered || only_planned);
@@ -368,7 +370,7 @@ impl Cluster {
         }
     }
 
-    pub fn has_open_cases(&self) -> bool {
+    pub fn has_open_incidents(&self) -> bool {
         !self.cases.is_empty()
     }
 }

@@ -5,9 +5,9 @@ use std::time::Duration;
 use super::leadership::SKEW;
 use super::{Cluster, Visit, gist};
 use crate::etcd::{duration, json};
-use crate::incidents::case::Track;
-use crate::incidents::evidence::Mark;
-use crate::incidents::member::{Life, Who};
+use crate::incidents::evidence::EvidenceKind;
+use crate::incidents::member::{Life, MemberIndex};
+use crate::incidents::open_incident::Track;
 use crate::incidents::signal::{Complaint, Loss, Signal};
 use crate::record::{MemberId, Timestamp};
 
@@ -67,12 +67,12 @@ impl Visit<'_> {
         match self.cluster.roster[who].life {
             // With no leader and no error, the last start may have been this one's first lines.
             Life::Starting if self.cluster.roster[who].started_within(Duration::from_secs(1), time) => {}
-            Life::Starting | Life::Running => self.mark(Mark::Vanished, who, |_| {}),
+            Life::Starting | Life::Running => self.mark(EvidenceKind::Vanished, who, |_| {}),
             Life::Stopped(_) => {
-                self.mark(Mark::Restarted, who, |_| {});
+                self.mark(EvidenceKind::Restarted, who, |_| {});
                 self.cluster.roster[who].back_at = Some(time);
             }
-            Life::Crashed(_) => self.mark(Mark::Restarted, who, |_| {}),
+            Life::Crashed(_) => self.mark(EvidenceKind::Restarted, who, |_| {}),
             Life::Unknown | Life::Removed => {}
         }
         self.end_downtime(time);
@@ -115,9 +115,9 @@ impl Visit<'_> {
         }
     }
 
-    fn stopped(&mut self, who: Who) {
+    fn stopped(&mut self, who: MemberIndex) {
         let time = self.time;
-        self.mark(Mark::Stopped, who, |_| {});
+        self.mark(EvidenceKind::Stopped, who, |_| {});
         self.planned_step(false);
         let member = &mut self.cluster.roster[who];
         (member.life, member.leaderless_since, member.is_defragmenting) = (Life::Stopped(time), None, false);
@@ -136,14 +136,14 @@ impl Visit<'_> {
             Life::Crashed(since) => (false, since),
             _ => (true, self.time),
         };
-        self.mark(Mark::Crashed, who, |cited| cited.detail = Some(gist(record)));
+        self.mark(EvidenceKind::Crashed, who, |cited| cited.detail = Some(gist(record)));
         self.evidence().of(who).crashes += u32::from(is_new);
         let member = &mut self.cluster.roster[who];
         (member.life, member.leaderless_since, member.is_defragmenting) = (Life::Crashed(since), None, false);
     }
 
     pub(super) fn defragment(&mut self, starts: bool) {
-        self.mark(Mark::Defrag, self.who, |_| {});
+        self.mark(EvidenceKind::Defrag, self.who, |_| {});
         self.cluster.roster[self.who].is_defragmenting = starts;
         self.cluster.last_planned = Some(self.time);
     }
@@ -188,13 +188,15 @@ impl Visit<'_> {
             roster[peer].added_at.get_or_insert(time);
         }
         let change = self.record.event_name().trim_start_matches("member.");
-        self.cluster.part_from_earlier_trouble(Mark::Membership, time, self.thresholds, self.events);
+        self.cluster.part_from_earlier_trouble(EvidenceKind::Membership, time, self.thresholds, self.events);
         let (record, case) = (self.record, self.case(Track::Service));
         let is_told =
             case.cited.iter().any(|cited| cited.who == peer && cited.detail.as_deref() == Some(change));
-        case.evidence.marks.add(Mark::Membership);
+        case.evidence.marks.add(EvidenceKind::Membership);
         case.is_due = true;
-        if let Some(cited) = (!is_told).then(|| case.cite(Mark::Membership, peer, record, time)).flatten() {
+        if let Some(cited) =
+            (!is_told).then(|| case.cite(EvidenceKind::Membership, peer, record, time)).flatten()
+        {
             cited.detail = Some(change.to_owned());
             self.outcome.is_cited = true;
         }
@@ -239,15 +241,15 @@ impl Visit<'_> {
         if is_excused {
             self.accompany();
             // So that a stop which outlasts its incident is still found overdue.
-            self.evidence().of(peer).marks.add(Mark::Stopped);
+            self.evidence().of(peer).marks.add(EvidenceKind::Stopped);
         } else {
             let record = self.record;
             if complaint != Complaint::Stream || is_first && loss.is_some() {
-                self.mark(Mark::PeerLost, peer, |cited| {
+                self.mark(EvidenceKind::PeerLost, peer, |cited| {
                     (cited.other, cited.detail) =
                         (Some(who), record.fields.error_message.map(|_| gist(record)))
                 });
-            } else if self.cluster.service_case().is_none() {
+            } else if self.cluster.service_incident().is_none() {
                 return;
             }
             let case = self.case(Track::Service);
@@ -274,8 +276,8 @@ impl Visit<'_> {
         if member.log.is_none() && matches!(member.life, Life::Stopped(_)) {
             (member.life, member.back_at) = (Life::Unknown, Some(time));
         }
-        if was_away && self.cluster.service_case().is_some() {
-            self.mark_in(Track::Service, Mark::PeerBack, peer, |cited| cited.other = Some(who));
+        if was_away && self.cluster.service_incident().is_some() {
+            self.mark_in(Track::Service, EvidenceKind::PeerBack, peer, |cited| cited.other = Some(who));
             self.case(Track::Service).is_due = true;
         }
     }

@@ -12,9 +12,9 @@ use std::time::Duration;
 use serde::{Deserialize, Serialize};
 
 use super::Thresholds;
-use super::case::{Case, Cited, Track};
-use super::evidence::{Evidence, Latest, Mark};
-use super::member::{Life, Member, Roster, Who};
+use super::evidence::{Evidence, EvidenceKind, Latest};
+use super::member::{Life, Member, MemberIndex, Roster};
+use super::open_incident::{Cited, OpenIncident, Track};
 use super::requests::Proposals;
 use super::signal::Signal;
 use crate::record::{Clock, IncidentStamp, MemberId, Record, RecordId, Timestamp};
@@ -42,7 +42,7 @@ pub struct Cluster {
     corruption_alarm: bool,
     proposals: Proposals,
     /// At most one of each track.
-    cases: Vec<Case>,
+    cases: Vec<OpenIncident>,
     /// For each track, when its last incident ended and how patient that was.
     last_closed: BTreeMap<Track, (Timestamp, u32)>,
     /// The end of the last outage in which no member was lost and no leader.
@@ -66,7 +66,7 @@ struct Visit<'a> {
     cluster: &'a mut Cluster,
     thresholds: &'a Thresholds,
     record: Record<'a>,
-    who: Who,
+    who: MemberIndex,
     time: Timestamp,
     events: &'a mut Vec<Event>,
     /// The track that the record is evidence in.
@@ -92,7 +92,7 @@ impl Cluster {
         &mut self,
         record: Record<'_>,
         signal: Signal,
-        who: Who,
+        who: MemberIndex,
         thresholds: &Thresholds,
         events: &mut Vec<Event>,
     ) -> Outcome {
@@ -120,13 +120,14 @@ impl Cluster {
         visit.read(signal);
         let Visit { track, mut outcome, .. } = visit;
         self.judge(time, thresholds, events);
-        outcome.stamp = self.cases.iter().find(|case| Some(case.track) == track).and_then(Case::stamp);
+        outcome.stamp =
+            self.cases.iter().find(|case| Some(case.track) == track).and_then(OpenIncident::stamp);
         outcome
     }
 
     /// A log that does not say whose it is can be a copy of another, which its first record gives away.
     #[inline]
-    pub fn original_of(&mut self, who: Who, record: Record<'_>) -> Option<Who> {
+    pub fn original_of(&mut self, who: MemberIndex, record: Record<'_>) -> Option<MemberIndex> {
         let member = &self.roster[who];
         if member.id.is_some() || !member.seen.is_empty() {
             return None;
@@ -138,7 +139,7 @@ impl Cluster {
     }
 
     /// A log that began in mid-life has said whose it is: a member that its peers have told of already.
-    pub fn merge(&mut self, nameless: Who, known: Who) {
+    pub fn merge(&mut self, nameless: MemberIndex, known: MemberIndex) {
         let gone = Member { life: Life::Removed, ..Member::default() };
         let own_account = std::mem::replace(&mut self.roster[nameless], gone);
         self.roster[known].take_own_account(own_account);
@@ -151,7 +152,12 @@ impl Cluster {
     }
 
     /// For a start that was logged before the member had said who it is.
-    pub fn note_earlier_start(&mut self, who: Who, time: Timestamp, election_timeout: Option<Duration>) {
+    pub fn note_earlier_start(
+        &mut self,
+        who: MemberIndex,
+        time: Timestamp,
+        election_timeout: Option<Duration>,
+    ) {
         let member = &mut self.roster[who];
         (member.life, member.started_at, member.is_ready) = (Life::Starting, Some(time), false);
         self.election_timeout = election_timeout.or(self.election_timeout);
@@ -166,7 +172,7 @@ impl Cluster {
         self.election_timeout.unwrap_or(Duration::from_secs(1))
     }
 
-    fn service_case(&mut self) -> Option<&mut Case> {
+    fn service_incident(&mut self) -> Option<&mut OpenIncident> {
         self.cases.iter_mut().find(|case| case.track == Track::Service)
     }
 }
@@ -185,8 +191,8 @@ impl Visit<'_> {
             Signal::FailedApply => self.failed_apply(),
             Signal::ReadRetry => self.read_retry(),
             Signal::SlowFsync => self.slow_fsync(),
-            Signal::LateHeartbeat => self.fell_behind(Mark::LateHeartbeat),
-            Signal::MissedTick => self.fell_behind(Mark::MissedTick),
+            Signal::LateHeartbeat => self.fell_behind(EvidenceKind::LateHeartbeat),
+            Signal::MissedTick => self.fell_behind(EvidenceKind::MissedTick),
             Signal::Leaderless | Signal::Campaign => self.leaderless(signal == Signal::Campaign),
             Signal::Elected => self.elected(),
             Signal::Transfer => self.transfer(),
@@ -216,9 +222,9 @@ impl Visit<'_> {
         }
     }
 
-    /// The open case of a track, opened if need be, with this record as its evidence.
+    /// The open incident of a track, opened if need be, with this record as its evidence.
     #[inline]
-    fn case(&mut self, track: Track) -> &mut Case {
+    fn case(&mut self, track: Track) -> &mut OpenIncident {
         let index = self.cluster.cases.iter().position(|case| case.track == track);
         let index =
             index.unwrap_or_else(|| self.cluster.open(track, self.record, self.time, self.thresholds));
@@ -235,13 +241,13 @@ impl Visit<'_> {
 
     /// Marks evidence about a member in the service track. `fill` completes its citation, if it gets one.
     #[inline]
-    fn mark(&mut self, mark: Mark, who: Who, fill: impl FnOnce(&mut Cited)) {
+    fn mark(&mut self, mark: EvidenceKind, who: MemberIndex, fill: impl FnOnce(&mut Cited)) {
         self.cluster.part_from_earlier_trouble(mark, self.time, self.thresholds, self.events);
         self.mark_in(Track::Service, mark, who, fill);
     }
 
     #[inline]
-    fn mark_in(&mut self, track: Track, mark: Mark, who: Who, fill: impl FnOnce(&mut Cited)) {
+    fn mark_in(&mut self, track: Track, mark: EvidenceKind, who: MemberIndex, fill: impl FnOnce(&mut Cited)) {
         let (record, time) = (self.record, self.time);
         if let Some(cited) = self.case(track).mark(mark, who, record, time) {
             fill(cited);
@@ -252,12 +258,13 @@ impl Visit<'_> {
     /// For a line that tells nothing new: it is evidence if there is an incident, but opens none.
     fn accompany(&mut self) {
         let time = self.time;
-        if self.cluster.service_case().is_some_and(|case| case.told.is_some() && time >= case.started_at) {
+        if self.cluster.service_incident().is_some_and(|case| case.told.is_some() && time >= case.started_at)
+        {
             self.case(Track::Service);
         }
     }
 
-    fn peer(&mut self) -> Option<Who> {
+    fn peer(&mut self) -> Option<MemberIndex> {
         let id = self.record.fields.peer_id?;
         Some(self.cluster.roster.find_or_add(id))
     }

@@ -3,10 +3,10 @@
 use std::time::Duration;
 
 use super::{Outcome, Visit};
-use crate::incidents::case::Track;
-use crate::incidents::evidence::{Mark, Stretch};
+use crate::incidents::evidence::{EvidenceKind, Stretch};
 use crate::incidents::member::Life;
-use crate::incidents::requests::{Sighting, proposed};
+use crate::incidents::open_incident::Track;
+use crate::incidents::requests::{RequestSighting, proposed};
 use crate::record::{Record, RequestLine, Step, Tag, Timestamp};
 use crate::wording;
 
@@ -66,13 +66,13 @@ impl Visit<'_> {
         let Outcome { counts_slow, counts_failed, counts_abandoned, .. } = self.outcome;
         let (time, spent) = (self.time, (line == RequestLine::Trace).then(|| spent(record)));
         if counts_failed || counts_abandoned {
-            self.mark(Mark::FailedRequest, who, |cited| {
+            self.mark(EvidenceKind::FailedRequest, who, |cited| {
                 let error = record.fields.error_message.map(|error| record.plain(error));
                 let error = wording::shortened(error.as_deref().unwrap_or("no response"), 80);
                 cited.detail = Some([&request_name(record), " (", &error, ")"].concat());
             });
         } else if counts_slow {
-            self.mark(Mark::SlowRequest, who, |cited| cited.detail = Some(request_name(record)));
+            self.mark(EvidenceKind::SlowRequest, who, |cited| cited.detail = Some(request_name(record)));
         }
         let case = self.case(Track::Service);
         case.started_at = case.started_at.min(start);
@@ -101,10 +101,10 @@ impl Visit<'_> {
 
     /// Gives the line its request, and says whether it is the first to show something of it.
     #[inline]
-    fn join(&mut self, line: RequestLine) -> (Sighting, Option<Sighting>) {
+    fn join(&mut self, line: RequestLine) -> (RequestSighting, Option<RequestSighting>) {
         let (record, cluster) = (self.record, &mut *self.cluster);
         let (request, member) = (&record.fields.request, &mut cluster.roster[self.who]);
-        let mut sighting = Sighting::of(record, line);
+        let mut sighting = RequestSighting::of(record, line);
         let earlier = member.waiting.take_match(&sighting, record);
         let (mut known_as, mut known_failed) =
             (earlier.map(|earlier| earlier.request), earlier.is_some_and(|earlier| earlier.failed));
@@ -145,7 +145,7 @@ impl Visit<'_> {
             RequestLine::Apply if is_heavy => {
                 conduct.heavy_requests += 1;
                 let bytes = request.response_bytes.max(request.bytes).unwrap_or(0);
-                self.mark(Mark::HeavyRequest, who, |cited| {
+                self.mark(EvidenceKind::HeavyRequest, who, |cited| {
                     cited.detail = Some(format!("{} of {}", request_name(record), wording::bytes(bytes)))
                 });
                 let heaviest = &mut self.evidence().heaviest;
@@ -157,7 +157,9 @@ impl Visit<'_> {
                 conduct.slow_applies += 1;
                 if request.is_write {
                     conduct.slow_write_applies += 1;
-                    self.mark(Mark::SlowWrite, who, |cited| cited.detail = Some(request_name(record)));
+                    self.mark(EvidenceKind::SlowWrite, who, |cited| {
+                        cited.detail = Some(request_name(record))
+                    });
                 }
             }
             RequestLine::Trace => match (spent, is_heavy) {
@@ -169,7 +171,7 @@ impl Visit<'_> {
                 (Some(Spent::Compute), false) => {
                     conduct.compute_waits += 1;
                     let name = |step: Step| wording::shortened(&record.plain(step.name), 80).into_owned();
-                    self.mark(Mark::ComputeWait, who, |cited| {
+                    self.mark(EvidenceKind::ComputeWait, who, |cited| {
                         cited.detail = record.fields.slowest_step.map(name)
                     });
                 }
@@ -221,26 +223,26 @@ impl Visit<'_> {
         let run = member.retrying.filter(|(_, latest)| time.since(*latest) < 3 * RETRY_EVERY);
         let start = run.map_or(time.minus(RETRY_EVERY), |(start, _)| start);
         member.retrying = Some((start, time));
-        self.mark(Mark::ReadStall, self.who, |_| {});
+        self.mark(EvidenceKind::ReadStall, self.who, |_| {});
         self.note_slow_second(start);
         self.unanswered_since(start);
     }
 
     pub(super) fn slow_fsync(&mut self) {
         let (who, took) = (self.who, self.record.fields.duration.unwrap_or_default());
-        self.mark(Mark::SlowFsync, who, |_| {});
+        self.mark(EvidenceKind::SlowFsync, who, |_| {});
         self.evidence().of(who).slow_fsyncs += 1;
         self.note_slow_second(self.time.minus(took));
     }
 
-    pub(super) fn fell_behind(&mut self, mark: Mark) {
+    pub(super) fn fell_behind(&mut self, mark: EvidenceKind) {
         let (who, late) = (self.who, self.record.fields.duration.unwrap_or_default());
         if self.is_excused(self.time.minus(late)) {
             return self.accompany();
         }
         self.mark(mark, who, |_| {});
         let conduct = self.evidence().of(who);
-        conduct.late_heartbeats += u32::from(mark == Mark::LateHeartbeat);
+        conduct.late_heartbeats += u32::from(mark == EvidenceKind::LateHeartbeat);
         conduct.longest_lateness = conduct.longest_lateness.max(late);
         self.note_slow_second(self.time.minus(late));
         // A leader that sends no heartbeats answers nobody.

@@ -1,12 +1,12 @@
-//! The alerts that follow from the ledger's pages.
+//! The alerts that follow from the table's pages.
 
 use std::cmp::Reverse;
 use std::collections::BTreeMap;
 
 use serde::Serialize;
 
-use super::event::Words;
-use super::ledger::{Entry, Ledger, Page, Rules};
+use super::event::LabelSet;
+use super::table::{AlertTable, Page, Rules, TrackedIncident};
 use crate::record::Timestamp;
 
 /// In the `other_incident_ids` annotation.
@@ -16,8 +16,8 @@ const MAX_OTHER_IDS: usize = 32;
 #[derive(Debug, PartialEq, Serialize)]
 #[serde(rename_all = "camelCase")]
 pub struct Alert {
-    pub labels: Words,
-    pub annotations: Words,
+    pub labels: LabelSet,
+    pub annotations: LabelSet,
     pub starts_at: Timestamp,
     pub ends_at: Timestamp,
     /// The incidents for which it fires: none if it is resolved.
@@ -28,16 +28,16 @@ pub struct Alert {
 /// Which alerts an endpoint needs.
 #[derive(Clone, Copy)]
 pub struct Wanted {
-    /// Those that have changed in this revision of the ledger or a later one.
+    /// Those that have changed in this revision of the table or a later one.
     pub from_revision: u64,
     /// And all that fire.
     pub is_renewal: bool,
 }
 
 /// Incidents with the same labels are one alert, which fires until the last of them has closed.
-pub fn alerts(ledger: &Ledger, wanted: Wanted, now: Timestamp, rules: &Rules) -> Vec<Alert> {
-    let pages = || ledger.entries().values().filter_map(|entry| Some((entry, entry.page.as_ref()?)));
-    let is_wanted = |(entry, page): &(&Entry, &Page)| {
+pub fn alerts(table: &AlertTable, wanted: Wanted, now: Timestamp, rules: &Rules) -> Vec<Alert> {
+    let pages = || table.entries().values().filter_map(|entry| Some((entry, entry.page.as_ref()?)));
+    let is_wanted = |(entry, page): &(&TrackedIncident, &Page)| {
         entry.revision >= wanted.from_revision || wanted.is_renewal && page.resolved_at.is_none()
     };
     let mut groups: BTreeMap<_, _> =
@@ -51,9 +51,9 @@ pub fn alerts(ledger: &Ledger, wanted: Wanted, now: Timestamp, rules: &Rules) ->
 }
 
 /// `None` while all of its open incidents are held.
-fn alert(mut group: Vec<(&Entry, &Page)>, now: Timestamp, rules: &Rules) -> Option<Alert> {
+fn alert(mut group: Vec<(&TrackedIncident, &Page)>, now: Timestamp, rules: &Rules) -> Option<Alert> {
     // First comes the most severe that is open, or else the last to resolve.
-    group.sort_by_key(|(Entry { latest, .. }, page)| {
+    group.sort_by_key(|(TrackedIncident { latest, .. }, page)| {
         (page.resolved_at.map(Reverse), latest.is_closed, Reverse(latest.severity), page.starts_at)
     });
     let &(first, page) = group.first()?;
@@ -83,7 +83,7 @@ fn alert(mut group: Vec<(&Entry, &Page)>, now: Timestamp, rules: &Rules) -> Opti
     })
 }
 
-fn annotations(Entry { latest, .. }: &Entry) -> Words {
+fn annotations(TrackedIncident { latest, .. }: &TrackedIncident) -> LabelSet {
     let mut annotations = latest.annotations.clone();
     annotations.entry("started_at".into()).or_insert_with(|| latest.started_at.to_string());
     annotations

@@ -4,7 +4,7 @@ use std::sync::Arc;
 use std::time::{Duration, Instant, SystemTime, UNIX_EPOCH};
 
 use super::alert::{self, Wanted};
-use super::ledger::{Ledger, Rules};
+use super::table::{AlertTable, Rules};
 use crate::delivery::{Failure, Outage};
 use crate::record::Timestamp;
 use crate::sinks::web::{Body, Client};
@@ -23,7 +23,7 @@ pub struct Endpoint {
     client: Arc<Client>,
     title: String,
     is_busy: bool,
-    /// The first revision of the ledger that it has not taken.
+    /// The first revision of the table that it has not taken.
     next_revision: u64,
     /// The next retry, or else the next renewal.
     due: Instant,
@@ -58,24 +58,24 @@ impl Endpoint {
         }
     }
 
-    pub fn is_up_to_date(&self, ledger: &Ledger) -> bool {
-        !self.is_busy && self.outage.is_none() && self.next_revision > ledger.revision()
+    pub fn is_up_to_date(&self, table: &AlertTable) -> bool {
+        !self.is_busy && self.outage.is_none() && self.next_revision > table.revision()
     }
 
     /// The request to make now, if there is one. Its outcome goes to [`Self::settle`].
     pub fn start(
         &mut self,
-        ledger: &Ledger,
+        table: &AlertTable,
         now: Timestamp,
         rules: &Rules,
     ) -> Option<impl Future<Output = Attempt> + use<>> {
-        let (revision, is_renewal) = (ledger.revision(), Instant::now() >= self.due);
+        let (revision, is_renewal) = (table.revision(), Instant::now() >= self.due);
         let has_news = self.next_revision <= revision && self.outage.is_none();
         if self.is_busy || !has_news && !is_renewal {
             return None;
         }
         let mut alerts =
-            alert::alerts(ledger, Wanted { from_revision: self.next_revision, is_renewal }, now, rules);
+            alert::alerts(table, Wanted { from_revision: self.next_revision, is_renewal }, now, rules);
         if alerts.is_empty() {
             self.outage = None;
             self.note_taken(revision, is_renewal, rules);

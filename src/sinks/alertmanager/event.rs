@@ -16,7 +16,7 @@ pub const SHIPPER: &str = "shipper";
 const MAX_LABEL_BYTES: usize = 256;
 const MAX_ANNOTATION_BYTES: usize = 2048;
 
-pub type Words = BTreeMap<String, String>;
+pub type LabelSet = BTreeMap<String, String>;
 
 /// What the latest event has said of an incident.
 #[derive(Clone, Debug, Serialize, Deserialize)]
@@ -30,8 +30,8 @@ pub struct Event {
     pub is_urgent: bool,
     pub started_at: Timestamp,
     pub ended_at: Timestamp,
-    pub labels: Words,
-    pub annotations: Words,
+    pub labels: LabelSet,
+    pub annotations: LabelSet,
 }
 
 /// No more than is needed, and ids as text, since a transform may have changed the rest.
@@ -51,7 +51,7 @@ struct Incident {
     rest: BTreeMap<String, serde_json::Value>,
 }
 
-pub struct Wording {
+pub struct AlertTemplates {
     pub severity: Severity,
     pub labels: Pairs,
     pub annotations: Pairs,
@@ -69,9 +69,9 @@ pub fn shipper_name(state_dir: Option<&Path>) -> String {
     format!("{host}/{:08x}", xxh3_64(dir.as_os_str().as_encoded_bytes()) as u32)
 }
 
-impl Wording {
+impl AlertTemplates {
     /// For alerts about etcdship itself, which have no record to fill a template from.
-    pub fn health_labels(&self) -> Words {
+    pub fn health_labels(&self) -> LabelSet {
         let own = [("instance", self.shipper.as_str()), ("severity", Severity::Critical.name())];
         let constant = self.labels.iter().filter(|(_, template)| template.is_constant());
         let constant = constant.map(|(name, template)| (name.clone(), plain(&template.filled_with(""))));
@@ -95,7 +95,7 @@ impl Wording {
             ("confidence", plain(told("confidence"))),
             ("close_reason", plain(told("close_reason"))),
         ];
-        let mut annotations: Words = own
+        let mut annotations: LabelSet = own
             .into_iter()
             .filter(|(_, text)| !text.is_empty())
             .map(|(name, text)| (name.into(), text))
@@ -115,11 +115,11 @@ impl Wording {
         })
     }
 
-    fn labels(&self, record: Record<'_>) -> Words {
+    fn labels(&self, record: Record<'_>) -> LabelSet {
         // Without something that tells clusters apart, one's recovery would resolve another's alert.
         let cluster =
             ["cluster_name", "cluster_id", "instance"].map(|name| (name.to_owned(), Template::field(name)));
-        let mut labels: Words = filled(&cluster, record, MAX_LABEL_BYTES).take(1).collect();
+        let mut labels: LabelSet = filled(&cluster, record, MAX_LABEL_BYTES).take(1).collect();
         labels.insert("severity".into(), self.severity.name().into());
         labels.extend(self.adds_shipper.then(|| (SHIPPER.into(), self.shipper.clone())));
         labels.extend(filled(&self.labels, record, MAX_LABEL_BYTES));

@@ -1,4 +1,4 @@
-//! Alerts about etcdship itself, for when an incident could go without a page. They are entries of the ledger like
+//! Alerts about etcdship itself, for when an incident could go without a page. They are entries of the table like
 //! any incident, and so are saved, renewed and resolved in the same way.
 
 use std::collections::{BTreeMap, BTreeSet};
@@ -7,8 +7,8 @@ use std::time::Duration;
 use foldhash::HashSet;
 use xxhash_rust::xxh3::xxh3_64;
 
-use super::event::{Event, Words};
-use super::ledger::{Ledger, MAX_INCIDENTS, Rules};
+use super::event::{Event, LabelSet};
+use super::table::{AlertTable, MAX_INCIDENTS, Rules};
 use crate::incidents::Severity;
 use crate::record::Timestamp;
 
@@ -17,23 +17,23 @@ const READING_STOPPED: &str = "reading_stopped/";
 /// A full buffer that drains slowly stops and frees the reading many times a second, which is one alert.
 const RESUMED_AFTER: Duration = Duration::from_secs(3);
 const OVERFLOW: &str = "overflow";
-/// Incidents past the ledger's bound whose end is watched for.
+/// Incidents past the table's bound whose end is watched for.
 const MAX_UNTRACKED: usize = 65_536;
 
 pub struct Health {
     /// What each of these alerts has, so that it is routed like the sink's others.
-    labels: Words,
+    labels: LabelSet,
     /// When each sink last stopped the reading, if that is less than [`RESUMED_AFTER`] ago.
     blocked_at: BTreeMap<String, Timestamp>,
-    /// Hashes of the ids of the open incidents for which the ledger had no room.
+    /// Hashes of the ids of the open incidents for which the table had no room.
     untracked: HashSet<u64>,
     /// False if there may be others: after a restart, or past [`MAX_UNTRACKED`].
     knows_all_untracked: bool,
 }
 
 impl Health {
-    pub fn new(labels: Words, ledger: &Ledger) -> Self {
-        let is_overflowing = ledger.entries().get(OVERFLOW).is_some_and(|entry| !entry.latest.is_closed);
+    pub fn new(labels: LabelSet, table: &AlertTable) -> Self {
+        let is_overflowing = table.entries().get(OVERFLOW).is_some_and(|entry| !entry.latest.is_closed);
         Self {
             labels,
             blocked_at: BTreeMap::new(),
@@ -42,12 +42,12 @@ impl Health {
         }
     }
 
-    /// Gives the event to the ledger, or else counts its incident towards `EtcdshipTooManyIncidents`.
-    pub fn observe(&mut self, ledger: &mut Ledger, event: Event, now: Timestamp, rules: &Rules) {
+    /// Gives the event to the table, or else counts its incident towards `EtcdshipTooManyIncidents`.
+    pub fn observe(&mut self, table: &mut AlertTable, event: Event, now: Timestamp, rules: &Rules) {
         let hash = xxh3_64(event.id.as_bytes());
-        if ledger.has_room_for(&event, rules) {
+        if table.has_room_for(&event, rules) {
             self.untracked.remove(&hash);
-            ledger.observe(event, now, rules);
+            table.observe(event, now, rules);
         } else if event.is_closed || event.severity < rules.min_severity {
             self.untracked.remove(&hash);
         } else {
@@ -56,7 +56,7 @@ impl Health {
             } else {
                 self.knows_all_untracked = false;
             }
-            let open = ledger.entries().get(OVERFLOW).filter(|entry| !entry.latest.is_closed);
+            let open = table.entries().get(OVERFLOW).filter(|entry| !entry.latest.is_closed);
             // Each event has a hold of its own, so a flood of them could put the page off for as long as it lasts.
             if open.is_some_and(|entry| entry.page.is_none()) {
                 return;
@@ -69,44 +69,44 @@ impl Health {
                 overflow.annotations.insert("description".into(), format!("The latest of them: {latest}"));
             }
             overflow.started_at = started_at;
-            ledger.observe_recurring(overflow, now, rules);
+            table.observe_recurring(overflow, now, rules);
         }
     }
 
     /// Opens and closes the alerts as things now stand.
     pub fn update(
         &mut self,
-        ledger: &mut Ledger,
+        table: &mut AlertTable,
         blocked_sinks: &BTreeSet<String>,
         now: Timestamp,
         rules: &Rules,
     ) {
         if !blocked_sinks.is_empty() {
-            ledger.note_reading_stopped(now, rules);
+            table.note_reading_stopped(now, rules);
         }
         let is_open =
-            |ledger: &Ledger, id: &str| ledger.entries().get(id).is_some_and(|it| !it.latest.is_closed);
+            |table: &AlertTable, id: &str| table.entries().get(id).is_some_and(|it| !it.latest.is_closed);
         self.blocked_at.retain(|_, at| now.since(*at) < RESUMED_AFTER);
         for sink in blocked_sinks {
             self.blocked_at.insert(sink.clone(), now);
             let id = format!("{READING_STOPPED}{sink}");
-            if !is_open(ledger, &id) {
-                ledger.observe_recurring(self.reading_stopped(id, sink, now), now, rules);
+            if !is_open(table, &id) {
+                table.observe_recurring(self.reading_stopped(id, sink, now), now, rules);
             }
         }
-        let ids = ledger.entries().range(READING_STOPPED.to_owned()..).map(|(id, _)| id);
+        let ids = table.entries().range(READING_STOPPED.to_owned()..).map(|(id, _)| id);
         let sinks = ids.map_while(|id| id.strip_prefix(READING_STOPPED));
         for sink in
             Vec::from_iter(sinks.filter(|sink| !self.blocked_at.contains_key(*sink)).map(str::to_owned))
         {
-            ledger.close(&format!("{READING_STOPPED}{sink}"), now, rules);
+            table.close(&format!("{READING_STOPPED}{sink}"), now, rules);
         }
-        let Some(overflow) = ledger.entries().get(OVERFLOW) else { return };
+        let Some(overflow) = table.entries().get(OVERFLOW) else { return };
         let is_quiet = blocked_sinks.is_empty() && overflow.has_missed_reminders(now);
         if is_quiet || self.knows_all_untracked && self.untracked.is_empty() {
             self.untracked.clear();
             self.knows_all_untracked = true;
-            ledger.close(OVERFLOW, now, rules);
+            table.close(OVERFLOW, now, rules);
         }
     }
 

@@ -1,7 +1,7 @@
 //! Prometheus's Alertmanager. `docs/alerts.md` states the rules.
 //!
 //! ```text
-//! incident events ─▶ ledger ─▶ store ─▶ acknowledge
+//! incident events ─▶ table ─▶ store ─▶ acknowledge
 //!                      └─▶ alerts ─▶ each endpoint, at its own pace
 //! ```
 //!
@@ -12,9 +12,9 @@ mod alert;
 mod endpoint;
 mod event;
 mod health;
-mod ledger;
 mod pager;
 mod store;
+mod table;
 #[cfg(test)]
 mod tests;
 
@@ -29,15 +29,15 @@ use crate::delivery::default_retry_for;
 use crate::incidents::Severity;
 use crate::options::{Fault, Mention, Name, Options, Period};
 use crate::pipeline::Sink;
-use event::{SHIPPER, Wording};
-use ledger::Rules;
+use event::{AlertTemplates, SHIPPER};
 use pager::Pager;
+use table::Rules;
 
 const LABELS: Defaults =
     Defaults { key: "labels", pairs: &[("alertname", "EtcdIncident"), ("job", "etcd")], fewest: 1, most: 32 };
 const ANNOTATIONS: Defaults = Defaults { key: "annotations", pairs: &[], fewest: 0, most: 16 };
 
-/// Fires, renews and resolves an alert for each incident that is grave enough for long enough.
+/// Fires, renews and resolves an alert for each incident that is severe enough for long enough.
 #[derive(Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields)]
 pub struct AlertmanagerOptions {
@@ -111,7 +111,7 @@ impl Options<Box<dyn Sink>> for WithConnection<AlertmanagerOptions> {
         let rules = options.rules();
         Ok(Box::new(Pager {
             clients: options.endpoints.iter().map(client).collect::<anyhow::Result<_>>()?,
-            wording: Wording {
+            templates: AlertTemplates {
                 severity: rules.min_severity,
                 labels: LABELS.with(&options.labels).0,
                 shipper: String::new(),

@@ -1,4 +1,4 @@
-//! The running sink: feeds the ledger, lets its time pass, and keeps the endpoints told.
+//! The running sink: feeds the table, lets its time pass, and keeps the endpoints told.
 
 use std::time::Duration;
 
@@ -8,10 +8,10 @@ use tokio::task::JoinSet;
 use tokio::time::{Instant, MissedTickBehavior};
 
 use super::endpoint::{Attempt, Endpoint};
-use super::event::{Wording, shipper_name};
+use super::event::{AlertTemplates, shipper_name};
 use super::health::Health;
-use super::ledger::{Ledger, Rules};
 use super::store::{self, Store};
+use super::table::{AlertTable, Rules};
 use crate::pipeline::{Delivery, Sink, SinkInput};
 use crate::record::{RecordType, Timestamp};
 use crate::sinks::web::{Body, Client};
@@ -20,12 +20,12 @@ use crate::wording::counted;
 
 /// Whatever looks at all incidents does so only this often, however many events come.
 const TICK: Duration = Duration::from_millis(100);
-/// How long a stop waits for the endpoints. What they miss is in the ledger.
-const PARTING: Duration = Duration::from_secs(2);
+/// How long a stop waits for the endpoints. What they miss is in the table.
+const STOP_TIMEOUT: Duration = Duration::from_secs(2);
 
 pub struct Pager {
     pub clients: Vec<Client>,
-    pub wording: Wording,
+    pub templates: AlertTemplates,
     pub rules: Rules,
     pub retry_for: Duration,
 }
@@ -33,22 +33,22 @@ pub struct Pager {
 impl Sink for Pager {
     fn run(self: Box<Self>, input: SinkInput) -> BoxFuture<'static, anyhow::Result<()>> {
         Box::pin(async move {
-            let Self { clients, mut wording, rules, retry_for } = *self;
-            wording.shipper = shipper_name(input.context.state_dir.as_deref());
-            let (store, ledger) = Store::open(&input, &rules)?;
+            let Self { clients, mut templates, rules, retry_for } = *self;
+            templates.shipper = shipper_name(input.context.state_dir.as_deref());
+            let (store, table) = Store::open(&input, &rules)?;
             let mut running = Running {
                 endpoints: clients.into_iter().map(|client| Endpoint::new(&input.name, client)).collect(),
-                health: Health::new(wording.health_labels(), &ledger),
+                health: Health::new(templates.health_labels(), &table),
                 attempts: JoinSet::new(),
                 unreadable_warning: WarningLimiter::once(),
                 input,
                 wording,
                 rules,
-                ledger,
+                table,
                 store,
             };
             running.follow().await?;
-            running.part(retry_for).await
+            running.finish(retry_for).await
         })
     }
 
@@ -65,9 +65,9 @@ impl Sink for Pager {
 
 struct Running {
     input: SinkInput,
-    wording: Wording,
+    templates: AlertTemplates,
     rules: Rules,
-    ledger: Ledger,
+    table: AlertTable,
     health: Health,
     store: Store,
     endpoints: Vec<Endpoint>,
@@ -79,7 +79,7 @@ struct Running {
 /// A reload may drop the sink before it has ended.
 impl Drop for Running {
     fn drop(&mut self) {
-        store::hand_over(&self.ledger, &self.input);
+        store::hand_over(&self.table, &self.input);
     }
 }
 
@@ -89,7 +89,7 @@ impl Running {
         let mut ticks = tokio::time::interval(TICK);
         ticks.set_missed_tick_behavior(MissedTickBehavior::Delay);
         loop {
-            let is_idle = self.ledger.entries().is_empty() && blocked_sinks.borrow_and_update().is_empty();
+            let is_idle = self.table.entries().is_empty() && blocked_sinks.borrow_and_update().is_empty();
             tokio::select! {
                 delivery = self.input.next() => match delivery {
                     Some(delivery) => self.take(delivery).await,
@@ -103,23 +103,23 @@ impl Running {
     }
 
     /// Hands over what is still to be told. Nothing is resolved: the incidents go on without this sink.
-    async fn part(mut self, retry_for: Duration) -> anyhow::Result<()> {
+    async fn finish(mut self, retry_for: Duration) -> anyhow::Result<()> {
         let is_stop = self.input.stopping.is_cancelled();
         let is_complete = self.input.context.finite && !is_stop;
         if is_complete {
-            self.ledger.release_all();
+            self.table.release_all();
         }
         // The sink that takes over sends every alert as it starts.
         let is_replaced = self.input.retired.is_cancelled() && !is_stop;
         if !is_replaced {
-            self.catch_endpoints_up(if is_complete { retry_for } else { PARTING }).await?;
+            self.catch_endpoints_up(if is_complete { retry_for } else { STOP_TIMEOUT }).await?;
         }
         self.store.close().await?;
-        let owed = self.ledger.owed() as u64;
-        if owed > 0 && (is_complete || is_stop && self.input.context.state_dir.is_none()) {
+        let unsent = self.table.unsent() as u64;
+        if unsent > 0 && (is_complete || is_stop && self.input.context.state_dir.is_none()) {
             let cause = self.endpoints.iter().find_map(|endpoint| endpoint.failure.as_ref());
             let cause = cause.map_or("it is slow to answer".into(), ToString::to_string);
-            bail!("no Alertmanager has taken {}: {cause}", counted(owed, "page"));
+            bail!("no Alertmanager has taken {}: {cause}", counted(unsent, "page"));
         }
         Ok(())
     }
@@ -128,8 +128,8 @@ impl Running {
         let ended = Instant::now();
         loop {
             self.advance();
-            let patience = if self.ledger.owed() > 0 { for_pages.max(PARTING) } else { PARTING };
-            if self.endpoints.iter().all(|endpoint| endpoint.is_up_to_date(&self.ledger))
+            let patience = if self.table.unsent() > 0 { for_pages.max(STOP_TIMEOUT) } else { STOP_TIMEOUT };
+            if self.endpoints.iter().all(|endpoint| endpoint.is_up_to_date(&self.table))
                 || ended.elapsed() >= patience
             {
                 return Ok(());
@@ -145,11 +145,11 @@ impl Running {
     async fn take(&mut self, Delivery { batch, ack }: Delivery) {
         let (now, mut unreadable) = (Timestamp::now(), 0);
         for record in batch.iter().filter(|record| record.fields.record_type == RecordType::Incident) {
-            let Some(event) = self.wording.event(record) else {
+            let Some(event) = self.templates.event(record) else {
                 unreadable += 1;
                 continue;
             };
-            self.health.observe(&mut self.ledger, event, now, &self.rules);
+            self.health.observe(&mut self.table, event, now, &self.rules);
         }
         if unreadable > 0 && self.unreadable_warning.is_due() {
             tracing::error!(
@@ -157,7 +157,7 @@ impl Running {
                 self.input.name
             );
         }
-        self.store.save(&mut self.ledger);
+        self.store.save(&mut self.table);
         self.input.counters.add_rejected(unreadable);
         self.input.counters.add_delivered(batch.len() as u64 - unreadable);
         self.store.confirm(ack).await;
@@ -166,11 +166,11 @@ impl Running {
     fn advance(&mut self) {
         let now = Timestamp::now();
         let blocked_sinks = self.input.context.blocked_sinks.borrow().clone();
-        self.health.update(&mut self.ledger, &blocked_sinks, now, &self.rules);
-        self.ledger.advance(now, &self.rules, self.input.context.finite);
-        self.store.save(&mut self.ledger);
+        self.health.update(&mut self.table, &blocked_sinks, now, &self.rules);
+        self.table.advance(now, &self.rules, self.input.context.finite);
+        self.store.save(&mut self.table);
         for (position, endpoint) in self.endpoints.iter_mut().enumerate() {
-            if let Some(attempt) = endpoint.start(&self.ledger, now, &self.rules) {
+            if let Some(attempt) = endpoint.start(&self.table, now, &self.rules) {
                 self.attempts.spawn(async move { (position, attempt.await) });
             }
         }
@@ -183,8 +183,8 @@ impl Running {
             self.input.counters.add_retry();
         }
         self.input.counters.set_down(self.endpoints.iter().all(|endpoint| endpoint.failure.is_some()));
-        self.ledger.confirm(&taken, Timestamp::now());
-        self.store.save(&mut self.ledger);
+        self.table.confirm(&taken, Timestamp::now());
+        self.store.save(&mut self.table);
     }
 }
 

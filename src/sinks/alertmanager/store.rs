@@ -1,4 +1,4 @@
-//! Keeps the ledger for the next run: a checkpoint does not replay the events behind it.
+//! Keeps the table for the next run: a checkpoint does not replay the events behind it.
 //!
 //! The file's first line holds all entries, and each further line the changes of one save. So a save costs what has
 //! changed, and not what is open.
@@ -17,7 +17,7 @@ use serde_json::{Map, Value};
 use tokio::sync::{Notify, mpsc};
 use tokio::task::JoinHandle;
 
-use super::ledger::{Entry, Ledger, Rules};
+use super::table::{AlertTable, Rules, TrackedIncident};
 use crate::pipeline::{Ack, SinkInput};
 use crate::record::Timestamp;
 use crate::state::formats::ALERTS;
@@ -55,29 +55,29 @@ pub struct Store {
 }
 
 impl Store {
-    /// With the ledger of the sink that this one replaces, or else that of the last run.
-    pub fn open(input: &SinkInput, rules: &Rules) -> anyhow::Result<(Self, Ledger)> {
+    /// With the table of the sink that this one replaces, or else that of the last run.
+    pub fn open(input: &SinkInput, rules: &Rules) -> anyhow::Result<(Self, AlertTable)> {
         let path =
             input.context.state_dir.as_ref().map(|dir| dir.join(FOLDER).join(format!("{}.json", input.name)));
         let inherited = input.carried_state.lock().unwrap_or_else(PoisonError::into_inner).take();
         let now = Timestamp::now();
-        let mut ledger = match (inherited.and_then(|saved| ALERTS.load_or_report(&saved)), &path) {
-            (Some(entries), _) => Ledger::resuming(entries, now),
+        let mut table = match (inherited.and_then(|saved| ALERTS.load_or_report(&saved)), &path) {
+            (Some(entries), _) => AlertTable::resuming(entries, now),
             (None, Some(path)) => {
-                let mut ledger = Ledger::resuming(read(path)?, now);
-                ledger.hold_all(now, rules);
-                ledger
+                let mut table = AlertTable::resuming(read(path)?, now);
+                table.hold_all(now, rules);
+                table
             }
-            (None, None) => Ledger::default(),
+            (None, None) => AlertTable::default(),
         };
-        let file = path.map(|path| Journal { path, entries: serialized(&mut ledger), room: None });
+        let file = path.map(|path| Journal { path, entries: serialized(&mut table), room: None });
         let (pending, (acks, waiting)) = (Arc::<Pending>::default(), mpsc::channel(MAX_UNSAVED));
         let writer = tokio::spawn(write_and_confirm(file, Arc::clone(&pending), waiting));
-        Ok((Self { pending, acks: Some(acks), writer }, ledger))
+        Ok((Self { pending, acks: Some(acks), writer }, table))
     }
 
-    pub fn save(&self, ledger: &mut Ledger) {
-        let changes = serialized(ledger);
+    pub fn save(&self, table: &mut AlertTable) {
+        let changes = serialized(table);
         if !changes.is_empty() {
             self.pending.changes.lock().unwrap_or_else(PoisonError::into_inner).extend(changes);
             self.pending.added.notify_one();
@@ -98,18 +98,18 @@ impl Store {
     }
 }
 
-/// Leaves the ledger to the sink that a reload puts in this one's place.
-pub fn hand_over(ledger: &Ledger, input: &SinkInput) {
+/// Leaves the table to the sink that a reload puts in this one's place.
+pub fn hand_over(table: &AlertTable, input: &SinkInput) {
     *input.carried_state.lock().unwrap_or_else(PoisonError::into_inner) =
-        Some(ALERTS.save_compact(ledger.entries()));
+        Some(ALERTS.save_compact(table.entries()));
 }
 
-fn serialized(ledger: &mut Ledger) -> Changes {
-    let json = |entry| to_raw_value::<Entry>(entry).expect("an entry is plain data");
-    ledger.take_unsaved().map(|(id, entry)| (id, entry.map(json))).collect()
+fn serialized(table: &mut AlertTable) -> Changes {
+    let json = |entry| to_raw_value::<TrackedIncident>(entry).expect("an entry is plain data");
+    table.take_unsaved().map(|(id, entry)| (id, entry.map(json))).collect()
 }
 
-fn read(path: &Path) -> anyhow::Result<BTreeMap<String, Entry>> {
+fn read(path: &Path) -> anyhow::Result<BTreeMap<String, TrackedIncident>> {
     let bytes = match fs::read(path) {
         Err(error) if matches!(error.kind(), ErrorKind::NotFound | ErrorKind::NotADirectory) => {
             return Ok(BTreeMap::new());
@@ -214,12 +214,12 @@ mod tests {
     #[test]
     fn saves_write_a_bounded_multiple_of_what_changed_and_read_back_whatever_the_last_line_lacks() {
         let dir = tempfile::tempdir().unwrap();
-        let (path, mut ledger) = (dir.path().join("pager.json"), Ledger::default());
+        let (path, mut table) = (dir.path().join("pager.json"), AlertTable::default());
         let mut journal = Journal { path: path.clone(), entries: Changes::new(), room: None };
         let (mut written, mut length) = (0, 0);
         for number in 0..400 {
-            ledger.observe(urgent(&number.to_string(), 0), at(0), &RULES);
-            journal.write(serialized(&mut ledger), false).unwrap();
+            table.observe(urgent(&number.to_string(), 0), at(0), &RULES);
+            journal.write(serialized(&mut table), false).unwrap();
             let bytes = fs::read(&path).unwrap();
             let was_rewritten = memchr::memchr(b'\n', &bytes) == Some(bytes.len() - 1);
             written += if was_rewritten { bytes.len() } else { bytes.len() - length };
@@ -227,9 +227,9 @@ mod tests {
         }
         assert!(written < 3 * length, "{written} bytes for {length}");
 
-        ledger.observe(closed("7", 1), at(1), &RULES);
-        journal.write(serialized(&mut ledger), false).unwrap();
-        assert!(read(&path).unwrap().keys().eq(ledger.entries().keys()) && ledger.entries().len() == 399);
+        table.observe(closed("7", 1), at(1), &RULES);
+        journal.write(serialized(&mut table), false).unwrap();
+        assert!(read(&path).unwrap().keys().eq(table.entries().keys()) && table.entries().len() == 399);
         let whole = fs::read(&path).unwrap();
         fs::write(&path, &whole[..whole.len() - 3]).unwrap();
         assert_eq!(read(&path).unwrap().len(), 400);

@@ -1,4 +1,4 @@
-//! The ledger's rules, in seconds of a made-up clock.
+//! The table's rules, in seconds of a made-up clock.
 
 use std::collections::BTreeSet;
 use std::time::Duration;
@@ -6,7 +6,7 @@ use std::time::Duration;
 use super::alert::{self, Alert, Wanted};
 use super::event::Event;
 use super::health::Health;
-use super::ledger::{Ledger, MAX_INCIDENTS, MISSED_REMINDERS, Rules};
+use super::table::{AlertTable, MAX_INCIDENTS, MISSED_REMINDERS, Rules};
 use crate::incidents::Severity::{self, Critical, Warning};
 use crate::record::Timestamp;
 
@@ -46,7 +46,7 @@ pub fn closed(id: &str, second: i64) -> Event {
 }
 
 struct Scene {
-    ledger: Ledger,
+    table: AlertTable,
     health: Health,
     blocked_sinks: BTreeSet<String>,
     rules: Rules,
@@ -56,36 +56,36 @@ struct Scene {
 
 impl Default for Scene {
     fn default() -> Self {
-        Self::with(Ledger::default())
+        Self::with(AlertTable::default())
     }
 }
 
 impl Scene {
-    fn with(ledger: Ledger) -> Self {
+    fn with(table: AlertTable) -> Self {
         let (health, wanted) =
-            (Health::new([].into(), &ledger), Wanted { from_revision: 0, is_renewal: true });
-        Self { ledger, health, blocked_sinks: BTreeSet::new(), rules: RULES, wanted, is_finite: false }
+            (Health::new([].into(), &table), Wanted { from_revision: 0, is_renewal: true });
+        Self { table, health, blocked_sinks: BTreeSet::new(), rules: RULES, wanted, is_finite: false }
     }
 
     fn restarted(&self, second: i64) -> Self {
-        let entries = serde_json::from_value(serde_json::to_value(self.ledger.entries()).unwrap()).unwrap();
-        let mut ledger = Ledger::resuming(entries, at(second));
-        ledger.hold_all(at(second), &RULES);
-        Self::with(ledger)
+        let entries = serde_json::from_value(serde_json::to_value(self.table.entries()).unwrap()).unwrap();
+        let mut table = AlertTable::resuming(entries, at(second));
+        table.hold_all(at(second), &RULES);
+        Self::with(table)
     }
 
     fn sees(&mut self, event: Event, second: i64) -> &mut Self {
-        self.health.observe(&mut self.ledger, event, at(second), &self.rules);
+        self.health.observe(&mut self.table, event, at(second), &self.rules);
         self
     }
 
     /// What an Alertmanager that is up is sent.
     fn alerts(&mut self, second: i64) -> Vec<Alert> {
-        self.health.update(&mut self.ledger, &self.blocked_sinks, at(second), &self.rules);
-        self.ledger.advance(at(second), &self.rules, self.is_finite);
-        let alerts = alert::alerts(&self.ledger, self.wanted, at(second), &self.rules);
-        alerts.iter().for_each(|alert| self.ledger.confirm(&alert.firing, at(second)));
-        self.wanted.from_revision = self.ledger.revision() + 1;
+        self.health.update(&mut self.table, &self.blocked_sinks, at(second), &self.rules);
+        self.table.advance(at(second), &self.rules, self.is_finite);
+        let alerts = alert::alerts(&self.table, self.wanted, at(second), &self.rules);
+        alerts.iter().for_each(|alert| self.table.confirm(&alert.firing, at(second)));
+        self.wanted.from_revision = self.table.revision() + 1;
         alerts
     }
 
@@ -104,7 +104,7 @@ fn it_fires_after_for_and_resolves_once() {
     assert_eq!([34, 35, 9000].map(|second| scene.states(second)), ["", "a", "a"]);
     scene.sees(closed("a", 9001), 9001);
     assert_eq!([9001, 9002, 9999].map(|second| scene.states(second)), ["resolved", "", ""]);
-    assert!(scene.ledger.entries().is_empty());
+    assert!(scene.table.entries().is_empty());
 }
 
 #[test]
@@ -172,14 +172,14 @@ fn a_log_whose_clock_is_off_still_pages() {
 #[test]
 fn a_finite_run_pages_only_for_the_present() {
     let mut scene = Scene { is_finite: true, ..Scene::default() };
-    scene.sees(urgent("history", -9000), 0).sees(urgent("recent", -60), 0).ledger.release_all();
+    scene.sees(urgent("history", -9000), 0).sees(urgent("recent", -60), 0).table.release_all();
     assert_eq!(scene.states(0), "recent");
 }
 
 #[test]
 fn a_page_that_nobody_took_outlives_its_incident() {
     let mut scene = Scene::default();
-    scene.sees(urgent("a", 0), 0).ledger.advance(at(0), &RULES, false);
+    scene.sees(urgent("a", 0), 0).table.advance(at(0), &RULES, false);
     scene.sees(closed("a", 100), 100);
     assert_eq!([900, 959, 960].map(|second| scene.states(second)), ["a", "a", "resolved"]);
 }
@@ -189,7 +189,7 @@ fn after_a_restart_a_page_is_renewed_only_if_its_incident_is_still_open() {
     for (ends, states) in [(false, ["", "a"]), (true, ["resolved", ""])] {
         let mut scene = Scene::default();
         assert_eq!(scene.sees(urgent("a", 0), 0).states(0), "a");
-        scene.ledger.hold_all(at(9000), &RULES);
+        scene.table.hold_all(at(9000), &RULES);
         assert_eq!(scene.states(9000), "");
         if ends {
             scene.sees(closed("a", 50), 9001);
@@ -246,7 +246,7 @@ fn mild_incidents_leave_room_for_a_page_and_are_forgotten_if_their_end_is_lost()
     (0..2 * MAX_INCIDENTS).for_each(|number| _ = scene.sees(of_cluster(number, open("", Warning, 0)), 0));
     assert_eq!(scene.sees(urgent("a", 0), 0).states(0), "a");
     assert_eq!(scene.sees(urgent("a", 49_999), 49_999).states(50_000), "a");
-    assert_eq!(scene.ledger.entries().len(), 1);
+    assert_eq!(scene.table.entries().len(), 1);
 }
 
 #[test]
@@ -255,7 +255,7 @@ fn between_renewals_each_alarm_is_sent_and_saved_once() {
     scene.wanted.is_renewal = false;
     for number in 0..300 {
         assert_eq!(scene.sees(of_cluster(number, urgent("", 0)), 0).states(0), number.to_string());
-        assert_eq!(scene.ledger.take_unsaved().count(), 1);
+        assert_eq!(scene.table.take_unsaved().count(), 1);
     }
 }
 
@@ -311,12 +311,12 @@ fn a_page_ends_without_news_and_fires_again_with_it() {
     assert!(last.firing.is_empty() && last.annotations["close_reason"] == "given_up");
     assert_eq!(scene.sees(urgent("a", 50_101), 50_101).states(50_101), "a");
     assert_eq!([100_101, 200_000].map(|second| scene.states(second)), ["resolved", ""]);
-    assert!(scene.ledger.entries().is_empty());
+    assert!(scene.table.entries().is_empty());
 }
 
 #[test]
 fn the_wait_for_news_starts_when_the_page_is_taken() {
     let mut scene = Scene::default();
-    scene.sees(urgent("a", 0), 0).ledger.advance(at(0), &RULES, false);
+    scene.sees(urgent("a", 0), 0).table.advance(at(0), &RULES, false);
     assert_eq!([90_000, 139_999, 140_000].map(|second| scene.states(second)), ["a", "a", "resolved"]);
 }

@@ -30,9 +30,9 @@ impl Backlog {
 }
 
 /// An input's part of the backlog, until it is dropped.
-struct Room(Backlog, usize);
+struct BacklogPermit(Backlog, usize);
 
-impl Drop for Room {
+impl Drop for BacklogPermit {
     fn drop(&mut self) {
         self.0.0.fetch_sub(self.1, Ordering::Relaxed);
     }
@@ -40,30 +40,30 @@ impl Drop for Room {
 
 /// Dropping it ends the feed, and discards what still waits: the next owner reads that again.
 pub struct Queue {
-    sender: mpsc::UnboundedSender<(Input, Room)>,
+    sender: mpsc::UnboundedSender<(Input, BacklogPermit)>,
     backlog: Backlog,
     is_closed: Arc<AtomicBool>,
 }
 
 /// The other end of a queue, before it is a feed.
-pub struct Opening {
+pub struct FeedReceiver {
     key: String,
-    receiver: mpsc::UnboundedReceiver<(Input, Room)>,
+    receiver: mpsc::UnboundedReceiver<(Input, BacklogPermit)>,
     is_closed: Arc<AtomicBool>,
 }
 
 impl Queue {
-    pub fn new(key: String, backlog: &Backlog) -> (Self, Opening) {
+    pub fn new(key: String, backlog: &Backlog) -> (Self, FeedReceiver) {
         let ((sender, receiver), is_closed) = (mpsc::unbounded_channel(), Arc::<AtomicBool>::default());
         let queue = Self { sender, backlog: backlog.clone(), is_closed: Arc::clone(&is_closed) };
-        (queue, Opening { key, receiver, is_closed })
+        (queue, FeedReceiver { key, receiver, is_closed })
     }
 
     /// False if the feed is no longer read.
     pub fn push(&self, input: Input) -> bool {
         let bytes = OVERHEAD + if let Input::Message(message) = &input { message.body.len() } else { 0 };
         self.backlog.0.fetch_add(bytes, Ordering::Relaxed);
-        self.sender.send((input, Room(self.backlog.clone(), bytes))).is_ok()
+        self.sender.send((input, BacklogPermit(self.backlog.clone(), bytes))).is_ok()
     }
 }
 
@@ -80,8 +80,8 @@ pub struct Feeds(HashMap<String, CancellationToken>);
 impl Feeds {
     /// Waits for the partition's last feed, whose end would otherwise wipe out what the new one inherits.
     /// `over` ends the feed even if its queue is never dropped.
-    pub async fn open(&mut self, opening: Opening, over: CancellationToken) -> Feed {
-        let Opening { key, mut receiver, is_closed } = opening;
+    pub async fn open(&mut self, opening: FeedReceiver, over: CancellationToken) -> Feed {
+        let FeedReceiver { key, mut receiver, is_closed } = opening;
         let dropped = CancellationToken::new();
         self.0.retain(|_, dropped| !dropped.is_cancelled());
         if let Some(last) = self.0.insert(key.clone(), dropped.clone()) {

@@ -11,10 +11,10 @@ use tokio::sync::mpsc::UnboundedSender;
 use tokio_util::sync::CancellationToken;
 
 use super::Subscription;
-use super::feed::{Backlog, Opening, Queue};
+use super::feed::{Backlog, FeedReceiver, Queue};
 use super::listener::{self, Change, Client, Listener};
 use super::partition::{Partition, name_of};
-use super::states::{Bookmark, REQUEST_WAIT, Reader, States};
+use super::states::{CommittedOffset, REQUEST_WAIT, Reader, StateTopic};
 use crate::kafka;
 use crate::pipeline::{Input, MAX_STREAMS, Reading};
 use crate::state::LoadError;
@@ -32,10 +32,10 @@ const NAP: Duration = Duration::from_millis(2);
 pub struct Member {
     // Dropped in this order: the feeds end first, and the client's last polls find nobody to tell of changes.
     partitions: Vec<Partition>,
-    opener: UnboundedSender<Opening>,
+    opener: UnboundedSender<FeedReceiver>,
     changes: mpsc::Receiver<Change>,
     client: Client,
-    states: Option<States>,
+    states: Option<StateTopic>,
     subscription: Subscription,
     stop: CancellationToken,
     backlog: Backlog,
@@ -46,12 +46,12 @@ pub struct Member {
 impl Member {
     pub fn join(
         subscription: Subscription,
-        opener: UnboundedSender<Opening>,
+        opener: UnboundedSender<FeedReceiver>,
         stop: CancellationToken,
         reading: Arc<Reading>,
     ) -> anyhow::Result<Self> {
         let Subscription { name, config, topics, group, state_topic, .. } = &subscription;
-        let states = state_topic.clone().map(|topic| States::new(topic, group.clone(), config.clone()));
+        let states = state_topic.clone().map(|topic| StateTopic::new(topic, group.clone(), config.clone()));
         let (states, (teller, changes)) = (states.transpose()?, mpsc::channel());
         let client: Client = config
             .create_with_context(Listener::new(name.clone(), teller, reading))
@@ -225,24 +225,26 @@ impl Member {
             let name = name_of(&topic, number);
             let entry = committed.as_ref().and_then(|all| all.find_partition(&topic, number));
             let entry = entry.filter(|entry| entry.error().is_ok());
-            let mut bookmark = match entry.as_ref().map(|entry| (entry.offset(), entry.metadata())) {
-                Some((Offset::Offset(offset), metadata)) => match Bookmark::committed(offset, metadata) {
-                    Ok(bookmark) => Some(bookmark),
-                    Err(error) => {
-                        self.report_unreadable(&name, &error.into())?;
-                        Some(Bookmark { offset, state: None })
+            let mut commit_point = match entry.as_ref().map(|entry| (entry.offset(), entry.metadata())) {
+                Some((Offset::Offset(offset), metadata)) => {
+                    match CommittedOffset::committed(offset, metadata) {
+                        Ok(commit_point) => Some(commit_point),
+                        Err(error) => {
+                            self.report_unreadable(&name, &error.into())?;
+                            Some(CommittedOffset { offset, state: None })
+                        }
                     }
-                },
+                }
                 // The end is committed at once, or the next owner would start at a later one.
                 Some(_) if self.subscription.starts_at_end => {
                     let ends = self.client.fetch_watermarks(&topic, number, REQUEST_WAIT).ok();
-                    ends.map(|(_, offset)| Bookmark { offset, state: None })
+                    ends.map(|(_, offset)| CommittedOffset { offset, state: None })
                 }
                 _ => None,
             };
             let (queue, opening) = Queue::new(name.clone(), &self.backlog);
-            if let (Some(states), Some(Bookmark { offset, state: Some(pointer) })) =
-                (&self.states, &mut bookmark)
+            if let (Some(states), Some(CommittedOffset { offset, state: Some(pointer) })) =
+                (&self.states, &mut commit_point)
             {
                 match states.read(&mut reader, &name, *pointer, keeps_trying) {
                     Ok((saved_at, share)) => {
@@ -254,10 +256,10 @@ impl Member {
                     Err(error) => self.report_unreadable(&name, &error)?,
                 }
             }
-            let _ = start.set_offset(bookmark.map_or(Offset::Stored, |it| Offset::Offset(it.offset)));
+            let _ = start.set_offset(commit_point.map_or(Offset::Stored, |it| Offset::Offset(it.offset)));
             // It is only refused once the run is over.
             let _ = self.opener.send(opening);
-            self.partitions.push(Partition::new(topic, number, queue, bookmark));
+            self.partitions.push(Partition::new(topic, number, queue, commit_point));
         }
         self.tell("took over", &self.partitions[known..], &format!(", {inherited} with saved state"));
         Ok(())
@@ -265,7 +267,7 @@ impl Member {
 
     /// Fails for a newer release's state, which going on would overwrite.
     fn report_unreadable(&self, partition: &str, error: &anyhow::Error) -> anyhow::Result<()> {
-        let Some(States { topic, .. }) = &self.states else { return Ok(()) };
+        let Some(StateTopic { topic, .. }) = &self.states else { return Ok(()) };
         if let Some(LoadError::Newer { .. }) = error.downcast_ref() {
             bail!(
                 "cannot use the state of {partition}, as {error}; run the etcdship that wrote it, or set \

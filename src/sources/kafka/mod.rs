@@ -21,7 +21,7 @@ use tokio_util::sync::CancellationToken;
 use crate::kafka::{self, Connection, SaslOptions, TOPIC_RULE, TlsOptions, is_topic};
 use crate::options::{Fault, Options, Secret};
 use crate::pipeline::{Source, SourceOutput};
-use feed::Opening;
+use feed::FeedReceiver;
 use member::{DRAIN, Member};
 
 /// How long a stop waits for the brokers, once it has waited for the sinks.
@@ -192,7 +192,7 @@ impl Subscription {
         let (over, (end, ended)) = (CancellationToken::new(), oneshot::channel());
         let _guards = (stop.clone().drop_guard(), over.clone().drop_guard());
         // At most one waits for each partition of an assignment.
-        let (opener, mut openings) = mpsc::unbounded_channel::<Opening>();
+        let (opener, mut openings) = mpsc::unbounded_channel::<FeedReceiver>();
         std::thread::Builder::new().name("kafka source".into()).spawn(move || {
             let _runtime = runtime.enter();
             let (mut renewals, mut result) = (kafka::Renewals::of(&self.config), Ok(()));

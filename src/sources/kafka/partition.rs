@@ -14,7 +14,7 @@ use xxhash_rust::xxh3::xxh3_64;
 use super::feed::Queue;
 use super::listener::Listener;
 use super::postmarks::Postmarks;
-use super::states::{self, Bookmark, Pointer, States};
+use super::states::{self, CommittedOffset, StateLocation, StateTopic};
 use crate::pipeline::{Input, Receipt, Share};
 use crate::record::Message;
 
@@ -31,7 +31,7 @@ pub fn name_of(topic: &str, number: i32) -> String {
 }
 
 /// A state on its way to the state topic.
-struct Writing {
+struct PendingWrite {
     offset: i64,
     hash: u64,
     report: DeliveryFuture,
@@ -51,19 +51,19 @@ pub struct Partition {
     moved_at: Option<Instant>,
     asked_at: Instant,
     receipts: VecDeque<(i64, oneshot::Receiver<Share>)>,
-    writing: Option<Writing>,
+    writing: Option<PendingWrite>,
     /// Of the last state that was written, which need not be written again.
     written_hash: Option<u64>,
     failing_since: Option<Instant>,
     /// The latest that is safe to commit.
-    pub bookmark: Option<Bookmark>,
+    pub commit_point: Option<CommittedOffset>,
     pub is_committed: bool,
     /// Set once the pipeline has dropped the feed or a receipt. No later offset is safe then.
     is_broken: bool,
 }
 
 impl Partition {
-    pub fn new(topic: String, number: i32, queue: Queue, bookmark: Option<Bookmark>) -> Self {
+    pub fn new(topic: String, number: i32, queue: Queue, commit_point: Option<CommittedOffset>) -> Self {
         let name = name_of(&topic, number);
         Self {
             first_position: xxh3_64(name.as_bytes()),
@@ -72,14 +72,14 @@ impl Partition {
             name,
             queue,
             postmarks: Postmarks::default(),
-            offset: bookmark.map(|bookmark| bookmark.offset),
+            offset: commit_point.map(|commit_point| commit_point.offset),
             moved_at: None,
             asked_at: Instant::now(),
             receipts: VecDeque::new(),
             writing: None,
             written_hash: None,
             failing_since: None,
-            bookmark,
+            commit_point,
             is_committed: false,
             is_broken: false,
         }
@@ -129,8 +129,8 @@ impl Partition {
         self.receipts.is_empty() && self.writing.is_none()
     }
 
-    /// Moves the bookmark as far as the answers so far allow. It does not wait.
-    pub fn advance(&mut self, states: Option<&States>, listener: &Listener) {
+    /// Moves the commit point as far as the answers so far allow. It does not wait.
+    pub fn advance(&mut self, states: Option<&StateTopic>, listener: &Listener) {
         if let Some(writing) = &mut self.writing {
             let Some(report) = (&mut writing.report).now_or_never() else { return };
             let (offset, hash) = (writing.offset, writing.hash);
@@ -138,7 +138,10 @@ impl Partition {
             match report {
                 Ok(Ok(stored)) => {
                     (self.written_hash, self.failing_since) = (Some(hash), None);
-                    self.mark(offset, Some(Pointer { partition: stored.partition, offset: stored.offset }));
+                    self.mark(
+                        offset,
+                        Some(StateLocation { partition: stored.partition, offset: stored.offset }),
+                    );
                 }
                 Ok(Err((error, _))) => self.do_without_state(offset, &error.into(), listener),
                 Err(_) => self.do_without_state(offset, &anyhow!("the write was cancelled"), listener),
@@ -167,19 +170,19 @@ impl Partition {
         latest
     }
 
-    fn save(&mut self, offset: i64, share: &Share, states: &States) -> anyhow::Result<()> {
+    fn save(&mut self, offset: i64, share: &Share, states: &StateTopic) -> anyhow::Result<()> {
         let packed = states::pack(offset, share)?;
         let hash = xxh3_64(&packed);
         if self.written_hash == Some(hash) {
-            // The same bookmark is committed again, as the last try may have failed.
+            // The same commit point is committed again, as the last try may have failed.
             self.is_committed = false;
         } else {
-            self.writing = Some(Writing { offset, hash, report: states.write(&self.name, &packed)? });
+            self.writing = Some(PendingWrite { offset, hash, report: states.write(&self.name, &packed)? });
         }
         Ok(())
     }
 
-    /// For a while the last bookmark stands, since reading again costs less than forgetting.
+    /// For a while the last commit point stands, since reading again costs less than forgetting.
     fn do_without_state(&mut self, offset: i64, error: &anyhow::Error, listener: &Listener) {
         listener.warn(
             "state",
@@ -190,7 +193,7 @@ impl Partition {
             ),
         );
         self.written_hash = None;
-        let has_state = self.bookmark.is_some_and(|bookmark| bookmark.state.is_some());
+        let has_state = self.commit_point.is_some_and(|commit_point| commit_point.state.is_some());
         if has_state && self.failing_since.get_or_insert_with(Instant::now).elapsed() < STATE_PATIENCE {
             self.want_receipt();
         } else {
@@ -198,17 +201,17 @@ impl Partition {
         }
     }
 
-    fn mark(&mut self, offset: i64, state: Option<Pointer>) {
-        (self.bookmark, self.is_committed) = (Some(Bookmark { offset, state }), false);
+    fn mark(&mut self, offset: i64, state: Option<StateLocation>) {
+        (self.commit_point, self.is_committed) = (Some(CommittedOffset { offset, state }), false);
     }
 
-    /// Adds its bookmark, if it has one, to a commit.
+    /// Adds its commit point, if it has one, to a commit.
     pub fn list_in(&self, commit: &mut TopicPartitionList) {
-        if let Some(bookmark) = self.bookmark {
+        if let Some(commit_point) = self.commit_point {
             let mut entry = commit.add_partition(&self.topic, self.number);
             // Only a negative offset is refused, and an entry without one is left out of the commit.
-            let _ = entry.set_offset(Offset::Offset(bookmark.offset));
-            entry.set_metadata(bookmark.metadata());
+            let _ = entry.set_offset(Offset::Offset(commit_point.offset));
+            entry.set_metadata(commit_point.metadata());
         }
     }
 }

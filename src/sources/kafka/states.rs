@@ -23,24 +23,24 @@ const MAX_PACKED_BYTES: usize = 990_000;
 const MAX_UNPACKED_BYTES: u64 = 128 << 20;
 pub const REQUEST_WAIT: Duration = Duration::from_secs(5);
 /// Kafka's word for the brokers' own default.
-const AS_USUAL: i32 = -1;
+const BROKER_DEFAULT: i32 = -1;
 
 /// Where a state lies in the state topic.
 #[derive(Clone, Copy, PartialEq, Serialize, Deserialize)]
-pub struct Pointer {
+pub struct StateLocation {
     pub partition: i32,
     pub offset: i64,
 }
 
 /// What is committed for a partition.
 #[derive(Clone, Copy, PartialEq, Serialize, Deserialize)]
-pub struct Bookmark {
+pub struct CommittedOffset {
     /// Of the next message to read.
     pub offset: i64,
-    pub state: Option<Pointer>,
+    pub state: Option<StateLocation>,
 }
 
-impl Bookmark {
+impl CommittedOffset {
     /// For the commit. It starts with its version.
     pub fn metadata(self) -> String {
         serde_json::json!({ "etcdship": KAFKA_COMMIT.version(), "offset": self.offset, "state": self.state })
@@ -86,9 +86,9 @@ fn unpack(packed: &[u8]) -> anyhow::Result<(i64, Share)> {
 
 /// The member's own client tells of the brokers' troubles, so these need not.
 #[derive(Clone)]
-struct Quiet;
+struct QuietContext;
 
-impl ClientContext for Quiet {
+impl ClientContext for QuietContext {
     fn log(&self, level: RDKafkaLogLevel, facility: &str, message: &str) {
         kafka::log(level, facility, message);
     }
@@ -96,23 +96,23 @@ impl ClientContext for Quiet {
     fn error(&self, _: KafkaError, _: &str) {}
 }
 
-impl ConsumerContext for Quiet {}
+impl ConsumerContext for QuietContext {}
 
-pub struct States {
+pub struct StateTopic {
     pub topic: String,
     group: String,
     config: ClientConfig,
-    producer: FutureProducer<Quiet>,
+    producer: FutureProducer<QuietContext>,
 }
 
-impl States {
+impl StateTopic {
     pub fn new(topic: String, group: String, mut config: ClientConfig) -> anyhow::Result<Self> {
         // A topic that the brokers make unasked is not compacted.
         config.remove("group.instance.id").set("allow.auto.create.topics", "false");
         let mut writing = config.clone();
         writing.set("acks", "all").set("message.timeout.ms", REQUEST_WAIT.as_millis().to_string());
         writing.set("topic.metadata.propagation.max.ms", "2000").set("queue.buffering.max.kbytes", "32768");
-        let producer = writing.create_with_context(Quiet).map_err(kafka::cannot_start)?;
+        let producer = writing.create_with_context(QuietContext).map_err(kafka::cannot_start)?;
         Ok(Self { topic, group, config, producer })
     }
 
@@ -122,9 +122,10 @@ impl States {
         if metadata.topics().iter().any(|topic| topic.error().is_none()) {
             return Ok(());
         }
-        let admin: AdminClient<_> = self.config.create_with_context(Quiet).map_err(kafka::cannot_start)?;
+        let admin: AdminClient<_> =
+            self.config.create_with_context(QuietContext).map_err(kafka::cannot_start)?;
         // Only closed segments are compacted, and the usual ones hold 1 GiB or a week.
-        let topic = NewTopic::new(&self.topic, AS_USUAL, TopicReplication::Fixed(AS_USUAL))
+        let topic = NewTopic::new(&self.topic, BROKER_DEFAULT, TopicReplication::Fixed(BROKER_DEFAULT))
             .set("cleanup.policy", "compact")
             .set("segment.bytes", "67108864")
             .set("segment.ms", "3600000");
@@ -151,12 +152,14 @@ impl States {
         &self,
         reader: &mut Reader,
         partition_name: &str,
-        pointer: Pointer,
+        pointer: StateLocation,
         keeps_trying: impl Fn() -> bool,
     ) -> anyhow::Result<(i64, Share)> {
         let client = match &mut reader.0 {
             Some(client) => client,
-            none => none.insert(self.reading().create_with_context(Quiet).map_err(kafka::cannot_start)?),
+            none => {
+                none.insert(self.reading().create_with_context(QuietContext).map_err(kafka::cannot_start)?)
+            }
         };
         let mut place = TopicPartitionList::new();
         place.add_partition_offset(&self.topic, pointer.partition, Offset::Offset(pointer.offset))?;
@@ -193,7 +196,7 @@ impl States {
 
 /// A client for the reads of one assignment, which connects at the first.
 #[derive(Default)]
-pub struct Reader(Option<BaseConsumer<Quiet>>);
+pub struct Reader(Option<BaseConsumer<QuietContext>>);
 
 #[cfg(test)]
 mod tests {
@@ -221,9 +224,15 @@ mod tests {
     #[test]
     fn no_state_belongs_to_an_offset_that_was_moved() {
         let ours = r#"{"etcdship":1,"offset":7,"state":{"partition":0,"offset":3}}"#;
-        assert!(Bookmark::committed(7, ours).unwrap().state == Some(Pointer { partition: 0, offset: 3 }));
+        assert!(
+            CommittedOffset::committed(7, ours).unwrap().state
+                == Some(StateLocation { partition: 0, offset: 3 })
+        );
         for metadata in [ours, "", "another program's"] {
-            assert!(Bookmark::committed(2, metadata).unwrap() == Bookmark { offset: 2, state: None });
+            assert!(
+                CommittedOffset::committed(2, metadata).unwrap()
+                    == CommittedOffset { offset: 2, state: None }
+            );
         }
     }
 }

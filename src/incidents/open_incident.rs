@@ -7,8 +7,8 @@ use std::time::Duration;
 use serde::{Deserialize, Serialize};
 
 use super::assess::Assessment;
-use super::evidence::{Evidence, Mark};
-use super::member::{Roster, Who};
+use super::evidence::{Evidence, EvidenceKind};
+use super::member::{MemberIndex, Roster};
 use super::{Cause, Severity};
 use crate::record::{IncidentStamp, Origin, Record, RecordId, Timestamp};
 
@@ -30,9 +30,9 @@ pub enum Track {
 /// A line that an incident rests on. Its note is written late, when more names may be known.
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct Cited {
-    pub mark: Mark,
-    pub who: Who,
-    pub other: Option<Who>,
+    pub mark: EvidenceKind,
+    pub who: MemberIndex,
+    pub other: Option<MemberIndex>,
     pub time: Timestamp,
     pub duration: Option<Duration>,
     pub detail: Option<String>,
@@ -41,7 +41,7 @@ pub struct Cited {
 }
 
 #[derive(Clone, Debug, Serialize, Deserialize)]
-pub struct Case {
+pub struct OpenIncident {
     pub id: RecordId,
     pub track: Track,
     /// For its events.
@@ -71,7 +71,7 @@ pub struct Case {
     pub judged_at: Timestamp,
 }
 
-impl Case {
+impl OpenIncident {
     pub fn new(track: Track, record: Record<'_>, time: Timestamp, patience: u32) -> Self {
         let from = record.origin;
         let origin = Origin {
@@ -113,12 +113,14 @@ impl Case {
     pub fn sequel(&self, roster: &Roster, time: Timestamp) -> Self {
         let mut sequel =
             Self::blank(self.id.mixed_with(0, u64::MAX), self.track, Arc::clone(&self.origin), time);
-        let is_away = |who: Who| roster[who].is_in_trouble();
+        let is_away = |who: MemberIndex| roster[who].is_in_trouble();
         for (who, conduct) in self.evidence.conduct.iter().enumerate().filter(|(who, _)| is_away(*who)) {
             *sequel.evidence.of(who) = conduct.absence();
         }
-        for cited in
-            self.cited.iter().filter(|cited| is_away(cited.who) && Mark::ABSENCE.contains(&cited.mark))
+        for cited in self
+            .cited
+            .iter()
+            .filter(|cited| is_away(cited.who) && EvidenceKind::ABSENCE.contains(&cited.mark))
         {
             sequel.evidence.marks.add(cited.mark);
             sequel.started_at = sequel.started_at.min(cited.time);
@@ -129,9 +131,18 @@ impl Case {
 
     /// Notes a kind of evidence about `who`. The first of its kind is cited, and returned to be filled in.
     #[inline]
-    pub fn mark(&mut self, mark: Mark, who: Who, record: Record<'_>, time: Timestamp) -> Option<&mut Cited> {
+    pub fn mark(
+        &mut self,
+        mark: EvidenceKind,
+        who: MemberIndex,
+        record: Record<'_>,
+        time: Timestamp,
+    ) -> Option<&mut Cited> {
         let is_first_of_any = self.evidence.marks.add(mark);
-        if matches!(mark, Mark::SlowFsync | Mark::Mismatch | Mark::Tls | Mark::Exhausted) {
+        if matches!(
+            mark,
+            EvidenceKind::SlowFsync | EvidenceKind::Mismatch | EvidenceKind::Tls | EvidenceKind::Exhausted
+        ) {
             self.last_fault = Some(time);
         }
         if !self.evidence.of(who).marks.add(mark) {
@@ -141,18 +152,24 @@ impl Case {
         // Every member logs these alike.
         let is_shared = matches!(
             mark,
-            Mark::Membership
-                | Mark::Alarm
-                | Mark::CorruptAlarm
-                | Mark::Disarmed
-                | Mark::Transfer
-                | Mark::Auth
-                | Mark::SlowRequest
+            EvidenceKind::Membership
+                | EvidenceKind::Alarm
+                | EvidenceKind::CorruptAlarm
+                | EvidenceKind::Disarmed
+                | EvidenceKind::Transfer
+                | EvidenceKind::Auth
+                | EvidenceKind::SlowRequest
         );
         if is_shared && !is_first_of_any { None } else { self.cite(mark, who, record, time) }
     }
 
-    pub fn cite(&mut self, mark: Mark, who: Who, record: Record<'_>, time: Timestamp) -> Option<&mut Cited> {
+    pub fn cite(
+        &mut self,
+        mark: EvidenceKind,
+        who: MemberIndex,
+        record: Record<'_>,
+        time: Timestamp,
+    ) -> Option<&mut Cited> {
         let origin = record.origin;
         if let Some(file) = origin
             .log_file

@@ -5,7 +5,7 @@ use std::time::Duration;
 
 use serde::{Deserialize, Serialize};
 
-use super::event::{Event, Words};
+use super::event::{Event, LabelSet};
 use crate::incidents::{REMIND_EVERY, Severity};
 use crate::record::Timestamp;
 
@@ -40,8 +40,8 @@ impl Rules {
 }
 
 #[derive(Default)]
-pub struct Ledger {
-    entries: BTreeMap<String, Entry>,
+pub struct AlertTable {
+    entries: BTreeMap<String, TrackedIncident>,
     /// Grows with each change to an alert.
     revision: u64,
     /// The ids of the entries that have changed or gone since they were last saved.
@@ -52,7 +52,7 @@ pub struct Ledger {
 }
 
 #[derive(Serialize, Deserialize)]
-pub struct Entry {
+pub struct TrackedIncident {
     pub latest: Event,
     /// When that came, by this machine's clock.
     heard_at: Timestamp,
@@ -60,7 +60,7 @@ pub struct Entry {
     since: BTreeMap<Severity, Timestamp>,
     hold: Hold,
     pub page: Option<Page>,
-    /// The ledger's, when this entry's alert last changed.
+    /// The table's, when this entry's alert last changed.
     #[serde(skip)]
     pub revision: u64,
 }
@@ -86,7 +86,7 @@ impl Hold {
 
 #[derive(Serialize, Deserialize)]
 pub struct Page {
-    pub labels: Words,
+    pub labels: LabelSet,
     /// When it fired. Alertmanager counts `group_wait` from this.
     pub starts_at: Timestamp,
     /// When an Alertmanager first took it.
@@ -98,12 +98,12 @@ pub struct Page {
     was_given_up: bool,
 }
 
-impl Ledger {
-    pub fn resuming(entries: BTreeMap<String, Entry>, now: Timestamp) -> Self {
+impl AlertTable {
+    pub fn resuming(entries: BTreeMap<String, TrackedIncident>, now: Timestamp) -> Self {
         Self { unsaved: entries.keys().cloned().collect(), entries, listening_since: now, ..Self::default() }
     }
 
-    pub fn entries(&self) -> &BTreeMap<String, Entry> {
+    pub fn entries(&self) -> &BTreeMap<String, TrackedIncident> {
         &self.entries
     }
 
@@ -112,7 +112,7 @@ impl Ledger {
     }
 
     /// Each entry that has changed since the last call, and `None` for each that has gone.
-    pub fn take_unsaved(&mut self) -> impl Iterator<Item = (String, Option<&Entry>)> {
+    pub fn take_unsaved(&mut self) -> impl Iterator<Item = (String, Option<&TrackedIncident>)> {
         std::mem::take(&mut self.unsaved).into_iter().map(|id| {
             let entry = self.entries.get(&id);
             (id, entry)
@@ -139,7 +139,7 @@ impl Ledger {
         self.extend_holds(now, rules, |entry| entry.page.is_none());
     }
 
-    fn extend_holds(&mut self, now: Timestamp, rules: &Rules, applies: impl Fn(&Entry) -> bool) {
+    fn extend_holds(&mut self, now: Timestamp, rules: &Rules, applies: impl Fn(&TrackedIncident) -> bool) {
         for entry in self.entries.values_mut().filter(|entry| entry.hold.until > now && applies(entry)) {
             entry.hold.until = now.plus(rules.catch_up_wait).min(entry.hold.at_most);
         }
@@ -183,7 +183,8 @@ impl Ledger {
             _ => Hold::until(now.plus(age)),
         };
         self.revision += u64::from(page.is_some());
-        let entry = Entry { latest: event, heard_at: now, since, hold, page, revision: self.revision };
+        let entry =
+            TrackedIncident { latest: event, heard_at: now, since, hold, page, revision: self.revision };
         self.entries.insert(entry.latest.id.clone(), entry);
     }
 
@@ -197,7 +198,9 @@ impl Ledger {
 
     /// Closes what no tracker will.
     pub fn close(&mut self, id: &str, now: Timestamp, rules: &Rules) {
-        if let Some(Entry { latest, .. }) = self.entries.get(id).filter(|entry| !entry.latest.is_closed) {
+        if let Some(TrackedIncident { latest, .. }) =
+            self.entries.get(id).filter(|entry| !entry.latest.is_closed)
+        {
             self.observe(Event { time: now, ended_at: now, is_closed: true, ..latest.clone() }, now, rules);
         }
     }
@@ -226,7 +229,7 @@ impl Ledger {
     /// Notes that an Alertmanager has these incidents' pages.
     pub fn confirm(&mut self, ids: &[String], now: Timestamp) {
         for id in ids {
-            if let Some(Entry { page: Some(page @ Page { taken_at: None, .. }), latest, .. }) =
+            if let Some(TrackedIncident { page: Some(page @ Page { taken_at: None, .. }), latest, .. }) =
                 self.entries.get_mut(id)
             {
                 page.taken_at = Some(now);
@@ -237,13 +240,13 @@ impl Ledger {
     }
 
     /// The pages that no Alertmanager has yet.
-    pub fn owed(&self) -> usize {
+    pub fn unsent(&self) -> usize {
         let pages = self.entries.values().filter_map(|entry| entry.page.as_ref());
         pages.filter(|page| page.taken_at.is_none()).count()
     }
 }
 
-impl Entry {
+impl TrackedIncident {
     pub fn is_held(&self, now: Timestamp) -> bool {
         self.hold.until > now
     }
