@@ -104,7 +104,7 @@ impl Facts<'_> {
             member.leaderless_since.is_some()
                 && (conduct.campaigns > 0 || conduct.has(EvidenceKind::SteppedDown))
         };
-        !self.is_planned() && self.evidence.conduct.iter().zip(&self.roster.members).any(seeks)
+        !self.is_planned() && self.evidence.by_member.iter().zip(&self.roster.members).any(seeks)
     }
 
     pub fn downtime(&self) -> Downtime {
@@ -124,7 +124,7 @@ impl Facts<'_> {
     }
 
     pub fn longest_unanswered(&self) -> Duration {
-        self.evidence.conduct.iter().map(MemberEvidence::unanswered_for).max().unwrap_or_default()
+        self.evidence.by_member.iter().map(MemberEvidence::unanswered_for).max().unwrap_or_default()
     }
 
     fn lost_quorum(&self) -> bool {
@@ -135,7 +135,7 @@ impl Facts<'_> {
     fn all_vanished(&self) -> bool {
         let vanished = |own: &MemberEvidence| own.has(EvidenceKind::Vanished) && !own.unreachable;
         !self.roster.voters.is_empty()
-            && self.roster.voting().all(|(who, _)| self.evidence.conduct.get(who).is_some_and(vanished))
+            && self.roster.voting().all(|(who, _)| self.evidence.by_member.get(who).is_some_and(vanished))
     }
 
     /// Requests went unanswered for long, and nothing shows that the rest of the cluster served on.
@@ -168,7 +168,7 @@ impl Facts<'_> {
 
     /// Whether its process ended, by its own log or by how its connections did.
     pub fn was_down(&self, who: MemberIndex) -> bool {
-        let conduct = &self.evidence.conduct[who];
+        let conduct = &self.evidence.by_member[who];
         let dropped = (conduct.first_loss == Some(Loss::Dropped) || conduct.refused)
             && conduct.unreachable
             && !conduct.outlived_loss;
@@ -185,13 +185,13 @@ impl Facts<'_> {
             Life::Removed => None,
             _ => self.roster[who].inactive_since,
         };
-        self.evidence.conduct.get(who).is_some_and(|conduct| conduct.has(EvidenceKind::Stopped))
+        self.evidence.by_member.get(who).is_some_and(|conduct| conduct.has(EvidenceKind::Stopped))
             && since().is_some_and(|since| self.now.since(since) >= self.thresholds.planned_grace.0)
     }
 
     /// The members that their peers could not reach, for no planned reason.
     pub fn away(&self) -> Vec<MemberIndex> {
-        self.evidence.those(|who| self.evidence.conduct[who].unreachable || self.is_overdue(who))
+        self.evidence.those(|who| self.evidence.by_member[who].unreachable || self.is_overdue(who))
     }
 
     /// The members that went on seeking a leader, the most persistent first.
@@ -199,19 +199,19 @@ impl Facts<'_> {
         let least = self.thresholds.outage_after.0;
         let mut members =
             self.evidence.members(|member| member.campaigns >= 2 && member.unanswered_for() >= least);
-        members.sort_by_key(|&who| std::cmp::Reverse(self.evidence.conduct[who].campaigns));
+        members.sort_by_key(|&who| std::cmp::Reverse(self.evidence.by_member[who].campaigns));
         members
     }
 
     fn scope(&self, kind: Kind) -> Scope {
         let (evidence, roster) = (self.evidence, self.roster);
         let slow = evidence
-            .conduct
+            .by_member
             .iter()
             .filter(|member| member.slow_requests > 0 || member.late_heartbeats > 0)
             .count();
         let reporters =
-            evidence.conduct.iter().filter(|member| member.has(EvidenceKind::Tls) || member.blamed).count();
+            evidence.by_member.iter().filter(|member| member.has(EvidenceKind::Tls) || member.blamed).count();
         let by_count = |affected: usize| match affected {
             _ if affected >= roster.blocking_count() => Scope::Cluster,
             _ if roster.logs() > affected => Scope::Member,

@@ -156,7 +156,7 @@ fn clock_drift(facts: &Facts<'_>) -> Option<Finding> {
 /// Never `high`: whatever ended the process is the real cause, and a kill leaves no line.
 fn member_down(facts: &Facts<'_>) -> Option<Finding> {
     let down = facts.evidence.those(|who| facts.was_down(who));
-    let any = |mark| down.iter().any(|&who| facts.evidence.conduct[who].has(mark));
+    let any = |mark| down.iter().any(|&who| facts.evidence.by_member[who].has(mark));
     let reasoning = match down.first()? {
         _ if any(EvidenceKind::Crashed) => {
             "{} logged a fatal error or a panic; the cited line has the reason."
@@ -181,7 +181,7 @@ fn too_many_stopped(facts: &Facts<'_>) -> Option<Finding> {
 /// A process that is frozen during one sync also measures it as slow, so it takes several to be sure.
 fn measured_slow_disk(facts: &Facts<'_>) -> Option<Finding> {
     let most =
-        facts.evidence.conduct.iter().map(|member| member.slow_fsyncs).max().filter(|&most| most > 0)?;
+        facts.evidence.by_member.iter().map(|member| member.slow_fsyncs).max().filter(|&most| most > 0)?;
     let suspects = facts.evidence.members(|member| member.slow_fsyncs * 2 > most);
     finding(
         Cause::SlowDisk,
@@ -192,7 +192,7 @@ fn measured_slow_disk(facts: &Facts<'_>) -> Option<Finding> {
 }
 
 fn cut_off(facts: &Facts<'_>) -> Option<Finding> {
-    let (conduct, seekers) = (&facts.evidence.conduct, facts.cut_off());
+    let (conduct, seekers) = (&facts.evidence.by_member, facts.cut_off());
     let most = conduct[*seekers.first()?].campaigns;
     // A leader that stood still itself explains why another sought one.
     if facts.evidence.any(|member| member.longest_lateness >= facts.thresholds.outage_after.0) {
@@ -216,7 +216,7 @@ fn expensive_request(facts: &Facts<'_>) -> Option<Finding> {
     let suspects = facts
         .evidence
         .members(|member| member.heavy_requests > 0 && member.heavy_requests * 4 >= member.slow_requests);
-    let conduct = &facts.evidence.conduct[*suspects.first()?];
+    let conduct = &facts.evidence.by_member[*suspects.first()?];
     let mostly = conduct.heavy_requests * 4 >= conduct.slow_requests * 3;
     let confidence = if conduct.heavy_requests >= 3 { sure_if(mostly) } else { Confidence::Low };
     finding(
@@ -237,14 +237,14 @@ fn starved_or_slow_member(facts: &Facts<'_>) -> Option<Finding> {
             + member.compute_waits
             + u32::from(member.has(EvidenceKind::MissedTick))
     };
-    let conduct = facts.evidence.conduct.iter().enumerate();
+    let conduct = facts.evidence.by_member.iter().enumerate();
     let (who, member) = conduct
         .filter(|(_, member)| own_slowness(member) > 0)
         .max_by_key(|(_, member)| own_slowness(member))?;
     let behind_commits = member.slow_write_applies * 10 >= member.slow_applies;
     let disk_signs = member.lock_waits + if behind_commits { member.slow_write_applies } else { 0 };
     let informed = facts.roster.logs() > 1 || facts.roster.is_single();
-    let waited_for_it = facts.evidence.conduct.iter().map(|other| other.slow_requests).max().unwrap_or(0);
+    let waited_for_it = facts.evidence.by_member.iter().map(|other| other.slow_requests).max().unwrap_or(0);
     if member.late_heartbeats >= 10
         && waited_for_it >= 20
         && member.slow_requests * 8 < waited_for_it

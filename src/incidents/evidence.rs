@@ -238,7 +238,7 @@ impl Downtime {
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
 pub struct Evidence {
     /// By [`MemberIndex`].
-    pub conduct: Vec<MemberEvidence>,
+    pub by_member: Vec<MemberEvidence>,
     /// Of all members together.
     pub marks: EvidenceKinds,
     pub slow_requests: u64,
@@ -272,15 +272,15 @@ pub struct Evidence {
 impl Evidence {
     #[inline]
     pub fn of(&mut self, who: MemberIndex) -> &mut MemberEvidence {
-        if who >= self.conduct.len() {
+        if who >= self.by_member.len() {
             self.make_room_for(who);
         }
-        &mut self.conduct[who]
+        &mut self.by_member[who]
     }
 
     #[cold]
     fn make_room_for(&mut self, who: MemberIndex) {
-        self.conduct.resize_with(who + 1, MemberEvidence::default);
+        self.by_member.resize_with(who + 1, MemberEvidence::default);
     }
 
     pub fn has(&self, mark: EvidenceKind) -> bool {
@@ -319,19 +319,19 @@ impl Evidence {
 
     #[inline]
     pub fn members(&self, test: impl Fn(&MemberEvidence) -> bool) -> Vec<MemberIndex> {
-        self.those(|who| test(&self.conduct[who]))
+        self.those(|who| test(&self.by_member[who]))
     }
 
     /// Mostly there are none, which a loop finds out at half the cost of `collect`.
     #[inline]
     pub fn those(&self, test: impl Fn(MemberIndex) -> bool) -> Vec<MemberIndex> {
         let mut members = Vec::new();
-        (0..self.conduct.len()).filter(|&who| test(who)).for_each(|who| members.push(who));
+        (0..self.by_member.len()).filter(|&who| test(who)).for_each(|who| members.push(who));
         members
     }
 
     pub fn any(&self, test: impl Fn(&MemberEvidence) -> bool) -> bool {
-        self.conduct.iter().any(test)
+        self.by_member.iter().any(test)
     }
 
     /// Notes that `who` answered nothing for a stretch. True if that makes a wider stall of at least `long`.
@@ -342,7 +342,7 @@ impl Evidence {
             member.last_unanswered.is_some_and(|own| own.overlap(stretch) >= long * 5 / 6)
         };
         let is_wider = stretch.length() >= long
-            && self.conduct.iter().filter(|member| shares(member)).count() > self.stalled_together.len();
+            && self.by_member.iter().filter(|member| shares(member)).count() > self.stalled_together.len();
         if is_wider {
             self.stalled_together = self.members(shares);
         }

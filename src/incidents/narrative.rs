@@ -174,11 +174,11 @@ fn headline(
                 out,
                 "{} was cut off from the leader for {}",
                 named(&[who]),
-                duration(evidence.conduct[who].unanswered_for())
+                duration(evidence.by_member[who].unanswered_for())
             ),
             None => say!(out, "{} could not be reached", named(&facts.away())),
         },
-        Kind::Crash => match evidence.conduct.iter().map(|member| member.crashes).sum() {
+        Kind::Crash => match evidence.by_member.iter().map(|member| member.crashes).sum() {
             0 => say!(out, "{} went down without a word", with(&[EvidenceKind::Vanished])),
             1 => say!(out, "{} crashed", with(&[EvidenceKind::Crashed, EvidenceKind::Vanished])),
             crashes => say!(

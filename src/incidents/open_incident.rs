@@ -49,7 +49,7 @@ pub struct OpenIncident {
     pub started_at: Timestamp,
     pub last_evidence: Timestamp,
     /// The last time that requests went unanswered, or an alarm stood.
-    pub last_grave: Option<Timestamp>,
+    pub last_critical: Option<Timestamp>,
     /// The last time that a member was away or without a leader. With one, its end is a recovery.
     pub last_trouble: Option<Timestamp>,
     /// The last line of a fault that can only end by going quiet, such as a slow sync.
@@ -93,7 +93,7 @@ impl OpenIncident {
             origin,
             started_at: time,
             last_evidence: time,
-            last_grave: None,
+            last_critical: None,
             last_trouble: None,
             last_fault: None,
             patience: 1,
@@ -114,7 +114,7 @@ impl OpenIncident {
         let mut sequel =
             Self::blank(self.id.mixed_with(0, u64::MAX), self.track, Arc::clone(&self.origin), time);
         let is_away = |who: MemberIndex| roster[who].is_in_trouble();
-        for (who, conduct) in self.evidence.conduct.iter().enumerate().filter(|(who, _)| is_away(*who)) {
+        for (who, conduct) in self.evidence.by_member.iter().enumerate().filter(|(who, _)| is_away(*who)) {
             *sequel.evidence.of(who) = conduct.absence();
         }
         for cited in self
@@ -199,7 +199,7 @@ impl OpenIncident {
     /// Whether more than `wait` has passed since its outage, or else since its last evidence.
     #[inline]
     pub fn has_waited(&self, wait: Duration, now: Timestamp) -> bool {
-        now > self.last_grave.unwrap_or(self.last_evidence).plus(wait)
+        now > self.last_critical.unwrap_or(self.last_evidence).plus(wait)
     }
 
     /// Whether its end, if it ends now, is the recovery of something rather than a fault going quiet.

@@ -101,7 +101,8 @@ pub fn origins_v2(state: &mut Value) -> Option<()> {
     }
 }
 
-/// Saves kinds of evidence and tracks by name, not by position, and fills in what version 1 could leave out.
+/// Saves kinds of evidence and tracks by name and not by position, renames three fields, and fills in those that
+/// version 1 could leave out.
 pub fn incidents_v2(fleet: &mut Value) -> Option<()> {
     let no_time = json!({ "secs": 0, "nanos": 0 });
     origins_v2(fleet)?;
@@ -109,11 +110,12 @@ pub fn incidents_v2(fleet: &mut Value) -> Option<()> {
     for cluster in fleet.get_mut("clusters")?.as_array_mut()? {
         fill_in(cluster, json!({ "silent_for": no_time }))?;
         name_positions(cluster.get_mut("last_closed")?, &["Service", "Tls", "Auth", "Drift"])?;
-        for incident in cluster.get_mut("cases")?.as_array_mut()? {
+        for incident in rename(cluster, "cases", "incidents")?.as_array_mut()? {
             fill_in(incident, json!({ "ongoing_as_of": null, "is_settling": false }))?;
+            rename(incident, "last_grave", "last_critical")?;
             let evidence = incident.get_mut("evidence")?;
             name_bits(evidence.get_mut("marks")?)?;
-            for member in evidence.get_mut("conduct")?.as_array_mut()? {
+            for member in rename(evidence, "conduct", "by_member")?.as_array_mut()? {
                 fill_in(member, json!({ "longest_lateness": no_time }))?;
                 name_bits(member.get_mut("marks")?)?;
             }
@@ -152,9 +154,33 @@ fn name_positions(array: &mut Value, names: &[&str]) -> Option<()> {
     Some(())
 }
 
+/// Returns the field.
+fn rename<'a>(object: &'a mut Value, from: &str, to: &str) -> Option<&'a mut Value> {
+    let fields = object.as_object_mut()?;
+    let value = fields.remove(from)?;
+    Some(fields.entry(to).or_insert(value))
+}
+
 fn fill_in(object: &mut Value, defaults: Value) -> Option<()> {
     for (key, default) in defaults.as_object()? {
         object.as_object_mut()?.entry(key).or_insert_with(|| default.clone());
     }
     Some(())
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn positions_become_the_names_that_version_1_gave_them() {
+        let evidence = json!({ "marks": 1 | 1 << 21 | 1 << 30, "conduct": [] });
+        let cases = json!([{ "last_grave": null, "evidence": evidence }]);
+        let mut fleet =
+            json!({ "clusters": [{ "last_closed": [null, null, ["t", 4], null], "cases": cases }] });
+        incidents_v2(&mut fleet).unwrap();
+        let cluster = &fleet["clusters"][0];
+        assert_eq!(cluster["last_closed"], json!({ "Auth": ["t", 4] }));
+        assert_eq!(cluster["incidents"][0]["evidence"]["marks"], json!(["slow_request", "alarm", "drift"]));
+    }
 }

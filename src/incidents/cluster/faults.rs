@@ -80,7 +80,7 @@ impl Visit<'_> {
             _ => {}
         }
         self.cluster.space_alarm = true;
-        self.case(Track::Service).last_grave = Some(self.time);
+        self.case(Track::Service).last_critical = Some(self.time);
     }
 
     fn corruption(&mut self, signal: Signal) {
@@ -106,11 +106,11 @@ impl Visit<'_> {
         ) {
             let evidence = self.evidence();
             let only_one = evidence.disputes.len() == 1;
-            evidence.conduct.iter_mut().for_each(|member| member.blamed &= only_one);
+            evidence.by_member.iter_mut().for_each(|member| member.blamed &= only_one);
             evidence.of(peer).blamed = only_one;
         }
         self.cluster.corruption_alarm |= is_alarm;
-        self.case(Track::Service).last_grave = Some(self.time);
+        self.case(Track::Service).last_critical = Some(self.time);
     }
 
     pub(super) fn alarm_disarmed(&mut self) {
@@ -132,7 +132,7 @@ impl Visit<'_> {
 
     /// Something that an alarm forbids has succeeded, having begun at `start`.
     pub(super) fn alarm_outlived(&mut self, start: Timestamp) {
-        if self.cluster.service_incident().is_none_or(|case| case.last_grave < Some(start)) {
+        if self.cluster.service_incident().is_none_or(|case| case.last_critical < Some(start)) {
             (self.cluster.space_alarm, self.cluster.corruption_alarm) = (false, false);
             self.end_alarm();
         }
@@ -141,7 +141,7 @@ impl Visit<'_> {
     fn end_alarm(&mut self) {
         self.mark_in(Track::Service, EvidenceKind::Disarmed, self.who, |_| {});
         let (time, case) = (self.time, self.case(Track::Service));
-        (case.last_grave, case.last_trouble) = (Some(time), Some(time));
+        (case.last_critical, case.last_trouble) = (Some(time), Some(time));
     }
 
     fn mismatch(&mut self) {

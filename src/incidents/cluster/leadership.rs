@@ -98,7 +98,8 @@ impl Visit<'_> {
             let was_short = gap.stretch.length() < outage_after;
             gap.stretch.to = gap.stretch.to.max(time);
             if gap.witness.is_none() && gap.stretch.length() >= outage_after {
-                (case.last_grave, case.is_due) = (case.last_grave.max(Some(time)), case.is_due || was_short);
+                (case.last_critical, case.is_due) =
+                    (case.last_critical.max(Some(time)), case.is_due || was_short);
             }
         }
     }
@@ -117,7 +118,7 @@ impl Visit<'_> {
         let started = member.started_at;
         self.cluster.roster[who].last_calm_line = Some(time);
         let Some(case) = self.cluster.service_incident() else { return };
-        let stalled = case.evidence.conduct.get(who).and_then(|conduct| conduct.unanswered);
+        let stalled = case.evidence.by_member.get(who).and_then(|conduct| conduct.unanswered);
         // A stream that is behind can still speak for a gap that has ended.
         let is_in_doubt = |gap: &&mut Gap| gap.witness.is_none() && (gap.is_open || time < gap.stretch.to);
         if let Some(gap) = case.evidence.gap.as_mut().filter(is_in_doubt) {

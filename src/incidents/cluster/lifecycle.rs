@@ -56,8 +56,8 @@ impl Cluster {
             .map_or(1, |(_, patience)| (patience * 4).min(MAX_PATIENCE));
         let mut case = OpenIncident::new(track, record, time, patience);
         case.evidence.first_leader = self.leader.and_then(|(leader, _)| self.roster.find(leader));
-        self.cases.push(case);
-        self.cases.len() - 1
+        self.incidents.push(case);
+        self.incidents.len() - 1
     }
 
     /// When an incident closes if nothing more happens; `None` while it needs evidence to.
@@ -68,7 +68,7 @@ impl Cluster {
             // An outage ends with itself, so that a page resolves. What lesser trouble remains is a new incident.
             Some(Severity::Critical) if !self.is_critical(case) => {
                 let (ended, serves) =
-                    (case.last_grave.unwrap_or(case.last_evidence), self.serves_again(case));
+                    (case.last_critical.unwrap_or(case.last_evidence), self.serves_again(case));
                 let long_quiet = thresholds.quiet_after.0 * STALL_PATIENCE;
                 let wait = match case.last_trouble {
                     Some(_) => thresholds.settle_after.0,
@@ -90,7 +90,7 @@ impl Cluster {
 
     /// Silence is not recovery: it takes a leader, an answer, or lines of lesser trouble only.
     fn serves_again(&self, case: &OpenIncident) -> bool {
-        let Some(critical) = case.last_grave.filter(|_| !case.evidence.has(EvidenceKind::Corrupt)) else {
+        let Some(critical) = case.last_critical.filter(|_| !case.evidence.has(EvidenceKind::Corrupt)) else {
             return false;
         };
         case.evidence.gap.is_some_and(|gap| gap.stretch.to.plus(SKEW) > critical)
@@ -107,16 +107,16 @@ impl Cluster {
 
     /// Tells when an outage seems over and when it no longer does, so that a pager need not wait for its close.
     pub fn tell_of_settling(&mut self, now: Timestamp, thresholds: &Thresholds, events: &mut Vec<Event>) {
-        for index in 0..self.cases.len() {
-            let case = &self.cases[index];
+        for index in 0..self.incidents.len() {
+            let case = &self.incidents[index];
             let is_settling = case.severity() == Some(Severity::Critical)
-                && case.last_grave.is_some_and(|critical| self.clock.since(critical) > SETTLING_AFTER)
+                && case.last_critical.is_some_and(|critical| self.clock.since(critical) > SETTLING_AFTER)
                 && !self.is_critical(case)
                 && self.serves_again(case);
             if is_settling != case.is_settling && now.since(self.clock).max(self.clock.since(now)) < PRESENT {
-                self.cases[index].is_settling = is_settling;
+                self.incidents[index].is_settling = is_settling;
                 // Whether this is told depends on the wall clock, which must not change later events' ids.
-                let (case, time) = (&self.cases[index], self.clock);
+                let (case, time) = (&self.incidents[index], self.clock);
                 let (id, origin) =
                     (case.id.mixed_with(time.micros() as u64, u64::MAX), Arc::clone(&case.origin));
                 let incident = self.describe(case, Status::Updated, None, thresholds);
@@ -142,7 +142,7 @@ impl Cluster {
         self.clock = self.clock.max(now);
         // Nothing closes sooner than this, which spares most records the full question.
         let least_wait = thresholds.settle_after.0.min(thresholds.quiet_after.0);
-        if self.cases.iter().any(|case| now < case.started_at || case.has_waited(least_wait, now)) {
+        if self.incidents.iter().any(|case| now < case.started_at || case.has_waited(least_wait, now)) {
             self.close_what_is_over(now, least_wait, thresholds, events);
         }
     }
@@ -156,7 +156,7 @@ impl Cluster {
         events: &mut Vec<Event>,
     ) {
         let mut index = 0;
-        while let Some(case) = self.cases.get(index) {
+        while let Some(case) = self.incidents.get(index) {
             // Time has started over, as when members' logs are joined end to end.
             let is_in_future = case.started_at.since(now) > thresholds.quiet_after.0;
             let deadline =
@@ -167,7 +167,7 @@ impl Cluster {
                     let goes_on = case.track == Track::Service && self.is_in_trouble();
                     let sequel = goes_on.then(|| case.sequel(&self.roster, time));
                     self.close(index, Status::Closed, time, thresholds, events);
-                    self.cases.extend(sequel);
+                    self.incidents.extend(sequel);
                 }
                 None if is_in_future => {
                     self.close(index, self.status_at_end(case, thresholds), self.clock, thresholds, events)
@@ -191,14 +191,16 @@ impl Cluster {
             let is_background = || {
                 case.last_trouble.is_none()
                     && now.since(case.started_at) > thresholds.quiet_after.0
-                    && case.last_grave.is_none_or(|critical| now.since(critical) > thresholds.settle_after.0)
+                    && case
+                        .last_critical
+                        .is_none_or(|critical| now.since(critical) > thresholds.settle_after.0)
                     && case.told.is_some_and(|(told, _)| told.kind == Kind::Latency)
             };
             case.track == Track::Service
                 && !case.evidence.marks_like(mark)
                 && (now.since(case.last_evidence) > thresholds.settle_after.0 || is_background())
         };
-        if let Some(index) = self.cases.iter().position(is_apart).filter(|_| !self.is_in_trouble()) {
+        if let Some(index) = self.incidents.iter().position(is_apart).filter(|_| !self.is_in_trouble()) {
             self.close(index, Status::Closed, now, thresholds, events);
             self.last_closed.remove(&Track::Service);
         }
@@ -207,8 +209,8 @@ impl Cluster {
     /// Judges each incident again if it has new kinds of evidence or a second has passed, and tells of changes.
     #[inline]
     pub fn judge(&mut self, now: Timestamp, thresholds: &Thresholds, events: &mut Vec<Event>) {
-        for index in 0..self.cases.len() {
-            let case = &self.cases[index];
+        for index in 0..self.incidents.len() {
+            let case = &self.incidents[index];
             if case.is_due || now.micros() - case.judged_at.micros() >= 1_000_000 {
                 self.judge_again(index, now, thresholds, events);
             }
@@ -223,9 +225,9 @@ impl Cluster {
         thresholds: &Thresholds,
         events: &mut Vec<Event>,
     ) {
-        let told = self.cases[index].told;
+        let told = self.incidents[index].told;
         self.reassess(index, now, thresholds);
-        if self.cases[index].told != told {
+        if self.incidents[index].told != told {
             let status = if told.is_none() { Status::Opened } else { Status::Updated };
             events.extend(self.event(index, status, None, now, thresholds));
         }
@@ -233,7 +235,7 @@ impl Cluster {
 
     fn reassess(&mut self, index: usize, now: Timestamp, thresholds: &Thresholds) {
         let in_trouble = self.is_in_trouble();
-        let case = &mut self.cases[index];
+        let case = &mut self.incidents[index];
         (case.is_due, case.judged_at) = (false, now);
         if in_trouble && case.track == Track::Service {
             case.last_trouble = Some(now);
@@ -256,8 +258,8 @@ impl Cluster {
         time: Timestamp,
         thresholds: &Thresholds,
     ) -> Option<Event> {
-        let incident = self.describe(&self.cases[index], status, reason, thresholds)?;
-        let case = &mut self.cases[index];
+        let incident = self.describe(&self.incidents[index], status, reason, thresholds)?;
+        let case = &mut self.incidents[index];
         case.events += 1;
         let id = case.id.mixed_with(case.events, status as u64);
         Some(Event { id, time, origin: Arc::clone(&case.origin), incident })
@@ -277,12 +279,12 @@ impl Cluster {
     }
 
     pub fn open_incidents(&self, thresholds: &Thresholds) -> impl Iterator<Item = Incident> {
-        self.cases.iter().filter_map(|case| self.describe(case, Status::Ongoing, None, thresholds))
+        self.incidents.iter().filter_map(|case| self.describe(case, Status::Ongoing, None, thresholds))
     }
 
     /// An `ongoing` event for each open incident. They depend on the wall clock, and so change no later event's id.
     pub fn reminders(&self, now: Timestamp, thresholds: &Thresholds) -> impl Iterator<Item = Event> {
-        self.cases.iter().filter_map(move |case| {
+        self.incidents.iter().filter_map(move |case| {
             Some(Event {
                 id: case.id.mixed_with(now.micros() as u64, Status::Ongoing as u64),
                 time: self.clock,
@@ -300,7 +302,7 @@ impl Cluster {
         thresholds: &Thresholds,
         events: &mut Vec<Event>,
     ) {
-        let case = &self.cases[index];
+        let case = &self.incidents[index];
         let recovered = case.ends_in_recovery(thresholds.settle_after.0)
             || case.severity() == Some(Severity::Critical) && self.serves_again(case);
         let reason = if recovered { CloseReason::Recovered } else { CloseReason::Quiet };
@@ -316,15 +318,15 @@ impl Cluster {
         thresholds: &Thresholds,
         events: &mut Vec<Event>,
     ) {
-        if self.cases[index].told.is_some() {
+        if self.incidents[index].told.is_some() {
             self.reassess(
                 index,
-                self.cases[index].judged_at.max(self.cases[index].last_evidence),
+                self.incidents[index].judged_at.max(self.incidents[index].last_evidence),
                 thresholds,
             );
             events.extend(self.event(index, status, reason, time, thresholds));
         }
-        let case = self.cases.remove(index);
+        let case = self.incidents.remove(index);
         if case.told.is_some() {
             let was_outage = case.severity() == Some(Severity::Critical);
             if was_outage {
@@ -333,7 +335,7 @@ impl Cluster {
                 self.last_closed.insert(case.track, (case.last_evidence, case.patience));
             }
             if was_outage && case.last_trouble.is_none() {
-                self.last_stall = case.last_grave;
+                self.last_stall = case.last_critical;
             }
         }
     }
@@ -348,16 +350,16 @@ impl Cluster {
 
     /// What is ongoing stays open, for a later run that resumes from this one's state.
     pub fn finish(&mut self, thresholds: &Thresholds, events: &mut Vec<Event>) {
-        self.cases.iter_mut().for_each(|case| case.is_due = true);
+        self.incidents.iter_mut().for_each(|case| case.is_due = true);
         self.judge(self.clock, thresholds, events);
         let mut index = 0;
-        while let Some(case) = self.cases.get(index) {
+        while let Some(case) = self.incidents.get(index) {
             if self.status_at_end(case, thresholds) == Status::Closed {
                 self.close(index, Status::Closed, self.clock, thresholds, events);
                 continue;
             }
             let as_of = case.last_evidence;
-            if self.cases[index].ongoing_as_of.replace(as_of) != Some(as_of) {
+            if self.incidents[index].ongoing_as_of.replace(as_of) != Some(as_of) {
                 events.extend(self.event(index, Status::Ongoing, None, self.clock, thresholds));
             }
             index += 1;
@@ -365,12 +367,12 @@ impl Cluster {
     }
 
     pub fn evict(&mut self, thresholds: &Thresholds, events: &mut Vec<Event>) {
-        while !self.cases.is_empty() {
+        while !self.incidents.is_empty() {
             self.end(0, Status::Closed, Some(CloseReason::Evicted), self.clock, thresholds, events);
         }
     }
 
     pub fn has_open_incidents(&self) -> bool {
-        !self.cases.is_empty()
+        !self.incidents.is_empty()
     }
 }

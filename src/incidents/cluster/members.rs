@@ -86,14 +86,14 @@ impl Visit<'_> {
     }
 
     fn end_downtime(&mut self, start: Timestamp) {
-        let Cluster { cases, roster, .. } = &mut *self.cluster;
-        let Some(case) = cases.iter_mut().find(|case| case.track == Track::Service) else { return };
+        let Cluster { incidents, roster, .. } = &mut *self.cluster;
+        let Some(case) = incidents.iter_mut().find(|case| case.track == Track::Service) else { return };
         let downtime = &mut case.evidence.downtime;
         // A stream that is behind shows that this member was back sooner than it seemed.
         downtime.stretch.to = downtime.stretch.to.min(start);
         *downtime = downtime.or_current(start, roster);
         if roster.majority_down().is_some() {
-            case.last_grave = case.last_grave.max(Some(start));
+            case.last_critical = case.last_critical.max(Some(start));
         }
         case.is_due = true;
     }
@@ -221,9 +221,9 @@ impl Visit<'_> {
         let was_cut_off = within(reporter.last_leaderless, STALE_PROBE)
             && self
                 .cluster
-                .cases
+                .incidents
                 .iter()
-                .any(|case| case.evidence.conduct.get(who).is_some_and(|own| own.campaigns >= 2));
+                .any(|case| case.evidence.by_member.get(who).is_some_and(|own| own.campaigns >= 2));
         let loss = loss.filter(|loss| *loss == Loss::Silent || !was_cut_off);
         if was_cut_off && loss.is_none() && complaint != Complaint::Probe {
             return self.accompany();

@@ -42,7 +42,7 @@ pub struct Cluster {
     corruption_alarm: bool,
     proposals: Proposals,
     /// At most one of each track.
-    cases: Vec<OpenIncident>,
+    incidents: Vec<OpenIncident>,
     /// For each track, when its last incident ended and how patient that was.
     last_closed: BTreeMap<Track, (Timestamp, u32)>,
     /// The end of the last outage in which no member was lost and no leader.
@@ -80,7 +80,7 @@ impl Cluster {
     }
 
     pub fn rename(&mut self, name: Option<String>) {
-        for case in &mut self.cases {
+        for case in &mut self.incidents {
             std::sync::Arc::make_mut(&mut case.origin).cluster_name.clone_from(&name);
         }
         self.name = name;
@@ -121,7 +121,7 @@ impl Cluster {
         let Visit { track, mut outcome, .. } = visit;
         self.judge(time, thresholds, events);
         outcome.stamp =
-            self.cases.iter().find(|case| Some(case.track) == track).and_then(OpenIncident::stamp);
+            self.incidents.iter().find(|case| Some(case.track) == track).and_then(OpenIncident::stamp);
         outcome
     }
 
@@ -143,7 +143,7 @@ impl Cluster {
         let gone = Member { life: Life::Removed, ..Member::default() };
         let own_account = std::mem::replace(&mut self.roster[nameless], gone);
         self.roster[known].take_own_account(own_account);
-        for case in &mut self.cases {
+        for case in &mut self.incidents {
             case.evidence.merge(nameless, known);
             let parties =
                 case.cited.iter_mut().flat_map(|cited| [Some(&mut cited.who), cited.other.as_mut()]);
@@ -173,7 +173,7 @@ impl Cluster {
     }
 
     fn service_incident(&mut self) -> Option<&mut OpenIncident> {
-        self.cases.iter_mut().find(|case| case.track == Track::Service)
+        self.incidents.iter_mut().find(|case| case.track == Track::Service)
     }
 }
 
@@ -225,10 +225,10 @@ impl Visit<'_> {
     /// The open incident of a track, opened if need be, with this record as its evidence.
     #[inline]
     fn case(&mut self, track: Track) -> &mut OpenIncident {
-        let index = self.cluster.cases.iter().position(|case| case.track == track);
+        let index = self.cluster.incidents.iter().position(|case| case.track == track);
         let index =
             index.unwrap_or_else(|| self.cluster.open(track, self.record, self.time, self.thresholds));
-        let case = &mut self.cluster.cases[index];
+        let case = &mut self.cluster.incidents[index];
         (case.started_at, case.last_evidence) =
             (case.started_at.min(self.time), case.last_evidence.max(self.time));
         self.track = Some(track);

@@ -210,7 +210,7 @@ impl Visit<'_> {
             let case = self.case(Track::Service);
             case.is_due |= case.evidence.note_unanswered(who, stretch, outage_after);
             if stretch.length() >= outage_after {
-                case.last_grave = case.last_grave.max(Some(stretch.to));
+                case.last_critical = case.last_critical.max(Some(stretch.to));
             }
         }
     }
