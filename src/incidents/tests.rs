@@ -171,7 +171,7 @@ fn one_cluster_too_many_evicts_those_that_were_silent_longest() {
 }
 
 proptest! {
-    #![proptest_config(Config { incidents: 32, rng_seed: RngSeed::Fixed(1), failure_persistence: None, ..Config::default() })]
+    #![proptest_config(Config { cases: 32, rng_seed: RngSeed::Fixed(1), failure_persistence: None, ..Config::default() })]
 
     #[test]
     fn batch_sizes_change_nothing(recording: Index, size in 1..100usize) {

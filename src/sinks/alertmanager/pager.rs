@@ -42,7 +42,7 @@ impl Sink for Pager {
                 attempts: JoinSet::new(),
                 unreadable_warning: WarningLimiter::once(),
                 input,
-                wording,
+                templates,
                 rules,
                 table,
                 store,
