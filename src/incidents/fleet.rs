@@ -8,13 +8,13 @@ use serde::{Deserialize, Serialize};
 
 use super::Thresholds;
 use super::cluster::{Cluster, Event};
-use super::member::{Life, Who};
+use super::member::{Life, MemberIndex};
 use super::signal::Signal;
 use crate::record::{Origin, Timestamp};
 
 /// Past these, the eighth that has been silent longest is forgotten.
-const MOST_STREAMS: usize = 65_536;
-pub const MOST_CLUSTERS: usize = 16_384;
+const MAX_STREAMS: usize = 65_536;
+pub const MAX_CLUSTERS: usize = 16_384;
 
 #[derive(Debug, Default, Serialize, Deserialize)]
 pub struct Fleet {
@@ -34,7 +34,7 @@ struct Stream {
     /// As of its last record.
     origin: Arc<Origin>,
     /// Absent until it says who it is, or has something to tell that cannot wait for that.
-    place: Option<(usize, Who)>,
+    place: Option<(usize, MemberIndex)>,
     /// A start that was logged before then, with the election timeout that it gave.
     start: Option<(Timestamp, Option<std::time::Duration>)>,
     last_line: Timestamp,
@@ -130,17 +130,17 @@ impl Fleet {
 
     /// Between batches, as it moves streams and clusters.
     pub fn keep_in_bounds(&mut self, thresholds: &Thresholds, events: &mut Vec<Event>) {
-        if self.clusters.len() > MOST_CLUSTERS {
-            let worth = |at: usize, cluster: &Cluster| (cluster.has_open_cases(), cluster.clock, at);
+        if self.clusters.len() > MAX_CLUSTERS {
+            let worth = |at: usize, cluster: &Cluster| (cluster.has_open_incidents(), cluster.clock, at);
             let mut order: Vec<_> =
                 self.clusters.iter().enumerate().map(|(at, cluster)| worth(at, cluster)).collect();
             let (_, &mut oldest_kept, _) =
-                order.select_nth_unstable(self.clusters.len() - MOST_CLUSTERS / 8 * 7);
+                order.select_nth_unstable(self.clusters.len() - MAX_CLUSTERS / 8 * 7);
             self.evict(|at, cluster| worth(at, cluster) < oldest_kept, thresholds, events);
         }
-        if self.streams.len() > MOST_STREAMS {
+        if self.streams.len() > MAX_STREAMS {
             self.streams.sort_by_key(|stream| std::cmp::Reverse(stream.last_line));
-            self.streams.truncate(MOST_STREAMS / 8 * 7);
+            self.streams.truncate(MAX_STREAMS / 8 * 7);
             self.index();
         }
     }
@@ -202,7 +202,7 @@ impl Fleet {
         index: usize,
         record: crate::record::Record<'_>,
         signal: Signal,
-    ) -> Option<(usize, Who)> {
+    ) -> Option<(usize, MemberIndex)> {
         let stream = &mut self.streams[index];
         stream.last_line = record.fields.timestamp;
         let (cluster, who) = match (stream.place, signal) {
@@ -221,7 +221,7 @@ impl Fleet {
     }
 
     /// Finds the stream's cluster and its member there, and passes on what its origin knows.
-    fn settle(&mut self, index: usize) -> (usize, Who) {
+    fn settle(&mut self, index: usize) -> (usize, MemberIndex) {
         let (origin, before) = (Arc::clone(&self.streams[index].origin), self.streams[index].place);
         let at = self.cluster_for(&origin, before).unwrap_or_else(|| self.add_cluster(&origin));
         if let Some((left, who)) = before {
@@ -280,7 +280,7 @@ impl Fleet {
     }
 
     /// Streams are one cluster unless their names or cluster ids say otherwise.
-    fn cluster_for(&self, origin: &Origin, before: Option<(usize, Who)>) -> Option<usize> {
+    fn cluster_for(&self, origin: &Origin, before: Option<(usize, MemberIndex)>) -> Option<usize> {
         let named = || self.clusters_named.get(&origin.cluster_name).into_iter().flatten().copied();
         if origin.cluster_name.is_some() {
             return named().next();

@@ -13,17 +13,17 @@ use crate::record::{MemberId, Record, RecordId, RequestLine, Timestamp, text};
 /// A request's lines are written within milliseconds, unless the process is frozen between them.
 const WAIT: Duration = Duration::from_secs(2);
 /// Requests of one member that wait for more lines.
-const MOST_WAITING: usize = 256;
+const MAX_WAITING: usize = 256;
 /// How far apart two lines may put the same moment, in microseconds.
 const TOLERANCE: i64 = 10_000;
 /// etcd hides a step that is shorter than this, in microseconds.
 const HIDDEN_STEP: i64 = 50_000;
 /// Writes remembered so that another member's line about one is known.
-const MOST_PROPOSALS: usize = 512;
+const MAX_PROPOSALS: usize = 512;
 
 /// What a line says of its request, to be compared with what others said.
 #[derive(Clone, Copy, Debug, Serialize, Deserialize)]
-pub struct Sighting {
+pub struct RequestSighting {
     pub request: RecordId,
     line: RequestLine,
     /// Hashes of the operation, and of the key if the line has one.
@@ -37,7 +37,7 @@ pub struct Sighting {
     pub heavy: bool,
 }
 
-impl Sighting {
+impl RequestSighting {
     #[inline]
     pub fn of(record: Record<'_>, line: RequestLine) -> Self {
         let (fields, request) = (record.fields, &record.fields.request);
@@ -96,12 +96,12 @@ impl Sighting {
 
 /// One member's requests that may get another line.
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
-pub struct Waiting(VecDeque<Sighting>);
+pub struct Waiting(VecDeque<RequestSighting>);
 
 impl Waiting {
     /// Takes out the request that `line` continues, nearest start first.
     #[inline]
-    pub fn take_match(&mut self, line: &Sighting, record: Record<'_>) -> Option<Sighting> {
+    pub fn take_match(&mut self, line: &RequestSighting, record: Record<'_>) -> Option<RequestSighting> {
         let oldest = Timestamp::from_micros(line.end).minus(WAIT).micros();
         while self.0.front().is_some_and(|waiting| waiting.end < oldest) {
             self.0.pop_front();
@@ -118,12 +118,15 @@ impl Waiting {
     }
 
     #[inline]
-    pub fn keep(&mut self, line: Sighting, earlier: Option<&Sighting>) {
+    pub fn keep(&mut self, line: RequestSighting, earlier: Option<&RequestSighting>) {
         if line.line != RequestLine::Stats {
-            if self.0.len() == MOST_WAITING {
+            if self.0.len() == MAX_WAITING {
                 self.0.pop_front();
             }
-            self.0.push_back(Sighting { key: line.key.or(earlier.and_then(|earlier| earlier.key)), ..line });
+            self.0.push_back(RequestSighting {
+                key: line.key.or(earlier.and_then(|earlier| earlier.key)),
+                ..line
+            });
         }
     }
 }
@@ -150,7 +153,7 @@ pub struct Proposals(VecDeque<Proposal>);
 impl Proposals {
     pub fn entry(&mut self, id: NonZeroU64, time: Timestamp) -> &mut Proposal {
         // A member that lags applies a write late, but seldom by more than a minute.
-        while self.0.len() >= MOST_PROPOSALS
+        while self.0.len() >= MAX_PROPOSALS
             || self.0.front().is_some_and(|known| time.since(known.time).as_secs() > 60)
         {
             self.0.pop_front();

@@ -10,7 +10,7 @@ use super::{Incident, Severity, Tally, Thresholds};
 use crate::record::{Batch, Clock, IncidentStamp, Level, RecordType, Timestamp};
 
 /// How many records all members together remember, to know those that are sent again.
-const MOST_REMEMBERED: usize = 1 << 19;
+const MAX_REMEMBERED: usize = 1 << 19;
 /// A silence may be a sender's delay for this long, before it counts as time that has passed.
 const SENDERS_DELAY: Duration = Duration::from_secs(5);
 /// How often a live run repeats each open incident, so that a pager can tell it from one whose end was lost.
@@ -54,7 +54,7 @@ impl IncidentTracker {
         self.state.keep_in_bounds(&self.thresholds, &mut events);
         let mut positions = vec![0; events.len()];
         self.append_all(&mut events, batch);
-        let memory = MOST_REMEMBERED / self.state.stream_count().max(1);
+        let memory = MAX_REMEMBERED / self.state.stream_count().max(1);
         let mut latest = None;
         for index in 0..count {
             let record = batch.record(index);
@@ -116,7 +116,7 @@ impl IncidentTracker {
         let (mut events, thresholds) = (Vec::new(), &self.thresholds);
         for cluster in &mut self.state.clusters {
             cluster.silent_for += Duration::from_secs(1);
-            if cluster.silent_for > SENDERS_DELAY && cluster.has_open_cases() {
+            if cluster.silent_for > SENDERS_DELAY && cluster.has_open_incidents() {
                 let time = cluster.last_heard().plus(cluster.silent_for - SENDERS_DELAY);
                 cluster.pass_time(time.min(now), thresholds, &mut events);
             }
@@ -134,7 +134,7 @@ impl IncidentTracker {
                 self.state.clusters.iter().flat_map(|cluster| cluster.reminders(now, &self.thresholds)),
             );
         }
-        let is_waiting = !left.is_zero() && self.state.clusters.iter().any(Cluster::has_open_cases);
+        let is_waiting = !left.is_zero() && self.state.clusters.iter().any(Cluster::has_open_incidents);
         self.until_reminder = is_waiting.then_some(left);
     }
 
@@ -150,7 +150,7 @@ impl IncidentTracker {
 
     fn collect(&mut self, step: impl Fn(&mut Cluster, &Thresholds, &mut Vec<Event>)) -> Batch {
         let mut events = Vec::new();
-        for cluster in self.state.clusters.iter_mut().filter(|cluster| cluster.has_open_cases()) {
+        for cluster in self.state.clusters.iter_mut().filter(|cluster| cluster.has_open_incidents()) {
             step(cluster, &self.thresholds, &mut events);
         }
         self.in_order(events)

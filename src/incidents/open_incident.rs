@@ -7,15 +7,15 @@ use std::time::Duration;
 use serde::{Deserialize, Serialize};
 
 use super::assess::Assessment;
-use super::evidence::{Evidence, Mark};
-use super::member::{Roster, Who};
+use super::evidence::{Evidence, EvidenceKind};
+use super::member::{MemberIndex, Roster};
 use super::{Cause, Severity};
 use crate::record::{IncidentStamp, Origin, Record, RecordId, Timestamp};
 
 /// Lines cited for one incident.
-const MOST_CITED: usize = 32;
+const MAX_CITED: usize = 32;
 /// Files named in the command that shows its lines.
-const MOST_FILES: usize = 12;
+const MAX_FILES: usize = 12;
 
 /// Trouble of different tracks is never one incident: a client with a wrong password all day must
 /// not be taken for the cause of an outage. The numbers are part of incidents' ids.
@@ -30,9 +30,9 @@ pub enum Track {
 /// A line that an incident rests on. Its note is written late, when more names may be known.
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct Cited {
-    pub mark: Mark,
-    pub who: Who,
-    pub other: Option<Who>,
+    pub mark: EvidenceKind,
+    pub who: MemberIndex,
+    pub other: Option<MemberIndex>,
     pub time: Timestamp,
     pub duration: Option<Duration>,
     pub detail: Option<String>,
@@ -41,7 +41,7 @@ pub struct Cited {
 }
 
 #[derive(Clone, Debug, Serialize, Deserialize)]
-pub struct Case {
+pub struct OpenIncident {
     pub id: RecordId,
     pub track: Track,
     /// For its events.
@@ -49,7 +49,7 @@ pub struct Case {
     pub started_at: Timestamp,
     pub last_evidence: Timestamp,
     /// The last time that requests went unanswered, or an alarm stood.
-    pub last_grave: Option<Timestamp>,
+    pub last_critical: Option<Timestamp>,
     /// The last time that a member was away or without a leader. With one, its end is a recovery.
     pub last_trouble: Option<Timestamp>,
     /// The last line of a fault that can only end by going quiet, such as a slow sync.
@@ -71,7 +71,7 @@ pub struct Case {
     pub judged_at: Timestamp,
 }
 
-impl Case {
+impl OpenIncident {
     pub fn new(track: Track, record: Record<'_>, time: Timestamp, patience: u32) -> Self {
         let from = record.origin;
         let origin = Origin {
@@ -93,7 +93,7 @@ impl Case {
             origin,
             started_at: time,
             last_evidence: time,
-            last_grave: None,
+            last_critical: None,
             last_trouble: None,
             last_fault: None,
             patience: 1,
@@ -113,12 +113,14 @@ impl Case {
     pub fn sequel(&self, roster: &Roster, time: Timestamp) -> Self {
         let mut sequel =
             Self::blank(self.id.mixed_with(0, u64::MAX), self.track, Arc::clone(&self.origin), time);
-        let is_away = |who: Who| roster[who].is_in_trouble();
-        for (who, conduct) in self.evidence.conduct.iter().enumerate().filter(|(who, _)| is_away(*who)) {
+        let is_away = |who: MemberIndex| roster[who].is_in_trouble();
+        for (who, conduct) in self.evidence.by_member.iter().enumerate().filter(|(who, _)| is_away(*who)) {
             *sequel.evidence.of(who) = conduct.absence();
         }
-        for cited in
-            self.cited.iter().filter(|cited| is_away(cited.who) && Mark::ABSENCE.contains(&cited.mark))
+        for cited in self
+            .cited
+            .iter()
+            .filter(|cited| is_away(cited.who) && EvidenceKind::ABSENCE.contains(&cited.mark))
         {
             sequel.evidence.marks.add(cited.mark);
             sequel.started_at = sequel.started_at.min(cited.time);
@@ -129,9 +131,18 @@ impl Case {
 
     /// Notes a kind of evidence about `who`. The first of its kind is cited, and returned to be filled in.
     #[inline]
-    pub fn mark(&mut self, mark: Mark, who: Who, record: Record<'_>, time: Timestamp) -> Option<&mut Cited> {
+    pub fn mark(
+        &mut self,
+        mark: EvidenceKind,
+        who: MemberIndex,
+        record: Record<'_>,
+        time: Timestamp,
+    ) -> Option<&mut Cited> {
         let is_first_of_any = self.evidence.marks.add(mark);
-        if matches!(mark, Mark::SlowFsync | Mark::Mismatch | Mark::Tls | Mark::Exhausted) {
+        if matches!(
+            mark,
+            EvidenceKind::SlowFsync | EvidenceKind::Mismatch | EvidenceKind::Tls | EvidenceKind::Exhausted
+        ) {
             self.last_fault = Some(time);
         }
         if !self.evidence.of(who).marks.add(mark) {
@@ -141,28 +152,34 @@ impl Case {
         // Every member logs these alike.
         let is_shared = matches!(
             mark,
-            Mark::Membership
-                | Mark::Alarm
-                | Mark::CorruptAlarm
-                | Mark::Disarmed
-                | Mark::Transfer
-                | Mark::Auth
-                | Mark::SlowRequest
+            EvidenceKind::Membership
+                | EvidenceKind::Alarm
+                | EvidenceKind::CorruptAlarm
+                | EvidenceKind::Disarmed
+                | EvidenceKind::Transfer
+                | EvidenceKind::Auth
+                | EvidenceKind::SlowRequest
         );
         if is_shared && !is_first_of_any { None } else { self.cite(mark, who, record, time) }
     }
 
-    pub fn cite(&mut self, mark: Mark, who: Who, record: Record<'_>, time: Timestamp) -> Option<&mut Cited> {
+    pub fn cite(
+        &mut self,
+        mark: EvidenceKind,
+        who: MemberIndex,
+        record: Record<'_>,
+        time: Timestamp,
+    ) -> Option<&mut Cited> {
         let origin = record.origin;
         if let Some(file) = origin
             .log_file
             .as_ref()
-            .filter(|file| self.files.len() < MOST_FILES && !self.files.contains(*file))
+            .filter(|file| self.files.len() < MAX_FILES && !self.files.contains(*file))
         {
             self.files.insert(file.clone());
         }
         // A kind that is not cited yet always gets in, so that a cause never lacks its line.
-        if self.cited.len() >= MOST_CITED && self.cited.iter().any(|cited| cited.mark == mark) {
+        if self.cited.len() >= MAX_CITED && self.cited.iter().any(|cited| cited.mark == mark) {
             return None;
         }
         let (file, line) =
@@ -182,7 +199,7 @@ impl Case {
     /// Whether more than `wait` has passed since its outage, or else since its last evidence.
     #[inline]
     pub fn has_waited(&self, wait: Duration, now: Timestamp) -> bool {
-        now > self.last_grave.unwrap_or(self.last_evidence).plus(wait)
+        now > self.last_critical.unwrap_or(self.last_evidence).plus(wait)
     }
 
     /// Whether its end, if it ends now, is the recovery of something rather than a fault going quiet.
