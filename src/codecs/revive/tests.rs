@@ -58,7 +58,7 @@ fn with_what_is_unwritten_every_format_is_the_same() {
         for (json, record) in lines(&batch, Format::Json).lines().zip(batch.iter()) {
             let (origin, request_line) = (Some(record.origin), record.fields.request.line);
             reviver
-                .push(json, &Unwritten { origin, instance: None, raw: record.raw(), request_line })
+                .push(json, &Unwritten { origin, raw: record.raw(), request_line, ..Unwritten::default() })
                 .unwrap();
         }
         let revived = reviver.finish();

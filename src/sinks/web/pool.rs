@@ -7,8 +7,9 @@ use hyper_util::client::legacy::Client;
 use hyper_util::rt::{TokioExecutor, TokioTimer};
 use openssl::ssl::{SslConnector, SslMethod, SslVerifyMode};
 
+use super::Body;
 use super::connector::{Connector, Proxy};
-use super::{Body, TlsOptions};
+use super::options::TlsOptions;
 use crate::tls::{self, Watch};
 
 /// The least time between two readings of the system's authorities.
