@@ -61,6 +61,14 @@ groups:
           summary: "The buffer of {{ $labels.component }} on {{ $labels.instance }} is nearly full."
           description: Once it is full, etcdship stops reading or drops records.
 
+      - alert: EtcdshipReadingStopped
+        expr: etcdship_sink_blocks_reading == 1
+        for: 1m
+        labels: { severity: critical }
+        annotations:
+          summary: "{{ $labels.instance }} has stopped reading, as the buffer of {{ $labels.component }} is full."
+          description: No incident is detected meanwhile, and an etcd that logs to a pipe is blocked.
+
       - alert: EtcdshipLosingRecords
         expr: |
           increase(etcdship_sink_rejected_records_total[15m]) > 0

@@ -29,8 +29,6 @@ sinks:
   loki:
     type: loki
     inputs: [tagged]
-    # No disk buffer: while Loki is down the journal keeps the log, and a buffer's syncs would
-    # compete with etcd's.
     endpoint: ${LOKI_URL:-http://localhost:3100}
     # auth: { strategy: basic, user: etcdship, password: "${LOKI_PASSWORD}" }
 

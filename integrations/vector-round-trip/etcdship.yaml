@@ -15,7 +15,7 @@ transforms:
   tagged: { type: incidents, inputs: [parsed] }
 
 sinks:
-  # With no disk buffer here, Vector's request is answered only when its own sinks have the records.
+  # Vector's request is answered when its own sinks have the records, or else this sink's disk buffer.
   out:
     type: http
     inputs: [tagged]

@@ -10,7 +10,7 @@ use std::time::Duration;
 use anyhow::Context;
 use tokio::time::Instant;
 
-use super::backlog::Backlog;
+use super::backlog::{Backlog, HeldBatch};
 use super::disk::{DiskWorker, Folder, Job, JobResult, Taken};
 use super::losses::Losses;
 use super::options::{BufferOptions, Medium, WhenFull};
@@ -134,12 +134,16 @@ impl Buffer {
         }
     }
 
+    /// Whether the disk is full, and new batches cannot go past it to the sink either.
+    fn is_held_by_full_disk(&self) -> bool {
+        self.is_on_disk()
+            && self.disk.as_ref().is_some_and(|disk| disk.status.is_full)
+            && (self.has_unread() || self.counters.is_down())
+    }
+
     fn must_drop(&self) -> bool {
-        let is_disk_full = self.is_on_disk()
-            && self.has_unread()
-            && self.disk.as_ref().is_some_and(|disk| disk.status.is_full);
         let is_stuck = |since: Instant| !self.can_write() || since.elapsed() >= MAX_DISK_STALL;
-        self.drops() && (is_disk_full || self.full_since.is_some_and(is_stuck))
+        self.drops() && (self.is_held_by_full_disk() || self.full_since.is_some_and(is_stuck))
     }
 
     /// Whether to take another batch from the pipeline.
@@ -149,11 +153,15 @@ impl Buffer {
         self.backlog.waiting().is_empty() || holds_more && self.full_since.is_none() || self.must_drop()
     }
 
-    /// Whether reading has stopped because this buffer is full.
+    /// Whether reading has stopped because this buffer can make no more batches safe.
     pub fn blocks_reading(&self) -> bool {
+        // A sender that waits for its answer sends nothing new, so a buffer in memory never fills.
+        let is_overdue = |held: &HeldBatch| held.since.elapsed() >= BLOCKED_AFTER;
+        let has_stopped_senders = self.context.is_awaited.load(Ordering::Relaxed)
+            && self.backlog.unstored().next().is_some_and(is_overdue);
         self.is_configured()
             && !self.drops()
-            && self.full_since.is_some()
+            && (self.full_since.is_some() || has_stopped_senders)
             && !self.can_write()
             && (self.counters.is_down() || self.counters.lag() >= BLOCKED_AFTER)
     }
@@ -296,7 +304,7 @@ impl Buffer {
         if let Some(error) = error {
             self.losses.warn_of_disk(&disk.status.dir, &error);
         }
-        if disk.status.is_full && disk.status.has_unread && self.drops() {
+        if self.drops() && self.is_held_by_full_disk() {
             while let Some(held) = self.backlog.pop_waiting() {
                 self.losses.count_dropped_held(&held);
             }

@@ -1,5 +1,6 @@
 //! Runs one sink of a pipeline: feeds it from its buffer, swaps it in a reload, and keeps what it leaves.
 
+use std::sync::atomic::{AtomicBool, Ordering};
 use std::sync::{Arc, Mutex};
 use std::time::Duration;
 
@@ -11,7 +12,7 @@ use tokio_util::sync::CancellationToken;
 
 use super::buffer::Buffer;
 use super::dead_letters::DeadLetters;
-use super::sink::AckEvent;
+use super::sink::{AckEvent, AckSender};
 use super::{Ack, ConfiguredSink, Delivery, Reason, SinkContext, SinkCounters, SinkInput};
 use crate::record::Batch;
 use crate::warnings::WarningLimiter;
@@ -37,6 +38,8 @@ pub struct RunnerHandle {
     pub acknowledged: watch::Receiver<u64>,
     pub replacements: mpsc::Sender<Replacement>,
     pub counters: Arc<SinkCounters>,
+    /// What the current sink says of [`super::Sink::takes_reminders`].
+    pub takes_reminders: Arc<AtomicBool>,
     /// These three are for the pipeline to cancel. See [`SinkInput`].
     pub removed: CancellationToken,
     pub stopping: CancellationToken,
@@ -47,6 +50,7 @@ pub struct Runner {
     name: String,
     context: Arc<SinkContext>,
     counters: Arc<SinkCounters>,
+    takes_reminders: Arc<AtomicBool>,
     batches: mpsc::Receiver<Arc<Batch>>,
     has_input_ended: bool,
     /// Absent once a sink has let go of a batch that nobody else has.
@@ -63,7 +67,7 @@ pub struct Runner {
 /// The runner's connection to the sink that it has started last.
 struct SinkLink {
     /// Both senders are let go once the sink is to get no more.
-    senders: Option<(mpsc::Sender<Delivery>, mpsc::UnboundedSender<(u64, AckEvent)>)>,
+    senders: Option<(mpsc::Sender<Delivery>, AckSender)>,
     /// At most a few events for each unacknowledged batch.
     acks: mpsc::UnboundedReceiver<(u64, AckEvent)>,
     last_ack: Instant,
@@ -85,6 +89,7 @@ impl Runner {
             acknowledged: acknowledged_receiver,
             replacements: replacement_sender,
             counters: Arc::default(),
+            takes_reminders: Arc::default(),
             removed: CancellationToken::new(),
             stopping: context.draining.child_token(),
             out_of_time: CancellationToken::new(),
@@ -95,6 +100,7 @@ impl Runner {
             name: name.to_owned(),
             context: Arc::clone(context),
             counters: Arc::clone(&handle.counters),
+            takes_reminders: Arc::clone(&handle.takes_reminders),
             batches,
             has_input_ended: false,
             acknowledged: Some(acknowledged),
@@ -150,6 +156,7 @@ impl Runner {
     }
 
     fn start(&self, sink: ConfiguredSink) -> (Running, SinkLink) {
+        self.takes_reminders.store(sink.sink.takes_reminders(), Ordering::Relaxed);
         let (delivery_sender, deliveries) = mpsc::channel(1);
         let (ack_sender, acks) = mpsc::unbounded_channel();
         let link = SinkLink {
@@ -250,7 +257,12 @@ impl Runner {
 
     fn set_blocking(&mut self, is_blocking: bool) {
         if is_blocking && self.blocked_warning.is_due() {
-            tracing::warn!("{}: the buffer is full, so reading waits for this sink", self.name);
+            let why = if self.buffer.has_room() {
+                "senders are answered only once it has their records"
+            } else {
+                "the buffer is full"
+            };
+            tracing::warn!("{}: {why}, so reading waits for this sink", self.name);
         }
         if self.counters.set_blocking(is_blocking) != is_blocking {
             self.context.blocked_sinks.send_if_modified(|names| match is_blocking {

@@ -35,6 +35,12 @@ pub trait Sink: Send + 'static {
         false
     }
 
+    /// Whether it is also given the records that only repeat that an incident is still open.
+    #[doc(hidden)]
+    fn takes_reminders(&self) -> bool {
+        false
+    }
+
     /// Tells where a record would have gone, for its dead letter.
     #[doc(hidden)]
     fn router(&self) -> Option<Router> {
@@ -57,8 +63,11 @@ pub struct Delivery {
 pub struct Ack {
     batch_id: u64,
     /// Absent once the last event is sent.
-    runner: Option<mpsc::UnboundedSender<(u64, AckEvent)>>,
+    runner: Option<AckSender>,
 }
+
+/// Carries each event with the id of its batch.
+pub type AckSender = mpsc::UnboundedSender<(u64, AckEvent)>;
 
 #[derive(Debug)]
 pub enum AckEvent {
@@ -71,7 +80,7 @@ pub enum AckEvent {
 }
 
 impl Ack {
-    pub(crate) fn new(batch_id: u64, runner: mpsc::UnboundedSender<(u64, AckEvent)>) -> Self {
+    pub(crate) fn new(batch_id: u64, runner: AckSender) -> Self {
         Self { batch_id, runner: Some(runner) }
     }
 

@@ -124,7 +124,12 @@ impl IncidentTracker {
         }
         self.state.evict(|_, cluster| cluster.silent_for > thresholds.evict_after.0, thresholds, &mut events);
         self.remind_if_due(now, &mut events);
-        self.in_order(events)
+        let mut batch = self.in_order(events);
+        for index in 0..batch.len() {
+            let fields = batch.fields_mut(index);
+            fields.is_reminder = fields.event_name == "incident.ongoing";
+        }
+        batch
     }
 
     fn remind_if_due(&mut self, now: Timestamp, events: &mut Vec<Event>) {

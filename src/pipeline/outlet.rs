@@ -1,6 +1,7 @@
 //! A sink's task, and the two ends by which it is held: the driver's and the run's.
 
 use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, Ordering};
 use std::time::Duration;
 
 use anyhow::anyhow;
@@ -12,7 +13,7 @@ use super::SinkSummary;
 use crate::delivery::{
     ConfiguredSink, Replacement, Runner, RunnerHandle, SHUTDOWN_GRACE, SinkContext, SinkCounters,
 };
-use crate::record::Batch;
+use crate::record::{Batch, Record};
 
 /// The driver's end of a sink.
 pub struct Outlet {
@@ -20,6 +21,7 @@ pub struct Outlet {
     /// For all that it has been given.
     pending: PendingAck,
     counters: Arc<SinkCounters>,
+    takes_reminders: Arc<AtomicBool>,
     _let_go: DropGuard,
 }
 
@@ -42,8 +44,16 @@ impl PendingAck {
 }
 
 impl Outlet {
-    pub async fn give(&mut self, batch: Arc<Batch>) -> PendingAck {
-        self.counters.add_given(batch.len() as u64, batch.len() as u64 - super::logs_in(&batch));
+    pub async fn give(&mut self, mut batch: Arc<Batch>) -> PendingAck {
+        let logs = super::logs_in(&batch);
+        let is_reminder = |record: Record<'_>| record.fields.is_reminder;
+        if logs < batch.len() as u64
+            && !self.takes_reminders.load(Ordering::Relaxed)
+            && batch.iter().any(is_reminder)
+        {
+            Arc::make_mut(&mut batch).retain(|record| !is_reminder(record));
+        }
+        self.counters.add_given(batch.len() as u64, batch.len() as u64 - logs);
         // A sink that has ended never acknowledges it, which holds back every later barrier.
         let _ = self.batches.send(batch).await;
         self.pending.batches += 1;
@@ -83,8 +93,16 @@ impl RunningSink {
         after: Option<CancellationToken>,
     ) -> (Self, Outlet) {
         let (runner, replacement_receiver, handle) = Runner::new(name, context);
-        let RunnerHandle { batches, acknowledged, replacements, counters, removed, stopping, out_of_time } =
-            handle;
+        let RunnerHandle {
+            batches,
+            acknowledged,
+            replacements,
+            counters,
+            takes_reminders,
+            removed,
+            stopping,
+            out_of_time,
+        } = handle;
         let (ended, let_go, destination_id) =
             (CancellationToken::new(), CancellationToken::new(), sink.destination_id);
         let guard = ended.clone().drop_guard();
@@ -106,6 +124,7 @@ impl RunningSink {
             batches,
             pending: PendingAck { acknowledged, batches: 0 },
             counters: Arc::clone(&counters),
+            takes_reminders,
             _let_go: let_go.clone().drop_guard(),
         };
         let name = name.to_owned();
@@ -138,4 +157,49 @@ async fn overdue(stopping: CancellationToken, drain_for: Duration, out_of_time: 
     tokio::time::sleep(drain_for).await;
     out_of_time.cancel();
     tokio::time::sleep(SHUTDOWN_GRACE).await;
+}
+
+#[cfg(test)]
+mod tests {
+    use futures_util::future::BoxFuture;
+
+    use super::*;
+    use crate::delivery::{Sink, SinkInput};
+
+    /// Counts all that it is given as delivered.
+    struct Counting {
+        takes_reminders: bool,
+    }
+
+    impl Sink for Counting {
+        fn run(self: Box<Self>, mut input: SinkInput) -> BoxFuture<'static, anyhow::Result<()>> {
+            Box::pin(async move {
+                while let Some(delivery) = input.next().await {
+                    input.counters.add_delivered(delivery.batch.len() as u64);
+                    delivery.ack.confirm();
+                }
+                Ok(())
+            })
+        }
+
+        fn takes_reminders(&self) -> bool {
+            self.takes_reminders
+        }
+    }
+
+    #[tokio::test]
+    async fn only_a_sink_that_asks_for_reminders_gets_them() {
+        for takes_reminders in [false, true] {
+            let sink: Box<dyn Sink> = Box::new(Counting { takes_reminders });
+            let (running, mut outlet) = RunningSink::start("out", sink.into(), &Arc::default(), None);
+            for is_reminder in [false, true] {
+                let mut batch = Batch::heartbeat(&Arc::default(), Default::default());
+                batch.fields_mut(0).is_reminder = is_reminder;
+                outlet.give(Arc::new(batch)).await.wait().await.unwrap();
+            }
+            drop(outlet);
+            let summary = running.summary(0).await;
+            assert_eq!((summary.delivered, summary.pending), (1 + u64::from(takes_reminders), 0));
+        }
+    }
 }

@@ -204,6 +204,8 @@ pub struct Fields {
     pub raw: Span,
     pub timestamp: Timestamp,
     pub clock: Clock,
+    /// Whether it only repeats that an incident is still open, which is for sinks that keep alerts alive.
+    pub is_reminder: bool,
     pub level: Level,
     /// Whether a wrapper gave the level, for a line that has none of its own.
     pub level_is_known: bool,

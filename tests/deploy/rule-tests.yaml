@@ -120,6 +120,20 @@ tests:
         exp_samples:
           - { value: 1, labels: '{alertname="EtcdshipBufferFilling", instance="a", component="loki", severity="warning"}' }
 
+  - name: a buffer that has stopped the reading is critical after a minute
+    interval: 1m
+    input_series:
+      - series: etcdship_sink_blocks_reading{instance="a", component="loki"}
+        values: 0 1 1 0
+    promql_expr_test:
+      - expr: *firing
+        eval_time: 1m
+        exp_samples: []
+      - expr: *firing
+        eval_time: 2m
+        exp_samples:
+          - { value: 1, labels: '{alertname="EtcdshipReadingStopped", instance="a", component="loki", severity="critical"}' }
+
   - name: each kind of loss or error is told at once, and resolves
     interval: 1m
     input_series:

@@ -35,9 +35,19 @@ fn new_labels_transforms_and_sinks_send_nothing_again() {
 }
 
 #[test]
-fn the_checkpoint_stays_while_any_sink_is_down() {
+fn the_checkpoint_stays_while_any_sink_is_down_and_buffers_in_memory() {
     let (scene, down) = (Scene::with(lines(0..5)), Receiver::answering(|_| Reply::new(503, "")));
-    let mut follower = scene.follow(&format!("etcd.log --format json --retry-for 100ms --http {}", down.url));
+    let pipeline = serde_json::json!({
+        "state_dir": "state",
+        "sources": {"files": {"type": "file", "include": ["etcd.log"], "follow": true}},
+        "transforms": {"parsed": {"type": "parse_etcd", "inputs": ["files"]}},
+        "sinks": {
+            "screen": {"type": "stdout", "inputs": ["parsed"]},
+            "down": {"type": "http", "inputs": ["parsed"], "uri": down.url, "retry_for": "100ms", "buffer": {"type": "memory"}},
+        },
+    });
+    scene.append("p.yaml", pipeline.to_string());
+    let mut follower = scene.start("run p.yaml");
     let printed = follower.take(5);
     // Over two seconds: past `--retry-for`, and past the time of a checkpoint.
     wait_until(|| down.requests().len() >= 5);

@@ -111,7 +111,7 @@ fn the_cursor_does_not_pass_what_was_not_delivered() {
     let pipeline = fs::read_to_string(scene.path("p.yaml")).unwrap();
     let dead = format!("drain_for: 200ms\n{pipeline}").replace(
         "sinks: {",
-        &format!("sinks: {{dead: {{type: http, inputs: [parsed], uri: 'http://{address}'}}, "),
+        &format!("sinks: {{dead: {{type: http, inputs: [parsed], uri: 'http://{address}', buffer: {{type: memory}}}}, "),
     );
     scene.append("dead.yaml", dead);
     let mut follower = scene.start("run dead.yaml");

@@ -40,9 +40,11 @@ fn a_stop_ends_at_its_deadline_and_leaves_the_rest_for_the_next_run() {
     let follower = scene.follow(&format!("etcd.log --drain-for 500ms --http {}", hung.url));
     wait_until(|| !hung.requests().is_empty());
     let stopped = Instant::now();
-    follower.stop().exits(1);
+    follower.stop().exits(0).says("5 left in the buffer");
     assert!((Duration::from_millis(500)..Duration::from_secs(15)).contains(&stopped.elapsed()));
-    assert_eq!(numbers(&scene.resume().logs()), [0, 1, 2, 3, 4]);
+    let receiver = Receiver::accepting();
+    let _follower = scene.follow(&format!("etcd.log --http {}", receiver.url));
+    wait_until(|| numbers(&receiver.records()) == [0, 1, 2, 3, 4]);
 }
 
 #[test]

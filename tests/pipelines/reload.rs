@@ -113,7 +113,7 @@ fn a_hundred_reloads_under_load_lose_and_repeat_nothing() {
     for round in 0..100 {
         match round {
             40 => config["sinks"]["sick"]["uri"] = json!(dead),
-            // The dead sink has had time to hold up the healthy one, and these reloads behind it.
+            // The dead sink has had time to fall behind.
             45 => {
                 wait_until(|| scene.running.stderr().contains("retrying"));
                 std::thread::sleep(Duration::from_secs(2));
@@ -187,24 +187,57 @@ fn a_sink_that_hangs_is_replaced_too() {
 }
 
 #[test]
-fn removing_a_dead_sink_counts_what_it_held_and_lets_the_checkpoint_move() {
-    let (healthy, (dead, _reserved)) = (Receiver::accepting(), dead_address());
-    let mut config =
-        pipeline(json!({ "healthy": http(&healthy.url), "dead": http(&format!("http://{dead}")) }));
-    config["state_dir"] = json!("state");
-    let mut scene = Scene::start(&config, &healthy);
-    config["sinks"].as_object_mut().unwrap().shift_remove("dead");
-    scene.reload(&config);
-    wait_until(|| scene.running.stderr().contains("removed dead: 0 delivered, 0 rejected, 1 not delivered"));
-    let folder = scene.folder.clone();
-    let outcome = scene.stop();
-    outcome.exits(1).says("; dead: 0 delivered, 0 rejected, 1 not delivered");
-    append(&folder, &lines(1..2));
-    let mut again = etcdship(&["run", "p.yaml"]);
-    again.command.current_dir(&folder);
-    let _running = again.start();
-    wait_until(|| numbers(&[&healthy]).contains(&1));
-    assert_eq!(numbers(&[&healthy]), [0, 1]);
+fn removing_a_dead_sink_keeps_what_it_held_and_lets_the_checkpoint_move() {
+    let cases = [
+        ("disk", "0 rejected, 1 left in the buffer", "state/buffer/dead"),
+        ("memory", "1 rejected", "state/dead-letters/dead.ndjson"),
+    ];
+    for (medium, balance, kept_in) in cases {
+        let (healthy, (dead, _reserved)) = (Receiver::accepting(), dead_address());
+        let mut config =
+            pipeline(json!({ "healthy": http(&healthy.url), "dead": http(&format!("http://{dead}")) }));
+        config["state_dir"] = json!("state");
+        config["sinks"]["dead"]["buffer"] = json!({ "type": medium });
+        let mut scene = Scene::start(&config, &healthy);
+        config["sinks"].as_object_mut().unwrap().shift_remove("dead");
+        scene.reload(&config);
+        wait_until(|| scene.running.stderr().contains(&format!("removed dead: 0 delivered, {balance}")));
+        let folder = scene.folder.clone();
+        let outcome = scene.stop();
+        outcome.exits(1).says(&format!("etcdship replay {kept_in}"));
+        etcdship(&["replay", folder.join(kept_in).to_str().unwrap()]).run().exits(0).prints("line 0");
+        append(&folder, &lines(1..2));
+        let mut again = etcdship(&["run", "p.yaml"]);
+        again.command.current_dir(&folder);
+        let _running = again.start();
+        wait_until(|| numbers(&[&healthy]).contains(&1));
+        assert_eq!(numbers(&[&healthy]), [0, 1]);
+    }
+}
+
+#[test]
+fn a_sink_that_is_renamed_or_given_another_buffer_in_an_outage_loses_nothing() {
+    for state_dir in [Value::Null, json!("state")] {
+        let is_up = Arc::<AtomicBool>::default();
+        let seen = Arc::clone(&is_up);
+        let receiver = Receiver::answering(move |_| {
+            Reply::new(if seen.load(Ordering::Relaxed) { 200 } else { 503 }, "")
+        });
+        let mut config = pipeline(json!({ "old": http(&receiver.url) }));
+        config["state_dir"] = state_dir;
+        let mut scene = Scene::start(&config, &receiver);
+        scene.log(&lines(1..10_000));
+        wait_until(|| receiver.requests().len() > 3);
+        config["sinks"] = json!({ "new": http(&receiver.url) });
+        scene.reload(&config);
+        scene.log(&lines(10_000..20_000));
+        config["sinks"]["new"]["buffer"] = json!({ "type": "memory", "max_size": "1MiB" });
+        scene.reload(&config);
+        is_up.store(true, Ordering::Relaxed);
+        wait_until(|| numbers(&[&receiver]).contains(&19_999));
+        scene.stop().exits(0).says("new: 20000 delivered").hides("cannot reload");
+        assert!(numbers(&[&receiver]) == Vec::from_iter(0..20_000));
+    }
 }
 
 #[test]
@@ -213,6 +246,7 @@ fn a_sink_that_is_renamed_while_another_holds_all_up_misses_nothing() {
     let mut config =
         pipeline(json!({ "dead": http(&format!("http://{dead}")), "healthy": http(&healthy.url) }));
     config["drain_for"] = json!("1s");
+    config["sinks"]["dead"]["buffer"] = json!({ "type": "memory", "max_size": "64KiB" });
     let mut scene = Scene::start(&config, &healthy);
     scene.log(&lines(1..30_000));
     wait_until(|| numbers(&[&healthy]).len() > 1);
@@ -271,7 +305,6 @@ fn a_file_that_cannot_be_used_is_reported_and_the_old_pipeline_runs_on() {
         ("sources: [".to_owned(), "not valid YAML"),
         (changed("/sinks/out", "compresion", json!("gzip")), "did you mean `compression`"),
         (changed("/sinks/out", "tls", json!({ "ca_file": "absent.pem" })), "absent.pem"),
-        (changed("/sinks/out", "buffer", json!({ "type": "memory" })), "`buffer` of `out` takes a restart"),
         (changed("", "state_dir", json!("state")), "`state_dir` takes a restart"),
         (changed("/sources/etcd", "follow", json!(false)), "`etcd` cannot be read again"),
     ];

@@ -31,7 +31,7 @@ pub fn noise(lines: usize) -> String {
 }
 
 /// Fails if the pipe stays blocked.
-fn pour(running: &mut Running, log: String) {
+pub fn pour(running: &mut Running, log: String) {
     let mut stdin = running.child.stdin.take().unwrap();
     let writer = std::thread::spawn(move || stdin.write_all(log.as_bytes()).map(|()| stdin));
     wait_until(|| writer.is_finished());
@@ -124,7 +124,6 @@ fn a_finite_run_that_gives_up_fails_and_keeps_everything() {
     let (state, (dead, _reserved)) = (StateFolder::new(), dead_address());
     let flags = ["--buffer", "64MiB", "--retry-for", "1ms", "--http", &format!("http://{dead}")];
     state.etcdship(&flags).feed(log(8000)).exits(1).says("gave up").says("8000 left in the buffer");
-    state.etcdship(&[]).run().exits(0).says("holds 8000 records, which only a sink `http`");
     assert_eq!(numbers(&state.drain().1), all_but(8000, &[]));
 }
 
@@ -147,7 +146,7 @@ fn with_drop_a_hanging_loki_never_blocks_the_writer() {
     for invocation in [etcdship(&flags), state.etcdship(&[&flags[..], &["--buffer", "1MiB"]].concat())] {
         let mut running = invocation.start();
         pour(&mut running, noise(1000).repeat(16));
-        // Line by line, these are more batches than the pipeline lets go unacknowledged.
+        // Line by line, these are thousands of batches that the sink does not acknowledge.
         let mut stdin = running.child.stdin.take().unwrap();
         let trickle = std::thread::spawn(move || {
             for line in log(6000).split_inclusive('\n') {

@@ -7,7 +7,6 @@ use std::sync::atomic::Ordering;
 use crate::binary::Invocation;
 use crate::buffer::{noise, resting};
 use crate::harness::{all_but, log, numbers, wait_until};
-use crate::receiver::Receiver;
 use crate::state_folder::{StateFolder, lost};
 
 const MARKER: &[u8] = b"\xffes\xfe";
@@ -100,9 +99,11 @@ fn cramped(flags: &[&str]) -> Invocation {
 
 #[test]
 fn a_working_sink_gets_everything_past_a_full_disk() {
-    let receiver = Receiver::accepting();
-    let outcome = cramped(&["--http", &receiver.url]).feed(noise(4000));
-    outcome.exits(0).says("so it counts as full").says("http: 4000 delivered");
+    let (receiver, is_up) = resting();
+    let running = cramped(&["-f", "etcd.log", "--http", &receiver.url]).file("etcd.log", noise(4000)).start();
+    wait_until(|| running.stderr().contains("so it counts as full"));
+    is_up.store(true, Ordering::Relaxed);
+    wait_until(|| numbers(&receiver.records()).len() >= 4000);
     assert_eq!(numbers(&receiver.records()), all_but(4000, &[]));
 }
 

@@ -12,9 +12,11 @@ use crate::receiver::{Receiver, Reply};
 use crate::state_folder::StateFolder;
 
 fn picky() -> Receiver {
-    Receiver::answering(|request| match request.records().iter().any(|record| record["message"] == "bad") {
-        true => Reply::new(400, "no thanks"),
-        false => Reply::new(200, ""),
+    Receiver::answering(|request| {
+        match String::from_utf8_lossy(&request.body).contains(r#""message":"bad""#) {
+            true => Reply::new(400, "no thanks"),
+            false => Reply::new(200, ""),
+        }
     })
 }
 
@@ -98,9 +100,9 @@ fn a_follower_holds_its_records_until_the_file_can_be_written() {
     let flags = ["etcd.log", "-f", "--http", &receiver.url];
     let running = state.etcdship(&flags).file("etcd.log", mixed()).start();
     wait_until(|| running.stderr().contains("holding the records"));
-    assert!(!state.shown().contains("10 lines"));
+    wait_until(|| state.shown().contains("buffer http: 10 records"));
     fs::remove_file(&obstacle).unwrap();
-    wait_until(|| state.shown().contains("10 lines"));
+    wait_until(|| state.shown().contains("buffer http: 0 records"));
     assert_eq!(rejected(&fs::read_to_string(format!("{obstacle}/http.ndjson")).unwrap()), [3, 7]);
 }
 
@@ -120,6 +122,47 @@ fn a_replay_gives_loki_what_it_would_have_got() {
             .collect()
     };
     assert_eq!(entries(&replayed), entries(&direct));
+}
+
+#[test]
+fn a_dead_letter_keeps_its_labels_and_tenant() {
+    let strict = Loki::start(Limits { line_bytes: 100, ..Limits::default() });
+    let sink = json!({
+        "type": "loki", "endpoint": strict.receiver.url, "tenant_id": "team-a", "dead_letter_path": "dead",
+        "labels": {"env": "prod", "said": "{{ message }}", "job": null},
+    });
+    let dead = Pipeline::reading(&log(2), sink).run().settles(0, 2).file("dead");
+    for (flags, tenant) in [(&[][..], "team-a"), (&["--loki-tenant", "team-b"], "team-b")] {
+        let loki = Loki::start(Limits::default());
+        let replay = etcdship(&[&["replay", "dead", "--loki", &loki.receiver.url], flags].concat());
+        replay.file("dead", &dead).run().exits(0);
+        let labels = json!({"cluster_name": "prod", "env": "prod", "instance": "m1", "record_type": "log", "said": "hello"});
+        assert_eq!(json!(loki.entries()[1].labels), labels);
+        assert_eq!(loki.receiver.requests()[0].header("x-scope-orgid"), tenant);
+    }
+}
+
+#[test]
+fn a_replay_can_use_a_sink_of_a_pipeline_file() {
+    let receiver = Receiver::accepting();
+    let pipeline = json!({
+        "state_dir": "state",
+        "sources": {"log": {"type": "stdin", "follow": true}},
+        "transforms": {"parsed": {"type": "parse_etcd", "inputs": ["log"]}},
+        "sinks": {
+            "collector": {"type": "otlp", "inputs": ["parsed"], "endpoint": receiver.url, "buffer": {"type": "disk"}},
+            "screen": {"type": "stdout", "inputs": ["parsed"]},
+        },
+    });
+    let file = crate::binary::repository("tests/fixtures/state-v1/dead-letters/http.ndjson");
+    let replay = |flags: &[&str]| {
+        etcdship(&[&["replay", &file, "--pipeline", "p.yaml"], flags].concat())
+            .file("p.yaml", pipeline.to_string())
+            .run()
+    };
+    replay(&[]).exits(2).says("--sink: name one of the pipeline's sinks: collector, screen");
+    assert_eq!(replay(&["--sink", "collector"]).exits(0).says("collector: 2 delivered").stdout, "");
+    assert_eq!(receiver.requests()[0].target, "/v1/logs");
 }
 
 #[test]

@@ -135,12 +135,25 @@ fn a_probe_asks_about_the_topic_and_writes_nothing() {
 }
 
 #[test]
-fn a_record_above_the_clients_limit_is_rejected_alone() {
+fn a_record_above_the_clients_limit_is_cut_to_fit() {
     let (topic, _cluster) = Topic::mock();
     let log = log_with(100, |number| (number == 40).then(|| "x".repeat(30_000)));
     let options = json!({"librdkafka_options": {"message.max.bytes": 20_000}});
-    topic.ship(&log, options).settles(99, 1).says("m1.log:41").says("message.max.bytes");
-    assert_eq!(topic.numbers(), all_but(100, &[40]));
+    topic.ship(&log, options).settles(100, 0).says("cut to fit");
+    assert_eq!(topic.numbers(), all_but(100, &[]));
+}
+
+#[test]
+fn a_hosted_services_refusal_of_the_settings_is_held_with_advice() {
+    let cases = [
+        (RDKafkaRespErr::RD_KAFKA_RESP_ERR_UNSUPPORTED_FOR_MESSAGE_FORMAT, "`compression: none`"),
+        (RDKafkaRespErr::RD_KAFKA_RESP_ERR_POLICY_VIOLATION, "policy or quota"),
+    ];
+    for (error, advice) in cases {
+        let (topic, cluster) = Topic::mock();
+        cluster.request_errors(RDKafkaApiKey::Produce, &[error; 100]);
+        topic.ship(&log(3), json!({})).exits(1).says(advice).says("0 rejected, 3 not delivered");
+    }
 }
 
 #[test]

@@ -8,6 +8,7 @@ use serde_json::{Value, json};
 
 use crate::harness::{Outcome, Pipeline, all_but, line, log, log_with, numbers, ship, wait_until, with};
 use crate::loki_double::{Entry, Limits, Loki, Pairs};
+use crate::receiver::{Receiver, Reply};
 
 struct Server {
     url: String,
@@ -113,6 +114,7 @@ against_both! {
     any_text_can_be_a_label_or_metadata,
     old_records_get_one_explanation_and_its_remedy_works,
     a_partial_refusal_costs_only_the_records_it_names,
+    a_crash_of_a_thousand_goroutines_is_cut_to_fit,
     records_too_far_behind_are_counted_in_every_stream,
     a_request_above_the_internal_limit_is_split,
     a_wrong_path_is_named,
@@ -195,18 +197,32 @@ fn old_records_get_one_explanation_and_its_remedy_works(server: fn() -> Server) 
 
 fn a_partial_refusal_costs_only_the_records_it_names(server: fn() -> Server) {
     let server = server();
-    let long = "x".repeat(300_000);
-    let lines = [(20_000, "old"), (5, "fine"), (4, &long), (3, "fine"), (-60, "future"), (2, "fine")];
+    let lines = [(20_000, "old"), (5, "fine"), (4, "fine"), (3, "fine"), (-60, "future"), (2, "fine")];
     let log: String =
         lines.iter().enumerate().map(|(n, (age, text))| line(n, minutes_ago(*age), text)).collect();
     let outcome = server.ship(&log, json!({}));
-    outcome
-        .settles(3, 3)
-        .says("older than it accepts")
-        .says("max_line_size")
-        .says("too far ahead")
-        .hides("may have");
-    assert_eq!(server.numbers(), [1, 3, 5]);
+    outcome.settles(4, 2).says("older than it accepts").says("too far ahead").hides("may have");
+    assert_eq!(server.numbers(), [1, 2, 3, 5]);
+}
+
+fn a_crash_of_a_thousand_goroutines_is_cut_to_fit(server: fn() -> Server) {
+    let goroutine = |number| {
+        format!(
+            "goroutine {number} [select]:\n{}\n",
+            "main.wait(0x1)\n\t/src/a.go:1 +0x2\n".repeat(3).replace("/src", &"/src".repeat(25))
+        )
+    };
+    let log = format!("{}panic: out of range\n\n{}", log(1), (1..=1000).map(goroutine).collect::<String>());
+    let whole: Value =
+        serde_json::from_str(ship(&log, json!({"type": "stdout"})).stdout.lines().nth(1).unwrap()).unwrap();
+    assert!(whole["stacktrace"].as_str().unwrap().len() > 400_000);
+    let server = server();
+    server.ship(&log, json!({})).settles(2, 0).says("cut to fit");
+    let crash = server.entries().iter().map(record).find(|it| it["event_name"] == "process.panic").unwrap();
+    let (kept, note) = crash["stacktrace"].as_str().unwrap().split_once('…').unwrap();
+    assert!(kept.len() > 200_000 && whole["stacktrace"].as_str().unwrap().starts_with(kept));
+    assert!(note.ends_with("bytes cut to fit the destination]"), "{note}");
+    assert_eq!([&crash["record_id"], &crash["parse_problem"]], [&whole["record_id"], &json!("too_long")]);
 }
 
 fn records_too_far_behind_are_counted_in_every_stream(server: fn() -> Server) {
@@ -262,29 +278,88 @@ fn a_missing_tenant_is_explained() {
 }
 
 #[test]
-fn a_loki_without_structured_metadata_is_explained() {
+fn a_loki_without_structured_metadata_gets_the_lines_without() {
     let server = Server::double(Limits { allows_metadata: false, ..Limits::default() });
-    server.ship(&log(3), json!({"retry_for": "0s"})).exits(1).says("send_structured_metadata: false");
-    server.ship(&log(3), json!({"send_structured_metadata": false})).settles(3, 0);
+    server.ship(&log(3000), json!({"retry_for": "0s"})).settles(3000, 0).says("structured metadata");
+    assert_eq!(server.numbers(), all_but(3000, &[]));
+    let insisting = json!({"send_structured_metadata": true, "retry_for": "0s"});
+    server.ship(&log(3), insisting).exits(1).says("remove `send_structured_metadata: true`");
 }
 
 #[test]
-fn streams_beyond_the_cap_share_one() {
+fn streams_beyond_the_cap_share_one_for_each_cluster() {
     let server = Server::double(Limits::default());
     server
         .ship(&log(20), json!({"labels": {"n": "{{ etcd.n }}"}, "max_streams": 5}))
         .settles(20, 0)
         .says("max_streams");
-    let overflow = pairs([("job", "etcd"), ("overflow", "true")]);
+    let overflow = pairs([("job", "etcd"), ("cluster_name", "prod"), ("overflow", "true")]);
     assert_eq!(server.entries().iter().filter(|entry| entry.labels == overflow).count(), 15);
 }
 
 #[test]
-fn a_400_that_is_not_understood_is_not_sent_again() {
-    let receiver =
-        crate::receiver::Receiver::answering(|_| crate::receiver::Reply::new(400, "something new"));
-    ship(&log(4), json!({"type": "loki", "endpoint": receiver.url})).settles(0, 4).says("may have refused");
-    assert_eq!(receiver.requests().len(), 1);
+fn a_lower_limit_on_lines_is_learned_whatever_makes_a_record_long() {
+    let server = Server::double(Limits { line_bytes: 4000, ..Limits::default() });
+    let with_fields = |number, fields: Value| {
+        format!("{}\n", with(json!({"level": "info", "ts": minutes_ago(1), "msg": "m", "n": number}), fields))
+    };
+    let many: serde_json::Map<_, _> = (0..2000).map(|number| (format!("k{number}"), json!(number))).collect();
+    let fields =
+        [json!({}), json!({"msg": "\u{1}€".repeat(9000)}), json!({"list": vec![7; 9000]}), many.into()];
+    let log: String =
+        fields.into_iter().enumerate().map(|(number, fields)| with_fields(number, fields)).collect();
+    server.ship(&log, json!({})).settles(4, 0).says("cut to fit");
+    assert_eq!(server.numbers(), [0, 1, 2, 3]);
+}
+
+#[test]
+fn a_stream_over_the_limit_on_streams_holds_only_itself() {
+    let server = Server::double(Limits { streams: 1, ..Limits::default() });
+    let sink = server.sink(json!({"labels": {"said": "{{ message }}"}}));
+    let mut running = Pipeline::new(json!({"type": "stdin", "follow": true}), sink).start();
+    let log = log_with(6000, |number| (number % 100 == 1).then(|| "other".into()));
+    let (first, rest) = log.split_at(log.find('\n').unwrap() + 1);
+    running.write(first);
+    wait_until(|| server.entries().len() == 1);
+    running.write(rest);
+    wait_until(|| server.entries().len() == 5940);
+    assert!(running.stderr().contains("max_global_streams_per_user"), "{}", running.stderr());
+    server.double.as_ref().unwrap().change_limits(|limits| limits.streams = 2);
+    running.finish().settles(6000, 0);
+    assert_eq!(server.numbers(), all_but(6000, &[]));
+}
+
+#[test]
+fn entries_that_one_complaint_hides_behind_another_are_not_counted_as_delivered() {
+    let server = Server::double(Limits { line_bytes: 1000, ..Limits::default() });
+    let lines = [(5, "fine"), (130, "behind"), (4, &"x".repeat(2000)), (3, "fine")];
+    let log: String =
+        lines.iter().enumerate().map(|(n, (age, text))| line(n, minutes_ago(*age), text)).collect();
+    let outcome = server.ship(&log, json!({"dead_letter_path": "dead"}));
+    assert_eq!(outcome.settles(0, 4).file("dead").matches("\"possibly_delivered\":true").count(), 3);
+}
+
+#[test]
+fn a_400_that_covers_a_rate_limit_is_sent_again() {
+    let complaint = "entry with timestamp 2026-01-01 00:00:00 +0000 UTC ignored, reason: 'Per stream rate limit \
+                     exceeded',\nreason: 'entry too far behind',\nuser 'fake', total ignored: 3 out of 4 for stream";
+    let mut first = Some(Reply::new(400, complaint));
+    let receiver = Receiver::answering(move |_| first.take().unwrap_or(Reply::new(204, "")));
+    ship(&log(4), json!({"type": "loki", "endpoint": receiver.url})).settles(4, 0);
+    assert_eq!(receiver.requests().len(), 2);
+}
+
+#[test]
+fn pushes_of_one_stream_overlap_only_while_their_times_are_close() {
+    for (minutes_apart, overlaps) in [(1, true), (30, false)] {
+        let mut first = Some(Reply::Never);
+        let receiver = Receiver::answering(move |_| first.take().unwrap_or(Reply::new(204, "")));
+        let log = line(0, minutes_ago(minutes_apart), "first") + &line(1, minutes_ago(0), "second");
+        let options = json!({"batch": {"max_events": 1}, "request": {"timeout_secs": 3}});
+        ship(&log, with(json!({"type": "loki", "endpoint": receiver.url}), options)).settles(2, 0);
+        let requests = receiver.requests();
+        assert_eq!(requests[0].body != requests[1].body, overlaps);
+    }
 }
 
 #[test]

@@ -101,13 +101,31 @@ fn a_partial_success_is_not_sent_again() {
 }
 
 #[test]
-fn only_the_statuses_that_the_protocol_names_are_retried() {
-    for (status, attempts, delivered) in
-        [(429, 2, 3), (502, 2, 3), (503, 2, 3), (504, 2, 3), (400, 1, 0), (500, 1, 0)]
+fn a_permanent_error_is_not_answered_with_the_same_request() {
+    for (status, is_repeated) in
+        [(429, true), (502, true), (503, true), (504, true), (400, false), (500, false)]
     {
         let mut first = Some(Reply::new(status, b"\x08\x03\x12\x07no room"));
         let receiver = Receiver::answering(move |_| first.take().unwrap_or(Reply::new(200, "")));
-        export(&log(3), &receiver, json!({})).settles(delivered, 3 - delivered).says(": no room");
-        assert_eq!(receiver.requests().len(), attempts, "{status}");
+        export(&log(3), &receiver, json!({})).settles(3, 0);
+        let requests = receiver.requests();
+        assert_eq!(requests[0].body == requests[1].body, is_repeated, "{status}");
     }
+}
+
+#[test]
+fn the_collectors_limit_on_size_halves_a_request() {
+    let receiver = Receiver::answering(|request| match request.body.len() > 50_000 {
+        true => Reply::new(400, b"\x08\x03\x12\x1chttp: request body too large"),
+        false => Reply::new(200, ""),
+    });
+    export(&log(2000), &receiver, json!({})).settles(2000, 0);
+}
+
+#[test]
+fn an_answer_of_lokis_about_entries_may_have_stored_the_others() {
+    let receiver =
+        Receiver::answering(|_| Reply::new(400, "entry for stream '{}' has timestamp too old: 2020"));
+    let outcome = export(&log(3), &receiver, json!({"dead_letter_path": "dead"}));
+    assert_eq!(outcome.settles(0, 3).file("dead").matches("\"possibly_delivered\":true").count(), 3);
 }

@@ -35,7 +35,8 @@ fn a_fields_text_stays_in_its_part_of_a_uri_and_long_ones_stay_apart() {
     let uri = format!("{}/in/{{{{ message }}}}?level={{{{ level }}}}", receiver.url);
     let log = log_of(&["../a?b#c", &format!("{long}1"), &format!("{long}2")]);
     ship(&log, sink(&receiver, json!({"uri": uri}))).settles(3, 0);
-    let targets: Vec<_> = receiver.requests().into_iter().map(|request| request.target).collect();
+    let mut targets: Vec<_> = receiver.requests().into_iter().map(|request| request.target).collect();
+    targets.sort();
     assert_eq!(targets[0], "/in/a_b_c?level=info");
     assert!(targets[1] != targets[2] && targets[1].len() < 100);
 }

@@ -30,6 +30,7 @@ pub struct Limits {
     pub grpc_bytes: usize,
     pub bytes_a_second: usize,
     pub burst_bytes: usize,
+    pub streams: usize,
 }
 
 impl Default for Limits {
@@ -42,6 +43,7 @@ impl Default for Limits {
             grpc_bytes: 4 << 20,
             bytes_a_second: 4 << 20,
             burst_bytes: 6 << 20,
+            streams: 5000,
         }
     }
 }
@@ -61,6 +63,10 @@ impl Loki {
             served.lock().unwrap().push(request).err().unwrap_or(Reply::new(204, ""))
         };
         Self { receiver: Receiver::answering(answer), store }
+    }
+
+    pub fn change_limits(&self, change: impl FnOnce(&mut Limits)) {
+        change(&mut self.store.lock().unwrap().limits);
     }
 
     /// In order of arrival. Unlike Loki it keeps duplicates, so that a test sees them.
@@ -104,6 +110,15 @@ impl Store {
             });
         }
         self.limit_size_and_rate(&streams.concat())?;
+        let is_new = |entry: &Entry| !self.newest.contains_key(&entry.labels);
+        if self.newest.len() >= self.limits.streams
+            && streams.iter().flat_map(|stream| stream.first()).any(is_new)
+        {
+            return Err(Reply::new(
+                429,
+                "maximum active stream limit exceeded when trying to create stream\n",
+            ));
+        }
         // The last stream's outcome replaces the others', and any complaint of validation.
         if let Some(complaint) = streams.into_iter().fold(None, |_, stream| self.append(stream)) {
             return Err(Reply::new(400, complaint));

@@ -95,9 +95,6 @@ impl<D: Destination> Scheduler<D> {
         let Some(queue) = self.keys.get_mut(&key) else { return Ok(()) };
         queue.note_finished(attempt.started);
         match (attempt.purpose, outcome) {
-            (Purpose::Empty, Some(Outcome::Failed(failure))) if failure.kind < ErrorKind::TooLarge => {
-                self.back_off(&key, &failure, attempt.started)?;
-            }
             (Purpose::Empty, outcome) | (_, outcome @ None) => {
                 if let Some(doubt) = &mut queue.doubt {
                     doubt.note_empty_request(if let Some(Outcome::Failed(failure)) = &outcome {
@@ -249,7 +246,11 @@ impl<D: Destination> Scheduler<D> {
         } else if failure.kind >= ErrorKind::TooLarge && is_alone {
             match &mut queue.doubt {
                 Some(doubt) => doubt.refused_first(failure),
-                None => queue.doubt = Some(Doubt::new(failure)),
+                // What a run without a state folder holds when it gives up is gone, while a dead letter stays.
+                None => {
+                    queue.doubt =
+                        Some(Doubt::new(failure, !self.context.finite || self.context.state_dir.is_some()))
+                }
             }
         }
         queue.push_retry(request);

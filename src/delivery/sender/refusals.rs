@@ -41,8 +41,14 @@ pub enum Next {
 }
 
 impl Doubt {
-    pub fn new(failure: Failure) -> Self {
-        Self { failure, sampled: 0, step: Step::FurtherSamples, is_sender_refused: None }
+    /// With `can_hold` false, a few records are rejected without the empty request.
+    pub fn new(failure: Failure, can_hold: bool) -> Self {
+        Self {
+            failure,
+            sampled: 0,
+            step: Step::FurtherSamples,
+            is_sender_refused: (!can_hold).then_some(false),
+        }
     }
 
     /// Notes that the first record is refused again, or that its successor is.

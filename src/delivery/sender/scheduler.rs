@@ -45,7 +45,7 @@ pub struct Scheduler<D> {
     pub(super) health: Health,
     pub(super) rejections: Rejections,
     pub(super) counters: Arc<SinkCounters>,
-    context: Arc<SinkContext>,
+    pub(super) context: Arc<SinkContext>,
     retired: CancellationToken,
 }
 

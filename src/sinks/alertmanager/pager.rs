@@ -52,6 +52,10 @@ impl Sink for Pager {
         })
     }
 
+    fn takes_reminders(&self) -> bool {
+        true
+    }
+
     fn probe(self: Box<Self>) -> BoxFuture<'static, anyhow::Result<String>> {
         Box::pin(async move {
             let probes = self.clients.iter().map(|client| async move {
