@@ -136,7 +136,7 @@ fn a_dead_letter_keeps_its_labels_and_tenant() {
         let loki = Loki::start(Limits::default());
         let replay = etcdship(&[&["replay", "dead", "--loki", &loki.receiver.url], flags].concat());
         replay.file("dead", &dead).run().exits(0);
-        let labels = json!({"cluster_name": "prod", "env": "prod", "instance": "m1", "record_type": "log", "said": "hello"});
+        let labels = json!({"cluster_name": "prod", "env": "prod", "instance": "m1.log", "record_type": "log", "said": "hello"});
         assert_eq!(json!(loki.entries()[1].labels), labels);
         assert_eq!(loki.receiver.requests()[0].header("x-scope-orgid"), tenant);
     }
