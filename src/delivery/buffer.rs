@@ -75,19 +75,31 @@ impl Buffer {
             return on_disk.is_none().then_some(()).context("a disk buffer needs `state_dir`");
         };
         let folder = Folder::new(state_dir, name, destination_id);
-        let max_bytes = on_disk.unwrap_or(BufferOptions::default_on(Medium::Disk)).max_bytes();
+        let max_bytes =
+            on_disk.unwrap_or(BufferOptions::default_on(Medium::Disk, WhenFull::Block)).max_bytes();
         self.finish_disk_job().await?;
-        match &mut self.disk {
-            Some(disk) => disk.reconfigure(folder, max_bytes).await?,
-            // What an earlier run has left is sent, whatever the options are now.
-            None if on_disk.is_some() || folder.has_records() => {
-                let disk = self.disk.insert(DiskWorker::open(folder, max_bytes).await?);
-                let cursor = disk.status.cursor;
+        if let Some(disk) = &mut self.disk {
+            return disk.reconfigure(folder, max_bytes).await;
+        }
+        // What an earlier run has left is sent, whatever the options are now.
+        let has_records = folder.has_records();
+        if on_disk.is_none() && !has_records {
+            return Ok(());
+        }
+        match DiskWorker::open(folder, max_bytes).await {
+            Ok(disk) => {
+                let cursor = self.disk.insert(disk).status.cursor;
                 self.settled = cursor.settled;
                 self.losses.unreported_drops += cursor.unreported_drops;
                 self.counters.add_recovered(cursor.written - cursor.settled);
             }
-            None => {}
+            Err(error) if has_records => return Err(error),
+            // A full disk may be the very fault that this log is to show.
+            Err(error) => {
+                tracing::warn!("{name}: {error:#}; its buffer is in memory until the next start");
+                self.options =
+                    on_disk.map(|options| BufferOptions::default_on(Medium::Memory, options.when_full));
+            }
         }
         Ok(())
     }

@@ -71,8 +71,8 @@ pub enum WhenFull {
 }
 
 impl BufferOptions {
-    pub fn default_on(medium: Medium) -> Self {
-        Self { medium, max_size: None, when_full: WhenFull::Block }
+    pub fn default_on(medium: Medium, when_full: WhenFull) -> Self {
+        Self { medium, max_size: None, when_full }
     }
 
     pub fn max_bytes(&self) -> u64 {
@@ -103,6 +103,6 @@ impl ConfiguredSink {
     pub(super) fn buffer(&self, context: &SinkContext) -> Option<BufferOptions> {
         let medium = if context.state_dir.is_some() { Medium::Disk } else { Medium::Memory };
         let needs_one = self.sink.waits_out_outages() && (!context.finite || context.reads_pipe);
-        self.options.buffer.or(needs_one.then(|| BufferOptions::default_on(medium)))
+        self.options.buffer.or(needs_one.then(|| BufferOptions::default_on(medium, WhenFull::Block)))
     }
 }

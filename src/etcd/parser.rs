@@ -6,7 +6,7 @@ use super::framing::{self, Frame, Frames, Sender};
 use super::time::Calendar;
 use super::{enrich, formats, mask};
 use crate::record::text::offset_in;
-use crate::record::{Batch, RecordId};
+use crate::record::{Batch, MAX_RECORD_BYTES, ParseProblem, RecordId};
 
 #[derive(Clone, Debug)]
 pub struct Parser {
@@ -56,10 +56,11 @@ impl Parser {
         let mut run = Run { parser: self, batch, scratch: String::new() };
         let mut sender_of = Vec::with_capacity(count);
         for frame in &frames.frames {
-            run.records(
-                frame,
-                Piece { raw: texts.get(frame.raw), content: texts.get(frame.content), id: None },
-            );
+            let piece = Piece { raw: texts.get(frame.raw), content: texts.get(frame.content), id: None };
+            match past_limit_as_json(piece.content) {
+                None => run.records(frame, piece),
+                Some(end) => run.cut_record(frame, piece, end),
+            }
             sender_of.resize(run.batch.len(), frame.sender);
         }
         Parsed {
@@ -112,6 +113,16 @@ impl Run<'_> {
         }
     }
 
+    /// Reads only the start of the content. The record's id is still that of the whole line.
+    #[cold]
+    fn cut_record(&mut self, frame: &Frame, piece: Piece<'_>, end: usize) {
+        let (first, content) = (self.batch.len(), &piece.content[..end]);
+        let frame = Frame { problem: Some(ParseProblem::TooLong), ..*frame };
+        self.records(&frame, Piece { raw: raw_up_to(piece, end), content, id: None });
+        self.batch.fields_mut(first).record_id =
+            RecordId::new(frame.first_line_hash, frame.offset, piece.raw.as_bytes());
+    }
+
     #[inline]
     fn first_record(&mut self, frame: &Frame, piece: Piece<'_>, offset: u64) -> usize {
         let (mut raw, mut id, mut may_leak) = (piece.raw, RecordId::default(), true);
@@ -144,6 +155,21 @@ impl Run<'_> {
         self.batch.discard_last();
         self.records(frame, Piece { raw: raw.as_ref().unwrap_or(&content), content: &content, id: piece.id });
     }
+}
+
+/// Where a text passes [`MAX_RECORD_BYTES`] once its control characters are escaped, at six bytes each.
+#[inline]
+fn past_limit_as_json(text: &str) -> Option<usize> {
+    const ESCAPE_BYTES: usize = r"\u0000".len();
+    if text.len() <= MAX_RECORD_BYTES / ESCAPE_BYTES {
+        return None;
+    }
+    let mut bytes = 0;
+    let end = text.bytes().position(|byte| {
+        bytes += if byte < b' ' && !byte.is_ascii_whitespace() { ESCAPE_BYTES } else { 1 };
+        bytes > MAX_RECORD_BYTES
+    });
+    end.map(|end| text.floor_char_boundary(end))
 }
 
 /// The raw text of a record that takes up `length` bytes of the piece's content.

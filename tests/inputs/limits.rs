@@ -31,6 +31,13 @@ fn a_long_line_keeps_its_start() {
 }
 
 #[test]
+fn control_characters_count_as_their_escapes() {
+    let records = read_before_next(&"\u{1}é".repeat(300_000));
+    assert_eq!(show_all(&records, "parse_problem"), ["too_long"]);
+    assert!((MIB / 2..MIB + 1000).contains(&records[0].to_string().len()));
+}
+
+#[test]
 fn a_long_dump_goes_on_in_another_record() {
     let records =
         read_before_next(&format!("panic: a\ngoroutine 1 [running]:{}", "\nmain.f()".repeat(15_000)));

@@ -186,3 +186,11 @@ fn a_follower_without_a_pipeline_file_outlives_sighup() {
     running.write(&log(1));
     running.finish().exits(0).says("2 delivered");
 }
+
+#[test]
+fn a_buffer_that_cannot_be_made_does_not_stop_the_delivery() {
+    let (state, receiver) = (StateFolder::new(), Receiver::accepting());
+    fs::write(state.buffer().parent().unwrap(), "not a folder").unwrap();
+    let outcome = state.etcdship(&["-f", "--http", &receiver.url]).feed(log(10));
+    outcome.exits(0).says("its buffer is in memory").says("10 delivered");
+}

@@ -36,8 +36,14 @@ pub struct Finished {
     pub attempt: Attempt,
     /// Absent if the destination cannot be sent an empty request.
     pub outcome: Option<Outcome>,
-    /// For each entry that was cut or encoded again, its position and the size that it was sent with.
-    pub refitted: Vec<(usize, usize)>,
+    pub sent: Sent,
+}
+
+/// What the request held.
+#[derive(Clone, Copy, Default)]
+pub struct Sent {
+    pub bytes: usize,
+    pub has_cut_record: bool,
 }
 
 impl Attempt {
@@ -51,7 +57,7 @@ impl Attempt {
         async move {
             if self.purpose == Purpose::Empty {
                 let outcome = destination.send_empty(&self.key).await;
-                return Finished { attempt: self, outcome, refitted: Vec::new() };
+                return Finished { attempt: self, outcome, sent: Sent::default() };
             }
             let (mut entries, mut refitted) = (Vec::with_capacity(self.request.records.len()), Vec::new());
             let max_bytes = destination.max_record_bytes();
@@ -66,13 +72,15 @@ impl Attempt {
                     entries.push(Entry { batch, item });
                 }
             }
+            let mut has_cut_record = false;
             for (position, batch) in &refitted {
+                has_cut_record |= entries[*position].item.record_bytes > max_bytes;
                 entries[*position] = Entry { batch, item: &batch.items[0] };
             }
+            let sent =
+                Sent { bytes: entries.iter().map(|entry| entry.item.bytes.len()).sum(), has_cut_record };
             let outcome = Some(destination.send(&entries).await);
-            let refitted =
-                refitted.iter().map(|(position, batch)| (*position, batch.items[0].record_bytes)).collect();
-            Finished { attempt: self, outcome, refitted }
+            Finished { attempt: self, outcome, sent }
         }
     }
 }

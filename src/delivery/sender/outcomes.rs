@@ -5,7 +5,7 @@ use std::time::{Duration, Instant};
 
 use anyhow::anyhow;
 
-use super::attempt::{Attempt, Finished, Purpose};
+use super::attempt::{Attempt, Finished, Purpose, Sent};
 use super::key_queue::KeyOutage;
 use super::refusals::Doubt;
 use super::request::{RecordRef, Request};
@@ -90,7 +90,7 @@ impl Health {
 
 impl<D: Destination> Scheduler<D> {
     pub(super) async fn finish(&mut self, finished: Finished) -> anyhow::Result<()> {
-        let Finished { attempt, outcome, refitted } = finished;
+        let Finished { attempt, outcome, sent } = finished;
         let (key, records) = (Arc::clone(&attempt.key), attempt.request.records.clone());
         let Some(queue) = self.keys.get_mut(&key) else { return Ok(()) };
         queue.note_finished(attempt.started);
@@ -108,7 +108,7 @@ impl<D: Destination> Scheduler<D> {
                 if purpose == Purpose::Sample {
                     queue.remove(records[0]);
                 }
-                self.settle(attempt, refusals, &refitted).await?;
+                self.settle(attempt, refusals, sent).await?;
             }
             (Purpose::Sample, Some(Outcome::Failed(failure))) => {
                 self.counters.add_error();
@@ -136,22 +136,15 @@ impl<D: Destination> Scheduler<D> {
         Ok(())
     }
 
-    async fn settle(
-        &mut self,
-        attempt: Attempt,
-        refusals: Vec<Refusal>,
-        refitted: &[(usize, usize)],
-    ) -> anyhow::Result<()> {
+    async fn settle(&mut self, attempt: Attempt, refusals: Vec<Refusal>, sent: Sent) -> anyhow::Result<()> {
         let Attempt { key, mut request, started, .. } = attempt;
-        self.counters.add_bytes(request.bytes());
+        self.counters.add_bytes(sent.bytes);
         // Growing back slowly costs one refused request in about twenty if the limit is still there.
         self.request_bytes = (self.request_bytes + self.request_bytes / 32).min(self.limits.bytes);
         let whole_bytes =
             |record: RecordRef| self.pending.batch_of(record).items[record.item as usize].record_bytes;
         let max_bytes = self.destination.max_record_bytes();
-        if refitted.iter().any(|&(entry, bytes)| bytes < whole_bytes(request.records[entry]))
-            && self.health.cut_warning.is_due()
-        {
+        if sent.has_cut_record && self.health.cut_warning.is_due() {
             let limit = wording::bytes(max_bytes as u64);
             tracing::warn!(
                 "{} takes records of up to {limit}, so a longer one is cut to fit",

@@ -9,7 +9,7 @@ use crate::record::Timestamp;
 pub struct RecordRef {
     pub batch: u64,
     pub item: u32,
-    /// What it adds to a request.
+    /// Its size as encoded, before any cut.
     pub bytes: u32,
     pub time: Timestamp,
 }

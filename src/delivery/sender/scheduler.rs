@@ -135,7 +135,7 @@ impl<D: Destination> Scheduler<D> {
         }
         let batch = Arc::new(batch);
         let id = self.pending.add(Arc::clone(&batch), ack);
-        let (has_keys, max_bytes) = (self.destination.has_keys(), self.destination.max_record_bytes());
+        let has_keys = self.destination.has_keys();
         let mut position = 0;
         for run in batch.items.chunk_by(|a, b| !has_keys || a.group == b.group) {
             let key = batch.groups.get(run[0].group).filter(|_| has_keys).cloned().unwrap_or_default();
@@ -144,7 +144,7 @@ impl<D: Destination> Scheduler<D> {
                 self.gathering.push(Arc::clone(&key));
             }
             for item in run {
-                let bytes = item.bytes.len().min(max_bytes) as u32;
+                let bytes = item.bytes.len() as u32;
                 queue.push(RecordRef { batch: id, item: position, bytes, time: item.time });
                 position += 1;
             }
