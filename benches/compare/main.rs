@@ -74,21 +74,28 @@ fn main() -> Result<()> {
 
     let binary = std::env::var("ETCDSHIP_BIN").unwrap_or(env!("CARGO_BIN_EXE_etcdship").into());
     let mut entries: Vec<Entry> = Vec::new();
-    for row in &rows {
+    let baseline = std::env::var("ETCDSHIP_BASELINE").ok();
+    let binaries = std::iter::once((&binary, "")).chain(baseline.iter().map(|binary| (binary, ", baseline")));
+    for ((binary, suffix), row) in binaries.flat_map(|binary| rows.iter().map(move |row| (binary, row))) {
         let input = match row.input {
             Input::Json => &json,
             Input::Cri => &cri,
             Input::Capnslog => &capnslog,
         };
         let fill = |word: &str| {
-            word.replace("{etcdship}", &binary)
+            word.replace("{etcdship}", binary)
                 .replace("{kafka}", &format!("{}/{}", broker.as_deref().unwrap_or_default(), kcat::TOPIC))
                 .replace("{input}", &input.to_string_lossy())
                 .replace("{loki}", &format!("http://127.0.0.1:{}", server.port))
         };
         let words = row.command.split(' ').map(fill).collect();
         let job = Job { words, ..Job::default() };
-        entries.push(Entry { name: row.name.into(), job, output: row.output, rivals: Vec::new() });
+        entries.push(Entry {
+            name: format!("{}{suffix}", row.name),
+            job,
+            output: row.output,
+            rivals: Vec::new(),
+        });
     }
     for peer in &peers {
         for (index, row) in rows.iter().enumerate() {

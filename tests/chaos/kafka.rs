@@ -50,6 +50,10 @@ impl Destination for Kafka {
         json!({"type": "kafka", "bootstrap_servers": self.servers, "topic": self.topic})
     }
 
+    fn keeps_order(&self) -> bool {
+        true
+    }
+
     fn fail(&mut self) {
         if self.is_restarting() {
             return;
@@ -74,9 +78,9 @@ impl Destination for Kafka {
     }
 
     /// Only at the end, so that it tells what the broker has kept through its restarts.
-    fn collect(&mut self, ledger: &mut Ledger, all: bool) {
+    fn collect(&mut self, ledger: &mut Ledger, all: bool) -> bool {
         if !all || self.is_restarting() {
-            return;
+            return false;
         }
         let consumer = self.consumer.get_or_insert_with(|| {
             let mut config = ClientConfig::new();
@@ -93,6 +97,7 @@ impl Destination for Kafka {
         while let Some(message) = consumer.poll(Duration::from_secs(3)) {
             ledger.add(message.unwrap().payload_view::<str>().unwrap().unwrap());
         }
+        true
     }
 }
 

@@ -1,5 +1,5 @@
-//! Kills the real binary at random, while its logs rotate and its destination fails, and compares what
-//! arrived with an unbroken run. `docs/delivery.md` has the method and the variables.
+//! Kills the real binary at random, while its logs rotate, its pipeline is reloaded and its destination fails,
+//! and compares what arrived with what was written. `docs/benchmarks.md` has the method and the variables.
 
 #[path = "../support/binary.rs"]
 mod binary;
@@ -12,12 +12,21 @@ mod receiver;
 #[path = "../support/rotation.rs"]
 mod rotation;
 
+mod coverage;
 #[cfg(feature = "kafka")]
 mod kafka;
 mod ledger;
+mod loki;
 mod member;
+mod pipe;
+mod pipeline;
+mod plan;
+mod process;
+mod sender;
 mod trial;
 mod web;
+
+use std::time::Duration;
 
 use trial::Trial;
 use web::Web;
@@ -31,12 +40,15 @@ fn long() -> Trial {
         seed: variable("CHAOS_SEED", 1),
         lines: variable("CHAOS_LINES", 1_000_000),
         kills: variable("CHAOS_KILLS", 200),
+        pipe_window: Duration::from_millis(variable("CHAOS_PIPE_MS", 1000)),
     }
 }
 
 #[test]
 fn a_short_run_loses_nothing() {
-    Trial { seed: variable("CHAOS_SEED", 1), lines: 12_000, kills: 8 }.run(&mut Web::http());
+    // The window allows for a debug build on a busy machine.
+    Trial { seed: variable("CHAOS_SEED", 1), lines: 12_000, kills: 12, pipe_window: Duration::from_secs(5) }
+        .run(&mut Web::http());
 }
 
 #[test]
@@ -47,8 +59,14 @@ fn a_long_run_to_http_loses_nothing() {
 
 #[test]
 #[ignore = "takes minutes"]
-fn a_long_run_to_loki_loses_nothing() {
-    long().run(&mut Web::loki());
+fn a_long_run_to_the_loki_double_loses_nothing() {
+    long().run(&mut Web::loki_double());
+}
+
+#[test]
+#[ignore = "takes minutes, and needs LOKI_URL"]
+fn a_long_run_to_real_loki_loses_nothing() {
+    long().run(&mut Web::real_loki());
 }
 
 #[cfg(feature = "kafka")]

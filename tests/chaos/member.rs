@@ -77,6 +77,14 @@ impl Member {
     }
 }
 
+/// A line for the pipe or the sender, which tells of no trouble and has its number in `field`.
+pub fn plain_line(field: &str, number: u64, padding: usize) -> String {
+    let time = jiff::Timestamp::from_millisecond(EPOCH * 1000 + number as i64).unwrap();
+    let message = format!("hello{}", " you".repeat(padding / 4));
+    format!(r#"{{"level":"info","ts":"{time:.6}","caller":"a/b.go:1","msg":"{message}","{field}":{number}}}"#)
+        + "\n"
+}
+
 fn twin(name: &Path, generation: u32, offset: u64) -> File {
     let mut file = File::create(format!("{}-{generation:08}", name.display())).unwrap();
     // The offset is part of a record's id, so the twin has the same hole.

@@ -1,4 +1,4 @@
-//! An HTTP collector or the Loki double, behind a relay that fails on demand.
+//! An HTTP collector, the Loki double or a real Loki, behind a relay that fails on demand.
 
 use std::sync::Arc;
 use std::time::Duration;
@@ -10,6 +10,7 @@ use tokio::runtime::Runtime;
 use tokio::sync::watch;
 
 use crate::ledger::Ledger;
+use crate::loki::Reader;
 use crate::loki_double::{Limits, Loki};
 use crate::receiver::Receiver;
 use crate::trial::Destination;
@@ -27,7 +28,8 @@ enum Fault {
 
 enum Backend {
     Http(Receiver),
-    Loki(Loki),
+    LokiDouble(Loki),
+    RealLoki(Reader),
 }
 
 pub struct Web {
@@ -44,9 +46,14 @@ impl Web {
         Self::before(receiver.url.clone(), Backend::Http(receiver))
     }
 
-    pub fn loki() -> Self {
+    pub fn loki_double() -> Self {
         let loki = Loki::start(Limits::default());
-        Self::before(loki.receiver.url.clone(), Backend::Loki(loki))
+        Self::before(loki.receiver.url.clone(), Backend::LokiDouble(loki))
+    }
+
+    pub fn real_loki() -> Self {
+        let url = std::env::var("LOKI_URL").expect("LOKI_URL is not set").trim_end_matches('/').to_owned();
+        Self::before(url.clone(), Backend::RealLoki(Reader::new(url)))
     }
 
     fn before(backend_url: String, backend: Backend) -> Self {
@@ -98,11 +105,19 @@ async fn relay(mut client: TcpStream, backend: String, fault: Option<Fault>) -> 
 
 impl Destination for Web {
     fn sink(&self) -> Value {
-        match self.backend {
+        match &self.backend {
             Backend::Http(_) => json!({"type": "http", "uri": self.url}),
             // Loki takes no times from the next century.
-            Backend::Loki(_) => json!({"type": "loki", "endpoint": self.url, "timestamp": "now"}),
+            Backend::LokiDouble(_) => json!({"type": "loki", "endpoint": self.url, "timestamp": "now"}),
+            Backend::RealLoki(reader) => {
+                json!({"type": "loki", "endpoint": self.url, "timestamp": "now", "labels": {"trial": reader.trial}})
+            }
         }
+    }
+
+    /// The pushes of one Loki stream may overlap.
+    fn keeps_order(&self) -> bool {
+        matches!(self.backend, Backend::Http(_))
     }
 
     fn fail(&mut self) {
@@ -115,14 +130,19 @@ impl Destination for Web {
         self.fault.send_if_modified(|fault| fault.take().is_some());
     }
 
-    fn collect(&mut self, ledger: &mut Ledger, _all: bool) {
-        match &self.backend {
+    fn collect(&mut self, ledger: &mut Ledger, all: bool) -> bool {
+        match &mut self.backend {
             Backend::Http(receiver) => {
                 for request in receiver.take_accepted() {
                     str::from_utf8(&request.body).unwrap().lines().for_each(|record| ledger.add(record));
                 }
             }
-            Backend::Loki(loki) => loki.take_entries().iter().for_each(|entry| ledger.add(&entry.line)),
+            Backend::LokiDouble(loki) => loki.take_entries().iter().for_each(|entry| ledger.add(&entry.line)),
+            Backend::RealLoki(reader) => {
+                reader.take_lines(all).iter().for_each(|record| ledger.add(record));
+                return all;
+            }
         }
+        true
     }
 }
