@@ -69,7 +69,12 @@ pub async fn run(options: FileOptions, output: SourceOutput) {
     // One for each stream at most. They wait here, so that back-pressure does not stop the poll.
     let mut announcing = FuturesUnordered::new();
     loop {
-        let polled = tokio::task::spawn_blocking(move || (follower.poll(), follower)).await;
+        let polling = tokio::task::spawn_blocking(move || (follower.poll(), follower));
+        // After a start, a poll may unpack every archive, which can take longer than there is to drain.
+        let polled = tokio::select! {
+            polled = polling => polled,
+            () = output.stop.cancelled(), if is_live => return,
+        };
         let news;
         (news, follower) = polled.unwrap_or_else(|error| std::panic::resume_unwind(error.into_panic()));
         let share = Share::among(follower.streams.len());
@@ -242,8 +247,14 @@ impl Reader {
                 let inputs = std::iter::from_fn(|| read(&mut trail, share.block_bytes, is_live));
                 (Vec::from_iter(inputs.take(share.blocks_per_read)), trail.is_searching())
             });
+            // A read waits for such a poll. The next run reads the same again.
+            let read = tokio::select! {
+                biased;
+                read = read => read,
+                () = self.stop.cancelled(), if is_live => return None,
+            };
             let (inputs, is_searching) =
-                read.await.unwrap_or_else(|error| std::panic::resume_unwind(error.into_panic()));
+                read.unwrap_or_else(|error| std::panic::resume_unwind(error.into_panic()));
             for input in &inputs {
                 if let Input::Lines(block, _) = input {
                     self.reading.bytes_read.fetch_add(block.bytes.len() as u64, Ordering::Relaxed);
