@@ -19,8 +19,8 @@ use crate::process::Process;
 use crate::rotation::Scheme;
 use crate::sender::{self, Progress};
 
-/// Of each log, on average.
-const ROTATIONS: u64 = 30;
+/// Of each log, on average. A short trial has one for each kill, as every start may unpack all the archives.
+const MAX_ROTATIONS: u64 = 30;
 
 pub trait Destination {
     /// The options of a sink that sends there.
@@ -61,6 +61,7 @@ impl Trial {
             destination,
             random,
             lines_each,
+            rotations_each: self.kills.min(MAX_ROTATIONS),
             steps: runs.iter().map(|run| run.steps + 1).sum(),
             step: 0,
             run_number: 0,
@@ -100,6 +101,7 @@ struct Course<'a> {
     destination: &'a mut dyn Destination,
     ledger: Ledger,
     random: fastrand::Rng,
+    rotations_each: u64,
     /// Each log has `lines_each` lines when `step` has reached `steps`.
     lines_each: u64,
     steps: u64,
@@ -206,7 +208,7 @@ impl Course<'_> {
         self.sender.lock().unwrap().written = total;
         for member in &mut self.members {
             member.write_up_to(total, if self.random.bool() { self.random.usize(..80) } else { 0 });
-            if self.random.u64(..self.steps) < ROTATIONS {
+            if self.random.u64(..self.steps) < self.rotations_each {
                 member.rotate();
                 self.coverage.rotations += 1;
             }
@@ -227,7 +229,7 @@ impl Course<'_> {
                 progress = (self.ledger.records, Instant::now());
             }
             assert!(progress.1.elapsed() < 3 * PATIENCE, "nothing more arrives:\n{}", outcome.stderr);
-            run.steps += run.steps / 2;
+            run.steps = (2 * run.steps).min(300);
         }
     }
 }
