@@ -44,6 +44,8 @@ pub struct RunnerHandle {
     pub removed: CancellationToken,
     pub stopping: CancellationToken,
     pub out_of_time: CancellationToken,
+    /// Cancelled once the last sink has returned, and all that remains is to keep what it has left.
+    pub sink_ended: CancellationToken,
 }
 
 pub struct Runner {
@@ -62,6 +64,7 @@ pub struct Runner {
     removed: CancellationToken,
     stopping: CancellationToken,
     out_of_time: CancellationToken,
+    sink_ended: CancellationToken,
 }
 
 /// The runner's connection to the sink that it has started last.
@@ -93,6 +96,7 @@ impl Runner {
             removed: CancellationToken::new(),
             stopping: context.draining.child_token(),
             out_of_time: CancellationToken::new(),
+            sink_ended: CancellationToken::new(),
         };
         let mut poll = tokio::time::interval(POLL);
         poll.set_missed_tick_behavior(MissedTickBehavior::Delay);
@@ -111,6 +115,7 @@ impl Runner {
             removed: handle.removed.clone(),
             stopping: handle.stopping.clone(),
             out_of_time: handle.out_of_time.clone(),
+            sink_ended: handle.sink_ended.clone(),
         };
         (runner, replacements, handle)
     }
@@ -306,6 +311,7 @@ impl Runner {
 
     /// Keeps what the last sink has left undelivered, where the source cannot give it again.
     async fn finish(&mut self, outcome: anyhow::Result<()>, mut link: SinkLink) -> anyhow::Result<()> {
+        self.sink_ended.cancel();
         while let Ok((id, event)) = link.acks.try_recv() {
             self.note(id, event);
         }

@@ -15,6 +15,9 @@ use crate::delivery::{
 };
 use crate::record::{Batch, Record};
 
+/// How much longer a runner may take to write what its sink has left. A pipe's lines are nowhere else.
+const KEEPING_GRACE: Duration = Duration::from_secs(60);
+
 /// The driver's end of a sink.
 pub struct Outlet {
     batches: mpsc::Sender<Arc<Batch>>,
@@ -102,11 +105,12 @@ impl RunningSink {
             removed,
             stopping,
             out_of_time,
+            sink_ended,
         } = handle;
         let (ended, let_go, destination_id) =
             (CancellationToken::new(), CancellationToken::new(), sink.destination_id);
         let guard = ended.clone().drop_guard();
-        let overdue = overdue(stopping.clone(), context.drain_for, out_of_time);
+        let overdue = overdue(stopping.clone(), context.drain_for, out_of_time, sink_ended);
         let task = tokio::spawn(async move {
             let _guard = guard;
             let running = async {
@@ -152,11 +156,19 @@ impl RunningSink {
     }
 }
 
-async fn overdue(stopping: CancellationToken, drain_for: Duration, out_of_time: CancellationToken) {
+async fn overdue(
+    stopping: CancellationToken,
+    drain_for: Duration,
+    out_of_time: CancellationToken,
+    sink_ended: CancellationToken,
+) {
     stopping.cancelled().await;
     tokio::time::sleep(drain_for).await;
     out_of_time.cancel();
     tokio::time::sleep(SHUTDOWN_GRACE).await;
+    if sink_ended.is_cancelled() {
+        tokio::time::sleep(KEEPING_GRACE).await;
+    }
 }
 
 #[cfg(test)]
