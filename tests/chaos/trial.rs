@@ -229,7 +229,7 @@ impl Course<'_> {
                 progress = (self.ledger.records, Instant::now());
             }
             assert!(progress.1.elapsed() < 3 * PATIENCE, "nothing more arrives:\n{}", outcome.stderr);
-            run.steps = (2 * run.steps).min(300);
+            run.steps *= 2;
         }
     }
 }

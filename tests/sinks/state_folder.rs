@@ -85,7 +85,8 @@ fn dead_letters_of_format_1_are_replayed() {
 
 #[test]
 fn a_record_that_was_buffered_as_invalid_json_costs_no_other_and_keeps_its_line() {
-    let state = StateFolder::with_buffer(repository("tests/fixtures/state-v1/buffer/invalid-record").as_ref());
+    let state =
+        StateFolder::with_buffer(repository("tests/fixtures/state-v1/buffer/invalid-record").as_ref());
     let (outcome, records) = state.drain();
     outcome.exits(1).says("lost 1 record");
     assert_eq!((numbers(&records), lost(&records)), (vec![0, 2], 1));
