@@ -125,9 +125,17 @@ pub struct EncodedBatches {
 }
 
 impl EncodedBatches {
-    pub fn new(input: SinkInput, encoder: Arc<dyn Encode>) -> Self {
+    /// For [`Self::next`], which holds one batch more than the queue.
+    pub fn for_requests(input: SinkInput, encoder: Arc<dyn Encode>) -> Self {
+        let (sender, queue) = mpsc::channel(MAX_AHEAD - 1);
+        tokio::spawn(feed(input, encoder, sender, |batch| batch));
+        Self { queue, awaited: None }
+    }
+
+    /// For [`Self::blocking_next`], and a sink that makes no dead letters: the records are freed at once.
+    pub fn for_lines(input: SinkInput, encoder: Arc<dyn Encode>) -> Self {
         let (sender, queue) = mpsc::channel(MAX_AHEAD);
-        tokio::spawn(feed(input, encoder, sender));
+        tokio::spawn(feed(input, encoder, sender, |batch| EncodedBatch { records: Arc::default(), ..batch }));
         Self { queue, awaited: None }
     }
 
@@ -149,7 +157,12 @@ impl EncodedBatches {
     }
 }
 
-async fn feed(mut input: SinkInput, encoder: Arc<dyn Encode>, queue: mpsc::Sender<Encoding>) {
+async fn feed(
+    mut input: SinkInput,
+    encoder: Arc<dyn Encode>,
+    queue: mpsc::Sender<Encoding>,
+    finish: fn(EncodedBatch) -> EncodedBatch,
+) {
     let (spares, mut clock) = (Spares::default(), Timestamp::default());
     while let Ok(place) = queue.reserve().await {
         let delivery = tokio::select! {
@@ -163,11 +176,12 @@ async fn feed(mut input: SinkInput, encoder: Arc<dyn Encode>, queue: mpsc::Sende
         clock = received.plus(Duration::from_micros(batch.len() as u64));
         // A failed send means that the sink has ended; the dropped ack then reports the failure.
         if batch.len() < SMALL_BATCH {
-            let _ = done.send((EncodedBatch::new(batch, received, &*encoder), ack));
+            let _ = done.send((finish(EncodedBatch::new(batch, received, &*encoder)), ack));
         } else {
             let (encoder, spares) = (Arc::clone(&encoder), Arc::clone(&spares));
             tokio::spawn(async move {
-                let _ = done.send((EncodedBatch::with_spares(batch, received, &*encoder, spares), ack));
+                let _ =
+                    done.send((finish(EncodedBatch::with_spares(batch, received, &*encoder, spares)), ack));
             });
         }
     }

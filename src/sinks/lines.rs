@@ -41,7 +41,8 @@ pub async fn write_on_thread(
     write: impl FnOnce(EncodedBatches) -> anyhow::Result<()> + Send + 'static,
 ) -> anyhow::Result<()> {
     let out_of_time = input.out_of_time.clone();
-    let (batches, (done, outcome)) = (EncodedBatches::new(input, Arc::new(encoder)), oneshot::channel());
+    let (batches, (done, outcome)) =
+        (EncodedBatches::for_lines(input, Arc::new(encoder)), oneshot::channel());
     let thread = std::thread::Builder::new().name("write".into());
     thread.spawn(move || drop(done.send(write(batches)))).context("cannot start a thread")?;
     tokio::select! {

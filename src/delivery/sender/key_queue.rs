@@ -9,8 +9,6 @@ use crate::delivery::{ErrorKind, Outage};
 
 /// How many requests of one key may be in flight.
 const MAX_OVERLAP: usize = 8;
-/// A destination that answers sooner gets one request at a time, which takes less memory and keeps the order.
-const OVERLAP_AFTER: Duration = Duration::from_millis(20);
 
 /// An unbroken run of one key's failures.
 pub struct KeyOutage {
@@ -139,7 +137,7 @@ impl KeyQueue {
     }
 
     /// When it can next make an attempt, unless that waits for an answer or for more records.
-    pub fn next_attempt_at(&self, now: Instant) -> Option<Instant> {
+    pub fn next_attempt_at(&self, now: Instant, overlap_after: Duration) -> Option<Instant> {
         let is_in_order = self.retries.is_empty() && self.outage.is_none() && self.doubt.is_none();
         if self.is_empty() || is_in_order && !self.is_ready {
             return None;
@@ -147,7 +145,7 @@ impl KeyQueue {
         match self.in_flight.last() {
             None => Some(self.outage.as_ref().map_or(now, |outage| outage.retry_at)),
             Some((started, _)) => {
-                (is_in_order && self.in_flight.len() < MAX_OVERLAP).then(|| *started + OVERLAP_AFTER)
+                (is_in_order && self.in_flight.len() < MAX_OVERLAP).then(|| *started + overlap_after)
             }
         }
     }

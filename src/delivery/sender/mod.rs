@@ -8,6 +8,7 @@
 mod attempt;
 mod key_queue;
 mod outcomes;
+mod pace;
 mod pending;
 mod refusals;
 mod rejections;
@@ -99,8 +100,9 @@ impl<D: Destination> Sink for RetryingSender<D> {
             let retry_for = input.context.finite.then_some(retry_for);
             let mut scheduler = Scheduler::new(&input, Arc::clone(&destination), limits, retry_for);
             let out_of_time = input.out_of_time.clone();
-            let outcome =
-                out_of_time.run_until_cancelled(scheduler.run(EncodedBatches::new(input, destination))).await;
+            let outcome = out_of_time
+                .run_until_cancelled(scheduler.run(EncodedBatches::for_requests(input, destination)))
+                .await;
             let outcome = outcome.unwrap_or_else(|| Err(scheduler.out_of_time()));
             scheduler.pending.narrow_all();
             outcome

@@ -92,6 +92,7 @@ impl<D: Destination> Scheduler<D> {
     pub(super) async fn finish(&mut self, finished: Finished) -> anyhow::Result<()> {
         let Finished { attempt, outcome, sent } = finished;
         let (key, records) = (Arc::clone(&attempt.key), attempt.request.records.clone());
+        self.pace.note_finished(attempt.started);
         let Some(queue) = self.keys.get_mut(&key) else { return Ok(()) };
         queue.note_finished(attempt.started);
         match (attempt.purpose, outcome) {

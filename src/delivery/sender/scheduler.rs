@@ -14,6 +14,7 @@ use super::Limits;
 use super::attempt::{Attempt, Finished, Purpose};
 use super::key_queue::{KeyQueue, Load};
 use super::outcomes::Health;
+use super::pace::Pace;
 use super::pending::PendingBatches;
 use super::refusals::Next;
 use super::rejections::Rejections;
@@ -41,7 +42,9 @@ pub struct Scheduler<D> {
     gathering: Vec<Arc<str>>,
     gather_until: Option<Instant>,
     pub(super) load: Load,
+    last_batch_bytes: usize,
     attempts: JoinSet<Finished>,
+    pub(super) pace: Pace,
     pub(super) health: Health,
     pub(super) rejections: Rejections,
     pub(super) counters: Arc<SinkCounters>,
@@ -67,7 +70,9 @@ impl<D: Destination> Scheduler<D> {
             gathering: Vec::new(),
             gather_until: None,
             load: Load::default(),
+            last_batch_bytes: 0,
             attempts: JoinSet::new(),
+            pace: Pace::default(),
             rejections: Rejections::new(title.clone(), input),
             health: Health::new(title, retry_for),
             counters: input.counters(),
@@ -80,9 +85,10 @@ impl<D: Destination> Scheduler<D> {
         let mut has_input_ended = false;
         loop {
             self.make_room_for_healthy_keys().await?;
-            let has_room =
-                !has_input_ended && !self.is_full() && self.load.blocking_bytes < self.limits.bytes;
-            if !has_room || self.gather_until.is_some_and(|until| until <= Instant::now()) {
+            if has_input_ended
+                || !self.has_room().0
+                || self.gather_until.is_some_and(|until| until <= Instant::now())
+            {
                 self.end_gathering();
             }
             // A sink that is being replaced or removed stops at its first failure.
@@ -96,16 +102,15 @@ impl<D: Destination> Scheduler<D> {
             if has_input_ended && self.pending.is_empty() {
                 return Ok(());
             }
-            let wake_at =
-                self.next_attempt_at().filter(|_| !gives_up).into_iter().chain(self.gather_until).min();
-            let has_room =
-                !has_input_ended && !self.is_full() && self.load.blocking_bytes < self.limits.bytes;
+            let (has_room, may_have_room_at) = self.has_room();
+            let next_attempt_at = self.next_attempt_at().filter(|_| !gives_up);
+            let wake_at = [next_attempt_at, self.gather_until, may_have_room_at].into_iter().flatten().min();
             tokio::select! {
                 biased;
                 Some(finished) = self.attempts.join_next() => {
                     self.finish(finished.context("a request failed because of a bug in etcdship")?).await?;
                 }
-                batch = batches.next(), if has_room => match batch? {
+                batch = batches.next(), if has_room && !has_input_ended => match batch? {
                     Some((batch, ack)) => self.admit(batch, ack),
                     None => has_input_ended = true,
                 },
@@ -129,10 +134,21 @@ impl<D: Destination> Scheduler<D> {
         self.pending.memory_bytes >= MAX_PENDING_BYTES.max(self.limits.bytes * 4)
     }
 
+    /// Whether to take another batch; and if not, when that may change without any answer.
+    fn has_room(&self) -> (bool, Option<Instant>) {
+        let (expected_bytes, overdue_at) = self.pace.expected_soon();
+        // The next batch is likely to be the size of the last.
+        let next_bytes = self.last_batch_bytes.min(self.limits.bytes / 2);
+        let has_room =
+            !self.is_full() && self.load.blocking_bytes + expected_bytes + next_bytes <= self.limits.bytes;
+        (has_room, overdue_at.filter(|_| !has_room))
+    }
+
     fn admit(&mut self, batch: EncodedBatch, ack: Ack) {
         if batch.items.is_empty() {
             return ack.confirm();
         }
+        self.last_batch_bytes = batch.bytes.len();
         let batch = Arc::new(batch);
         let id = self.pending.add(Arc::clone(&batch), ack);
         let has_keys = self.destination.has_keys();
@@ -177,7 +193,7 @@ impl<D: Destination> Scheduler<D> {
             self.counters.set_down(!was_down);
         }
         let now = Instant::now();
-        let due = queue.next_attempt_at(now);
+        let due = queue.next_attempt_at(now, self.pace.overlap_after());
         // A key that is due keeps its place in line.
         if due != queue.due && due.zip(queue.due).is_none_or(|(new, old)| new.max(old) > now) {
             if let Some(old) = std::mem::replace(&mut queue.due, due) {
@@ -242,6 +258,7 @@ impl<D: Destination> Scheduler<D> {
         }
         let (started, revision) = (Instant::now(), self.destination.revision());
         queue.note_started(started, &request);
+        self.pace.note_started(started, request.bytes());
         let attempt = Attempt { key: Arc::clone(key), request, purpose, started, revision };
         self.attempts.spawn(attempt.run(Arc::clone(&self.destination), &self.pending));
     }

@@ -1,0 +1,57 @@
+//! How far to work ahead of a destination's answers.
+//!
+//! One that answers at once gains nothing from overlapping requests or from records that wait for their turn,
+//! and both take memory.
+
+use std::collections::VecDeque;
+use std::time::{Duration, Instant};
+
+/// A destination is slow if none of its last answers has come sooner.
+const SLOW_ANSWER: Duration = Duration::from_millis(20);
+const ANSWERS_REMEMBERED: usize = 8;
+/// How long a fast destination's answer is waited for before anything is done without it.
+const OVERDUE_AFTER: Duration = Duration::from_millis(200);
+
+#[derive(Default)]
+pub struct Pace {
+    answer_times: VecDeque<Duration>,
+    /// The start and the bytes of each attempt in flight, oldest first.
+    in_flight: Vec<(Instant, usize)>,
+}
+
+impl Pace {
+    pub fn note_started(&mut self, started: Instant, bytes: usize) {
+        self.in_flight.push((started, bytes));
+    }
+
+    pub fn note_finished(&mut self, started: Instant) {
+        if let Some(position) = self.in_flight.iter().position(|(other, _)| *other == started) {
+            self.in_flight.remove(position);
+        }
+        self.answer_times.truncate(ANSWERS_REMEMBERED - 1);
+        self.answer_times.push_front(started.elapsed());
+    }
+
+    fn is_slow(&self) -> bool {
+        self.answer_times.iter().min().is_some_and(|fastest| *fastest >= SLOW_ANSWER)
+    }
+
+    /// The least time between the starts of one key's overlapping requests.
+    pub fn overlap_after(&self) -> Duration {
+        if self.is_slow() { SLOW_ANSWER } else { OVERDUE_AFTER }
+    }
+
+    /// The bytes in flight whose answer is expected at any moment, and when the first of them is overdue.
+    pub fn expected_soon(&self) -> (usize, Option<Instant>) {
+        if self.is_slow() {
+            return (0, None);
+        }
+        let now = Instant::now();
+        let recent =
+            &self.in_flight[self.in_flight.partition_point(|(started, _)| *started + OVERDUE_AFTER <= now)..];
+        (
+            recent.iter().map(|(_, bytes)| bytes).sum(),
+            recent.first().map(|(started, _)| *started + OVERDUE_AFTER),
+        )
+    }
+}
