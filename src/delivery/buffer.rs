@@ -2,6 +2,12 @@
 //!
 //! A buffer is used only while its sink is behind. Until then a batch goes straight to the sink and is safe
 //! when the sink acknowledges it, so a healthy destination costs no write to etcd's disk.
+//!
+//! | State | A new batch |
+//! |---|---|
+//! | The sink keeps up | Is taken when the last has gone to the sink. From a pipe, or with `drop_newest`, it waits in memory |
+//! | The sink is behind | Waits in memory, and is written to disk with those around it |
+//! | Memory is at its limit, and the disk is absent, full or failing | Is not taken, or with `drop_newest` is dropped |
 
 use std::sync::Arc;
 use std::sync::atomic::Ordering;
@@ -19,6 +25,8 @@ use crate::record::Batch;
 
 /// Memory for batches on their way to the disk.
 const MAX_WRITE_BYTES: usize = 4 << 20;
+/// Memory for batches that the sink has been given and has not acknowledged.
+const MAX_UNACKNOWLEDGED_BYTES: usize = 64 << 20;
 /// How much is read back from the disk at a time, in bytes of memory.
 const READ_BYTES: usize = 1 << 20;
 /// How long a batch waits for a sink that is behind before it is written. Those that wait with it share the sync.
@@ -30,6 +38,14 @@ const MAX_DISK_STALL: Duration = Duration::from_secs(1);
 /// How long a sink with a full buffer may settle nothing before reading counts as stopped.
 const BLOCKED_AFTER: Duration = Duration::from_secs(10);
 
+/// The oldest batches that are not on disk.
+#[derive(Default)]
+struct WriteSet {
+    active_ids: Vec<u64>,
+    /// How many of the waiting batches follow those.
+    waiting: usize,
+}
+
 pub struct Buffer {
     pub backlog: Backlog,
     context: Arc<SinkContext>,
@@ -37,8 +53,8 @@ pub struct Buffer {
     /// Absent for a sink without a buffer, which may still have a disk queue to empty.
     options: Option<BufferOptions>,
     disk: Option<DiskWorker>,
-    /// What the running disk job writes: the ids of active batches, and then this many waiting ones.
-    being_written: (Vec<u64>, usize),
+    /// What the running disk job writes.
+    being_written: WriteSet,
     /// The place on disk before which the sink has acknowledged everything.
     settled: u64,
     /// Since when the waiting batches have been at their limit.
@@ -55,7 +71,7 @@ impl Buffer {
             counters,
             options: None,
             disk: None,
-            being_written: (Vec::new(), 0),
+            being_written: WriteSet::default(),
             settled: 0,
             full_since: None,
         }
@@ -106,6 +122,10 @@ impl Buffer {
 
     pub fn is_configured(&self) -> bool {
         self.options.is_some()
+    }
+
+    pub fn has_disk(&self) -> bool {
+        self.disk.is_some()
     }
 
     pub fn drops(&self) -> bool {
@@ -192,8 +212,14 @@ impl Buffer {
 
     /// Whether [`Self::next_for_sink`] has a batch.
     pub fn has_next(&self) -> bool {
-        let is_waiting_next = !self.has_unread() && self.being_written.1 == 0;
-        self.backlog.has_unsent() || is_waiting_next && !self.backlog.waiting().is_empty()
+        let is_waiting_next = !self.has_unread() && self.being_written.waiting == 0;
+        self.backlog.has_unsent()
+            || is_waiting_next && self.wants_next() && !self.backlog.waiting().is_empty()
+    }
+
+    /// Whether the sink has all active batches, and may be given more.
+    fn wants_next(&self) -> bool {
+        !self.backlog.has_unsent() && self.backlog.active_bytes() < MAX_UNACKNOWLEDGED_BYTES
     }
 
     pub fn next_for_sink(&mut self) -> Option<(u64, Arc<Batch>)> {
@@ -221,8 +247,8 @@ impl Buffer {
     }
 
     /// How many of the pipeline's first batches it need not give again.
-    pub fn acknowledged(&self) -> u64 {
-        // Who would rather drop than wait has also said that what is in memory may be lost.
+    pub fn released_count(&self) -> u64 {
+        // With `drop_newest` nobody may have to wait for this sink, so without a working disk memory must do.
         if self.drops() && !self.can_write() { self.backlog.received() } else { self.backlog.safe_count() }
     }
 
@@ -248,9 +274,8 @@ impl Buffer {
         self.start_disk_job(writes_all);
     }
 
-    /// The ids of the active batches to write now, and the number of waiting ones.
-    fn due_for_writing(&self, writes_all: bool) -> (Vec<u64>, usize) {
-        let Some(oldest) = self.backlog.unstored().next() else { return (Vec::new(), 0) };
+    fn due_for_writing(&self, writes_all: bool) -> WriteSet {
+        let Some(oldest) = self.backlog.unstored().next() else { return WriteSet::default() };
         let is_behind = self.is_sink_behind();
         let is_awaited = self.context.is_awaited.load(Ordering::Relaxed);
         let is_urgent = writes_all
@@ -262,7 +287,10 @@ impl Buffer {
         let active = self.backlog.unstored_active();
         let active =
             active.take_while(|(_, held)| is_due && (takes_all || held.since.elapsed() >= WRITE_AFTER / 2));
-        (active.map(|(id, _)| id).collect(), if is_due { self.backlog.waiting().len() } else { 0 })
+        WriteSet {
+            active_ids: active.map(|(id, _)| id).collect(),
+            waiting: if is_due { self.backlog.waiting().len() } else { 0 },
+        }
     }
 
     fn start_disk_job(&mut self, writes_all: bool) {
@@ -270,7 +298,7 @@ impl Buffer {
         if self.is_on_disk() && !disk.status.is_full && !disk.is_resting() {
             self.being_written = self.due_for_writing(writes_all);
         }
-        let (active, waiting) = (self.being_written.0.len(), self.being_written.1);
+        let (active, waiting) = (self.being_written.active_ids.len(), self.being_written.waiting);
         let job = Job {
             settled: self.settled,
             unreported_drops: self.unreported_drops(),
@@ -281,7 +309,7 @@ impl Buffer {
                 .map(|held| Arc::clone(&held.batch))
                 .collect(),
             already_taken: active,
-            read_bytes: if self.backlog.has_unsent() { 0 } else { READ_BYTES },
+            read_bytes: if self.wants_next() { READ_BYTES } else { 0 },
         };
         if let Some(disk) = &mut self.disk {
             disk.start(job);
@@ -298,7 +326,7 @@ impl Buffer {
     pub async fn disk_job_done(&mut self) -> anyhow::Result<()> {
         let Some(disk) = &mut self.disk else { return std::future::pending().await };
         let JobResult { written, ends, taken, error } = disk.done().await?;
-        let (active, _) = std::mem::take(&mut self.being_written);
+        let active = std::mem::take(&mut self.being_written).active_ids;
         for (&id, &end) in active.iter().zip(&ends) {
             self.backlog.mark_stored(id, end);
         }

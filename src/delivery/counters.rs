@@ -23,7 +23,7 @@ pub struct SinkCounters {
     /// Records that were read before a reload added the sink.
     pub(crate) read_before: OnceLock<u64>,
     pub(crate) dead_letter_file: OnceLock<PathBuf>,
-    /// The rest are its buffer's. These are the `gap` records that it has made.
+    /// The `gap` records that its buffer has made.
     pub(crate) own: AtomicU64,
     pub(crate) recovered: AtomicU64,
     pub(crate) dropped: AtomicU64,
@@ -72,6 +72,11 @@ impl SinkCounters {
     pub(crate) fn set_buffer_use(&self, bytes: u64, max_bytes: u64) {
         self.buffer_bytes.store(bytes, Ordering::Relaxed);
         self.buffer_max_bytes.store(max_bytes, Ordering::Relaxed);
+    }
+
+    /// Records that are delivered or rejected.
+    pub(crate) fn settled(&self) -> u64 {
+        self.delivered.load(Ordering::Relaxed) + self.rejected.load(Ordering::Relaxed)
     }
 
     /// Records that it has, and has not settled.
@@ -132,7 +137,7 @@ impl SinkCounters {
         self.forgot_acknowledged.store(true, Ordering::Relaxed);
     }
 
-    /// Notes whether the last attempt to deliver has failed.
+    /// Notes whether some records wait because their last attempt has failed.
     pub(crate) fn set_down(&self, is_down: bool) {
         self.is_down.store(is_down, Ordering::Relaxed);
     }

@@ -118,7 +118,8 @@ impl DeadLetters {
         // Other sinks and other processes may have the same file.
         file.lock()?;
         let length = file.metadata()?.len();
-        if length + lines.len() as u64 > self.max_bytes {
+        // An empty file takes lines of any size, which could otherwise never be kept.
+        if length > 0 && length + lines.len() as u64 > self.max_bytes {
             let most = wording::bytes(self.max_bytes);
             return Err(io::Error::other(format!(
                 "it would pass its limit of {most}; move it away, or raise `dead_letter_max_size`"

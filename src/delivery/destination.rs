@@ -112,7 +112,7 @@ pub struct Failure {
     pub only: Option<Vec<usize>>,
     /// Whether the destination may have stored some of what failed.
     pub possibly_stored: bool,
-    /// Whether the answer is about this key alone, so that other keys may well succeed.
+    /// Whether the answer is about this key alone, beside which others may well go on succeeding.
     pub is_about_key: bool,
 }
 
@@ -143,4 +143,11 @@ pub enum ErrorKind {
     TooLarge,
     /// Some record is unacceptable, or else the sender is. Split, until a record is refused alone.
     Refused,
+}
+
+impl ErrorKind {
+    /// Whether other records might have had another answer.
+    pub fn blames_records(self) -> bool {
+        matches!(self, Self::TooLarge | Self::Refused)
+    }
 }

@@ -43,7 +43,7 @@ pub struct Encoded {
 }
 
 /// One record of an encoded batch.
-#[derive(Clone, Default)]
+#[derive(Default)]
 pub struct Item {
     /// What is sent.
     pub bytes: Range<usize>,
@@ -61,8 +61,8 @@ pub struct EncodedBatch {
     pub groups: Vec<Arc<str>>,
     pub records: Arc<Batch>,
     pub revision: u32,
-    /// For each item, its record, if some are missing.
-    record_indices: Option<Vec<u32>>,
+    /// If some records are left out, the position at which each of the others came.
+    positions: Option<Vec<u32>>,
 }
 
 impl EncodedBatch {
@@ -78,31 +78,35 @@ impl EncodedBatch {
         let revision = encoder.revision();
         encoder.encode(&records, &mut out);
         let bytes = Bytes::from_owner(PooledBuffer { buffer: out.bytes, spares });
-        Self { bytes, items: out.items, groups: out.groups, records, revision, record_indices: None }
+        Self { bytes, items: out.items, groups: out.groups, records, revision, positions: None }
     }
 
-    /// Where in `records` an item's record is.
-    pub fn record_index(&self, item: usize) -> usize {
-        self.record_indices.as_ref().map_or(item, |indices| indices[item] as usize)
+    /// Where in `items` and `records` the record is that came at this position.
+    pub fn index_of(&self, position: u32) -> usize {
+        self.positions
+            .as_ref()
+            .map_or(position as usize, |kept| kept.partition_point(|&other| other < position))
+    }
+
+    pub fn item(&self, position: u32) -> &Item {
+        &self.items[self.index_of(position)]
     }
 
     pub fn memory_bytes(&self) -> usize {
         self.bytes.len() + self.items.len() * size_of::<Item>() + self.records.memory_bytes()
     }
 
-    /// A copy without the bytes and records of the settled items. The other items keep their positions.
+    /// A copy with only the records that are not settled. `is_settled` goes by the positions at which they came.
     pub fn without(&self, is_settled: &[bool]) -> Self {
-        let (mut bytes, mut records, mut indices) = (Vec::new(), Batch::default(), Vec::new());
-        let mut items = self.items.clone();
-        for (position, item) in items.iter_mut().enumerate() {
-            indices.push(records.len() as u32);
-            let start = bytes.len();
-            if !is_settled[position] {
-                let record = self.record_index(position);
-                records.copy_from(&self.records, record..record + 1);
-                bytes.extend_from_slice(&self.bytes[item.bytes.clone()]);
-            }
-            item.bytes = start..bytes.len();
+        let positions: Vec<u32> =
+            (0..).zip(is_settled).filter(|(_, settled)| !**settled).map(|(at, _)| at).collect();
+        let (mut bytes, mut items) = (Vec::new(), Vec::with_capacity(positions.len()));
+        let mut records = Batch::with_capacity(positions.len(), 0);
+        for index in positions.iter().map(|&position| self.index_of(position)) {
+            let (item, start) = (&self.items[index], bytes.len());
+            bytes.extend_from_slice(&self.bytes[item.bytes.clone()]);
+            items.push(Item { bytes: start..bytes.len(), ..*item });
+            records.copy_from(&self.records, index..index + 1);
         }
         Self {
             bytes: bytes.into(),
@@ -110,7 +114,7 @@ impl EncodedBatch {
             groups: self.groups.clone(),
             records: Arc::new(records),
             revision: self.revision,
-            record_indices: Some(indices),
+            positions: Some(positions),
         }
     }
 }

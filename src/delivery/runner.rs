@@ -20,8 +20,6 @@ use crate::wording::{counted, shell_word};
 
 /// How long a sink that is out of time has to return by itself.
 pub const SHUTDOWN_GRACE: Duration = Duration::from_secs(2);
-/// Memory for batches that the sink has been given and has not acknowledged.
-const MAX_UNACKNOWLEDGED_BYTES: usize = 64 << 20;
 /// How long a sink that is being replaced may go without settling anything.
 const REPLACEMENT_TIMEOUT: Duration = Duration::from_secs(5);
 /// How often the buffer looks at the clock and at the sink's health, while it holds anything.
@@ -69,14 +67,18 @@ pub struct Runner {
 
 /// The runner's connection to the sink that it has started last.
 struct SinkLink {
-    /// Both senders are let go once the sink is to get no more.
-    senders: Option<(mpsc::Sender<Delivery>, AckSender)>,
+    /// Let go once the sink is to get no more.
+    senders: Option<Senders>,
     /// At most a few events for each unacknowledged batch.
     acks: mpsc::UnboundedReceiver<(u64, AckEvent)>,
-    last_ack: Instant,
     dead_letters: DeadLetters,
     retired: CancellationToken,
     out_of_time: CancellationToken,
+}
+
+struct Senders {
+    deliveries: mpsc::Sender<Delivery>,
+    acks: AckSender,
 }
 
 type Running = BoxFuture<'static, anyhow::Result<()>>;
@@ -165,9 +167,8 @@ impl Runner {
         let (delivery_sender, deliveries) = mpsc::channel(1);
         let (ack_sender, acks) = mpsc::unbounded_channel();
         let link = SinkLink {
-            senders: Some((delivery_sender, ack_sender)),
+            senders: Some(Senders { deliveries: delivery_sender, acks: ack_sender }),
             acks,
-            last_ack: Instant::now(),
             dead_letters: DeadLetters::new(&self.name, &sink, &self.context),
             retired: self.removed.child_token(),
             out_of_time: self.out_of_time.child_token(),
@@ -191,9 +192,14 @@ impl Runner {
         self.stopping.is_cancelled() && self.has_input_ended && self.counters.is_down()
     }
 
-    /// Whether a batch may be needed after the sink was given it.
+    /// Whether the last few batches of a pipe are still to come, which must be taken even if the buffer is full.
+    fn is_pipe_stopping(&self) -> bool {
+        self.context.reads_pipe && self.stopping.is_cancelled() && self.buffer.is_configured()
+    }
+
+    /// Whether a batch may be needed after the sink was given it. If not, its memory is freed as early as it can be.
     fn keeps_batches(&self) -> bool {
-        self.context.reloads || self.buffer.is_configured()
+        self.context.reloads || self.buffer.is_configured() || self.buffer.has_disk()
     }
 
     /// Waits for one thing to happen, and acts on it. Cancelling the wait loses nothing.
@@ -201,23 +207,15 @@ impl Runner {
         self.buffer.update(self.is_ending_in_outage());
         self.publish_acknowledged();
         self.set_blocking(!self.has_input_ended && self.buffer.blocks_reading());
-        // After a stop only the few batches that were on their way are still to come.
-        let takes_last_of_pipe =
-            self.context.reads_pipe && self.stopping.is_cancelled() && self.counters.is_down();
-        let wants_input = !self.has_input_ended && (self.buffer.has_room() || takes_last_of_pipe);
-        let has_next = self.buffer.has_next()
-            && (self.buffer.backlog.has_unsent()
-                || self.buffer.backlog.active_bytes() < MAX_UNACKNOWLEDGED_BYTES);
-        let senders = link.senders.as_ref().filter(|_| has_next);
+        let takes_rest_of_pipe = self.is_pipe_stopping() && self.counters.is_down();
+        let wants_input = !self.has_input_ended && (self.buffer.has_room() || takes_rest_of_pipe);
+        let senders = link.senders.as_ref().filter(|_| self.buffer.has_next());
         let polls = self.buffer.needs_polling();
         tokio::select! {
             biased;
             done = self.buffer.disk_job_done() => done?,
-            Some((id, event)) = link.acks.recv() => {
-                link.last_ack = Instant::now();
-                self.note(id, event);
-            }
-            Some((place, acks)) = async { Some((senders?.0.reserve().await.ok()?, &senders?.1)) } => {
+            Some((id, event)) = link.acks.recv() => self.note(id, event),
+            Some((place, acks)) = async { Some((senders?.deliveries.reserve().await.ok()?, &senders?.acks)) } => {
                 if let Some((id, batch)) = self.buffer.next_for_sink() {
                     if !self.keeps_batches() {
                         self.buffer.backlog.narrow(id, Arc::default());
@@ -254,7 +252,7 @@ impl Runner {
     }
 
     fn publish_acknowledged(&self) {
-        let count = self.buffer.acknowledged();
+        let count = self.buffer.released_count();
         if let Some(acknowledged) = self.acknowledged.as_ref().filter(|it| *it.borrow() < count) {
             acknowledged.send_replace(count);
         }
@@ -281,20 +279,22 @@ impl Runner {
     async fn retire(&mut self, mut running: Running, mut link: SinkLink) -> anyhow::Result<()> {
         link.senders = None;
         link.retired.cancel();
-        link.last_ack = Instant::now();
+        let (mut settled, mut deadline) = (self.counters.settled(), Instant::now() + REPLACEMENT_TIMEOUT);
         loop {
-            let is_cut_off = link.out_of_time.is_cancelled();
-            let deadline = link.last_ack + if is_cut_off { SHUTDOWN_GRACE } else { REPLACEMENT_TIMEOUT };
             tokio::select! {
                 // Its failure is what the reload is there to fix.
                 _ = &mut running => break,
                 stepped = self.step(&mut link) => stepped?,
                 () = sleep_until(deadline) => {
-                    if is_cut_off {
+                    if link.out_of_time.is_cancelled() {
                         break;
                     }
-                    link.out_of_time.cancel();
-                    link.last_ack = Instant::now();
+                    if std::mem::replace(&mut settled, self.counters.settled()) == settled {
+                        link.out_of_time.cancel();
+                        deadline += SHUTDOWN_GRACE;
+                    } else {
+                        deadline += REPLACEMENT_TIMEOUT;
+                    }
                 }
             }
         }
@@ -344,15 +344,13 @@ impl Runner {
             if self.buffer.drops() {
                 self.buffer.drop_unstored();
             } else if is_removed || self.context.reads_pipe && self.buffer.is_configured() {
-                self.write_dead_letters(error, dead_letters).await?;
+                self.move_to_dead_letters(error, dead_letters).await?;
             }
             self.publish_acknowledged();
             // A finite run still puts the rest of its input where the next run finds it.
             let stores_rest = self.context.finite
                 && (self.buffer.can_write() || self.buffer.drops() && self.buffer.is_all_on_disk());
-            let takes_last_of_pipe =
-                self.context.reads_pipe && self.stopping.is_cancelled() && self.buffer.is_configured();
-            if self.has_input_ended || !(is_removed || stores_rest || takes_last_of_pipe) {
+            if self.has_input_ended || !(is_removed || stores_rest || self.is_pipe_stopping()) {
                 return Ok(());
             }
             let batch = self.batches.recv().await;
@@ -360,7 +358,7 @@ impl Runner {
         }
     }
 
-    async fn write_dead_letters(
+    async fn move_to_dead_letters(
         &mut self,
         error: &anyhow::Error,
         dead_letters: &DeadLetters,

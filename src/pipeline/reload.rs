@@ -85,8 +85,12 @@ impl Supervisor {
         let Some(state_dir) = &self.context.state_dir else { return };
         let sinks: Vec<_> = sinks_in(nodes).map(|(name, sink)| (name, sink.destination_id)).collect();
         for (folder, records) in disk::assign_to_sinks(state_dir, &sinks) {
-            let (counters, error) = (SinkCounters::default(), disk::left_behind(&folder.dir, records));
-            tracing::error!("{}: {error}", folder.sink);
+            let (records, error) = match records {
+                Ok(records) => (records, disk::left_behind(&folder.dir, records)),
+                Err(error) => (0, error.context(format!("cannot read the buffer {}", folder.dir.display()))),
+            };
+            tracing::error!("{}: {error:#}", folder.sink);
+            let counters = SinkCounters::default();
             counters.add_recovered(records);
             counters.set_buffered(records);
             self.failed.push(SinkSummary::new(&folder.sink, 0, &counters, Err(error)));

@@ -8,8 +8,10 @@ use std::os::unix::fs::FileTypeExt;
 use std::sync::mpsc::{self, Receiver, TryRecvError};
 use std::time::{Duration, Instant};
 
+use anyhow::anyhow;
 use futures_util::future::BoxFuture;
 use rustix::event::{PollFd, PollFlags, Timespec, poll};
+use rustix::io::retry_on_intr;
 use schemars::JsonSchema;
 use serde::Deserialize;
 
@@ -59,12 +61,12 @@ impl Sink for Stdout {
     }
 }
 
-/// `written` is given each batch's size in bytes and its acknowledgement.
+/// `on_written` is given each batch's size in bytes and its acknowledgement.
 fn print(
     stdout: &File,
     mut batches: EncodedBatches,
     counters: &SinkCounters,
-    mut written: impl FnMut(u64, Ack),
+    mut on_written: impl FnMut(u64, Ack),
 ) -> anyhow::Result<()> {
     while let Some((batch, ack)) = batches.blocking_next()? {
         match lines::write_all(stdout, &batch.bytes) {
@@ -73,7 +75,7 @@ fn print(
         }
         counters.add_bytes(batch.bytes.len());
         counters.add_delivered(batch.items.len() as u64);
-        written(batch.bytes.len() as u64, ack);
+        on_written(batch.bytes.len() as u64, ack);
     }
     Ok(())
 }
@@ -84,8 +86,9 @@ fn print_to_pipe(pipe: &File, batches: EncodedBatches, counters: &SinkCounters) 
     std::thread::scope(|scope| {
         // The runner bounds the batches that are not acknowledged.
         let (sender, written) = mpsc::channel();
-        scope.spawn(move || confirm_as_read(pipe, &written));
-        print(pipe, batches, counters, move |bytes, ack| drop(sender.send((bytes, ack))))
+        let confirming = scope.spawn(move || confirm_as_read(pipe, &written));
+        print(pipe, batches, counters, move |bytes, ack| drop(sender.send((bytes, ack))))?;
+        Ok(confirming.join().map_err(|_| anyhow!("the thread that watches its reader panicked"))??)
     })
 }
 
@@ -104,7 +107,7 @@ fn confirm_as_read(pipe: &File, written: &Receiver<(u64, Ack)>) -> io::Result<()
         };
         let in_pipe = rustix::io::ioctl_fionread(pipe)?;
         // Without events to wait for, this ends early only if the reader has gone.
-        if poll(&mut [PollFd::new(pipe, PollFlags::empty())], Some(&READER_GRACE))? > 0 {
+        if retry_on_intr(|| poll(&mut [PollFd::new(pipe, PollFlags::empty())], Some(&READER_GRACE)))? > 0 {
             return Ok(());
         }
         let mut taken = unread.iter().map(|(bytes, _)| bytes).sum::<u64>().saturating_sub(in_pipe);

@@ -109,7 +109,10 @@ fn left_by_an_outage() -> StateFolder {
 #[test]
 fn a_pipe_is_not_blocked_and_the_next_run_delivers_it() {
     let (state, receiver) = (left_by_an_outage(), Receiver::accepting());
-    // This run has no buffer of its own.
+    // These runs have no buffer of their own.
+    let (dead, _reserved) = dead_address();
+    let failing = state.etcdship(&["empty.log", "--retry-for", "1ms", "--http", &format!("http://{dead}")]);
+    failing.file("empty.log", "").run().exits(1).says("20000 left in the buffer");
     state.etcdship(&["empty.log", "--http", &receiver.url]).file("empty.log", "").run().exits(0);
     assert_eq!(numbers(&receiver.records()), all_but(20_000, &[]));
 }

@@ -108,26 +108,31 @@ fn no_sink_makes_dead_letters_of_an_answer_about_the_sender() {
     }
 }
 
+/// Long lines at level `warn` where `is_held` says so, and short ones at `info` elsewhere.
+fn log_of_two_keys(lines: usize, is_held: fn(usize) -> bool) -> String {
+    let log = log_with(lines, |number| is_held(number).then(|| "x".repeat(20_000)));
+    let lines = log.split_inclusive('\n').enumerate();
+    lines.map(|(number, line)| line.replace("info", if is_held(number) { "warn" } else { "info" })).collect()
+}
+
 #[test]
 fn a_key_that_stays_held_gives_way_to_the_others_and_loses_nothing() {
-    let receiver =
-        Receiver::answering(|request| Reply::new(if request.target == "/warn" { 404 } else { 200 }, ""));
-    let long = "x".repeat(20_000);
-    let log = log_with(2000, |number| (number % 2 == 0).then(|| long.clone()));
-    let log: String = log
-        .split_inclusive('\n')
-        .map(|line| match line.len() > long.len() {
-            true => line.replace("\"info\"", "\"warn\""),
-            false => line.to_owned(),
-        })
-        .collect();
-    let outcome = ship(
-        &log,
-        json!({"type": "http", "uri": format!("{}/{{{{ level }}}}", receiver.url), "dead_letter_path": "dead"}),
-    );
-    assert_eq!(numbers(&receiver.records()), Vec::from_iter((1..2000).step_by(2)));
-    let kept = outcome.file("dead").matches("\"kind\":\"held_too_long\"").count();
-    outcome
-        .exits(1)
-        .says(&format!("1000 delivered, {kept} rejected (kept in dead), {} not delivered", 1000 - kept));
+    let mixed: fn(usize) -> bool = |number| number % 2 == 0;
+    for is_held in [mixed, |number| (500..1500).contains(&number)] {
+        let receiver =
+            Receiver::answering(|request| Reply::new(if request.target == "/warn" { 404 } else { 200 }, ""));
+        let uri = format!("{}/{{{{ level }}}}", receiver.url);
+        let outcome = ship(
+            &log_of_two_keys(2000, is_held),
+            json!({"type": "http", "uri": uri, "dead_letter_path": "dead"}),
+        );
+        assert_eq!(
+            numbers(&receiver.records()),
+            Vec::from_iter((0..2000).filter(|number| !is_held(*number)))
+        );
+        let kept = outcome.file("dead").matches("\"kind\":\"held_too_long\"").count();
+        let balance =
+            format!("1000 delivered, {kept} rejected (kept in dead), {} not delivered", 1000 - kept);
+        outcome.exits(1).says(&balance);
+    }
 }

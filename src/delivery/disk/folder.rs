@@ -87,13 +87,18 @@ pub fn list(state_dir: &Path) -> Vec<Folder> {
     sinks.iter().map(|sink| Folder::new(state_dir, sink, None)).collect()
 }
 
-/// Gives each queue whose sink is gone to a sink that sends to the same destination. Returns those that hold
-/// records and have found none, each with the number of its records.
-pub fn assign_to_sinks(state_dir: &Path, sinks: &[(&str, Option<u64>)]) -> Vec<(Folder, u64)> {
+/// Gives each queue whose sink is gone to a sink that sends to the same destination. Returns those that have
+/// found none, each with the number of its records or with why it cannot be read.
+pub fn assign_to_sinks(
+    state_dir: &Path,
+    sinks: &[(&str, Option<u64>)],
+) -> Vec<(Folder, anyhow::Result<u64>)> {
     let mut unassigned = Vec::new();
-    for folder in list(state_dir) {
-        let records = Contents::of(&folder.dir).map_or(0, |contents| contents.records());
-        if records == 0 || sinks.iter().any(|(name, _)| *name == folder.sink) {
+    for folder in
+        list(state_dir).into_iter().filter(|folder| sinks.iter().all(|(name, _)| *name != folder.sink))
+    {
+        let records = Contents::of(&folder.dir).map(|contents| contents.records());
+        if matches!(records, Ok(0)) {
             continue;
         }
         let destination_id = folder.read_marker().and_then(|marker| marker.destination_id);

@@ -39,7 +39,7 @@ impl Reader {
         Self { next, place: (0, 0), found: VecDeque::new() }
     }
 
-    /// Has damage taken next that moves no cursor.
+    /// Queues damage that has no record numbers of its own, so that taking it moves no cursor.
     pub fn report(&mut self, damage: Damage) {
         self.found.push_back(Taken { end: self.next, found: Err(damage) });
     }

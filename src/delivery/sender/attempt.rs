@@ -14,12 +14,11 @@ const MIN_CUT_TEXT_BYTES: usize = 64;
 
 #[derive(Clone, Copy, PartialEq)]
 pub enum Purpose {
-    /// `has_proof` is whether the destination has stored another request since it first refused this one.
-    Deliver {
-        has_proof: bool,
-    },
-    /// A copy of a later record, or no record at all. See [`super::refusals`].
+    /// `has_proof` is whether the destination has taken another request of the key since it first refused this one.
+    Deliver { has_proof: bool },
+    /// A copy of a later record. See [`super::refusals`].
     Sample,
+    /// No record at all.
     Empty,
 }
 
@@ -63,9 +62,9 @@ impl Attempt {
             let max_bytes = destination.max_record_bytes();
             for (batch, run) in batches.iter().zip(runs(&self.request)) {
                 for record in run {
-                    let item = &batch.items[record.item as usize];
+                    let item = batch.item(record.item);
                     if batch.revision != self.revision || item.record_bytes > max_bytes {
-                        let index = batch.record_index(record.item as usize);
+                        let index = batch.index_of(record.item);
                         refitted
                             .push((entries.len(), refit(&batch.records, index, item.time, &*destination)));
                     }

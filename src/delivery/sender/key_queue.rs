@@ -5,7 +5,7 @@ use std::time::{Duration, Instant};
 
 use super::refusals::Doubt;
 use super::request::{RecordRef, Request, TimeSpan};
-use crate::delivery::{ErrorKind, Outage};
+use crate::delivery::{ErrorKind, Failure, Outage};
 
 /// How many requests of one key may be in flight.
 const MAX_OVERLAP: usize = 8;
@@ -13,8 +13,7 @@ const MAX_OVERLAP: usize = 8;
 /// An unbroken run of one key's failures.
 pub struct KeyOutage {
     pub outage: Outage,
-    pub kind: ErrorKind,
-    pub cause: String,
+    pub failure: Failure,
     pub failed_at: Instant,
     pub retry_at: Instant,
     /// Whether other keys are known not to share it.
@@ -50,6 +49,8 @@ pub struct KeyQueue {
     pub is_ready: bool,
     /// The start and the times of each attempt in flight.
     in_flight: Vec<(Instant, Option<TimeSpan>)>,
+    /// The start of the latest attempt that the destination has taken.
+    stored_at: Option<Instant>,
     pub outage: Option<KeyOutage>,
     pub doubt: Option<Doubt>,
     /// What the scheduler has noted of it.
@@ -114,6 +115,10 @@ impl KeyQueue {
         self.bytes
     }
 
+    pub fn len(&self) -> usize {
+        self.retries.iter().map(|request| request.records.len()).sum::<usize>() + self.fresh.len()
+    }
+
     pub fn fresh_records(&self) -> usize {
         self.fresh.len()
     }
@@ -134,6 +139,18 @@ impl KeyQueue {
         if let Some(position) = self.in_flight.iter().position(|(other, _)| *other == started) {
             self.in_flight.remove(position);
         }
+    }
+
+    pub fn note_success(&mut self, started: Instant) {
+        self.stored_at = self.stored_at.max(Some(started));
+        // An attempt that began before the last failure says nothing of how things are now.
+        self.outage.take_if(|outage| outage.failed_at <= started);
+        self.doubt = None;
+    }
+
+    /// Whether the destination has taken other records of this key since it first refused the request.
+    pub fn has_proof_against(&self, request: &Request) -> bool {
+        request.refused_at.is_some() && self.stored_at > request.refused_at
     }
 
     /// When it can next make an attempt, unless that waits for an answer or for more records.
@@ -165,7 +182,7 @@ impl KeyQueue {
             blocking_bytes: if lets_others_pass { 0 } else { self.bytes },
             failing_keys: usize::from(self.outage.is_some()),
             down_keys: usize::from(
-                self.outage.as_ref().is_some_and(|outage| outage.kind != ErrorKind::Throttled),
+                self.outage.as_ref().is_some_and(|outage| outage.failure.kind != ErrorKind::Throttled),
             ),
         }
     }

@@ -6,6 +6,8 @@
 //! ```
 
 mod attempt;
+mod eviction;
+mod health;
 mod key_queue;
 mod outcomes;
 mod pace;

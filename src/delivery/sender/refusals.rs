@@ -2,26 +2,29 @@
 //!
 //! A plain 400 does not say whether the record is bad or the path is, and the two need opposite answers: a
 //! dead letter, or holding everything. So a refusal is believed once the destination has refused the record
-//! both before and after it stored another. To find such a record, the later ones are sent one by one.
+//! both before and after it stored another of the same key. To find such a record, the later ones are sent one by one.
 //!
 //! If it stores none of them, a request without records decides. Refused in the same words, it shows that the
 //! sender is at fault. Otherwise a few records are rejected without proof, as the log may have no more to try.
 
-use crate::delivery::Failure;
+use super::request::RecordRef;
+use crate::delivery::{Failure, Outcome};
 
 /// How many later records are tried in order. Beyond those, the distance doubles.
 const SAMPLES_IN_ORDER: usize = 64;
 /// How many records may be rejected without proof, until the destination stores one again.
-pub const MAX_UNPROVEN: usize = 64;
+const MAX_UNPROVEN: usize = 64;
 
 /// The state of a key whose first record has been refused alone, without proof.
+///
+/// A round sends that record again, then the samples, then the empty request, and ends in a wait.
 pub struct Doubt {
+    record: RecordRef,
     pub failure: Failure,
-    /// How far past the first record the samples have come.
+    /// How far past the first record the samples have come, in all rounds.
     sampled: usize,
     step: Step,
-    /// What the empty request has shown since the last wait.
-    is_sender_refused: Option<bool>,
+    empty_request: EmptyRequest,
 }
 
 #[derive(Clone, Copy, PartialEq)]
@@ -29,6 +32,23 @@ enum Step {
     ResendFirst,
     FirstSample,
     FurtherSamples,
+}
+
+/// What the empty request of this round has shown.
+#[derive(Clone, Copy, PartialEq)]
+enum EmptyRequest {
+    NotSent,
+    RefusedAlike,
+    AnsweredOtherwise,
+}
+
+pub struct Situation {
+    /// The key's first record, and the number of all.
+    pub first: Option<RecordRef>,
+    pub queued: usize,
+    pub unproven_rejections: usize,
+    /// Whether records that are held have a chance of being delivered later.
+    pub can_hold: bool,
 }
 
 pub enum Next {
@@ -41,57 +61,61 @@ pub enum Next {
 }
 
 impl Doubt {
-    /// With `can_hold` false, a few records are rejected without the empty request.
-    pub fn new(failure: Failure, can_hold: bool) -> Self {
-        Self {
-            failure,
-            sampled: 0,
-            step: Step::FurtherSamples,
-            is_sender_refused: (!can_hold).then_some(false),
-        }
+    pub fn new(record: RecordRef, failure: Failure) -> Self {
+        Self { record, failure, sampled: 0, step: Step::FurtherSamples, empty_request: EmptyRequest::NotSent }
     }
 
-    /// Notes that the first record is refused again, or that its successor is.
-    pub fn refused_first(&mut self, failure: Failure) {
+    /// Notes that the first record is refused again, or that the one after a rejected record is.
+    pub fn note_refusal(&mut self, record: RecordRef, failure: Failure) {
+        self.step = if record == self.record { Step::FirstSample } else { Step::FurtherSamples };
+        self.record = record;
         self.failure = failure;
-        self.step = if self.is_sender_refused.is_some() { Step::FurtherSamples } else { Step::FirstSample };
     }
 
-    pub fn note_empty_request(&mut self, failure: Option<&Failure>) {
-        self.is_sender_refused = Some(failure.is_some_and(|failure| failure.cause == self.failure.cause));
+    /// An outage has said nothing of the sample, which no later one may overtake.
+    pub fn note_unanswered_sample(&mut self) {
+        self.sampled = self.sampled.saturating_sub(1);
+        self.step = Step::ResendFirst;
     }
 
-    /// What to do now with a key that has `queued` records, when `unproven` have been rejected without proof.
-    pub fn next(&mut self, queued: usize, unproven: usize) -> Next {
-        if self.step == Step::ResendFirst {
+    pub fn note_empty_request(&mut self, outcome: Option<&Outcome>) {
+        self.empty_request = match outcome {
+            Some(Outcome::Failed(failure)) if failure.cause == self.failure.cause => {
+                EmptyRequest::RefusedAlike
+            }
+            _ => EmptyRequest::AnsweredOtherwise,
+        };
+    }
+
+    pub fn next(&mut self, situation: &Situation) -> Next {
+        // An earlier request that was still in flight may have come back to the front.
+        if self.step == Step::ResendFirst || situation.first != Some(self.record) {
             return Next::ResendFirst;
         }
-        let is_first_sample = std::mem::replace(&mut self.step, Step::FurtherSamples) == Step::FirstSample;
+        if let Some(position) = self.next_sample(situation.queued) {
+            return Next::Sample(position);
+        }
+        let is_few = situation.unproven_rejections + situation.queued <= MAX_UNPROVEN;
+        if is_few && situation.can_hold && self.empty_request == EmptyRequest::NotSent {
+            return Next::SendEmpty;
+        }
+        self.step = Step::ResendFirst;
+        if is_few && self.empty_request != EmptyRequest::RefusedAlike {
+            self.sampled = self.sampled.saturating_sub(1);
+            return Next::RejectFirst;
+        }
+        self.empty_request = EmptyRequest::NotSent;
+        Next::Hold
+    }
+
+    fn next_sample(&mut self, queued: usize) -> Option<usize> {
+        let is_first_of_round = std::mem::replace(&mut self.step, Step::FurtherSamples) == Step::FirstSample;
         if self.sampled + 1 < queued {
-            self.sampled = if self.sampled < SAMPLES_IN_ORDER {
-                self.sampled + 1
-            } else {
-                (self.sampled * 2).min(queued - 1)
-            };
-            return Next::Sample(self.sampled);
+            let is_in_order = self.sampled < SAMPLES_IN_ORDER;
+            self.sampled = if is_in_order { self.sampled + 1 } else { (self.sampled * 2).min(queued - 1) };
+            return Some(self.sampled);
         }
         // The setup may have been fixed since they were all tried, while the first record is a bad one.
-        if is_first_sample && queued > 1 {
-            return Next::Sample(fastrand::usize(1..queued));
-        }
-        let is_few = unproven + queued <= MAX_UNPROVEN;
-        match self.is_sender_refused {
-            None if is_few => Next::SendEmpty,
-            Some(false) if is_few => {
-                self.sampled = self.sampled.saturating_sub(1);
-                self.step = Step::ResendFirst;
-                Next::RejectFirst
-            }
-            _ => {
-                self.is_sender_refused = None;
-                self.step = Step::ResendFirst;
-                Next::Hold
-            }
-        }
+        (is_first_of_round && queued > 1).then(|| fastrand::usize(1..queued))
     }
 }

@@ -7,7 +7,7 @@ use std::time::Duration;
 use bytes::Bytes;
 
 use super::pending::PendingBatches;
-use super::request::RecordRef;
+use super::request::{RecordRef, Request};
 use crate::delivery::dead_letters::DeadLetters;
 use crate::delivery::{Reason, SinkCounters, SinkInput};
 use crate::record::Record;
@@ -23,8 +23,9 @@ pub struct Rejections {
     finite: bool,
     counters: Arc<SinkCounters>,
     file: DeadLetters,
-    /// The lines that are still to be written, and their number.
-    unwritten: (Vec<u8>, u64),
+    /// The dead letters that are still to be written.
+    unwritten_lines: Vec<u8>,
+    unwritten_records: u64,
     /// Why they cannot be.
     pub write_error: Option<String>,
     /// For each kind of reason, which are constants, also how many records its last warning did not count.
@@ -39,7 +40,8 @@ impl Rejections {
             finite: input.context.finite,
             counters: input.counters(),
             file: input.dead_letters.clone(),
-            unwritten: Default::default(),
+            unwritten_lines: Vec::new(),
+            unwritten_records: 0,
             write_error: None,
             warnings: BTreeMap::new(),
         }
@@ -54,16 +56,21 @@ impl Rejections {
         possibly_delivered: bool,
     ) {
         let batch = pending.batch_of(record);
-        let index = batch.record_index(record.item as usize);
-        self.file.encode(&batch.records, index, reason, possibly_delivered, &mut self.unwritten.0);
-        self.unwritten.1 += 1;
-        let bytes = batch.items[record.item as usize].bytes.len();
+        let index = batch.index_of(record.item);
+        self.file.encode(&batch.records, index, reason, possibly_delivered, &mut self.unwritten_lines);
+        self.unwritten_records += 1;
+        let bytes = batch.items[index].bytes.len();
         self.warn(batch.records.record(index), bytes, reason, possibly_delivered);
+    }
+
+    pub fn add_all(&mut self, pending: &PendingBatches, request: &Request, reason: &Reason) {
+        request.records.iter().for_each(|&record| self.add(pending, record, reason, request.possibly_stored));
     }
 
     /// Returns once the rejected records are on disk. Only a finite run gives up on that.
     pub async fn write(&mut self) -> anyhow::Result<()> {
-        let (lines, records) = std::mem::take(&mut self.unwritten);
+        let lines = std::mem::take(&mut self.unwritten_lines);
+        let records = std::mem::take(&mut self.unwritten_records);
         if records == 0 {
             return Ok(());
         }

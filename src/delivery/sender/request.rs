@@ -8,6 +8,7 @@ use crate::record::Timestamp;
 #[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
 pub struct RecordRef {
     pub batch: u64,
+    /// Its position in that batch as it came.
     pub item: u32,
     /// Its size as encoded, before any cut.
     pub bytes: u32,

@@ -12,15 +12,16 @@ use tokio_util::sync::CancellationToken;
 
 use super::Limits;
 use super::attempt::{Attempt, Finished, Purpose};
+use super::health::Health;
 use super::key_queue::{KeyQueue, Load};
-use super::outcomes::Health;
 use super::pace::Pace;
 use super::pending::PendingBatches;
-use super::refusals::Next;
+use super::refusals::{Next, Situation};
 use super::rejections::Rejections;
 use super::request::{RecordRef, Request};
 use crate::delivery::encode::EncodedBatch;
 use crate::delivery::{Ack, Destination, EncodedBatches, SinkContext, SinkCounters, SinkInput};
+use crate::warnings::WarningLimiter;
 
 const MAX_IN_FLIGHT: usize = 256;
 /// Memory for the pending batches, unless `batch.max_bytes` needs more.
@@ -47,8 +48,9 @@ pub struct Scheduler<D> {
     pub(super) pace: Pace,
     pub(super) health: Health,
     pub(super) rejections: Rejections,
+    pub(super) cut_warning: WarningLimiter,
     pub(super) counters: Arc<SinkCounters>,
-    pub(super) context: Arc<SinkContext>,
+    context: Arc<SinkContext>,
     retired: CancellationToken,
 }
 
@@ -75,6 +77,7 @@ impl<D: Destination> Scheduler<D> {
             pace: Pace::default(),
             rejections: Rejections::new(title.clone(), input),
             health: Health::new(title, retry_for),
+            cut_warning: WarningLimiter::default(),
             counters: input.counters(),
             context: Arc::clone(&input.context),
             retired: input.retired.clone(),
@@ -84,7 +87,7 @@ impl<D: Destination> Scheduler<D> {
     pub async fn run(&mut self, mut batches: EncodedBatches) -> anyhow::Result<()> {
         let mut has_input_ended = false;
         loop {
-            self.make_room_for_healthy_keys().await?;
+            self.evict_held_records().await?;
             if has_input_ended
                 || !self.has_room().0
                 || self.gather_until.is_some_and(|until| until <= Instant::now())
@@ -124,7 +127,7 @@ impl<D: Destination> Scheduler<D> {
     /// Why the sink is behind, for a run that will not wait any longer.
     pub fn out_of_time(&self) -> anyhow::Error {
         let outages = self.keys.values().filter_map(|queue| queue.outage.as_ref());
-        let cause = outages.max_by_key(|outage| outage.failed_at).map(|outage| &outage.cause);
+        let cause = outages.max_by_key(|outage| outage.failed_at).map(|outage| &outage.failure.cause);
         let cause =
             self.rejections.write_error.as_ref().or(cause).map_or("it is slow to answer", |cause| cause);
         anyhow!("cannot deliver to {} in the time left: {cause}", self.destination.name())
@@ -228,12 +231,16 @@ impl<D: Destination> Scheduler<D> {
             {
                 continue;
             }
-            let has_proof =
-                queue.first_retry().is_some_and(|request| self.health.has_stored_since(request.refused_at));
-            let queued = if queue.doubt.is_some() { queue.records().count() } else { 0 };
+            let has_proof = queue.first_retry().is_some_and(|request| queue.has_proof_against(request));
+            let situation = Situation {
+                first: queue.records().next(),
+                queued: queue.len(),
+                unproven_rejections: self.health.unproven_rejections,
+                // What a run without a state folder holds when it gives up is gone, while a dead letter stays.
+                can_hold: !self.context.finite || self.context.state_dir.is_some(),
+            };
             let doubt = queue.doubt.as_mut().filter(|_| !has_proof);
-            match doubt.map_or(Next::ResendFirst, |doubt| doubt.next(queued, self.health.unproven_rejections))
-            {
+            match doubt.map_or(Next::ResendFirst, |doubt| doubt.next(&situation)) {
                 Next::ResendFirst => {
                     let request = queue.pop(max_bytes, max_records);
                     self.start(&key, request, Purpose::Deliver { has_proof });

@@ -7,6 +7,7 @@ use tokio::sync::{mpsc, oneshot};
 use tokio::task::JoinHandle;
 
 use super::{BatchOptions, RetryingSender};
+use crate::delivery::encode::EncodedBatch;
 use crate::delivery::{
     Destination, Encode, Encoded, Entry, ErrorKind, Failure, Item, Outcome, Runner, RunnerHandle, SinkContext,
 };
@@ -95,13 +96,7 @@ impl Follower {
     }
 
     async fn give(&self, lines: &str) {
-        let (mut batch, origin) = (Batch::default(), Arc::default());
-        for (index, line) in lines.split_whitespace().enumerate() {
-            let mut draft = batch.draft(line);
-            draft.fields.message = draft.keep(line);
-            batch.set_origin(index, &origin);
-        }
-        self.handle.batches.send(Arc::new(batch)).await.unwrap();
+        self.handle.batches.send(Arc::new(batch_of(lines))).await.unwrap();
     }
 
     async fn expect(&mut self, lines: &str) -> Sent {
@@ -130,6 +125,16 @@ impl Follower {
             |line| serde_json::from_str::<serde_json::Value>(line).unwrap()["record"]["message"].take();
         text.lines().map(|line| message(line).as_str().unwrap().to_owned()).collect()
     }
+}
+
+fn batch_of(lines: &str) -> Batch {
+    let (mut batch, origin) = (Batch::default(), Arc::default());
+    for (index, line) in lines.split_whitespace().enumerate() {
+        let mut draft = batch.draft(line);
+        draft.fields.message = draft.keep(line);
+        batch.set_origin(index, &origin);
+    }
+    batch
 }
 
 const STORED: Outcome = Outcome::STORED;
@@ -209,6 +214,55 @@ async fn a_sender_that_is_refused_without_any_record_holds_everything_in_order()
     follower.script([("a3", STORED)]).await;
     follower.wait_for_acknowledged(2).await;
     assert_eq!(follower.dead_letters(), [""; 0]);
+}
+
+#[tokio::test]
+async fn an_outage_during_the_search_keeps_the_order() {
+    let mut follower = Follower::start(false);
+    follower.give("a1 a2 a3").await;
+    follower.script([("a1 a2 a3", refused()), ("a1", refused()), ("a2", failed(ErrorKind::Transient))]).await;
+    follower.script([("a1", refused()), ("a2", STORED), ("a1", refused()), ("a3", STORED)]).await;
+    follower.wait_for_acknowledged(1).await;
+    assert_eq!(follower.dead_letters(), ["a1"]);
+}
+
+#[tokio::test]
+async fn another_keys_delivery_proves_nothing_against_a_record() {
+    let mut follower = Follower::start(false);
+    follower.give("a1").await;
+    follower.script([("a1", refused())]).await;
+    let empty = follower.expect("").await;
+    follower.give("b1").await;
+    follower.script([("b1", STORED)]).await;
+    empty.answer(refused());
+    follower.script([("a1", refused()), ("", refused()), ("a1", STORED)]).await;
+    follower.wait_for_acknowledged(2).await;
+    assert_eq!(follower.dead_letters(), [""; 0]);
+}
+
+#[tokio::test]
+async fn a_request_that_was_never_refused_is_not_rejected_for_a_later_one() {
+    let mut follower = Follower::start(true);
+    follower.give("a1").await;
+    let first = follower.expect("a1").await;
+    follower.give("a2").await;
+    follower.script([("a2", refused())]).await;
+    first.answer(failed(ErrorKind::Transient));
+    follower.script([("a1", STORED), ("a2", refused())]).await;
+    follower.wait_for_acknowledged(2).await;
+    assert_eq!(follower.dead_letters(), ["a2"]);
+}
+
+#[test]
+fn a_narrowed_batch_weighs_only_what_is_left_and_finds_it_by_its_first_position() {
+    let destination = Scripted { attempts: mpsc::channel(1).0, overlaps: false };
+    let lines: Vec<String> = (0..1000).map(|number| format!("a{number}")).collect();
+    let whole = EncodedBatch::new(Arc::new(batch_of(&lines.join(" "))), Default::default(), &destination);
+    let keeping = |kept: &[usize]| Vec::from_iter((0..1000).map(|position| !kept.contains(&position)));
+    let narrowed = whole.without(&keeping(&[7, 500, 999])).without(&keeping(&[500]));
+    assert_eq!(&narrowed.bytes[narrowed.item(500).bytes.clone()], b"a500");
+    assert_eq!(narrowed.records.record(narrowed.index_of(500)).raw(), "a500");
+    assert!(narrowed.memory_bytes() < whole.memory_bytes() / 500);
 }
 
 #[tokio::test]

@@ -1,4 +1,4 @@
-//! The one task through which all records pass, and therefore the one place where a moment exists.
+//! All records pass through this task in order, so a checkpoint that it takes is consistent.
 
 mod barriers;
 mod feeds;

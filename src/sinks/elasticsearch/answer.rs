@@ -65,7 +65,7 @@ pub fn not_bulk(reply: &Reply) -> Failure {
     reply.failure(ErrorKind::Config, "this is not the answer of a bulk API; check the URL")
 }
 
-pub fn interpret(reply: Reply, sent: usize) -> Outcome {
+pub fn interpret(reply: Reply, sent: usize, has_parallel_indices: bool) -> Outcome {
     if let Some(failure) = reply.api_failure() {
         return Outcome::Failed(failure);
     }
@@ -90,7 +90,7 @@ pub fn interpret(reply: Reply, sent: usize) -> Outcome {
             Outcome::Failed(Failure {
                 only: Some(failed.iter().map(|&(entry, ..)| entry).collect()),
                 possibly_stored: false,
-                is_about_key: kind == ErrorKind::Config,
+                is_about_key: has_parallel_indices && kind == ErrorKind::Config,
                 ..Failure::new(kind, result.cause())
             })
         }

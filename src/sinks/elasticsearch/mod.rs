@@ -105,6 +105,7 @@ impl Options<Box<dyn Sink>> for WithConnection<ElasticsearchOptions> {
             nodes,
             failovers: AtomicUsize::new(0),
             indices,
+            has_parallel_indices: options.bulk.index.contains("{{"),
             compression: options.compression,
         };
         Ok(RetryingSender::boxed(cluster, &options.batch, options.retry_for))
@@ -117,6 +118,8 @@ struct Cluster {
     /// How often it has moved on to the next node.
     failovers: AtomicUsize,
     indices: Names,
+    /// Whether records go to several indices at a time, rather than to one that follows another by date.
+    has_parallel_indices: bool,
     compression: Compression,
 }
 
@@ -135,7 +138,9 @@ impl Destination for Cluster {
         let failovers = self.failovers.load(Ordering::Relaxed);
         let node = &self.nodes[failovers % self.nodes.len()];
         let reply = node.post(Body::joined(entries).compressed(self.compression)).await;
-        let outcome = reply.map_or_else(Outcome::Failed, |reply| answer::interpret(reply, entries.len()));
+        let outcome = reply.map_or_else(Outcome::Failed, |reply| {
+            answer::interpret(reply, entries.len(), self.has_parallel_indices)
+        });
         if matches!(&outcome, Outcome::Failed(failure) if failure.kind <= ErrorKind::Config && !failure.is_about_key)
         {
             // Requests that fail together move on by one node.

@@ -9,6 +9,7 @@ use std::sync::Arc;
 use anyhow::{Context, ensure};
 use futures_util::future::BoxFuture;
 use rustix::fs::Access;
+use rustix::io::Errno;
 use schemars::JsonSchema;
 use serde::Deserialize;
 
@@ -100,8 +101,12 @@ impl Sink for Files {
         let (name, writer, mut files) = (self.name.clone(), Writer::new(&input), OpenFiles::new(self.mode));
         let constant = self.paths.constant().map(Arc::from);
         let write = move |batches| {
-            // A path that is wrong is better found now than at the first record.
-            constant.map(|path| files.get(&path)).transpose()?;
+            // A path that is wrong is better found now than at the first record. A full disk may pass.
+            if let Some(Err(error)) = constant.map(|path| files.get(&path))
+                && !matches!(Errno::from_io_error(&error), Some(Errno::NOSPC | Errno::DQUOT | Errno::IO))
+            {
+                return Err(error.into());
+            }
             writer.run(&mut files, batches)
         };
         Box::pin(async move { lines::write_on_thread(&name, input, *self, write).await })

@@ -5,6 +5,7 @@ use std::io;
 use std::os::unix::fs::{DirBuilderExt, FileExt, MetadataExt, OpenOptionsExt};
 use std::path::Path;
 use std::sync::Arc;
+use std::sync::atomic::{AtomicU64, Ordering};
 
 use foldhash::HashMap;
 
@@ -17,11 +18,12 @@ pub struct OpenFiles {
     files: HashMap<Arc<str>, Arc<File>>,
     /// The permissions of new files.
     mode: u32,
+    pub syncs: Syncs,
 }
 
 impl OpenFiles {
     pub fn new(mode: u32) -> Self {
-        Self { files: HashMap::default(), mode }
+        Self { files: HashMap::default(), mode, syncs: Syncs::default() }
     }
 
     /// Appends all the bytes or none. A file that is closed later is synced first.
@@ -39,9 +41,9 @@ impl OpenFiles {
             if fs::metadata(&**path).is_ok_and(|named| identity(&named) == identity(&open)) {
                 return Ok((Arc::clone(file), open.len()));
             }
-            sync(file)?;
+            self.syncs.sync(file)?;
         } else if self.files.len() == MAX_OPEN {
-            self.files.values().try_for_each(|file| sync(file))?;
+            self.files.values().try_for_each(|file| self.syncs.sync(file))?;
             self.files.clear();
         }
         let file = Arc::new(open(Path::new(&**path), self.mode)?);
@@ -51,9 +53,21 @@ impl OpenFiles {
     }
 }
 
-/// Pipes and devices cannot be synced.
-pub fn sync(file: &File) -> io::Result<()> {
-    if file.metadata()?.is_file() { file.sync_data() } else { Ok(()) }
+/// Counts failed syncs. The kernel reports one only once and forgets the data, so a later success says nothing of
+/// what was written before it.
+#[derive(Clone, Default)]
+pub struct Syncs(Arc<AtomicU64>);
+
+impl Syncs {
+    /// Pipes and devices cannot be synced.
+    pub fn sync(&self, file: &File) -> io::Result<()> {
+        let synced = if file.metadata()?.is_file() { file.sync_data() } else { Ok(()) };
+        synced.inspect_err(|_| _ = self.0.fetch_add(1, Ordering::SeqCst))
+    }
+
+    pub fn failures(&self) -> u64 {
+        self.0.load(Ordering::SeqCst)
+    }
 }
 
 fn open(path: &Path, mode: u32) -> io::Result<File> {

@@ -11,7 +11,7 @@ use anyhow::anyhow;
 use foldhash::HashMap;
 use tokio_util::sync::CancellationToken;
 
-use super::open_files::{OpenFiles, sync};
+use super::open_files::{OpenFiles, Syncs};
 use crate::delivery::{Ack, EncodedBatches, Item, SinkCounters, SinkInput};
 use crate::warnings::WarningLimiter;
 
@@ -25,6 +25,8 @@ const RETRY_AFTER: Duration = Duration::from_millis(500);
 struct Written {
     /// One that is gone was synced as it was closed.
     files: Vec<Weak<File>>,
+    /// As counted before it was written.
+    sync_failures: u64,
     records: u64,
     ack: Ack,
 }
@@ -54,12 +56,13 @@ impl Writer {
     pub fn run(&self, open: &mut OpenFiles, mut batches: EncodedBatches) -> anyhow::Result<()> {
         std::thread::scope(|scope| {
             let (unsynced, written) = mpsc::sync_channel(MAX_UNSYNCED);
-            let syncer = scope.spawn(move || self.sync_and_confirm(&written));
+            let syncs = open.syncs.clone();
+            let syncer = scope.spawn(move || self.sync_and_confirm(&written, &syncs));
             let mut warning = WarningLimiter::default();
             while let Some((batch, ack)) = batches.blocking_next()? {
                 let mut runs: Vec<_> = batch.items.chunk_by(|a, b| a.group == b.group).collect();
                 runs.sort_by_key(|run| run[0].group);
-                let mut files = Vec::new();
+                let (mut files, sync_failures) = (Vec::new(), open.syncs.failures());
                 for runs in runs.chunk_by(|a, b| a[0].group == b[0].group) {
                     let bytes_of =
                         |run: &&[Item]| &batch.bytes[run[0].bytes.start..run[run.len() - 1].bytes.end];
@@ -77,7 +80,10 @@ impl Writer {
                     files.push(Arc::downgrade(&file));
                 }
                 self.counters.add_bytes(batch.bytes.len());
-                if unsynced.send(Written { files, records: batch.items.len() as u64, ack }).is_err() {
+                if unsynced
+                    .send(Written { files, sync_failures, records: batch.items.len() as u64, ack })
+                    .is_err()
+                {
                     break;
                 }
             }
@@ -101,7 +107,7 @@ impl Writer {
         Ok(())
     }
 
-    fn sync_and_confirm(&self, written: &Receiver<Written>) -> io::Result<()> {
+    fn sync_and_confirm(&self, written: &Receiver<Written>, syncs: &Syncs) -> io::Result<()> {
         let mut warning = WarningLimiter::default();
         while let Ok(first) = written.recv() {
             let due = Instant::now() + SYNC_DELAY;
@@ -110,21 +116,23 @@ impl Writer {
                 [first].into_iter().chain(std::iter::from_fn(more)).take(MAX_UNSYNCED).collect();
             let files: HashMap<_, _> =
                 group.iter().flat_map(|batch| &batch.files).map(|file| (file.as_ptr(), file)).collect();
-            match files.into_values().filter_map(Weak::upgrade).try_for_each(|file| sync(&file)) {
-                Ok(()) => {
-                    self.counters.set_down(false);
-                    for batch in group {
-                        self.counters.add_delivered(batch.records);
-                        batch.ack.confirm();
-                    }
-                }
+            let synced = files.into_values().filter_map(Weak::upgrade).try_for_each(|file| syncs.sync(&file));
+            let failures = syncs.failures();
+            let (safe, unsynced): (Vec<_>, Vec<_>) =
+                group.into_iter().partition(|batch| synced.is_ok() && batch.sync_failures == failures);
+            for batch in safe {
+                self.counters.set_down(false);
+                self.counters.add_delivered(batch.records);
+                batch.ack.confirm();
+            }
+            if !unsynced.is_empty() {
+                let error = synced.err().unwrap_or_else(|| io::Error::other("a sync has failed"));
                 // The input may have been closed already.
-                Err(error) if self.stopping.is_cancelled() => return Err(error),
-                // The kernel forgets what it could not sync, so only writing it again helps.
-                Err(error) => {
-                    self.wait_after(error, "the disk", &mut warning)?;
-                    group.into_iter().for_each(|batch| batch.ack.send_again());
+                if self.stopping.is_cancelled() {
+                    return Err(error);
                 }
+                self.wait_after(error, "the disk", &mut warning)?;
+                unsynced.into_iter().for_each(|batch| batch.ack.send_again());
             }
         }
         Ok(())

@@ -88,7 +88,10 @@ impl Destination for Receiver {
                 .failure(ErrorKind::Config, "Loki takes OTLP only with `allow_structured_metadata: true`"),
             // Loki has stored the other records.
             400 if loki::refuses_entries(&reply.text) => {
-                return Outcome::all_possibly_refused(entries.len(), &Reason::new("refused", failure.cause));
+                return Outcome::all_possibly_refused(
+                    entries.len(),
+                    &Reason::new("partial_success", failure.cause),
+                );
             }
             // By the protocol this is a permanent error, as a 400 is.
             500 => Failure { kind: ErrorKind::Refused, ..failure },
