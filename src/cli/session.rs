@@ -92,7 +92,14 @@ pub fn conclude(summary: &Summary, ships: bool) -> Status {
     if ships || summary.sinks.iter().any(|sink| sink.error.is_some()) {
         tracing::info!("{summary}");
     }
-    if summary.sinks.iter().any(|sink| sink.error.is_some()) && (1..=8).contains(&summary.acknowledged.len())
+    // Records that were kept elsewhere or dropped are acknowledged too.
+    let is_all_delivered = summary
+        .sinks
+        .iter()
+        .all(|sink| sink.rejected + sink.dropped + sink.buffered == 0 && !sink.is_damaged);
+    if is_all_delivered
+        && summary.sinks.iter().any(|sink| sink.error.is_some())
+        && (1..=8).contains(&summary.acknowledged.len())
     {
         tracing::info!("every sink has everything up to {}", summary.acknowledged.join(", "));
     }

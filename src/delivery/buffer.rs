@@ -9,6 +9,7 @@
 //! | The sink is behind | Waits in memory, and is written to disk with those around it |
 //! | Memory is at its limit, and the disk is absent, full or failing | Is not taken, or with `drop_newest` is dropped |
 
+use std::ops::Range;
 use std::sync::Arc;
 use std::sync::atomic::Ordering;
 use std::time::Duration;
@@ -16,7 +17,7 @@ use std::time::Duration;
 use anyhow::Context;
 use tokio::time::Instant;
 
-use super::backlog::{Backlog, HeldBatch};
+use super::backlog::Backlog;
 use super::disk::{DiskWorker, Folder, Job, JobResult, Taken};
 use super::losses::Losses;
 use super::options::{BufferOptions, Medium, WhenFull};
@@ -36,7 +37,11 @@ const BEHIND_AFTER: Duration = Duration::from_secs(5);
 /// How long a slow disk may hold up a pipeline that would rather drop.
 const MAX_DISK_STALL: Duration = Duration::from_secs(1);
 /// How long a sink with a full buffer may settle nothing before reading counts as stopped.
-const BLOCKED_AFTER: Duration = Duration::from_secs(10);
+const STUCK_AFTER: Duration = Duration::from_secs(10);
+/// The same for a sink that delivers, but so slowly that the buffer stays full.
+const TOO_SLOW_AFTER: Duration = Duration::from_secs(30);
+/// A buffer that has had room for less than this has stayed full.
+const BRIEF_ROOM: Duration = Duration::from_secs(3);
 
 /// The oldest batches that are not on disk.
 #[derive(Default)]
@@ -59,6 +64,8 @@ pub struct Buffer {
     settled: u64,
     /// Since when the waiting batches have been at their limit.
     full_since: Option<Instant>,
+    /// From when to when it has stayed full, up to a moment ago.
+    limiting: Option<Range<Instant>>,
     losses: Losses,
 }
 
@@ -74,6 +81,7 @@ impl Buffer {
             being_written: WriteSet::default(),
             settled: 0,
             full_since: None,
+            limiting: None,
         }
     }
 
@@ -185,17 +193,30 @@ impl Buffer {
         self.backlog.waiting().is_empty() || holds_more && self.full_since.is_none() || self.must_drop()
     }
 
-    /// Whether reading has stopped because this buffer can make no more batches safe.
-    pub fn blocks_reading(&self) -> bool {
+    /// Why a live pipeline's reading has stopped for this sink, if it has.
+    pub fn blockage(&self) -> Option<&'static str> {
+        if self.context.finite || self.drops() {
+            return None;
+        }
+        let is_stuck = self.counters.is_down() || self.counters.lag() >= STUCK_AFTER;
+        if !self.is_configured() {
+            return (is_stuck && !self.backlog.waiting().is_empty())
+                .then_some("it takes nothing, and has no buffer");
+        }
+        let is_too_slow = self.limiting.as_ref().is_some_and(|span| span.end - span.start >= TOO_SLOW_AFTER);
+        if is_too_slow || is_stuck && self.is_limiting() {
+            return Some("the buffer is full");
+        }
         // A sender that waits for its answer sends nothing new, so a buffer in memory never fills.
-        let is_overdue = |held: &HeldBatch| held.since.elapsed() >= BLOCKED_AFTER;
         let has_stopped_senders = self.context.is_awaited.load(Ordering::Relaxed)
-            && self.backlog.unstored().next().is_some_and(is_overdue);
-        self.is_configured()
-            && !self.drops()
-            && (self.full_since.is_some() || has_stopped_senders)
             && !self.can_write()
-            && (self.counters.is_down() || self.counters.lag() >= BLOCKED_AFTER)
+            && self.backlog.unstored().next().is_some_and(|held| held.since.elapsed() >= STUCK_AFTER);
+        (is_stuck && has_stopped_senders).then_some("senders are answered only once it has their records")
+    }
+
+    /// Whether there is no room, and none comes but by delivery.
+    fn is_limiting(&self) -> bool {
+        self.full_since.is_some() && !self.can_write()
     }
 
     pub fn admit(&mut self, batch: Arc<Batch>) {
@@ -243,7 +264,9 @@ impl Buffer {
 
     /// Whether the passing of time alone can change what it does.
     pub fn needs_polling(&self) -> bool {
-        self.is_configured() && !self.backlog.is_empty() || self.has_unread()
+        (self.is_configured() || !self.context.finite) && !self.backlog.is_empty()
+            || self.has_unread()
+            || self.limiting.is_some()
     }
 
     /// How many of the pipeline's first batches it need not give again.
@@ -262,6 +285,11 @@ impl Buffer {
         } else if bytes <= max_bytes / 4 * 3 {
             self.full_since = None;
         }
+        if self.is_limiting() {
+            let now = Instant::now();
+            self.limiting.get_or_insert(now..now).end = now;
+        }
+        self.limiting.take_if(|span| span.end.elapsed() >= BRIEF_ROOM);
         if self.losses.unreported_drops > 0 && self.full_since.is_none() && !self.must_drop() {
             let (gap, records) = self.losses.report_drops();
             self.backlog.push_own(gap, records);
@@ -377,7 +405,10 @@ impl Buffer {
         self.counters.set_buffered(records);
         let Some(disk) = self.disk.take() else { return Ok(None) };
         let dir = disk.status.dir.clone();
-        disk.close(self.settled, unreported_drops).await?;
+        disk.close(self.settled, unreported_drops).await.inspect_err(|_| {
+            self.counters.set_buffered(0);
+            self.counters.add_damaged(0);
+        })?;
         Ok((records > 0).then_some(dir))
     }
 }

@@ -19,6 +19,8 @@ use crate::wording;
 pub const VERSION: u32 = 1;
 /// In the state folder.
 pub const FOLDER: &str = "dead-letters";
+/// For advice: without these, `etcdship replay` only prints the records.
+pub const REPLAY_DESTINATION: &str = "a destination, such as `--loki URL` or `--pipeline FILE --sink NAME`";
 const DEFAULT_MAX_BYTES: u64 = 256 << 20;
 
 /// Tells where a sink sends a record.

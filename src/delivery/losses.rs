@@ -81,7 +81,7 @@ impl Losses {
             damage.records.map_or("an unknown number of records".to_owned(), |lost| counted(lost, "record"));
         let size =
             if damage.bytes > 0 { format!(" ({} unreadable)", bytes(damage.bytes)) } else { String::new() };
-        let mut message = format!("lost {what}{size}, as the buffer {} is damaged", dir.display());
+        let mut message = format!("lost {what}{size}, as the buffer {} is damaged or gone", dir.display());
         tracing::error!("{}: {message}", self.sink);
         if let Some(line) = &damage.raw_line {
             message = format!("{message}; its line was: {line}");

@@ -20,13 +20,21 @@ pub fn default_retry_for() -> Period {
 pub struct Outage {
     pub began: Instant,
     pub attempts: u32,
+    /// From when a finite run's time to retry counts.
+    progress_at: Instant,
     /// Since when the failures have all been [`ErrorKind::Config`].
     config_began: Option<Instant>,
 }
 
 impl Outage {
     pub fn since(began: Instant) -> Self {
-        Self { began, attempts: 0, config_began: None }
+        Self { began, attempts: 0, progress_at: began, config_began: None }
+    }
+
+    /// Gives a finite run its whole time to retry again.
+    pub fn note_progress(&mut self, now: Instant) {
+        self.progress_at = now;
+        self.config_began = None;
     }
 
     /// The wait after one more failure, or `None` to give up. Without `retry_for` it never does.
@@ -39,7 +47,7 @@ impl Outage {
         // Jitter keeps the shippers of a fleet from coming back in step.
         wait = wait.mul_f64(0.5 + fastrand::f64() / 2.0);
         if let Some(retry_for) = retry_for {
-            let deadline = self.began + retry_for;
+            let deadline = self.progress_at + retry_for;
             let deadline = self.config_began.map_or(deadline, |began| deadline.min(began + CONFIG_RETRY_FOR));
             wait = wait.min(deadline.checked_duration_since(now).filter(|left| !left.is_zero())?);
         }

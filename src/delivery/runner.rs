@@ -11,7 +11,7 @@ use tokio::time::{Instant, Interval, MissedTickBehavior, sleep_until, timeout_at
 use tokio_util::sync::CancellationToken;
 
 use super::buffer::Buffer;
-use super::dead_letters::DeadLetters;
+use super::dead_letters::{DeadLetters, REPLAY_DESTINATION};
 use super::sink::{AckEvent, AckSender};
 use super::{Ack, ConfiguredSink, Delivery, Reason, SinkContext, SinkCounters, SinkInput};
 use crate::record::Batch;
@@ -129,7 +129,7 @@ impl Runner {
         replacements: mpsc::Receiver<Replacement>,
     ) -> anyhow::Result<()> {
         let outcome = self.run_sinks(sink, replacements).await;
-        self.set_blocking(false);
+        self.set_blockage(None);
         // Said at once, as the other sinks may go on for a long time.
         outcome.inspect_err(|error| tracing::error!("{}: {error:#}", self.name))
     }
@@ -157,7 +157,10 @@ impl Runner {
                 }
             };
             self.retire(running, link).await?;
-            self.set_blocking(false);
+            self.set_blockage(None);
+            if replacement.0 != self.name {
+                tracing::info!("{}: takes over the undelivered records of `{}`", replacement.0, self.name);
+            }
             Replacement(self.name, sink) = replacement;
         }
     }
@@ -206,7 +209,7 @@ impl Runner {
     async fn step(&mut self, link: &mut SinkLink) -> anyhow::Result<()> {
         self.buffer.update(self.is_ending_in_outage());
         self.publish_acknowledged();
-        self.set_blocking(!self.has_input_ended && self.buffer.blocks_reading());
+        self.set_blockage(self.buffer.blockage().filter(|_| !self.has_input_ended));
         let takes_rest_of_pipe = self.is_pipe_stopping() && self.counters.is_down();
         let wants_input = !self.has_input_ended && (self.buffer.has_room() || takes_rest_of_pipe);
         let senders = link.senders.as_ref().filter(|_| self.buffer.has_next());
@@ -258,15 +261,13 @@ impl Runner {
         }
     }
 
-    fn set_blocking(&mut self, is_blocking: bool) {
-        if is_blocking && self.blocked_warning.is_due() {
-            let why = if self.buffer.has_room() {
-                "senders are answered only once it has their records"
-            } else {
-                "the buffer is full"
-            };
+    fn set_blockage(&mut self, blockage: Option<&str>) {
+        // Standard output into a pager waits all the time, and then nobody needs to be told.
+        let matters = self.buffer.is_configured() || self.context.blocked_sinks.receiver_count() > 0;
+        if let Some(why) = blockage.filter(|_| matters && self.blocked_warning.is_due()) {
             tracing::warn!("{}: {why}, so reading waits for this sink", self.name);
         }
+        let is_blocking = blockage.is_some();
         if self.counters.set_blocking(is_blocking) != is_blocking {
             self.context.blocked_sinks.send_if_modified(|names| match is_blocking {
                 true => names.insert(self.name.clone()),
@@ -376,12 +377,17 @@ impl Runner {
         }
         if records > 0 {
             let kept = dead_letters.append(lines.into()).await;
-            kept.map_err(|cause| anyhow!("{error:#}; and {cause}"))?;
+            let fate = if self.context.reads_pipe {
+                "are lost as far as they came from the pipe"
+            } else {
+                "are not kept"
+            };
+            kept.map_err(|cause| anyhow!("{error:#}; and {} {fate}: {cause}", counted(records, "record")))?;
             self.counters.add_dead_letters(records, dead_letters.path());
             self.buffer.backlog.clear_unstored();
             let path = dead_letters.path().to_string_lossy();
             tracing::warn!(
-                "{}: {why} with {} undelivered; `etcdship replay {}` sends them",
+                "{}: {why} with {} undelivered; send them with `etcdship replay {}` and {REPLAY_DESTINATION}",
                 self.name,
                 counted(records, "record"),
                 shell_word(&path)

@@ -111,6 +111,7 @@ impl RunningSink {
             (CancellationToken::new(), CancellationToken::new(), sink.destination_id);
         let guard = ended.clone().drop_guard();
         let overdue = overdue(stopping.clone(), context.drain_for, out_of_time, sink_ended);
+        let first_name = name.to_owned();
         let task = tokio::spawn(async move {
             let _guard = guard;
             let running = async {
@@ -121,7 +122,8 @@ impl RunningSink {
             };
             tokio::select! {
                 outcome = running => outcome,
-                () = overdue => Err(anyhow!("did not finish in the time to drain")),
+                () = overdue => Err(anyhow!("did not finish in the time to drain"))
+                    .inspect_err(|error| tracing::error!("{first_name}: {error}")),
             }
         });
         let outlet = Outlet {

@@ -58,6 +58,7 @@ impl Supervisor {
     pub async fn reload(&mut self, nodes: Vec<Node>, plans: &mpsc::Sender<Plan>) -> anyhow::Result<String> {
         let next = outline(&nodes);
         self.check(&next)?;
+        self.check_for_exchanged_names(&nodes)?;
         let changes = changes(&self.nodes, &next);
         let is_alike = |(old, new): (&Node<Role>, &Node<Role>)| {
             (&old.name, &old.inputs, old.component) == (&new.name, &new.inputs, new.component)
@@ -175,6 +176,26 @@ impl Supervisor {
                 !sink.ended.is_cancelled(),
                 "`{}` has failed, and only a restart brings it back",
                 sink.name
+            );
+        }
+        Ok(())
+    }
+
+    /// Undelivered records stay with a sink's name, so they would each go to the other destination.
+    fn check_for_exchanged_names(&self, next: &[Node]) -> anyhow::Result<()> {
+        let next_id = |name: &str| {
+            sinks_in(next).find(|(other, _)| *other == name).map(|(_, sink)| sink.destination_id)
+        };
+        for (one, other) in self.sinks.iter().flat_map(|one| self.sinks.iter().map(move |other| (one, other)))
+        {
+            let is_exchange = one.destination_id != other.destination_id
+                && next_id(&one.name) == Some(other.destination_id)
+                && next_id(&other.name) == Some(one.destination_id);
+            ensure!(
+                !is_exchange,
+                "`{}` and `{}` would get each other's undelivered records; give one of them a new name first",
+                one.name,
+                other.name
             );
         }
         Ok(())

@@ -5,8 +5,15 @@ use std::time::{Duration, Instant};
 use rustix::event::{PollFd, PollFlags, Timespec, poll};
 use tokio_util::sync::CancellationToken;
 
-/// How long a pipe is still read after a stop: its writer may be saying goodbye to the same signal.
+/// How long a pipe is still read after a stop, while more comes.
 const PIPE_GRACE: Duration = Duration::from_secs(1);
+/// How long an etcd that is shutting down too is waited for. It is silent while it hands over its leadership.
+const ETCD_SHUTDOWN_GRACE: Duration = Duration::from_secs(15);
+/// What etcd logs on a signal, from 3.4 on and before.
+const SHUTDOWN_WORDS: [&str; 2] = ["signal; shutting down", "signal, shutting down"];
+const CLOSED_WORDS: &str = "closed etcd server";
+/// More than this at once is an old log that is being poured in, whose shutdowns are long over.
+const MAX_LIVE_READ: usize = 16 << 10;
 
 /// Reads a pipe or a terminal. When it has nothing it says `WouldBlock`: at once after some data,
 /// so that those lines go on their way, and then after each short wait.
@@ -14,6 +21,7 @@ pub struct Pipe {
     file: File,
     stop: CancellationToken,
     stopped_at: Option<Instant>,
+    etcd_stopping_since: Option<Instant>,
     drained: bool,
     /// A terminal says so only once.
     has_ended: bool,
@@ -21,7 +29,18 @@ pub struct Pipe {
 
 impl Pipe {
     pub fn new(file: File, stop: CancellationToken) -> Self {
-        Self { file, stop, stopped_at: None, drained: false, has_ended: false }
+        Self { file, stop, stopped_at: None, etcd_stopping_since: None, drained: false, has_ended: false }
+    }
+
+    fn note_shutdown(&mut self, bytes: &[u8]) {
+        let (has, stopping) =
+            (|words: &str| memchr::memmem::find(bytes, words.as_bytes()).is_some(), self.stop.is_cancelled());
+        if bytes.len() > MAX_LIVE_READ && !stopping || has(CLOSED_WORDS) {
+            self.etcd_stopping_since = None;
+        // After a stop the wait is not renewed, so that it has an end.
+        } else if SHUTDOWN_WORDS.into_iter().any(has) && (self.etcd_stopping_since.is_none() || !stopping) {
+            self.etcd_stopping_since = Some(Instant::now());
+        }
     }
 }
 
@@ -31,14 +50,21 @@ impl Read for Pipe {
             return Ok(0);
         }
         let stopping = self.stop.is_cancelled();
-        if stopping && self.stopped_at.get_or_insert_with(Instant::now).elapsed() > PIPE_GRACE {
+        let awaits_etcd = self.etcd_stopping_since.is_some_and(|since| since.elapsed() < ETCD_SHUTDOWN_GRACE);
+        if stopping && !awaits_etcd && self.stopped_at.get_or_insert_with(Instant::now).elapsed() > PIPE_GRACE
+        {
             return Err(io::Error::other("stopped while more was coming"));
         }
         let wait = Timespec { tv_sec: 0, tv_nsec: if self.drained { 200_000_000 } else { 0 } };
         let ready = poll(&mut [PollFd::new(&self.file, PollFlags::IN)], Some(&wait))? > 0;
         match (ready, std::mem::replace(&mut self.drained, !ready)) {
-            (true, _) => self.file.read(buffer).inspect(|&count| self.has_ended = count == 0),
-            (false, true) if stopping => Ok(0),
+            (true, _) => {
+                let count = self.file.read(buffer)?;
+                self.has_ended = count == 0;
+                self.note_shutdown(&buffer[..count]);
+                Ok(count)
+            }
+            (false, true) if stopping && !awaits_etcd => Ok(0),
             (false, _) => Err(ErrorKind::WouldBlock.into()),
         }
     }

@@ -241,6 +241,14 @@ fn a_sink_that_is_renamed_or_given_another_buffer_in_an_outage_loses_nothing() {
 }
 
 #[test]
+fn two_sinks_cannot_exchange_their_names() {
+    let (one, other) = (Receiver::accepting(), Receiver::accepting());
+    let mut scene = Scene::start(&pipeline(json!({ "a": http(&one.url), "b": http(&other.url) })), &one);
+    scene.reload(pipeline(json!({ "a": http(&other.url), "b": http(&one.url) })));
+    scene.stop().exits(0).says("each other's undelivered records").hides("reloaded");
+}
+
+#[test]
 fn a_sink_that_is_renamed_while_another_holds_all_up_misses_nothing() {
     let (healthy, mended, (dead, _reserved)) = (Receiver::accepting(), Receiver::accepting(), dead_address());
     let mut config =

@@ -116,6 +116,7 @@ against_both! {
     a_partial_refusal_costs_only_the_records_it_names,
     a_crash_of_a_thousand_goroutines_is_cut_to_fit,
     records_too_far_behind_are_counted_in_every_stream,
+    times_that_are_wrong_in_several_ways_cost_no_other_record,
     a_request_above_the_internal_limit_is_split,
     a_wrong_path_is_named,
 }
@@ -238,6 +239,16 @@ fn records_too_far_behind_are_counted_in_every_stream(server: fn() -> Server) {
     assert_eq!(stored, (0..50).filter(|&number| !is_late(number)).collect::<Vec<_>>());
 }
 
+fn times_that_are_wrong_in_several_ways_cost_no_other_record(server: fn() -> Server) {
+    let in_2300 = -274 * 366 * 24 * 60;
+    for wrong_ages in [&[13_000, 120][..], &[in_2300]] {
+        let age =
+            |number: usize| number.checked_sub(50).and_then(|at| wrong_ages.get(at)).map_or(1, |age| *age);
+        let log: String = (0..100).map(|number| line(number, minutes_ago(age(number)), "hello")).collect();
+        server().ship(&log, json!({})).settles(100 - wrong_ages.len(), wrong_ages.len());
+    }
+}
+
 fn a_request_above_the_internal_limit_is_split(server: fn() -> Server) {
     let log = log_with(25, |_| Some("x".repeat(200_000)));
     server().ship(&log, json!({"batch": {"max_bytes": "32MiB", "timeout_secs": 30}})).settles(25, 0);
@@ -336,7 +347,8 @@ fn entries_that_one_complaint_hides_behind_another_are_not_counted_as_delivered(
     let log: String =
         lines.iter().enumerate().map(|(n, (age, text))| line(n, minutes_ago(*age), text)).collect();
     let outcome = server.ship(&log, json!({"dead_letter_path": "dead"}));
-    assert_eq!(outcome.settles(0, 4).file("dead").matches("\"possibly_delivered\":true").count(), 3);
+    assert_eq!(outcome.settles(2, 2).file("dead").matches("\"possibly_delivered\":true").count(), 1);
+    assert_eq!(server.numbers(), [0, 3]);
 }
 
 #[test]

@@ -9,7 +9,7 @@ use serde_json::{Value, json};
 
 use crate::binary::{Running, etcdship};
 use crate::buffer::{noise, pour, resting};
-use crate::harness::{Pipeline, all_but, dead_address, log, numbers, wait_until};
+use crate::harness::{Pipeline, all_but, dead_address, log, log_of, numbers, wait_until};
 use crate::receiver::{Receiver, Reply};
 use crate::state_folder::{StateFolder, lost};
 
@@ -196,4 +196,37 @@ fn a_buffer_that_cannot_be_made_does_not_stop_the_delivery() {
     fs::write(state.buffer().parent().unwrap(), "not a folder").unwrap();
     let outcome = state.etcdship(&["-f", "--http", &receiver.url]).feed(log(10));
     outcome.exits(0).says("its buffer is in memory").says("10 delivered");
+}
+
+#[test]
+fn a_stop_waits_for_the_last_lines_of_an_etcd_that_is_shutting_down_too() {
+    let receiver = Receiver::accepting();
+    let mut running = etcdship(&["-f", "--http", &receiver.url]).start();
+    running.write(&log_of(&["received signal; shutting down"]));
+    wait_until(|| receiver.records().iter().any(|record| record["record_type"] == "log"));
+    running.signal(Signal::INT);
+    wait_until(|| running.stderr().contains("delivering what was read"));
+    running.write(&log_of(&["leadership transfer failed"]));
+    running.finish().exits(0);
+    assert!(receiver.records().iter().any(|record| record["message"] == "leadership transfer failed"));
+}
+
+#[test]
+fn a_destination_that_is_too_slow_is_paged_too() {
+    let slow = Receiver::answering(|_| {
+        std::thread::sleep(std::time::Duration::from_millis(500));
+        Reply::new(200, "")
+    });
+    let buffer = json!({"type": "memory", "max_size": "64KiB"});
+    let out = json!({"type": "http", "uri": slow.url, "batch": {"max_events": 20}, "buffer": buffer});
+    let alertmanager = Receiver::accepting();
+    let _running = paging(&alertmanager, out, None, &noise(8000));
+    wait_until(|| has_alert(&alertmanager, "EtcdshipReadingStopped"));
+}
+
+#[test]
+fn standard_output_that_nobody_reads_is_paged_too() {
+    let alertmanager = Receiver::accepting();
+    let _running = paging(&alertmanager, json!({"type": "stdout"}), None, &noise(5000));
+    wait_until(|| has_alert(&alertmanager, "EtcdshipReadingStopped"));
 }

@@ -43,7 +43,7 @@ fn a_setup_that_breaks_in_mid_run_rejects_nothing() {
         let is_broken = Arc::<AtomicBool>::default();
         let seen = Arc::clone(&is_broken);
         let receiver = Receiver::answering(move |_| match seen.load(Ordering::Relaxed) {
-            true => Reply::new(status, "no such dataset"),
+            true => Reply::new(status, format!("no such dataset; request_id=7{:x}", fastrand::u64(..))),
             false => Reply::new(200, ""),
         });
         let (mut running, log) = (etcdship(&["-f", "--http", &receiver.url]).start(), log(lines + 1));

@@ -8,6 +8,8 @@ use anyhow::anyhow;
 use serde::{Deserialize, Serialize};
 
 use super::Contents;
+use super::queue::open_cursor;
+use crate::delivery::dead_letters::REPLAY_DESTINATION;
 use crate::state::formats::BUFFER_MARKER;
 use crate::state::write_atomically;
 use crate::wording::{counted, shell_word};
@@ -69,6 +71,7 @@ impl Folder {
             return Err(io::Error::other(format!("{} holds records too", other.dir.display())));
         }
         if other.dir.exists() {
+            let _not_in_use = open_cursor(&other.dir)?;
             fs::remove_dir_all(&other.dir)?;
         }
         fs::rename(&self.dir, &other.dir)?;
@@ -116,7 +119,7 @@ pub fn left_behind(dir: &Path, records: u64) -> anyhow::Error {
     let dir = dir.to_string_lossy();
     anyhow!(
         "the pipeline has no such sink any more, but {dir} holds {} for it. Bring the sink back, or send them with \
-         `etcdship replay {}` and then delete that folder",
+         `etcdship replay {}` and {REPLAY_DESTINATION}, and then delete that folder",
         counted(records, "record"),
         shell_word(&dir)
     )

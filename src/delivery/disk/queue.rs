@@ -267,7 +267,7 @@ impl DiskQueue {
     }
 }
 
-fn open_cursor(dir: &Path) -> io::Result<File> {
+pub fn open_cursor(dir: &Path) -> io::Result<File> {
     DirBuilder::new().recursive(true).mode(0o700).create(dir)?;
     let file = private().truncate(false).open(dir.join(CURSOR_FILE))?;
     file.try_lock().map_err(|_| io::Error::other("another sink is using it"))?;

@@ -1,7 +1,7 @@
 //! Keeps keys that are held from taking all the memory, and so from stopping the others.
 
 use std::sync::Arc;
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
 use super::key_queue::KeyQueue;
 use super::scheduler::Scheduler;
@@ -53,6 +53,10 @@ impl<D: Destination> Scheduler<D> {
             {
                 let request = queue.pop(EVICTED_BYTES - bytes, usize::MAX);
                 queue.doubt = None;
+                // A finite run does not give up while it gets on in this way.
+                if let Some(held) = &mut queue.outage {
+                    held.outage.note_progress(Instant::now());
+                }
                 bytes += request.bytes();
                 self.rejections.add_all(&self.pending, &request, &reason);
                 evicted.extend(request.records);

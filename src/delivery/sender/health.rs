@@ -143,8 +143,10 @@ impl<D: Destination> Scheduler<D> {
             let (name, tried) = (self.destination.name(), wording::duration(outage.began.elapsed()));
             anyhow!("cannot deliver to {name}: {} (gave up after {tried})", failure.cause)
         };
-        // A finite run gives up only when nothing makes progress.
-        let wait = outage.wait(failure, now, health.retry_for.filter(|_| !others_go_on));
+        if others_go_on {
+            outage.note_progress(now);
+        }
+        let wait = outage.wait(failure, now, health.retry_for);
         let retry_at = now + wait.ok_or_else(|| give_up(&outage))?;
         if health.newly_failing_keys >= FAILING_KEYS_FOR_OUTAGE && !failure.is_about_key {
             let Pause { outage: whole, until } =

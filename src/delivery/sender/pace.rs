@@ -15,17 +15,17 @@ const OVERDUE_AFTER: Duration = Duration::from_millis(200);
 #[derive(Default)]
 pub struct Pace {
     answer_times: VecDeque<Duration>,
-    /// The start and the bytes of each attempt in flight, oldest first.
-    in_flight: Vec<(Instant, usize)>,
+    /// The start of each attempt in flight, oldest first.
+    in_flight: Vec<Instant>,
 }
 
 impl Pace {
-    pub fn note_started(&mut self, started: Instant, bytes: usize) {
-        self.in_flight.push((started, bytes));
+    pub fn note_started(&mut self, started: Instant) {
+        self.in_flight.push(started);
     }
 
     pub fn note_finished(&mut self, started: Instant) {
-        if let Some(position) = self.in_flight.iter().position(|(other, _)| *other == started) {
+        if let Some(position) = self.in_flight.iter().position(|other| *other == started) {
             self.in_flight.remove(position);
         }
         self.answer_times.truncate(ANSWERS_REMEMBERED - 1);
@@ -41,17 +41,9 @@ impl Pace {
         if self.is_slow() { SLOW_ANSWER } else { OVERDUE_AFTER }
     }
 
-    /// The bytes in flight whose answer is expected at any moment, and when the first of them is overdue.
-    pub fn expected_soon(&self) -> (usize, Option<Instant>) {
-        if self.is_slow() {
-            return (0, None);
-        }
-        let now = Instant::now();
-        let recent =
-            &self.in_flight[self.in_flight.partition_point(|(started, _)| *started + OVERDUE_AFTER <= now)..];
-        (
-            recent.iter().map(|(_, bytes)| bytes).sum(),
-            recent.first().map(|(started, _)| *started + OVERDUE_AFTER),
-        )
+    /// Until when all answers are expected at any moment. `None` if some take their time.
+    pub fn prompt_until(&self) -> Option<Instant> {
+        let until = *self.in_flight.first()? + OVERDUE_AFTER;
+        (!self.is_slow() && Instant::now() < until).then_some(until)
     }
 }

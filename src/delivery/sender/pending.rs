@@ -34,6 +34,8 @@ pub struct PendingBatches {
     batches: BTreeMap<u64, PendingBatch>,
     next_id: u64,
     pub memory_bytes: usize,
+    /// The part of that which is sent.
+    pub encoded_bytes: usize,
 }
 
 impl PendingBatches {
@@ -42,6 +44,7 @@ impl PendingBatches {
         let unsettled = encoded.items.len();
         let batch = PendingBatch { encoded, is_settled: vec![false; unsettled], unsettled, ack };
         self.memory_bytes += batch.weight();
+        self.encoded_bytes += batch.encoded.bytes.len();
         self.next_id += 1;
         self.batches.insert(self.next_id, batch);
         self.next_id
@@ -66,6 +69,7 @@ impl PendingBatches {
                 && let Some(batch) = self.batches.remove(&run[0].batch)
             {
                 self.memory_bytes -= batch.weight();
+                self.encoded_bytes -= batch.encoded.bytes.len();
                 batch.ack.confirm();
             }
         }
@@ -78,7 +82,9 @@ impl PendingBatches {
                 && batch.unsettled * 2 <= batch.encoded.records.len()
             {
                 self.memory_bytes -= batch.weight();
+                self.encoded_bytes -= batch.encoded.bytes.len();
                 batch.narrow();
+                self.encoded_bytes += batch.encoded.bytes.len();
                 self.memory_bytes += batch.weight();
             }
         }

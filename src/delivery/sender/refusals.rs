@@ -47,7 +47,7 @@ pub struct Situation {
     pub first: Option<RecordRef>,
     pub queued: usize,
     pub unproven_rejections: usize,
-    /// Whether records that are held have a chance of being delivered later.
+    /// Whether the run will wait for someone to fix the setup.
     pub can_hold: bool,
 }
 
@@ -80,7 +80,7 @@ impl Doubt {
 
     pub fn note_empty_request(&mut self, outcome: Option<&Outcome>) {
         self.empty_request = match outcome {
-            Some(Outcome::Failed(failure)) if failure.cause == self.failure.cause => {
+            Some(Outcome::Failed(failure)) if is_alike(&failure.cause, &self.failure.cause) => {
                 EmptyRequest::RefusedAlike
             }
             _ => EmptyRequest::AnsweredOtherwise,
@@ -118,4 +118,15 @@ impl Doubt {
         // The setup may have been fixed since they were all tried, while the first record is a bad one.
         (is_first_of_round && queued > 1).then(|| fastrand::usize(1..queued))
     }
+}
+
+/// Whether two answers differ at most in words with a digit, such as a request's id, other than the first: the status.
+fn is_alike(one: &str, other: &str) -> bool {
+    fn fixed_words(text: &str) -> (Option<&str>, Vec<&str>) {
+        let words = text.split(|c: char| !c.is_alphanumeric() && c != '-');
+        let (varying, fixed): (Vec<_>, Vec<_>) =
+            words.partition(|word| word.contains(|c: char| c.is_ascii_digit()));
+        (varying.first().copied(), fixed)
+    }
+    fixed_words(one) == fixed_words(other)
 }

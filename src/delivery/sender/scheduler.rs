@@ -139,12 +139,13 @@ impl<D: Destination> Scheduler<D> {
 
     /// Whether to take another batch; and if not, when that may change without any answer.
     fn has_room(&self) -> (bool, Option<Instant>) {
-        let (expected_bytes, overdue_at) = self.pace.expected_soon();
+        let prompt_until = self.pace.prompt_until().filter(|_| self.load.failing_keys == 0);
+        let bytes =
+            if prompt_until.is_some() { self.pending.encoded_bytes } else { self.load.blocking_bytes };
         // The next batch is likely to be the size of the last.
         let next_bytes = self.last_batch_bytes.min(self.limits.bytes / 2);
-        let has_room =
-            !self.is_full() && self.load.blocking_bytes + expected_bytes + next_bytes <= self.limits.bytes;
-        (has_room, overdue_at.filter(|_| !has_room))
+        let has_room = !self.is_full() && bytes + next_bytes <= self.limits.bytes;
+        (has_room, prompt_until.filter(|_| !has_room))
     }
 
     fn admit(&mut self, batch: EncodedBatch, ack: Ack) {
@@ -236,8 +237,7 @@ impl<D: Destination> Scheduler<D> {
                 first: queue.records().next(),
                 queued: queue.len(),
                 unproven_rejections: self.health.unproven_rejections,
-                // What a run without a state folder holds when it gives up is gone, while a dead letter stays.
-                can_hold: !self.context.finite || self.context.state_dir.is_some(),
+                can_hold: !self.context.finite,
             };
             let doubt = queue.doubt.as_mut().filter(|_| !has_proof);
             match doubt.map_or(Next::ResendFirst, |doubt| doubt.next(&situation)) {
@@ -265,7 +265,7 @@ impl<D: Destination> Scheduler<D> {
         }
         let (started, revision) = (Instant::now(), self.destination.revision());
         queue.note_started(started, &request);
-        self.pace.note_started(started, request.bytes());
+        self.pace.note_started(started);
         let attempt = Attempt { key: Arc::clone(key), request, purpose, started, revision };
         self.attempts.spawn(attempt.run(Arc::clone(&self.destination), &self.pending));
     }

@@ -111,10 +111,12 @@ impl Health {
     }
 
     fn reading_stopped(&self, id: String, sink: &str, now: Timestamp) -> Event {
-        let summary = format!("etcdship has stopped reading, because the buffer of sink `{sink}` is full");
+        let summary = format!("etcdship has stopped reading, because sink `{sink}` can hold no more");
         let mut event = self.event(id, "EtcdshipReadingStopped", summary, now);
         event.labels.insert("sink".into(), sink.into());
-        let description = "No incident is found or paged until that sink's destination takes records again.";
+        let description = "No incident is found or paged until that sink's destination takes records again. \
+                           etcdship's log has the error. Fix the destination, or reload with a larger `buffer`, with `when_full: drop_newest`, \
+                           or without the sink.";
         event.annotations.insert("description".into(), description.into());
         event
     }

@@ -6,7 +6,7 @@
 
 use std::collections::BTreeSet;
 
-use crate::delivery::{Entry, ErrorKind, Failure, Outcome, Reason, Refusal};
+use crate::delivery::{Entry, ErrorKind, Failure, Item, Outcome, Reason, Refusal};
 use crate::record::Timestamp;
 use crate::sinks::web::Reply;
 
@@ -121,22 +121,47 @@ fn refusals(reply: &Reply, entries: &[Entry<'_>]) -> Option<Vec<Refusal>> {
         let too_long = positions(entries, |entry| entry.item.record_bytes > limit);
         verdicts.mark(too_long, &Reason::new("too_long", why), false);
     }
-    // The ingester's complaint replaces that about entries which were dropped before they got that far.
-    let mut hides_others = !reply.whole;
+    // Loki's times end in 2262. It reads a later one as some other time, and complains of that.
+    let overflowing = Reason::new("too_new", "its time is too far ahead for Loki");
+    verdicts.mark(with_time(&|time| time > i64::MAX / 1000), &overflowing, false);
+    let unexplained = Reason::new("unexplained", reply.quote());
     if TOO_FAR_BEHIND.into_iter().any(|words| text.contains(words)) {
         let why = "they are too far behind the newest entry of their stream. Ship older logs first or under other \
                    labels, or stamp them with the time of shipping (`--loki-timestamp now`, or `timestamp: now`)";
         let (refused, doubtful) = too_far_behind(text, &times);
         verdicts.mark(refused, &Reason { warn_once: true, ..Reason::new("too_far_behind", why) }, doubtful);
-        hides_others |= stated_numbers(text, " out of ").next() != Some(entries.len());
+        // The ingester's complaint replaces that about entries which were dropped before they got that far.
+        let hidden = entries.len().saturating_sub(stated_numbers(text, " out of ").next().unwrap_or(0));
+        let now = reply
+            .date
+            .and_then(|date| jiff::Timestamp::try_from(date).ok())
+            .unwrap_or_else(jiff::Timestamp::now);
+        verdicts.mark(possibly_dropped(entries, hidden, now.as_microsecond()), &unexplained, true);
     }
-    if hides_others || verdicts.0.iter().all(Option::is_none) {
-        verdicts.mark(0..entries.len(), &Reason::new("unexplained", reply.quote()), true);
+    if !reply.whole || verdicts.0.iter().all(Option::is_none) {
+        verdicts.mark(0..entries.len(), &unexplained, true);
     }
     let refusal = |(entry, verdict): (usize, Option<(Reason, bool)>)| {
         verdict.map(|(reason, possibly_delivered)| Refusal { entry, reason, possibly_delivered })
     };
     Some(verdicts.0.into_iter().enumerate().filter_map(refusal).collect())
+}
+
+/// The candidates for `count` entries that were dropped as too old, too new or too long, by limits that are not
+/// known. Whatever those are, the entries are among the `count` oldest, newest and longest.
+fn possibly_dropped(entries: &[Entry<'_>], count: usize, now: i64) -> BTreeSet<usize> {
+    // How far an entry is past the strictest limit that a Loki can sensibly have.
+    let excesses: [&dyn Fn(&Item) -> i64; 3] =
+        [&|item| now - 600 * SECOND - item.time.micros(), &|item| item.time.micros() - now, &|item| {
+            item.record_bytes as i64 - super::MIN_LINE_BYTES as i64
+        }];
+    let mut candidates = BTreeSet::new();
+    for excess in excesses {
+        let mut past_limit = positions(entries, |entry| excess(entry.item) > 0);
+        past_limit.sort_by_key(|&entry| -excess(entries[entry].item));
+        candidates.extend(past_limit.into_iter().take(count));
+    }
+    if candidates.len() < count { (0..entries.len()).collect() } else { candidates }
 }
 
 /// The entries, and whether they are only candidates. Loki lists ten and counts the rest.
