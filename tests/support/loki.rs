@@ -139,7 +139,7 @@ impl Store {
             format!("entry for stream '{stream}' has {} label names; limit 15", entry.labels.len())
         } else if let Some(value) = entry.labels.values().find(|value| value.len() > 2048) {
             format!("stream '{stream}' has label value too long: '{value}'")
-        } else if time < oldest {
+        } else if (time.as_nanosecond() as i64) < oldest.as_nanosecond() as i64 {
             format!(
                 "entry for stream '{stream}' has timestamp too old: {time:.0}, oldest acceptable timestamp is: {oldest:.0}"
             )

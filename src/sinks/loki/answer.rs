@@ -12,6 +12,8 @@ use crate::sinks::web::Reply;
 
 /// Times are in microseconds.
 const SECOND: i64 = 1_000_000;
+/// Loki's nanoseconds overflow in 2262, and it calls a later time too old.
+const MAX_TIME: i64 = i64::MAX / 1000;
 
 pub const METADATA_DISALLOWED: &str = "this feature is disallowed";
 pub const OVER_GRPC_LIMIT: &str = "larger than max";
@@ -99,7 +101,7 @@ fn refusals(reply: &Reply, entries: &[Entry<'_>]) -> Option<Vec<Refusal>> {
     let times: Vec<i64> = entries.iter().map(|entry| entry.item.time.micros()).collect();
     let with_time = |matches: &dyn Fn(i64) -> bool| positions(&times, |&time| matches(time));
 
-    if let Some(newest) = stated_times(text, TOO_OLD).max() {
+    if let Some(newest) = stated_times(text, TOO_OLD).filter(|time| *time <= MAX_TIME).max() {
         let oldest_taken = stated_times(text, "oldest acceptable timestamp is: ").max().unwrap_or(newest);
         let why = format!(
             "they are older than it accepts (the oldest acceptable time is {}). Stamp them with the time of \
@@ -121,9 +123,8 @@ fn refusals(reply: &Reply, entries: &[Entry<'_>]) -> Option<Vec<Refusal>> {
         let too_long = positions(entries, |entry| entry.item.record_bytes > limit);
         verdicts.mark(too_long, &Reason::new("too_long", why), false);
     }
-    // Loki's times end in 2262. It reads a later one as some other time, and complains of that.
     let overflowing = Reason::new("too_new", "its time is too far ahead for Loki");
-    verdicts.mark(with_time(&|time| time > i64::MAX / 1000), &overflowing, false);
+    verdicts.mark(with_time(&|time| time > MAX_TIME), &overflowing, false);
     let unexplained = Reason::new("unexplained", reply.quote());
     if TOO_FAR_BEHIND.into_iter().any(|words| text.contains(words)) {
         let why = "they are too far behind the newest entry of their stream. Ship older logs first or under other \
