@@ -43,7 +43,7 @@ mod tests {
     #[test]
     fn a_line_takes_few_allocations_from_text_to_json() {
         /// Less than one above what it takes, so that one more for each line fails.
-        const MOST_FOR_EACH_LINE: f64 = 1.6;
+        const MAX_FOR_EACH_LINE: f64 = 1.6;
         let path = concat!(env!("CARGO_MANIFEST_DIR"), "/tests/fixtures/lab/mild_disk/m3.log.gz");
         let (mut log, mut json) = (String::new(), Vec::new());
         flate2::read::GzDecoder::new(std::fs::File::open(path).unwrap()).read_to_string(&mut log).unwrap();
@@ -60,7 +60,7 @@ mod tests {
         ship();
         let each = allocation_counter::measure(ship).count_total as f64 / log.lines().count() as f64;
         assert!(String::from_utf8(json).unwrap().contains("incident.opened"));
-        assert!(each < MOST_FOR_EACH_LINE, "{each:.2} allocations for each line");
-        assert!(each + 1.0 > MOST_FOR_EACH_LINE, "only {each:.2} for each line: lower the bound");
+        assert!(each < MAX_FOR_EACH_LINE, "{each:.2} allocations for each line");
+        assert!(each + 1.0 > MAX_FOR_EACH_LINE, "only {each:.2} for each line: lower the bound");
     }
 }

@@ -9,7 +9,7 @@ use crate::record::{Tag, Tags};
 use crate::wording::{self, Ink};
 
 /// Messages shown for one event.
-const MOST_MESSAGES: usize = 6;
+const MAX_MESSAGES: usize = 6;
 
 struct Topic {
     heading: &'static str,
@@ -87,7 +87,7 @@ fn describe(kind: &str, (about, tags): &(Explanation, Tags), colour: bool) -> St
             .collect();
         row("Always on", &events.join(", "));
     }
-    let messages = catalogue::messages().filter(|[event, _]| *event == about.name).take(MOST_MESSAGES);
+    let messages = catalogue::messages().filter(|[event, _]| *event == about.name).take(MAX_MESSAGES);
     messages
         .enumerate()
         .for_each(|(index, [_, message])| row(if index == 0 { "Logged as" } else { "" }, message));

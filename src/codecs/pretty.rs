@@ -7,7 +7,7 @@ const MEMBER_WIDTH: usize = 12;
 const DURATION_WIDTH: usize = 7;
 /// Longer values of etcd's own fields are cut; the JSON format has them whole.
 const VALUE_WIDTH: usize = 64;
-const MOST_FIELDS: usize = 5;
+const MAX_FIELDS: usize = 5;
 const STEP: [&str; 2] = ["slowest_step", "slowest_step_ms"];
 
 /// Fields that another part of the line already shows, or that tell a person nothing.
@@ -136,7 +136,7 @@ impl Line<'_> {
             .filter(|(name, _)| !UNSHOWN.contains(&name.as_str()))
             .map(|(name, value)| (name, value.to_string()))
             .filter(|(_, value)| !message.contains(value));
-        for (name, value) in shown.by_ref().take(MOST_FIELDS) {
+        for (name, value) in shown.by_ref().take(MAX_FIELDS) {
             self.put(Ink::Dim, &format!("{name}={}", wording::shortened(&value, VALUE_WIDTH)));
         }
         if let more @ 1.. = shown.count() {

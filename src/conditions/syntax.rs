@@ -7,8 +7,8 @@ use crate::record::text::printable;
 use crate::wording;
 
 /// Parsing, compiling and evaluating all recurse, so these bound the stack.
-const MOST_BYTES: usize = 64 * 1024;
-const MOST_DEPTH: u16 = 24;
+const MAX_BYTES: usize = 64 * 1024;
+const MAX_DEPTH: u16 = 24;
 /// Unoptimised, the generated parser needs more than a thread's usual 2 MiB for that depth.
 const PARSER_STACK_BYTES: usize = 16 << 20;
 const INVALID: &str = "the condition is not valid CEL";
@@ -40,8 +40,8 @@ pub fn parse(text: &str) -> Result<(IdedExpr, Source), String> {
     if text.trim().is_empty() {
         return Err("the condition is empty".to_owned());
     }
-    if text.len() > MOST_BYTES {
-        return Err(format!("the condition is longer than {} KiB", MOST_BYTES / 1024));
+    if text.len() > MAX_BYTES {
+        return Err(format!("the condition is longer than {} KiB", MAX_BYTES / 1024));
     }
     std::thread::scope(|scope| {
         let thread = std::thread::Builder::new().stack_size(PARSER_STACK_BYTES);
@@ -54,7 +54,7 @@ pub fn parse(text: &str) -> Result<(IdedExpr, Source), String> {
 
 fn run_parser(text: &str) -> Result<(IdedExpr, Source), String> {
     // An empty environment has no macros, so `has` and `exists` stay calls, and `has` can take any field.
-    let parser = Env::default().parser().enable_optional_syntax(false).max_recursion_depth(MOST_DEPTH);
+    let parser = Env::default().parser().enable_optional_syntax(false).max_recursion_depth(MAX_DEPTH);
     match parser.parse_with_source_info(text) {
         Ok((expression, places)) => Ok((expression, Source(places))),
         Err(failure) => Err(reworded(text, &failure.errors)),
@@ -63,7 +63,7 @@ fn run_parser(text: &str) -> Result<(IdedExpr, Source), String> {
 
 fn reworded(text: &str, errors: &[ParseError]) -> String {
     if errors.iter().any(|error| error.msg.to_lowercase().contains("recursion")) {
-        return format!("the condition is nested more than {MOST_DEPTH} deep");
+        return format!("the condition is nested more than {MAX_DEPTH} deep");
     }
     // The later errors follow from the first.
     let Some(error) = errors.iter().find(|error| error.pos.0 > 0) else {

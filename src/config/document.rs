@@ -4,7 +4,7 @@ use std::path::{Path, PathBuf};
 
 use serde_json::Value;
 
-use super::problem::MOST_PROBLEMS;
+use super::problem::MAX_PROBLEMS;
 use super::snippet::Quoter;
 use super::yaml::{self, Places};
 use super::{Description, Problem, pinpoint, quoting, variables};
@@ -58,12 +58,12 @@ impl Document {
                 .unwrap_or_else(|| self.places.of(problem))
         };
         let mut placed: Vec<_> =
-            problems.iter().take(MOST_PROBLEMS).map(|problem| (place(problem), problem)).collect();
+            problems.iter().take(MAX_PROBLEMS).map(|problem| (place(problem), problem)).collect();
         placed.sort_by_key(|(place, _)| *place);
         let show = |(place, problem): (yaml::Place, &Problem)| {
             place.show(&self.name, &problem.to_string()) + &quoter.quote(place)
         };
-        let more = (problems.len() > MOST_PROBLEMS).then(|| format!("{}: there are more faults", self.name));
+        let more = (problems.len() > MAX_PROBLEMS).then(|| format!("{}: there are more faults", self.name));
         placed.into_iter().map(show).chain(more).collect()
     }
 }

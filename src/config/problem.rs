@@ -4,7 +4,7 @@ use super::secrets;
 use crate::wording;
 
 /// No more than these are shown, and no more are looked for in one component.
-pub const MOST_PROBLEMS: usize = 100;
+pub const MAX_PROBLEMS: usize = 100;
 
 /// A fault, and the keys that lead to it from the top of the pipeline.
 #[derive(Clone, Debug, PartialEq, Eq)]

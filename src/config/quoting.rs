@@ -7,7 +7,7 @@ use super::snippet::{self, Quoter};
 use super::yaml::{self, Place};
 
 /// Each one costs a reading of the whole text.
-const MOST_REPAIRS: usize = 16;
+const MAX_REPAIRS: usize = 16;
 
 /// The end of the message about the fault at `place`, with its line.
 pub fn advice(text: &str, place: Place, message: &str) -> String {
@@ -18,7 +18,7 @@ pub fn advice(text: &str, place: Place, message: &str) -> String {
     };
     // Once the file can be read, it is known whether the value is a secret. But one with a colon in it
     // may be two options that have run together.
-    for _ in (0..MOST_REPAIRS).filter(|_| !text[value.clone()].contains(": ")) {
+    for _ in (0..MAX_REPAIRS).filter(|_| !text[value.clone()].contains(": ")) {
         match yaml::read(&repaired) {
             Ok((tree, places)) => {
                 let line = Quoter::new(&repaired, &tree, &places).quote(Place::at(text, value.start));

@@ -6,7 +6,7 @@ use std::collections::HashMap;
 use serde_json::{Value, json};
 use serde_path_to_error::Segment;
 
-use super::problem::MOST_PROBLEMS;
+use super::problem::MAX_PROBLEMS;
 use super::{Problem, habits};
 use crate::options::Fault;
 use crate::wording;
@@ -61,7 +61,7 @@ impl<'a> Reader<'a> {
         loop {
             let error = match read(&value) {
                 Ok(options) => return Some(options),
-                Err(_) if self.explained.len() > MOST_PROBLEMS => return None,
+                Err(_) if self.explained.len() > MAX_PROBLEMS => return None,
                 Err(error) => error,
             };
             let keys: Vec<String> = error.path().iter().filter_map(key_of).collect();

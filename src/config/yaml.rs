@@ -16,7 +16,7 @@ use crate::record::text::printable;
 
 /// For all values with the aliases written out, and for the paths to all values. Places and faults are kept by
 /// path, so a short file with long keys over a long list would otherwise fill the memory.
-const MOST_BYTES: usize = 8 << 20;
+const MAX_BYTES: usize = 8 << 20;
 /// YAML's own limit for a key without `?`.
 const LONGEST_KEY: usize = 1024;
 
@@ -85,8 +85,8 @@ impl Places {
             }
             path.push(key);
             self.path_bytes += path.iter().map(|key| size_of::<String>() + key.len()).sum::<usize>();
-            if self.path_bytes > MOST_BYTES {
-                let most = MOST_BYTES >> 20;
+            if self.path_bytes > MAX_BYTES {
+                let most = MAX_BYTES >> 20;
                 let why = format!(
                     "too many values: with its keys before each, the file would take over {most} MiB"
                 );
@@ -145,7 +145,7 @@ pub fn read(text: &str) -> Result<(Value, Places), (Place, String)> {
         return Err((place, "YAML takes a leading `!` for a tag, and drops it".to_owned()));
     }
     // Without strict booleans, a member called `no` or a label `on` would stop being text.
-    let options = serde_saphyr::options! { budget: serde_saphyr::budget! { max_total_scalar_bytes: MOST_BYTES }, strict_booleans: true, with_snippet: false, non_finite_float_policy: NonFiniteFloatPolicy::PassThrough };
+    let options = serde_saphyr::options! { budget: serde_saphyr::budget! { max_total_scalar_bytes: MAX_BYTES }, strict_booleans: true, with_snippet: false, non_finite_float_policy: NonFiniteFloatPolicy::PassThrough };
     let node: Node = serde_saphyr::from_str_with_options(text, options).map_err(|error| {
         let message = error.to_string();
         // The library's advice is for programmers.

@@ -159,7 +159,9 @@ impl Buffer {
     }
 
     fn is_sink_behind(&self) -> bool {
-        let patience = if self.context.reads_pipe { WRITE_AFTER } else { BEHIND_AFTER };
+        // In a stop, senders must have their answers before the time is up.
+        let is_pressed = self.context.reads_pipe || self.context.draining.is_cancelled();
+        let patience = if is_pressed { WRITE_AFTER } else { BEHIND_AFTER };
         self.counters.is_down()
             || self.records_on_disk() > 0
             || self.backlog.unstored().next().is_some_and(|oldest| oldest.since.elapsed() >= patience)

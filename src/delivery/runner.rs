@@ -348,8 +348,8 @@ impl Runner {
                 self.move_to_dead_letters(error, dead_letters).await?;
             }
             self.publish_acknowledged();
-            // A finite run still puts the rest of its input where the next run finds it.
-            let stores_rest = self.context.finite
+            // A finite run, or a stop, still puts the rest of its input where the next run finds it.
+            let stores_rest = (self.context.finite || self.stopping.is_cancelled())
                 && (self.buffer.can_write() || self.buffer.drops() && self.buffer.is_all_on_disk());
             if self.has_input_ended || !(is_removed || stores_rest || self.is_pipe_stopping()) {
                 return Ok(());

@@ -51,7 +51,7 @@ fn read_any(text: &str) -> Option<Duration> {
             [b'h', after @ ..] => (3600, 9, after),
             _ => return None,
         };
-        if whole_digits + fraction_digits == 0 || whole_digits.max(fraction_digits) > MOST_DIGITS {
+        if whole_digits + fraction_digits == 0 || whole_digits.max(fraction_digits) > MAX_DIGITS {
             return None;
         }
         let fraction = match usize::checked_sub(zeros, fraction_digits) {
@@ -78,11 +78,11 @@ pub fn from_json(value: &str) -> Option<Duration> {
     }
 }
 
-const MOST_DIGITS: usize = 18;
-const POWERS_OF_TEN: [u64; MOST_DIGITS + 1] = {
-    let mut powers = [1; MOST_DIGITS + 1];
+const MAX_DIGITS: usize = 18;
+const POWERS_OF_TEN: [u64; MAX_DIGITS + 1] = {
+    let mut powers = [1; MAX_DIGITS + 1];
     let mut exponent = 1;
-    while exponent <= MOST_DIGITS {
+    while exponent <= MAX_DIGITS {
         powers[exponent] = powers[exponent - 1] * 10;
         exponent += 1;
     }

@@ -5,7 +5,7 @@ use std::collections::BTreeMap;
 use maud::{Markup, html};
 
 use super::Report;
-use super::incidents::MOST_WITH_LINES;
+use super::incidents::MAX_WITH_LINES;
 use super::model::{Bucket, Member};
 use super::outline::{self, millis};
 use crate::incidents::{Incident, Scope};
@@ -19,8 +19,8 @@ const LANE: f64 = 54.0;
 const AXIS: f64 = 22.0;
 /// The width of a bar of slow requests.
 const BAR: f64 = 3.0;
-const MOST_LANES: usize = 24;
-const MOST_BANDS: usize = 300;
+const MAX_LANES: usize = 24;
+const MAX_BANDS: usize = 300;
 
 pub struct Chart<'a> {
     pub report: &'a Report,
@@ -37,7 +37,7 @@ impl Chart<'_> {
             .members
             .iter()
             .filter(|member| self.about.is_none_or(|incident| is_in_cluster(member, incident)));
-        let members: Vec<&Member> = members.take(MOST_LANES).collect();
+        let members: Vec<&Member> = members.take(MAX_LANES).collect();
         let height = AXIS + LANE * members.len() as f64;
         html! {
             svg viewBox={ "0 0 " (WIDTH) " " (height) } role="img" aria-label="Leadership, incidents and slow requests of each member over time" {
@@ -58,7 +58,7 @@ impl Chart<'_> {
         let bands = incidents.filter_map(|(rank, incident)| {
             Some((rank, incident, self.span(incident.started_at, incident.ended_at)?))
         });
-        let bands: Vec<_> = bands.take(MOST_BANDS).collect();
+        let bands: Vec<_> = bands.take(MAX_BANDS).collect();
         let terms = self.report.leaders.iter().filter(|leader| Some(leader.leader_id) == member.member_id);
         html! {
             line.grid x1="0" x2=(WIDTH) y1=(LANE) y2=(LANE) {}
@@ -66,7 +66,7 @@ impl Chart<'_> {
             @if !member.log_seen { text.note x="0" y="40" { "log not read" } }
             // The gravest is drawn last, on top.
             @for (rank, incident, (x, width)) in bands.into_iter().rev() {
-                a href=[(rank < MOST_WITH_LINES).then(|| format!("#i{}", incident.id))] {
+                a href=[(rank < MAX_WITH_LINES).then(|| format!("#i{}", incident.id))] {
                     rect class={ "band " (incident.severity.name()) } x=(x) width=(width) y="1" height=(LANE - 2.0) { title { (printable(&incident.summary)) } }
                 }
             }

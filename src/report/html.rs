@@ -4,17 +4,17 @@ use maud::{DOCTYPE, Markup, PreEscaped, html};
 
 use super::Report;
 use super::chart::Chart;
-use super::incidents::MOST_WITH_LINES;
+use super::incidents::MAX_WITH_LINES;
 use super::outline::{self, Table};
 use crate::incidents::{Incident, Severity};
 use crate::record::text::printable;
 
 /// Incidents that start unfolded, with a chart of their own.
-const MOST_OPEN: usize = 3;
-const MOST_ROWS: usize = 500;
+const MAX_OPEN: usize = 3;
+const MAX_ROWS: usize = 500;
 
 pub fn render(report: &Report) -> String {
-    let (verdict, shown) = (&report.verdict, report.incidents.len().min(MOST_WITH_LINES));
+    let (verdict, shown) = (&report.verdict, report.incidents.len().min(MAX_WITH_LINES));
     let page = html! {
         (DOCTYPE)
         html lang="en" {
@@ -36,7 +36,7 @@ pub fn render(report: &Report) -> String {
                 }
                 @if shown > 0 { h2 { "Incidents" } }
                 @for (index, each) in report.incidents[..shown].iter().enumerate() {
-                    (incident(report, each, index == 0 || index < MOST_OPEN && each.severity > Severity::Info))
+                    (incident(report, each, index == 0 || index < MAX_OPEN && each.severity > Severity::Info))
                 }
                 @if shown < report.incidents.len() {
                     @let (heading, folded) = outline::others(report, shown, 0);
@@ -121,8 +121,8 @@ fn table(table: &Table) -> Markup {
     html! {
         table {
             tr { @for name in table.header { th { (name) } } }
-            @for row in table.rows.iter().take(MOST_ROWS) { tr { @for cell in row { td { (printable(cell)) } } } }
+            @for row in table.rows.iter().take(MAX_ROWS) { tr { @for cell in row { td { (printable(cell)) } } } }
         }
-        @if table.rows.len() > MOST_ROWS { p.soft { (table.rows.len() - MOST_ROWS) " more are in the JSON report." } }
+        @if table.rows.len() > MAX_ROWS { p.soft { (table.rows.len() - MAX_ROWS) " more are in the JSON report." } }
     }
 }

@@ -9,12 +9,12 @@ use crate::record::{Record, Timestamp};
 use crate::wording::shortened;
 
 /// Incidents listed. The rest are only counted in their groups.
-const MOST_LISTED: usize = 5000;
+const MAX_LISTED: usize = 5000;
 /// Incidents whose cited lines are kept, for the HTML page.
-pub const MOST_WITH_LINES: usize = 50;
-const MOST_LINES: usize = 8192;
+pub const MAX_WITH_LINES: usize = 50;
+const MAX_LINES: usize = 8192;
 /// Well over what those incidents can cite.
-const MOST_KEPT_LINES: usize = 4096;
+const MAX_KEPT_LINES: usize = 4096;
 const LINE_CHARACTERS: usize = 2000;
 
 pub type CitedLines = HashMap<(String, u64), String>;
@@ -65,7 +65,7 @@ impl Incidents {
     }
 
     pub fn keep_line(&mut self, record: Record<'_>) {
-        if self.fresh_lines.len() == MOST_LINES {
+        if self.fresh_lines.len() == MAX_LINES {
             self.fresh_lines.pop_front();
         }
         let file = record.origin.log_file.as_ref().unwrap_or(&record.origin.log_stream);
@@ -117,19 +117,19 @@ impl Incidents {
         }
         self.ended += 1;
         self.listed.insert((Reverse(rank), self.ended), Box::new(incident));
-        if self.listed.len() > MOST_LISTED {
+        if self.listed.len() > MAX_LISTED {
             self.listed.pop_last();
         }
         if keeps_lines {
-            self.least_with_lines = self.listed.keys().nth(MOST_WITH_LINES).map(|(rank, _)| rank.0);
+            self.least_with_lines = self.listed.keys().nth(MAX_WITH_LINES).map(|(rank, _)| rank.0);
         }
-        if self.lines.len() >= MOST_KEPT_LINES {
+        if self.lines.len() >= MAX_KEPT_LINES {
             self.keep_lines_of_gravest();
         }
     }
 
     fn keep_lines_of_gravest(&mut self) {
-        let cited = self.listed.values().take(MOST_WITH_LINES).flat_map(|incident| &incident.evidence);
+        let cited = self.listed.values().take(MAX_WITH_LINES).flat_map(|incident| &incident.evidence);
         let wanted: HashSet<(&str, u64)> =
             cited.map(|cited| (cited.log_file.as_str(), cited.log_line)).collect();
         self.lines.retain(|(file, line), _| wanted.contains(&(file.as_str(), *line)));

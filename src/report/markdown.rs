@@ -5,8 +5,8 @@ use super::outline::{self, Table};
 use crate::incidents::{Citation, Incident};
 use crate::record::text::printable;
 
-const MOST_INCIDENTS: usize = 10;
-const MOST_ROWS: usize = 50;
+const MAX_INCIDENTS: usize = 10;
+const MAX_ROWS: usize = 50;
 
 pub fn render(report: &Report) -> String {
     let verdict = &report.verdict;
@@ -16,7 +16,7 @@ pub fn render(report: &Report) -> String {
         plain(&verdict.summary),
         plain(&outline::coverage(report))
     );
-    let (featured, others) = outline::featured(report, MOST_INCIDENTS);
+    let (featured, others) = outline::featured(report, MAX_INCIDENTS);
     featured.iter().for_each(|each| page += &incident(report, each));
     if others > 0 {
         let (heading, rest) = outline::others(report, featured.len(), 20);
@@ -72,10 +72,10 @@ fn table(table: &Table) -> String {
     table
         .rows
         .iter()
-        .take(MOST_ROWS)
+        .take(MAX_ROWS)
         .for_each(|cells| text += &row(cells.iter().map(|cell| plain(cell)).collect()));
-    if table.rows.len() > MOST_ROWS {
-        text += &format!("\n{} more are in the JSON report.\n", table.rows.len() - MOST_ROWS);
+    if table.rows.len() > MAX_ROWS {
+        text += &format!("\n{} more are in the JSON report.\n", table.rows.len() - MAX_ROWS);
     }
     text
 }

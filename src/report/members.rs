@@ -10,11 +10,11 @@ use crate::etcd::json;
 use crate::record::{Level, MemberId, Origin, Record, Tag, Timestamp};
 
 /// Past this, further members are counted under the last.
-const MOST_MEMBERS: usize = 8192;
-const MOST_LEADERSHIPS: usize = 1000;
-const MOST_STARTS: usize = 20;
+const MAX_MEMBERS: usize = 8192;
+const MAX_LEADERSHIPS: usize = 1000;
+const MAX_STARTS: usize = 20;
 /// Buckets of all members together.
-const MOST_BUCKETS: usize = 1 << 16;
+const MAX_BUCKETS: usize = 1 << 16;
 
 /// Clusters that were made alike have members with the same ids, so the cluster's name counts too.
 #[derive(Clone, PartialEq, Eq, Hash)]
@@ -78,8 +78,8 @@ impl Members {
     }
 
     fn find(&mut self, key: Key) -> usize {
-        if self.members.len() == MOST_MEMBERS {
-            return self.index.get(&key).copied().unwrap_or(MOST_MEMBERS - 1);
+        if self.members.len() == MAX_MEMBERS {
+            return self.index.get(&key).copied().unwrap_or(MAX_MEMBERS - 1);
         }
         *self.index.entry(key).or_insert_with(|| {
             self.members.push(Member::default());
@@ -154,7 +154,7 @@ impl Members {
     /// Where logs are joined end to end, a start's first lines still carry the last member's id.
     fn follow_start(&mut self, index: usize, record: Record<'_>, in_window: bool) {
         let (fields, stream) = (record.fields, &record.origin.log_stream);
-        if fields.event_name == "server.starting" && in_window && self.unclaimed_starts.len() < MOST_MEMBERS {
+        if fields.event_name == "server.starting" && in_window && self.unclaimed_starts.len() < MAX_MEMBERS {
             if let Some((time, index)) =
                 self.unclaimed_starts.insert(stream.clone(), (fields.timestamp, index))
             {
@@ -170,7 +170,7 @@ impl Members {
         // The same log can be read twice, under two names.
         if !member.starts.contains(&time) {
             member.restarts += u64::from(self.has_run[index] || !member.starts.is_empty());
-            member.starts.drain(..member.starts.len().saturating_sub(MOST_STARTS - 1));
+            member.starts.drain(..member.starts.len().saturating_sub(MAX_STARTS - 1));
             member.starts.push(time);
         }
     }
@@ -189,7 +189,7 @@ impl Members {
             }
             None => {}
         }
-        if self.leaders.len() == MOST_LEADERSHIPS {
+        if self.leaders.len() == MAX_LEADERSHIPS {
             self.leaders.pop_front();
         }
         self.leaders.push_back(Leadership {
@@ -213,7 +213,7 @@ impl Members {
                 worst_ms: duration.as_secs_f64() * 1e3,
             };
             self.has_run[index] = true;
-            let most = (MOST_BUCKETS / self.members.len()).clamp(8, 4096);
+            let most = (MAX_BUCKETS / self.members.len()).clamp(8, 4096);
             self.members[index].slowness.add(record.fields.timestamp, bucket, most);
         }
     }

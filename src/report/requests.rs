@@ -9,11 +9,11 @@ use super::model::{RequestGroup, Requests, Times};
 use crate::record::{Record, RecordId, RequestLine, text};
 
 /// Groups of one kind. Past this the smaller half is forgotten, which leaves the top of the list right.
-const MOST_GROUPS: usize = 4096;
-const MOST_LISTED: usize = 20;
+const MAX_GROUPS: usize = 4096;
+const MAX_LISTED: usize = 20;
 const NAME_BYTES: usize = 512;
 /// Requests that may still get another line.
-const MOST_PENDING: usize = 32;
+const MAX_PENDING: usize = 32;
 
 struct Tally {
     name: String,
@@ -76,7 +76,7 @@ impl Groups {
     }
 
     fn finish(mut self) -> Vec<RequestGroup> {
-        self.keep_largest(MOST_LISTED);
+        self.keep_largest(MAX_LISTED);
         let group = |tally: &Tally| RequestGroup {
             name: text::unescape(&tally.name).into_owned(),
             slow: tally.times.len(),
@@ -126,12 +126,12 @@ impl RequestTally {
         let Some(id) = request.id else { return };
         if request.primary {
             self.slow += 1;
-            let is_full = self.groups.iter().any(|groups| groups.tallies.len() >= MOST_GROUPS);
-            self.settle_all_but(if is_full { 0 } else { MOST_PENDING });
+            let is_full = self.groups.iter().any(|groups| groups.tallies.len() >= MAX_GROUPS);
+            self.settle_all_but(if is_full { 0 } else { MAX_PENDING });
             self.groups
                 .iter_mut()
-                .filter(|groups| is_full && groups.tallies.len() >= MOST_GROUPS)
-                .for_each(|groups| groups.keep_largest(MOST_GROUPS / 2));
+                .filter(|groups| is_full && groups.tallies.len() >= MAX_GROUPS)
+                .for_each(|groups| groups.keep_largest(MAX_GROUPS / 2));
             self.pending.push_back(Pending { id, millis: 0.0, failed: false, groups: [None; 3] });
         }
         let millis = fields.duration.map_or(0.0, |duration| duration.as_nanos() as f64 / 1e6);

@@ -8,9 +8,9 @@ use crate::wording::{self, Ink};
 
 const WIDTH: usize = 110;
 const LABEL_WIDTH: usize = 10;
-const MOST_INCIDENTS: usize = 3;
-const MOST_EVIDENCE: usize = 10;
-const MOST_ROWS: usize = 9;
+const MAX_INCIDENTS: usize = 3;
+const MAX_EVIDENCE: usize = 10;
+const MAX_ROWS: usize = 9;
 
 struct Page {
     text: String,
@@ -22,14 +22,14 @@ pub fn render(report: &Report, colour: bool) -> String {
     let severity = report.verdict.severity;
     page.paragraph(ink_of(severity), &severity.to_uppercase(), Ink::Bold, &report.verdict.summary);
     page.paragraph(Ink::Plain, "", Ink::Dim, &outline::coverage(report));
-    let (featured, others) = outline::featured(report, MOST_INCIDENTS);
+    let (featured, others) = outline::featured(report, MAX_INCIDENTS);
     for (index, incident) in featured.iter().enumerate() {
         page.incident(report, incident, index);
     }
     if others > 0 {
         let (heading, table) = outline::others(report, featured.len(), 4);
         page.heading(&heading);
-        for row in table.rows.iter().take(MOST_ROWS) {
+        for row in table.rows.iter().take(MAX_ROWS) {
             let text = format!("{}  {}", row[1], row[2]);
             page.paragraph(
                 ink_of(&row[0]),
@@ -40,14 +40,14 @@ pub fn render(report: &Report, colour: bool) -> String {
         }
     }
     page.text.push('\n');
-    page.table(&outline::members(report), MOST_ROWS);
+    page.table(&outline::members(report), MAX_ROWS);
     page.paragraph(Ink::Bold, "leaders", Ink::Plain, &outline::leaders(report, 4));
     for setting in outline::settings(report) {
         page.paragraph(Ink::Yellow, "risky", Ink::Plain, &setting);
     }
     if report.requests.slow > 0 {
         page.heading(&format!("Slow requests. {}", Ink::Dim.paint(outline::REQUESTS_CAVEAT, colour)));
-        page.table(&outline::requests(report, 2), MOST_ROWS);
+        page.table(&outline::requests(report, 2), MAX_ROWS);
     }
     page.text
 }
@@ -152,7 +152,7 @@ impl Page {
 fn short_timeline(incident: &Incident) -> Vec<&Citation> {
     let mut shown: Vec<&Citation> = incident.evidence.iter().collect();
     let mut index = shown.len();
-    while shown.len() > MOST_EVIDENCE && index > 1 {
+    while shown.len() > MAX_EVIDENCE && index > 1 {
         index -= 1;
         if shown[..index].iter().any(|earlier| earlier.kind == shown[index].kind)
             && shown[index].kind != EvidenceKind::Elected
@@ -160,6 +160,6 @@ fn short_timeline(incident: &Incident) -> Vec<&Citation> {
             shown.remove(index);
         }
     }
-    shown.truncate(MOST_EVIDENCE + 4);
+    shown.truncate(MAX_EVIDENCE + 4);
     shown
 }

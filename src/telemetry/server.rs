@@ -15,7 +15,7 @@ use tokio::task::JoinSet;
 use super::{Readings, TelemetryOptions, metrics};
 
 /// One more ends the oldest, so that idle connections cannot shut a probe out.
-const MOST_CONNECTIONS: usize = 64;
+const MAX_CONNECTIONS: usize = 64;
 const LONGEST_CONNECTION: Duration = Duration::from_secs(30);
 const TEXT: &str = "text/plain; charset=utf-8";
 
@@ -47,7 +47,7 @@ pub async fn listen(
             oldest_first.push_back(connections.spawn(tokio::time::timeout(LONGEST_CONNECTION, serving)));
             while connections.try_join_next().is_some() {}
             oldest_first.retain(|connection| !connection.is_finished());
-            if oldest_first.len() > MOST_CONNECTIONS {
+            if oldest_first.len() > MAX_CONNECTIONS {
                 oldest_first.pop_front().inspect(|connection| connection.abort());
             }
         }

@@ -15,7 +15,7 @@ use crate::record::{Batch, Block, Place};
 use crate::sources;
 
 /// The most records that a test may see at one place, as it holds them all.
-const MOST_RECORDS: usize = 100_000;
+const MAX_RECORDS: usize = 100_000;
 
 /// `number` tells the inputs of a test apart, and `folder` is the pipeline file's.
 pub fn source(input: &case::Input, number: usize, folder: &Path) -> anyhow::Result<Box<dyn Source>> {
@@ -64,7 +64,7 @@ impl Sink for Tap {
             let mut records = 0;
             while let Some(delivery) = input.next().await {
                 records += delivery.batch.len();
-                ensure!(records <= MOST_RECORDS, "a test can look at no more than {MOST_RECORDS} records");
+                ensure!(records <= MAX_RECORDS, "a test can look at no more than {MAX_RECORDS} records");
                 input.counters().add_delivered(delivery.batch.len() as u64);
                 self.0.lock().into_iter().for_each(|mut batches| batches.push(Arc::clone(&delivery.batch)));
                 delivery.ack.confirm();

@@ -12,7 +12,7 @@ use crate::record::{Batch, Record};
 use crate::wording::{counted, shortened};
 
 /// How many records a failure lists.
-const MOST_LISTED: usize = 10;
+const MAX_LISTED: usize = 10;
 
 /// An expectation that was not met.
 pub struct Failure {
@@ -129,8 +129,8 @@ fn conditions(expected: &Expectation, arrivals: &[Arrival<'_>]) -> Vec<Failure> 
 }
 
 fn listed(arrivals: &[Arrival<'_>]) -> Vec<String> {
-    let more = arrivals.len().checked_sub(MOST_LISTED).filter(|&more| more > 0);
-    let lines = arrivals.iter().take(MOST_LISTED).map(|it| format!("  {}", headline(it)));
+    let more = arrivals.len().checked_sub(MAX_LISTED).filter(|&more| more > 0);
+    let lines = arrivals.iter().take(MAX_LISTED).map(|it| format!("  {}", headline(it)));
     lines.chain(more.map(|more| format!("  and {more} more"))).collect()
 }
 

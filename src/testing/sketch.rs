@@ -9,7 +9,7 @@ pub type Sketch = Map<String, Value>;
 /// The most lines of a diff that are shown.
 const LONGEST: usize = 60;
 /// Records beyond the expected ones that a diff takes in.
-const MOST_EXTRA: usize = 5;
+const MAX_EXTRA: usize = 5;
 
 /// In how many of the sketch's fields the record is different.
 pub fn differences(sketch: &Sketch, record: &Value) -> usize {
@@ -24,7 +24,7 @@ pub fn diff(sketches: &[Sketch], records: &[&Value]) -> Option<Vec<String>> {
     }
     let wanted: String = sketches.iter().map(|sketch| written(leaves(sketch))).collect();
     let (mut found, mut unmet) = (String::new(), Vec::from_iter(sketches));
-    for (index, record) in records.iter().enumerate().take(sketches.len() + MOST_EXTRA) {
+    for (index, record) in records.iter().enumerate().take(sketches.len() + MAX_EXTRA) {
         // After one record too many or too few, the others should still line up.
         let met = unmet.iter().position(|it| fits(it, record)).map(|at| unmet.remove(at));
         let own = sketches.get(index).filter(|own| !fits(own, record));
@@ -53,7 +53,7 @@ pub fn diff(sketches: &[Sketch], records: &[&Value]) -> Option<Vec<String>> {
     if lines.len() > LONGEST {
         lines.splice(LONGEST.., ["  …".to_owned()]);
     }
-    let more = records.len().saturating_sub(sketches.len() + MOST_EXTRA);
+    let more = records.len().saturating_sub(sketches.len() + MAX_EXTRA);
     lines.extend((more > 0).then(|| format!("  and {more} more")));
     Some(lines)
 }

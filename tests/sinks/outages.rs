@@ -230,3 +230,23 @@ fn standard_output_that_nobody_reads_is_paged_too() {
     let _running = paging(&alertmanager, json!({"type": "stdout"}), None, &noise(5000));
     wait_until(|| has_alert(&alertmanager, "EtcdshipReadingStopped"));
 }
+
+#[test]
+fn a_stop_answers_a_waiting_sender_from_the_disk_buffer() {
+    let (state, hanging) = (StateFolder::new(), Receiver::answering(|_| Reply::Never));
+    let pipeline = json!({
+        "state_dir": state.path(),
+        "drain_for": "2s",
+        "sources": {"posted": {"type": "http", "address": "127.0.0.1:0"}},
+        "transforms": {"parsed": {"type": "parse_etcd", "inputs": ["posted"]}},
+        "sinks": {"out": {"type": "http", "inputs": ["parsed"], "uri": hanging.url}},
+    });
+    let tier = etcdship(&["run", "p.yaml"]).file("p.yaml", pipeline.to_string()).start();
+    wait_until(|| tier.stderr().contains("listening on") && tier.stderr().ends_with('\n'));
+    let url = tier.stderr().split_whitespace().last().unwrap().to_owned();
+    let sender = etcdship(&["etcd.log", "--http", &url]).file("etcd.log", log(5)).start();
+    wait_until(|| !hanging.requests().is_empty());
+    tier.signal(Signal::TERM);
+    tier.wait().exits(0).says("5 left in the buffer");
+    sender.finish().exits(0).says("5 delivered");
+}

@@ -19,7 +19,7 @@ use crate::record::{
 mod tests;
 
 /// Words such as event names live as long as the process. Further ones take the slow path.
-const MOST_WORDS: usize = 4096;
+const MAX_WORDS: usize = 4096;
 const LONGEST_WORD: usize = 64;
 /// Origins that later records may share.
 const RECENT_ORIGINS: usize = 16;
@@ -241,7 +241,7 @@ fn word(json: &str) -> Option<&'static str> {
     static WORDS: Mutex<BTreeSet<&'static str>> = Mutex::new(BTreeSet::new());
     let word = inside_quotes(json).filter(|word| word.len() <= LONGEST_WORD && !word.contains('\\'))?;
     let mut words = WORDS.lock().unwrap_or_else(PoisonError::into_inner);
-    if !words.contains(word) && words.len() < MOST_WORDS {
+    if !words.contains(word) && words.len() < MAX_WORDS {
         words.insert(word.to_owned().leak());
     }
     words.get(word).copied()

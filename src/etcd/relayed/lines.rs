@@ -14,7 +14,7 @@ use crate::etcd::{Context, Given, Parser};
 use crate::record::{Batch, Clock, Message, Place, naming, text};
 
 /// Different lines of one message among which twins are known.
-const MOST_COUNTED: usize = 100_000;
+const MAX_COUNTED: usize = 100_000;
 
 /// What is saved of a stream.
 #[derive(Clone, Serialize, Deserialize)]
@@ -90,7 +90,7 @@ impl Lines {
         let time =
             (!envelope.time.is_empty()).then(|| self.parser.calendar.read_json(envelope.time)).flatten();
         let stream = self.streams.visit(slot);
-        if self.twins.len() == MOST_COUNTED {
+        if self.twins.len() == MAX_COUNTED {
             self.twins.clear();
         }
         let twins = self.twins.entry(xxh3_64(line) ^ stream.seed).or_default();

@@ -24,7 +24,7 @@ use records::Records;
 /// Senders choose the names, so each is cut to this.
 const LONGEST_NAME: usize = 512;
 /// Lines in one envelope. Any more stay with the last.
-const MOST_JOINED_LINES: usize = 10_000;
+const MAX_JOINED_LINES: usize = 10_000;
 
 fn short_name(name: &str) -> &str {
     &name[..name.floor_char_boundary(LONGEST_NAME)]
@@ -100,7 +100,7 @@ impl Switchboard {
             };
             let text = text.strip_suffix('\n').unwrap_or(&text).as_bytes();
             let mut start = 0;
-            for end in memchr::memchr_iter(b'\n', text).take(MOST_JOINED_LINES - 1).chain([text.len()]) {
+            for end in memchr::memchr_iter(b'\n', text).take(MAX_JOINED_LINES - 1).chain([text.len()]) {
                 self.lines.push(message, envelope, &text[start..end]);
                 start = end + 1;
             }

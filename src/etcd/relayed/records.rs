@@ -14,7 +14,7 @@ use crate::record::{Batch, Clock, Origin, Postmark, RecordType};
 
 const FULL_BYTES: usize = 512 << 10;
 /// Members of one cluster whose logs have the same name, as they do on hosts that are set up alike.
-const MOST_NAMESAKES: usize = 16;
+const MAX_NAMESAKES: usize = 16;
 
 /// One member's stream.
 #[derive(Clone, Serialize, Deserialize)]
@@ -151,7 +151,7 @@ fn find_namesake(namesakes: &mut Vec<Saved>, told: &Origin, log_line: u64) -> us
     };
     by_id.or_else(by_name).or_else(by_line).map(|(index, _)| index).unwrap_or_else(|| {
         let (told, origin, identity, routing_key) = Default::default();
-        namesakes.truncate(MOST_NAMESAKES - 1);
+        namesakes.truncate(MAX_NAMESAKES - 1);
         namesakes.push(Saved { told, origin, identity, log_line, routing_key });
         namesakes.len() - 1
     })

@@ -3,7 +3,7 @@
 use foldhash::HashMap;
 
 /// Past this, the eighth that has been silent longest is forgotten.
-const MOST_STREAMS: usize = 8192;
+const MAX_STREAMS: usize = 8192;
 /// A member tells its name and its peers only when it starts, so what is known is kept for long.
 const IDLE_SECONDS: u64 = 24 * 3600;
 
@@ -57,7 +57,7 @@ impl<T> Roll<T> {
     }
 
     pub fn is_crowded(&self) -> bool {
-        self.len() > MOST_STREAMS
+        self.len() > MAX_STREAMS
     }
 
     /// `seconds` count from any fixed moment. True if some stream was forgotten.
@@ -67,7 +67,7 @@ impl<T> Roll<T> {
         self.entries.retain(|(_, visited, _)| seconds.saturating_sub(*visited) < IDLE_SECONDS);
         if self.is_crowded() {
             self.entries.sort_by_key(|(_, visited, _)| std::cmp::Reverse(*visited));
-            self.entries.truncate(MOST_STREAMS / 8 * 7);
+            self.entries.truncate(MAX_STREAMS / 8 * 7);
         }
         if self.len() < before {
             self.slots =
@@ -90,7 +90,7 @@ mod tests {
         assert!(roll.sweep(IDLE_SECONDS));
         assert_eq!(Vec::from_iter(roll.iter()), ["busy"]);
 
-        (0..MOST_STREAMS).for_each(|number| _ = roll.find_or_add(None, &number.to_string(), str::to_owned));
+        (0..MAX_STREAMS).for_each(|number| _ = roll.find_or_add(None, &number.to_string(), str::to_owned));
         roll.seconds += 1;
         let busy = roll.find_or_add(None, "busy", str::to_owned);
         roll.visit(busy);

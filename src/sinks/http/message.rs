@@ -10,7 +10,7 @@ use crate::sinks::template::Template;
 use crate::wording;
 
 /// Chat services refuse a message of more than two to four thousand.
-const MOST_CHARACTERS: usize = 1500;
+const MAX_CHARACTERS: usize = 1500;
 /// Invisible, and breaks up a mention or a link.
 const ZERO_WIDTH_SPACE: char = '\u{200b}';
 
@@ -43,7 +43,7 @@ impl Message {
 
     pub fn write(&self, record: Record<'_>, out: &mut Vec<u8>) {
         self.template.write_items(record, out, |items, out| {
-            let (mut lines, mut room) = (Vec::new(), MOST_CHARACTERS);
+            let (mut lines, mut room) = (Vec::new(), MAX_CHARACTERS);
             for item in items {
                 if room == 0 {
                     lines.push("…".to_owned());

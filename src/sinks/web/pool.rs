@@ -14,7 +14,7 @@ use crate::tls::{self, Watch};
 
 /// The least time between two readings of the system's authorities.
 const AUTHORITIES_LAST: Duration = Duration::from_secs(1);
-const MOST_IDLE: usize = 256;
+const MAX_IDLE: usize = 256;
 const LONGEST_IDLE: Duration = Duration::from_secs(90);
 
 type Connections = Client<Connector, Body>;
@@ -74,7 +74,7 @@ fn open(tls: Option<&TlsOptions>, proxy: Option<Proxy>) -> anyhow::Result<Connec
     Ok(Client::builder(TokioExecutor::new())
         .pool_timer(TokioTimer::new())
         .pool_idle_timeout(LONGEST_IDLE)
-        .pool_max_idle_per_host(MOST_IDLE)
+        .pool_max_idle_per_host(MAX_IDLE)
         .build(Connector { tls, proxy, offers_http2: true }))
 }
 

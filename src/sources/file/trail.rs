@@ -23,7 +23,7 @@ const LAST_WRITES: Duration = Duration::from_secs(5);
 /// The same while no later file has a line: etcd never reopens its file, so it may write there for long.
 const ABANDONED_AFTER: Duration = Duration::from_secs(3600);
 /// Files of one stream, of which the newest are followed. As many deleted ones may be held open.
-const MOST_GENERATIONS: usize = 256;
+const MAX_GENERATIONS: usize = 256;
 
 /// A stream's position in a checkpoint.
 #[derive(Default, Serialize, Deserialize)]
@@ -39,7 +39,7 @@ pub struct Trail {
     /// The oldest first.
     generations: Vec<Generation>,
     listing: Vec<Sibling>,
-    /// At most `MOST_GENERATIONS`: while nothing is read, older losses are added up.
+    /// At most `MAX_GENERATIONS`: while nothing is read, older losses are added up.
     losses: VecDeque<Loss>,
     /// Files that cannot be opened, so that each is reported once.
     refused: HashSet<(u64, u64)>,
@@ -143,15 +143,12 @@ impl Trail {
         self.notice_truncations();
         let former: Vec<PathBuf> =
             self.generations.iter().filter_map(|generation| generation.saved.target.clone()).collect();
-        let had_too_many = self.listing.len() > MOST_GENERATIONS;
+        let had_too_many = self.listing.len() > MAX_GENERATIONS;
         let all = siblings::list(&self.member, &former, std::mem::take(&mut self.listing));
-        if let Some(first) = all.get(MOST_GENERATIONS).filter(|_| !had_too_many) {
-            tracing::warn!(
-                "{} and older files are not followed, as {MOST_GENERATIONS} are newer",
-                first.path
-            );
+        if let Some(first) = all.get(MAX_GENERATIONS).filter(|_| !had_too_many) {
+            tracing::warn!("{} and older files are not followed, as {MAX_GENERATIONS} are newer", first.path);
         }
-        let listing = &all[..all.len().min(MOST_GENERATIONS)];
+        let listing = &all[..all.len().min(MAX_GENERATIONS)];
         let is_listed = |inode| listing.iter().any(|sibling| sibling.inode == inode);
         self.refused.retain(|inode| is_listed(*inode));
         for generation in &mut self.generations {
@@ -258,7 +255,7 @@ impl Trail {
                         (pinned_bytes + generation.unread_bytes(), pinned_files + 1);
                 }
                 let pins_too_much =
-                    is_deleted && (pinned_bytes > self.most_pinned || pinned_files > MOST_GENERATIONS);
+                    is_deleted && (pinned_bytes > self.most_pinned || pinned_files > MAX_GENERATIONS);
                 let is_over =
                     log.is_encoded || quiet > if later_has_lines { LAST_WRITES } else { ABANDONED_AFTER };
                 generation.unlisted = if generation.rank.is_none() { generation.unlisted + 1 } else { 0 };
@@ -289,7 +286,7 @@ impl Trail {
                 bytes(lost)
             );
             self.reading.fail(&message);
-            if self.losses.len() == MOST_GENERATIONS {
+            if self.losses.len() == MAX_GENERATIONS {
                 lost += self.losses.pop_front().and_then(|earlier| earlier.bytes).unwrap_or(0);
             }
             self.losses.push_back(Loss { message, bytes: Some(lost), records: None, seed: *first_line_hash });

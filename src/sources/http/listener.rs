@@ -30,7 +30,7 @@ use crate::tls;
 /// The most that a connection reads ahead, and so the longest head.
 const READ_BUFFER: usize = 16 << 10;
 /// Connections past the limit that are being told so. Any more are closed without a word.
-const MOST_TURNED_AWAY: u64 = 256;
+const MAX_TURNED_AWAY: u64 = 256;
 /// A whole fleet connects at once after a restart.
 const BACKLOG: u32 = 4096;
 const ACCEPT_PAUSE: Duration = Duration::from_millis(100);
@@ -102,7 +102,7 @@ fn bind(address: SocketAddr) -> std::io::Result<(TcpListener, SocketAddr)> {
 
 async fn accept(socket: TcpListener, desk: &Arc<Desk>, connections: &mut JoinSet<()>) {
     let [admitted, turned_away] =
-        [desk.options.max_connections as u64, MOST_TURNED_AWAY].map(|most| Shares::new(most, usize::MAX));
+        [desk.options.max_connections as u64, MAX_TURNED_AWAY].map(|most| Shares::new(most, usize::MAX));
     loop {
         let (stream, peer) = match socket.accept().await {
             Ok((stream, peer)) => (stream, peer.ip().to_canonical()),

@@ -12,7 +12,7 @@ use super::tokens::{Splice, Tokens};
 use crate::record::Record;
 use crate::state::formats::REDACT;
 
-const MOST_NAMES: usize = 100_000;
+const MAX_NAMES: usize = 100_000;
 /// That of a name in the DNS.
 const LONGEST_NAME: usize = 253;
 /// Names that tell nothing, and are everyday words of etcd's log.
@@ -108,12 +108,12 @@ impl Hosts {
         if COMMON_NAMES.contains(&name) || name.parse::<IpAddr>().is_ok() || name.len() > LONGEST_NAME {
             return;
         }
-        if self.names.len() < MOST_NAMES {
+        if self.names.len() < MAX_NAMES {
             self.names.insert(name.to_ascii_lowercase());
             self.longest = self.longest.max(name.len());
         } else if !std::mem::replace(&mut self.is_full, true) {
             tracing::warn!(
-                "`redact` has learned {MOST_NAMES} names of members and hosts, and will miss further ones"
+                "`redact` has learned {MAX_NAMES} names of members and hosts, and will miss further ones"
             );
         }
     }
