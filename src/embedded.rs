@@ -15,8 +15,8 @@ use xxhash_rust::xxh3::xxh3_128_with_seed;
 
 use crate::config::Description;
 use crate::pipeline::Summary;
-use crate::record::{Message, Postmark};
-use crate::sources::host::{self, Parcel};
+use crate::record::{Body, Message, MessageMetadata};
+use crate::sources::host::{self, HostMessage};
 
 /// The host has work of its own.
 const MAX_WORKERS: usize = 4;
@@ -50,7 +50,7 @@ pub struct Sender {
 #[derive(Debug)]
 pub struct Embedded {
     runtime: Runtime,
-    parcels: mpsc::Sender<Parcel>,
+    messages: mpsc::Sender<HostMessage>,
     /// Messages that the pipeline has, and whose senders have stopped waiting. Oldest first.
     overdue: Mutex<VecDeque<Overdue>>,
     stop: CancellationToken,
@@ -65,7 +65,7 @@ impl Embedded {
         let workers = std::thread::available_parallelism().map_or(1, usize::from).min(MAX_WORKERS);
         let mut runtime = tokio::runtime::Builder::new_multi_thread();
         let runtime = runtime.worker_threads(workers).thread_name("etcdship").enable_all().build()?;
-        let (parcels, unclaimed) = mpsc::channel(QUEUE);
+        let (messages, unclaimed) = mpsc::channel(QUEUE);
         let mut control = crate::state::control(&description.run)?;
         runtime.block_on(control.serve_telemetry(description.run.telemetry))?;
         let (pipeline, is_fed) = host::feeding(unclaimed, || {
@@ -75,7 +75,7 @@ impl Embedded {
         let pipeline = pipeline?;
         ensure!(is_fed, "{} has no source of `type: host`", file.display());
         let (stop, run) = (control.stop.clone(), runtime.spawn(pipeline.run_with(control)));
-        Ok(Self { runtime, parcels, overdue: Mutex::default(), stop, run })
+        Ok(Self { runtime, messages, overdue: Mutex::default(), stop, run })
     }
 
     /// Hands over lines, bare or in an agent's JSON envelopes, and returns once every sink or its disk
@@ -99,8 +99,8 @@ impl Embedded {
                 Some((_, answer, _)) => answer,
                 None => {
                     let (delivered, answer) = oneshot::channel();
-                    let parcel = Parcel { message: message_of(sender, lines), delivered };
-                    let sent = timeout_at(deadline, self.parcels.send(parcel)).await;
+                    let message = HostMessage { message: message_of(sender, lines), delivered };
+                    let sent = timeout_at(deadline, self.messages.send(message)).await;
                     sent.ok()
                         .context("the sinks are behind, and the queue is full")?
                         .ok()
@@ -142,7 +142,8 @@ fn seed_of(sender: &Sender) -> u64 {
 }
 
 fn message_of(sender: &Sender, lines: Vec<u8>) -> Message {
-    let Sender { name: usual_stream, stream, cluster_name } = sender.clone();
-    let postmark = Arc::new(Postmark { stream, cluster_name, usual_stream, usual_cluster_name: None });
-    Message { body: lines.into(), postmark, position: 0 }
+    let Sender { name: default_stream, stream, cluster_name } = sender.clone();
+    let metadata =
+        Arc::new(MessageMetadata { stream, cluster_name, default_stream, default_cluster_name: None });
+    Message { body: Body::Text(lines.into()), metadata, position: 0 }
 }

@@ -15,7 +15,7 @@ use tokio_util::sync::CancellationToken;
 
 use super::args::ReplayFlags;
 use super::{Status, refuse, session};
-use crate::codecs::revive::{Reviver, Unwritten};
+use crate::codecs::revive::{RecordDecoder, Unwritten};
 use crate::config::RunOptions;
 use crate::delivery::dead_letters::{self, Envelope, VERSION};
 use crate::delivery::{ConfiguredSink, disk};
@@ -117,7 +117,7 @@ impl Decoder for Letters {
 
 /// Returns the number of bad lines. `send` is false once the run is over.
 fn read(path: &Path, tenant: Option<&str>, send: impl Fn(Batch) -> bool) -> io::Result<u64> {
-    let (mut file, mut reviver) = (BufReader::new(File::open(path)?), Reviver::default());
+    let (mut file, mut decoder) = (BufReader::new(File::open(path)?), RecordDecoder::default());
     let (mut line, mut bad) = (Vec::new(), 0);
     for number in 1u64.. {
         line.clear();
@@ -125,13 +125,13 @@ fn read(path: &Path, tenant: Option<&str>, send: impl Fn(Batch) -> bool) -> io::
         if length == MAX_LINE_BYTES && !line.ends_with(b"\n") {
             file.skip_until(b'\n')?;
         }
-        if let Some(Err(why)) = (!line.trim_ascii().is_empty()).then(|| revive(&line, tenant, &mut reviver)) {
+        if let Some(Err(why)) = (!line.trim_ascii().is_empty()).then(|| revive(&line, tenant, &mut decoder)) {
             bad += 1;
             if bad <= MAX_NAMED {
                 tracing::warn!("{}:{number}: {why}", path.display());
             }
         }
-        if (length == 0 || reviver.bytes() >= BATCH_BYTES) && !send(std::mem::take(&mut reviver).finish()) {
+        if (length == 0 || decoder.bytes() >= BATCH_BYTES) && !send(std::mem::take(&mut decoder).finish()) {
             return Err(io::Error::other(format!("stopped before line {number}")));
         }
         if length == 0 {
@@ -141,7 +141,7 @@ fn read(path: &Path, tenant: Option<&str>, send: impl Fn(Batch) -> bool) -> io::
     Ok(bad)
 }
 
-fn revive(line: &[u8], tenant: Option<&str>, reviver: &mut Reviver) -> Result<(), String> {
+fn revive(line: &[u8], tenant: Option<&str>, decoder: &mut RecordDecoder) -> Result<(), String> {
     #[derive(Deserialize)]
     struct Versioned<'a> {
         etcdship_dead_letter: u32,
@@ -157,7 +157,7 @@ fn revive(line: &[u8], tenant: Option<&str>, reviver: &mut Reviver) -> Result<()
                 route.tenant = Some(tenant.to_owned());
             }
             let (instance, route) = (Some(&*envelope.instance), envelope.loki.as_ref());
-            reviver.push(record.get(), &Unwritten { instance, route, ..Unwritten::default() })
+            decoder.push(record.get(), &Unwritten { instance, route, ..Unwritten::default() })
         }
         _ => Err("this is not a whole dead letter".to_owned()),
     }

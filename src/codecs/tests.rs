@@ -7,7 +7,7 @@ use fastrand::Rng;
 use regex::Regex;
 use serde_json::Value;
 
-use super::revive::{Reviver, Unwritten};
+use super::revive::{RecordDecoder, Unwritten};
 use super::*;
 use crate::{IncidentTracker, LogReader};
 
@@ -171,7 +171,7 @@ fn check(batch: &Batch) {
     let [json, logfmt, pretty, raw] = [Format::Json, Format::Logfmt, Format::Pretty, Format::Raw]
         .map(|format| written(batch, format, false));
     let [shown_json, shown_raw] = [Format::Json, Format::Raw].map(|format| written(batch, format, true));
-    let mut reviver = Reviver::default();
+    let mut decoder = RecordDecoder::default();
     for (index, record) in batch.iter().enumerate() {
         let (line, json, logfmt) = (record.raw(), &json[index], &logfmt[index]);
         let value = parsed(json).unwrap_or_else(|why| panic!("{why}: {json}\nfrom {line}"));
@@ -183,9 +183,9 @@ fn check(batch: &Batch) {
             assert!(is_printable(shown), "{shown:?}");
         }
         assert_eq!(raw[index], line);
-        reviver.push(json, &Unwritten::default()).unwrap_or_else(|why| panic!("{why}: {json}"));
+        decoder.push(json, &Unwritten::default()).unwrap_or_else(|why| panic!("{why}: {json}"));
     }
-    let revived = written(&reviver.finish(), Format::Json, false);
+    let revived = written(&decoder.finish(), Format::Json, false);
     assert_eq!(revived.len(), json.len());
     revived.iter().zip(&json).for_each(|(revived, json)| assert_eq!(revived, json));
 }

@@ -9,7 +9,7 @@ use serde_json::Value;
 use tokio::sync::{OwnedSemaphorePermit, mpsc};
 
 use super::outlet::PendingAck;
-use super::{Receipt, Share};
+use super::{CommitToken, KeyedState};
 use crate::record::{Batch, Origin, RecordId};
 
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
@@ -133,11 +133,11 @@ pub struct Barrier {
 }
 
 pub enum Awaited {
-    /// One for each sink that has been given batches since the last barrier or receipt.
+    /// One for each sink that has been given batches since the last barrier or commit.
     Acks(Vec<PendingAck>),
     Barrier(Barrier),
     /// With the state, for those that want it.
-    Receipts(Vec<Receipt>, Share),
+    Commits(Vec<CommitToken>, KeyedState),
 }
 
 /// Somewhere to keep checkpoints. It may block.
@@ -157,10 +157,10 @@ pub async fn save_in_order(
                     break;
                 }
             }
-            Awaited::Receipts(receipts, share) => {
-                for Receipt { wants_state, answer } in receipts {
+            Awaited::Commits(commits, share) => {
+                for CommitToken { wants_state, answer } in commits {
                     // Its sender may have stopped waiting.
-                    let _ = answer.send(if wants_state { share.clone() } else { Share::default() });
+                    let _ = answer.send(if wants_state { share.clone() } else { KeyedState::default() });
                 }
             }
             Awaited::Barrier(Barrier { checkpoint, last_lines, .. }) => {

@@ -55,6 +55,11 @@ impl Merge {
                     self.empty.pop();
                     self.requeue(index, streams);
                 }
+                Some((_, Decoded::Pushed(batch))) => {
+                    (head.next, head.batch) = (0, batch);
+                    self.empty.pop();
+                    self.requeue(index, streams);
+                }
                 Some((_, Decoded::Gone)) => streams[head.stream].is_gone = true,
                 Some(_) => {}
                 None => drop(self.empty.pop()),

@@ -5,12 +5,12 @@
 //! holds at most a few batches, so a sink whose buffer is full slows the sources.
 
 mod checkpoint;
+mod commit;
 mod driver;
 mod graph;
 mod merge;
 mod meters;
 mod outlet;
-mod receipt;
 mod reload;
 mod run;
 mod source;
@@ -22,13 +22,13 @@ mod transform;
 
 pub use crate::delivery::{Ack, Delivery, Sink, SinkCounters, SinkInput};
 pub(crate) use checkpoint::{Checkpoint, ResumePoint};
+pub(crate) use commit::{CommitToken, KeyedState};
 pub(crate) use graph::{Component, Node};
 pub(crate) use meters::Meters;
-pub(crate) use receipt::{Receipt, Share};
 pub(crate) use reload::Reload;
 pub(crate) use run::Control;
 pub use run::Pipeline;
-pub(crate) use source::{Feed, Input, MAX_STREAMS, Reading, Shard, Source, SourceOutput};
+pub(crate) use source::{Feed, MAX_STREAMS, Reading, Shard, Source, SourceEvent, SourceOutput};
 use summary::logs_in;
 pub use summary::{SinkSummary, Summary};
 pub(crate) use transform::{Decoded, Decoder, Lane, Transform};

@@ -16,7 +16,7 @@ use super::{Checkpoint, Component, Meters, Node, Reading, Reload, Sink, Summary}
 use crate::delivery::{ConfiguredSink, SinkContext};
 use crate::telemetry::{self, Readings, TelemetryOptions};
 
-/// Barriers and receipts that wait for the sinks, each with the acknowledgements before it.
+/// Barriers and commits that wait for the sinks, each with the acknowledgements before it.
 const AWAITED_QUEUE: usize = 8192;
 /// Reloads that wait for the driver, while a sink that is down holds it up.
 const WAITING_PLANS: usize = 16;

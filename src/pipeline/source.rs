@@ -10,7 +10,7 @@ use tokio_util::sync::CancellationToken;
 use xxhash_rust::xxh3::xxh3_64;
 
 use super::driver::Announcement;
-use super::{Receipt, Share};
+use super::{CommitToken, KeyedState};
 use crate::record::{Batch, Block, Loss, Message, Place, RecordType};
 
 /// How many streams one source may have at once.
@@ -54,7 +54,7 @@ pub struct Feed {
     /// Set if the source spreads its messages over several feeds. The decoder's state is then an object by routing
     /// key, and each part is saved under its own key, not under the feed's.
     pub shard: Option<Shard>,
-    pub inputs: BoxStream<'static, Input>,
+    pub inputs: BoxStream<'static, SourceEvent>,
 }
 
 /// One of `count` feeds, among which messages are spread by their routing key.
@@ -80,37 +80,37 @@ impl Feed {
         name: String,
         place: Place,
         parallelism: usize,
-        inputs: BoxStream<'static, Input>,
+        inputs: BoxStream<'static, SourceEvent>,
     ) -> Self {
         Self { key, name, place, parallelism, has_messages: false, shard: None, inputs }
     }
 
-    /// Only a live source can have such a feed. It is dropped after all that came of it has been passed on.
-    pub fn of_messages(key: String, inputs: impl Stream<Item = Input> + Send + 'static) -> Self {
-        Self {
-            has_messages: true,
-            ..Self::of_lines(key, String::new(), Place::default(), 1, Box::pin(inputs))
-        }
+    /// It is dropped after all that came of it has been passed on.
+    pub fn of_messages(key: String, inputs: impl Stream<Item = SourceEvent> + Send + 'static) -> Self {
+        Self { has_messages: true, ..Self::of_lines(key.clone(), key, Place::default(), 1, Box::pin(inputs)) }
     }
 }
 
-pub enum Input {
-    /// With the source's own note of the position after them, if it can resume from there.
+/// All that a source can tell its decoder.
+pub enum SourceEvent {
+    /// Lines of the feed's own stream, with the source's position after them if it can resume from there.
     Lines(Block, Option<serde_json::Value>),
-    /// Everything written so far has been read. Said once, until more lines come.
-    CaughtUp,
+    /// Lines of any number of streams. A record that they leave open waits for a commit.
+    Message(Message),
     /// Lines to learn from, but not to pass on.
     Preview(Block, serde_json::Value),
-    Lost(Loss, serde_json::Value),
-    /// The stream is over for good, so its position need not be kept. After messages, their clusters are
-    /// forgotten too, without any event: they are another instance's now.
-    Gone,
-    /// These three are for a feed of messages. A record that a message leaves open waits for a receipt.
-    Message(Message),
-    Receipt(Receipt),
-    /// The answer to an earlier [`Receipt`], perhaps of another instance. It replaces what is known of its clusters.
+    /// Lines are known to be lost here. With the position after them, as for lines.
+    Gap(Loss, Option<serde_json::Value>),
+    /// Everything written so far has been read. Said once, until more lines come.
+    Idle,
+    /// Asks to be told when every sink has all that came before.
+    Commit(CommitToken),
+    /// The answer to an earlier commit, perhaps of another instance. It replaces what is known of its clusters.
     #[cfg_attr(not(feature = "kafka"), expect(dead_code, reason = "only partitions move"))]
-    Inherited(Share),
+    Assigned(KeyedState),
+    /// The feed is over for good, so its position need not be kept. The clusters of its messages are forgotten
+    /// too, without any event: they are another instance's now.
+    End,
 }
 
 pub struct SourceOutput {

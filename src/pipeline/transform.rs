@@ -5,7 +5,7 @@ use futures_util::future::BoxFuture;
 use tokio::sync::mpsc;
 use tokio_util::sync::CancellationToken;
 
-use super::{Feed, Reading, Receipt, ResumePoint, Share};
+use super::{CommitToken, Feed, KeyedState, Reading, ResumePoint};
 use crate::record::{Batch, Timestamp};
 use crate::telemetry::Readings;
 
@@ -80,13 +80,13 @@ pub enum Decoded {
     /// With the point to resume from after these records, if there is one.
     Records(Batch, Option<ResumePoint>),
     /// Records that have no place in a file, and cannot be read again.
-    Relayed(Batch),
+    Pushed(Batch),
     /// If any wants state: the names of the feed's clusters, and the decoder's part of it.
-    Receipts(Vec<Receipt>, Option<(BTreeSet<String>, Share)>),
-    Inherited(Share),
+    Commits(Vec<CommitToken>, Option<(BTreeSet<String>, KeyedState)>),
+    Assigned(KeyedState),
     /// The clusters with these names are another instance's now.
-    Surrendered(BTreeSet<String>),
-    CaughtUp,
+    Revoked(BTreeSet<String>),
+    Idle,
     /// The stream is over for good.
     Gone,
     /// The decoder has returned. Only the engine says this.
@@ -114,7 +114,7 @@ impl Lane {
 
     /// False once the run is over.
     pub async fn send(&self, decoded: Decoded) -> bool {
-        if let Decoded::Records(batch, _) | Decoded::Relayed(batch) = &decoded {
+        if let Decoded::Records(batch, _) | Decoded::Pushed(batch) = &decoded {
             self.reading.count(batch);
         }
         self.sender.send((self.index, decoded)).await.is_ok()

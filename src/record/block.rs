@@ -2,6 +2,8 @@ use std::sync::Arc;
 
 use bytes::Bytes;
 
+use super::Timestamp;
+
 /// Past this, a record is cut and marked. etcd's longest lines are a few kilobytes.
 pub const MAX_RECORD_BYTES: usize = 1 << 20;
 
@@ -21,25 +23,55 @@ pub struct Block {
 /// What a sender has pushed: lines, envelopes around lines, or records, of any number of streams.
 #[derive(Clone, Debug)]
 pub struct Message {
-    /// Lines, or a JSON array.
-    pub body: Bytes,
-    pub postmark: Arc<Postmark>,
+    pub body: Body,
+    pub metadata: Arc<MessageMetadata>,
     /// Tells it from an equal message, and is the same if it is read again. 0 if there is nothing like that.
     pub position: u64,
 }
 
+#[derive(Clone, Debug)]
+pub enum Body {
+    /// Lines, JSON or CSV, as a file could hold them.
+    Text(Bytes),
+    /// What a protocol has taken apart already.
+    Entries(Vec<Entry>),
+}
+
+impl Body {
+    /// The bytes of its text, or of its entries' lines.
+    pub fn bytes(&self) -> usize {
+        match self {
+            Self::Text(text) => text.len(),
+            Self::Entries(entries) => entries.iter().map(|entry| entry.line.len()).sum(),
+        }
+    }
+}
+
+/// Names and values, as plain text.
+pub type Labels = Arc<[(String, String)]>;
+
+/// One line as a log store holds it.
+#[derive(Clone, Debug, Default)]
+pub struct Entry {
+    /// Whose line it is, under the store's names, such as `pod` or `k8s.pod.name`. Entries in a row share them.
+    pub labels: Labels,
+    pub time: Option<Timestamp>,
+    /// Anything that a line of a file can be, an envelope or a record included.
+    pub line: Bytes,
+}
+
 /// What the way that a message came by says of it.
 #[derive(Clone, Debug, Default, PartialEq)]
-pub struct Postmark {
+pub struct MessageMetadata {
     /// These two overrule the envelopes.
     pub stream: Option<String>,
     pub cluster_name: Option<String>,
     /// These two are for lines whose envelopes name none.
-    pub usual_stream: String,
-    pub usual_cluster_name: Option<String>,
+    pub default_stream: String,
+    pub default_cluster_name: Option<String>,
 }
 
-impl Postmark {
+impl MessageMetadata {
     /// Messages with the same key are decoded in order. Nothing else is sure to come with each message of a stream.
     pub fn routing_key(&self) -> &str {
         const MAX_BYTES: usize = 512;

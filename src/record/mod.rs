@@ -23,7 +23,7 @@ mod time;
 
 pub(crate) use batch::Draft;
 pub use batch::{Batch, Record};
-pub(crate) use block::{Block, MAX_RECORD_BYTES, Message, Postmark};
+pub(crate) use block::{Block, Body, Entry, Labels, MAX_RECORD_BYTES, Message, MessageMetadata};
 pub use by_name::Value;
 pub(crate) use by_name::{Field, FieldType};
 pub use fields::Level;

@@ -173,13 +173,13 @@ pub fn offset_in(whole: &str, part: &str) -> Option<usize> {
 /// Text that a terminal will show rather than obey: control and direction-changing characters
 /// become visible escapes.
 pub fn printable(text: &str) -> Cow<'_, str> {
-    respelled(text, is_hidden, |character, out| out.extend(character.escape_default()))
+    normalizeed(text, is_hidden, |character, out| out.extend(character.escape_default()))
 }
 
 /// The same for JSON, or for escaped text, whose meaning and line ends stay as they are.
 pub fn printable_json(json: &str) -> Cow<'_, str> {
-    let respell = |character, out: &mut String| out.push_str(&format!("\\u{:04x}", u32::from(character)));
-    respelled(json, |character| character > '~' && is_hidden(character), respell)
+    let normalize = |character, out: &mut String| out.push_str(&format!("\\u{:04x}", u32::from(character)));
+    normalizeed(json, |character| character > '~' && is_hidden(character), normalize)
 }
 
 fn is_hidden(character: char) -> bool {
@@ -187,7 +187,11 @@ fn is_hidden(character: char) -> bool {
         || matches!(character, '\u{61c}' | '\u{200e}' | '\u{200f}' | '\u{2028}'..='\u{202e}' | '\u{2066}'..='\u{2069}')
 }
 
-fn respelled(text: &str, hidden: impl Fn(char) -> bool, respell: impl Fn(char, &mut String)) -> Cow<'_, str> {
+fn normalizeed(
+    text: &str,
+    hidden: impl Fn(char) -> bool,
+    normalize: impl Fn(char, &mut String),
+) -> Cow<'_, str> {
     if find_where(text.as_bytes(), 0, |block| !is_between(block, b' ', b'~')).is_none()
         || !text.contains(&hidden)
     {
@@ -195,7 +199,7 @@ fn respelled(text: &str, hidden: impl Fn(char) -> bool, respell: impl Fn(char, &
     }
     let mut out = String::with_capacity(text.len() + 8);
     for character in text.chars() {
-        if hidden(character) { respell(character, &mut out) } else { out.push(character) }
+        if hidden(character) { normalize(character, &mut out) } else { out.push(character) }
     }
     Cow::Owned(out)
 }

@@ -16,18 +16,18 @@ use crate::record::Message;
 
 tokio::task_local! {
     /// Set while an embedded pipeline is built, as a component is built from its options alone.
-    static PARCELS: Cell<Option<mpsc::Receiver<Parcel>>>;
+    static MESSAGES: Cell<Option<mpsc::Receiver<HostMessage>>>;
 }
 
 /// A message for the `host` source. `delivered` is dropped if it never will be.
-pub struct Parcel {
+pub struct HostMessage {
     pub message: Message,
     pub delivered: oneshot::Sender<()>,
 }
 
-/// Has the `host` source that `build` makes take these parcels. False if it makes none.
-pub fn feeding<T>(parcels: mpsc::Receiver<Parcel>, build: impl FnOnce() -> T) -> (T, bool) {
-    PARCELS.sync_scope(Cell::new(Some(parcels)), || (build(), PARCELS.with(Cell::take).is_none()))
+/// Has the `host` source that `build` makes take these messages. False if it makes none.
+pub fn feeding<T>(messages: mpsc::Receiver<HostMessage>, build: impl FnOnce() -> T) -> (T, bool) {
+    MESSAGES.sync_scope(Cell::new(Some(messages)), || (build(), MESSAGES.with(Cell::take).is_none()))
 }
 
 /// Messages that are on their way to the sinks at once.
@@ -41,12 +41,12 @@ pub struct HostOptions {}
 impl Options<Box<dyn Source>> for HostOptions {
     fn build(self: Box<Self>) -> anyhow::Result<Box<dyn Source>> {
         let unfed = "a `host` source works only in the Fluent Bit plugin, or a program that embeds etcdship";
-        let parcels = PARCELS.try_with(Cell::take).ok().context(unfed)?;
-        Ok(Box::new(Host(parcels.context("a pipeline can have one `host` source only")?)))
+        let messages = MESSAGES.try_with(Cell::take).ok().context(unfed)?;
+        Ok(Box::new(Host(messages.context("a pipeline can have one `host` source only")?)))
     }
 }
 
-struct Host(mpsc::Receiver<Parcel>);
+struct Host(mpsc::Receiver<HostMessage>);
 
 impl Source for Host {
     fn is_live(&self) -> bool {
@@ -60,14 +60,15 @@ impl Source for Host {
     fn run(mut self: Box<Self>, output: SourceOutput) -> BoxFuture<'static, ()> {
         Box::pin(async move {
             let inlet = Inlet::open(&output).await;
-            let parcels = futures_util::stream::poll_fn(move |context| self.0.poll_recv(context));
-            let serve = parcels.for_each_concurrent(UNDER_WAY, move |parcel| pass_on(parcel, inlet.clone()));
+            let messages = futures_util::stream::poll_fn(move |context| self.0.poll_recv(context));
+            let serve =
+                messages.for_each_concurrent(UNDER_WAY, move |message| pass_on(message, inlet.clone()));
             output.stop.run_until_cancelled(serve).await;
         })
     }
 }
 
-async fn pass_on(Parcel { message, delivered }: Parcel, inlet: Inlet) {
+async fn pass_on(HostMessage { message, delivered }: HostMessage, inlet: Inlet) {
     if inlet.deliver(message).await.is_ok() {
         // The host may have stopped waiting.
         let _ = delivered.send(());

@@ -3,7 +3,7 @@
 use futures_util::StreamExt;
 use tokio::sync::mpsc;
 
-use crate::pipeline::{Feed, Input, Receipt, Shard, SourceOutput};
+use crate::pipeline::{CommitToken, Feed, Shard, SourceEvent, SourceOutput};
 use crate::record::Message;
 
 /// Feeds that are decoded side by side.
@@ -13,7 +13,7 @@ const QUEUE: usize = 64;
 
 /// The feeds end when the last clone is dropped.
 #[derive(Clone)]
-pub struct Inlet(Vec<mpsc::Sender<[Input; 2]>>);
+pub struct Inlet(Vec<mpsc::Sender<[SourceEvent; 2]>>);
 
 #[derive(Debug, thiserror::Error)]
 #[error("the records were not delivered, as etcdship is stopping or a sink has failed")]
@@ -43,9 +43,11 @@ impl Inlet {
         &self,
         message: Message,
     ) -> Result<impl Future<Output = Result<(), NotDelivered>> + use<>, NotDelivered> {
-        let feed = &self.0[Shard::index_of(message.postmark.routing_key(), FEEDS)];
-        let (receipt, delivered) = Receipt::new(false);
-        feed.send([Input::Message(message), Input::Receipt(receipt)]).await.map_err(|_| NotDelivered)?;
+        let feed = &self.0[Shard::index_of(message.metadata.routing_key(), FEEDS)];
+        let (commit, delivered) = CommitToken::new(false);
+        feed.send([SourceEvent::Message(message), SourceEvent::Commit(commit)])
+            .await
+            .map_err(|_| NotDelivered)?;
         Ok(async { delivered.await.map(drop).map_err(|_| NotDelivered) })
     }
 }

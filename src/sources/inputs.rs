@@ -16,7 +16,7 @@ use super::archive::Section;
 use super::content::{self, Content, Reader};
 use super::lines::{LineReader, Mark};
 use super::pipe::Pipe;
-use crate::pipeline::{Feed, Input, MAX_STREAMS, Reading, SourceOutput};
+use crate::pipeline::{Feed, MAX_STREAMS, Reading, SourceEvent, SourceOutput};
 use crate::record::Block;
 use crate::record::naming::{self, Named};
 use crate::wording::counted;
@@ -30,14 +30,14 @@ const MAX_ARCHIVE_DEPTH: usize = 3;
 
 /// What one of several streams may use, so that all together use about what a single one would.
 #[derive(Clone, Copy)]
-pub struct Share {
+pub struct ReadBudget {
     pub block_bytes: usize,
     /// Each read wakes a thread, which costs as much as parsing dozens of lines.
     pub blocks_per_read: usize,
     pub parallelism: usize,
 }
 
-impl Share {
+impl ReadBudget {
     pub fn among(streams: usize) -> Self {
         static CORES: LazyLock<usize> =
             LazyLock::new(|| std::thread::available_parallelism().map_or(1, usize::from));
@@ -191,7 +191,7 @@ impl Listing {
                 counted(self.not_logs.len() as u64, "file")
             );
         }
-        let share = Share::among(self.streams.len());
+        let budget = ReadBudget::among(self.streams.len());
         for (key, mut files) in self.streams {
             // While the kubelet compresses a generation, both forms exist.
             files.sort_by(|a, b| (&a.named.generation, &a.path).cmp(&(&b.named.generation, &b.path)));
@@ -200,8 +200,8 @@ impl Listing {
             let Named { stream: name, place, .. } = files[0].named.clone();
             let (reading, stop) = (Arc::clone(&self.reading), output.stop.clone());
             let reader =
-                StreamReader { files: files.into(), current: None, share, caught_up: false, reading, stop };
-            output.announce(Feed::of_lines(key, name, place, share.parallelism, reader.into_inputs())).await;
+                StreamReader { files: files.into(), current: None, budget, caught_up: false, reading, stop };
+            output.announce(Feed::of_lines(key, name, place, budget.parallelism, reader.into_inputs())).await;
         }
     }
 }
@@ -210,7 +210,7 @@ impl Listing {
 struct StreamReader {
     files: VecDeque<Listed>,
     current: Option<Current>,
-    share: Share,
+    budget: ReadBudget,
     caught_up: bool,
     reading: Arc<Reading>,
     stop: CancellationToken,
@@ -224,7 +224,7 @@ struct Current {
 }
 
 impl StreamReader {
-    fn into_inputs(self) -> BoxStream<'static, Input> {
+    fn into_inputs(self) -> BoxStream<'static, SourceEvent> {
         let step = |reader: Option<Self>| async move {
             let reader = reader?;
             let reading = tokio::task::spawn_blocking(move || reader.next_few());
@@ -234,11 +234,12 @@ impl StreamReader {
     }
 
     /// Returns itself too, unless it has ended. A pipe's lines do not wait for more.
-    fn next_few(mut self) -> (Vec<Input>, Option<Self>) {
+    fn next_few(mut self) -> (Vec<SourceEvent>, Option<Self>) {
         let mut inputs = Vec::new();
         while let Some(input) = self.next() {
             inputs.push(input);
-            if inputs.len() == self.share.blocks_per_read || self.current.as_ref().is_none_or(|it| it.is_pipe)
+            if inputs.len() == self.budget.blocks_per_read
+                || self.current.as_ref().is_none_or(|it| it.is_pipe)
             {
                 return (inputs, Some(self));
             }
@@ -246,7 +247,7 @@ impl StreamReader {
         (inputs, None)
     }
 
-    fn next(&mut self) -> Option<Input> {
+    fn next(&mut self) -> Option<SourceEvent> {
         loop {
             let Some(current) = &mut self.current else {
                 let listed = self.files.pop_front()?;
@@ -262,7 +263,7 @@ impl StreamReader {
                 Ok(Some(block)) => Some(block),
                 Err(error) if error.kind() == ErrorKind::WouldBlock => {
                     if !std::mem::replace(&mut self.caught_up, true) {
-                        return Some(Input::CaughtUp);
+                        return Some(SourceEvent::Idle);
                     }
                     None
                 }
@@ -270,7 +271,7 @@ impl StreamReader {
             };
             if let Some(block) = block {
                 self.caught_up = false;
-                return Some(Input::Lines(block, None));
+                return Some(SourceEvent::Lines(block, None));
             }
         }
     }
@@ -295,7 +296,7 @@ impl StreamReader {
             opened.map_err(|error| self.reading.fail(format_args!("cannot read {shown}: {error}"))).ok()?;
         Some(Current {
             shown,
-            lines: LineReader::new(reader, path.map(Arc::from), self.share.block_bytes, Mark::default()),
+            lines: LineReader::new(reader, path.map(Arc::from), self.budget.block_bytes, Mark::default()),
             is_pipe,
         })
     }
@@ -318,7 +319,7 @@ mod tests {
     #[test]
     fn reading_ahead_takes_no_more_memory_with_more_streams() {
         for streams in 1..=MAX_STREAMS {
-            let Share { block_bytes, blocks_per_read, .. } = Share::among(streams);
+            let ReadBudget { block_bytes, blocks_per_read, .. } = ReadBudget::among(streams);
             let most = READS_OF_ALL_STREAMS.max(streams * SMALLEST_BLOCK);
             assert!((1..=most).contains(&(streams * blocks_per_read * block_bytes)), "{streams} streams");
         }

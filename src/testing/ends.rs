@@ -10,7 +10,7 @@ use serde_json::json;
 use xxhash_rust::xxh3::xxh3_64;
 
 use super::case;
-use crate::pipeline::{Feed, Input, Sink, SinkInput, Source, SourceOutput};
+use crate::pipeline::{Feed, Sink, SinkInput, Source, SourceEvent, SourceOutput};
 use crate::record::{Batch, Block, Place};
 use crate::sources;
 
@@ -42,7 +42,7 @@ impl Source for Lines {
         // With the stream's name, so that members who log the same get different record ids.
         let first_line_hash = xxh3_64(format!("{stream} {}", text.lines().next().unwrap_or("")).as_bytes());
         let block = Block { bytes: text.into(), first_line_hash, ..Block::default() };
-        let inputs = futures_util::stream::iter([Input::Lines(block, None)]).boxed();
+        let inputs = futures_util::stream::iter([SourceEvent::Lines(block, None)]).boxed();
         let feed = Feed::of_lines(stream.clone(), stream, Place::default(), 1, inputs);
         Box::pin(async move { output.announce(feed).await })
     }

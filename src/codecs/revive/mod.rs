@@ -42,14 +42,14 @@ pub struct Unwritten<'a> {
 
 /// Gathers revived records. The caller bounds it, by finishing it.
 #[derive(Default)]
-pub struct Reviver {
+pub struct RecordDecoder {
     batch: Batch,
     /// The JSON of each record, on a line of its own.
     given: String,
     origins: Vec<Arc<Origin>>,
 }
 
-impl Reviver {
+impl RecordDecoder {
     /// Adds a record, which must have at least a `timestamp` and a `record_id`.
     pub fn push(&mut self, json: &str, unwritten: &Unwritten<'_>) -> Result<(), String> {
         // In valid JSON a line end is only white space.
@@ -254,7 +254,7 @@ fn keep_by_name(batch: &mut Batch, index: usize, json: &str) {
         batch.record(index).all().map(|(name, value)| (name.to_owned(), value.into_owned())).collect();
     for (Name(name), json) in members {
         let value = match Value::parse(json.get()) {
-            // A float would respell a negative or a very large integer.
+            // A float would normalize a negative or a very large integer.
             Value::Number(_) if !json.get().contains('.') => Value::Json(json.get().to_owned().into()),
             value => value,
         };

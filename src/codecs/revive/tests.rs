@@ -28,9 +28,9 @@ fn recordings() -> Vec<Batch> {
 }
 
 fn from_json_alone(batch: &Batch) -> Batch {
-    let mut reviver = Reviver::default();
-    lines(batch, Format::Json).lines().for_each(|json| reviver.push(json, &Unwritten::default()).unwrap());
-    reviver.finish()
+    let mut decoder = RecordDecoder::default();
+    lines(batch, Format::Json).lines().for_each(|json| decoder.push(json, &Unwritten::default()).unwrap());
+    decoder.finish()
 }
 
 #[test]
@@ -54,14 +54,14 @@ fn json_alone_gives_the_same_typed_records() {
 #[test]
 fn with_what_is_unwritten_every_format_is_the_same() {
     for batch in recordings() {
-        let mut reviver = Reviver::default();
+        let mut decoder = RecordDecoder::default();
         for (json, record) in lines(&batch, Format::Json).lines().zip(batch.iter()) {
             let (origin, request_line) = (Some(record.origin), record.fields.request.line);
-            reviver
+            decoder
                 .push(json, &Unwritten { origin, raw: record.raw(), request_line, ..Unwritten::default() })
                 .unwrap();
         }
-        let revived = reviver.finish();
+        let revived = decoder.finish();
         for format in [Format::Json, Format::Pretty, Format::Raw] {
             assert_eq!(lines(&revived, format), lines(&batch, format));
         }
@@ -90,9 +90,9 @@ fn edited_records_keep_their_fields_and_their_order() {
 
 #[test]
 fn what_is_no_record_is_refused_and_leaves_nothing() {
-    let mut reviver = Reviver::default();
+    let mut decoder = RecordDecoder::default();
     for json in ["", "[]", "{", "{}", r#"{"timestamp":"soon","record_id":"1"}"#] {
-        assert!(reviver.push(json, &Unwritten::default()).is_err(), "{json}");
+        assert!(decoder.push(json, &Unwritten::default()).is_err(), "{json}");
     }
-    assert!(reviver.finish().is_empty());
+    assert!(decoder.finish().is_empty());
 }

@@ -7,7 +7,7 @@ use std::sync::Arc;
 use xxhash_rust::xxh3::Xxh3;
 
 use crate::codecs::json::{JsonEncoder, write_string};
-use crate::codecs::revive::{Reviver, Unwritten};
+use crate::codecs::revive::{RecordDecoder, Unwritten};
 use crate::record::{Batch, Origin, RequestLine};
 
 /// Starts every frame, so that the one after a damaged stretch can be found. It is not UTF-8, so no
@@ -87,7 +87,7 @@ pub fn encode(batch: &Batch, first: u64) -> io::Result<Vec<u8>> {
 /// The records, and the raw lines of any that cannot be read. `None` if none can.
 pub fn decode(body: &[u8]) -> Option<(Batch, Vec<String>)> {
     let text = String::from_utf8(zstd::decode_all(body).ok()?).ok()?;
-    let (mut lines, mut reviver) = (text.split('\n'), Reviver::default());
+    let (mut lines, mut decoder) = (text.split('\n'), RecordDecoder::default());
     let origins: Vec<Arc<Origin>> = serde_json::from_str(lines.next()?).ok()?;
     let mut unreadable = Vec::new();
     while let Some(beside) = lines.next() {
@@ -95,9 +95,9 @@ pub fn decode(body: &[u8]) -> Option<(Batch, Vec<String>)> {
             serde_json::from_str(beside).ok()?;
         let unwritten =
             Unwritten { origin: Some(origins.get(origin)?), raw: &raw, request_line, ..Unwritten::default() };
-        if reviver.push(lines.next()?, &unwritten).is_err() {
+        if decoder.push(lines.next()?, &unwritten).is_err() {
             unreadable.push(raw.into_owned());
         }
     }
-    Some((reviver.finish(), unreadable))
+    Some((decoder.finish(), unreadable))
 }

@@ -52,11 +52,12 @@ pub fn read(text: &str, calendar: &Calendar, take: &mut dyn FnMut(&Entry<'_>, us
     let object_start =
         rest.match_indices("{\"").map(|(at, _)| at).find(|&at| rest[..at].ends_with([' ', '\t']));
     let (message, object) = rest.split_at(object_start.unwrap_or(rest.len()));
-    let respelled =
-        object_start.map(|_| json::respell(object)).filter(|respelled| respelled.length == object.len());
+    let normalizeed = object_start
+        .map(|_| json::normalize(object))
+        .filter(|normalizeed| normalizeed.length == object.len());
     let mut fields = LineFields::default();
     let has_fields =
-        respelled.as_ref().is_some_and(|respelled| fields.scan(&respelled.object, false).is_some());
+        normalizeed.as_ref().is_some_and(|normalizeed| fields.scan(&normalizeed.object, false).is_some());
     let message = if has_fields { message } else { rest }.trim_ascii_start();
     let likeness = if caller.is_some() { Likeness::Etcd } else { Likeness::Bare };
     let entry = Entry {
@@ -66,7 +67,7 @@ pub fn read(text: &str, calendar: &Calendar, take: &mut dyn FnMut(&Entry<'_>, us
         caller,
         stacktrace,
         fields: has_fields.then_some(&fields),
-        problem: respelled.as_ref().and_then(|respelled| respelled.problem),
+        problem: normalizeed.as_ref().and_then(|normalizeed| normalizeed.problem),
         ..Entry::new(likeness, message.strip_suffix('\t').unwrap_or(message.trim_ascii_end()))
     };
     take(&entry, text.len());

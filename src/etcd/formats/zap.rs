@@ -3,7 +3,7 @@
 use std::fmt::Write;
 
 use super::{Entry, Likeness, LineFields, Message, level_named};
-use crate::etcd::json::{self, Respelled};
+use crate::etcd::json::{self, Normalized};
 use crate::etcd::time::Calendar;
 use crate::record::{Clock, ParseProblem, Record, Span, Timestamp};
 
@@ -40,10 +40,10 @@ pub fn read_unusual(
     calendar: &Calendar,
     take: &mut dyn FnMut(&Entry<'_>, usize),
 ) -> Option<usize> {
-    let Respelled { object, mut length, problem } = if text.starts_with('{') {
-        respell_first(text)
+    let Normalized { object, mut length, problem } = if text.starts_with('{') {
+        normalize_first(text)
     } else {
-        json::respell_tail(Some(text).filter(|text| text.ends_with('}') && text.contains("\":"))?)?
+        json::normalize_tail(Some(text).filter(|text| text.ends_with('}') && text.contains("\":"))?)?
     };
     let mut fields = LineFields::default();
     fields.scan(&object, true)?;
@@ -72,11 +72,11 @@ pub fn read_unusual(
 }
 
 /// A writer that was killed in mid-line leaves the next line joined to the stump.
-fn respell_first(text: &str) -> Respelled {
-    let whole = json::respell(text);
+fn normalize_first(text: &str) -> Normalized {
+    let whole = json::normalize(text);
     let broken = matches!(whole.problem, Some(ParseProblem::Truncated | ParseProblem::InvalidJson));
     match broken.then(|| text[1..].find(OPENING)).flatten() {
-        Some(next) => json::respell(&text[..=next]),
+        Some(next) => json::normalize(&text[..=next]),
         None => whole,
     }
 }

@@ -1,14 +1,14 @@
 //! JSON as spans of the line.
 //!
 //! [`scan`] takes only the compact spelling that zap writes. Any other goes through serde_json in
-//! [`respell`], which rewrites it in that spelling, so that everything after has one form to read.
+//! [`normalize`], which rewrites it in that spelling, so that everything after has one form to read.
 
-mod respell;
+mod normalize;
 mod scan;
 #[cfg(test)]
 mod tests;
 
-pub use respell::{Respelled, respell, respell_tail};
+pub use normalize::{Normalized, normalize, normalize_tail};
 pub use scan::{Found, Member, expect_string, find_in_object, scan, scan_members, strings};
 
 /// Objects and arrays nested deeper than this are kept as text. etcd's go three deep.

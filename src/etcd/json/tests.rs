@@ -5,7 +5,7 @@ use proptest::sample::Index;
 use proptest::test_runner::RngSeed;
 use serde_json::{Map, Value};
 
-use super::{respell, respell_tail, scan};
+use super::{normalize, normalize_tail, scan};
 
 fn object() -> impl Strategy<Value = Value> {
     let text = || r#"[a-c"\\/\x00\x08\t\n\x1f\x7fé😀{}:,]{0,40}"#;
@@ -38,9 +38,9 @@ proptest! {
     #[test]
     fn any_spelling_is_respelt_into_the_same_members(object in object()) {
         for text in [object.to_string(), format!("{object:#}"), object.to_string().replace('é', r"\u00e9")] {
-            let respelled = respell(&text);
-            prop_assert_eq!((respelled.length, respelled.problem), (text.len(), None));
-            prop_assert_eq!(scanned(&respelled.object), Some((object.clone(), respelled.object.len())));
+            let normalizeed = normalize(&text);
+            prop_assert_eq!((normalizeed.length, normalizeed.problem), (text.len(), None));
+            prop_assert_eq!(scanned(&normalizeed.object), Some((object.clone(), normalizeed.object.len())));
         }
     }
 
@@ -51,12 +51,12 @@ proptest! {
         let mut text = object.to_string();
         let start = text.floor_char_boundary(at.index(text.len() - 1) + 1);
         text.replace_range(start..text.floor_char_boundary(start + length), &noise);
-        let respelled = respell(&text);
-        prop_assert!(scanned(&respelled.object).is_some(), "{}", respelled.object);
+        let normalizeed = normalize(&text);
+        prop_assert!(scanned(&normalizeed.object).is_some(), "{}", normalizeed.object);
         if let Some((_, length)) = scanned(&text) {
-            prop_assert_eq!((&respelled.object[..], respelled.length, respelled.problem), (&text[..length], length, None));
+            prop_assert_eq!((&normalizeed.object[..], normalizeed.length, normalizeed.problem), (&text[..length], length, None));
         }
-        if let Some(tail) = respell_tail(&text[start..]) {
+        if let Some(tail) = normalize_tail(&text[start..]) {
             prop_assert!(scanned(&tail.object).is_some(), "{}", tail.object);
         }
     }

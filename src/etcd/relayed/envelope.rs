@@ -66,8 +66,8 @@ fn open_objects(mut rest: &str, take: &mut impl FnMut(&Envelope<'_>, Content<'_>
     let mut is_first = true;
     while !rest.is_empty() {
         let opened = open_compact(rest, take).or_else(|| {
-            let json::Respelled { object, length, problem } =
-                rest.starts_with('{').then(|| json::respell(rest))?;
+            let json::Normalized { object, length, problem } =
+                rest.starts_with('{').then(|| json::normalize(rest))?;
             problem.is_none().then(|| open_compact(&object, take)).flatten().map(|_| length)
         });
         match opened {

@@ -77,7 +77,10 @@ impl Lines {
     }
 
     pub fn start_message(&mut self, message: &Message) {
-        self.salt = if message.position == 0 { xxh3_64(&message.body) } else { message.position };
+        self.salt = match (&message.body, message.position) {
+            (crate::record::Body::Text(text), 0) => xxh3_64(text),
+            (_, position) => position,
+        };
         if self.twins.capacity() > 1024 {
             self.twins = HashMap::default();
         }
@@ -174,17 +177,17 @@ impl Lines {
     #[inline]
     fn stream_of(&mut self, message: &Message, envelope: &Envelope<'_>) -> usize {
         let (Envelope { cluster_name, host, file, namespace, pod, container, .. }, mark) =
-            (envelope, &*message.postmark);
+            (envelope, &*message.metadata);
         let is_unaddressed =
             [cluster_name, host, file, namespace, pod, container].iter().all(|it| it.is_empty());
         if is_unaddressed && let Some(slot) = self.unaddressed {
             return slot;
         }
-        let [stream, named, usual] = [&mark.stream, &mark.cluster_name, &mark.usual_cluster_name]
+        let [stream, named, usual] = [&mark.stream, &mark.cluster_name, &mark.default_cluster_name]
             .map(|it| it.as_deref().unwrap_or(""));
         self.address.clear();
         for part in
-            [stream, named, usual, &mark.usual_stream, cluster_name, host, file, namespace, pod, container]
+            [stream, named, usual, &mark.default_stream, cluster_name, host, file, namespace, pod, container]
         {
             self.address.extend([short_name(part), "\n"]);
         }
@@ -207,7 +210,7 @@ impl Lines {
     fn resolve(&mut self, message: &Message, envelope: &Envelope<'_>) -> (usize, Option<String>) {
         let plain =
             |escaped: &str| (!escaped.is_empty()).then(|| short_name(&text::unescape(escaped)).to_owned());
-        let (mark, file) = (&*message.postmark, plain(envelope.file));
+        let (mark, file) = (&*message.metadata, plain(envelope.file));
         let told = Place {
             node_name: plain(envelope.host),
             pod_namespace: plain(envelope.namespace),
@@ -225,11 +228,11 @@ impl Lines {
             (Some(stream), ..) => short_name(stream).to_owned(),
             (None, Some(host), None) => host,
             // Without a host, the same path on two machines is told apart by who sent it.
-            (None, host, Some(local)) => format!("{}:{local}", host.as_ref().unwrap_or(&mark.usual_stream)),
-            (None, None, None) => short_name(&mark.usual_stream).to_owned(),
+            (None, host, Some(local)) => format!("{}:{local}", host.as_ref().unwrap_or(&mark.default_stream)),
+            (None, None, None) => short_name(&mark.default_stream).to_owned(),
         };
         let cluster_name = (mark.cluster_name.clone().or_else(|| plain(envelope.cluster_name)))
-            .or_else(|| mark.usual_cluster_name.clone());
+            .or_else(|| mark.default_cluster_name.clone());
         (self.find_or_add(stream, cluster_name.map(|name| short_name(&name).to_owned()), &place), file)
     }
 

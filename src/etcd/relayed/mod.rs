@@ -95,7 +95,7 @@ impl Switchboard {
         };
         envelope::open(&entry, &mut |envelope, content| {
             let text = match content {
-                Content::Record(json) if self.records.push(&message.postmark, &json) => return,
+                Content::Record(json) if self.records.push(&message.metadata, &json) => return,
                 Content::Record(text) | Content::Lines(text) => text,
             };
             let text = text.strip_suffix('\n').unwrap_or(&text).as_bytes();

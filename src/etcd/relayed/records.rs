@@ -7,10 +7,10 @@ use serde::{Deserialize, Serialize};
 
 use super::roll::Roll;
 use super::short_name;
-use crate::codecs::revive::{Reviver, Unwritten};
+use crate::codecs::revive::{RecordDecoder, Unwritten};
 use crate::etcd::identity::Identity;
 use crate::etcd::{Given, Parser, write_zap};
-use crate::record::{Batch, Clock, Origin, Postmark, RecordType};
+use crate::record::{Batch, Clock, MessageMetadata, Origin, RecordType};
 
 const FULL_BYTES: usize = 512 << 10;
 /// Members of one cluster whose logs have the same name, as they do on hosts that are set up alike.
@@ -34,39 +34,45 @@ pub struct Records {
     parser: Arc<Parser>,
     given: Given,
     streams: Roll<Vec<Saved>>,
-    reviver: Reviver,
-    postmarks: Vec<Arc<Postmark>>,
+    decoder: RecordDecoder,
+    metadata: Vec<Arc<MessageMetadata>>,
 }
 
 impl Records {
     pub fn new(parser: Arc<Parser>, given: Given) -> Self {
-        Self { parser, given, streams: Roll::default(), reviver: Reviver::default(), postmarks: Vec::new() }
+        Self {
+            parser,
+            given,
+            streams: Roll::default(),
+            decoder: RecordDecoder::default(),
+            metadata: Vec::new(),
+        }
     }
 
     /// False if it is no record after all.
-    pub fn push(&mut self, postmark: &Arc<Postmark>, json: &str) -> bool {
-        let is_taken = self.reviver.push(json, &Unwritten::default()).is_ok();
-        self.postmarks.extend(is_taken.then(|| Arc::clone(postmark)));
+    pub fn push(&mut self, metadata: &Arc<MessageMetadata>, json: &str) -> bool {
+        let is_taken = self.decoder.push(json, &Unwritten::default()).is_ok();
+        self.metadata.extend(is_taken.then(|| Arc::clone(metadata)));
         is_taken
     }
 
     pub fn is_full(&self) -> bool {
-        self.reviver.bytes() >= FULL_BYTES
+        self.decoder.bytes() >= FULL_BYTES
     }
 
     pub fn take(&mut self) -> Batch {
-        let (mut batch, mut line) = (std::mem::take(&mut self.reviver).finish(), String::new());
+        let (mut batch, mut line) = (std::mem::take(&mut self.decoder).finish(), String::new());
         let mut shadows = Batch::default();
-        for (index, postmark) in self.postmarks.drain(..).enumerate() {
+        for (index, metadata) in self.metadata.drain(..).enumerate() {
             let record = batch.record(index);
             let told = Arc::clone(record.origin);
-            let cluster_name = [&postmark.cluster_name, &told.cluster_name, &self.given.cluster_name];
+            let cluster_name = [&metadata.cluster_name, &told.cluster_name, &self.given.cluster_name];
             let cluster_name = cluster_name.into_iter().flatten().next().map(|name| short_name(name));
             let slot = self.streams.find_or_add(cluster_name, short_name(&told.log_stream), |_| Vec::new());
             let namesakes = self.streams.visit(slot);
             let namesake = find_namesake(namesakes, &told, record.fields.log_line);
-            if *namesakes[0].routing_key != *postmark.routing_key() {
-                namesakes[0].routing_key = postmark.routing_key().into();
+            if *namesakes[0].routing_key != *metadata.routing_key() {
+                namesakes[0].routing_key = metadata.routing_key().into();
             }
             let stream = &mut namesakes[namesake];
             let knew = Arc::clone(&stream.identity.origin);

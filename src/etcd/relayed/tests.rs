@@ -5,7 +5,7 @@ use serde_json::{Value, json};
 use super::{Entries, Switchboard};
 use crate::codecs::Codec;
 use crate::etcd::Given;
-use crate::record::{Batch, Message, Postmark, RecordType};
+use crate::record::{Batch, Message, MessageMetadata, RecordType};
 use crate::{IncidentTracker, LogReader};
 
 const LINE: &str = r#"{"level":"warn","ts":"2026-03-30T20:45:17.768699Z","caller":"wal/wal.go:805","msg":"slow fdatasync","took":"2s","path":"/var/lib/etcd/db"}"#;
@@ -14,11 +14,12 @@ fn board() -> Switchboard {
     Switchboard::new(&Arc::default(), &Given::default())
 }
 
-fn relay(board: &mut Switchboard, postmark: Postmark, body: impl Into<Vec<u8>>) -> Batch {
-    let postmark = Arc::new(Postmark { usual_stream: "sender".into(), ..postmark });
-    let message = Message { body: body.into().into(), postmark, position: 0 };
+fn relay(board: &mut Switchboard, metadata: MessageMetadata, body: impl Into<Vec<u8>>) -> Batch {
+    let metadata = Arc::new(MessageMetadata { default_stream: "sender".into(), ..metadata });
+    let body = bytes::Bytes::from(body.into());
+    let message = Message { body: crate::record::Body::Text(body.clone()), metadata, position: 0 };
     board.start_message(&message);
-    Entries::of(&message.body).for_each(|entry| board.push(&message, entry));
+    Entries::of(&body).for_each(|entry| board.push(&message, entry));
     board.end_open_records();
     let [mut lines, records] = board.take();
     lines.copy_from(&records, 0..records.len());
@@ -32,7 +33,7 @@ fn ndjson(batch: &Batch) -> String {
 }
 
 fn records(body: impl ToString) -> Vec<Value> {
-    let batch = relay(&mut board(), Postmark::default(), body.to_string());
+    let batch = relay(&mut board(), MessageMetadata::default(), body.to_string());
     ndjson(&batch).lines().map(|line| serde_json::from_str(line).unwrap()).collect()
 }
 
@@ -124,8 +125,11 @@ fn parts_and_panics_are_joined_within_their_stream() {
 fn twins_differ_and_a_message_sent_again_has_the_same_ids() {
     let (mut board, body) = (board(), format!("{LINE}\n{LINE}\n"));
     let mut ids = |cluster: &str| {
-        let batch =
-            relay(&mut board, Postmark { cluster_name: Some(cluster.into()), ..Postmark::default() }, &*body);
+        let batch = relay(
+            &mut board,
+            MessageMetadata { cluster_name: Some(cluster.into()), ..MessageMetadata::default() },
+            &*body,
+        );
         batch.iter().map(|record| record.fields.record_id).collect::<Vec<_>>()
     };
     let (first, again, clone) = (ids("a"), ids("a"), ids("b"));
@@ -140,7 +144,8 @@ fn a_fault_in_one_entry_spoils_no_other() {
     for (fault, cut_end) in faults.into_iter().flat_map(|fault| [(fault, false), (fault, true)]) {
         let entries = [vec![&good[..]; 100], vec![fault], vec![&good[..]; 100]].concat();
         let end: &[u8] = if cut_end { b",{\"log\":\"cut" } else { b"]\n" };
-        let batch = relay(&mut board(), Postmark::default(), [b"[", &entries.join(&b',')[..], end].concat());
+        let batch =
+            relay(&mut board(), MessageMetadata::default(), [b"[", &entries.join(&b',')[..], end].concat());
         let named = batch.iter().filter(|record| record.origin.log_stream == "n1").count();
         assert_eq!(
             (batch.len(), named),
@@ -173,7 +178,7 @@ fn what_is_no_envelope_is_a_line() {
         br#"{"timestamp":1,"record_id":2,"record_type":3}"#,
     ];
     for body in bodies {
-        assert_eq!(relay(&mut board(), Postmark::default(), body).len(), 1, "{}", body.escape_ascii());
+        assert_eq!(relay(&mut board(), MessageMetadata::default(), body).len(), 1, "{}", body.escape_ascii());
     }
 }
 
@@ -205,7 +210,7 @@ fn records_pass_unchanged_and_tell_the_same_incidents_as_their_lines() {
             direct.push(batch.clone());
             IncidentTracker::default().read(&mut batch);
             let sent = ndjson(&batch);
-            let received = relay(&mut board, Postmark::default(), &*sent);
+            let received = relay(&mut board, MessageMetadata::default(), &*sent);
             sent.lines()
                 .zip(ndjson(&received).lines())
                 .for_each(|(sent, received)| assert_eq!(received, sent));

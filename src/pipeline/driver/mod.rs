@@ -18,7 +18,7 @@ use super::graph::{Graph, Outgoing, Plan};
 use super::merge::Merge;
 use super::outlet::PendingAck;
 use super::streams::Streams;
-use super::{Checkpoint, Decoded, Feed, Meters, Reading, Share, logs_in};
+use super::{Checkpoint, Decoded, Feed, KeyedState, Meters, Reading, logs_in};
 use crate::record::{Batch, Timestamp};
 use barriers::WAITING_BARRIERS;
 use feeds::LiveSource;
@@ -54,7 +54,7 @@ struct Driver {
     /// The sources and the decoders of their streams.
     tasks: JoinSet<()>,
     outgoing: Vec<Outgoing>,
-    /// The latest of each sink, until a barrier or a receipt takes them.
+    /// The latest of each sink, until a barrier or a commit takes them.
     pending_acks: Vec<PendingAck>,
     read: u64,
     /// Whether anything has happened since the last barrier.
@@ -169,7 +169,7 @@ impl Driver {
     async fn take_live(&mut self, index: usize, decoded: Decoded) {
         match decoded {
             Decoded::Records(..) => self.streams.set_behind(index, true),
-            Decoded::CaughtUp | Decoded::Gone => self.streams.set_behind(index, false),
+            Decoded::Idle | Decoded::Gone => self.streams.set_behind(index, false),
             _ => {}
         }
         let stream = &mut self.streams[index];
@@ -186,21 +186,21 @@ impl Driver {
                     self.offer_barrier().await;
                 }
             }
-            Decoded::Relayed(batch) => self.take(self.streams[index].decoder, batch),
-            Decoded::Receipts(receipts, state) => {
+            Decoded::Pushed(batch) => self.take(self.streams[index].decoder, batch),
+            Decoded::Commits(commits, state) => {
                 self.graph.collect(|transform| transform.release_all(), &mut self.outgoing);
                 self.send().await;
-                let share = state.map(|(clusters, share)| Share {
+                let share = state.map(|(clusters, share)| KeyedState {
                     transforms: self.graph.states(|it| it.share(&clusters)),
                     ..share
                 });
-                let receipts = Awaited::Receipts(receipts, share.unwrap_or_default());
+                let commits = Awaited::Commits(commits, share.unwrap_or_default());
                 // After a sink's failure none will ever be answered, and senders would repeat themselves for ever.
-                if !self.queue_behind_batches(receipts).await {
+                if !self.queue_behind_batches(commits).await {
                     self.config.stop.cancel();
                 }
             }
-            Decoded::Inherited(share) => {
+            Decoded::Assigned(share) => {
                 for (name, transform) in self.graph.transforms() {
                     if let Some(Err(error)) = share.transforms.get(name).map(|state| transform.inherit(state))
                     {
@@ -208,10 +208,8 @@ impl Driver {
                     }
                 }
             }
-            Decoded::Surrendered(clusters) => {
-                self.graph.transforms().for_each(|(_, it)| it.surrender(&clusters))
-            }
-            Decoded::CaughtUp => {}
+            Decoded::Revoked(clusters) => self.graph.transforms().for_each(|(_, it)| it.surrender(&clusters)),
+            Decoded::Idle => {}
             Decoded::Gone => stream.is_gone = true,
             Decoded::Ended => self.streams.end(index),
         }

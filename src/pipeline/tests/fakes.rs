@@ -10,8 +10,8 @@ use serde_json::Value;
 use tokio_util::sync::CancellationToken;
 
 use crate::pipeline::{
-    Checkpoint, Component, Control, Decoded, Decoder, Feed, Input, Lane, Node, Pipeline, ResumePoint, Sink,
-    SinkInput, Source, SourceOutput, Transform,
+    Checkpoint, Component, Control, Decoded, Decoder, Feed, Lane, Node, Pipeline, ResumePoint, Sink,
+    SinkInput, Source, SourceEvent, SourceOutput, Transform,
 };
 use crate::record::{Batch, Block, Clock, Origin, Place, RecordType, Timestamp};
 
@@ -44,7 +44,7 @@ impl Log {
                 if log.live && caught_up {
                     stop.cancelled().await;
                 }
-                return (log.live && !caught_up).then_some((Input::CaughtUp, (log, at, true, stop)));
+                return (log.live && !caught_up).then_some((SourceEvent::Idle, (log, at, true, stop)));
             }
             let blocks = log.blocks_read.fetch_add(1, Ordering::Relaxed);
             if let Some((_, pause)) = log.pause.filter(|(after, _)| *after == blocks) {
@@ -53,7 +53,7 @@ impl Log {
             let end = log.times.len().min(at + log.block_lines);
             let text: String = log.times[at..end].iter().map(|time| format!("{time}\n")).collect();
             let block = Block { bytes: text.into(), lines_before: at as u64, ..Block::default() };
-            Some((Input::Lines(block, Some(end.into())), (log, end, false, stop)))
+            Some((SourceEvent::Lines(block, Some(end.into())), (log, end, false, stop)))
         };
         let inputs = futures_util::stream::unfold((self, start, false, stop), step).boxed();
         Feed::of_lines(name.clone(), name, Place::default(), 1, inputs)
@@ -86,8 +86,8 @@ impl Decoder for Times {
         let mut line = lane.restored.as_ref().and_then(Value::as_u64).unwrap_or(0);
         Box::pin(async move {
             while let Some(input) = feed.inputs.next().await {
-                let Input::Lines(block, position) = input else {
-                    lane.send(Decoded::CaughtUp).await;
+                let SourceEvent::Lines(block, position) = input else {
+                    lane.send(Decoded::Idle).await;
                     continue;
                 };
                 assert_eq!(line, block.lines_before);

@@ -12,11 +12,11 @@ use futures_util::{FutureExt, StreamExt};
 use tokio::sync::Notify;
 use tokio_util::sync::CancellationToken;
 
-use super::trail::{self, FileProgress, Trail};
+use super::trail::{self, FileProgress, RotatedFileSet};
 use super::{FileOptions, ReadFrom, find, siblings};
-use crate::pipeline::{Feed, Input, MAX_STREAMS, Reading, SourceOutput};
+use crate::pipeline::{Feed, MAX_STREAMS, Reading, SourceEvent, SourceOutput};
 use crate::record::naming;
-use crate::sources::inputs::{Listing, Share, Stored};
+use crate::sources::inputs::{Listing, ReadBudget, Stored};
 
 const POLL: Duration = Duration::from_millis(250);
 /// The globs are expanded again after this many polls.
@@ -26,13 +26,13 @@ const FORGET_AFTER: Duration = Duration::from_secs(60);
 
 /// Shared by the poll, which goes on under back-pressure so that no rotation is missed, and the reader.
 struct Followed {
-    trail: Mutex<Trail>,
+    trail: Mutex<RotatedFileSet>,
     scanned: Notify,
     forgotten: CancellationToken,
 }
 
 impl Followed {
-    fn trail(&self) -> MutexGuard<'_, Trail> {
+    fn trail(&self) -> MutexGuard<'_, RotatedFileSet> {
         self.trail.lock().unwrap_or_else(PoisonError::into_inner)
     }
 }
@@ -77,20 +77,20 @@ pub async fn run(options: FileOptions, output: SourceOutput) {
         };
         let news;
         (news, follower) = polled.unwrap_or_else(|error| std::panic::resume_unwind(error.into_panic()));
-        let share = Share::among(follower.streams.len());
+        let budget = ReadBudget::among(follower.streams.len());
         for (key, path, followed) in news.streams {
             let naming::Named { stream: name, place, .. } = naming::name(&path.to_string_lossy());
             let reader = Reader {
                 followed,
                 is_live,
-                share,
+                budget,
                 caught_up: false,
                 stop: output.stop.clone(),
                 reading: Arc::clone(&output.reading),
             };
             let reads = stream::unfold(Some(reader), |reader| async { reader?.next_few().await });
             let inputs = reads.flat_map(stream::iter).boxed();
-            let feed = Feed::of_lines(key, name, place, share.parallelism, inputs);
+            let feed = Feed::of_lines(key, name, place, budget.parallelism, inputs);
             announcing.push(output.announce(feed).boxed());
         }
         announcing.extend(news.pipes.into_iter().map(|path| read_pipe(path, &output).boxed()));
@@ -200,7 +200,7 @@ impl Follower {
 
     fn add(&mut self, key: String, path: PathBuf) -> (String, PathBuf, Arc<Followed>) {
         let position = self.positions.as_mut().and_then(|positions| positions.remove(&key));
-        let trail = Trail::new(
+        let trail = RotatedFileSet::new(
             path.clone(),
             position.as_ref(),
             Arc::clone(&self.reading),
@@ -224,14 +224,14 @@ fn key_of(path: &Path) -> String {
 struct Reader {
     followed: Arc<Followed>,
     is_live: bool,
-    share: Share,
+    budget: ReadBudget,
     caught_up: bool,
     stop: CancellationToken,
     reading: Arc<Reading>,
 }
 
 impl Reader {
-    async fn next_few(mut self) -> Option<(Vec<Input>, Option<Self>)> {
+    async fn next_few(mut self) -> Option<(Vec<SourceEvent>, Option<Self>)> {
         loop {
             if self.stop.is_cancelled() {
                 if !self.is_live && self.followed.trail().unread_bytes() > 0 {
@@ -241,11 +241,11 @@ impl Reader {
                 }
                 return None;
             }
-            let (followed, share, is_live) = (Arc::clone(&self.followed), self.share, self.is_live);
+            let (followed, budget, is_live) = (Arc::clone(&self.followed), self.budget, self.is_live);
             let read = tokio::task::spawn_blocking(move || {
                 let mut trail = followed.trail();
-                let inputs = std::iter::from_fn(|| read(&mut trail, share.block_bytes, is_live));
-                (Vec::from_iter(inputs.take(share.blocks_per_read)), trail.is_searching())
+                let inputs = std::iter::from_fn(|| read(&mut trail, budget.block_bytes, is_live));
+                (Vec::from_iter(inputs.take(budget.blocks_per_read)), trail.is_searching())
             });
             // A read waits for such a poll. The next run reads the same again.
             let read = tokio::select! {
@@ -256,7 +256,7 @@ impl Reader {
             let (inputs, is_searching) =
                 read.unwrap_or_else(|error| std::panic::resume_unwind(error.into_panic()));
             for input in &inputs {
-                if let Input::Lines(block, _) = input {
+                if let SourceEvent::Lines(block, _) = input {
                     self.reading.bytes_read.fetch_add(block.bytes.len() as u64, Ordering::Relaxed);
                 }
             }
@@ -265,22 +265,22 @@ impl Reader {
                 return Some((inputs, Some(self)));
             }
             if !is_live {
-                return self.followed.trail().is_empty().then(|| (vec![Input::Gone], None));
+                return self.followed.trail().is_empty().then(|| (vec![SourceEvent::End], None));
             }
             if !is_searching && !std::mem::replace(&mut self.caught_up, true) {
-                return Some((vec![Input::CaughtUp], Some(self)));
+                return Some((vec![SourceEvent::Idle], Some(self)));
             }
             tokio::select! {
                 () = self.followed.scanned.notified() => {}
                 () = self.stop.cancelled() => {}
-                () = self.followed.forgotten.cancelled() => return Some((vec![Input::Gone], None)),
+                () = self.followed.forgotten.cancelled() => return Some((vec![SourceEvent::End], None)),
             }
         }
     }
 }
 
 /// A finite run has no poll, so it looks for what is missing by itself.
-fn read(trail: &mut Trail, block_bytes: usize, is_live: bool) -> Option<Input> {
+fn read(trail: &mut RotatedFileSet, block_bytes: usize, is_live: bool) -> Option<SourceEvent> {
     loop {
         match trail.read(block_bytes, !is_live) {
             None if !is_live && trail.is_searching() => trail.scan(),
@@ -298,7 +298,7 @@ pub fn progress(key: &str, position: &serde_json::Value) -> Vec<FileProgress> {
     let member = file
         .filter(|_| Path::new(key).is_dir())
         .map_or_else(|| PathBuf::from(key), |file| Path::new(key).join(file));
-    let mut trail = Trail::new(member, Some(position), Arc::default(), u64::MAX);
+    let mut trail = RotatedFileSet::new(member, Some(position), Arc::default(), u64::MAX);
     trail.scan();
     trail.progress()
 }

@@ -11,7 +11,7 @@ use serde::{Deserialize, Serialize};
 use super::fingerprint::Log;
 use super::generation::{Generation, Saved};
 use super::siblings::{self, Sibling};
-use crate::pipeline::{Input, Reading};
+use crate::pipeline::{Reading, SourceEvent};
 use crate::record::Loss;
 use crate::state::formats::FILE_POSITION;
 use crate::wording::bytes;
@@ -33,7 +33,7 @@ struct Position {
     files: Vec<Saved>,
 }
 
-pub struct Trail {
+pub struct RotatedFileSet {
     /// Any of its files, past or present.
     member: PathBuf,
     /// The oldest first.
@@ -57,7 +57,7 @@ pub struct FileProgress {
     pub is_missing: bool,
 }
 
-impl Trail {
+impl RotatedFileSet {
     pub fn new(
         member: PathBuf,
         position: Option<&serde_json::Value>,
@@ -304,9 +304,9 @@ impl Trail {
     }
 
     /// The next lines of the oldest generation that has any. With `to_the_end`, no file will grow.
-    pub fn read(&mut self, block_bytes: usize, to_the_end: bool) -> Option<Input> {
+    pub fn read(&mut self, block_bytes: usize, to_the_end: bool) -> Option<SourceEvent> {
         if let Some(loss) = self.losses.pop_front() {
-            return Some(Input::Lost(loss, self.position()));
+            return Some(SourceEvent::Gap(loss, Some(self.position())));
         }
         loop {
             // From the newest back: once a file has lines, all before it are complete.
@@ -325,8 +325,8 @@ impl Trail {
             let generation =
                 Some(&mut self.generations[index]).filter(|generation| generation.log.is_some())?;
             match generation.read(block_bytes, is_over) {
-                Ok(Some((block, false))) => return Some(Input::Lines(block, Some(self.position()))),
-                Ok(Some((block, true))) => return Some(Input::Preview(block, self.position())),
+                Ok(Some((block, false))) => return Some(SourceEvent::Lines(block, Some(self.position()))),
+                Ok(Some((block, true))) => return Some(SourceEvent::Preview(block, self.position())),
                 Ok(None) if generation.log.is_none() => self.scan(),
                 Ok(None) => {}
                 Err(error) => self

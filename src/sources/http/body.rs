@@ -8,8 +8,8 @@ use http_body_util::BodyExt;
 use hyper::body::{Body, Incoming};
 use hyper::header::{CONTENT_ENCODING, CONTENT_TYPE, HeaderMap};
 
+use super::limiter::Claim;
 use super::refusal::Refusal;
-use super::shares::Claim;
 
 /// How much is unpacked before other tasks get a turn.
 const STEP: usize = 128 << 10;

@@ -20,9 +20,9 @@ use tokio_openssl::SslStream;
 
 use super::HttpOptions;
 use super::credentials::Credentials;
+use super::limiter::FairLimiter;
 use super::refusal::Refusal;
-use super::request::{Desk, LINGER};
-use super::shares::Shares;
+use super::request::{LINGER, RequestHandler};
 use crate::pipeline::{Source, SourceOutput};
 use crate::sources::inlet::Inlet;
 use crate::tls;
@@ -63,12 +63,13 @@ impl Source for Listener {
                 "listening on {}://{address}",
                 if options.tls.is_some() { "https" } else { "http" }
             );
-            let desk = Arc::new(Desk::new(options, credentials, Inlet::open(&output).await, &output));
+            let handler =
+                Arc::new(RequestHandler::new(options, credentials, Inlet::open(&output).await, &output));
             let mut connections = JoinSet::new();
             tokio::select! {
-                () = desk.stop.cancelled() => {}
-                () = accept(socket, &desk, &mut connections) => {}
-                () = reread_credentials(&desk), if desk.options.auth.is_some() || desk.options.tls.is_some() => {}
+                () = handler.stop.cancelled() => {}
+                () = accept(socket, &handler, &mut connections) => {}
+                () = reread_credentials(&handler), if handler.options.auth.is_some() || handler.options.tls.is_some() => {}
             }
             while connections.join_next().await.is_some() {}
         })
@@ -100,43 +101,43 @@ fn bind(address: SocketAddr) -> std::io::Result<(TcpListener, SocketAddr)> {
     Ok((socket.listen(BACKLOG)?, bound))
 }
 
-async fn accept(socket: TcpListener, desk: &Arc<Desk>, connections: &mut JoinSet<()>) {
-    let [admitted, turned_away] =
-        [desk.options.max_connections as u64, MAX_TURNED_AWAY].map(|most| Shares::new(most, usize::MAX));
+async fn accept(socket: TcpListener, handler: &Arc<RequestHandler>, connections: &mut JoinSet<()>) {
+    let [admitted, turned_away] = [handler.options.max_connections as u64, MAX_TURNED_AWAY]
+        .map(|most| FairLimiter::new(most, usize::MAX));
     loop {
         let (stream, peer) = match socket.accept().await {
             Ok((stream, peer)) => (stream, peer.ip().to_canonical()),
             Err(error) => {
                 // Mostly for want of file descriptors, which an immediate retry would not find either.
-                desk.warnings.warn("accept", format_args!("cannot accept a connection: {error}"));
+                handler.warnings.warn("accept", format_args!("cannot accept a connection: {error}"));
                 sleep(ACCEPT_PAUSE).await;
                 continue;
             }
         };
         while connections.try_join_next().is_some() {}
         let place = admitted.claim(peer, 1);
-        let (desk, is_admitted) = (Arc::clone(desk), place.is_ok());
+        let (handler, is_admitted) = (Arc::clone(handler), place.is_ok());
         let Ok(place) = place.or_else(|_| turned_away.claim(peer, 1)) else {
-            desk.warnings.warn("closed", format_args!("hung up on {peer}: {}", Refusal::Connections));
+            handler.warnings.warn("closed", format_args!("hung up on {peer}: {}", Refusal::Connections));
             continue;
         };
         connections.spawn(async move {
             let _place = place;
-            Connection { desk: &desk, peer, is_admitted }.open(stream).await;
+            Connection { handler: &handler, peer, is_admitted }.open(stream).await;
         });
     }
 }
 
 /// So that tokens and certificates can be rotated without a restart.
-async fn reread_credentials(desk: &Desk) {
+async fn reread_credentials(handler: &RequestHandler) {
     loop {
         sleep(REREAD_EVERY).await;
-        let options = Arc::clone(&desk.options);
+        let options = Arc::clone(&handler.options);
         let read = tokio::task::spawn_blocking(move || Credentials::read(&options)).await;
         match read.unwrap_or_else(|error| Err(error.into())) {
-            Ok(credentials) => drop(desk.credentials.send_replace(credentials)),
+            Ok(credentials) => drop(handler.credentials.send_replace(credentials)),
             Err(error) => {
-                desk.warnings.warn("reread", error.context("the earlier credentials stay in force"))
+                handler.warnings.warn("reread", error.context("the earlier credentials stay in force"))
             }
         }
     }
@@ -144,7 +145,7 @@ async fn reread_credentials(desk: &Desk) {
 
 #[derive(Clone, Copy)]
 struct Connection<'a> {
-    desk: &'a Desk,
+    handler: &'a RequestHandler,
     peer: IpAddr,
     is_admitted: bool,
 }
@@ -152,18 +153,20 @@ struct Connection<'a> {
 impl Connection<'_> {
     /// How long the handshake may take, and each head.
     fn patience(self) -> Duration {
-        if self.is_admitted { self.desk.options.read_timeout.0 } else { LINGER }
+        if self.is_admitted { self.handler.options.read_timeout.0 } else { LINGER }
     }
 
     async fn open(self, stream: TcpStream) {
         let _ = stream.set_nodelay(true);
-        let Some(tls) = self.desk.credentials.borrow().tls.clone() else { return self.serve(stream).await };
+        let Some(tls) = self.handler.credentials.borrow().tls.clone() else {
+            return self.serve(stream).await;
+        };
         // Boxed, or every plain connection would have room for the state of TLS.
         Box::pin(async {
             let stream = Ssl::new(tls.context()).and_then(|session| SslStream::new(session, stream));
             let Ok(mut stream) = stream else { return };
             let handshake = timeout(self.patience(), Pin::new(&mut stream).accept());
-            match self.desk.stop.run_until_cancelled(handshake).await {
+            match self.handler.stop.run_until_cancelled(handshake).await {
                 Some(Ok(Ok(()))) => self.serve(stream).await,
                 Some(Ok(Err(error))) => self.explain(&error, stream.ssl().verify_result()),
                 _ => {}
@@ -177,17 +180,17 @@ impl Connection<'_> {
         let why = if verdict == X509VerifyResult::OK { tls::reason(&text) } else { verdict.error_string() };
         // A probe that connects and hangs up is no trouble.
         if error.code() == ErrorCode::SSL && !why.contains("unexpected eof") {
-            self.desk.warnings.warn("tls", format_args!("no TLS handshake with {}: {why}", self.peer));
+            self.handler.warnings.warn("tls", format_args!("no TLS handshake with {}: {why}", self.peer));
         }
     }
 
     async fn serve(self, stream: impl AsyncRead + AsyncWrite + Unpin) {
-        let (Self { desk, peer, is_admitted }, answering) = (self, Arc::new(()));
+        let (Self { handler, peer, is_admitted }, answering) = (self, Arc::new(()));
         let service = service_fn(|request| {
             let answering = Arc::clone(&answering);
             async move {
                 let _answering = answering;
-                Ok::<_, Infallible>(desk.answer(peer, is_admitted, request).await)
+                Ok::<_, Infallible>(handler.answer(peer, is_admitted, request).await)
             }
         });
         let mut connection = http1::Builder::new()
@@ -195,7 +198,7 @@ impl Connection<'_> {
             .header_read_timeout(self.patience())
             .max_buf_size(READ_BUFFER)
             .serve_connection(TokioIo::new(stream), service);
-        match desk.stop.run_until_cancelled(&mut connection).await {
+        match handler.stop.run_until_cancelled(&mut connection).await {
             Some(Err(error)) if error.is_timeout() => {
                 let parts = connection.into_parts();
                 // Nothing at all has come on a connection that is only idle.
@@ -214,7 +217,7 @@ impl Connection<'_> {
 
     /// hyper would only hang up.
     async fn say_too_slow(self, mut stream: impl AsyncWrite + Unpin) {
-        self.desk.warnings.refused(self.peer, &Refusal::Slow);
+        self.handler.warnings.refused(self.peer, &Refusal::Slow);
         let answer =
             format!("HTTP/1.1 {}\r\nconnection: close\r\n\r\n{}\n", Refusal::Slow.status(), Refusal::Slow);
         let saying = async {

@@ -2,10 +2,10 @@
 
 mod body;
 mod credentials;
+mod limiter;
 mod listener;
 mod refusal;
 mod request;
-mod shares;
 
 use std::net::SocketAddr;
 use std::time::Duration;

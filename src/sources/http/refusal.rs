@@ -10,7 +10,7 @@ use std::time::{Duration, Instant};
 use hyper::header::{ALLOW, CONNECTION, CONTENT_TYPE, HeaderValue, RETRY_AFTER, WWW_AUTHENTICATE};
 use hyper::{Response, StatusCode};
 
-use super::shares::Shortage;
+use super::limiter::Shortage;
 use crate::pipeline::Reading;
 
 const WARN_EVERY: Duration = Duration::from_secs(10);

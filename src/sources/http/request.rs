@@ -14,11 +14,11 @@ use tokio_util::sync::CancellationToken;
 use url::Url;
 
 use super::credentials::Credentials;
+use super::limiter::{Claim, FairLimiter};
 use super::refusal::{Refusal, Warnings};
-use super::shares::{Claim, Shares};
 use super::{HttpOptions, body};
 use crate::pipeline::SourceOutput;
-use crate::record::{Message, Postmark};
+use crate::record::{Body, Message, MessageMetadata};
 use crate::sources::inlet::Inlet;
 
 /// How long a sender that will be refused anyway may go on sending, so that it hears the answer.
@@ -30,19 +30,19 @@ const LEAST_CLAIM: u64 = 1024;
 type Sender = (IpAddr, Option<String>);
 
 /// What all connections share.
-pub struct Desk {
+pub struct RequestHandler {
     pub options: Arc<HttpOptions>,
     pub credentials: watch::Sender<Credentials>,
     pub stop: CancellationToken,
     pub warnings: Warnings,
     inlet: Inlet,
-    memory: Arc<Shares<Sender>>,
+    memory: Arc<FairLimiter<Sender>>,
 }
 
-impl Desk {
+impl RequestHandler {
     pub fn new(options: HttpOptions, credentials: Credentials, inlet: Inlet, output: &SourceOutput) -> Self {
         Self {
-            memory: Shares::new(options.max_memory.0, options.max_requests_per_sender),
+            memory: FairLimiter::new(options.max_memory.0, options.max_requests_per_sender),
             options: Arc::new(options),
             credentials: watch::Sender::new(credentials),
             warnings: Warnings::new(Arc::clone(&output.reading)),
@@ -68,7 +68,7 @@ impl Desk {
             received = receiving => received.unwrap_or(Err(Refusal::Slow)),
         };
         let outcome = match received {
-            Ok((message, _)) if message.body.is_empty() => Ok(()),
+            Ok((message, _)) if message.body.bytes() == 0 => Ok(()),
             Ok((message, claim)) => self.deliver(message, claim).await,
             Err(refusal) => Err(refusal),
         };
@@ -93,14 +93,14 @@ impl Desk {
         if !matches!(head.method, Method::POST | Method::PUT) {
             return Err(Refusal::Method);
         }
-        let (is_gzip, postmark) = (body::is_declared_gzip(&head.headers)?, postmark(peer, head));
-        let mut claim = self.memory.claim((peer, postmark.cluster_name.clone()), 0)?;
+        let (is_gzip, metadata) = (body::is_declared_gzip(&head.headers)?, metadata(peer, head));
+        let mut claim = self.memory.claim((peer, metadata.cluster_name.clone()), 0)?;
         let mut bytes = body::read(body, self.options.max_body_size.0, &mut claim).await?;
         if is_gzip && !bytes.is_empty() || body::looks_gzipped(&bytes) {
             bytes = body::unpack(bytes, self.options.max_unpacked_size.0, &mut claim).await?;
         }
         claim.resize((bytes.len() as u64).max(LEAST_CLAIM.min(self.options.max_body_size.0)))?;
-        Ok((Message { body: bytes.into(), postmark: Arc::new(postmark), position: 0 }, claim))
+        Ok((Message { body: Body::Text(bytes.into()), metadata: Arc::new(metadata), position: 0 }, claim))
     }
 
     async fn deliver(&self, message: Message, claim: Claim<Sender>) -> Result<(), Refusal> {
@@ -120,17 +120,17 @@ impl Desk {
     }
 }
 
-fn postmark(peer: IpAddr, head: &Parts) -> Postmark {
+fn metadata(peer: IpAddr, head: &Parts) -> MessageMetadata {
     let url = head.uri.query().and_then(|query| Url::parse(&format!("x:?{query}")).ok());
     let named = |parameter: &str, header: &str| {
         let in_query = url.iter().flat_map(Url::query_pairs).filter(|(key, _)| key == parameter);
         let in_header = head.headers.get(header).map(|value| String::from_utf8_lossy(value.as_bytes()));
         in_query.map(|(_, name)| name).chain(in_header).find(|name| !name.is_empty()).map(String::from)
     };
-    Postmark {
+    MessageMetadata {
         stream: named("stream", "x-log-stream"),
         cluster_name: named("cluster_name", "x-cluster-name"),
-        usual_stream: peer.to_string(),
-        usual_cluster_name: None,
+        default_stream: peer.to_string(),
+        default_cluster_name: None,
     }
 }

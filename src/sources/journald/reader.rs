@@ -13,7 +13,7 @@ use tokio_util::sync::CancellationToken;
 
 use super::entry::{Entry, identity, is_short_of};
 use super::journalctl::{Journalctl, Query};
-use crate::pipeline::{Input, Reading};
+use crate::pipeline::{Reading, SourceEvent};
 use crate::record::{Block, Loss};
 use crate::state::formats::JOURNAL_POSITION;
 
@@ -56,7 +56,7 @@ pub fn read(
     position: Position,
     reading: Arc<Reading>,
     stop: CancellationToken,
-) -> BoxStream<'static, Input> {
+) -> BoxStream<'static, SourceEvent> {
     let (inputs, mut queue) = mpsc::channel(16);
     let mut reader = Reader { name, query, position, unfinished: None, failures_left: 0, reading, inputs };
     let work = async move {
@@ -85,7 +85,7 @@ struct Reader {
     /// None until something has worked, so that a wrong setup fails at once.
     failures_left: u32,
     reading: Arc<Reading>,
-    inputs: mpsc::Sender<Input>,
+    inputs: mpsc::Sender<SourceEvent>,
 }
 
 impl Reader {
@@ -106,7 +106,7 @@ impl Reader {
 
     async fn save_position(&mut self) {
         let blank = Block { bytes: "\n".into(), ..Block::default() };
-        self.send(Input::Preview(blank, self.position.note())).await;
+        self.send(SourceEvent::Preview(blank, self.position.note())).await;
     }
 
     /// The backlog has a run of its own. A follower never says that it has caught up, or that it may not
@@ -185,13 +185,13 @@ impl Reader {
             if let Some(line) = tokio::task::unconstrained(journalctl.next_line()).now_or_never() {
                 return line;
             }
-            self.send(Input::CaughtUp).await;
+            self.send(SourceEvent::Idle).await;
             if self.unfinished.is_some() {
                 if let Ok(line) = tokio::time::timeout(PARTS_SILENCE, journalctl.next_line()).await {
                     return line;
                 }
                 self.pass_on_unfinished().await;
-                self.send(Input::CaughtUp).await;
+                self.send(SourceEvent::Idle).await;
             }
         }
         journalctl.next_line().await
@@ -228,8 +228,8 @@ impl Reader {
         };
         let (block, note) = (entry.into_block(lines), self.position.note());
         let input = match preview_to {
-            Some(_) => Input::Preview(block, note),
-            None => Input::Lines(block, Some(note)),
+            Some(_) => SourceEvent::Preview(block, note),
+            None => SourceEvent::Lines(block, Some(note)),
         };
         self.send(input).await;
     }
@@ -248,10 +248,11 @@ impl Reader {
     async fn lose(&mut self, message: String, records: Option<u64>) {
         self.reading.fail(&message);
         let seed = self.position.cursor.as_deref().map_or(0, identity);
-        self.send(Input::Lost(Loss { message, bytes: None, records, seed }, self.position.note())).await;
+        self.send(SourceEvent::Gap(Loss { message, bytes: None, records, seed }, Some(self.position.note())))
+            .await;
     }
 
-    async fn send(&self, input: Input) {
+    async fn send(&self, input: SourceEvent) {
         // The queue is dropped only together with this reader.
         let _ = self.inputs.send(input).await;
     }

@@ -8,7 +8,7 @@ use futures_util::{StreamExt, stream};
 use tokio::sync::mpsc;
 use tokio_util::sync::CancellationToken;
 
-use crate::pipeline::{Feed, Input};
+use crate::pipeline::{Feed, SourceEvent};
 
 /// What may wait in the queues of all partitions together.
 const MAX_QUEUED_BYTES: usize = 8 << 20;
@@ -40,7 +40,7 @@ impl Drop for BacklogPermit {
 
 /// Dropping it ends the feed, and discards what still waits: the next owner reads that again.
 pub struct Queue {
-    sender: mpsc::UnboundedSender<(Input, BacklogPermit)>,
+    sender: mpsc::UnboundedSender<(SourceEvent, BacklogPermit)>,
     backlog: Backlog,
     is_closed: Arc<AtomicBool>,
 }
@@ -48,7 +48,7 @@ pub struct Queue {
 /// The other end of a queue, before it is a feed.
 pub struct FeedReceiver {
     key: String,
-    receiver: mpsc::UnboundedReceiver<(Input, BacklogPermit)>,
+    receiver: mpsc::UnboundedReceiver<(SourceEvent, BacklogPermit)>,
     is_closed: Arc<AtomicBool>,
 }
 
@@ -60,8 +60,9 @@ impl Queue {
     }
 
     /// False if the feed is no longer read.
-    pub fn push(&self, input: Input) -> bool {
-        let bytes = OVERHEAD + if let Input::Message(message) = &input { message.body.len() } else { 0 };
+    pub fn push(&self, input: SourceEvent) -> bool {
+        let bytes =
+            OVERHEAD + if let SourceEvent::Message(message) = &input { message.body.bytes() } else { 0 };
         self.backlog.0.fetch_add(bytes, Ordering::Relaxed);
         self.sender.send((input, BacklogPermit(self.backlog.clone(), bytes))).is_ok()
     }
@@ -92,7 +93,7 @@ impl Feeds {
             .take_while(move |_| std::future::ready(!is_closed.load(Ordering::Relaxed)))
             .take_until(over.cancelled_owned())
             .map(|(input, _room)| input)
-            .chain(stream::iter([Input::Gone]))
+            .chain(stream::iter([SourceEvent::End]))
             // The outermost closure lives as long as the feed, while `chain` drops its first half early.
             .inspect(move |_| _ = &guard);
         Feed::of_messages(key, inputs)
@@ -110,9 +111,9 @@ mod tests {
         let (backlog, mut feeds) = (Backlog::default(), Feeds::default());
         let (queue, opening) = Queue::new("logs/0".into(), &backlog);
         let mut old = feeds.open(opening, CancellationToken::new()).await;
-        queue.push(Input::CaughtUp);
+        queue.push(SourceEvent::Idle);
         drop(queue);
-        assert!(matches!(old.inputs.next().await, Some(Input::Gone)));
+        assert!(matches!(old.inputs.next().await, Some(SourceEvent::End)));
         assert_eq!(backlog.0.load(Ordering::Relaxed), 0);
         let (_queue, opening) = Queue::new("logs/0".into(), &backlog);
         let mut new = Box::pin(feeds.open(opening, CancellationToken::new()));

@@ -16,7 +16,7 @@ use super::listener::{self, Change, Client, Listener};
 use super::partition::{Partition, name_of};
 use super::states::{CommittedOffset, REQUEST_WAIT, Reader, StateTopic};
 use crate::kafka;
-use crate::pipeline::{Input, MAX_STREAMS, Reading};
+use crate::pipeline::{MAX_STREAMS, Reading, SourceEvent};
 use crate::state::LoadError;
 use crate::wording::{counted, listed, quoted};
 
@@ -150,13 +150,13 @@ impl Member {
         let (listener, mut commit) = (self.client.context(), TopicPartitionList::new());
         let has_failed = listener.has_commit_failed();
         for partition in &mut self.partitions {
-            if partition.is_receipt_due() {
-                partition.ask_for_receipt(self.states.is_some());
+            if partition.is_commit_due() {
+                partition.ask_for_commit(self.states.is_some());
             }
             partition.advance(self.states.as_ref(), listener);
-            // After a failure, the next receipt brings another try.
+            // After a failure, the next commit brings another try.
             if has_failed {
-                partition.want_receipt();
+                partition.want_commit();
             }
             if !std::mem::replace(&mut partition.is_committed, true) {
                 partition.list_in(&mut commit);
@@ -250,7 +250,7 @@ impl Member {
                     Ok((saved_at, share)) => {
                         // A state is only written for what was delivered, even if its commit never followed.
                         *offset = saved_at.max(*offset);
-                        queue.push(Input::Inherited(share));
+                        queue.push(SourceEvent::Assigned(share));
                         inherited += 1;
                     }
                     Err(error) => self.report_unreadable(&name, &error)?,
@@ -299,7 +299,7 @@ impl Member {
             return self.tell("lost", &leaving, "; what was not committed will be read again");
         }
         let (listener, deadline) = (self.client.context(), Instant::now() + DRAIN);
-        leaving.iter_mut().for_each(|partition| partition.ask_for_receipt(self.states.is_some()));
+        leaving.iter_mut().for_each(|partition| partition.ask_for_commit(self.states.is_some()));
         while !leaving.iter().all(Partition::is_settled) && Instant::now() < deadline {
             std::thread::sleep(NAP);
             leaving.iter_mut().for_each(|partition| partition.advance(self.states.as_ref(), listener));

@@ -3,8 +3,8 @@
 mod feed;
 mod listener;
 mod member;
+mod metadata;
 mod partition;
-mod postmarks;
 mod states;
 
 use std::collections::BTreeMap;

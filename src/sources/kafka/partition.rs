@@ -13,16 +13,16 @@ use xxhash_rust::xxh3::xxh3_64;
 
 use super::feed::Queue;
 use super::listener::Listener;
-use super::postmarks::Postmarks;
+use super::metadata::MetadataCache;
 use super::states::{self, CommittedOffset, StateLocation, StateTopic};
-use crate::pipeline::{Input, Receipt, Share};
-use crate::record::Message;
+use crate::pipeline::{CommitToken, KeyedState, SourceEvent};
+use crate::record::{Body, Message};
 
-/// Counted from the first message that no receipt covers, so that a burst after silence stays whole.
-const RECEIPT_AFTER: Duration = Duration::from_secs(1);
+/// Counted from the first message that no commit covers, so that a burst after silence stays whole.
+const COMMIT_AFTER: Duration = Duration::from_secs(1);
 /// Incidents also close while no message comes.
-const IDLE_RECEIPT_AFTER: Duration = Duration::from_secs(30);
-const MAX_RECEIPTS: usize = 3;
+const IDLE_COMMIT_AFTER: Duration = Duration::from_secs(30);
+const MAX_COMMITS: usize = 3;
 /// How long commits are held back for a state topic that has stopped taking states.
 const STATE_PATIENCE: Duration = Duration::from_secs(60);
 
@@ -44,13 +44,13 @@ pub struct Partition {
     /// Where its messages' positions start.
     first_position: u64,
     queue: Queue,
-    postmarks: Postmarks,
+    metadata: MetadataCache,
     /// Of the next message. Unknown until the first, if the group had none.
     offset: Option<i64>,
-    /// Since when a receipt has been called for.
+    /// Since when a commit has been called for.
     moved_at: Option<Instant>,
     asked_at: Instant,
-    receipts: VecDeque<(i64, oneshot::Receiver<Share>)>,
+    commits: VecDeque<(i64, oneshot::Receiver<KeyedState>)>,
     writing: Option<PendingWrite>,
     /// Of the last state that was written, which need not be written again.
     written_hash: Option<u64>,
@@ -58,7 +58,7 @@ pub struct Partition {
     /// The latest that is safe to commit.
     pub commit_point: Option<CommittedOffset>,
     pub is_committed: bool,
-    /// Set once the pipeline has dropped the feed or a receipt. No later offset is safe then.
+    /// Set once the pipeline has dropped the feed or a commit. No later offset is safe then.
     is_broken: bool,
 }
 
@@ -71,11 +71,11 @@ impl Partition {
             number,
             name,
             queue,
-            postmarks: Postmarks::default(),
+            metadata: MetadataCache::default(),
             offset: commit_point.map(|commit_point| commit_point.offset),
             moved_at: None,
             asked_at: Instant::now(),
-            receipts: VecDeque::new(),
+            commits: VecDeque::new(),
             writing: None,
             written_hash: None,
             failing_since: None,
@@ -95,38 +95,38 @@ impl Partition {
 
     pub fn take(&mut self, message: &impl rdkafka::Message) {
         if let Some(body) = message.payload() {
-            self.is_broken |= !self.queue.push(Input::Message(Message {
-                body: Bytes::copy_from_slice(body),
-                postmark: self.postmarks.of(message),
+            self.is_broken |= !self.queue.push(SourceEvent::Message(Message {
+                body: Body::Text(Bytes::copy_from_slice(body)),
+                metadata: self.metadata.of(message),
                 position: self.first_position.wrapping_add_signed(message.offset()).max(1),
             }));
         }
         self.offset = Some(message.offset() + 1);
-        self.want_receipt();
+        self.want_commit();
     }
 
-    pub fn want_receipt(&mut self) {
+    pub fn want_commit(&mut self) {
         self.moved_at.get_or_insert_with(Instant::now);
     }
 
-    pub fn is_receipt_due(&self) -> bool {
-        let is_time = self.moved_at.is_some_and(|moved_at| moved_at.elapsed() >= RECEIPT_AFTER)
-            || self.moved_at.is_none() && self.asked_at.elapsed() >= IDLE_RECEIPT_AFTER;
-        is_time && self.receipts.len() < MAX_RECEIPTS
+    pub fn is_commit_due(&self) -> bool {
+        let is_time = self.moved_at.is_some_and(|moved_at| moved_at.elapsed() >= COMMIT_AFTER)
+            || self.moved_at.is_none() && self.asked_at.elapsed() >= IDLE_COMMIT_AFTER;
+        is_time && self.commits.len() < MAX_COMMITS
     }
 
-    pub fn ask_for_receipt(&mut self, wants_state: bool) {
+    pub fn ask_for_commit(&mut self, wants_state: bool) {
         (self.moved_at, self.asked_at) = (None, Instant::now());
         if let Some(offset) = self.offset.filter(|_| !self.is_broken) {
-            let (receipt, answer) = Receipt::new(wants_state);
-            self.queue.push(Input::Receipt(receipt));
-            self.receipts.push_back((offset, answer));
+            let (commit, answer) = CommitToken::new(wants_state);
+            self.queue.push(SourceEvent::Commit(commit));
+            self.commits.push_back((offset, answer));
         }
     }
 
     /// Whether nothing that was asked for is still to come.
     pub fn is_settled(&self) -> bool {
-        self.receipts.is_empty() && self.writing.is_none()
+        self.commits.is_empty() && self.writing.is_none()
     }
 
     /// Moves the commit point as far as the answers so far allow. It does not wait.
@@ -154,23 +154,23 @@ impl Partition {
         }
     }
 
-    fn latest_answer(&mut self) -> Option<(i64, Share)> {
+    fn latest_answer(&mut self) -> Option<(i64, KeyedState)> {
         let mut latest = None;
-        while let Some((offset, answer)) = self.receipts.front_mut() {
+        while let Some((offset, answer)) = self.commits.front_mut() {
             match answer.try_recv() {
                 Ok(share) => latest = Some((*offset, share)),
                 Err(TryRecvError::Empty) => break,
                 Err(TryRecvError::Closed) => {
                     self.is_broken = true;
-                    self.receipts.clear();
+                    self.commits.clear();
                 }
             }
-            self.receipts.pop_front();
+            self.commits.pop_front();
         }
         latest
     }
 
-    fn save(&mut self, offset: i64, share: &Share, states: &StateTopic) -> anyhow::Result<()> {
+    fn save(&mut self, offset: i64, share: &KeyedState, states: &StateTopic) -> anyhow::Result<()> {
         let packed = states::pack(offset, share)?;
         let hash = xxh3_64(&packed);
         if self.written_hash == Some(hash) {
@@ -195,7 +195,7 @@ impl Partition {
         self.written_hash = None;
         let has_state = self.commit_point.is_some_and(|commit_point| commit_point.state.is_some());
         if has_state && self.failing_since.get_or_insert_with(Instant::now).elapsed() < STATE_PATIENCE {
-            self.want_receipt();
+            self.want_commit();
         } else {
             self.mark(offset, None);
         }

@@ -14,7 +14,7 @@ use serde::{Deserialize, Serialize};
 use serde_json::Map;
 
 use crate::kafka;
-use crate::pipeline::Share;
+use crate::pipeline::KeyedState;
 use crate::state::LoadError;
 use crate::state::formats::{self, KAFKA_COMMIT, KAFKA_PARTITION};
 
@@ -58,7 +58,7 @@ impl CommittedOffset {
 }
 
 /// One byte of version, the offset in eight bytes with the highest first, and the JSON in zstd.
-pub fn pack(offset: i64, share: &Share) -> anyhow::Result<Vec<u8>> {
+pub fn pack(offset: i64, share: &KeyedState) -> anyhow::Result<Vec<u8>> {
     let mut packed = [&[KAFKA_PARTITION.version() as u8][..], &offset.to_be_bytes()].concat();
     let json = serde_json::to_vec(share)?;
     packed.extend(zstd::bulk::compress(&json, 1)?);
@@ -69,7 +69,7 @@ pub fn pack(offset: i64, share: &Share) -> anyhow::Result<Vec<u8>> {
     Ok(packed)
 }
 
-fn unpack(packed: &[u8]) -> anyhow::Result<(i64, Share)> {
+fn unpack(packed: &[u8]) -> anyhow::Result<(i64, KeyedState)> {
     let (&version, rest) = packed.split_first().context("it is empty")?;
     KAFKA_PARTITION.check_version(version.into())?;
     let (offset, compressed) = rest.split_first_chunk().context("it is cut short")?;
@@ -79,7 +79,7 @@ fn unpack(packed: &[u8]) -> anyhow::Result<(i64, Share)> {
         .read_to_end(&mut json)
         .context("it is damaged")?;
     let json = serde_json::from_slice(&json).context("it is damaged")?;
-    let share: Share = KAFKA_PARTITION.load_version(version.into(), &json)?;
+    let share: KeyedState = KAFKA_PARTITION.load_version(version.into(), &json)?;
     formats::check_versions(share.nested_states())?;
     Ok((i64::from_be_bytes(*offset), share))
 }
@@ -154,7 +154,7 @@ impl StateTopic {
         partition_name: &str,
         pointer: StateLocation,
         keeps_trying: impl Fn() -> bool,
-    ) -> anyhow::Result<(i64, Share)> {
+    ) -> anyhow::Result<(i64, KeyedState)> {
         let client = match &mut reader.0 {
             Some(client) => client,
             none => {
@@ -204,7 +204,7 @@ mod tests {
 
     #[test]
     fn a_state_comes_back_with_its_offset_and_no_part_of_it_does() {
-        let packed = pack(41, &Share::of_decoder("known".into())).unwrap();
+        let packed = pack(41, &KeyedState::of_decoder("known".into())).unwrap();
         let (offset, share) = unpack(&packed).unwrap();
         assert_eq!((offset, share.decoder), (41, "known".into()));
         assert!((0..packed.len()).all(|length| unpack(&packed[..length]).is_err()));
@@ -217,7 +217,10 @@ mod tests {
         let mut random = fastrand::Rng::with_seed(1);
         let noise: String = std::iter::repeat_with(|| random.alphanumeric()).take(1_500_000).collect();
         assert!(
-            pack(0, &Share::of_decoder(noise.into())).unwrap_err().to_string().contains("more partitions")
+            pack(0, &KeyedState::of_decoder(noise.into()))
+                .unwrap_err()
+                .to_string()
+                .contains("more partitions")
         );
     }
 

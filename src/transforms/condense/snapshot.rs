@@ -11,7 +11,7 @@ use super::repeats::{Run, Tally};
 use super::requests::Request;
 use super::{Moment, Stream};
 use crate::codecs::json::JsonEncoder;
-use crate::codecs::revive::{Reviver, Unwritten};
+use crate::codecs::revive::{RecordDecoder, Unwritten};
 use crate::record::{Batch, Origin, RecordId, RequestLine, Timestamp};
 use crate::state::formats::CONDENSE;
 
@@ -72,13 +72,13 @@ pub(super) fn load(snapshot: &serde_json::Value) -> anyhow::Result<BTreeMap<u64,
     let (Snapshot { origins, streams }, seen) = (CONDENSE.load(snapshot)?, Instant::now());
     let revive = |lines: Vec<Line>| {
         anyhow::ensure!(!lines.is_empty(), "a held record is missing");
-        let mut reviver = Reviver::default();
+        let mut decoder = RecordDecoder::default();
         for Line { origin, kind, raw, json } in &lines {
             let origin = Some(origins.get(*origin).context("a held record has no origin")?);
             let unwritten = Unwritten { origin, raw, request_line: *kind, ..Unwritten::default() };
-            reviver.push(json, &unwritten).map_err(|why| anyhow!(why))?;
+            decoder.push(json, &unwritten).map_err(|why| anyhow!(why))?;
         }
-        Ok(reviver.finish())
+        Ok(decoder.finish())
     };
     let mut loaded = BTreeMap::<u64, Stream>::new();
     for SavedStream { name_hash, requests, runs } in streams {

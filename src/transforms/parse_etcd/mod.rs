@@ -18,7 +18,7 @@ use crate::etcd::relayed::Switchboard;
 use crate::etcd::time::Calendar;
 use crate::etcd::{Context, Framer, Frames, Given, Parsed, Parser};
 use crate::options::{Fault, Options, Period, Zone};
-use crate::pipeline::{Decoded, Decoder, Feed, Input, Lane, ResumePoint};
+use crate::pipeline::{Decoded, Decoder, Feed, Lane, ResumePoint, SourceEvent};
 use crate::record::{Batch, Block, Loss, MemberId, Place, Timestamp};
 use crate::state::formats::STREAM_CONTEXT;
 
@@ -165,24 +165,24 @@ impl Stream {
             tokio::select! {
                 biased;
                 input = feed.inputs.next(), if wants_input => match input {
-                    Some(Input::Lines(lines, position)) => (block, self.position, self.previewing, deadline) = (lines, position, false, None),
-                    Some(Input::Preview(lines, position)) => (block, self.position, self.previewing) = (lines, Some(position), true),
-                    Some(Input::Lost(loss, position)) => {
+                    Some(SourceEvent::Lines(lines, position)) => (block, self.position, self.previewing, deadline) = (lines, position, false, None),
+                    Some(SourceEvent::Preview(lines, position)) => (block, self.position, self.previewing) = (lines, Some(position), true),
+                    Some(SourceEvent::Gap(loss, position)) => {
                         // What is open can never be completed.
                         self.flush(true);
-                        self.position = Some(position);
+                        self.position = position;
                         self.queue(Step::Lost(loss, self.position.clone()));
                     }
-                    Some(Input::Gone) => {
+                    Some(SourceEvent::End) => {
                         self.flush(true);
                         self.queue(Step::Said(Decoded::Gone));
                     }
-                    Some(Input::CaughtUp) => {
+                    Some(SourceEvent::Idle) => {
                         next_beat = next_beat.or(heartbeat.filter(|_| lane.is_live).map(|_| Instant::now()));
                         deadline = Some((Instant::now() + RECORD_SILENCE, false));
-                        self.queue(Step::Said(Decoded::CaughtUp));
+                        self.queue(Step::Said(Decoded::Idle));
                     }
-                    Some(Input::Message(_) | Input::Receipt(_) | Input::Inherited(_)) => {}
+                    Some(SourceEvent::Message(_) | SourceEvent::Commit(_) | SourceEvent::Assigned(_)) => {}
                     None => {
                         (reading, deadline) = (false, None);
                         if !(lane.leaves_unfinished() && self.position.is_some()) {
@@ -199,7 +199,7 @@ impl Stream {
                 () = sleep_until(deadline.map_or_else(Instant::now, |(at, _)| at)), if deadline.is_some() && !self.framer.is_between_records() => {
                     let all = deadline.is_some_and(|(_, all)| all);
                     self.flush(all);
-                    self.queue(Step::Said(Decoded::CaughtUp));
+                    self.queue(Step::Said(Decoded::Idle));
                     deadline = (!all).then(|| (Instant::now() + PARTS_SILENCE, true));
                 }
                 () = sleep_until(next_beat.unwrap_or_else(Instant::now)), if reading && next_beat.is_some() => {
@@ -239,7 +239,7 @@ impl Stream {
             }
             Step::Lost(loss, position) => (loss.into_batch(&self.context.origin(&self.given)), position),
             Step::Heartbeat => {
-                return Decoded::Relayed(self.context.heartbeat(&self.given, Timestamp::now()));
+                return Decoded::Pushed(self.context.heartbeat(&self.given, Timestamp::now()));
             }
             Step::Said(decoded) => return decoded,
         };

@@ -8,21 +8,21 @@ use serde_json::Value;
 use tokio::time::Instant;
 
 use crate::etcd::relayed::{Entries, Known, Switchboard};
-use crate::pipeline::{Decoded, Feed, Input, Lane, Receipt, ResumePoint, Share};
-use crate::record::{Batch, Message};
+use crate::pipeline::{CommitToken, Decoded, Feed, KeyedState, Lane, ResumePoint, SourceEvent};
+use crate::record::{Batch, Body, Message};
 use crate::state::formats::PUSHED_STREAMS;
 
 /// How often idle streams are forgotten, and what is known of the others is offered to the checkpoint.
 const UPKEEP_EVERY: Duration = Duration::from_secs(5);
 /// Senders whose messages share a batch.
-const MAX_RECEIPTS: usize = 256;
+const MAX_COMMITS: usize = 256;
 
 pub struct Relayed {
     board: Switchboard,
     lane: Lane,
     /// Whether its state is saved by routing key. See [`Feed::shard`].
     is_shard: bool,
-    receipts: Vec<Receipt>,
+    commits: Vec<CommitToken>,
     started: Instant,
     next_upkeep: Instant,
 }
@@ -41,7 +41,7 @@ impl Relayed {
             board,
             lane,
             is_shard,
-            receipts: Vec::new(),
+            commits: Vec::new(),
             started: Instant::now(),
             next_upkeep: Instant::now(),
         }
@@ -59,23 +59,23 @@ impl Relayed {
                 }
             };
             match input {
-                Some(Input::Message(message)) => self.read(&message).await?,
-                Some(Input::Receipt(receipt)) => {
+                Some(SourceEvent::Message(message)) => self.read(&message).await?,
+                Some(SourceEvent::Commit(commit)) => {
                     self.board.end_open_records();
-                    let is_urgent = receipt.wants_state || self.receipts.len() >= MAX_RECEIPTS;
-                    self.receipts.push(receipt);
+                    let is_urgent = commit.wants_state || self.commits.len() >= MAX_COMMITS;
+                    self.commits.push(commit);
                     if is_urgent {
                         self.pass_on().await?;
                     }
                 }
-                Some(Input::Inherited(share)) => {
+                Some(SourceEvent::Assigned(share)) => {
                     self.pass_on().await?;
                     self.board.learn(PUSHED_STREAMS.load_or_report(&share.decoder).unwrap_or_default());
-                    self.send(Decoded::Inherited(share)).await?;
+                    self.send(Decoded::Assigned(share)).await?;
                 }
-                Some(Input::Gone) => {
+                Some(SourceEvent::End) => {
                     self.upkeep().await?;
-                    self.send(Decoded::Surrendered(self.board.known().cluster_names())).await?;
+                    self.send(Decoded::Revoked(self.board.known().cluster_names())).await?;
                     return self.send(Decoded::Gone).await;
                 }
                 Some(_) => {}
@@ -85,9 +85,13 @@ impl Relayed {
     }
 
     async fn read(&mut self, message: &Message) -> Option<()> {
-        self.lane.reading.bytes_read.fetch_add(message.body.len() as u64, Ordering::Relaxed);
+        self.lane.reading.bytes_read.fetch_add(message.body.bytes() as u64, Ordering::Relaxed);
         self.board.start_message(message);
-        for entry in Entries::of(&message.body) {
+        let entries: Box<dyn Iterator<Item = &[u8]> + Send> = match &message.body {
+            Body::Text(text) => Box::new(Entries::of(text)),
+            Body::Entries(entries) => Box::new(entries.iter().map(|entry| &entry.line[..])),
+        };
+        for entry in entries {
             self.board.push(message, entry);
             if self.board.is_crowded() {
                 self.upkeep().await?;
@@ -100,22 +104,22 @@ impl Relayed {
 
     async fn pass_on(&mut self) -> Option<()> {
         // A sender that waits has ended every open record, so upkeep cuts none short.
-        let is_due = !self.receipts.is_empty()
-            && Instant::now() >= self.next_upkeep
-            && self.board.is_between_records();
+        let is_due =
+            !self.commits.is_empty() && Instant::now() >= self.next_upkeep && self.board.is_between_records();
         if is_due { self.upkeep().await } else { self.send_gathered().await }
     }
 
     async fn send_gathered(&mut self) -> Option<()> {
         for batch in self.board.take().into_iter().filter(|batch| !batch.is_empty()) {
-            self.send(Decoded::Relayed(batch)).await?;
+            self.send(Decoded::Pushed(batch)).await?;
         }
-        if !self.receipts.is_empty() {
-            let known = self.receipts.iter().any(|receipt| receipt.wants_state).then(|| self.board.known());
-            let share = known
-                .map(|known| (known.cluster_names(), Share::of_decoder(PUSHED_STREAMS.save_compact(&known))));
-            let receipts = std::mem::take(&mut self.receipts);
-            self.send(Decoded::Receipts(receipts, share)).await?;
+        if !self.commits.is_empty() {
+            let known = self.commits.iter().any(|commit| commit.wants_state).then(|| self.board.known());
+            let share = known.map(|known| {
+                (known.cluster_names(), KeyedState::of_decoder(PUSHED_STREAMS.save_compact(&known)))
+            });
+            let commits = std::mem::take(&mut self.commits);
+            self.send(Decoded::Commits(commits, share)).await?;
         }
         Some(())
     }

@@ -7,22 +7,22 @@ use foldhash::HashMap;
 use rdkafka::Message;
 use rdkafka::message::{Header, Headers};
 
-use crate::record::Postmark;
+use crate::record::MessageMetadata;
 
 /// For one partition. Past this, all are made anew.
-const MAX_POSTMARKS: usize = 1024;
+const MAX_CACHED: usize = 1024;
 const MAX_NAME_BYTES: usize = 512;
 
-/// One partition's postmarks, so that a message with a known one costs no allocation.
+/// One partition's metadata, so that a message with a known one costs no allocation.
 #[derive(Default)]
-pub struct Postmarks {
-    known: HashMap<Vec<u8>, Arc<Postmark>>,
+pub struct MetadataCache {
+    known: HashMap<Vec<u8>, Arc<MessageMetadata>>,
     /// The current message's names, each behind its length.
     names: Vec<u8>,
 }
 
-impl Postmarks {
-    pub fn of(&mut self, message: &impl Message) -> Arc<Postmark> {
+impl MetadataCache {
+    pub fn of(&mut self, message: &impl Message) -> Arc<MessageMetadata> {
         let (mut stream, mut cluster_name) = (None, None);
         for header in message.headers().into_iter().flat_map(readable) {
             match header.key {
@@ -41,16 +41,17 @@ impl Postmarks {
         if let Some(known) = self.known.get(&self.names) {
             return Arc::clone(known);
         }
-        if self.known.len() >= MAX_POSTMARKS {
+        if self.known.len() >= MAX_CACHED {
             self.known.clear();
         }
         let [key, stream, cluster_name] =
             names.map(|name| (!name.is_empty()).then(|| String::from_utf8_lossy(name).into_owned()));
         let sender = key.clone().unwrap_or_else(|| message.partition().to_string());
-        let usual_stream = format!("{}/{sender}", message.topic());
-        let postmark = Arc::new(Postmark { stream, cluster_name, usual_stream, usual_cluster_name: key });
-        self.known.insert(self.names.clone(), Arc::clone(&postmark));
-        postmark
+        let default_stream = format!("{}/{sender}", message.topic());
+        let metadata =
+            Arc::new(MessageMetadata { stream, cluster_name, default_stream, default_cluster_name: key });
+        self.known.insert(self.names.clone(), Arc::clone(&metadata));
+        metadata
     }
 }
 

@@ -7,7 +7,7 @@ use foldhash::HashMap;
 
 /// A holder may have no more than it leaves free: alone it gets half, and beside `n` others that want all
 /// they can get, `1 / (n + 2)`. Its only claim may take whatever is free, or a large one would never fit.
-pub struct Shares<K> {
+pub struct FairLimiter<K> {
     most_claims: usize,
     ledger: Mutex<Ledger<K>>,
 }
@@ -26,7 +26,7 @@ struct Holding {
 
 /// Given back when it is dropped.
 pub struct Claim<K: Hash + Eq> {
-    shares: Arc<Shares<K>>,
+    shares: Arc<FairLimiter<K>>,
     holder: K,
     amount: u64,
 }
@@ -39,7 +39,7 @@ pub enum Shortage {
     General,
 }
 
-impl<K: Hash + Eq + Clone> Shares<K> {
+impl<K: Hash + Eq + Clone> FairLimiter<K> {
     /// `most_claims` is for each holder.
     pub fn new(total: u64, most_claims: usize) -> Arc<Self> {
         Arc::new(Self {
@@ -60,7 +60,7 @@ impl<K: Hash + Eq + Clone> Shares<K> {
     }
 }
 
-impl<K> Shares<K> {
+impl<K> FairLimiter<K> {
     fn ledger(&self) -> MutexGuard<'_, Ledger<K>> {
         self.ledger.lock().unwrap_or_else(PoisonError::into_inner)
     }
@@ -101,7 +101,7 @@ mod tests {
 
     #[test]
     fn each_greedy_holder_leaves_as_much_as_it_takes() {
-        let shares = Shares::new(64, usize::MAX);
+        let shares = FairLimiter::new(64, usize::MAX);
         let grab = |holder| Vec::from_iter(std::iter::from_fn(|| shares.claim(holder, 1).ok()));
         let held = ["a", "b", "c"].map(grab);
         assert_eq!(held.each_ref().map(Vec::len), [32, 16, 8]);

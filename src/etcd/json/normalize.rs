@@ -11,7 +11,7 @@ use crate::record::{ParseProblem, text};
 /// The fields whose start is still worth reading. A cut number, id or duration would mislead.
 const USEFUL_WHEN_CUT: &[&str] = &["msg", "error", "stacktrace", "request", "request content"];
 
-pub struct Respelled {
+pub struct Normalized {
     /// An object that [`super::scan`] accepts. Whatever could not be read is its `unparsed` member.
     pub object: String,
     /// How much of the input it stands for.
@@ -20,7 +20,7 @@ pub struct Respelled {
 }
 
 /// Reads the object that starts `text`. A damaged one takes up all of `text`.
-pub fn respell(text: &str) -> Respelled {
+pub fn normalize(text: &str) -> Normalized {
     let (members, error) = read_members(text);
     let mut writer = Writer { out: String::with_capacity(text.len() + 2), problem: None };
     writer.out.push('{');
@@ -44,11 +44,11 @@ pub fn respell(text: &str) -> Respelled {
             text.len()
         }
     };
-    Respelled { object: writer.out + "}", length, problem: writer.problem }
+    Normalized { object: writer.out + "}", length, problem: writer.problem }
 }
 
 /// Reads the end of an object whose start is missing.
-pub fn respell_tail(text: &str) -> Option<Respelled> {
+pub fn normalize_tail(text: &str) -> Option<Normalized> {
     // A few tries suffice: only the first value can hold text that looks like the start of a member.
     let starts =
         text.starts_with('"').then_some(0).into_iter().chain(text.match_indices(",\"").map(|(at, _)| at + 1));
@@ -58,9 +58,9 @@ pub fn respell_tail(text: &str) -> Option<Respelled> {
             object += &format!("\"unparsed\":\"{}\",", text::escape(&text[..start - 1]));
         }
         object += &text[start..];
-        let whole = respell(&object);
+        let whole = normalize(&object);
         let problem = Some(ParseProblem::Truncated);
-        (whole.problem.is_none() && whole.length == object.len()).then_some(Respelled {
+        (whole.problem.is_none() && whole.length == object.len()).then_some(Normalized {
             object: whole.object,
             length: text.len(),
             problem,

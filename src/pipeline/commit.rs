@@ -8,14 +8,14 @@ use tokio::sync::oneshot;
 
 /// Travels behind a feed's messages, and is answered once every sink has acknowledged all of their records.
 /// It is dropped if that will never be.
-pub struct Receipt {
+pub struct CommitToken {
     /// Whether the answer is to hold the state of the feed's clusters, just after those messages.
     pub wants_state: bool,
-    pub(super) answer: oneshot::Sender<Share>,
+    pub(super) answer: oneshot::Sender<KeyedState>,
 }
 
-impl Receipt {
-    pub fn new(wants_state: bool) -> (Self, oneshot::Receiver<Share>) {
+impl CommitToken {
+    pub fn new(wants_state: bool) -> (Self, oneshot::Receiver<KeyedState>) {
         let (answer, answered) = oneshot::channel();
         (Self { wants_state, answer }, answered)
     }
@@ -23,13 +23,13 @@ impl Receipt {
 
 /// One feed's part of a pipeline's state, from which another instance can go on.
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
-pub struct Share {
+pub struct KeyedState {
     pub decoder: Value,
     /// By the transform's name.
     pub(super) transforms: BTreeMap<String, Value>,
 }
 
-impl Share {
+impl KeyedState {
     pub fn of_decoder(decoder: Value) -> Self {
         Self { decoder, ..Self::default() }
     }
