@@ -55,7 +55,10 @@ fn a_second_signal_stops_at_once() {
     follower.running.signal(Signal::INT);
     wait_until(|| follower.running.stderr().contains("signal again"));
     follower.stop().exits(1).says("second signal");
-    assert_eq!(numbers(&scene.resume().logs()), [0, 1, 2, 3, 4]);
+    // By now the lines may be in the sink's buffer, or only in the file, or in both.
+    let receiver = Receiver::accepting();
+    let _follower = scene.follow(&format!("etcd.log --http {}", receiver.url));
+    wait_until(|| numbers(&receiver.records()).starts_with(&[0, 1, 2, 3, 4]));
 }
 
 #[test]
