@@ -15,7 +15,7 @@ use tokio_util::sync::CancellationToken;
 
 use super::args::ReplayFlags;
 use super::{Status, refuse, session};
-use crate::codecs::revive::{RecordDecoder, Unwritten};
+use crate::codecs::{RecordDecoder, Unwritten};
 use crate::config::RunOptions;
 use crate::delivery::dead_letters::{self, Envelope, VERSION};
 use crate::delivery::{ConfiguredSink, disk};
@@ -118,20 +118,22 @@ impl Decoder for Letters {
 /// Returns the number of bad lines. `send` is false once the run is over.
 fn read(path: &Path, tenant: Option<&str>, send: impl Fn(Batch) -> bool) -> io::Result<u64> {
     let (mut file, mut decoder) = (BufReader::new(File::open(path)?), RecordDecoder::default());
-    let (mut line, mut bad) = (Vec::new(), 0);
+    let (mut line, mut bad, mut batch) = (Vec::new(), 0, Batch::default());
     for number in 1u64.. {
         line.clear();
         let length = file.by_ref().take(MAX_LINE_BYTES).read_until(b'\n', &mut line)? as u64;
         if length == MAX_LINE_BYTES && !line.ends_with(b"\n") {
             file.skip_until(b'\n')?;
         }
-        if let Some(Err(why)) = (!line.trim_ascii().is_empty()).then(|| revive(&line, tenant, &mut decoder)) {
+        if let Some(Err(why)) =
+            (!line.trim_ascii().is_empty()).then(|| decode(&line, tenant, &mut decoder, &mut batch))
+        {
             bad += 1;
             if bad <= MAX_NAMED {
                 tracing::warn!("{}:{number}: {why}", path.display());
             }
         }
-        if (length == 0 || decoder.bytes() >= BATCH_BYTES) && !send(std::mem::take(&mut decoder).finish()) {
+        if (length == 0 || batch.text_bytes() >= BATCH_BYTES) && !send(std::mem::take(&mut batch)) {
             return Err(io::Error::other(format!("stopped before line {number}")));
         }
         if length == 0 {
@@ -141,7 +143,12 @@ fn read(path: &Path, tenant: Option<&str>, send: impl Fn(Batch) -> bool) -> io::
     Ok(bad)
 }
 
-fn revive(line: &[u8], tenant: Option<&str>, decoder: &mut RecordDecoder) -> Result<(), String> {
+fn decode(
+    line: &[u8],
+    tenant: Option<&str>,
+    decoder: &mut RecordDecoder,
+    batch: &mut Batch,
+) -> Result<(), String> {
     #[derive(Deserialize)]
     struct Versioned<'a> {
         etcdship_dead_letter: u32,
@@ -157,7 +164,8 @@ fn revive(line: &[u8], tenant: Option<&str>, decoder: &mut RecordDecoder) -> Res
                 route.tenant = Some(tenant.to_owned());
             }
             let (instance, route) = (Some(&*envelope.instance), envelope.loki.as_ref());
-            decoder.push(record.get(), &Unwritten { instance, route, ..Unwritten::default() })
+            let unwritten = Unwritten { instance, route, ..Unwritten::default() };
+            decoder.read(record.get(), &unwritten, batch).map(drop).map_err(|why| why.to_string())
         }
         _ => Err("this is not a whole dead letter".to_owned()),
     }

@@ -1,9 +1,9 @@
 //! Records to bytes. A codec does not know where the bytes go.
 
+mod decode;
 pub mod json;
 mod logfmt;
 mod pretty;
-pub mod revive;
 #[cfg(test)]
 mod tests;
 
@@ -11,6 +11,7 @@ use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
 use crate::record::{Batch, Record, RecordType, text};
+pub use decode::{RecordDecoder, Unwritten};
 use json::JsonEncoder;
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize, JsonSchema, clap::ValueEnum)]

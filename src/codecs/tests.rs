@@ -7,7 +7,6 @@ use fastrand::Rng;
 use regex::Regex;
 use serde_json::Value;
 
-use super::revive::{RecordDecoder, Unwritten};
 use super::*;
 use crate::{IncidentTracker, LogReader};
 
@@ -171,7 +170,7 @@ fn check(batch: &Batch) {
     let [json, logfmt, pretty, raw] = [Format::Json, Format::Logfmt, Format::Pretty, Format::Raw]
         .map(|format| written(batch, format, false));
     let [shown_json, shown_raw] = [Format::Json, Format::Raw].map(|format| written(batch, format, true));
-    let mut decoder = RecordDecoder::default();
+    let (mut decoder, mut decoded) = (RecordDecoder::default(), Batch::default());
     for (index, record) in batch.iter().enumerate() {
         let (line, json, logfmt) = (record.raw(), &json[index], &logfmt[index]);
         let value = parsed(json).unwrap_or_else(|why| panic!("{why}: {json}\nfrom {line}"));
@@ -183,11 +182,11 @@ fn check(batch: &Batch) {
             assert!(is_printable(shown), "{shown:?}");
         }
         assert_eq!(raw[index], line);
-        decoder.push(json, &Unwritten::default()).unwrap_or_else(|why| panic!("{why}: {json}"));
+        decoder.read(json, &Unwritten::default(), &mut decoded).unwrap_or_else(|why| panic!("{why}: {json}"));
     }
-    let revived = written(&decoder.finish(), Format::Json, false);
-    assert_eq!(revived.len(), json.len());
-    revived.iter().zip(&json).for_each(|(revived, json)| assert_eq!(revived, json));
+    let again = written(&decoded, Format::Json, false);
+    assert_eq!(again.len(), json.len());
+    again.iter().zip(&json).for_each(|(again, json)| assert_eq!(again, json));
 }
 
 #[test]

@@ -13,6 +13,7 @@ mod framing;
 mod identity;
 pub mod json;
 mod mask;
+pub mod own_record;
 mod parser;
 mod reader;
 pub mod relayed;
@@ -20,7 +21,6 @@ pub mod time;
 
 pub use context::{Context, Given};
 pub use enrich::{K8S_VERBS, request_ops};
-pub use formats::write_zap;
 pub use framing::{Framer, Frames};
 pub use parser::{Parsed, Parser};
 pub use reader::LogReader;

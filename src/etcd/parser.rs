@@ -70,20 +70,6 @@ impl Parser {
             file: frames.file.clone(),
         }
     }
-
-    /// Makes `batch` hold the record of a line that has been through a parser before.
-    pub(super) fn parse_again(&self, line: &str, batch: &mut Batch) {
-        while !batch.is_empty() {
-            batch.discard_last();
-        }
-        let mut run = Run { parser: self, batch: std::mem::take(batch), scratch: String::new() };
-        run.first_record(
-            &Frame::default(),
-            Piece { raw: line, content: line, id: Some(RecordId::default()) },
-            0,
-        );
-        *batch = run.batch;
-    }
 }
 
 struct Run<'a> {

@@ -3,7 +3,7 @@ use std::fmt;
 use std::ops::Range;
 use std::sync::Arc;
 
-use super::{Fields, Level, Origin, Peer, Span, Tag, Tags, Timestamp, Value, text};
+use super::{Fields, Level, Origin, Peer, Raw, Span, Tag, Tags, Timestamp, Value, text};
 
 /// Records that travel together, in order.
 #[derive(Clone, Debug, Default)]
@@ -123,7 +123,7 @@ impl Batch {
         // Unlike `push`, this builds the fields where they will stay.
         self.stored.extend(std::iter::once_with(Fields::default));
         let fields = self.stored.last_mut().expect("one has just been added");
-        (fields.text, fields.raw) = (text, Span::new(0, raw.len()));
+        (fields.text, fields.raw) = (text, Raw::Read(Span::new(0, raw.len())));
         Draft { raw, text: &mut self.text, fields }
     }
 
@@ -245,11 +245,6 @@ impl<'a> Record<'a> {
             Some(_) => (Tags::default(), &[][..]),
         };
         own.iter().map(|tag| -> &'a str { Tag::name(tag) }).chain(given.iter().map(|tag| &**tag))
-    }
-
-    /// The lines as they were read, with credentials masked.
-    pub fn raw(&self) -> &'a str {
-        self.escaped(self.fields.raw)
     }
 
     #[inline]

@@ -6,7 +6,7 @@ use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
 use super::overlay::Overlay;
-use super::{MemberId, RecordId, Tags, Timestamp};
+use super::{MemberId, Raw, RecordId, Tags, Timestamp};
 
 /// How serious etcd thought a line was.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize, JsonSchema)]
@@ -200,8 +200,7 @@ pub struct Fields {
     /// An index into the batch's origins.
     pub(super) origin: u32,
     pub(super) overlay: Option<Box<Overlay>>,
-    /// The lines as read, with credentials masked. Not escaped.
-    pub raw: Span,
+    pub raw: Raw,
     pub timestamp: Timestamp,
     pub clock: Clock,
     /// Whether it only repeats that an incident is still open, which is for sinks that keep alerts alive.

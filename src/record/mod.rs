@@ -15,6 +15,7 @@ mod ids;
 pub(crate) mod naming;
 mod origin;
 mod overlay;
+mod raw;
 mod rewrite;
 mod schema;
 mod tags;
@@ -28,11 +29,12 @@ pub use by_name::Value;
 pub(crate) use by_name::{Field, FieldType};
 pub use fields::Level;
 pub(crate) use fields::{
-    Clock, Condensed, Fields, IncidentStamp, ParseProblem, RecordType, RequestLine, Span, Step,
+    Clock, Condensed, Fields, IncidentStamp, ParseProblem, RecordType, Request, RequestLine, Span, Step,
 };
 pub(crate) use gap::Loss;
 pub(crate) use ids::{MemberId, RecordId};
 pub(crate) use origin::{Origin, Peer, Place, Route};
+pub(crate) use raw::Raw;
 pub(crate) use schema::schema;
 pub(crate) use tags::{Tag, Tags};
 pub(crate) use time::LastDate;

@@ -1,6 +1,6 @@
 //! Making a record from others.
 
-use super::{Batch, Fields, Record, Span, Step};
+use super::{Batch, Fields, Raw, Record, Span, Step};
 
 /// An optional typed field that holds text.
 pub struct Slot {
@@ -49,7 +49,7 @@ impl Batch {
         TEXTS.iter().zip(texts).for_each(|(slot, span)| *(slot.place)(fields) = span);
         let step = lines.iter().find_map(|line| line.fields.slowest_step);
         fields.slowest_step = step.zip(step_name).map(|(step, name)| Step { name, ..step });
-        (fields.raw, fields.message) = (Span::default(), message.unwrap_or_default());
+        (fields.raw, fields.message) = (Raw::default(), message.unwrap_or_default());
         (fields.etcd, fields.incident) = (etcd, incident);
         self.set_origin(self.len() - 1, lines[0].origin);
     }

@@ -7,7 +7,7 @@ use std::sync::Arc;
 use xxhash_rust::xxh3::Xxh3;
 
 use crate::codecs::json::{JsonEncoder, write_string};
-use crate::codecs::revive::{RecordDecoder, Unwritten};
+use crate::codecs::{RecordDecoder, Unwritten};
 use crate::record::{Batch, Origin, RequestLine};
 
 /// Starts every frame, so that the one after a damaged stretch can be found. It is not UTF-8, so no
@@ -89,15 +89,15 @@ pub fn decode(body: &[u8]) -> Option<(Batch, Vec<String>)> {
     let text = String::from_utf8(zstd::decode_all(body).ok()?).ok()?;
     let (mut lines, mut decoder) = (text.split('\n'), RecordDecoder::default());
     let origins: Vec<Arc<Origin>> = serde_json::from_str(lines.next()?).ok()?;
-    let mut unreadable = Vec::new();
+    let (mut batch, mut unreadable) = (Batch::default(), Vec::new());
     while let Some(beside) = lines.next() {
         let (origin, request_line, raw): (usize, Option<RequestLine>, Cow<'_, str>) =
             serde_json::from_str(beside).ok()?;
         let unwritten =
             Unwritten { origin: Some(origins.get(origin)?), raw: &raw, request_line, ..Unwritten::default() };
-        if decoder.push(lines.next()?, &unwritten).is_err() {
+        if decoder.read(lines.next()?, &unwritten, &mut batch).is_err() {
             unreadable.push(raw.into_owned());
         }
     }
-    Some((decoder.finish(), unreadable))
+    Some((batch, unreadable))
 }

@@ -2,6 +2,7 @@
 
 mod kubernetes;
 mod prototext;
+mod regain;
 mod request;
 mod trace;
 
@@ -13,6 +14,7 @@ use super::formats::{self, Entry, Likeness, LineFields, Message};
 use super::framing::Author;
 use super::{Parser, duration, json};
 use crate::record::{Draft, Level, MemberId, ParseProblem, Span, Tag, Tags, text};
+pub use regain::regain;
 pub use request::{K8S_VERBS, request_ops};
 
 /// Fills in everything that the line alone can tell. `scratch` is working space.

@@ -4,7 +4,7 @@ use super::prototext::{self, Token};
 use super::{kubernetes, note_error};
 use crate::etcd::formats::LineFields;
 use crate::etcd::{Parser, json};
-use crate::record::{Draft, RequestLine, Tag};
+use crate::record::{Draft, Request, RequestLine, Tag};
 
 /// Two thirds of etcd's default limit on a request.
 const LARGE_BYTES: u64 = 1_000_000;
@@ -107,8 +107,25 @@ pub fn fill_key(
 
 pub fn slow_apply(fields: &LineFields<'_>, message: &str, parser: &Parser, draft: &mut Draft<'_>) {
     draft.fields.request.line = Some(RequestLine::Apply);
-    let reads = json::string(fields.prefix).unwrap_or(message).starts_with("read-only");
-    apply(fields, reads, parser, draft);
+    apply(fields, only_reads(fields, message), parser, draft);
+}
+
+fn only_reads(fields: &LineFields<'_>, message: &str) -> bool {
+    json::string(fields.prefix).unwrap_or(message).starts_with("read-only")
+}
+
+pub fn regain_slow_apply(fields: &LineFields<'_>, message: &str, request: &mut Request) {
+    request.line = Some(RequestLine::Apply);
+    regain_apply(fields, only_reads(fields, message), request);
+}
+
+pub fn regain_apply(fields: &LineFields<'_>, reads: bool, request: &mut Request) {
+    request.is_write = !reads;
+    // Only a write has a raft entry, whose id is in the header that starts it.
+    if let Some(text) = json::string(fields.request).filter(|_| !reads) {
+        let header = text.split_once('>').map_or(text, |(header, _)| header);
+        request.proposal = RequestText::read(header).proposal.and_then(std::num::NonZeroU64::new);
+    }
 }
 
 pub fn failed_apply(fields: &LineFields<'_>, parser: &Parser, draft: &mut Draft<'_>) {
@@ -162,13 +179,19 @@ pub fn stats(fields: &LineFields<'_>, parser: &Parser, draft: &mut Draft<'_>) {
     // -1, for "not measured", does not parse. An encoder that embeds etcd may quote its numbers.
     let number = |value: &str| json::string(value).unwrap_or(value).parse().ok();
     let request = &mut draft.fields.request;
-    (request.line, request.client_address) = (Some(RequestLine::Stats), client_address);
+    request.client_address = client_address;
     (request.bytes, request.response_bytes) = (number(fields.request_size), number(fields.response_size));
     request.response_count = number(fields.response_count);
+    mark_stats(request);
+    note_size(draft);
+}
+
+/// What follows from the operation and the sizes of a stats line.
+pub fn mark_stats(request: &mut Request) {
+    request.line = Some(RequestLine::Stats);
     // Every real response has a header.
     request.unanswered = request.response_bytes == Some(0);
-    request.is_write = op != "range";
-    note_size(draft);
+    request.is_write = request.op != Some("range");
 }
 
 pub fn note_size(draft: &mut Draft<'_>) {

@@ -5,24 +5,14 @@ use std::time::Duration;
 use super::{prototext, request};
 use crate::etcd::formats::LineFields;
 use crate::etcd::{Parser, duration, json};
-use crate::record::{Draft, RequestLine, Step, Tag, text};
+use crate::record::{Draft, Request, RequestLine, Step, Tag, text};
 
 pub fn fill(fields: &LineFields<'_>, message: &str, parser: &Parser, draft: &mut Draft<'_>) {
     fill_steps(fields.steps, draft);
-    // 3.7 moved the operation from the message to a field.
-    let operation = json::string(fields.operation).or_else(|| last_word(message));
-    let op = match operation.unwrap_or_default() {
-        "linearizableReadLoop" => {
-            (draft.fields.event_name, draft.fields.tags) = ("read.loop_trace", Tag::ReadStall.into());
-            draft.fields.request.shows_only_keys = true;
-            return;
-        }
-        "range" => "range",
-        "transaction" => "txn",
-        "put" => "put",
-        "compact" => "compact",
-        "delete_range" => "delete_range",
-        _ => "other",
+    let Some(op) = operation(fields, message) else {
+        (draft.fields.event_name, draft.fields.tags) = ("read.loop_trace", Tag::ReadStall.into());
+        draft.fields.request.shows_only_keys = true;
+        return;
     };
     let request = &mut draft.fields.request;
     (request.line, request.op, request.is_write) = (Some(RequestLine::Trace), Some(op), op != "range");
@@ -49,6 +39,45 @@ pub fn fill(fields: &LineFields<'_>, message: &str, parser: &Parser, draft: &mut
         );
     }
     request::note_size(draft);
+}
+
+pub fn regain(fields: &LineFields<'_>, message: &str, request: &mut Request) {
+    let Some(op) = operation(fields, message) else { return };
+    (request.line, request.is_write) = (Some(RequestLine::Trace), op != "range");
+    // A range has neither this detail nor a raft request.
+    if op == "range" {
+        return;
+    }
+    let mut details = details(json::string(fields.detail).unwrap_or_default());
+    if let Some((_, value)) = details.find(|(name, _)| *name == "read_only") {
+        request.is_write = value != "true";
+    }
+    for (name, duration) in json::strings(fields.steps).filter_map(read_step) {
+        note_raft_wait(name, duration, request);
+    }
+}
+
+/// `None` for the loop that serves linearizable reads, which is no request.
+#[inline]
+fn operation(fields: &LineFields<'_>, message: &str) -> Option<&'static str> {
+    // 3.7 moved the operation from the message to a field.
+    let operation = json::string(fields.operation).or_else(|| last_word(message));
+    Some(match operation.unwrap_or_default() {
+        "linearizableReadLoop" => return None,
+        "range" => "range",
+        "transaction" => "txn",
+        "put" => "put",
+        "compact" => "compact",
+        "delete_range" => "delete_range",
+        _ => "other",
+    })
+}
+
+#[inline]
+fn note_raft_wait(step: &str, duration: Duration, request: &mut Request) {
+    if step == "process raft request" {
+        request.raft_wait_micros = u32::try_from(duration.as_micros()).unwrap_or(u32::MAX);
+    }
 }
 
 /// The fields of `{range_begin:/a; range_end:; }`. Keys are raw, so only a known name ends one.
@@ -90,9 +119,7 @@ fn detail_name(text: &[u8]) -> Option<&'static str> {
 fn fill_steps(steps: &str, draft: &mut Draft<'_>) {
     let mut slowest: Option<(&str, Duration)> = None;
     for (name, duration) in json::strings(steps).filter_map(read_step) {
-        if name == "process raft request" {
-            draft.fields.request.raft_wait_micros = u32::try_from(duration.as_micros()).unwrap_or(u32::MAX);
-        }
+        note_raft_wait(name, duration, &mut draft.fields.request);
         if slowest.is_none_or(|(_, longest)| duration > longest) {
             slowest = Some((name, duration));
         }

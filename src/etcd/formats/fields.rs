@@ -57,6 +57,13 @@ impl<'a> LineFields<'a> {
         )
     }
 
+    /// Reads the members of a record's `etcd` object.
+    #[inline]
+    pub fn scan_members(&mut self, members: &'a str) {
+        self.object = members;
+        json::find_members(members.as_bytes(), 0, |member| self.add(member, false));
+    }
+
     /// Reads the members that zap starts every line with, if they are all in its order, and returns their end.
     #[inline(always)]
     fn usual_header(&mut self) -> Option<usize> {

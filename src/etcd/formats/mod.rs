@@ -13,7 +13,6 @@ use crate::record::{Clock, Level, ParseProblem, Timestamp};
 pub use console::can_have_stack as console_can_have_stack;
 pub use fields::LineFields;
 pub use plain::past_etcd_package;
-pub use zap::write as write_zap;
 
 #[derive(Clone, Copy)]
 pub enum Message<'a> {

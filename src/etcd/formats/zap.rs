@@ -1,11 +1,9 @@
 //! zap's JSON lines: the default from etcd 3.5.
 
-use std::fmt::Write;
-
 use super::{Entry, Likeness, LineFields, Message, level_named};
 use crate::etcd::json::{self, Normalized};
 use crate::etcd::time::Calendar;
-use crate::record::{Clock, ParseProblem, Record, Span, Timestamp};
+use crate::record::{Clock, ParseProblem, Timestamp};
 
 const OPENING: &str = "{\"level\":\"";
 
@@ -87,20 +85,4 @@ fn looks_like_zap(fields: &LineFields<'_>) -> bool {
         || [fields.local_member, fields.peer, fields.request, fields.response, fields.steps]
             .iter()
             .any(|field| !field.is_empty())
-}
-
-/// Appends the line that etcd would have written for a record.
-pub fn write(record: Record<'_>, line: &mut String) {
-    let fields = record.fields;
-    let text = |line: &mut String, name: &str, span: Option<Span>| {
-        line.extend(span.into_iter().flat_map(|span| [",\"", name, "\":\"", record.escaped(span), "\""]));
-    };
-    let _ = write!(line, "{OPENING}{}\",\"ts\":\"{}\"", fields.level.name(), fields.timestamp);
-    text(line, "logger", fields.logger);
-    text(line, "caller", fields.caller);
-    text(line, "msg", Some(fields.message));
-    line.extend(fields.etcd.into_iter().flat_map(|members| [",", record.escaped(members)]));
-    text(line, "error", fields.error_message);
-    text(line, "stacktrace", fields.stacktrace);
-    line.push('}');
 }

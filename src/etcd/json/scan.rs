@@ -64,8 +64,9 @@ pub fn find_in_object<'a>(bytes: &'a [u8], read: usize, visit: impl FnMut(Found<
     (bytes.get(end) == Some(&b'}')).then_some(end + 1)
 }
 
+/// Like [`scan_members`].
 #[inline(always)]
-fn find_members<'a>(bytes: &'a [u8], at: usize, mut visit: impl FnMut(Found<'a>)) -> Option<usize> {
+pub fn find_members<'a>(bytes: &'a [u8], at: usize, mut visit: impl FnMut(Found<'a>)) -> Option<usize> {
     let (mut member, place) = (bytes.get(at..)?, |rest: &[u8]| bytes.len() - rest.len());
     loop {
         let value = past_name(member)?;

@@ -7,10 +7,10 @@ use serde::{Deserialize, Serialize};
 
 use super::roll::Roll;
 use super::short_name;
-use crate::codecs::revive::{RecordDecoder, Unwritten};
 use crate::etcd::identity::Identity;
-use crate::etcd::{Given, Parser, write_zap};
-use crate::record::{Batch, Clock, MessageMetadata, Origin, RecordType};
+use crate::etcd::own_record::{self, RecordDecoder};
+use crate::etcd::{Given, Parser};
+use crate::record::{Batch, MessageMetadata, Origin, RecordType};
 
 const FULL_BYTES: usize = 512 << 10;
 /// Members of one cluster whose logs have the same name, as they do on hosts that are set up alike.
@@ -35,6 +35,7 @@ pub struct Records {
     given: Given,
     streams: Roll<Vec<Saved>>,
     decoder: RecordDecoder,
+    batch: Batch,
     metadata: Vec<Arc<MessageMetadata>>,
 }
 
@@ -45,24 +46,24 @@ impl Records {
             given,
             streams: Roll::default(),
             decoder: RecordDecoder::default(),
+            batch: Batch::default(),
             metadata: Vec::new(),
         }
     }
 
     /// False if it is no record after all.
     pub fn push(&mut self, metadata: &Arc<MessageMetadata>, json: &str) -> bool {
-        let is_taken = self.decoder.push(json, &Unwritten::default()).is_ok();
+        let is_taken = own_record::read(json, &self.parser, &mut self.decoder, &mut self.batch).is_some();
         self.metadata.extend(is_taken.then(|| Arc::clone(metadata)));
         is_taken
     }
 
     pub fn is_full(&self) -> bool {
-        self.decoder.bytes() >= FULL_BYTES
+        self.batch.text_bytes() >= FULL_BYTES
     }
 
     pub fn take(&mut self) -> Batch {
-        let (mut batch, mut line) = (std::mem::take(&mut self.decoder).finish(), String::new());
-        let mut shadows = Batch::default();
+        let mut batch = std::mem::take(&mut self.batch);
         for (index, metadata) in self.metadata.drain(..).enumerate() {
             let record = batch.record(index);
             let told = Arc::clone(record.origin);
@@ -78,12 +79,8 @@ impl Records {
             let knew = Arc::clone(&stream.identity.origin);
             if record.fields.record_type == RecordType::Log {
                 stream.log_line = record.fields.log_line;
-                line.clear();
-                write_zap(record, &mut line);
-                self.parser.parse_again(&line, &mut shadows);
-                let (shadow, text) = shadows.unplaced(0);
-                stream.identity.learn(shadow, text, &Given::default());
-                batch.regain(index, shadow, &line);
+                let (fields, text) = batch.unplaced(index);
+                stream.identity.learn(fields, text, &Given::default());
             }
             let is_news = !Arc::ptr_eq(&knew, &stream.identity.origin) || stream.told != told;
             if is_news || stream.origin.log_stream.is_empty() {
@@ -161,19 +158,4 @@ fn find_namesake(namesakes: &mut Vec<Saved>, told: &Origin, log_line: u64) -> us
         namesakes.push(Saved { told, origin, identity, log_line, routing_key });
         namesakes.len() - 1
     })
-}
-
-impl Batch {
-    /// Takes over what only a line can tell, and the line as the record's raw form.
-    fn regain(&mut self, index: usize, shadow: &crate::record::Fields, line: &str) {
-        let mut draft = self.redraft(index);
-        draft.fields.raw = draft.append(|text| text.push_str(line));
-        let (fields, told) = (draft.fields, &shadow.request);
-        (fields.request.line, fields.request.is_write, fields.request.proposal) =
-            (told.line, told.is_write, told.proposal);
-        (fields.request.unanswered, fields.request.raft_wait_micros) =
-            (told.unanswered, told.raft_wait_micros);
-        (fields.writer_id, fields.tells_identity) = (shadow.writer_id, shadow.tells_identity);
-        fields.clock = if fields.timestamp.micros() % 1_000_000 == 0 { Clock::OwnCoarse } else { Clock::Own };
-    }
 }

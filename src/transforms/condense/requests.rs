@@ -5,7 +5,7 @@ use std::time::Duration;
 
 use super::{Moment, Now, weight};
 use crate::etcd::json;
-use crate::record::{Batch, Condensed, Fields, Record, RecordId, RequestLine, Value};
+use crate::record::{Batch, Condensed, Fields, Raw, Record, RecordId, RequestLine, Value};
 
 /// Requests of one stream that wait for more lines. `incidents` joins no more than this either.
 const MAX_WAITING: usize = 256;
@@ -89,10 +89,11 @@ fn join(lines: &[Record<'_>], out: &mut Batch) {
     });
     let index = out.len() - 1;
     let mut draft = out.redraft(index);
-    draft.fields.raw = draft.append(|text| {
+    let raw = draft.append(|text| {
         text.push_str(lines[0].raw());
         lines[1..].iter().for_each(|line| text.extend(["\n", line.raw()]));
     });
+    draft.fields.raw = Raw::Read(raw);
     let line_count = lines.len() as u64;
     draft.fields.condensed = Some(Box::new(Condensed { line_count, ..Condensed::default() }));
     lines[1..].iter().for_each(|line| absorb(draft.fields, line.fields));

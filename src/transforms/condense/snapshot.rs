@@ -4,14 +4,14 @@ use std::collections::{BTreeMap, HashMap};
 use std::sync::Arc;
 use std::time::Instant;
 
-use anyhow::{Context, anyhow};
+use anyhow::Context;
 use serde::{Deserialize, Serialize};
 
 use super::repeats::{Run, Tally};
 use super::requests::Request;
 use super::{Moment, Stream};
 use crate::codecs::json::JsonEncoder;
-use crate::codecs::revive::{RecordDecoder, Unwritten};
+use crate::codecs::{RecordDecoder, Unwritten};
 use crate::record::{Batch, Origin, RecordId, RequestLine, Timestamp};
 use crate::state::formats::CONDENSE;
 
@@ -70,25 +70,25 @@ pub(super) fn save(streams: &BTreeMap<u64, Stream>) -> serde_json::Value {
 
 pub(super) fn load(snapshot: &serde_json::Value) -> anyhow::Result<BTreeMap<u64, Stream>> {
     let (Snapshot { origins, streams }, seen) = (CONDENSE.load(snapshot)?, Instant::now());
-    let revive = |lines: Vec<Line>| {
+    let decode = |lines: Vec<Line>| {
         anyhow::ensure!(!lines.is_empty(), "a held record is missing");
-        let mut decoder = RecordDecoder::default();
+        let (mut decoder, mut batch) = (RecordDecoder::default(), Batch::default());
         for Line { origin, kind, raw, json } in &lines {
             let origin = Some(origins.get(*origin).context("a held record has no origin")?);
             let unwritten = Unwritten { origin, raw, request_line: *kind, ..Unwritten::default() };
-            decoder.push(json, &unwritten).map_err(|why| anyhow!(why))?;
+            decoder.read(json, &unwritten, &mut batch)?;
         }
-        Ok(decoder.finish())
+        Ok(batch)
     };
     let mut loaded = BTreeMap::<u64, Stream>::new();
     for SavedStream { name_hash, requests, runs } in streams {
         let stream = loaded.entry(name_hash).or_default();
         for (id, logged, lines) in requests {
-            stream.requests.hold(Request { id, since: Moment { logged, seen }, lines: revive(lines)? });
+            stream.requests.hold(Request { id, since: Moment { logged, seen }, lines: decode(lines)? });
         }
         for SavedRun(likeness, first_line, logged, repeats) in runs {
             let repeats =
-                repeats.map(|(tally, lines)| revive(lines).map(|it| Box::new((tally, it)))).transpose()?;
+                repeats.map(|(tally, lines)| decode(lines).map(|it| Box::new((tally, it)))).transpose()?;
             stream.repeats.hold(Run { likeness, first_line, since: Moment { logged, seen }, repeats });
         }
     }

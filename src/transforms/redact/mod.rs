@@ -11,10 +11,9 @@ use regex::{NoExpand, Regex};
 use schemars::JsonSchema;
 use serde::Deserialize;
 
-use crate::etcd::write_zap;
 use crate::options::{Fault, Options, Secret};
 use crate::pipeline::Transform;
-use crate::record::{Batch, Origin, Place, RecordType, Value, text};
+use crate::record::{Batch, Origin, Place, Raw, RecordType, Value, text};
 use hosts::Hosts;
 use objects::Objects;
 use tokens::Tokens;
@@ -134,10 +133,7 @@ impl Transform for Redact {
             }
             if record.fields.record_type == RecordType::Log {
                 // In the line as it was read, wrappers and layers of escapes could hide a name from any pattern.
-                let mut line = String::new();
-                write_zap(batch.record(index), &mut line);
-                let mut draft = batch.redraft(index);
-                draft.fields.raw = draft.keep(&line);
+                batch.fields_mut(index).raw = Raw::rebuilt();
             }
         }
     }

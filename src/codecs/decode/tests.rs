@@ -28,25 +28,27 @@ fn recordings() -> Vec<Batch> {
 }
 
 fn from_json_alone(batch: &Batch) -> Batch {
-    let mut decoder = RecordDecoder::default();
-    lines(batch, Format::Json).lines().for_each(|json| decoder.push(json, &Unwritten::default()).unwrap());
-    decoder.finish()
+    let (mut decoder, mut decoded) = (RecordDecoder::default(), Batch::default());
+    lines(batch, Format::Json)
+        .lines()
+        .for_each(|json| assert_eq!(decoder.read(json, &Unwritten::default(), &mut decoded), Ok(json.len())));
+    decoded
 }
 
 #[test]
 fn json_alone_gives_the_same_typed_records() {
     for batch in recordings() {
-        let revived = from_json_alone(&batch);
+        let again = from_json_alone(&batch);
         for format in [Format::Json, Format::Logfmt] {
-            assert_eq!(lines(&revived, format), lines(&batch, format));
+            assert_eq!(lines(&again, format), lines(&batch, format));
         }
-        for (revived, original) in revived.iter().zip(batch.iter()) {
-            assert!(!revived.is_edited(), "{}", original.raw());
+        for (again, original) in again.iter().zip(batch.iter()) {
+            assert!(!again.is_edited(), "{}", original.raw());
             assert_eq!(
-                (revived.timestamp(), revived.fields.record_id),
+                (again.timestamp(), again.fields.record_id),
                 (original.timestamp(), original.fields.record_id)
             );
-            assert_eq!(revived.origin.instance, original.origin.instance);
+            assert_eq!(again.origin.instance, original.origin.instance);
         }
     }
 }
@@ -54,16 +56,20 @@ fn json_alone_gives_the_same_typed_records() {
 #[test]
 fn with_what_is_unwritten_every_format_is_the_same() {
     for batch in recordings() {
-        let mut decoder = RecordDecoder::default();
+        let (mut decoder, mut decoded) = (RecordDecoder::default(), Batch::default());
         for (json, record) in lines(&batch, Format::Json).lines().zip(batch.iter()) {
             let (origin, request_line) = (Some(record.origin), record.fields.request.line);
             decoder
-                .push(json, &Unwritten { origin, raw: record.raw(), request_line, ..Unwritten::default() })
+                .read(
+                    json,
+                    &Unwritten { origin, raw: record.raw(), request_line, ..Unwritten::default() },
+                    &mut decoded,
+                )
                 .unwrap();
         }
-        let revived = decoder.finish();
+        let again = decoded;
         for format in [Format::Json, Format::Pretty, Format::Raw] {
-            assert_eq!(lines(&revived, format), lines(&batch, format));
+            assert_eq!(lines(&again, format), lines(&batch, format));
         }
     }
 }
@@ -83,16 +89,16 @@ fn edited_records_keep_their_fields_and_their_order() {
             _ => batch.set(index, "log_line", Value::Json(r#"{"big":18446744073709551616}"#.into())),
         }
     }
-    let revived = from_json_alone(&batch);
-    assert_eq!(lines(&revived, Format::Json), lines(&batch, Format::Json));
-    assert_eq!(revived.record(0).timestamp(), batch.record(0).timestamp());
+    let again = from_json_alone(&batch);
+    assert_eq!(lines(&again, Format::Json), lines(&batch, Format::Json));
+    assert_eq!(again.record(0).timestamp(), batch.record(0).timestamp());
 }
 
 #[test]
 fn what_is_no_record_is_refused_and_leaves_nothing() {
-    let mut decoder = RecordDecoder::default();
+    let (mut decoder, mut decoded) = (RecordDecoder::default(), Batch::default());
     for json in ["", "[]", "{", "{}", r#"{"timestamp":"soon","record_id":"1"}"#] {
-        assert!(decoder.push(json, &Unwritten::default()).is_err(), "{json}");
+        assert!(decoder.read(json, &Unwritten::default(), &mut decoded).is_err(), "{json}");
     }
-    assert!(decoder.finish().is_empty());
+    assert!(decoded.is_empty());
 }

@@ -10,7 +10,6 @@ use serde::de::{DeserializeOwned, MapAccess, Visitor};
 use serde::{Deserialize, Deserializer};
 use serde_json::value::RawValue;
 
-use super::json::JsonEncoder;
 use crate::record::{
     Batch, Draft, IncidentStamp, Origin, ParseProblem, Peer, RequestLine, Route, Span, Step, Tag, Value, text,
 };
@@ -40,23 +39,36 @@ pub struct Unwritten<'a> {
     pub request_line: Option<RequestLine>,
 }
 
-/// Gathers revived records. The caller bounds it, by finishing it.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, thiserror::Error)]
+pub enum DecodeError {
+    #[error("the record is not a JSON object")]
+    NotAnObject,
+    #[error("the record lacks a valid `timestamp` or `record_id`")]
+    Unidentified,
+}
+
+/// Remembers origins, so that records share them.
 #[derive(Default)]
 pub struct RecordDecoder {
-    batch: Batch,
-    /// The JSON of each record, on a line of its own.
-    given: String,
     origins: Vec<Arc<Origin>>,
 }
 
 impl RecordDecoder {
-    /// Adds a record, which must have at least a `timestamp` and a `record_id`.
-    pub fn push(&mut self, json: &str, unwritten: &Unwritten<'_>) -> Result<(), String> {
+    /// Appends the record that starts `json`, and returns its length.
+    pub fn read(
+        &mut self,
+        json: &str,
+        unwritten: &Unwritten<'_>,
+        batch: &mut Batch,
+    ) -> Result<usize, DecodeError> {
+        let mut values = serde_json::Deserializer::from_str(json).into_iter::<serde::de::IgnoredAny>();
+        values.next().and_then(Result::ok).ok_or(DecodeError::NotAnObject)?;
+        let length = values.byte_offset();
         // In valid JSON a line end is only white space.
-        let json = if json.contains('\n') { Cow::Owned(json.replace('\n', " ")) } else { json.into() };
-        let Members(members) = serde_json::from_str(&json).map_err(|_| "the record is not a JSON object")?;
+        let json = json[..length].replace('\n', " ");
+        let Members(members) = serde_json::from_str(&json).map_err(|_| DecodeError::NotAnObject)?;
         let mut told = Told { wants_origin: unwritten.origin.is_none(), ..Told::default() };
-        let mut draft = self.batch.draft(unwritten.raw);
+        let mut draft = batch.draft(unwritten.raw);
         draft.fields.request.line = unwritten.request_line;
         let mut essentials = [false; 2];
         for (Name(name), value) in &members {
@@ -67,8 +79,8 @@ impl RecordDecoder {
         let peer_id = draft.fields.peer_id;
         // A known origin vouches for a record from which a transform has removed them.
         if told.wants_origin && essentials != [true; 2] {
-            self.batch.discard_last();
-            return Err("the record lacks a valid `timestamp` or `record_id`".to_owned());
+            batch.discard_last();
+            return Err(DecodeError::Unidentified);
         }
         let origin = unwritten.origin.cloned().unwrap_or_else(|| {
             let Told { mut origin, peer_name, .. } = told;
@@ -82,28 +94,9 @@ impl RecordDecoder {
             origin.route = unwritten.route.cloned();
             self.shared(origin)
         });
-        self.batch.set_origin(self.batch.len() - 1, &origin);
-        self.given.extend([&json, "\n"]);
-        Ok(())
-    }
-
-    /// The size of the JSON that was pushed.
-    pub fn bytes(&self) -> usize {
-        self.given.len()
-    }
-
-    /// A record that its typed fields would not write again as it was, such as one that a transform
-    /// edited or a newer version made, keeps the difference by name.
-    pub fn finish(mut self) -> Batch {
-        let (encoder, mut written) = (JsonEncoder::new(&self.batch), Vec::new());
-        for (index, json) in self.given.split_terminator('\n').enumerate() {
-            written.clear();
-            encoder.write(self.batch.record(index), &mut written);
-            if written != json.as_bytes() {
-                keep_by_name(&mut self.batch, index, json);
-            }
-        }
-        self.batch
+        batch.set_origin(batch.len() - 1, &origin);
+        keep_by_name(batch, batch.len() - 1, &json);
+        Ok(length)
     }
 
     fn shared(&mut self, origin: Origin) -> Arc<Origin> {

@@ -1,0 +1,47 @@
+//! etcdship's own records as input. They stay as they are, and regain what their JSON does not hold but
+//! identity learning and the incident tracker need.
+
+use super::{Parser, enrich};
+pub use crate::codecs::RecordDecoder;
+use crate::codecs::Unwritten;
+use crate::record::{Batch, Clock, Fields, Raw, RecordType};
+
+/// Whether `text` starts as a record does that etcdship wrote and nothing has respelt. [`read`] has the last word.
+#[inline]
+pub fn is_record(text: &str) -> bool {
+    const AFTER_TIME: usize = r#"{"timestamp":"2026-01-05T10:00:00.000000Z"#.len();
+    let text = text.as_bytes();
+    text.starts_with(b"{\"timestamp\":\"")
+        && text.get(AFTER_TIME..).is_some_and(|rest| rest.starts_with(b"\",\"level\":\""))
+}
+
+/// Appends the record whose object starts `json` to `batch`, with the origin that it tells of, and returns the
+/// object's length. If it is no valid record, the batch stays as it was.
+///
+/// `leader_id` and `raft_term` are what the earlier tier knew at this record, so they need no context again.
+pub fn read(json: &str, _parser: &Parser, decoder: &mut RecordDecoder, batch: &mut Batch) -> Option<usize> {
+    let length = decoder.read(json, &Unwritten::default(), batch).ok()?;
+    let (fields, text) = batch.unplaced(batch.len() - 1);
+    if matches!(fields.record_type, RecordType::Log | RecordType::Summary) {
+        enrich::regain(fields, text);
+        fields.clock = likely_clock(fields);
+    }
+    if fields.record_type == RecordType::Log {
+        fields.raw = Raw::rebuilt();
+    }
+    Some(length)
+}
+
+/// zap names a caller and capnslog a package, and both give fractions of a second. Go's logger gives none.
+/// Any other line has its time from a wrapper, or from the line before it.
+fn likely_clock(fields: &Fields) -> Clock {
+    if fields.caller.is_some() {
+        Clock::Own
+    } else if fields.timestamp.micros() % 1_000_000 == 0 {
+        Clock::OwnCoarse
+    } else if fields.logger.is_some() {
+        Clock::Own
+    } else {
+        Clock::Wrapper
+    }
+}
