@@ -181,7 +181,7 @@ pub struct ReplayFlags {
 #[derive(Args, Default)]
 pub struct InputFlags {
     /// Files, folders, archives, globs, or - [default: standard input]
-    #[arg(value_name = "INPUT")]
+    #[arg(value_name = "INPUT", value_parser = clap::builder::TypedValueParser::map(clap::builder::OsStringValueParser::new(), crate::sources::path_to_text))]
     pub inputs: Vec<String>,
     /// Which cluster the logs are from
     #[arg(long, value_name = "NAME", help_heading = "Whose log this is")]

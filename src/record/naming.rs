@@ -19,6 +19,8 @@ pub struct Named {
 pub struct Generation {
     restart: u64,
     rotation: Rotation,
+    /// Of `etcd.log.1` and a different `etcd.log.1.gz`, the compressed one is left from earlier.
+    is_plain: bool,
 }
 
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
@@ -35,13 +37,15 @@ impl Generation {
 }
 
 pub fn name(path: &str) -> Named {
-    let plain = [".gz", ".zst"].into_iter().find_map(|ending| path.strip_suffix(ending)).unwrap_or(path);
+    let plain =
+        [".gz", ".zst", ".xz"].into_iter().find_map(|ending| path.strip_suffix(ending)).unwrap_or(path);
     let (current, rotation) = split_rotation(plain);
     let (key, stream, place, restart) = kubelet(&current)
         .or_else(|| container_link(&current))
         .or_else(|| must_gather(&current))
-        .unwrap_or_else(|| (current.clone(), current.clone(), Place::default(), 0));
-    Named { key, stream, place, generation: Generation { restart, rotation } }
+        .or_else(|| must_gather_rotated(&current))
+        .unwrap_or_else(|| (current.clone(), current.clone(), talos(&current).unwrap_or_default(), 0));
+    Named { key, stream, place, generation: Generation { restart, rotation, is_plain: plain == path } }
 }
 
 /// The name that the file had while it was written to.
@@ -109,12 +113,38 @@ fn container_link(path: &str) -> Option<Parts> {
 /// OpenShift's `NAMESPACE/pods/POD/CONTAINER/CONTAINER/logs/current.log`.
 fn must_gather(path: &str) -> Option<Parts> {
     let (folder, file) = path.rsplit_once('/')?;
-    let restart = ["previous.log", "current.log"].into_iter().position(|name| name == file)? as u64;
+    // An `insecure` file is a second try, after the kubelet's certificate was refused.
+    let names = ["previous.log", "previous.insecure.log", "current.log", "current.insecure.log"];
+    let restart = names.into_iter().position(|name| name == file)? as u64;
     let ["logs", container, _, name, "pods", namespace] = folder.rsplit('/').take(6).collect::<Vec<_>>()[..]
     else {
         return None;
     };
     Some((folder.to_owned(), folder.to_owned(), pod(namespace, name, container), restart))
+}
+
+/// `logs/rotated/RESTART.log` beside those. Its name does not tell whether it goes before or after `previous.log`,
+/// so it has a key of its own, and the merge by time puts it in its place.
+fn must_gather_rotated(path: &str) -> Option<Parts> {
+    let (folder, file) = path.rsplit_once("/rotated/")?;
+    file.strip_suffix(".log")?.parse::<u64>().ok()?;
+    let (_, stream, place, _) = must_gather(&format!("{folder}/current.log"))?;
+    Some((path.to_owned(), stream, place, 0))
+}
+
+/// `NODE/service-logs/SERVICE.log` and `NODE/kubernetes-logs/NAMESPACE/CONTAINER.log`, in a Talos support bundle.
+fn talos(path: &str) -> Option<Place> {
+    let (node, container) = match path.strip_suffix(".log")?.rsplit('/').collect::<Vec<_>>()[..] {
+        [_, "service-logs", node, ..] => (node, None),
+        [container, namespace, "kubernetes-logs", node, ..] => (node, Some((namespace, container))),
+        _ => return None,
+    };
+    Some(Place {
+        node_name: (!matches!(node, "" | "." | "..")).then(|| node.to_owned()),
+        pod_name: None,
+        pod_namespace: container.map(|(namespace, _)| namespace.to_owned()),
+        container_name: container.map(|(_, name)| name.trim_end_matches("-exited").to_owned()),
+    })
 }
 
 #[cfg(test)]
@@ -145,6 +175,19 @@ mod tests {
             assert!(named.is_sorted_by(|a, b| a.generation < b.generation), "{named:?}");
         }
         assert_eq!(name(&in_pod[0]).place.node_name.as_deref(), Some("cp1"));
+    }
+
+    #[test]
+    fn support_bundles_tell_where_etcd_runs() {
+        let logs = "namespaces/openshift-etcd/pods/etcd-cp1/etcd/etcd/logs";
+        for file in ["current.log", "previous.insecure.log", "rotated/0.log.20260101-100000.gz"] {
+            let Named { stream, place, .. } = name(&format!("{logs}/{file}"));
+            assert_eq!((stream.as_str(), place), (logs, pod("openshift-etcd", "etcd-cp1", "etcd")));
+        }
+        assert_eq!(name("support.zip/cp1/service-logs/etcd.log").place.node_name.as_deref(), Some("cp1"));
+        assert_eq!(name("./service-logs/etcd.log").place, Place::default());
+        let place = name("cp1/kubernetes-logs/kube-system/kube-apiserver-exited.log").place;
+        assert_eq!(place.container_name.as_deref(), Some("kube-apiserver"));
     }
 
     #[test]

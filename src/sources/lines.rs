@@ -13,7 +13,7 @@ const KEPT_OF_LONG_LINE: usize = MAX_RECORD_BYTES + 1;
 
 /// A place between two lines of a file.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
-pub struct Mark {
+pub struct LinePosition {
     pub offset: u64,
     pub lines: u64,
     /// Known once the first line is whole.
@@ -25,7 +25,7 @@ pub struct LineReader<R> {
     file: Option<Arc<str>>,
     block_bytes: usize,
     /// The end of the last block.
-    mark: Mark,
+    position: LinePosition,
     /// The start of a line whose end has not been read.
     partial: Vec<u8>,
     /// Bytes of that line that were not kept.
@@ -36,13 +36,13 @@ pub struct LineReader<R> {
 }
 
 impl<R: Read> LineReader<R> {
-    /// `reader` must stand at `mark`.
-    pub fn new(reader: R, file: Option<Arc<str>>, block_bytes: usize, mark: Mark) -> Self {
+    /// `reader` must stand at `position`.
+    pub fn new(reader: R, file: Option<Arc<str>>, block_bytes: usize, position: LinePosition) -> Self {
         Self {
             reader,
             file,
             block_bytes,
-            mark,
+            position,
             partial: Vec::new(),
             skipped: 0,
             ahead: Vec::new(),
@@ -50,8 +50,8 @@ impl<R: Read> LineReader<R> {
         }
     }
 
-    pub fn mark(&self) -> Mark {
-        self.mark
+    pub fn position(&self) -> LinePosition {
+        self.position
     }
 
     /// The next whole lines, as soon as there are any; `None` at the end of the data.
@@ -89,13 +89,13 @@ impl<R: Read> LineReader<R> {
             // A queue of single lines must not hold a whole block's memory for each.
             bytes.shrink_to_fit();
         }
-        if self.mark.lines == 0 {
-            self.mark.first_line_hash =
+        if self.position.lines == 0 {
+            self.position.first_line_hash =
                 xxh3_64(&bytes[..memchr::memchr(b'\n', &bytes).unwrap_or(bytes.len())]);
         }
-        let Mark { offset, lines, first_line_hash } = self.mark;
-        self.mark.offset += bytes.len() as u64 + std::mem::take(&mut self.skipped);
-        self.mark.lines +=
+        let LinePosition { offset, lines, first_line_hash } = self.position;
+        self.position.offset += bytes.len() as u64 + std::mem::take(&mut self.skipped);
+        self.position.lines +=
             memchr::memchr_iter(b'\n', &bytes).count() as u64 + u64::from(!bytes.ends_with(b"\n"));
         Some(Block {
             bytes: Bytes::from(bytes),
@@ -137,7 +137,7 @@ mod tests {
 
     /// Each line's offset, number and length.
     fn lines(input: &[u8], block_bytes: usize) -> Vec<(u64, u64, usize)> {
-        let mut reader = LineReader::new(input, None, block_bytes, Mark::default());
+        let mut reader = LineReader::new(input, None, block_bytes, LinePosition::default());
         let mut found = Vec::new();
         while let Some(block) = reader.next_block().unwrap().or_else(|| reader.take_rest()) {
             let mut offset = block.offset;

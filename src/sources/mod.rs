@@ -1,22 +1,18 @@
 //! Where lines come from.
 
-mod archive;
-mod content;
 mod file;
 pub mod host;
 mod http;
 mod inlet;
-mod inputs;
 mod journald;
 #[cfg(feature = "kafka")]
 mod kafka;
 mod lines;
-mod pipe;
 mod stdin;
 
 use crate::options::Kind;
 use crate::pipeline::Source;
-pub use file::progress;
+pub use file::{path_to_text, progress};
 
 pub const KINDS: &[Kind<Box<dyn Source>>] = &[
     Kind::of::<file::FileOptions>("file"),

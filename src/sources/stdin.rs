@@ -2,13 +2,12 @@
 
 use std::fs::File;
 use std::os::fd::AsFd;
-use std::sync::Arc;
 
 use futures_util::future::BoxFuture;
 use schemars::JsonSchema;
 use serde::Deserialize;
 
-use super::inputs::{Listing, Stored};
+use super::file::read_pipe;
 use crate::options::Options;
 use crate::pipeline::{Source, SourceOutput};
 
@@ -37,15 +36,8 @@ impl Source for StdinOptions {
 
     fn run(self: Box<Self>, output: SourceOutput) -> BoxFuture<'static, ()> {
         Box::pin(async move {
-            let (reading, stop) = (Arc::clone(&output.reading), output.stop.clone());
-            let list = move |listing: &mut Listing| {
-                let stdin = std::io::stdin().as_fd().try_clone_to_owned();
-                match stdin.and_then(|stdin| Stored::of(File::from(stdin), None, &stop)) {
-                    Ok(stored) => listing.add(None, stored, true),
-                    Err(error) => reading.fail(format_args!("cannot read stdin: {error}")),
-                }
-            };
-            Listing::announce_from(list, &output).await;
+            let open = || Ok(File::from(std::io::stdin().as_fd().try_clone_to_owned()?));
+            read_pipe(None, open, 1, &output).await;
         })
     }
 }

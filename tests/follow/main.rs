@@ -9,12 +9,16 @@ mod receiver;
 #[path = "../support/rotation.rs"]
 mod rotation;
 
+mod bundles;
 mod checkpoints;
 mod first_format;
 mod identity;
 mod incidents;
 mod journald;
 mod lines;
+mod modes;
+mod packing;
 mod rotating;
 mod scene;
 mod stopping;
+mod unread;

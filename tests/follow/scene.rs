@@ -81,8 +81,7 @@ impl Scene {
     }
 
     pub fn start(&self, arguments: &str) -> Follower {
-        let mut running = self.command(arguments).start();
-        Follower { next_line: Box::new(running.lines()), running }
+        Follower::of(self.command(arguments))
     }
 
     pub fn follow(&self, arguments: &str) -> Follower {
@@ -111,6 +110,11 @@ pub struct Follower {
 }
 
 impl Follower {
+    pub fn of(invocation: Invocation) -> Self {
+        let mut running = invocation.start();
+        Self { next_line: Box::new(running.lines()), running }
+    }
+
     #[track_caller]
     pub fn next(&mut self) -> Value {
         let line = (self.next_line)().unwrap_or_else(|| panic!("it ended: {}", self.running.stderr()));

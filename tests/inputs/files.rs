@@ -90,7 +90,7 @@ fn record_ids_survive_compression_and_tell_twins_apart() {
 fn a_file_that_cannot_be_read_is_named_and_the_rest_are_read() {
     let whole = gzip(LOG);
     for (content, complaint) in
-        [(&whole[..whole.len() / 2], "to its end"), (b"PK\x03\x04", "use unzip first")]
+        [(&whole[..whole.len() / 2], "to its end"), (b"PK\x03\x04", "not a whole zip archive")]
     {
         let files = folder(&[("bad", content), ("good", MEMBERS[0].as_bytes())]);
         let output = run_in(&files, &["bad", "good"]);

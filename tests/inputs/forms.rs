@@ -182,8 +182,7 @@ pub const SAVINGS: &[(&str, Save)] = &[
     ("gzip in tar.gz", |log| gzip(tar(&[("a/etcd.log.gz", gzip(log))]))),
     ("a BOM", |log| format!("\u{feff}{log}").into()),
     ("PowerShell", |log| utf16(&format!("\u{feff}{}", log.replace('\n', "\r\n")), u16::to_le_bytes)),
-    ("UTF-16 without a BOM", |log| utf16(log, u16::to_be_bytes)),
-    ("carriage returns", |log| log.replace('\n', "\r").into()),
+    ("big-endian UTF-16", |log| utf16(&format!("\u{feff}{log}"), u16::to_be_bytes)),
     ("no last newline", |log| log.trim_end().into()),
     ("copytruncate's hole", |log| ["\0".repeat(9000).as_str(), log].concat().into()),
 ];

@@ -1,20 +1,18 @@
 //! Knows a log by its content, which unlike its name or its inode survives rotation, copying and compression.
 
-use std::fs::File;
 use std::io::{self, Read};
-use std::os::unix::fs::{FileExt, MetadataExt};
-use std::path::Path;
 use std::sync::{Arc, OnceLock};
 
 use serde::{Deserialize, Serialize};
 use xxhash_rust::xxh3::xxh3_64;
 
-use crate::sources::archive::Section;
-use crate::sources::content::{self, Content, Reader};
+use super::content::{self, Content, Encoding, Format, Reader, Unsupported};
+use super::storage::{FileId, Section};
 
 /// Long enough to get past a start-up banner that is the same every time.
 const HEAD_BYTES: u64 = 8192;
 const TAIL_BYTES: u64 = 512;
+const START_BYTES: usize = 256;
 
 /// Stands for the first `length` bytes of a log, by their start and their end.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
@@ -33,71 +31,83 @@ impl Fingerprint {
     }
 }
 
-/// An open file. Holding it keeps its data after a deletion, and its inode from being used again.
+#[derive(Debug, thiserror::Error)]
+pub enum OpenError {
+    #[error(transparent)]
+    Io(#[from] io::Error),
+    #[error(transparent)]
+    Unsupported(#[from] Unsupported),
+    #[error("it is an archive")]
+    Archive,
+}
+
+/// An open file, or an entry of an archive, that holds lines.
 #[derive(Clone)]
 pub struct Log {
-    file: Arc<File>,
-    pub inode: (u64, u64),
-    /// Whether its text is not its bytes, so that it can only be read from its start.
-    pub is_encoded: bool,
-    /// Of an encoded log that has been unpacked to its end, which is too slow to do twice.
-    unpacked: OnceLock<Fingerprint>,
+    pub stored: Section,
+    pub encoding: Encoding,
+    /// Its stored size when it was opened. `encoding`, `start` and `unpacked` tell of that much.
+    pub opened_size: u64,
+    /// The first bytes of its text, which tell most logs apart without a read.
+    start: Arc<[u8]>,
+    /// Of an encoded log, which is too slow to unpack twice: all that it gave, and whether it ended well.
+    unpacked: Arc<OnceLock<(Fingerprint, bool)>>,
 }
 
 impl Log {
-    pub fn open(path: &Path) -> io::Result<Self> {
-        let file = File::open(path)?;
-        let metadata = file.metadata()?;
-        let mut log = Self {
-            file: Arc::new(file),
-            inode: (metadata.dev(), metadata.ino()),
-            is_encoded: false,
-            unpacked: OnceLock::new(),
+    pub fn open(stored: Section) -> Result<Self, OpenError> {
+        let opened_size = stored.size()?;
+        let Content { format: Format::Lines, encoding, head, .. } = content::open(Box::new(stored.at(0)))?
+        else {
+            return Err(OpenError::Archive);
         };
-        let mut start = [0; 4];
-        let count = log.file.read_at(&mut start, 0)?;
-        log.is_encoded = matches!(
-            start[..count],
-            [0x1f, 0x8b, ..] | [0x28, 0xb5, 0x2f, 0xfd] | [0xff, 0xfe, ..] | [0xfe, 0xff, ..]
-        );
-        match content::open(log.stored_from(0)) {
-            Ok((Content::Tar(_), _)) => {
-                Err(io::Error::other("an archive can be read only once, without --follow or --state-dir"))
-            }
-            Err(error) if !log.is_encoded => Err(error),
-            _ => Ok(log),
-        }
+        let start = head[..head.len().min(START_BYTES)].into();
+        Ok(Self { stored, encoding, opened_size, start, unpacked: Arc::default() })
     }
 
-    /// Its size as stored, and whether it still has a name.
-    pub fn status(&self) -> io::Result<(u64, bool)> {
-        self.file.metadata().map(|metadata| (metadata.len(), metadata.nlink() > 0))
+    pub fn id(&self) -> FileId {
+        self.stored.id
     }
 
-    fn stored_from(&self, offset: u64) -> Reader {
-        Box::new(Section::from_offset(Arc::clone(&self.file), offset))
+    /// Whether its text is not its bytes, so that it can only be read from its start.
+    pub fn is_encoded(&self) -> bool {
+        self.encoding != Encoding::Plain
+    }
+
+    /// Whether one could be a copy of the other, by how they started when they were opened.
+    pub fn starts_like(&self, other: &Self) -> bool {
+        self.start.starts_with(&other.start) || other.start.starts_with(&self.start)
     }
 
     pub fn text_from(&self, offset: u64) -> io::Result<Reader> {
-        if !self.is_encoded {
-            return Ok(self.stored_from(offset));
+        if !self.is_encoded() {
+            return Ok(Box::new(self.stored.at(offset)));
         }
-        let mut text = content::open(self.stored_from(0))?.0.into_reader();
+        let mut text = content::open(Box::new(self.stored.at(0))).map_err(io::Error::other)?.reader;
         io::copy(&mut text.by_ref().take(offset), &mut io::sink())?;
         Ok(text)
     }
 
     /// Of all that it holds now. `None` if it cannot be read to its end.
     pub fn whole(&self) -> Option<Fingerprint> {
-        if !self.is_encoded {
-            return self.fingerprint(self.status().ok()?.0);
+        if !self.is_encoded() {
+            return self.fingerprint(self.stored.size().ok()?);
         }
-        if self.unpacked.get().is_none() {
+        let (fingerprint, is_whole) = self.unpack();
+        is_whole.then_some(fingerprint)
+    }
+
+    /// Of what comes before the damage in an encoded log.
+    pub fn readable_part(&self) -> Fingerprint {
+        self.unpack().0
+    }
+
+    fn unpack(&self) -> (Fingerprint, bool) {
+        *self.unpacked.get_or_init(|| {
             let mut edges = Edges::default();
-            io::copy(&mut self.text_from(0).ok()?, &mut edges).ok()?;
-            self.unpacked.get_or_init(|| edges.fingerprint());
-        }
-        self.unpacked.get().copied()
+            let outcome = self.text_from(0).and_then(|mut text| io::copy(&mut text, &mut edges));
+            (edges.fingerprint(), outcome.is_ok())
+        })
     }
 
     /// `None` if it is shorter, or cannot be read that far.
@@ -109,7 +119,7 @@ impl Log {
     pub fn continues(&self, fingerprint: Fingerprint) -> bool {
         let Fingerprint { length, head, tail } = fingerprint;
         match self.unpacked.get() {
-            Some(whole) if whole.length <= length => *whole == fingerprint,
+            Some((whole, true)) if whole.length <= length => *whole == fingerprint,
             // The head alone rules out most, without unpacking the rest.
             _ => self.head(length) == Some(head) && self.tail(length) == Some(tail),
         }
@@ -144,7 +154,7 @@ impl Log {
 pub struct Edges {
     head: Vec<u8>,
     tail: Vec<u8>,
-    length: u64,
+    pub length: u64,
 }
 
 impl Edges {

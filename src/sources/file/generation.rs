@@ -1,26 +1,25 @@
 //! One file's worth of a stream, under whatever name and in whatever form it has now.
 
-use std::io::{self, Read};
-use std::path::PathBuf;
+use std::io::{self, ErrorKind, Read};
 use std::sync::Arc;
 use std::time::Instant;
 
 use serde::{Deserialize, Serialize};
 
+use super::content::{self, Encoding, HEAD_BYTES, Reader};
 use super::fingerprint::{Edges, Fingerprint, Log};
 use crate::record::Block;
 use crate::record::naming;
-use crate::sources::content::Reader;
-use crate::sources::lines::{LineReader, Mark};
+use crate::sources::lines::{LinePosition, LineReader};
 
 /// What a checkpoint keeps of a generation.
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
 #[serde(default)]
-pub struct Saved {
+pub struct SavedFile {
     /// Its last known name, and the file behind that if it was a link.
     pub path: String,
     #[serde(skip_serializing_if = "Option::is_none")]
-    pub target: Option<PathBuf>,
+    pub target: Option<String>,
     /// All that has been read, which ends between two lines.
     pub read: Fingerprint,
     pub lines: u64,
@@ -32,7 +31,7 @@ pub struct Saved {
 }
 
 pub struct Generation {
-    pub saved: Saved,
+    pub saved: SavedFile,
     /// Absent while it is being looked for: after a restart, or after its file was truncated.
     pub log: Option<Log>,
     /// A copy or a compressed form, to fall back on.
@@ -50,11 +49,14 @@ pub struct Generation {
     pub not_in_copy: u64,
     /// Its stored size when a read last found no whole line, and whether half of one was left.
     exhausted: Option<(u64, bool)>,
-    unpacking: Option<(LineReader<Reader>, Edges)>,
+    /// Of a log that is read straight through.
+    reader: Option<(LineReader<Reader>, Edges)>,
+    /// Met behind half a line, which is passed on first.
+    damage: Option<io::Error>,
 }
 
 impl Generation {
-    pub fn new(saved: Saved) -> Self {
+    pub fn new(saved: SavedFile) -> Self {
         Self {
             saved,
             log: None,
@@ -66,12 +68,13 @@ impl Generation {
             grew_at: Instant::now(),
             not_in_copy: 0,
             exhausted: None,
-            unpacking: None,
+            reader: None,
+            damage: None,
         }
     }
 
     pub fn attach(&mut self, log: Log, path: String) {
-        (self.saved.path, self.misses, self.exhausted, self.unpacking) = (path, 0, None, None);
+        (self.saved.path, self.misses, self.exhausted, self.reader) = (path, 0, None, None);
         if let Some(seen) = log.whole() {
             // Whatever was written after a copy was made is not in it.
             self.not_in_copy +=
@@ -81,9 +84,14 @@ impl Generation {
         (self.log, self.was_live) = (Some(log), false);
     }
 
+    /// For a run that keeps no position, and so need not unpack a file to know what it holds.
+    pub fn attach_unseen(&mut self, log: Log, path: String) {
+        (self.log, self.saved.path) = (Some(log), path);
+    }
+
     /// Lets go of its file, for its copy if it has one.
     pub fn detach(&mut self) {
-        (self.log, self.unpacking) = (None, None);
+        (self.log, self.reader, self.damage) = (None, None, None);
         if let Some((copy, path)) =
             self.copy.take().filter(|(copy, _)| self.is_in(copy) || self.starts_in(copy))
         {
@@ -119,15 +127,29 @@ impl Generation {
     }
 
     pub fn is_deleted(&self) -> bool {
-        self.log.as_ref().is_some_and(|log| log.status().is_ok_and(|(_, has_name)| !has_name))
+        self.log.as_ref().is_some_and(|log| log.stored.is_deleted())
     }
 
     /// Notes what its file holds now. False if that is no longer this generation.
     pub fn look(&mut self) -> bool {
-        let Some(log) = &self.log else { return true };
-        let Ok((size, _)) = log.status() else { return true };
-        if log.is_encoded {
-            return true;
+        let Some(log) = &mut self.log else { return true };
+        let size = match log.stored.size() {
+            Ok(size) => size,
+            Err(error) => return error.kind() != ErrorKind::NotFound,
+        };
+        // An encoded file that has changed is opened anew, and found again by its content.
+        if log.is_encoded() {
+            return size == log.opened_size;
+        }
+        // A file that was opened too early to tell may turn out not to be plain text.
+        if size != log.opened_size && log.opened_size < HEAD_BYTES && self.saved.read.length == 0 {
+            match Log::open(log.stored.clone()) {
+                Ok(reopened) if !reopened.is_encoded() => *log = reopened,
+                _ => {
+                    self.saved.seen = Fingerprint::default();
+                    return false;
+                }
+            }
         }
         // Taken before the check, so that a truncation between the two cannot go unnoticed.
         let now = (size != self.saved.seen.length).then(|| log.fingerprint(size));
@@ -146,10 +168,12 @@ impl Generation {
 
     /// Whether a read could give anything. With `is_over`, half a line counts.
     pub fn has_more(&self, is_over: bool) -> bool {
-        let Some(Ok((size, _))) = self.log.as_ref().map(Log::status) else { return false };
+        let Some(log) = &self.log else { return false };
+        // A read finds out what is wrong.
+        let Ok(size) = log.stored.size() else { return self.exhausted.is_none() };
         // What fills a file that was last seen empty may follow a copy that only a scan can find.
-        let has_nothing_new = self.log.as_ref().is_some_and(|log| !log.is_encoded)
-            && (size == self.saved.read.length || self.saved.seen.length == 0);
+        let has_nothing_new =
+            !log.is_encoded() && (size == self.saved.read.length || self.saved.seen.length == 0);
         !has_nothing_new
             && self.exhausted.is_none_or(|(at, has_half_line)| at != size || has_half_line && is_over)
     }
@@ -157,13 +181,13 @@ impl Generation {
     /// The next lines, and whether they are only to learn from. `None` with no file left means that it was truncated.
     pub fn read(&mut self, block_bytes: usize, is_over: bool) -> io::Result<Option<(Block, bool)>> {
         let Some(log) = self.log.clone() else { return Ok(None) };
-        let size = log.status()?.0;
-        // Until proved otherwise, so that an error is not met again before the file changes.
-        self.exhausted = Some((size, false));
-        let block = if log.is_encoded {
-            self.unpack(&log, block_bytes)?
-        } else {
-            self.read_plain(&log, size, block_bytes, is_over)?
+        let block = match self.read_block(&log, block_bytes, is_over) {
+            // A file that is not held open has been renamed or deleted.
+            Err(error) if error.kind() == ErrorKind::NotFound => {
+                self.detach();
+                None
+            }
+            outcome => outcome?,
         };
         let is_preview = block.as_ref().is_some_and(|block| block.offset < self.saved.preview_to);
         if block.is_some() {
@@ -175,23 +199,49 @@ impl Generation {
         Ok(block.map(|block| (block, is_preview)))
     }
 
+    fn read_block(&mut self, log: &Log, block_bytes: usize, is_over: bool) -> io::Result<Option<Block>> {
+        // Until proved otherwise, so that an error is not met again before the file changes.
+        self.exhausted = Some((0, false));
+        let size = log.stored.size()?;
+        self.exhausted = Some((size, false));
+        match log.encoding {
+            Encoding::Plain => self.read_plain(log, size, block_bytes, is_over),
+            Encoding::Utf16 => self.read_encoded(log, block_bytes, is_over),
+            Encoding::Compressed => self.read_encoded(log, block_bytes, true),
+        }
+    }
+
+    /// The next lines of a file that is read once, and so needs neither fingerprints nor checks for a truncation.
+    pub fn read_once(&mut self, block_bytes: usize) -> io::Result<Option<Block>> {
+        if let (None, Some(log)) = (&self.reader, &self.log) {
+            // What was read to identify it is no progress.
+            log.stored.take_bytes_read();
+            let (start, text) = content::skip_hole(log.text_from(0)?)?;
+            self.reader = Some((self.lines(text, start, block_bytes), Edges::default()));
+        }
+        self.next_block(true)
+    }
+
     fn lines(&self, text: Reader, offset: u64, block_bytes: usize) -> LineReader<Reader> {
-        let Saved { lines, first_line_hash, .. } = self.saved;
+        let SavedFile { lines, first_line_hash, .. } = self.saved;
         LineReader::new(
             text,
             Some(Arc::from(self.saved.path.as_str())),
             block_bytes,
-            Mark { offset, lines, first_line_hash },
+            LinePosition { offset, lines, first_line_hash },
         )
     }
 
     fn start_in(&self, log: &Log) -> io::Result<u64> {
-        if self.saved.read.length == 0 { end_of_hole(log) } else { Ok(self.saved.read.length) }
+        match self.saved.read.length {
+            0 => Ok(content::skip_hole(log.text_from(0)?)?.0),
+            offset => Ok(offset),
+        }
     }
 
-    fn advance(&mut self, mark: Mark, read: Fingerprint) {
+    fn advance(&mut self, position: LinePosition, read: Fingerprint) {
         (self.saved.read, self.saved.lines, self.saved.first_line_hash) =
-            (read, mark.lines, mark.first_line_hash);
+            (read, position.lines, position.first_line_hash);
     }
 
     /// Keeps nothing between reads: half a line is read again when it is whole, so it is never split.
@@ -219,14 +269,14 @@ impl Generation {
             None if is_over => lines.take_rest(),
             block => block,
         };
-        let after = log.fingerprint(lines.mark().offset);
+        let after = log.fingerprint(lines.position().offset);
         // Checked after the read, as the file may have been truncated and filled again during it.
         let same_start = |block: &Block| log.has_at(start, &block.bytes[..block.bytes.len().min(512)]);
         let is_intact = (before.length == 0 || log.continues(before))
             && (self.saved.seen.length == 0 || log.continues(self.saved.seen));
         match (block, after) {
             (Some(block), Some(after)) if is_intact && same_start(&block) => {
-                self.advance(lines.mark(), after);
+                self.advance(lines.position(), after);
                 return Ok(Some(block));
             }
             (None, _) if is_intact || self.is_short_copy(log) => self.exhausted = Some((size, available > 0)),
@@ -240,43 +290,49 @@ impl Generation {
         self.saved.seen.length < self.saved.read.length && log.continues(self.saved.seen)
     }
 
-    fn unpack(&mut self, log: &Log, block_bytes: usize) -> io::Result<Option<Block>> {
-        let read = self.saved.read.length;
-        let (mut lines, mut edges) = match self.unpacking.take() {
-            Some(unpacking) => unpacking,
-            None if log.whole().is_some_and(|whole| whole.length <= read) => return Ok(None),
-            None => {
-                let start = self.start_in(log)?;
-                let (edges, text) = Edges::at(log, start)?;
-                (self.lines(text, start, block_bytes), edges)
+    fn read_encoded(&mut self, log: &Log, block_bytes: usize, is_over: bool) -> io::Result<Option<Block>> {
+        if self.reader.is_none() {
+            if log.whole().is_some_and(|whole| whole.length <= self.saved.read.length) {
+                return Ok(None);
             }
-        };
-        let Some(block) = lines.next_block()?.or_else(|| lines.take_rest()) else { return Ok(None) };
-        edges.add(&block.bytes);
-        let read = edges.fingerprint();
-        if read.length == lines.mark().offset {
-            self.advance(lines.mark(), read);
-            self.unpacking = Some((lines, edges));
-        } else {
-            // The rest of an overlong line was skipped, so the edges must be found again.
-            self.advance(
-                lines.mark(),
-                log.fingerprint(lines.mark().offset).ok_or(io::ErrorKind::UnexpectedEof)?,
-            );
+            let start = self.start_in(log)?;
+            let (edges, text) = Edges::at(log, start)?;
+            self.reader = Some((self.lines(text, start, block_bytes), edges));
         }
+        let (Some(block), Some((lines, edges))) = (self.next_block(is_over)?, &mut self.reader) else {
+            return Ok(None);
+        };
+        edges.add(&block.bytes);
+        let position = lines.position();
+        if edges.length != position.offset {
+            // The rest of an overlong line was skipped, so the edges must be found again.
+            *edges = Edges::at(log, position.offset)?.0;
+        }
+        let read = edges.fingerprint();
+        self.advance(position, read);
         Ok(Some(block))
     }
-}
 
-/// A writer that does not append goes on at its old offset after a truncation, behind a run of NULs.
-fn end_of_hole(log: &Log) -> io::Result<u64> {
-    let (mut text, mut buffer, mut offset) = (log.text_from(0)?, [0; 4096], 0);
-    loop {
-        let count = text.read(&mut buffer)?;
-        let zeros = buffer[..count].iter().take_while(|&&byte| byte == 0).count();
-        offset += zeros as u64;
-        if zeros < count || count == 0 {
-            return Ok(offset);
+    /// From the open reader, which is closed at its end, as a decoder holds much memory.
+    fn next_block(&mut self, is_over: bool) -> io::Result<Option<Block>> {
+        let Some((mut lines, edges)) = self.reader.take() else { return Ok(None) };
+        if let Some(error) = self.damage.take() {
+            return Err(error);
         }
+        let block = match lines.next_block() {
+            Ok(None) if !is_over => {
+                self.exhausted = self.exhausted.map(|(size, _)| (size, lines.take_rest().is_some()));
+                None
+            }
+            Ok(block) => block.or_else(|| lines.take_rest()),
+            Err(error) if error.kind() == ErrorKind::NotFound => return Err(error),
+            Err(error) => {
+                let Some(rest) = lines.take_rest() else { return Err(error) };
+                self.damage = Some(error);
+                Some(rest)
+            }
+        };
+        self.reader = block.is_some().then_some((lines, edges));
+        Ok(block)
     }
 }

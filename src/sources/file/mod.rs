@@ -1,23 +1,55 @@
 //! The `file` source.
+//!
+//! `find` expands the inputs, and `search` tells logs from archives and from the rest. `streams` groups the logs,
+//! and `rotated` reads each group in order, whether once, from a checkpoint or for ever. `piped` takes what cannot
+//! be read twice. All of them open bytes through `content`.
 
+mod archive;
+mod content;
 mod find;
 mod fingerprint;
-mod follow;
 mod generation;
+mod paths;
+mod pipe;
+mod piped;
+mod reader;
+mod rotated;
+mod search;
 mod siblings;
-mod trail;
+mod skip;
+mod storage;
+mod streams;
 
 use std::fs::File;
 use std::sync::Arc;
+use std::time::Duration;
 
 use futures_util::future::BoxFuture;
+use futures_util::stream::FuturesUnordered;
+use futures_util::{FutureExt, StreamExt};
 use schemars::JsonSchema;
 use serde::Deserialize;
 
-use super::inputs::{Listing, Stored};
 use crate::options::{ByteSize, Fault, Options};
 use crate::pipeline::{Source, SourceOutput};
-pub use follow::progress;
+pub use paths::to_text as path_to_text;
+pub use piped::read_pipe;
+use reader::{ReadBudget, in_thread};
+pub use streams::progress;
+use streams::{News, StreamTable};
+
+const POLL: Duration = Duration::from_millis(250);
+/// How long inputs may still take to open after a stop. A pipe may have no writer, and an archive may be large.
+const OPENING_GRACE: Duration = Duration::from_secs(2);
+
+#[derive(Clone, Copy, PartialEq, Eq)]
+enum Mode {
+    /// The files that were found are read to their end, and no position is kept.
+    Once,
+    /// They and their rotations are read from the saved positions to their end.
+    Resume,
+    Follow,
+}
 
 #[derive(Debug, Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields)]
@@ -85,23 +117,65 @@ impl Source for FileOptions {
     }
 
     fn run(self: Box<Self>, output: SourceOutput) -> BoxFuture<'static, ()> {
-        if self.follow || output.resumes {
-            return Box::pin(follow::run(*self, output));
-        }
+        let mode = match (self.follow, output.resumes) {
+            (true, _) => Mode::Follow,
+            (false, true) => Mode::Resume,
+            (false, false) => Mode::Once,
+        };
+        let table = StreamTable::new(*self, mode, Arc::clone(&output.reading), output.positions());
         Box::pin(async move {
-            let (reading, stop) = (Arc::clone(&output.reading), output.stop.clone());
-            let list = move |listing: &mut Listing| {
-                let found = find::find(&self.include, &self.exclude);
-                found.problems.iter().for_each(|problem| reading.fail(problem));
-                for find::Match { path, asked_for } in found.files {
-                    let shown = path.to_string_lossy().into_owned();
-                    match File::open(&path).and_then(|file| Stored::of(file, Some(path), &stop)) {
-                        Ok(stored) => listing.add(Some(shown), stored, asked_for),
-                        Err(error) => reading.fail(format_args!("cannot read {shown}: {error}")),
-                    }
-                }
-            };
-            Listing::announce_from(list, &output).await;
+            if mode == Mode::Follow {
+                follow(table, &output).await;
+            } else if let Some((news, table)) = unless_stopped(poll(table), &output).await {
+                announce(news, table.len(), mode, &output).await;
+            }
         })
+    }
+}
+
+async fn poll(mut table: StreamTable) -> (News, StreamTable) {
+    in_thread(move || (table.poll(), table)).await
+}
+
+async fn announce(news: News, streams: usize, mode: Mode, output: &SourceOutput) {
+    let count = streams + news.pipes.len();
+    reader::announce(news.streams, mode, ReadBudget::among(count), output).await;
+    let pipes = news
+        .pipes
+        .into_iter()
+        .map(|path| read_pipe(Some(paths::to_text(&path)), move || File::open(path), count, output));
+    pipes.collect::<FuturesUnordered<_>>().collect().await
+}
+
+async fn follow(mut table: StreamTable, output: &SourceOutput) {
+    // New streams wait here, so that back-pressure does not stop the poll.
+    let mut announcing = FuturesUnordered::new();
+    let mut problems = Vec::new();
+    // After a start, a poll may unpack every archive, which can take longer than there is to drain.
+    while let Some((news, polled)) = output.stop.run_until_cancelled(poll(table)).await {
+        (problems, table) = (polled.lasting_problems(), polled);
+        announcing.push(announce(news, table.len(), Mode::Follow, output).boxed());
+        let until_next_poll = tokio::time::timeout(POLL, async {
+            while announcing.next().await.is_some() {}
+            std::future::pending::<()>().await;
+        });
+        output.stop.run_until_cancelled(until_next_poll).await;
+    }
+    for problem in problems {
+        output.reading.fail_unless_unwanted(problem);
+    }
+}
+
+async fn unless_stopped<T>(opening: impl Future<Output = T>, output: &SourceOutput) -> Option<T> {
+    let given_up = async {
+        output.stop.cancelled().await;
+        tokio::time::sleep(OPENING_GRACE).await;
+    };
+    tokio::select! {
+        opened = opening => Some(opened),
+        () = given_up => {
+            output.reading.fail("stopped before the inputs were open");
+            None
+        }
     }
 }
