@@ -22,5 +22,6 @@ pub mod time;
 pub use context::{Context, Given};
 pub use enrich::{K8S_VERBS, request_ops};
 pub use framing::{Framer, Frames};
+pub use identity::MAX_PEERS;
 pub use parser::{Parsed, Parser};
 pub use reader::LogReader;

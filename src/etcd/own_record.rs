@@ -19,10 +19,16 @@ pub fn is_record(text: &str) -> bool {
 /// object's length. If it is no valid record, the batch stays as it was.
 ///
 /// `leader_id` and `raft_term` are what the earlier tier knew at this record, so they need no context again.
+/// The origin's peers have the names that this and earlier records of the same origin gave them.
 pub fn read(json: &str, _parser: &Parser, decoder: &mut RecordDecoder, batch: &mut Batch) -> Option<usize> {
     let length = decoder.read(json, &Unwritten::default(), batch).ok()?;
-    let (fields, text) = batch.unplaced(batch.len() - 1);
+    let index = batch.len() - 1;
+    let has_other_name = batch.record(index).changes().any(|(name, _)| name == "event_name");
+    let (fields, text) = batch.unplaced(index);
     if matches!(fields.record_type, RecordType::Log | RecordType::Summary) {
+        if has_other_name {
+            enrich::rename_event(fields, text);
+        }
         enrich::regain(fields, text);
         fields.clock = likely_clock(fields);
     }

@@ -32,7 +32,8 @@ impl Level {
     }
 
     pub(crate) fn named(name: &str) -> Option<Self> {
-        Self::deserialize(serde::de::value::StrDeserializer::<serde::de::value::Error>::new(name)).ok()
+        let all = [Self::Debug, Self::Info, Self::Warn, Self::Error, Self::Panic, Self::Fatal];
+        all.into_iter().find(|level| level.name() == name)
     }
 }
 
@@ -55,6 +56,11 @@ impl RecordType {
 
     pub fn name(self) -> &'static str {
         Self::NAMES[self as usize]
+    }
+
+    pub fn named(name: &str) -> Option<Self> {
+        let all = [Self::Log, Self::Incident, Self::Gap, Self::Summary, Self::Heartbeat];
+        all.into_iter().find(|record_type| record_type.name() == name)
     }
 }
 
@@ -95,6 +101,12 @@ impl ParseProblem {
             Self::InvalidTime => "invalid_time",
         }
     }
+
+    pub fn named(name: &str) -> Option<Self> {
+        use ParseProblem::*;
+        let all = [Truncated, TooLong, TooManyLines, TooDeep, InvalidUtf8, InvalidJson, InvalidTime];
+        all.into_iter().find(|problem| problem.name() == name)
+    }
 }
 
 /// A stretch of one record's text.
@@ -107,7 +119,7 @@ pub struct Span {
 
 impl Span {
     #[inline]
-    pub(super) fn new(start: usize, length: usize) -> Self {
+    pub fn new(start: usize, length: usize) -> Self {
         Self { start: start as u32, past_length: NonZeroU32::MIN.saturating_add(length as u32) }
     }
 
@@ -170,13 +182,13 @@ pub struct Request {
     pub client_user: Option<Span>,
 }
 
-#[derive(Clone, Copy, Debug)]
+#[derive(Clone, Copy, Debug, Default)]
 pub struct Step {
     pub name: Span,
     pub duration: Duration,
 }
 
-#[derive(Clone, Copy, Debug)]
+#[derive(Clone, Copy, Debug, Default)]
 pub struct IncidentStamp {
     pub id: RecordId,
     pub kind: &'static str,
@@ -221,6 +233,8 @@ pub struct Fields {
     pub raft_term: Option<u64>,
     pub peer_id: Option<MemberId>,
     pub peer_address: Option<Span>,
+    /// Whether the line is about a connection to the peer port.
+    pub is_on_peer_port: bool,
     pub duration: Option<Duration>,
     pub started_at: Option<Timestamp>,
     pub request: Request,

@@ -45,6 +45,13 @@ impl RecordId {
         Self::from_u128(xxh3_128(parts.as_flattened()))
     }
 
+    /// Reverses [`Self::hex`].
+    #[inline]
+    pub fn from_hex(text: &str) -> Option<Self> {
+        let ([high, low], []) = text.as_bytes().as_chunks() else { return None };
+        Some(Self([read_hex(*high)?, read_hex(*low)?]))
+    }
+
     fn from_u128(id: u128) -> Self {
         Self([(id >> 64) as u64, id as u64])
     }

@@ -18,14 +18,15 @@ mod overlay;
 mod raw;
 mod rewrite;
 mod schema;
+pub(crate) mod table;
 mod tags;
 pub(crate) mod text;
 mod time;
+mod value;
 
 pub(crate) use batch::Draft;
 pub use batch::{Batch, Record};
 pub(crate) use block::{Block, Body, Entry, Labels, MAX_RECORD_BYTES, Message, MessageMetadata};
-pub use by_name::Value;
 pub(crate) use by_name::{Field, FieldType};
 pub use fields::Level;
 pub(crate) use fields::{
@@ -39,3 +40,4 @@ pub(crate) use schema::schema;
 pub(crate) use tags::{Tag, Tags};
 pub(crate) use time::LastDate;
 pub use time::Timestamp;
+pub use value::Value;

@@ -1,14 +1,15 @@
 //! Adding, changing and removing fields by name.
 
-use super::rewrite::TEXTS;
-use super::{Batch, Field, Fields, Record, Span, Value};
+use super::{Batch, Field, FieldType, Level, Record, Value};
 
 /// The edits that the typed fields cannot hold, kept beside them so that untouched records stay cheap.
 #[derive(Clone, Debug, Default)]
 pub struct Overlay {
     /// A name with its new value, or with none if it was removed.
     changes: Vec<(Box<str>, Option<Value<'static>>)>,
-    /// Whether any of the names is one of etcdship's own.
+    /// Fields of a newer version, each with the field that it stood before. Other added fields come last.
+    places: Vec<(Box<str>, &'static str)>,
+    /// Whether any of the names is one of etcdship's own, or stands among them.
     hides_own: bool,
 }
 
@@ -32,6 +33,21 @@ impl<'a> Record<'a> {
         added.filter_map(|(name, value)| Some((name, value?)))
     }
 
+    pub(super) fn added_before(
+        &self,
+        own: &'static str,
+    ) -> impl Iterator<Item = (&'a str, &'a Value<'static>)> + use<'a> {
+        self.fields.overlay.iter().flat_map(move |overlay| {
+            let names = overlay.places.iter().filter(move |(_, before)| *before == own);
+            names.filter_map(|(name, _)| Some((&**name, overlay.change(name)??)))
+        })
+    }
+
+    pub(super) fn added_last(&self) -> impl Iterator<Item = (&'a str, &'a Value<'static>)> + use<'a> {
+        let places = self.fields.overlay.as_ref().map_or(&[][..], |overlay| &overlay.places);
+        self.added().filter(move |(name, _)| places.iter().all(|(placed, _)| **placed != **name))
+    }
+
     /// Whether every typed field holds what [`Self::get`] gives for its name.
     #[inline]
     pub(crate) fn has_current_types(&self) -> bool {
@@ -52,7 +68,7 @@ impl Batch {
     /// Removes a top-level field of the record at `index`.
     pub(crate) fn remove(&mut self, index: usize, name: &str) {
         self.forget_change(index, name);
-        clear(self.fields_mut(index), name);
+        self.clear_typed(index, name);
         if self.record(index).get(name).is_some() {
             self.overlay(index, name, None);
         }
@@ -68,6 +84,13 @@ impl Batch {
         }
     }
 
+    /// Has an added field written before one of etcdship's own, rather than last.
+    pub(crate) fn place_before(&mut self, index: usize, name: &str, own: &'static str) {
+        let overlay = self.fields_mut(index).overlay.get_or_insert_default();
+        overlay.places.push((name.into(), own));
+        overlay.hides_own = true;
+    }
+
     fn forget_change(&mut self, index: usize, name: &str) {
         self.fields_mut(index).overlay.take_if(|overlay| {
             overlay.changes.retain(|(changed, _)| **changed != *name);
@@ -77,47 +100,36 @@ impl Batch {
 
     /// `None` if no typed field can hold the value.
     fn set_typed(&mut self, index: usize, name: &str, value: &Value<'_>) -> Option<()> {
-        match (name, value) {
-            ("level", Value::Text(level)) => self.fields_mut(index).level = super::Level::named(level)?,
-            ("message", Value::Text(text)) => {
-                let mut draft = self.redraft(index);
-                draft.fields.message = draft.keep_plain(text);
-            }
-            ("etcd", Value::Json(json)) => {
-                let members = json.strip_prefix('{')?.strip_suffix('}')?;
-                let mut draft = self.redraft(index);
-                draft.fields.etcd = Some(draft.keep(members));
-            }
-            (_, Value::Text(text)) => {
-                let slot = TEXTS.iter().find(|slot| slot.name == name)?;
-                let mut draft = self.redraft(index);
-                *(slot.place)(draft.fields) = Some(draft.keep_plain(text));
-            }
-            _ => return None,
+        let field = self.field_to_edit(index, name)?;
+        if let ("level", Value::Text(level)) = (name, value) {
+            self.fields_mut(index).level = Level::named(level)?;
+            return Some(());
         }
-        Some(())
+        let (place, mut draft) = (field.span?, self.redraft(index));
+        let span = match (field.holds, value) {
+            (FieldType::Text, Value::Text(text)) => draft.keep_plain(text),
+            (FieldType::Object, Value::Json(json)) => draft.keep(json.strip_prefix('{')?.strip_suffix('}')?),
+            _ => return None,
+        };
+        (place.set)(draft.fields, span)
     }
-}
 
-/// Empties a typed field, so that no codec or sink can show what was removed.
-fn clear(fields: &mut Fields, name: &str) {
-    match name {
-        "message" => fields.message = Span::default(),
-        "etcd" => fields.etcd = None,
-        "incident" => fields.incident = None,
-        "duration_ms" => fields.duration = None,
-        "started_at" => fields.started_at = None,
-        "request_id" => fields.request.id = None,
-        "request_primary" => fields.request.primary = false,
-        "request_op" => fields.request.op = None,
-        "request_bytes" => fields.request.bytes = None,
-        "response_bytes" => fields.request.response_bytes = None,
-        "response_count" => fields.request.response_count = None,
-        "k8s_verb" => fields.k8s_verb = None,
-        "error_type" => fields.error_type = None,
-        "leader_id" => fields.leader_id = None,
-        "raft_term" => fields.raft_term = None,
-        "log_line" => fields.log_line = 0,
-        _ => TEXTS.iter().filter(|slot| slot.name == name).for_each(|slot| *(slot.place)(fields) = None),
+    /// Empties a typed field, so that no codec or sink can show what was removed.
+    fn clear_typed(&mut self, index: usize, name: &str) {
+        let Some(field) = self.field_to_edit(index, name) else { return };
+        // Later stages order and group records by the required fields, and find the peer's name by its id.
+        let is_needed = field.is_required && field.span.is_none() || name == "peer_id";
+        if !is_needed {
+            (field.clear)(self.fields_mut(index));
+        }
+    }
+
+    fn field_to_edit(&self, index: usize, name: &str) -> Option<Field> {
+        let field = Field::named(name)?;
+        // An edit does not change the raw form, so one that is made from the fields is made first.
+        if field.span.is_some() || name == "level" {
+            self.record(index).raw();
+        }
+        Some(field)
     }
 }

@@ -1,13 +1,16 @@
-//! Writes a member of each type, unless it is absent. A `key` runs up to the value's first byte.
+//! Writes a member of each kind in the field table, unless it is absent. A `key` runs up to the value's first byte.
 
+use std::collections::BTreeMap;
 use std::time::Duration;
 
 use super::pad::Pen;
 use crate::record::digits::{self, EIGHT_DIGITS, ZEROS};
-use crate::record::{LastDate, MemberId, Record, RecordId, Span, Timestamp, text};
+use crate::record::{
+    LastDate, Level, MemberId, ParseProblem, Peer, RecordId, RecordType, Span, Tags, Timestamp, text,
+};
 
 pub struct Members<'a> {
-    pub record: Record<'a>,
+    pub peer: Option<&'a Peer>,
     /// What the record's spans count in.
     pub text: &'a [u8],
     pub pen: Pen<'a>,
@@ -24,14 +27,61 @@ impl Members<'_> {
     }
 
     #[inline(always)]
-    pub fn plain(&mut self, key: &[u8], plain: Option<&str>) {
+    pub fn level(&mut self, key: &[u8], level: Level) {
+        self.word(key, Some(level.name()));
+    }
+
+    #[inline(always)]
+    pub fn record_type(&mut self, key: &[u8], record_type: RecordType) {
+        self.word(key, Some(record_type.name()));
+    }
+
+    #[inline(always)]
+    pub fn problem(&mut self, key: &[u8], problem: Option<ParseProblem>) {
+        self.word(key, problem.map(ParseProblem::name));
+    }
+
+    /// `key` includes the value.
+    #[inline(always)]
+    pub fn flag(&mut self, key: &[u8], flag: bool) {
+        if flag {
+            self.pen.constant(key);
+        }
+    }
+
+    #[inline(always)]
+    pub fn tags(&mut self, [empty, key]: [&[u8]; 2], tags: Tags) {
+        let mut tags = tags.iter();
+        let Some(first) = tags.next() else { return self.pen.constant(empty) };
+        self.pen.word(key, first.name().as_bytes());
+        for tag in tags {
+            self.pen.word(b",\"", tag.name().as_bytes());
+        }
+        self.pen.constant(b"]");
+    }
+
+    #[inline(always)]
+    pub fn peer_name(&mut self, key: &[u8], (): ()) {
+        self.plain(key, self.peer.and_then(|peer| peer.name.as_deref()));
+    }
+
+    #[inline(always)]
+    pub fn peer_address(&mut self, key: &[u8], own: Option<Span>) {
+        self.text(key, own);
+        if own.is_none() {
+            self.plain(key, self.peer.and_then(|peer| peer.address.as_deref()));
+        }
+    }
+
+    #[inline(always)]
+    fn plain(&mut self, key: &[u8], plain: Option<&str>) {
         if let Some(plain) = plain {
             self.pen.enclosed(key, text::escape(plain).as_bytes(), b'"');
         }
     }
 
     #[inline(always)]
-    pub fn span(&mut self, key: &[u8], span: Option<Span>) {
+    pub fn text(&mut self, key: &[u8], span: Option<Span>) {
         if let Some(span) = span {
             self.pen.text(key, &self.text[span.range().start..], span.length(), b'"');
         }
@@ -102,6 +152,11 @@ impl Members<'_> {
         }
     }
 
+    #[inline(always)]
+    pub fn ordinal(&mut self, key: &[u8], ordinal: u64) {
+        self.integer(key, Some(ordinal).filter(|&ordinal| ordinal > 0));
+    }
+
     /// Always with a fraction, so that a store that guesses types does not settle on an integer.
     #[inline(always)]
     pub fn millis(&mut self, key: &[u8], duration: Option<Duration>) {
@@ -117,6 +172,34 @@ impl Members<'_> {
                 (fraction | 1).ilog2() as usize / 8 + 1
             },
         );
+    }
+}
+
+/// The same for the kinds that an origin has.
+pub struct OriginMembers(pub Vec<u8>);
+
+impl OriginMembers {
+    pub fn plain(&mut self, key: &[u8], plain: Option<&String>) {
+        if let Some(plain) = plain {
+            self.0.extend_from_slice(key);
+            self.0.extend_from_slice(text::escape(plain).as_bytes());
+            self.0.push(b'"');
+        }
+    }
+
+    pub fn member_id(&mut self, key: &[u8], id: Option<&MemberId>) {
+        if let Some(id) = id {
+            self.0.extend_from_slice(key);
+            id.write_hex(&mut self.0);
+            self.0.push(b'"');
+        }
+    }
+
+    pub fn labels(&mut self, key: &[u8], labels: &BTreeMap<String, String>) {
+        if !labels.is_empty() {
+            self.0.extend_from_slice(key);
+            serde_json::to_writer(&mut self.0, labels).expect("a map of strings is JSON");
+        }
     }
 }
 

@@ -14,7 +14,7 @@ use super::formats::{self, Entry, Likeness, LineFields, Message};
 use super::framing::Author;
 use super::{Parser, duration, json};
 use crate::record::{Draft, Level, MemberId, ParseProblem, Span, Tag, Tags, text};
-pub use regain::regain;
+pub use regain::{regain, rename_event};
 pub use request::{K8S_VERBS, request_ops};
 
 /// Fills in everything that the line alone can tell. `scratch` is working space.
@@ -241,7 +241,8 @@ fn interpret_other(fields: &LineFields<'_>, message: &str, draft: &mut Draft<'_>
     };
     draft.fields.peer_id = draft.fields.peer_id.or_else(|| id(fields.peer)).or_else(|| id(addressee));
     if let Some(address) = json::string(fields.remote).map(|address| draft.keep(address)) {
-        if message.ends_with("peer endpoint") {
+        draft.fields.is_on_peer_port = names_peer_port(message);
+        if draft.fields.is_on_peer_port {
             draft.fields.peer_address = Some(address);
         } else {
             draft.fields.request.client_address = Some(address);
@@ -257,6 +258,10 @@ fn interpret_other(fields: &LineFields<'_>, message: &str, draft: &mut Draft<'_>
     if draft.fields.level >= Level::Panic || event == "unknown" && draft.fields.level >= Level::Warn {
         note_error(message, draft);
     }
+}
+
+fn names_peer_port(message: &str) -> bool {
+    message.ends_with("peer endpoint")
 }
 
 fn note_error(text: &str, draft: &mut Draft<'_>) {

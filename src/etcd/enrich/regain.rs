@@ -1,7 +1,7 @@
 //! Enrichment for a record that has been through JSON, which leaves out the fields that have no name.
 
-use super::{request, trace, without_repeat_note};
-use crate::etcd::catalogue::{self, pattern::Captures};
+use super::{names_peer_port, request, trace, without_repeat_note};
+use crate::etcd::catalogue::{self, Event, pattern::Captures};
 use crate::etcd::formats::{self, LineFields};
 use crate::etcd::json;
 use crate::record::{Fields, MemberId, text};
@@ -23,19 +23,36 @@ pub fn regain(fields: &mut Fields, text: &str) {
         "request.slow_apply" => request::regain_slow_apply(&line, message, request),
         "request.apply_failed" => request::regain_apply(&line, false, request),
         "request.stats" => request::mark_stats(request),
-        "request.trace" | "read.loop_trace" => trace::regain(&line, message, request),
+        "request.trace" => trace::regain(&line, message, request),
+        trace::READ_LOOP => {}
         _ => {
             let in_field = || json::string(line.local_member).and_then(MemberId::from_hex);
             fields.writer_id = writer_in(&text::unescape(message)).or_else(in_field);
+            fields.is_on_peer_port = json::string(line.remote).is_some() && names_peer_port(message);
         }
     }
+}
+
+/// This version's name for the event of a record whose own was edited, or is from a newer version.
+#[cold]
+pub fn rename_event(fields: &mut Fields, text: &str) {
+    let (message, mut line) = (text::unescape(&text[fields.message.range()]), LineFields::default());
+    line.scan_members(fields.etcd.map_or("", |members| &text[members.range()]));
+    fields.event_name = match find_event(&message, &mut Captures::default()).map(|event| event.about.name) {
+        Some("request.trace") if trace::operation(&line, &message).is_none() => trace::READ_LOOP,
+        name => name.unwrap_or("unknown"),
+    };
 }
 
 /// The member that a sentence names as its writer, as raft's do.
 fn writer_in(message: &str) -> Option<MemberId> {
     let mut captures = Captures::default();
-    catalogue::find(without_repeat_note(message), &mut captures)
-        .or_else(|| catalogue::find(formats::past_etcd_package(message)?, &mut captures))?;
+    find_event(message, &mut captures)?;
     let (_, id) = captures.iter().find(|(capture, _)| capture.name == "@self")?;
     MemberId::from_hex(id)
+}
+
+fn find_event<'a>(message: &'a str, captures: &mut Captures<'a>) -> Option<&'static Event> {
+    catalogue::find(without_repeat_note(message), captures)
+        .or_else(|| catalogue::find(formats::past_etcd_package(message)?, captures))
 }

@@ -7,10 +7,12 @@ use crate::etcd::formats::LineFields;
 use crate::etcd::{Parser, duration, json};
 use crate::record::{Draft, Request, RequestLine, Step, Tag, text};
 
+pub const READ_LOOP: &str = "read.loop_trace";
+
 pub fn fill(fields: &LineFields<'_>, message: &str, parser: &Parser, draft: &mut Draft<'_>) {
     fill_steps(fields.steps, draft);
     let Some(op) = operation(fields, message) else {
-        (draft.fields.event_name, draft.fields.tags) = ("read.loop_trace", Tag::ReadStall.into());
+        (draft.fields.event_name, draft.fields.tags) = (READ_LOOP, Tag::ReadStall.into());
         draft.fields.request.shows_only_keys = true;
         return;
     };
@@ -59,7 +61,7 @@ pub fn regain(fields: &LineFields<'_>, message: &str, request: &mut Request) {
 
 /// `None` for the loop that serves linearizable reads, which is no request.
 #[inline]
-fn operation(fields: &LineFields<'_>, message: &str) -> Option<&'static str> {
+pub fn operation(fields: &LineFields<'_>, message: &str) -> Option<&'static str> {
     // 3.7 moved the operation from the message to a field.
     let operation = json::string(fields.operation).or_else(|| last_word(message));
     Some(match operation.unwrap_or_default() {

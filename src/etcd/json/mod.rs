@@ -9,7 +9,10 @@ mod scan;
 mod tests;
 
 pub use normalize::{Normalized, normalize, normalize_tail};
-pub use scan::{Found, Member, expect_string, find_in_object, find_members, scan, scan_members, strings};
+pub use scan::{
+    Found, Member, expect_string, find_in_object, find_members, past_string, past_value, scan, scan_members,
+    strings,
+};
 
 /// Objects and arrays nested deeper than this are kept as text. etcd's go three deep.
 const MAX_DEPTH: usize = 16;

@@ -117,7 +117,7 @@ fn past_name(member: &[u8]) -> Option<&[u8]> {
 
 /// `inside` starts after the opening quote.
 #[inline(always)]
-fn past_string(mut inside: &[u8]) -> Option<&[u8]> {
+pub fn past_string(mut inside: &[u8]) -> Option<&[u8]> {
     loop {
         inside = match from_special(inside)? {
             [b'"', rest @ ..] => return Some(rest),
@@ -127,7 +127,8 @@ fn past_string(mut inside: &[u8]) -> Option<&[u8]> {
     }
 }
 
-fn past_value(value: &[u8], depth: usize) -> Option<&[u8]> {
+/// What follows the value that starts `value`, and is nested `depth` deep.
+pub fn past_value(value: &[u8], depth: usize) -> Option<&[u8]> {
     match value {
         [b'"', inside @ ..] => past_string(inside),
         [b'-', number @ ..] | number @ [b'0'..=b'9', ..] => past_number(number),

@@ -157,7 +157,7 @@ impl Visit<'_> {
         // Before 3.5.15 a rejection does not say which port it was on. While a member is missing, it is likely that one.
         let member_missing = self.cluster.roster.members.iter().any(|member| member.inactive_since.is_some());
         let unknown_port = !self.record.message().ends_with("client endpoint");
-        let between_peers = fields.peer_address.is_some()
+        let between_peers = fields.is_on_peer_port
             || matches!(signal, Signal::PeerLost(..) | Signal::Crash)
             || unknown_port && member_missing;
         let track = if between_peers { Track::Service } else { Track::Tls };
