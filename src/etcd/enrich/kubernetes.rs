@@ -81,8 +81,17 @@ fn is_resource_name(text: &str) -> bool {
 
 /// An API server with a prefix of its own is told by a resource that other users of etcd do not have.
 fn below_unknown_root(path: &str, is_list: bool) -> Option<Object<'_>> {
-    const EVERYDAY_WORDS: [&str; 7] =
-        ["events", "jobs", "roles", "namespaces", "controllers", "ingress", "deployments"];
+    const EVERYDAY_WORDS: [&str; 9] = [
+        "events",
+        "jobs",
+        "roles",
+        "namespaces",
+        "controllers",
+        "ingress",
+        "deployments",
+        "workloads",
+        "evictions",
+    ];
     const OTHER_USERS: [&str; 7] = ["apisix", "vault", "service", "calico", "cilium", "skydns", "traefik"];
     let mut rest = path.strip_prefix('/').unwrap_or(path);
     if OTHER_USERS.contains(&first_segment(rest).0) {
@@ -155,7 +164,9 @@ fn built_in(stored: &str) -> Option<(&'static str, &str)> {
         "jobs" | "cronjobs" => "batch",
         "endpointslices" => "discovery.k8s.io",
         "roles" | "rolebindings" | "clusterroles" | "clusterrolebindings" => "rbac.authorization.k8s.io",
-        "networkpolicies" | "ingressclasses" | "ipaddresses" | "servicecidrs" => "networking.k8s.io",
+        "networkpolicies" | "ingressclasses" | "ipaddresses" | "servicecidrs" | "clustercidrs" => {
+            "networking.k8s.io"
+        }
         "storageclasses"
         | "csinodes"
         | "csidrivers"
@@ -164,7 +175,8 @@ fn built_in(stored: &str) -> Option<(&'static str, &str)> {
         | "volumeattributesclasses" => "storage.k8s.io",
         "horizontalpodautoscalers" => "autoscaling",
         "poddisruptionbudgets" => "policy",
-        "priorityclasses" => "scheduling.k8s.io",
+        "priorityclasses" | "workloads" | "podgroups" | "compositepodgroups" => "scheduling.k8s.io",
+        "evictions" | "evictionrequests" => "lifecycle.k8s.io",
         "runtimeclasses" => "node.k8s.io",
         "certificatesigningrequests" | "clustertrustbundles" | "podcertificaterequests" => {
             "certificates.k8s.io"
@@ -179,8 +191,15 @@ fn built_in(stored: &str) -> Option<(&'static str, &str)> {
         "resourceclaims"
         | "resourceclaimtemplates"
         | "resourceslices"
+        | "resourcepoolstatusrequests"
+        | "resourceclasses"
+        | "resourceclaimparameters"
+        | "resourceclassparameters"
+        | "podschedulings"
+        | "podschedulingcontexts"
         | "deviceclasses"
         | "devicetaintrules" => "resource.k8s.io",
+        "podpresets" => "settings.k8s.io",
         "storageversions" => "internal.apiserver.k8s.io",
         "storageversionmigrations" => "storagemigration.k8s.io",
         _ => return None,
@@ -213,6 +232,11 @@ mod tests {
                 "/registry/apiregistration.k8s.io/apiservices/v1.apps",
                 "apiregistration.k8s.io apiservices - v1.apps",
             ),
+            ("/registry/workloads/a/b", "scheduling.k8s.io workloads a b"),
+            ("/registry/podgroups/a/b", "scheduling.k8s.io podgroups a b"),
+            ("/registry/evictionrequests/a/b", "lifecycle.k8s.io evictionrequests a b"),
+            ("/registry/resourcepoolstatusrequests/a", "resource.k8s.io resourcepoolstatusrequests - a"),
+            ("/registry/kueue.x-k8s.io/workloads/a/b", "kueue.x-k8s.io workloads a b"),
             ("/kubernetes.io/deployments/a/b", "apps deployments a b"),
             ("/openshift.io/oauth/clients/console", "oauth.openshift.io oauthclients - console"),
             ("/tenant/events/a/b", "- events a b"),
@@ -242,6 +266,7 @@ mod tests {
             "/apisix/secrets/vault/1",
             "/apisix/services/1",
             "/myapp/jobs/2024/17",
+            "/myapp/workloads/batch/17",
             "/myapp/services/web/10.0.0.1",
         ] {
             assert_eq!(named(key, None), "", "{key}");

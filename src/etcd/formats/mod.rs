@@ -5,6 +5,7 @@ mod console;
 pub mod crash;
 mod fields;
 mod plain;
+mod syslog;
 mod zap;
 
 use super::framing::{Author, FrameKind};
@@ -100,7 +101,7 @@ fn read_other(
     take: &mut dyn FnMut(&Entry<'_>, usize),
 ) -> usize {
     if kind == FrameKind::Dump {
-        take(&crash::entry(text), text.len());
+        take(&crash::entry(&syslog::unescape_dump(text)), text.len());
         return text.len();
     }
     let read = plain::read(text, calendar, take)
