@@ -173,13 +173,14 @@ pub fn offset_in(whole: &str, part: &str) -> Option<usize> {
 /// Text that a terminal will show rather than obey: control and direction-changing characters
 /// become visible escapes.
 pub fn printable(text: &str) -> Cow<'_, str> {
-    normalizeed(text, is_hidden, |character, out| out.extend(character.escape_default()))
+    with_escapes(text, is_hidden, |character, out| out.extend(character.escape_default()))
 }
 
 /// The same for JSON, or for escaped text, whose meaning and line ends stay as they are.
 pub fn printable_json(json: &str) -> Cow<'_, str> {
-    let normalize = |character, out: &mut String| out.push_str(&format!("\\u{:04x}", u32::from(character)));
-    normalizeed(json, |character| character > '~' && is_hidden(character), normalize)
+    let write_escape =
+        |character, out: &mut String| out.push_str(&format!("\\u{:04x}", u32::from(character)));
+    with_escapes(json, |character| character > '~' && is_hidden(character), write_escape)
 }
 
 fn is_hidden(character: char) -> bool {
@@ -187,10 +188,10 @@ fn is_hidden(character: char) -> bool {
         || matches!(character, '\u{61c}' | '\u{200e}' | '\u{200f}' | '\u{2028}'..='\u{202e}' | '\u{2066}'..='\u{2069}')
 }
 
-fn normalizeed(
+fn with_escapes(
     text: &str,
     hidden: impl Fn(char) -> bool,
-    normalize: impl Fn(char, &mut String),
+    write_escape: impl Fn(char, &mut String),
 ) -> Cow<'_, str> {
     if find_where(text.as_bytes(), 0, |block| !is_between(block, b' ', b'~')).is_none()
         || !text.contains(&hidden)
@@ -199,7 +200,7 @@ fn normalizeed(
     }
     let mut out = String::with_capacity(text.len() + 8);
     for character in text.chars() {
-        if hidden(character) { normalize(character, &mut out) } else { out.push(character) }
+        if hidden(character) { write_escape(character, &mut out) } else { out.push(character) }
     }
     Cow::Owned(out)
 }

@@ -33,7 +33,7 @@ pub fn read(
     batch: &mut Batch,
 ) -> Result<usize, DecodeError> {
     let (members, length) = members_of(json)?;
-    let mut draft = batch.draft("");
+    let mut draft = batch.draft(&json[..length]);
     draft.fields.event_name = "unknown";
     let mut essentials = 0;
     for member in &members {
@@ -95,7 +95,7 @@ fn compact(value: &str) -> Cow<'_, str> {
 /// `None` if the member has no typed field, or does not fit it.
 fn fill(member: &Member<'_>, draft: &mut Draft<'_>) -> Option<()> {
     let (field, json) = (Field::ALL[member.own?], &*member.json);
-    let start = if field.span.is_some() { draft.append(|text| text.push_str(json)).range().start } else { 0 };
+    let start = if field.span.is_some() { draft.keep(json).range().start } else { 0 };
     match field.holds {
         FieldType::Object if json.starts_with('{') => {
             (field.span?.set)(draft.fields, Span::new(start + 1, json.len() - 2))

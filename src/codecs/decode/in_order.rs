@@ -20,12 +20,11 @@ pub fn read(
     batch: &mut Batch,
 ) -> Option<usize> {
     let mut draft = batch.draft("");
-    let Some(Read { origin, text_end, added, length }) = read_into(json, unwritten, origins, draft.fields)
-    else {
+    let Some(Read { origin, added, length }) = read_into(json, unwritten, origins, draft.fields) else {
         batch.discard_last();
         return None;
     };
-    draft.append(|text| text.push_str(&json[..text_end]));
+    draft.append(|text| text.push_str(&json[..length]));
     unwritten.add_to(&mut draft);
     let index = batch.len() - 1;
     batch.set_origin(index, origin);
@@ -39,8 +38,6 @@ pub fn read(
 
 struct Read<'a> {
     origin: &'a Arc<Origin>,
-    /// How much of the JSON the spans lie in.
-    text_end: usize,
     /// Where the added members start.
     added: Option<usize>,
     length: usize,
@@ -64,7 +61,6 @@ fn read_into<'a>(
     {
         return None;
     }
-    let text_end = origin_members.start;
     let known = origins.find(&json[origin_members]);
     if !known.is_exact {
         return None;
@@ -79,7 +75,7 @@ fn read_into<'a>(
             agrees.then_some(given)?
         }
     };
-    Some(Read { origin, text_end, added, length: end + 1 })
+    Some(Read { origin, added, length: end + 1 })
 }
 
 /// Where some members end, if none of them is etcdship's own.

@@ -58,7 +58,7 @@ pub struct RecordDecoder {
 
 impl RecordDecoder {
     /// Appends the record whose object starts `json`, and returns the object's length. After an error the batch
-    /// is as it was.
+    /// is as it was. The batch keeps the whole object, so its `text_bytes` also bound its origins and added fields.
     #[inline]
     pub fn read(
         &mut self,

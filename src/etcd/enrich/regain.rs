@@ -4,14 +4,21 @@ use super::{names_peer_port, request, trace, without_repeat_note};
 use crate::etcd::catalogue::{self, Event, pattern::Captures};
 use crate::etcd::formats::{self, LineFields};
 use crate::etcd::json;
-use crate::record::{Fields, MemberId, text};
+use crate::record::{Fields, MemberId, RequestLine, text};
 
 /// Sets those fields from the record's message and `etcd` object, and changes none that is written.
 /// `text` is what the record's spans count in.
 #[inline]
 pub fn regain(fields: &mut Fields, text: &str) {
-    if fields.event_name == "foreign" {
-        return;
+    // Most lines of a busy member are these, whose named fields say all there is.
+    match (fields.event_name, fields.request.op) {
+        ("foreign" | trace::READ_LOOP, _) => return,
+        ("request.stats", _) => return request::mark_stats(&mut fields.request),
+        ("request.trace", Some("range")) => {
+            fields.request.line = Some(RequestLine::Trace);
+            return;
+        }
+        _ => {}
     }
     let (message, mut line) = (&text[fields.message.range()], LineFields::default());
     if let Some(members) = fields.etcd {
@@ -22,9 +29,7 @@ pub fn regain(fields: &mut Fields, text: &str) {
     match fields.event_name {
         "request.slow_apply" => request::regain_slow_apply(&line, message, request),
         "request.apply_failed" => request::regain_apply(&line, false, request),
-        "request.stats" => request::mark_stats(request),
         "request.trace" => trace::regain(&line, message, request),
-        trace::READ_LOOP => {}
         _ => {
             let in_field = || json::string(line.local_member).and_then(MemberId::from_hex);
             fields.writer_id = writer_in(&text::unescape(message)).or_else(in_field);

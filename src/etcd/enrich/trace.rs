@@ -46,10 +46,6 @@ pub fn fill(fields: &LineFields<'_>, message: &str, parser: &Parser, draft: &mut
 pub fn regain(fields: &LineFields<'_>, message: &str, request: &mut Request) {
     let Some(op) = operation(fields, message) else { return };
     (request.line, request.is_write) = (Some(RequestLine::Trace), op != "range");
-    // A range has neither this detail nor a raft request.
-    if op == "range" {
-        return;
-    }
     let mut details = details(json::string(fields.detail).unwrap_or_default());
     if let Some((_, value)) = details.find(|(name, _)| *name == "read_only") {
         request.is_write = value != "true";

@@ -76,7 +76,7 @@ impl<'a> Entry<'a> {
 }
 
 /// Reads the first record of `text`, and gives it to `take` with its length, which it also returns.
-/// A callback, because an entry may borrow from a normalizeing that lives only during the call.
+/// A callback, because an entry may borrow from a normalized copy that lives only during the call.
 #[inline(always)]
 pub fn read(
     text: &str,
