@@ -8,6 +8,7 @@ pub mod cli;
 mod codecs;
 mod conditions;
 mod config;
+mod decode;
 mod delivery;
 mod embedded;
 mod etcd;
@@ -28,8 +29,8 @@ mod transforms;
 mod warnings;
 mod wording;
 
+pub use decode::LogReader;
 pub use embedded::{Embedded, Sender};
-pub use etcd::LogReader;
 pub use incidents::IncidentTracker;
 pub use record::{Batch, Level, Record, Timestamp, Value};
 

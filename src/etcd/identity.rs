@@ -5,7 +5,7 @@ use std::sync::Arc;
 
 use serde::{Deserialize, Serialize};
 
-use super::{Given, json};
+use super::json;
 use crate::record::{Fields, MemberId, Origin, Peer, text};
 
 /// etcd advises at most seven members; the rest is room for those that were replaced.
@@ -32,11 +32,12 @@ impl Identity {
     }
 
     /// Learns from one record. Its `text` is seldom in the cache, and is touched only where it tells something.
+    /// `given_name` is the user's for the member, which overrules the log's.
     #[inline]
-    pub fn learn(&mut self, fields: &Fields, text: &str, given: &Given) {
+    pub fn learn(&mut self, fields: &Fields, text: &str, given_name: Option<&str>) {
         if let Some(id) = fields.writer_id {
             if self.origin.member_id != Some(id) {
-                self.change(given, |identity, origin| identity.take_id(id, origin));
+                self.change(given_name, |identity, origin| identity.take_id(id, origin));
             }
             self.starting = false;
         }
@@ -44,7 +45,7 @@ impl Identity {
             let told = Told::by(fields, fields.etcd.map_or("", |etcd| &text[etcd.range()]));
             // A member in trouble says the same many times a second, and a change copies the whole origin.
             if self.is_news(&told) {
-                self.change(given, |identity, origin| identity.take(told, origin));
+                self.change(given_name, |identity, origin| identity.take(told, origin));
             }
         }
         if fields.raft_term > self.term {
@@ -65,22 +66,22 @@ impl Identity {
     }
 
     /// Takes the stream's names from `fresh`, and keeps what was learned.
-    pub fn rename(&mut self, fresh: Origin, given: &Given) {
-        self.change(given, |_, origin| {
-            if origin.cluster_name != given.cluster_name {
+    pub fn rename(&mut self, fresh: Origin, given_name: Option<&str>) {
+        self.change(given_name, |_, origin| {
+            if origin.cluster_name != fresh.cluster_name {
                 origin.former_cluster_name = Some(origin.cluster_name.clone().unwrap_or_default());
             }
+            (origin.cluster_name, origin.labels) = (fresh.cluster_name, fresh.labels);
             (origin.log_stream, origin.instance, origin.place) =
                 (fresh.log_stream, fresh.instance, fresh.place)
         });
     }
 
     /// Records share an origin, so it is replaced only when something in it is new.
-    fn change(&mut self, given: &Given, edit: impl FnOnce(&mut Self, &mut Origin)) {
+    fn change(&mut self, given_name: Option<&str>, edit: impl FnOnce(&mut Self, &mut Origin)) {
         let mut origin = Origin::clone(&self.origin);
         edit(self, &mut origin);
-        origin.member_name.clone_from(&self.own_name);
-        given.overrule(&mut origin);
+        origin.member_name = given_name.map(str::to_owned).or_else(|| self.own_name.clone());
         for peer in &mut origin.peers {
             let listed = self.names.iter().find(|(address, _)| Some(address) == peer.address.as_ref());
             let own = origin.member_name.as_ref().filter(|_| Some(peer.id) == origin.member_id);

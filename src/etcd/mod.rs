@@ -1,27 +1,19 @@
-//! Everything about etcd's log. No I/O, no async, no pipelines.
-//!
-//! Reading has three steps. A [`Framer`] cuts one stream into records and takes off their wrappers,
-//! in order. A [`Parser`] turns those into a batch; it is pure, so blocks are parsed in parallel.
-//! A [`Context`] then adds what only earlier lines can tell, in order again.
+//! Everything about etcd's log: its formats, what a line means, and who wrote it. No I/O, no async, no wrappers.
 
+mod author;
 pub mod catalogue;
-mod context;
 pub mod duration;
-mod enrich;
-mod formats;
-mod framing;
+pub mod enrich;
+pub mod formats;
 mod identity;
+pub mod journal;
 pub mod json;
-mod mask;
+pub mod mask;
 pub mod own_record;
 mod parser;
-mod reader;
-pub mod relayed;
 pub mod time;
 
-pub use context::{Context, Given};
+pub use author::Author;
 pub use enrich::{K8S_VERBS, request_ops};
-pub use framing::{Framer, Frames};
-pub use identity::MAX_PEERS;
-pub use parser::{Parsed, Parser};
-pub use reader::LogReader;
+pub use identity::{Identity, MAX_PEERS};
+pub use parser::Parser;

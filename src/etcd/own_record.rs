@@ -1,6 +1,10 @@
 //! etcdship's own records as input. They stay as they are, and regain what their JSON does not hold but
 //! identity learning and the incident tracker need.
 
+use std::sync::LazyLock;
+
+use memchr::memmem::Finder;
+
 use super::{Parser, enrich};
 pub use crate::codecs::RecordDecoder;
 use crate::codecs::Unwritten;
@@ -10,9 +14,12 @@ use crate::record::{Batch, Clock, Fields, Raw, RecordType};
 #[inline]
 pub fn is_record(text: &str) -> bool {
     const AFTER_TIME: usize = r#"{"timestamp":"2026-01-05T10:00:00.000000Z"#.len();
+    static RECORD_ID: LazyLock<Finder<'static>> = LazyLock::new(|| Finder::new("\"record_id\":"));
     let text = text.as_bytes();
     text.starts_with(b"{\"timestamp\":\"")
         && text.get(AFTER_TIME..).is_some_and(|rest| rest.starts_with(b"\",\"level\":\""))
+        // An agent's envelope may start in the same way.
+        && RECORD_ID.find(text).is_some()
 }
 
 /// Appends the record whose object starts `json` to `batch`, with the origin that it tells of, and returns the

@@ -49,6 +49,28 @@ impl Written {
     pub fn has_zone(self) -> bool {
         self.offset_seconds.is_some()
     }
+
+    /// In seconds east of UTC.
+    pub fn utc_offset(self) -> Option<i32> {
+        self.offset_seconds
+    }
+
+    /// The moment, if it was written this many seconds east of UTC.
+    pub fn in_zone(self, utc_offset: i32) -> Timestamp {
+        Timestamp::from_micros(self.micros - i64::from(utc_offset) * 1_000_000)
+    }
+}
+
+/// The zone in which a line was written, if a wrapper has stamped it soon after at an `exact` time.
+pub fn offset_between(written: Written, exact: Timestamp) -> Option<i32> {
+    /// Every zone is a multiple of this from UTC, and within these.
+    const STEP_SECONDS: i64 = 15 * 60;
+    const ZONES: std::ops::RangeInclusive<i64> = -12 * 3600..=14 * 3600;
+    /// A stalled disk can hold up the runtime that stamps the line.
+    const DELAY_SECONDS: std::ops::RangeInclusive<i64> = -2..=120;
+    let ahead = (written.micros - exact.micros()) / 1_000_000;
+    let offset = (ahead + STEP_SECONDS / 2).div_euclid(STEP_SECONDS) * STEP_SECONDS;
+    (ZONES.contains(&offset) && DELAY_SECONDS.contains(&(offset - ahead))).then_some(offset as i32)
 }
 
 impl Calendar {
@@ -86,6 +108,19 @@ impl Calendar {
             Some(_) => None,
             None => from_epoch(text),
         }
+    }
+
+    /// Like [`Self::read_json`], with the spellings of Splunk and Kibana too.
+    #[inline]
+    pub fn read_exported(&self, value: &str) -> Option<Timestamp> {
+        self.read_json(value).or_else(|| {
+            let text = super::json::first_text(value)?;
+            if let Some((written, " UTC" | " GMT")) = Written::split(text) {
+                return Some(written.in_zone(0));
+            }
+            let civil = jiff::civil::DateTime::strptime("%b %d, %Y @ %H:%M:%S%.f", text);
+            self.read_json(&civil.map_or_else(|_| text.to_owned(), |civil| civil.to_string()))
+        })
     }
 
     /// Reads syslog's `Dec 14 10:42:33` off the start of `text`. The time is absent when the month

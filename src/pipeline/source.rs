@@ -49,8 +49,6 @@ pub struct Feed {
     pub place: Place,
     /// How many blocks may be parsed at once. Fewer when there are many streams.
     pub parallelism: usize,
-    /// Whether it has messages, of any number of streams, rather than one stream's lines.
-    pub has_messages: bool,
     /// Set if the source spreads its messages over several feeds. The decoder's state is then an object by routing
     /// key, and each part is saved under its own key, not under the feed's.
     pub shard: Option<Shard>,
@@ -82,12 +80,12 @@ impl Feed {
         parallelism: usize,
         inputs: BoxStream<'static, SourceEvent>,
     ) -> Self {
-        Self { key, name, place, parallelism, has_messages: false, shard: None, inputs }
+        Self { key, name, place, parallelism, shard: None, inputs }
     }
 
     /// It is dropped after all that came of it has been passed on.
     pub fn of_messages(key: String, inputs: impl Stream<Item = SourceEvent> + Send + 'static) -> Self {
-        Self { has_messages: true, ..Self::of_lines(key.clone(), key, Place::default(), 1, Box::pin(inputs)) }
+        Self::of_lines(key.clone(), key, Place::default(), 1, Box::pin(inputs))
     }
 }
 

@@ -71,6 +71,8 @@ pub enum Clock {
     /// The line's own time, but only to the second.
     OwnCoarse,
     Wrapper,
+    /// An agent's or a store's, which may be when it read the line.
+    Shipper,
     /// A wrapper's time whose year is a guess.
     Yearless,
     PreviousLine,

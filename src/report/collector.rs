@@ -2,7 +2,7 @@ use super::incidents::Incidents;
 use super::members::Members;
 use super::model::{Coverage, Diagnosis, Report, Verdict};
 use super::requests::RequestTally;
-use crate::record::{Batch, Clock, RecordType, Timestamp};
+use crate::record::{Batch, Clock, Record, RecordType, Timestamp};
 use crate::wording::counted;
 
 /// Takes the output of the `incidents` transform, so that a report cannot differ from the stream.
@@ -34,6 +34,9 @@ impl Collector {
         let mut member_of = vec![None; batch.origins().len()];
         for record in batch.iter() {
             let fields = record.fields;
+            if fields.record_type == RecordType::Gap {
+                self.count_gap(record);
+            }
             if fields.record_type != RecordType::Log {
                 self.incidents.read(record);
                 continue;
@@ -67,6 +70,15 @@ impl Collector {
         }
     }
 
+    fn count_gap(&mut self, gap: Record<'_>) {
+        // A gap that was found in reading has the time of reading, so it may be anywhere.
+        if gap.fields.clock == Clock::Reading || (self.since..=self.until).contains(&gap.timestamp()) {
+            self.log.gaps += 1;
+            self.log.lost_records =
+                self.log.lost_records.saturating_add(gap.fields.lost_records.unwrap_or(0));
+        }
+    }
+
     /// An input without etcd's lines is an error, never a clean bill of health.
     pub fn finish(self) -> Result<Report, String> {
         let Coverage { records, foreign_records, outside_window, .. } = self.log;
@@ -93,6 +105,15 @@ impl Collector {
                 let diagnosis = Some(Diagnosis { incident_id: first.id, cause, confidence, suspects });
                 Verdict { severity: first.severity.name(), diagnosis, summary: first.summary.clone() }
             }
+            None if self.log.gaps > 0 => Verdict {
+                severity: "info",
+                diagnosis: None,
+                summary: format!(
+                    "No incident in {} of etcd's, but {}.",
+                    counted(records, "line"),
+                    self.log.loss()
+                ),
+            },
             None => Verdict {
                 severity: "ok",
                 diagnosis: None,

@@ -48,6 +48,9 @@ pub struct Coverage {
     pub records: u64,
     pub foreign_records: u64,
     pub damaged_records: u64,
+    /// Places where lines are known to be missing, and how many lines, as far as that is known.
+    pub gaps: u64,
+    pub lost_records: u64,
     #[serde(skip_serializing_if = "Option::is_none")]
     pub from: Option<Timestamp>,
     #[serde(skip_serializing_if = "Option::is_none")]
@@ -55,6 +58,17 @@ pub struct Coverage {
     /// etcd's records outside `--since` and `--until`.
     #[serde(skip)]
     pub outside_window: u64,
+}
+
+impl Coverage {
+    /// What is missing, for a log that has gaps.
+    pub fn loss(&self) -> String {
+        let gaps = crate::wording::counted(self.gaps, "gap");
+        match self.lost_records {
+            0 => format!("lines were lost in {gaps}"),
+            lost => format!("the log lacks {} in {gaps}", crate::wording::counted(lost, "line")),
+        }
+    }
 }
 
 #[derive(Clone, Default, Serialize, JsonSchema)]

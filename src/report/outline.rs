@@ -45,6 +45,9 @@ pub fn coverage(report: &Report) -> String {
     for (count, what) in [(log.foreign_records, "of other programs"), (log.damaged_records, "damaged")] {
         text += &if count > 0 { format!("; {count} {what}") } else { String::new() };
     }
+    if log.gaps > 0 {
+        text += &format!("; {}", log.loss());
+    }
     text
 }
 

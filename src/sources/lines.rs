@@ -6,6 +6,7 @@ use std::sync::Arc;
 use bytes::Bytes;
 use xxhash_rust::xxh3::xxh3_64;
 
+use crate::decode::is_json_export;
 use crate::record::{Block, MAX_RECORD_BYTES};
 
 /// How much of an overlong line is kept: enough for framing to see that it is too long.
@@ -33,6 +34,8 @@ pub struct LineReader<R> {
     /// Lines that were read together with the end of an overlong one.
     ahead: Vec<u8>,
     error: Option<io::Error>,
+    /// Whether a line can hold any number of records. One that is too long then comes in pieces.
+    is_json_export: bool,
 }
 
 impl<R: Read> LineReader<R> {
@@ -47,6 +50,7 @@ impl<R: Read> LineReader<R> {
             skipped: 0,
             ahead: Vec::new(),
             error: None,
+            is_json_export: false,
         }
     }
 
@@ -64,7 +68,15 @@ impl<R: Read> LineReader<R> {
             }
             let first_end = memchr::memchr(b'\n', &self.partial[searched..]).map(|at| searched + at);
             let first_length = first_end.unwrap_or(self.partial.len());
-            if first_length >= KEPT_OF_LONG_LINE {
+            if self.position.offset == 0
+                && self.skipped == 0
+                && (first_end.is_some() || first_length >= KEPT_OF_LONG_LINE)
+            {
+                self.is_json_export = is_json_export(&self.partial);
+            }
+            if first_length >= KEPT_OF_LONG_LINE && self.is_json_export {
+                return Ok(self.take_rest());
+            } else if first_length >= KEPT_OF_LONG_LINE {
                 self.ahead = first_end.map(|end| self.partial.split_off(end + 1)).unwrap_or_default();
                 self.skipped += (self.partial.len() - KEPT_OF_LONG_LINE) as u64;
                 self.partial.truncate(KEPT_OF_LONG_LINE);

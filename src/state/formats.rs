@@ -15,8 +15,7 @@ pub const BUFFER_MARKER: Format = Format { name: "buffer_marker", migrations: &[
 
 pub const FILE_POSITION: Format = Format { name: "file_position", migrations: &[] };
 pub const JOURNAL_POSITION: Format = Format { name: "journal_position", migrations: &[] };
-pub const STREAM_CONTEXT: Format = Format { name: "stream_context", migrations: &[migrations::origins_v2] };
-pub const PUSHED_STREAMS: Format = Format { name: "pushed_streams", migrations: &[] };
+pub const STREAMS: Format = Format { name: "streams", migrations: &[migrations::streams_v2] };
 
 // A transform's format has the name of its `type`, by which a renamed transform finds its state.
 pub const INCIDENTS: Format = Format { name: "incidents", migrations: &[migrations::incidents_v2] };
@@ -26,17 +25,8 @@ pub const THROTTLE: Format = Format { name: "throttle", migrations: &[] };
 pub const REDACT: Format = Format { name: "redact", migrations: &[] };
 
 /// The states that a checkpoint or a partition's state holds.
-const NESTED: [Format; 9] = [
-    FILE_POSITION,
-    JOURNAL_POSITION,
-    STREAM_CONTEXT,
-    PUSHED_STREAMS,
-    INCIDENTS,
-    CONDENSE,
-    DEDUPE,
-    THROTTLE,
-    REDACT,
-];
+const NESTED: [Format; 8] =
+    [FILE_POSITION, JOURNAL_POSITION, STREAMS, INCIDENTS, CONDENSE, DEDUPE, THROTTLE, REDACT];
 
 /// Refuses nested states of which any is from a newer release, before some are used and others overwritten.
 pub fn check_versions<'a>(nested: impl IntoIterator<Item = &'a Value>) -> Result<(), LoadError> {

@@ -7,8 +7,7 @@ use xxhash_rust::xxh3::xxh3_64;
 
 use super::Format;
 use super::formats::{
-    CONDENSE, DEDUPE, FILE_POSITION, INCIDENTS, JOURNAL_POSITION, PUSHED_STREAMS, REDACT, STREAM_CONTEXT,
-    THROTTLE,
+    CONDENSE, DEDUPE, FILE_POSITION, INCIDENTS, JOURNAL_POSITION, REDACT, STREAMS, THROTTLE,
 };
 
 /// Tags each nested state, and keys pushed streams by the name that their sender gives.
@@ -25,7 +24,10 @@ pub fn checkpoint_v2(checkpoint: &mut Value) -> Option<()> {
                     streams.extend(by_routing_key(decoder, context.as_str())?);
                 }
                 _ => {
-                    tag(context, if context.is_string() { &PUSHED_STREAMS } else { &STREAM_CONTEXT });
+                    if context.is_object() {
+                        *context = as_own_stream(context.take());
+                    }
+                    tag(context, &STREAMS);
                     streams.insert(key, stream);
                 }
             }
@@ -37,8 +39,26 @@ pub fn checkpoint_v2(checkpoint: &mut Value) -> Option<()> {
 /// Tags each nested state.
 #[cfg(any(feature = "kafka", test))]
 pub fn kafka_partition_v2(partition: &mut Value) -> Option<()> {
-    tag(partition.get_mut("decoder")?, &PUSHED_STREAMS);
+    tag(partition.get_mut("decoder")?, &STREAMS);
     tag_transforms(partition)
+}
+
+/// Version 1 saved the context of a file bare, and only the streams of messages in a list.
+fn as_own_stream(context: Value) -> Value {
+    let place = json!({ "node_name": null, "pod_name": null, "pod_namespace": null, "container_name": null });
+    json!({ "lines": [{ "stream": "", "cluster_name": null, "place": place, "context": context }], "records": [] })
+}
+
+/// Adds a stream's zone, and its senders' clusters.
+pub fn streams_v2(streams: &mut Value) -> Option<()> {
+    for stream in streams.get_mut("lines")?.as_array_mut()? {
+        let context = stream.get_mut("context")?;
+        fill_in(context, json!({ "utc_offset": null }))?;
+        for member in context.get_mut("members")?.as_array_mut()? {
+            fill_in(member.get_mut(0)?, json!({ "cluster_name": null }))?;
+        }
+    }
+    origins_v2(streams)
 }
 
 fn tag(state: &mut Value, format: &Format) {
@@ -83,14 +103,14 @@ fn by_routing_key(decoder: u64, context: Option<&str>) -> Option<Map<String, Val
         }
     }
     for streams in keyed.values_mut() {
-        let context = PUSHED_STREAMS.tag(1, streams.to_string().into());
+        let context = STREAMS.tag(1, streams.to_string().into());
         *streams = json!({ "position": null, "context": context, "records_past_position": 0, "first_past_position": null });
     }
     Some(keyed)
 }
 
 /// Version 1 could leave out two fields of an origin.
-pub fn origins_v2(state: &mut Value) -> Option<()> {
+fn origins_v2(state: &mut Value) -> Option<()> {
     match state {
         Value::Object(fields) if fields.contains_key("log_stream") && fields.contains_key("peers") => {
             fill_in(state, json!({ "namesake": 0, "former_cluster_name": null }))

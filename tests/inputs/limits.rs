@@ -58,11 +58,11 @@ fn wrappers_are_taken_off_only_so_deep() {
 
 #[test]
 fn members_past_the_limit_share_the_streams_identity() {
-    let log: Vec<_> = (0..300).map(|member| format!("[pod/etcd-{member}/etcd] {NEXT}")).collect();
+    let log: Vec<_> = (0..4100).map(|member| format!("[pod/etcd-{member}/etcd] {NEXT}")).collect();
     let mut streams = show_all(&read_before_next(&log.join("\n")), "log_stream");
-    assert_eq!(streams.len(), 300);
+    assert_eq!(streams.len(), 4100);
     streams.dedup();
-    assert_eq!((streams.len(), streams[255].as_str()), (256, "etcd.log"));
+    assert_eq!((streams.len(), streams[4096].as_str()), (4097, "etcd.log"));
 }
 
 #[test]

@@ -2,6 +2,7 @@
 
 mod crashes;
 mod damage;
+mod exports;
 mod files;
 mod forms;
 mod harness;
@@ -10,6 +11,7 @@ mod limits;
 mod masking;
 mod pastes;
 mod properties;
+mod shippers;
 mod spellings;
 mod times;
 mod versions;

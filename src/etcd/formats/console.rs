@@ -117,6 +117,7 @@ fn read_line(
     let likeness = if caller.is_some() { Likeness::Etcd } else { Likeness::Bare };
     let entry = Entry {
         time: Some((calendar.resolve(time), Clock::Own)),
+        written: Some(time),
         level: Some(level),
         logger,
         caller,

@@ -8,8 +8,8 @@ mod plain;
 mod syslog;
 mod zap;
 
-use super::framing::{Author, FrameKind};
-use super::time::Calendar;
+use super::Author;
+use super::time::{Calendar, Written};
 use crate::record::{Clock, Level, ParseProblem, Timestamp};
 pub use console::can_have_stack as console_can_have_stack;
 pub use fields::LineFields;
@@ -38,6 +38,8 @@ pub enum Likeness {
 pub struct Entry<'a> {
     pub likeness: Likeness,
     pub time: Option<(Timestamp, Clock)>,
+    /// The same as it stands in a line of text, where it may name no zone.
+    pub written: Option<Written>,
     pub level: Option<Level>,
     pub message: Message<'a>,
     /// Plain text, as are the next two. A JSON line has them among its `fields`.
@@ -54,6 +56,7 @@ impl<'a> Entry<'a> {
         Self {
             likeness,
             time: None,
+            written: None,
             level: None,
             message,
             logger: None,
@@ -80,7 +83,7 @@ impl<'a> Entry<'a> {
 #[inline(always)]
 pub fn read(
     text: &str,
-    kind: FrameKind,
+    is_dump: bool,
     calendar: &Calendar,
     mut take: impl FnMut(&Entry<'_>, usize),
 ) -> usize {
@@ -91,16 +94,16 @@ pub fn read(
         take(&entry, length);
         return length;
     }
-    read_other(text, kind, calendar, &mut take)
+    read_other(text, is_dump, calendar, &mut take)
 }
 
 fn read_other(
     text: &str,
-    kind: FrameKind,
+    is_dump: bool,
     calendar: &Calendar,
     take: &mut dyn FnMut(&Entry<'_>, usize),
 ) -> usize {
-    if kind == FrameKind::Dump {
+    if is_dump {
         take(&crash::entry(&syslog::unescape_dump(text)), text.len());
         return text.len();
     }

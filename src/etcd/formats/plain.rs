@@ -15,7 +15,7 @@ pub fn starts(text: &str) -> bool {
 pub fn read(text: &str, calendar: &Calendar, take: &mut dyn FnMut(&Entry<'_>, usize)) -> Option<usize> {
     let line = &text[..joined_record(text).unwrap_or(text.len())];
     let (time, entry) = capnslog(line).or_else(|| go_log(line))?;
-    take(&Entry { time: Some(calendar.own(time)), ..entry }, line.len());
+    take(&Entry { time: Some(calendar.own(time)), written: Some(time), ..entry }, line.len());
     Some(line.len())
 }
 

@@ -38,9 +38,9 @@ proptest! {
     #[test]
     fn any_spelling_is_respelt_into_the_same_members(object in object()) {
         for text in [object.to_string(), format!("{object:#}"), object.to_string().replace('é', r"\u00e9")] {
-            let normalizeed = normalize(&text);
-            prop_assert_eq!((normalizeed.length, normalizeed.problem), (text.len(), None));
-            prop_assert_eq!(scanned(&normalizeed.object), Some((object.clone(), normalizeed.object.len())));
+            let normalized = normalize(&text);
+            prop_assert_eq!((normalized.length, normalized.problem), (text.len(), None));
+            prop_assert_eq!(scanned(&normalized.object), Some((object.clone(), normalized.object.len())));
         }
     }
 
@@ -51,10 +51,10 @@ proptest! {
         let mut text = object.to_string();
         let start = text.floor_char_boundary(at.index(text.len() - 1) + 1);
         text.replace_range(start..text.floor_char_boundary(start + length), &noise);
-        let normalizeed = normalize(&text);
-        prop_assert!(scanned(&normalizeed.object).is_some(), "{}", normalizeed.object);
+        let normalized = normalize(&text);
+        prop_assert!(scanned(&normalized.object).is_some(), "{}", normalized.object);
         if let Some((_, length)) = scanned(&text) {
-            prop_assert_eq!((&normalizeed.object[..], normalizeed.length, normalizeed.problem), (&text[..length], length, None));
+            prop_assert_eq!((&normalized.object[..], normalized.length, normalized.problem), (&text[..length], length, None));
         }
         if let Some(tail) = normalize_tail(&text[start..]) {
             prop_assert!(scanned(&tail.object).is_some(), "{}", tail.object);

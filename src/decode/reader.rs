@@ -1,7 +1,8 @@
 use bytes::Bytes;
 use xxhash_rust::xxh3::xxh3_64;
 
-use super::{Context, Framer, Frames, Given, Parser};
+use super::{Given, Input, StreamDecoder, parse};
+use crate::etcd::Parser;
 use crate::record::{Batch, Block};
 
 /// Turns the lines of one member's log into records, on the calling thread.
@@ -15,39 +16,34 @@ use crate::record::{Batch, Block};
 #[derive(Debug)]
 pub struct LogReader {
     parser: Parser,
-    framer: Framer,
-    context: Context,
-    given: Given,
+    decoder: StreamDecoder,
     /// The position after the last lines.
-    block: Block,
+    position: Block,
 }
 
 impl LogReader {
     /// A reader whose records have `stream` as their `log_stream`.
     pub fn new(stream: &str) -> Self {
         let (parser, given) = (Parser::default(), Given { stream: stream.to_owned(), ..Given::default() });
-        Self {
-            framer: Framer::new(parser.calendar.clone()),
-            parser,
-            context: Context::default(),
-            given,
-            block: Block::default(),
-        }
+        Self { decoder: StreamDecoder::new(given, &parser.calendar), parser, position: Block::default() }
     }
 
     /// Reads one or more whole lines. A record of several lines comes out once its end has been seen.
     pub fn read(&mut self, lines: impl AsRef<[u8]>) -> Batch {
         let lines = lines.as_ref();
-        if self.block.offset == 0 {
-            self.block.first_line_hash =
+        if self.position.offset == 0 {
+            self.position.first_line_hash =
                 xxh3_64(lines.split(|&byte| byte == b'\n').next().unwrap_or_default());
         }
-        self.block.bytes = Bytes::copy_from_slice(lines);
-        let frames = self.framer.frame(&mut self.block);
-        let mut batch = self.records(&frames);
-        while !self.block.bytes.is_empty() {
-            let frames = self.framer.frame(&mut self.block);
-            let more = self.records(&frames);
+        let mut input =
+            Input::of_block(Block { bytes: Bytes::copy_from_slice(lines), ..self.position.clone() });
+        self.position.offset += lines.len() as u64;
+        self.position.lines_before += lines.split_inclusive(|&byte| byte == b'\n').count() as u64;
+        let mut has_more = self.decoder.frame(&mut input);
+        let mut batch = self.records();
+        while has_more {
+            has_more = self.decoder.frame(&mut input);
+            let more = self.records();
             batch.copy_from(&more, 0..more.len());
         }
         batch
@@ -55,11 +51,12 @@ impl LogReader {
 
     /// Ends the log, and returns the record that was still open, if any.
     pub fn finish(&mut self) -> Batch {
-        let frames = self.framer.flush(true);
-        self.records(&frames)
+        self.decoder.end_open_records(true);
+        self.records()
     }
 
-    fn records(&mut self, frames: &Frames) -> Batch {
-        self.context.apply(self.parser.parse(frames), &self.given)
+    fn records(&mut self) -> Batch {
+        let parsed = parse(&self.parser, self.decoder.take_frames());
+        self.decoder.add_context(parsed)
     }
 }

@@ -7,7 +7,8 @@ const MAX_STREAMS: usize = 8192;
 /// A member tells its name and its peers only when it starts, so what is known is kept for long.
 const IDLE_SECONDS: u64 = 24 * 3600;
 
-pub struct Roll<T> {
+#[derive(Debug)]
+pub struct StreamTable<T> {
     slots: HashMap<String, usize>,
     /// Each with its name, and the time of the last visit.
     entries: Vec<(String, u64, T)>,
@@ -17,13 +18,13 @@ pub struct Roll<T> {
     wanted: String,
 }
 
-impl<T> Default for Roll<T> {
+impl<T> Default for StreamTable<T> {
     fn default() -> Self {
         Self { slots: HashMap::default(), entries: Vec::new(), seconds: 0, wanted: String::new() }
     }
 }
 
-impl<T> Roll<T> {
+impl<T> StreamTable<T> {
     /// The slot holds until the next sweep. `make` is given a name that no other cluster's stream has.
     pub fn find_or_add(
         &mut self,
@@ -61,10 +62,11 @@ impl<T> Roll<T> {
     }
 
     /// `seconds` count from any fixed moment. True if some stream was forgotten.
-    pub fn sweep(&mut self, seconds: u64) -> bool {
+    pub fn sweep(&mut self, seconds: u64, may_stay: impl Fn(&T) -> bool) -> bool {
         let before = self.len();
         self.seconds = seconds;
-        self.entries.retain(|(_, visited, _)| seconds.saturating_sub(*visited) < IDLE_SECONDS);
+        self.entries
+            .retain(|(_, visited, it)| seconds.saturating_sub(*visited) < IDLE_SECONDS && may_stay(it));
         if self.is_crowded() {
             self.entries.sort_by_key(|(_, visited, _)| std::cmp::Reverse(*visited));
             self.entries.truncate(MAX_STREAMS / 8 * 7);
@@ -83,19 +85,19 @@ mod tests {
 
     #[test]
     fn the_idle_go_first_and_then_the_longest_silent() {
-        let mut roll = Roll::default();
-        let [_, busy] = ["idle", "busy"].map(|name| roll.find_or_add(None, name, |_| name.to_owned()));
-        assert!(!roll.sweep(IDLE_SECONDS - 1));
-        roll.visit(busy);
-        assert!(roll.sweep(IDLE_SECONDS));
-        assert_eq!(Vec::from_iter(roll.iter()), ["busy"]);
+        let mut table = StreamTable::default();
+        let [_, busy] = ["idle", "busy"].map(|name| table.find_or_add(None, name, |_| name.to_owned()));
+        assert!(!table.sweep(IDLE_SECONDS - 1, |_| true));
+        table.visit(busy);
+        assert!(table.sweep(IDLE_SECONDS, |_| true));
+        assert_eq!(Vec::from_iter(table.iter()), ["busy"]);
 
-        (0..MAX_STREAMS).for_each(|number| _ = roll.find_or_add(None, &number.to_string(), str::to_owned));
-        roll.seconds += 1;
-        let busy = roll.find_or_add(None, "busy", str::to_owned);
-        roll.visit(busy);
-        assert!(roll.sweep(IDLE_SECONDS + 1) && !roll.is_crowded());
-        let busy = roll.find_or_add(None, "busy", str::to_owned);
-        assert_eq!(roll.visit(busy), "busy");
+        (0..MAX_STREAMS).for_each(|number| _ = table.find_or_add(None, &number.to_string(), str::to_owned));
+        table.seconds += 1;
+        let busy = table.find_or_add(None, "busy", str::to_owned);
+        table.visit(busy);
+        assert!(table.sweep(IDLE_SECONDS + 1, |_| true) && !table.is_crowded());
+        let busy = table.find_or_add(None, "busy", str::to_owned);
+        assert_eq!(table.visit(busy), "busy");
     }
 }

@@ -4,14 +4,17 @@ use std::sync::LazyLock;
 
 use regex::Regex;
 
-use super::prefixes::{Envelope, cri, name_length};
-use super::{Author, MAX_NAME_BYTES};
+use super::prefixes::{cri, name_length};
+use crate::decode::envelope::Envelope;
+use crate::etcd::Author;
 use crate::etcd::formats::{self, crash};
 use crate::etcd::time::{Calendar, Written};
 use crate::record::Clock;
 
 /// Shapes remembered for one stream. One more replaces the oldest.
 const MAX_SHAPES: usize = 64;
+/// The longest that is remembered. A DNS name has this many bytes.
+const MAX_SHAPE_BYTES: usize = 253;
 
 /// The prefixes seen so far, so that they are also found before a line that has no format, as in a panic.
 #[derive(Debug, Default)]
@@ -21,7 +24,7 @@ impl Shapes {
     pub fn learn(&mut self, prefix: &str) {
         // A few bytes without a separator would match lines that have no prefix.
         let is_telling = prefix.len() >= 8 || prefix.ends_with([' ', '\t', ':']);
-        if is_telling && prefix.len() <= MAX_NAME_BYTES {
+        if is_telling && prefix.len() <= MAX_SHAPE_BYTES {
             if self.0.len() == MAX_SHAPES {
                 self.0.remove(0);
             }

@@ -5,38 +5,13 @@ use std::sync::LazyLock;
 
 use regex::Regex;
 
-use super::Author;
+use super::{Channel, Part};
+use crate::decode::envelope::Envelope;
+use crate::etcd::Author;
+use crate::etcd::catalogue::pattern::quoted_length;
 use crate::etcd::formats::crash;
 use crate::etcd::time::{Calendar, Written};
-use crate::record::{Clock, Level, Timestamp};
-
-/// What the wrappers around a line have said so far. An inner wrapper overrules an outer one.
-#[derive(Clone, Copy, Default)]
-pub struct Envelope<'a> {
-    pub time: Option<(Timestamp, Clock)>,
-    pub level: Option<Level>,
-    pub author: Author,
-    pub node: &'a str,
-    pub namespace: &'a str,
-    pub pod: &'a str,
-    pub container: &'a str,
-    /// Any other name that tells members apart: a compose service, a file that grep names.
-    pub label: &'a str,
-}
-
-impl<'a> Envelope<'a> {
-    /// In the order of [`super::Sender::names`].
-    pub fn names(&self) -> [&'a str; 5] {
-        [self.node, self.namespace, self.pod, self.container, self.label]
-    }
-}
-
-/// One of a container's two outputs, each of which is cut into parts on its own.
-#[derive(Clone, Copy, PartialEq, Eq)]
-pub struct Part {
-    pub is_stderr: bool,
-    pub is_last: bool,
-}
+use crate::record::{Clock, Level};
 
 /// Takes off one known prefix. Nothing in `envelope` changes if there is none.
 #[inline]
@@ -47,12 +22,17 @@ pub fn strip<'a>(
 ) -> Option<(&'a str, Option<Part>)> {
     if let Some((time, rest)) = Written::split(text) {
         let rest = rest.strip_prefix(' ').or(rest.is_empty().then_some(rest)).filter(|_| time.has_zone())?;
+        if let Some(rest) = loki_labels(rest, envelope) {
+            envelope.time = Some((calendar.resolve(time), Clock::Shipper));
+            return Some((rest, None));
+        }
         envelope.time = Some((calendar.resolve(time), Clock::Wrapper));
         return Some(cri(rest).unwrap_or_else(|| (syslog_sender(rest, envelope).unwrap_or(rest), None)));
     }
     let rest = kubectl(text, envelope)
         .or_else(|| syslog(text, calendar, envelope))
-        .or_else(|| compose(text, envelope))?;
+        .or_else(|| compose(text, envelope))
+        .or_else(|| loki_labels(text, envelope))?;
     Some((rest, None))
 }
 
@@ -78,7 +58,7 @@ pub fn cri(text: &str) -> Option<(&str, Option<Part>)> {
         _ => return None,
     };
     let content = text[8..].strip_prefix(' ').or((text.len() == 8).then_some(""))?;
-    Some((content, Some(Part { is_stderr, is_last: flag == b'F' })))
+    Some((content, Some(Part { channel: Channel::Cri { is_stderr }, is_last: flag == b'F' })))
 }
 
 /// `[pod/etcd-0/etcd] `.
@@ -87,6 +67,21 @@ fn kubectl<'a>(text: &'a str, envelope: &mut Envelope<'a>) -> Option<&'a str> {
     (envelope.pod, envelope.container) = names.split_once('/')?;
     envelope.author = Author::named(envelope.container);
     Some(rest.strip_prefix(' ').unwrap_or(rest))
+}
+
+/// `{job="etcd", pod="etcd-0"} `, as logcli prints them, padded to one width.
+pub fn loki_labels<'a>(text: &'a str, envelope: &mut Envelope<'a>) -> Option<&'a str> {
+    let (mut rest, mut labels) = (text.strip_prefix('{')?, Vec::new());
+    while !rest.starts_with('}') {
+        let (name, after) = rest.split_at(name_length(rest));
+        let quoted = after.strip_prefix('=').filter(|quoted| quoted.starts_with('"'))?;
+        let (value, after) = quoted.split_at(quoted_length(quoted)?);
+        labels.push((name, value));
+        rest = after.trim_start_matches([',', ' ']);
+    }
+    let line = rest[1..].strip_prefix(' ').or((rest.len() == 1).then_some(""))?;
+    envelope.add_labels(labels);
+    Some(line.trim_start_matches(' '))
 }
 
 /// `etcd-1  | `.

@@ -1,46 +1,27 @@
-//! The wrappers that hold a line inside a string: Docker's, the journal's, k0s's, and exports.
+//! The wrappers that hold a line inside a string, but are no envelope: Docker's, k0s's, and what a paste leaves.
 
 use std::borrow::Cow;
 
-use serde_json::{Map, Value};
+use serde_json::Value;
 
-use super::Author;
-use super::prefixes::{Envelope, Part, priority_level};
+use super::{Channel, Part, holds_etcd_line};
 use crate::etcd::catalogue::pattern::quoted_length;
 use crate::etcd::formats;
-use crate::etcd::time::{Calendar, Written};
-use crate::record::{Clock, text};
+use crate::etcd::time::Written;
+use crate::record::text;
 
-/// A line taken out of its string, with the rest of the wrapper.
+/// A line taken out of its string.
 pub struct Unquoted {
     pub line: String,
     pub part: Option<Part>,
     /// Whether the wrapper ended inside the string.
     pub cut: bool,
-    others: Map<String, Value>,
-    time: Option<Written>,
+    pub time: Option<Written>,
 }
 
 impl Unquoted {
-    fn bare(line: String) -> Self {
-        Self { line, part: None, cut: false, others: Map::new(), time: None }
-    }
-
-    pub fn describe<'a>(&'a self, calendar: &Calendar, envelope: &mut Envelope<'a>) {
-        let member = |name| self.others.get(name).and_then(Value::as_str);
-        let time = ["time", "__REALTIME_TIMESTAMP", "timestamp", "@timestamp"].into_iter().find_map(member);
-        let time = self.time.map(|time| calendar.resolve(time)).or_else(|| calendar.read_json(time?));
-        envelope.time = time.map(|time| (time, Clock::Wrapper)).or(envelope.time);
-        envelope.node = member("_HOSTNAME").unwrap_or(envelope.node);
-        envelope.label = member("CONTAINER_NAME").unwrap_or(envelope.label);
-        if let Some(program) = ["CONTAINER_NAME", "SYSLOG_IDENTIFIER", "_COMM"].into_iter().find_map(member) {
-            envelope.author = Author::named(program);
-        }
-        // Only a program that writes to the journal itself chooses the priority.
-        if member("_TRANSPORT") != Some("stdout") {
-            envelope.level =
-                member("PRIORITY").and_then(|priority| priority.parse().ok()).map(priority_level);
-        }
+    pub fn bare(line: String) -> Self {
+        Self { line, part: None, cut: false, time: None }
     }
 }
 
@@ -48,57 +29,34 @@ pub fn unquote(text: &str) -> Option<Unquoted> {
     match text.as_bytes().first()? {
         // Forums and word processors curl the quotes.
         b'{' if text.starts_with("{“level”") => Some(Unquoted::bare(text.replace(['“', '”'], "\""))),
-        b'{' => docker(text).or_else(|| object(text)),
+        b'{' => unknown_object(text),
         b'"' => fragment(text),
         // Web pages turn spaces into no-break spaces.
         _ if text.contains('\u{a0}') => Some(Unquoted::bare(text.replace('\u{a0}', " "))),
-        _ => logrus(text),
+        _ => logrus(text).or_else(|| super::fluent_bit::printed_record(text)),
     }
 }
 
-/// Docker's json-file, in the layout that Docker writes. Others are left to [`object`].
-fn docker(text: &str) -> Option<Unquoted> {
+/// Docker's json-file, in the layout that Docker writes. Any other is read as an envelope.
+pub fn docker(text: &str) -> Option<Unquoted> {
     let rest = text.strip_prefix("{\"log\":")?;
     let (string, rest) = rest.split_at(quoted_length(rest)?);
     let (stream, rest) = rest.strip_prefix(",\"stream\":\"")?.split_at_checked("stderr".len())?;
     let (time, "\"}") = Written::split(rest.strip_prefix("\",\"time\":\"")?)? else { return None };
-    Some(Unquoted { time: Some(time), ..container_part(serde_json::from_str(string).ok()?, stream) })
+    let line: String = serde_json::from_str(string).ok()?;
+    let part =
+        Part { channel: Channel::Docker { is_stderr: stream == "stderr" }, is_last: line.ends_with('\n') };
+    Some(Unquoted { line, part: Some(part), cut: false, time: Some(time) })
 }
 
-fn container_part(mut line: String, stream: &str) -> Unquoted {
-    let is_last = line.ends_with('\n');
-    line.truncate(line.len() - usize::from(is_last));
-    Unquoted { part: Some(Part { is_stderr: stream == "stderr", is_last }), ..Unquoted::bare(line) }
-}
-
-fn object(text: &str) -> Option<Unquoted> {
+/// An envelope whose names are not known, in which the line is found by its format.
+fn unknown_object(text: &str) -> Option<Unquoted> {
     if text.contains("\"msg\":") && text.contains("\"level\":") {
         return None;
     }
-    let mut others: Map<String, Value> = serde_json::from_str(text).ok()?;
-    let known =
-        ["MESSAGE", "log"].into_iter().find(|name| others.contains_key(*name) && !others.contains_key("msg"));
-    let name = known
-        .or_else(|| {
-            others.iter().find(|(_, value)| line_within(value).is_some()).map(|(name, _)| name.as_str())
-        })?
-        .to_owned();
-    let line = match others.remove(&name)? {
-        Value::String(line) => line,
-        nested @ Value::Object(_) => line_within(&nested)?.to_owned(),
-        // The journal writes a message that is not plain text as a list of bytes.
-        bytes => String::from_utf8_lossy(&serde_json::from_value::<Vec<u8>>(bytes).ok()?).into_owned(),
-    };
-    // Shippers that reuse Docker's names strip the newline from whole lines too, and add fields.
-    let from_docker = others.keys().all(|name| matches!(name.as_str(), "stream" | "time" | "attrs"));
-    let unquoted = match others.get("stream").and_then(Value::as_str) {
-        Some(stream) if name == "log" && from_docker => container_part(line, stream),
-        _ => Unquoted::bare(line),
-    };
-    Some(Unquoted { others, ..unquoted })
+    line_within(&serde_json::from_str(text).ok()?).map(|line| Unquoted::bare(line.to_owned()))
 }
 
-/// Exports nest the line, as Elasticsearch does under `_source`.
 fn line_within(value: &Value) -> Option<&str> {
     match value {
         Value::Object(members) => members.values().find_map(line_within),
@@ -106,15 +64,16 @@ fn line_within(value: &Value) -> Option<&str> {
     }
 }
 
-fn holds_etcd_line(line: &str) -> bool {
-    formats::is_native(line) || super::unknown::find_line(line).is_some()
-}
-
 /// `"MESSAGE" : "…"`, as grep leaves it of pretty-printed JSON, or a line that is one string.
 fn fragment(text: &str) -> Option<Unquoted> {
     let text = text.strip_suffix(',').unwrap_or(text);
     let line = serde_json::from_str::<String>(text).ok().filter(|line| holds_etcd_line(line));
-    line.map(Unquoted::bare).or_else(|| object(&format!("{{{text}}}")))
+    let member = || {
+        let object: Value = serde_json::from_str(&format!("{{{text}}}")).ok()?;
+        let known = ["MESSAGE", "log"].into_iter().find_map(|name| object[name].as_str());
+        known.or_else(|| line_within(&object)).map(str::to_owned)
+    };
+    line.or_else(member).map(Unquoted::bare)
 }
 
 /// `time="…" level=info msg="…" component=etcd`, which a pager may have cut short with a `>`.

@@ -2,28 +2,26 @@ use std::sync::Arc;
 
 use serde_json::{Value, json};
 
-use super::{Entries, Switchboard};
+use super::{Given, Input, StreamDecoder, parse};
 use crate::codecs::Codec;
-use crate::etcd::Given;
-use crate::record::{Batch, Message, MessageMetadata, RecordType};
+use crate::etcd::Parser;
+use crate::record::{Batch, Body, Message, MessageMetadata, RecordType};
 use crate::{IncidentTracker, LogReader};
 
 const LINE: &str = r#"{"level":"warn","ts":"2026-03-30T20:45:17.768699Z","caller":"wal/wal.go:805","msg":"slow fdatasync","took":"2s","path":"/var/lib/etcd/db"}"#;
 
-fn board() -> Switchboard {
-    Switchboard::new(&Arc::default(), &Given::default())
+fn decoder() -> StreamDecoder {
+    StreamDecoder::new(Given::default(), &Default::default())
 }
 
-fn relay(board: &mut Switchboard, metadata: MessageMetadata, body: impl Into<Vec<u8>>) -> Batch {
+fn relay(decoder: &mut StreamDecoder, metadata: MessageMetadata, body: impl Into<Vec<u8>>) -> Batch {
     let metadata = Arc::new(MessageMetadata { default_stream: "sender".into(), ..metadata });
-    let body = bytes::Bytes::from(body.into());
-    let message = Message { body: crate::record::Body::Text(body.clone()), metadata, position: 0 };
-    board.start_message(&message);
-    Entries::of(&body).for_each(|entry| board.push(&message, entry));
-    board.end_open_records();
-    let [mut lines, records] = board.take();
-    lines.copy_from(&records, 0..records.len());
-    lines
+    let message = Message { body: Body::Text(body.into().into()), metadata, position: 0 };
+    let mut input = Input::of_message(message, &Default::default());
+    while decoder.frame(&mut input) {}
+    decoder.end_open_records(true);
+    let parsed = parse(&Parser::default(), decoder.take_frames());
+    decoder.add_context(parsed)
 }
 
 fn ndjson(batch: &Batch) -> String {
@@ -33,7 +31,7 @@ fn ndjson(batch: &Batch) -> String {
 }
 
 fn records(body: impl ToString) -> Vec<Value> {
-    let batch = relay(&mut board(), MessageMetadata::default(), body.to_string());
+    let batch = relay(&mut decoder(), MessageMetadata::default(), body.to_string());
     ndjson(&batch).lines().map(|line| serde_json::from_str(line).unwrap()).collect()
 }
 
@@ -123,10 +121,10 @@ fn parts_and_panics_are_joined_within_their_stream() {
 
 #[test]
 fn twins_differ_and_a_message_sent_again_has_the_same_ids() {
-    let (mut board, body) = (board(), format!("{LINE}\n{LINE}\n"));
+    let (mut decoder, body) = (decoder(), format!("{LINE}\n{LINE}\n"));
     let mut ids = |cluster: &str| {
         let batch = relay(
-            &mut board,
+            &mut decoder,
             MessageMetadata { cluster_name: Some(cluster.into()), ..MessageMetadata::default() },
             &*body,
         );
@@ -145,19 +143,13 @@ fn a_fault_in_one_entry_spoils_no_other() {
         let entries = [vec![&good[..]; 100], vec![fault], vec![&good[..]; 100]].concat();
         let end: &[u8] = if cut_end { b",{\"log\":\"cut" } else { b"]\n" };
         let batch =
-            relay(&mut board(), MessageMetadata::default(), [b"[", &entries.join(&b',')[..], end].concat());
+            relay(&mut decoder(), MessageMetadata::default(), [b"[", &entries.join(&b',')[..], end].concat());
         let named = batch.iter().filter(|record| record.origin.log_stream == "n1").count();
         assert_eq!(
             (batch.len(), named),
             (201 + usize::from(cut_end), 200 + usize::from(fault.contains(&0xff)))
         );
     }
-}
-
-#[test]
-fn no_entry_has_more_lines_than_a_batch_can_tell_apart() {
-    let body = json!({ "log": "a\n".repeat(9000) }).to_string().repeat(8) + "{\"log\":\"cut";
-    assert_eq!(Entries::of(body.as_bytes()).count(), 9);
 }
 
 #[test]
@@ -178,7 +170,12 @@ fn what_is_no_envelope_is_a_line() {
         br#"{"timestamp":1,"record_id":2,"record_type":3}"#,
     ];
     for body in bodies {
-        assert_eq!(relay(&mut board(), MessageMetadata::default(), body).len(), 1, "{}", body.escape_ascii());
+        assert_eq!(
+            relay(&mut decoder(), MessageMetadata::default(), body).len(),
+            1,
+            "{}",
+            body.escape_ascii()
+        );
     }
 }
 
@@ -202,7 +199,7 @@ fn records_pass_unchanged_and_tell_the_same_incidents_as_their_lines() {
     for recording in std::fs::read_dir(lab).unwrap().flatten().filter(|entry| entry.path().is_dir()) {
         let logs = std::fs::read_dir(recording.path()).unwrap().flatten().map(|entry| entry.path());
         let logs = logs.filter(|path| path.extension().is_some_and(|extension| extension == "gz"));
-        let (mut board, mut direct, mut relayed) = (board(), Vec::new(), Vec::new());
+        let (mut decoder, mut direct, mut relayed) = (decoder(), Vec::new(), Vec::new());
         for path in logs {
             let log =
                 std::io::read_to_string(flate2::read::GzDecoder::new(std::fs::File::open(&path).unwrap()));
@@ -210,7 +207,7 @@ fn records_pass_unchanged_and_tell_the_same_incidents_as_their_lines() {
             direct.push(batch.clone());
             IncidentTracker::default().read(&mut batch);
             let sent = ndjson(&batch);
-            let received = relay(&mut board, MessageMetadata::default(), &*sent);
+            let received = relay(&mut decoder, MessageMetadata::default(), &*sent);
             sent.lines()
                 .zip(ndjson(&received).lines())
                 .for_each(|(sent, received)| assert_eq!(received, sent));

@@ -1,17 +1,17 @@
 //! Records that take more than one line.
 
-use super::MAX_RECORD_LINES;
-use super::frames::{Frame, FrameKind, Output};
-use super::prefixes::Part;
+use super::Channel;
+use crate::decode::frames::{Frame, FrameKind, Output};
 use crate::etcd::formats::{self, crash};
 use crate::record::{MAX_RECORD_BYTES, ParseProblem};
+
+/// Past this, a dump goes on in another record.
+const MAX_RECORD_LINES: usize = 10_000;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Kind {
     /// The parts of a line that a container runtime has cut.
-    Parts {
-        is_stderr: bool,
-    },
+    Parts(Channel),
     /// A crash up to its first goroutine, where more headlines may come.
     CrashHead,
     Goroutines,
@@ -56,12 +56,8 @@ impl Kind {
                 let is_word = matches!(line.trim_end_matches(','), "" | "true" | "false" | "null");
                 (is_value || is_word).then(|| Self::Json { depth: depth_after(depth, line) })
             }
-            Self::Parts { .. } => None,
+            Self::Parts(_) => None,
         }
-    }
-
-    pub fn of(part: Part) -> Self {
-        Self::Parts { is_stderr: part.is_stderr }
     }
 }
 
@@ -97,7 +93,7 @@ impl Open {
     }
 
     pub fn is_parts(&self) -> bool {
-        matches!(self.kind, Kind::Parts { .. })
+        matches!(self.kind, Kind::Parts(_))
     }
 
     /// The limit that one more line would pass.
@@ -108,8 +104,11 @@ impl Open {
         (self.raw.len() + raw.len() >= MAX_RECORD_BYTES).then_some(ParseProblem::TooLong)
     }
 
-    pub fn add(&mut self, raw: &str, content: &str, problem: Option<ParseProblem>) {
-        self.raw.extend(["\n", raw]);
+    /// Without `raw` if an earlier line's holds this one too.
+    pub fn add(&mut self, raw: Option<&str>, content: &str, problem: Option<ParseProblem>) {
+        if let Some(raw) = raw {
+            self.raw.extend(["\n", raw]);
+        }
         self.content.extend([if self.is_parts() { "" } else { "\n" }, content]);
         self.frame.problem = self.frame.problem.or(problem);
         self.lines += 1;

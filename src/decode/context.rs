@@ -1,0 +1,206 @@
+//! The last step: adds what earlier lines of the stream have told. Sequential, cheap and saveable.
+
+use std::collections::BTreeMap;
+use std::sync::Arc;
+
+use serde::{Deserialize, Serialize};
+
+use super::parse::{Source, Zone};
+use super::wrappers::Sender;
+use crate::etcd::{Identity, time};
+use crate::record::{Batch, Clock, Fields, MemberId, Origin, Place, Timestamp};
+
+/// How near a later line must be, in the zone that it states, to settle the zone of the first lines.
+const NEAR: std::time::Duration = std::time::Duration::from_secs(300);
+/// How many lines on it is looked for.
+const MAX_LOOKAHEAD: usize = 32;
+
+/// What the user and the source say of a stream.
+#[derive(Clone, Debug, Default)]
+pub struct Given {
+    pub stream: String,
+    pub cluster_name: Option<String>,
+    pub member_name: Option<String>,
+    /// These two hold until the log itself says otherwise.
+    pub cluster_id: Option<MemberId>,
+    pub member_id: Option<MemberId>,
+    pub labels: BTreeMap<String, String>,
+    pub place: Place,
+}
+
+impl Given {
+    fn origin_of(&self, sender: &Sender) -> Origin {
+        let names: Vec<&str> = sender.names().collect();
+        let log_stream = if names.is_empty() {
+            self.stream.clone()
+        } else {
+            format!("{}[{}]", self.stream, names.join("/"))
+        };
+        let place = sender.place.clone().or(&self.place);
+        let instance = [&self.member_name, &place.pod_name, &sender.label, &place.node_name]
+            .into_iter()
+            .flatten()
+            .next();
+        let instance = instance.unwrap_or(&log_stream).clone();
+        Origin {
+            log_stream,
+            instance,
+            place,
+            cluster_name: sender.cluster_name.clone().or_else(|| self.cluster_name.clone()),
+            labels: self.labels.clone(),
+            cluster_id: self.cluster_id,
+            member_id: self.member_id,
+            member_name: self.member_name.clone(),
+            ..Origin::default()
+        }
+    }
+}
+
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
+#[serde(default)]
+pub struct Context {
+    /// As many as the unwrapper tells apart.
+    members: Vec<(Sender, Identity)>,
+    previous_time: Option<Timestamp>,
+    /// The last time that came with its year.
+    dated_time: Option<Timestamp>,
+    /// The zone that the last of etcd's lines stated or its wrapper showed, in seconds east of UTC. One process
+    /// writes all its times in one zone.
+    utc_offset: Option<i32>,
+    /// By the unwrapper's index of a sender, its index in `members`.
+    #[serde(skip)]
+    member_of: Vec<Option<u16>>,
+}
+
+impl Context {
+    /// A saved context, under what the user says now rather than what they said then.
+    pub fn under(mut self, given: &Given) -> Self {
+        for (sender, identity) in &mut self.members {
+            identity.rename(given.origin_of(sender), given.member_name.as_deref());
+        }
+        self
+    }
+
+    pub fn is_empty(&self) -> bool {
+        self.members.is_empty()
+    }
+
+    /// Those that wrappers have named.
+    pub fn cluster_names(&self) -> impl Iterator<Item = &String> {
+        self.members.iter().filter_map(|(sender, _)| sender.cluster_name.as_ref())
+    }
+
+    /// For a record about the stream as a whole.
+    pub fn origin(&self, given: &Given) -> Arc<Origin> {
+        let known = self.members.first().map(|(_, identity)| Arc::clone(&identity.origin));
+        known.unwrap_or_else(|| Arc::new(given.origin_of(&Sender::default())))
+    }
+
+    pub fn heartbeat(&self, given: &Given, now: Timestamp) -> Batch {
+        let mut batch = Batch::heartbeat(&self.origin(given), now);
+        if let Some((_, identity)) = self.members.first() {
+            let fields = batch.fields_mut(0);
+            (fields.leader_id, fields.raft_term) = (identity.leader, identity.term);
+        }
+        batch
+    }
+
+    /// For one record, of one of the stream's [`Self::member`]s. `sources` has its own and those of the next.
+    #[inline]
+    pub fn add_to(
+        &mut self,
+        batch: &mut Batch,
+        index: usize,
+        member: usize,
+        sources: &[Source],
+        given: &Given,
+    ) {
+        match sources[0].zone {
+            Zone::Stated(offset) => self.utc_offset = Some(offset),
+            Zone::Assumed(assumed) => self.settle_zone(batch, index, assumed, sources),
+            Zone::Unknown => {}
+        }
+        self.settle_time(batch.fields_mut(index));
+        let identity = &mut self.members[member].1;
+        let (fields, text) = batch.unplaced(index);
+        if fields.event_name != "foreign" {
+            identity.learn(fields, text, given.member_name.as_deref());
+            (fields.leader_id, fields.raft_term) = (identity.leader, identity.term);
+        }
+        if let (None, Some(address)) = (fields.peer_id, fields.peer_address) {
+            fields.peer_id = identity.peer_at(&text[address.range()]);
+        }
+        batch.set_origin(index, &identity.origin);
+    }
+
+    /// The index of the member that has the unwrapper's `index`, whose next records are from `file`.
+    #[inline]
+    pub fn member(
+        &mut self,
+        index: u16,
+        sender: Option<&Sender>,
+        file: &Option<Arc<str>>,
+        given: &Given,
+    ) -> usize {
+        let member = match self.member_of.get(usize::from(index)) {
+            Some(&Some(member)) => usize::from(member),
+            _ => self.meet(usize::from(index), sender.unwrap_or(&Sender::default()), given),
+        };
+        let origin = &mut self.members[member].1.origin;
+        if origin.log_file.as_deref() != file.as_deref() {
+            Arc::make_mut(origin).log_file = file.as_deref().map(str::to_owned);
+        }
+        member
+    }
+
+    #[cold]
+    fn meet(&mut self, index: usize, sender: &Sender, given: &Given) -> usize {
+        let member = self.members.iter().position(|(known, _)| known == sender).unwrap_or_else(|| {
+            self.members.push((sender.clone(), Identity::new(given.origin_of(sender))));
+            self.members.len() - 1
+        });
+        self.member_of.resize(self.member_of.len().max(index + 1), None);
+        self.member_of[index] = member.try_into().ok();
+        member
+    }
+
+    /// Moves a time that named no zone from the one that was assumed to the one that the lines around it state.
+    fn settle_zone(&mut self, batch: &mut Batch, index: usize, assumed: i32, sources: &[Source]) {
+        let time = batch.fields_mut(index).timestamp;
+        let in_zone =
+            |offset: i32| Timestamp::from_micros(time.micros() + i64::from(assumed - offset) * 1_000_000);
+        if self.utc_offset.is_none() && self.previous_time.is_none() {
+            let stated = |(ahead, source): (usize, &Source)| match source.zone {
+                Zone::Stated(offset) => Some((batch.fields_mut(index + ahead).timestamp, offset)),
+                _ => None,
+            };
+            let next = sources.iter().enumerate().take(MAX_LOOKAHEAD).find_map(stated);
+            let is_near = |&(next, offset): &(Timestamp, i32)| {
+                next.since(in_zone(offset)).max(in_zone(offset).since(next)) < NEAR
+            };
+            self.utc_offset = next.filter(is_near).map(|(_, offset)| offset);
+        }
+        batch.fields_mut(index).timestamp = self.utc_offset.map_or(time, in_zone);
+    }
+
+    #[inline]
+    fn settle_time(&mut self, fields: &mut Fields) {
+        match (fields.clock, self.dated_time, self.previous_time) {
+            (Clock::Own | Clock::OwnCoarse | Clock::Wrapper | Clock::Shipper, ..) => {
+                self.dated_time = Some(fields.timestamp)
+            }
+            (Clock::Yearless, Some(dated), _) => {
+                fields.timestamp = time::in_year_near(fields.timestamp, dated)
+            }
+            (Clock::Yearless, None, _) => {}
+            (_, _, Some(previous)) => (fields.timestamp, fields.clock) = (previous, Clock::PreviousLine),
+            (_, _, None) => fields.timestamp = Timestamp::now(),
+        }
+        if fields.clock != Clock::Reading {
+            self.previous_time = Some(fields.timestamp);
+        }
+        if let (None, Some(duration)) = (fields.started_at, fields.duration) {
+            fields.started_at = Some(fields.timestamp.minus(duration));
+        }
+    }
+}

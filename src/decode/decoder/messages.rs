@@ -1,0 +1,183 @@
+//! Frames the entries of a message, each in the stream that it names.
+
+use std::sync::Arc;
+
+use foldhash::HashMap;
+use xxhash_rust::xxh3::{Xxh3, xxh3_64};
+
+use super::{StreamDecoder, any_line, is_bare};
+use crate::decode::envelope::{Content, Envelope, Expected, Opener};
+use crate::decode::exports::EntryRef;
+use crate::decode::frames::{Frame, Output, Run};
+use crate::decode::wrappers::{Line, Part, Unwrapper, has_metadata};
+use crate::etcd::own_record;
+use crate::record::{Body, MAX_RECORD_BYTES, Message, MessageMetadata};
+
+/// Different lines of one message among which twins are known.
+const MAX_COUNTED: usize = 100_000;
+/// Lines in one envelope that each get an id. Any more stay with the last.
+const MAX_JOINED_LINES: usize = 10_000;
+
+/// A message has no place in a file. Its lines are known by their stream, their bytes, and their ordinal among twins.
+pub struct Pushed {
+    metadata: Arc<MessageMetadata>,
+    position: u64,
+    /// What tells this message from others.
+    salt: u64,
+    /// How often each line has come. They are counted within a message, so that one sent again gives the same ids.
+    twins: HashMap<u64, u64>,
+    may_have_metadata: bool,
+}
+
+impl Pushed {
+    pub fn new(Message { body, metadata, position }: &Message) -> Self {
+        Self {
+            metadata: Arc::clone(metadata),
+            position: *position,
+            salt: if *position == 0 { hash_of(body) } else { *position },
+            twins: HashMap::default(),
+            may_have_metadata: !matches!(body, Body::Text(text) if !has_metadata(text)),
+        }
+    }
+}
+
+fn hash_of(body: &Body) -> u64 {
+    match body {
+        Body::Text(text) => xxh3_64(text),
+        Body::Entries(entries) => {
+            let mut hasher = Xxh3::new();
+            entries.iter().for_each(|entry| hasher.update(&entry.line));
+            hasher.digest()
+        }
+    }
+}
+
+impl StreamDecoder {
+    /// A message has any number of streams, so the outermost envelope names the stream.
+    #[inline]
+    pub(super) fn frame_pushed(&mut self, entry: EntryRef<'_>, message: &mut Pushed) {
+        let outer = entry.envelope();
+        let text = match simdutf8::basic::from_utf8(entry.line) {
+            Ok(text) => text.into(),
+            // An envelope still names its stream. A bare line is left to the unwrapper, which marks it.
+            Err(_)
+                if matches!(entry.line, [b'{' | b'"', ..]) && !entry.line.starts_with(b"{\"level\":\"") =>
+            {
+                String::from_utf8_lossy(entry.line)
+            }
+            Err(_) => return self.frame_pushed_line(entry.line, &outer, None, message),
+        };
+        if own_record::is_record(&text) {
+            return self.frame_pushed_content(&Content::Record(text.trim_ascii_end()), &outer, message);
+        }
+        let (calendar, mut rest) = (self.calendar.clone(), &*text);
+        let opener = Opener { calendar: &calendar, expected: Expected::Envelope };
+        while !is_bare(rest, message.may_have_metadata)
+            && let Some(length) = opener
+                .open(rest, &outer, &mut |envelope, it, _| self.frame_pushed_content(&it, envelope, message))
+        {
+            rest = rest[length..].trim_ascii_start();
+        }
+        if !rest.is_empty() || text.is_empty() {
+            let string = rest.starts_with('"').then(|| serde_json::from_str::<String>(rest).ok()).flatten();
+            self.frame_pushed_lines(string.as_deref().unwrap_or(rest), &outer, None, message);
+        }
+    }
+
+    fn frame_pushed_content(&mut self, content: &Content<'_>, envelope: &Envelope<'_>, message: &mut Pushed) {
+        match content {
+            Content::Lines(lines, part) => self.frame_pushed_lines(lines, envelope, Some(*part), message),
+            Content::Record(json) => {
+                self.in_stream(&Envelope::default(), message, |unwrapper, seed, _, output| {
+                    let frame = Frame { first_line_hash: seed, ..Frame::default() };
+                    unwrapper.content_of_envelope(
+                        Line::new(frame, json, Envelope::default()),
+                        content,
+                        output,
+                    );
+                })
+            }
+        }
+    }
+
+    #[inline]
+    fn frame_pushed_lines(
+        &mut self,
+        lines: &str,
+        envelope: &Envelope<'_>,
+        part: Option<Part>,
+        message: &mut Pushed,
+    ) {
+        let (lines, mut start) = (lines.strip_suffix('\n').unwrap_or(lines).as_bytes(), 0);
+        for end in memchr::memchr_iter(b'\n', lines).take(MAX_JOINED_LINES - 1).chain([lines.len()]) {
+            // A blank line matters only inside a record.
+            if start < end || !self.unfinished.is_empty() {
+                self.frame_pushed_line(&lines[start..end], envelope, part, message);
+            }
+            start = end + 1;
+        }
+    }
+
+    #[inline]
+    fn frame_pushed_line(
+        &mut self,
+        line: &[u8],
+        envelope: &Envelope<'_>,
+        part: Option<Part>,
+        message: &mut Pushed,
+    ) {
+        self.in_stream(envelope, message, |unwrapper, seed, twins, output| {
+            if twins.len() == MAX_COUNTED {
+                twins.clear();
+            }
+            let count = twins.entry(xxh3_64(line) ^ seed).or_default();
+            // A line can hold several records, whose offsets count on from this.
+            let offset = std::mem::replace(count, *count + 1) << 32;
+            let frame = Frame { first_line_hash: seed, offset, time: envelope.time, ..Frame::default() };
+            let Envelope { time, level, author, label, .. } = *envelope;
+            match simdutf8::basic::from_utf8(line) {
+                Ok(text)
+                    if line.len() <= MAX_RECORD_BYTES
+                        && (part.is_some() || time.is_some() || !label.is_empty()) =>
+                {
+                    let inner = Envelope { time, level, author, label, ..Envelope::default() };
+                    let raw = text.strip_suffix('\r').unwrap_or(text);
+                    unwrapper.unwrapped(Line::new(frame, raw, inner), raw, part, output);
+                }
+                _ => any_line(unwrapper, frame, line, output),
+            }
+        });
+    }
+
+    /// Has `frame` add to the stream that a message and an envelope name. It is given the stream's seed too.
+    #[inline]
+    fn in_stream(
+        &mut self,
+        envelope: &Envelope<'_>,
+        message: &mut Pushed,
+        frame: impl FnOnce(&mut Unwrapper, u64, &mut HashMap<u64, u64>, &mut Output<'_>),
+    ) {
+        let (slot, file) = self.streams.find_or_add(&message.metadata, envelope).clone();
+        let (slot, may_have_metadata) = (Some(slot), message.may_have_metadata);
+        let stream = self.streams.get(slot);
+        let senders = stream.unwrapper.sender_count();
+        let mut output = Output { input: "", frames: &mut self.frames, may_have_metadata };
+        frame(&mut stream.unwrapper, stream.seed, &mut message.twins, &mut output);
+        let (is_open, senders_now) =
+            (!stream.unwrapper.is_between_records(), stream.unwrapper.sender_count());
+        self.streams.sender_count = (self.streams.sender_count + senders_now).saturating_sub(senders);
+        let salt = envelope.time.map_or(message.salt, |(time, _)| time.micros() as u64 ^ message.position);
+        let run =
+            || Run { end: 0, slot, file: file.clone(), metadata: Some(Arc::clone(&message.metadata)), salt };
+        let is_same = |last: &Run| {
+            (last.slot, last.salt, &last.file) == (slot, salt, &file)
+                && last.metadata.as_ref().is_some_and(|it| Arc::ptr_eq(it, &message.metadata))
+        };
+        self.frames.end_run(is_same, run);
+        if is_open {
+            self.unfinished.insert(slot, Run { salt: 0, ..run() });
+        } else if !self.unfinished.is_empty() {
+            self.unfinished.remove(&slot);
+        }
+    }
+}

@@ -1,0 +1,163 @@
+//! What one pass over an object's members finds.
+
+use super::names::{Node, ROOT, Role, Row, Usage};
+use crate::etcd::json;
+
+/// Objects of labels inside one another, as in `resource.labels`.
+const MAX_LABEL_DEPTH: usize = 3;
+/// Members that may hold the line. An envelope has two or three at most.
+const MAX_HOLDERS: usize = 4;
+/// A label with one of these words in its name tells members apart, where none has a known name.
+const MEMBER_WORDS: [&str; 6] = ["member", "node", "host", "instance", "pod", "server"];
+
+/// A member that has a row, with its value as written.
+#[derive(Clone, Copy)]
+pub struct Found<'a> {
+    pub row: Row,
+    pub value: &'a str,
+    /// Whether it stands in the object itself, beside any members of a parsed line.
+    pub is_outermost: bool,
+}
+
+#[derive(Default)]
+pub struct Members<'a> {
+    best: [Option<Found<'a>>; Role::COUNT],
+    /// Those with the role of the line, best first.
+    pub holders: [Option<Found<'a>>; MAX_HOLDERS],
+    /// Whether any has a name that only shippers use.
+    pub is_shippers: bool,
+    /// zap's own members.
+    pub msg: Option<&'a str>,
+    pub level: Option<&'a str>,
+    pub has_ts: bool,
+    pub has_caller: bool,
+    /// How many of `record_id` and `record_type` there are.
+    record_members: u8,
+}
+
+impl<'a> Members<'a> {
+    /// Reads the compact object that starts `text`, and returns its length too.
+    #[inline]
+    pub fn scan(text: &'a str) -> Option<(Self, usize)> {
+        let mut members = Self::default();
+        let length = json::scan(text, 0, |member| members.add(member.name, member.value, false))?;
+        // Which names count depends on `msg`, which may have come last.
+        if members.msg.is_some() {
+            members = Self::default();
+            json::scan(text, 0, |member| members.add(member.name, member.value, true));
+        }
+        Some((members, length))
+    }
+
+    #[inline]
+    fn add(&mut self, name: &str, value: &'a str, is_parsed_line: bool) {
+        match name {
+            "msg" => self.msg = Some(value),
+            "level" => self.level = Some(value),
+            "ts" => self.has_ts = true,
+            "caller" | "logger" => self.has_caller = true,
+            "record_id" | "record_type" => self.record_members = self.record_members.saturating_add(1),
+            _ => match ROOT.child(name) {
+                Some(node) if is_parsed_line && !is_added_to_line(name, value) => {
+                    self.note_level(node, value);
+                }
+                Some(node) => self.visit(node, value, 0, false),
+                None => {}
+            },
+        }
+    }
+
+    fn note_level(&mut self, node: &Node, value: &'a str) {
+        if let Some(&row) = node.rows.iter().find(|row| row.role == Role::Level) {
+            self.note(Found { row, value, is_outermost: true });
+        }
+    }
+
+    fn visit(&mut self, node: &Node, value: &'a str, depth: usize, only_names: bool) {
+        let is_object = value.starts_with('{');
+        for &row in node.rows.iter().filter(|row| !only_names || row.role.is_name()) {
+            let found = Found { row, value, is_outermost: depth == 0 };
+            match row.role {
+                Role::Line => self.note_holder(found),
+                Role::Labels | Role::Unused => {}
+                _ if is_object => continue,
+                _ => self.note(found),
+            }
+            self.is_shippers |= row.usage == Usage::Shipper;
+        }
+        if !is_object || depth == MAX_LABEL_DEPTH {
+            return;
+        }
+        if node.has(Role::Labels) {
+            json::scan(value, 0, |label| self.add_label(label.name, label.value, depth + 1));
+        } else if node.has_children() {
+            json::scan(value, 0, |member| {
+                if let Some(child) = node.child(member.name) {
+                    self.visit(child, member.value, depth + 1, only_names);
+                }
+            });
+        }
+    }
+
+    /// `value` is JSON, or the plain text of a label that was never in JSON.
+    pub fn add_label(&mut self, name: &str, value: &'a str, depth: usize) {
+        match ROOT.child(name) {
+            Some(node) => self.visit(node, value, depth, true),
+            None if MEMBER_WORDS.iter().any(|word| name.contains(word)) && !value.starts_with('{') => {
+                let row = Row { role: Role::Member, usage: Usage::Label, rank: u8::MAX, is_exact: false };
+                self.note(Found { row, value, is_outermost: false });
+            }
+            None => {}
+        }
+    }
+
+    fn note(&mut self, found: Found<'a>) {
+        let best = &mut self.best[found.row.role as usize];
+        let is_empty = matches!(found.value, "\"\"" | "null" | "" | "\"0\"");
+        if !is_empty && best.is_none_or(|best| found.row.rank < best.row.rank) {
+            *best = Some(found);
+        }
+    }
+
+    fn note_holder(&mut self, found: Found<'a>) {
+        let is_later = |holder: &Option<Found<'_>>| holder.is_none_or(|it| it.row.rank > found.row.rank);
+        if let Some(place) = self.holders.iter().position(is_later) {
+            self.holders[place..].rotate_right(1);
+            self.holders[place] = Some(found);
+        }
+    }
+
+    pub fn get(&self, role: Role) -> Option<Found<'a>> {
+        self.best[role as usize]
+    }
+
+    /// Still escaped, and empty if absent. Of a list, as Elasticsearch's `fields` has, the first will do.
+    pub fn text(&self, role: Role) -> &'a str {
+        self.get(role).map_or("", |found| json::first_text(found.value).unwrap_or(found.value))
+    }
+
+    pub fn has_names(&self) -> bool {
+        self.best.iter().flatten().any(|found| found.row.role.is_name())
+    }
+
+    pub fn is_record(&self) -> bool {
+        self.record_members == 2 && self.get(Role::Time).is_some()
+    }
+}
+
+/// Whether a member beside those of a parsed line is the agent's, and not etcd's.
+pub fn is_added_to_line(name: &str, value: &str) -> bool {
+    let Some(node) = ROOT.child(name) else { return false };
+    let is_agents = |row: &Row| match (row.role, row.usage) {
+        // etcd has a `path` of its own, and a `file`.
+        (Role::File, _) => is_log_file(value),
+        (Role::Line, Usage::Shared) => value.starts_with("\"{") || value.starts_with('{'),
+        (_, Usage::Label) => value.starts_with('{'),
+        (_, Usage::Shipper | Usage::Shared) => true,
+    };
+    node.rows.iter().any(is_agents) || node.has_children() && value.starts_with('{')
+}
+
+pub fn is_log_file(path: &str) -> bool {
+    path.contains(".log") || path.contains("/var/log/") || path.contains("\\/var\\/log\\/")
+}

@@ -1,0 +1,51 @@
+//! Takes off a line's wrappers one by one, in whatever order they come, and joins the lines that belong together.
+
+mod characters;
+mod fluent_bit;
+mod multiline;
+mod prefixes;
+mod quoted;
+mod senders;
+mod unknown;
+mod unwrapper;
+
+use crate::etcd::formats;
+pub use prefixes::{loki_labels, priority_level};
+pub use senders::{Sender, plain_name};
+pub use unwrapper::{Line, Unwrapper, has_metadata};
+
+/// A piece of a line that a container runtime may have cut.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub struct Part {
+    pub channel: Channel,
+    pub is_last: bool,
+}
+
+impl Part {
+    /// A line out of an envelope that says nothing of parts.
+    pub const WHOLE: Self = Self { channel: Channel::Envelope { is_stderr: true }, is_last: true };
+}
+
+/// Each of a container's two outputs is cut into parts on its own, and each wrapper may cut again.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Channel {
+    Cri { is_stderr: bool },
+    Docker { is_stderr: bool },
+    Envelope { is_stderr: bool },
+}
+
+pub fn holds_etcd_line(text: &str) -> bool {
+    formats::is_native(text) || unknown::find_line(text).is_some()
+}
+
+/// The rest of a line after its first record, less the wrapper of a second line that was joined to it.
+pub fn past_joined_wrapper(rest: &str) -> &str {
+    let mut rest = rest;
+    for _ in 0..2 {
+        if rest.starts_with('{') || formats::is_native(rest) {
+            break;
+        }
+        rest = &rest[unknown::find_line(rest).unwrap_or(0)..];
+    }
+    rest
+}

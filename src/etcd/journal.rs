@@ -1,0 +1,22 @@
+//! What journald says of the lines that its rate limit has dropped.
+
+use super::Author;
+use crate::record::{Fields, Level, RecordType};
+
+/// How many lines `Suppressed 4120 messages from etcd.service` tells of, if that unit may carry etcd's.
+pub fn suppressed_lines(message: &str) -> Option<u64> {
+    let (count, unit) = message.strip_prefix("Suppressed ")?.split_once(" messages from ")?;
+    // Older versions give the whole cgroup. A name may have an instance or a role after it, as in `rke2-server`.
+    let unit = unit.rsplit('/').next()?;
+    let program = unit.split(['.', '@', '-']).next()?;
+    let may_be_etcds = unit.contains("etcd") || Author::named(program) != Author::Other;
+    count.parse().ok().filter(|_| may_be_etcds)
+}
+
+/// Makes the record of such a message a `gap`.
+pub fn note_suppression(message: &str, fields: &mut Fields) {
+    if let Some(count) = suppressed_lines(message) {
+        (fields.record_type, fields.event_name, fields.level) = (RecordType::Gap, "gap", Level::Error);
+        fields.lost_records = Some(count);
+    }
+}
