@@ -83,7 +83,7 @@ impl Parsing<'_> {
     /// What is no valid record after all is read as a line.
     fn own_records(&mut self, frame: &Frame, piece: Piece<'_>) {
         let mut rest = piece.content;
-        while let Some(length) = own_record::read(rest, self.parser, &mut self.decoder, &mut self.batch) {
+        while let Some(length) = own_record::read(rest, &mut self.decoder, &mut self.batch) {
             self.sources.push(Source { sender: 0, is_record: true, zone: Zone::Unknown });
             rest = rest[length..].trim_start_matches(|c: char| c.is_whitespace() || matches!(c, ',' | ']'));
             if rest.is_empty() {

@@ -5,7 +5,7 @@ use std::sync::LazyLock;
 
 use memchr::memmem::Finder;
 
-use super::{Parser, enrich};
+use super::enrich;
 pub use crate::codecs::RecordDecoder;
 use crate::codecs::Unwritten;
 use crate::record::{Batch, Clock, Fields, Raw, RecordType};
@@ -26,8 +26,8 @@ pub fn is_record(text: &str) -> bool {
 /// object's length. If it is no valid record, the batch stays as it was.
 ///
 /// `leader_id` and `raft_term` are what the earlier tier knew at this record, so they need no context again.
-/// The origin's peers have the names that this and earlier records of the same origin gave them.
-pub fn read(json: &str, _parser: &Parser, decoder: &mut RecordDecoder, batch: &mut Batch) -> Option<usize> {
+/// The origin's peers have the names that this and earlier records of the same origin and decoder gave them.
+pub fn read(json: &str, decoder: &mut RecordDecoder, batch: &mut Batch) -> Option<usize> {
     let length = decoder.read(json, &Unwritten::default(), batch).ok()?;
     let index = batch.len() - 1;
     let has_other_name = batch.record(index).changes().any(|(name, _)| name == "event_name");

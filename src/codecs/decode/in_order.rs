@@ -62,14 +62,12 @@ fn read_into<'a>(
         return None;
     }
     let known = origins.find(&json[origin_members]);
-    if !known.is_exact {
-        return None;
-    }
+    let told = known.exact()?;
     let origin = match unwritten.origin {
         None => known.with(fields.peer_id, peer_name.as_deref(), unwritten),
         Some(given) => {
             let peer = fields.peer_id.and_then(|id| given.peer(id));
-            let agrees = origins::have_same_fields(given, known.origin)
+            let agrees = origins::have_same_fields(given, told)
                 && peer.and_then(|peer| peer.name.as_deref()) == peer_name.as_deref()
                 && (fields.peer_address.is_some() || peer.is_none_or(|peer| peer.address.is_none()));
             agrees.then_some(given)?

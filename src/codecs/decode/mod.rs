@@ -50,7 +50,7 @@ pub enum DecodeError {
     TooManyFields,
 }
 
-/// Remembers recent origins, so that records share them. It is worth keeping from one batch to the next.
+/// Remembers recent origins, so that records share them. A new one costs nothing.
 #[derive(Default)]
 pub struct RecordDecoder {
     origins: Origins,

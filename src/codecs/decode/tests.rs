@@ -4,7 +4,7 @@ use fastrand::Rng;
 
 use super::*;
 use crate::codecs::{Codec, Format};
-use crate::etcd::{Parser, own_record};
+use crate::etcd::own_record;
 use crate::record::{Clock, Field, Loss, Record, RecordType, Timestamp, Value};
 use crate::{IncidentTracker, LogReader};
 
@@ -38,11 +38,7 @@ fn recordings() -> Vec<Batch> {
 fn decode(json: &str) -> Batch {
     let (mut decoder, mut batch) = (RecordDecoder::default(), Batch::default());
     for line in json.lines() {
-        assert_eq!(
-            own_record::read(line, &Parser::default(), &mut decoder, &mut batch),
-            Some(line.len()),
-            "{line}"
-        );
+        assert_eq!(own_record::read(line, &mut decoder, &mut batch), Some(line.len()), "{line}");
     }
     batch
 }
@@ -226,9 +222,7 @@ fn damaged_records_are_refused_or_keep_their_meaning() {
             random.choice("0019.e-\"\\,:{}[] aé".chars().collect::<Vec<_>>()),
         );
         let (json, mut batch) = (String::from_iter(json), Batch::default());
-        if let Some(length) =
-            own_record::read(&json, &Parser::default(), &mut RecordDecoder::default(), &mut batch)
-        {
+        if let Some(length) = own_record::read(&json, &mut RecordDecoder::default(), &mut batch) {
             let is_finite = serde_json::from_str::<serde_json::Value>(&json[..length]).is_ok();
             assert!(is_finite || json.contains("0e"), "{json}");
             assert!(!is_finite || parsed(&lines(&batch, Format::Json)) == parsed(&json[..length]), "{json}");
@@ -242,13 +236,12 @@ fn damaged_records_are_refused_or_keep_their_meaning() {
 fn a_record_takes_no_allocation_and_a_streams_records_share_an_origin() {
     let mut original = logs("tests/fixtures/lab/mild_disk/m3.log.gz").next().unwrap();
     IncidentTracker::default().read(&mut original);
-    let (json, parser, mut decoder) =
-        (lines(&original, Format::Json), Parser::default(), RecordDecoder::default());
+    let (json, mut decoder) = (lines(&original, Format::Json), RecordDecoder::default());
     let mut read_all = || {
         let mut batch = Batch::with_capacity(original.len(), json.len());
         // The member learns who it is in its first lines.
         for line in json.lines().skip(100) {
-            own_record::read(line, &parser, &mut decoder, &mut batch).unwrap();
+            own_record::read(line, &mut decoder, &mut batch).unwrap();
         }
         assert_eq!(batch.origins().len(), 1);
     };
@@ -257,4 +250,12 @@ fn a_record_takes_no_allocation_and_a_streams_records_share_an_origin() {
     let count = allocation_counter::measure(read_all).count_total;
     // Those are the batch's own.
     assert!(original.len() > 300 && count <= 4, "{count} allocations for {} records", original.len());
+}
+
+#[test]
+fn a_new_decoder_reuses_the_origins_of_the_last_but_not_the_names_of_its_peers() {
+    let about_no_peer = RECORD.replace(r#""peer_id":"b2","peer_name":"cp-2","#, "");
+    let first = decode(&[&about_no_peer, RECORD, &about_no_peer].join("\n"));
+    assert_eq!(first.iter().map(|record| record.origin.peers.len()).collect::<Vec<_>>(), [0, 1, 1]);
+    assert!(Arc::ptr_eq(decode(&about_no_peer).record(0).origin, first.record(0).origin));
 }
