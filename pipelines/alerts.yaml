@@ -20,7 +20,7 @@ transforms:
     type: parse_etcd
     inputs: [etcd]
     # The alert's `cluster_name` label.
-    cluster_name: ${CLUSTER_NAME:-my-cluster}
+    cluster_name: ${CLUSTER_NAME:-}
   tagged:
     type: incidents
     inputs: [parsed]

@@ -13,7 +13,7 @@ transforms:
   parsed:
     type: parse_etcd
     inputs: [etcd]
-    cluster_name: ${CLUSTER_NAME:-my-cluster}
+    cluster_name: ${CLUSTER_NAME:-}
   # Marks the evidence of incidents, and adds an event when one opens, changes or closes.
   tagged:
     type: incidents

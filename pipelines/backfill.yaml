@@ -16,7 +16,7 @@ transforms:
   parsed:
     type: parse_etcd
     inputs: [etcd]
-    cluster_name: ${CLUSTER_NAME:-my-cluster}
+    cluster_name: ${CLUSTER_NAME:-}
     # For lines whose times name no zone, as those of etcd 3.3 and of syslog.
     timezone: ${LOG_TIMEZONE:-UTC}
   # Marks the evidence of incidents, and adds an event when one opens, changes or closes.

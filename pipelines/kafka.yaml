@@ -19,7 +19,7 @@ transforms:
   parsed:
     type: parse_etcd
     inputs: [etcd]
-    cluster_name: ${CLUSTER_NAME:-my-cluster}
+    cluster_name: ${CLUSTER_NAME:-}
   # Marks the evidence of incidents, and adds an event when one opens, changes or closes.
   tagged:
     type: incidents
@@ -53,7 +53,7 @@ tests:
     outputs:
       - extract_from: kafka
         records:
-          - { message: sending heartbeat, cluster_name: "${CLUSTER_NAME:-my-cluster}" }
+          - { message: sending heartbeat }
     no_outputs_from: [incidents]
 
   - name: an incident reaches both topics

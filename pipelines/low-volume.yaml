@@ -21,7 +21,7 @@ transforms:
   parsed:
     type: parse_etcd
     inputs: [etcd]
-    cluster_name: ${CLUSTER_NAME:-my-cluster}
+    cluster_name: ${CLUSTER_NAME:-}
   # It must see every line, and it tells `condense` which lines are one request.
   tagged:
     type: incidents

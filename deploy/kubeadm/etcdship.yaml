@@ -25,7 +25,8 @@ spec:
       image: etcdship:0.1.0
       args: [run, /etc/etcdship/pipeline.yaml]
       env:
-        - { name: CLUSTER_NAME, value: my-cluster }
+        # A name that no other cluster has.
+        - { name: CLUSTER_NAME, value: "" }
         # As the node resolves it: not a Service's name.
         - { name: LOKI_URL, value: "http://loki.example.com:3100" }
         # This is the node's own network. For Prometheus, use 0.0.0.0:9598 behind a firewall.

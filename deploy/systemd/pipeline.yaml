@@ -17,7 +17,7 @@ transforms:
   parsed:
     type: parse_etcd
     inputs: [etcd]
-    cluster_name: ${CLUSTER_NAME:-my-cluster}
+    cluster_name: ${CLUSTER_NAME:-}
     # Tells a quiet etcd from a dead shipper.
     heartbeat: 1m
   # Marks the evidence of incidents, and adds an event when one opens, changes or closes.

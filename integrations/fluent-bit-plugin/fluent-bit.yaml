@@ -30,7 +30,7 @@ pipeline:
     - name: etcdship
       match: etcd
       pipeline: ${ETCDSHIP_PIPELINE:-integrations/fluent-bit-plugin/etcdship.yaml}
-      cluster_name: ${CLUSTER_NAME:-my-cluster}
+      cluster_name: ${CLUSTER_NAME:-}
       # By default a chunk is dropped after one retry.
       retry_limit: no_limits
       # With none, the default, all of Fluent Bit waits for each delivery. More would send chunks out of order.

@@ -38,7 +38,7 @@ pipeline:
       match: etcd
       host: 127.0.0.1
       port: ${ETCDSHIP_PORT:-8686}
-      uri: /?cluster_name=${CLUSTER_NAME:-my-cluster}
+      uri: /?cluster_name=${CLUSTER_NAME:-}
       format: json_lines
       compress: gzip
       # By default a chunk is dropped after one retry.

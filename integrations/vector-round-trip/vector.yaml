@@ -26,7 +26,8 @@ sinks:
   etcdship:
     type: http
     inputs: [etcd]
-    uri: http://127.0.0.1:8686/?cluster_name=my-cluster
+    # Add ?cluster_name=NAME, with a name that no other cluster has.
+    uri: http://127.0.0.1:8686/
     encoding: { codec: json }
     framing: { method: newline_delimited }
     compression: gzip

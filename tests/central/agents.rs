@@ -102,7 +102,7 @@ impl Scene {
             logs(lines.lines()).iter().map(|log| fields.map(|name| log[name].clone())).collect::<Vec<_>>()
         });
         assert_eq!(essence(&written), essence(&direct.stdout));
-        assert!(logs(written.lines()).iter().all(|log| log["cluster_name"] == "my-cluster"));
+        assert!(logs(written.lines()).iter().all(|log| log.get("cluster_name").is_none()));
         let kinds = incident_kinds(&written);
         println!("{expected} records, and the incidents {kinds:?}");
         assert_eq!(kinds, incident_kinds(&direct.stdout));

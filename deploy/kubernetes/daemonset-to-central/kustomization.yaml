@@ -10,7 +10,8 @@ configMapGenerator:
   - name: etcdship-settings
     behavior: replace
     literals:
-      - CLUSTER_NAME=my-cluster
+      # Give a name that no other cluster has.
+      - CLUSTER_NAME=
       - CENTRAL_URL=https://etcdship-central.etcdship-central:8686
   - name: etcdship-pipeline
     behavior: replace

@@ -15,7 +15,7 @@ transforms:
   parsed:
     type: parse_etcd
     inputs: [etcd]
-    cluster_name: ${CLUSTER_NAME:-my-cluster}
+    cluster_name: ${CLUSTER_NAME:-}
     node_name: ${NODE_NAME:-unknown}
     heartbeat: 1m
 
@@ -23,7 +23,7 @@ sinks:
   central:
     type: http
     inputs: [parsed]
-    uri: ${CENTRAL_URL:-https://localhost:8686}/?cluster_name=${CLUSTER_NAME:-my-cluster}
+    uri: ${CENTRAL_URL:-https://localhost:8686}/?cluster_name=${CLUSTER_NAME:-}
     compression: gzip
     tls:
       ca_file: ${CA_FILE:-/run/secrets/etcdship/ca.crt}
@@ -40,4 +40,4 @@ tests:
     outputs:
       - extract_from: central
         records:
-          - { event_name: raft.leader_lost, cluster_name: "${CLUSTER_NAME:-my-cluster}" }
+          - { event_name: raft.leader_lost }

@@ -10,7 +10,8 @@ configMapGenerator:
   # A change restarts the pods, as variables are read only once.
   - name: etcdship-settings
     literals:
-      - CLUSTER_NAME=my-cluster
+      # Give a name that no other cluster has.
+      - CLUSTER_NAME=
       - LOKI_URL=http://loki.monitoring:3100
   # A change is reloaded in place.
   - name: etcdship-pipeline

@@ -13,7 +13,7 @@ transforms:
   parsed:
     type: parse_etcd
     inputs: [etcd]
-    cluster_name: ${CLUSTER_NAME:-my-cluster}
+    cluster_name: ${CLUSTER_NAME:-}
     node_name: ${NODE_NAME:-unknown}
     heartbeat: 1m
   tagged:

@@ -20,7 +20,8 @@ generatorOptions: { disableNameSuffixHash: true }
 configMapGenerator:
   - name: etcdship-settings
     literals:
-      - CLUSTER_NAME=my-cluster
+      # Give a name that no other cluster has.
+      - CLUSTER_NAME=
       - LOKI_URL=http://loki.monitoring:3100
   - name: etcdship-pipeline
     files: [pipeline.yaml]

@@ -13,7 +13,7 @@ transforms:
   parsed:
     type: parse_etcd
     inputs: [etcd]
-    cluster_name: ${CLUSTER_NAME:-my-cluster}
+    cluster_name: ${CLUSTER_NAME:-}
     node_name: ${NODE_NAME:-unknown}
     pod_name: ${POD_NAME:-etcd-0}
     pod_namespace: ${POD_NAMESPACE:-etcd}

@@ -21,7 +21,7 @@ use task::FeedTask;
 #[derive(Clone, Debug, Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields)]
 pub struct ParseEtcdOptions {
-    /// Which cluster the logs are from.
+    /// Which cluster the logs are from. An empty name, as from a variable that is not set, is none.
     cluster_name: Option<String>,
     /// Which member they are from, in place of the name in the log.
     member_name: Option<String>,
@@ -52,7 +52,7 @@ pub struct ParseEtcdOptions {
 
 impl Options<Box<dyn Decoder>> for ParseEtcdOptions {
     fn check(&self) -> Vec<Fault> {
-        let names = [("cluster_name", &self.cluster_name), ("member_name", &self.member_name)];
+        let names = [("member_name", &self.member_name)];
         let empty = names.into_iter().filter(|(_, name)| name.as_deref() == Some(""));
         let is_rapid = self.heartbeat.is_some_and(|Period(every)| every < Duration::from_secs(1));
         let rapid = is_rapid.then(|| Fault::new(&["heartbeat"], "this must be at least 1s"));
@@ -71,6 +71,7 @@ impl Options<Box<dyn Decoder>> for ParseEtcdOptions {
             labels,
             ..
         } = *self.clone();
+        let cluster_name = cluster_name.filter(|name| !name.is_empty());
         let place = Place { node_name, pod_name, pod_namespace, container_name: None };
         let given =
             Given { stream: String::new(), cluster_name, member_name, cluster_id, member_id, labels, place };
