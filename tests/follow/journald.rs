@@ -24,6 +24,8 @@ done
 exec tail $follow -n "+${first:-1}" journal
 "#;
 const FAKE: &str = "journalctl_path: ./journalctl, include_units: [etcd]";
+const THIS_BOOT: &str = "journalctl_path: ./journalctl, include_units: [etcd], current_boot_only: true";
+const CONTAINERS: &str = "journalctl_path: ./journalctl, include_matches: {CONTAINER_NAME: [a, b]}";
 const NEW_YEAR_MICROS: usize = 1_767_225_600_000_000;
 
 fn entry(n: usize) -> Value {
@@ -91,15 +93,88 @@ fn a_follower_goes_on_from_its_cursor_and_leaves_no_process() {
 
     scene.append("journal", entries(5..7));
     assert_eq!(numbers(&read(&scene, FAKE).exits(0).logs()), [5, 6]);
+    assert!(!fs::read_to_string(scene.path("calls")).unwrap().contains("--boot"));
+}
+
+#[test]
+fn current_boot_only_limits_only_a_first_run() {
+    let scene = scene(&entries(0..3));
+    (0..2).for_each(|_| _ = read(&scene, THIS_BOOT).exits(0));
     let calls = fs::read_to_string(scene.path("calls")).unwrap();
-    // Only the first is limited to this boot, or a reboot would lose the lines before it.
-    assert_eq!(Vec::from_iter(calls.lines().map(|call| call.contains("--boot"))), [true, false, false]);
+    assert_eq!(Vec::from_iter(calls.lines().map(|call| call.contains("--boot"))), [true, false]);
+}
+
+fn with(mut entry: Value, fields: Value) -> String {
+    entry.as_object_mut().unwrap().extend(fields.as_object().unwrap().clone());
+    format!("{entry}\n")
+}
+
+fn notice(n: usize, transport: &str, unit: &str) -> String {
+    with(
+        entry(n),
+        json!({ "_TRANSPORT": transport, "MESSAGE": format!("Suppressed {n} messages from {unit}") }),
+    )
+}
+
+#[test]
+fn what_journald_suppressed_of_this_unit_is_a_gap_once() {
+    let notices = [
+        notice(1, "driver", "etcd.service"),
+        notice(2, "driver", "other.service"),
+        notice(3, "stdout", "etcd.service"),
+        notice(4, "driver", "/system.slice/etcd.service"),
+        notice(5, "driver", "other.service"),
+    ];
+    let scene = scene(&(entries(0..1) + &notices.concat()));
+    let records = records(read(&scene, FAKE).exits(0).says("LogRateLimitIntervalSec"));
+    let told =
+        Value::from_iter(records.iter().map(|record| json!([record["record_type"], record["lost_records"]])));
+    assert_eq!(told, json!([["log", null], ["gap", 1], ["log", null], ["gap", 4]]));
+    assert_eq!(read(&scene, FAKE).is_quiet().stdout, "");
+}
+
+#[test]
+fn what_journald_suppressed_of_a_containers_runtime_is_a_gap_without_a_count() {
+    let scene = scene(&with(entry(0), json!({ "_SYSTEMD_UNIT": "docker.service" })));
+    read(&scene, CONTAINERS).exits(0);
+    scene.append("journal", notice(1, "driver", "other.service") + &notice(2, "driver", "docker.service"));
+    let [gap] = &records(read(&scene, CONTAINERS).exits(0))[..] else { panic!("not one record") };
+    assert!(gap["message"].as_str().unwrap().contains("2 messages from docker.service"));
+    assert_eq!((&gap["record_type"], gap.get("lost_records")), (&json!("gap"), None));
+}
+
+#[test]
+fn a_containers_partial_messages_are_joined_around_other_entries() {
+    let part = |n, container, priority, text: &str, is_partial: bool| {
+        let is_partial = is_partial.then_some("true");
+        let fields = json!({
+            "CONTAINER_NAME": container, "PRIORITY": priority, "MESSAGE": text, "CONTAINER_PARTIAL_MESSAGE": is_partial,
+        });
+        with(entry(n), fields)
+    };
+    let [a, b, c] = [0, 1, 2].map(|n| lines(n..n + 1).trim_end().to_owned());
+    let start =
+        [part(0, "a", "3", &a[..9], true), part(1, "b", "3", &b[..9], true), part(2, "a", "6", &c, false)];
+    let scene = scene(&start.concat());
+    configure(&scene, CONTAINERS);
+    // A stop between the parts leaves all of them for the next run.
+    let follower = scene.start("run p.yaml");
+    follower_pid(&scene);
+    follower.stop().exits(0);
+    let rest = [
+        part(3, "a", "3", &a[9..20], true),
+        part(4, "a", "3", &a[20..], false),
+        part(5, "b", "3", &b[9..], false),
+    ];
+    scene.append("journal", rest.concat());
+    assert_eq!(numbers(&read(&scene, CONTAINERS).logs()), [0, 1, 2]);
+    assert_eq!(read(&scene, CONTAINERS).is_quiet().stdout, "");
 }
 
 #[test]
 fn a_run_that_found_nothing_does_not_leave_the_next_to_a_later_boot() {
     let scene = scene("");
-    (0..2).for_each(|_| assert!(read(&scene, FAKE).exits(0).logs().is_empty()));
+    (0..2).for_each(|_| assert!(read(&scene, THIS_BOOT).exits(0).logs().is_empty()));
     let calls = fs::read_to_string(scene.path("calls")).unwrap();
     let limits = calls.lines().map(|call| (call.contains("--boot"), call.contains("--since=@")));
     assert_eq!(Vec::from_iter(limits), [(true, false), (false, true)]);
@@ -186,7 +261,7 @@ fn a_reload_goes_on_from_the_same_entry() {
     let mut follower = scene.start("run p.yaml");
     follower.gives(0..2);
     let pid = follower_pid(&scene);
-    configure(&scene, &format!("{FAKE}, current_boot_only: false"));
+    configure(&scene, THIS_BOOT);
     wait_until(|| has_ended(pid));
     scene.append("journal", entries(2..4));
     follower.gives(2..4);
@@ -243,14 +318,18 @@ fn what_cannot_be_read_is_an_error_that_says_why() {
 
 /// Writes entries of `unit` to a journal file. Each file is of another boot.
 fn write_journal(scene: &Scene, unit: &str, numbers: Range<usize>) {
-    let (export, boot) = (scene.path("export"), numbers.start + 1);
-    let entries = numbers.map(|n| {
+    let fields =
+        |n| format!("_SYSTEMD_UNIT={unit}\nSYSLOG_IDENTIFIER=etcd\nMESSAGE={}", lines(n..n + 1).trim_end());
+    write_entries(scene, numbers.start, numbers.map(fields));
+}
+
+fn write_entries(scene: &Scene, first: usize, entries: impl IntoIterator<Item = String>) {
+    let (export, boot) = (scene.path("export"), first + 1);
+    let entries = entries.into_iter().zip(first..).map(|(fields, n)| {
         format!(
-            "__REALTIME_TIMESTAMP={}\n__MONOTONIC_TIMESTAMP={}\n_BOOT_ID={boot:032x}\n_SYSTEMD_UNIT={unit}\n\
-             _HOSTNAME=cp-1\nSYSLOG_IDENTIFIER=etcd\nMESSAGE={}\n",
+            "__REALTIME_TIMESTAMP={}\n__MONOTONIC_TIMESTAMP={}\n_BOOT_ID={boot:032x}\n_HOSTNAME=cp-1\n{fields}\n\n",
             NEW_YEAR_MICROS + n,
             n + 1,
-            lines(n..n + 1)
         )
     });
     fs::write(&export, String::from_iter(entries)).unwrap();
@@ -265,7 +344,7 @@ fn write_journal(scene: &Scene, unit: &str, numbers: Range<usize>) {
 #[test]
 #[ignore = "needs journalctl and systemd-journal-remote"]
 fn real_journalctl_is_followed_across_boots_a_kill_and_a_vacuum() {
-    const REAL: &str = "journal_directory: real, current_boot_only: false, include_units: [etcd]";
+    const REAL: &str = "journal_directory: real, include_units: [etcd]";
     let scene = Scene::new();
     write_journal(&scene, "etcd.service", 0..20);
     write_journal(&scene, "other.service", 20..22);
@@ -290,11 +369,12 @@ fn real_journalctl_is_followed_across_boots_a_kill_and_a_vacuum() {
 
     write_journal(&scene, "etcd.service", 26..28);
     assert_eq!(numbers(&read(&scene, REAL).exits(0).logs()), [26, 27]);
-    let by_field = "journal_directory: real, current_boot_only: false, \
+    let by_field = "journal_directory: real, \
                     include_matches: {_SYSTEMD_UNIT: [other.service], SYSLOG_IDENTIFIER: [etcd]}";
     let again = read(&scene, by_field).logs();
     assert_eq!((numbers(&again), &again[7]["record_id"]), (Vec::from_iter(0..28), &first[7]["record_id"]));
-    assert_eq!(numbers(&read(&scene, "journal_directory: real/, include_units: [etcd]").logs()), [26, 27]);
+    let this_boot = "journal_directory: real/, current_boot_only: true, include_units: [etcd]";
+    assert_eq!(numbers(&read(&scene, this_boot).logs()), [26, 27]);
 
     write_journal(&scene, "etcd.service", 30..32);
     for boot in [1, 21, 23, 25, 27] {
@@ -302,4 +382,26 @@ fn real_journalctl_is_followed_across_boots_a_kill_and_a_vacuum() {
     }
     let records = records(read(&scene, REAL).exits(1));
     assert_eq!((&records[0]["record_type"], numbers(&records[1..])), (&json!("gap"), vec![30, 31]));
+}
+
+#[test]
+#[ignore = "needs journalctl and systemd-journal-remote"]
+fn real_journalctl_gives_what_unit_selects_and_the_notices_of_suppression() {
+    let notice = |unit| {
+        format!(
+            "MESSAGE_ID=a596d6fe7bfa4994828e72309e95d61e\n_TRANSPORT=driver\nMESSAGE=Suppressed 7 messages from {unit}"
+        )
+    };
+    let entries = [
+        "_SYSTEMD_UNIT=etcd.service\nMESSAGE=own",
+        "_PID=1\nUNIT=etcd.service\nMESSAGE=started",
+        "_PID=9\nUNIT=etcd.service\nMESSAGE=forged",
+        &notice("other.service"),
+        &notice("etcd.service"),
+    ];
+    let scene = Scene::new();
+    write_entries(&scene, 0, entries.map(str::to_owned));
+    let records = records(read(&scene, "journal_directory: real, include_units: [etcd]").exits(0));
+    let messages = Vec::from_iter(records.iter().map(|record| &record["message"]));
+    assert_eq!(messages, ["own", "started", "journald's rate limit suppressed 7 messages from etcd.service"]);
 }

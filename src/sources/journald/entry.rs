@@ -6,8 +6,14 @@ use xxhash_rust::xxh3::xxh3_64;
 use crate::record::{Block, MAX_RECORD_BYTES};
 
 /// Those of [`Entry`] that journalctl does not print unasked.
-pub const FIELDS: &str =
-    "MESSAGE,PRIORITY,SYSLOG_IDENTIFIER,CONTAINER_NAME,_COMM,_HOSTNAME,_TRANSPORT,_STREAM_ID,_LINE_BREAK";
+pub const FIELDS: &str = "MESSAGE,PRIORITY,SYSLOG_IDENTIFIER,CONTAINER_NAME,_COMM,_HOSTNAME,_TRANSPORT,_STREAM_ID,\
+                          _LINE_BREAK,_SYSTEMD_UNIT,CONTAINER_PARTIAL_MESSAGE,CONTAINER_PARTIAL_LAST";
+
+/// journald's notice that its rate limit has dropped messages.
+pub struct Suppression {
+    pub count: u64,
+    pub unit: String,
+}
 
 /// What is written again is what framing reads, in a fixed order: journalctl's differs from run to run.
 #[derive(Deserialize, Serialize)]
@@ -33,6 +39,12 @@ pub struct Entry {
     stream_id: Option<Field>,
     #[serde(rename = "_LINE_BREAK", skip_serializing)]
     line_break: Option<Field>,
+    #[serde(rename = "_SYSTEMD_UNIT", skip_serializing)]
+    unit: Option<Field>,
+    #[serde(skip_serializing)]
+    container_partial_message: Option<Field>,
+    #[serde(skip_serializing)]
+    container_partial_last: Option<Field>,
     #[serde(default)]
     message: Field,
 }
@@ -73,20 +85,46 @@ impl Entry {
         self.micros.parse().is_ok_and(|own: i64| own < micros)
     }
 
-    /// Whether journald has cut it at `LineMax`, so that the rest is in the next entry.
-    pub fn is_unfinished(&self) -> bool {
-        self.line_break.as_ref().is_some_and(|reason| reason.0 == b"line-max")
+    pub fn bytes(&self) -> usize {
+        self.message.0.len()
     }
 
+    /// The unit that wrote it.
+    pub fn unit(&self) -> Option<&str> {
+        str::from_utf8(&self.unit.as_ref()?.0).ok()
+    }
+
+    pub fn suppression(&self) -> Option<Suppression> {
+        // Only journald can set this transport, so a service that logs the same words is not believed.
+        let is_journalds = has(&self.transport, "driver")
+            || self.transport.is_none() && has(&self.syslog_identifier, "systemd-journald");
+        let notice = self.message.0.strip_prefix(b"Suppressed ").filter(|_| is_journalds)?;
+        let (count, source) = str::from_utf8(notice).ok()?.trim_end().split_once(" messages from ")?;
+        // Older versions name the control group, such as `/system.slice/etcd.service`.
+        Some(Suppression { count: count.parse().ok()?, unit: source.rsplit('/').next()?.to_owned() })
+    }
+
+    /// Whether more of its line follows: journald has cut it at `LineMax`, or Docker or Podman at their own limit.
+    pub fn is_unfinished(&self) -> bool {
+        has(&self.line_break, "line-max")
+            || has(&self.container_partial_message, "true") && !has(&self.container_partial_last, "true")
+    }
+
+    /// A container's two outputs differ only in their priority.
     pub fn is_continued_by(&self, next: &Self) -> bool {
         self.stream_id == next.stream_id
+            && self.container_name == next.container_name
+            && (self.container_name.is_none() || self.priority == next.priority)
     }
 
-    /// The result has this one's time, and the cursor of `next`.
-    pub fn joined_with(mut self, next: Self) -> Self {
+    /// It keeps its time, and takes the cursor of `next`.
+    pub fn append(&mut self, next: Self) {
         self.message.0.extend(next.message.0);
         self.message.0.truncate(MAX_RECORD_BYTES + 1);
-        Self { cursor: next.cursor, line_break: next.line_break, ..self }
+        self.cursor = next.cursor;
+        self.line_break = next.line_break;
+        self.container_partial_message = next.container_partial_message;
+        self.container_partial_last = next.container_partial_last;
     }
 
     /// A block for each entry, as the ids of a block's later lines would depend on where it began.
@@ -104,6 +142,10 @@ impl Entry {
             ..Block::default()
         }
     }
+}
+
+fn has(field: &Option<Field>, value: &str) -> bool {
+    field.as_ref().is_some_and(|field| field.0 == value.as_bytes())
 }
 
 /// Tells a cursor's entry from all others. The sequence number is left out, because it can change when

@@ -13,6 +13,7 @@ use tokio::net::unix::pipe::Receiver;
 use tokio::task::JoinHandle;
 
 use super::entry::FIELDS;
+use super::selection::Selection;
 use crate::record::MAX_RECORD_BYTES;
 
 /// Room for the longest record as a list of numbers. The rest of a longer line is skipped.
@@ -25,8 +26,7 @@ const REFUSALS: [&str; 3] = ["insufficient permissions", "not seeing messages fr
 pub struct Query {
     pub program: PathBuf,
     pub directory: Option<PathBuf>,
-    /// The arguments that say which entries.
-    pub selection: Vec<String>,
+    pub selection: Selection,
     pub current_boot_only: bool,
     pub follow: bool,
 }
@@ -67,7 +67,7 @@ impl Journalctl {
             // Without `--merge` a follower stays in one boot, and a folder's machine can boot again meanwhile.
             command.arg("--directory").arg(directory).args((!is_one_boot).then_some("--merge"));
         }
-        command.args(follow.then_some("--follow")).args(&query.selection);
+        command.args(follow.then_some("--follow")).args(query.selection.arguments());
         command.env("LC_ALL", "C").env("SYSTEMD_COLORS", "0").env("SYSTEMD_LOG_TARGET", "console");
         // In a group of its own, Ctrl-C does not reach it before etcdship has heard of it.
         command.process_group(0).stdin(Stdio::null()).stdout(Stdio::piped()).stderr(Stdio::piped());

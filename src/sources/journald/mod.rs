@@ -2,7 +2,9 @@
 
 mod entry;
 mod journalctl;
+mod parts;
 mod reader;
+mod selection;
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::path::PathBuf;
@@ -18,6 +20,7 @@ use crate::record::Place;
 use crate::state::formats::JOURNAL_POSITION;
 use journalctl::Query;
 use reader::Position;
+use selection::Selection;
 
 /// Each has a process of its own.
 const MAX_UNITS: usize = 64;
@@ -38,7 +41,8 @@ pub struct JournaldOptions {
     journal_directory: Option<PathBuf>,
     /// The program that reads the journal. Default: `journalctl`, from `PATH`.
     journalctl_path: Option<PathBuf>,
-    /// Whether a first run leaves out earlier boots. A saved cursor is followed across them. Default: true.
+    /// Whether a first run leaves out earlier boots. A saved cursor is followed across them. Default: only
+    /// with `since_now`.
     current_boot_only: Option<bool>,
     /// Whether a first run passes on only what is written after it starts.
     #[serde(default)]
@@ -48,23 +52,12 @@ pub struct JournaldOptions {
 }
 
 impl JournaldOptions {
-    /// journalctl's arguments for each stream, by the stream's name.
-    fn selections(&self) -> Vec<(String, Vec<String>)> {
+    fn selections(&self) -> Vec<Selection> {
         let full_name =
             |unit: &String| if unit.contains('.') { unit.clone() } else { format!("{unit}.service") };
         let units = BTreeSet::from_iter(self.include_units.iter().map(full_name));
-        let mut selections =
-            Vec::from_iter(units.into_iter().map(|unit| (unit.clone(), vec![format!("--unit={unit}")])));
-        let matches = Vec::from_iter(
-            self.include_matches
-                .iter()
-                .flat_map(|(field, values)| values.iter().map(move |value| format!("{field}={value}"))),
-        );
-        if !matches.is_empty() {
-            let any = matches.iter().flat_map(|one| ["+".to_owned(), one.clone()]).skip(1);
-            selections.push((matches.join(","), any.collect()));
-        }
-        selections
+        let of_units = units.iter().map(|unit| Selection::of_unit(unit));
+        of_units.chain(Selection::of_matches(&self.include_matches)).collect()
     }
 }
 
@@ -119,7 +112,8 @@ impl Source for JournaldOptions {
         Box::pin(async move {
             let positions = output.positions();
             let folder = self.journal_directory.as_ref();
-            for (name, selection) in self.selections() {
+            for selection in self.selections() {
+                let name = selection.name.clone();
                 // A cursor means nothing in another journal.
                 let key = match folder {
                     Some(folder) => format!("journal of {name} in {}", folder.display()),
@@ -137,7 +131,7 @@ impl Source for JournaldOptions {
                     program: self.journalctl_path.clone().unwrap_or_else(|| "journalctl".into()),
                     directory: folder.cloned(),
                     selection,
-                    current_boot_only: self.current_boot_only.unwrap_or(true),
+                    current_boot_only: self.current_boot_only.unwrap_or(self.since_now),
                     follow: self.is_live(),
                 };
                 let inputs = reader::read(

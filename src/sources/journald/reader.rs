@@ -11,11 +11,13 @@ use serde::{Deserialize, Serialize};
 use tokio::sync::mpsc;
 use tokio_util::sync::CancellationToken;
 
-use super::entry::{Entry, identity, is_short_of};
+use super::entry::{Entry, Suppression, identity, is_short_of};
 use super::journalctl::{Journalctl, Query};
+use super::parts::Parts;
 use crate::pipeline::{Reading, SourceEvent};
 use crate::record::{Block, Loss};
 use crate::state::formats::JOURNAL_POSITION;
+use crate::wording::counted;
 
 const RESTART_AFTER: Duration = Duration::from_secs(1);
 /// Runs in a row that may fail without any progress. After that the stream ends, and its heartbeats with it.
@@ -44,6 +46,10 @@ impl Position {
         Self { preview_to: Some(jiff::Timestamp::now().as_microsecond()), ..Self::default() }
     }
 
+    fn move_to(&mut self, cursor: String) {
+        *self = Self { cursor: Some(cursor), lines: self.lines, ..Self::default() };
+    }
+
     fn note(&self) -> serde_json::Value {
         JOURNAL_POSITION.save(self)
     }
@@ -58,7 +64,16 @@ pub fn read(
     stop: CancellationToken,
 ) -> BoxStream<'static, SourceEvent> {
     let (inputs, mut queue) = mpsc::channel(16);
-    let mut reader = Reader { name, query, position, unfinished: None, failures_left: 0, reading, inputs };
+    let mut reader = Reader {
+        name,
+        query,
+        position,
+        parts: Parts::default(),
+        writer: None,
+        failures_left: 0,
+        reading,
+        inputs,
+    };
     let work = async move {
         match stop.run_until_cancelled(reader.run()).await {
             Some(Err(error)) => {
@@ -80,8 +95,10 @@ struct Reader {
     name: String,
     query: Query,
     position: Position,
-    /// The start of a line that journald has split. The position stays before it.
-    unfinished: Option<Entry>,
+    /// What waits for the rest of a split line. The position stays before it.
+    parts: Parts,
+    /// The unit that wrote the last entry, such as `docker.service` for a container.
+    writer: Option<String>,
     /// None until something has worked, so that a wrong setup fails at once.
     failures_left: u32,
     reading: Arc<Reading>,
@@ -119,12 +136,12 @@ impl Reader {
             tokio::time::sleep(RESTART_AFTER).await;
             self.pass(false).await?;
         }
-        self.pass_on_unfinished().await;
+        self.pass_on_held().await;
         Ok(())
     }
 
     async fn pass(&mut self, follow: bool) -> anyhow::Result<()> {
-        let cursor = self.unfinished.as_ref().map(|entry| &entry.cursor).or(self.position.cursor.as_ref());
+        let cursor = self.parts.last_cursor().or(self.position.cursor.as_ref());
         let started = jiff::Timestamp::now().as_second();
         let mut journalctl =
             Journalctl::start(&self.query, cursor.map(String::as_str), self.position.since, follow)?;
@@ -145,7 +162,10 @@ impl Reader {
                 }
             };
             match expected.take() {
-                Some(cursor) if identity(&cursor) == identity(&entry.cursor) => continue,
+                Some(cursor) if identity(&cursor) == identity(&entry.cursor) => {
+                    self.note_writer(&entry);
+                    continue;
+                }
                 Some(cursor) if is_short_of(&entry.cursor, &cursor) => {
                     expected = Some(cursor);
                     continue;
@@ -169,7 +189,7 @@ impl Reader {
             self.lose_cursor().await;
         }
         let is_placeless = self.position.cursor.is_none() && self.position.since.is_none();
-        if is_placeless && !has_printed && self.query.current_boot_only {
+        if is_placeless && self.parts.last_cursor().is_none() && self.query.current_boot_only {
             self.position.since = Some(started);
             self.save_position().await;
         }
@@ -186,56 +206,86 @@ impl Reader {
                 return line;
             }
             self.send(SourceEvent::Idle).await;
-            if self.unfinished.is_some() {
+            if self.parts.should_wait() {
                 if let Ok(line) = tokio::time::timeout(PARTS_SILENCE, journalctl.next_line()).await {
                     return line;
                 }
-                self.pass_on_unfinished().await;
+                self.pass_on_held().await;
                 self.send(SourceEvent::Idle).await;
             }
         }
         journalctl.next_line().await
     }
 
-    async fn take(&mut self, mut entry: Entry) {
-        match self.unfinished.take_if(|start| start.is_continued_by(&entry)) {
-            Some(start) => entry = start.joined_with(entry),
-            None => self.pass_on_unfinished().await,
-        }
-        if entry.is_unfinished() {
-            self.unfinished = Some(entry);
-        } else {
-            self.pass_on(entry).await;
+    fn note_writer(&mut self, entry: &Entry) {
+        let suppression = entry.suppression();
+        let unit = suppression.as_ref().map(|notice| &*notice.unit).or(entry.unit());
+        if self.query.selection.unit.is_none() && unit != self.writer.as_deref() {
+            self.writer = unit.map(str::to_owned);
         }
     }
 
-    async fn pass_on_unfinished(&mut self) {
-        if let Some(entry) = self.unfinished.take() {
-            self.pass_on(entry).await;
+    async fn take(&mut self, entry: Entry) {
+        if let Some(suppression) = entry.suppression() {
+            return self.take_notice(entry, suppression).await;
+        }
+        self.note_writer(&entry);
+        self.parts.push(entry);
+        if !self.parts.should_wait() {
+            self.pass_on_held().await;
         }
     }
 
-    async fn pass_on(&mut self, entry: Entry) {
-        let Position { lines, preview_to, .. } = self.position;
-        // Once an entry has passed, all do, even if the clock is set back.
-        let preview_to = preview_to.filter(|&start| entry.is_before(start));
-        self.position = Position {
-            cursor: Some(entry.cursor.clone()),
-            is_gone: false,
-            since: None,
-            lines: lines + 1,
-            preview_to,
-        };
-        let (block, note) = (entry.into_block(lines), self.position.note());
-        let input = match preview_to {
-            Some(_) => SourceEvent::Preview(block, note),
-            None => SourceEvent::Lines(block, Some(note)),
-        };
-        self.send(input).await;
+    /// journald limits a unit as a whole, and that may write more than this stream.
+    async fn take_notice(&mut self, notice: Entry, Suppression { count, unit }: Suppression) {
+        let own_unit = self.query.selection.unit.as_ref();
+        if own_unit.or(self.writer.as_ref()) != Some(&unit) {
+            return;
+        }
+        let is_exact = own_unit.is_some();
+        // The rest of an unfinished line was among what is lost.
+        self.pass_on_held().await;
+        if self.position.preview_to.is_some_and(|start| notice.is_before(start)) {
+            return;
+        }
+        let doubt = if is_exact { "" } else { ", some of which may be of this stream" };
+        let message =
+            format!("journald's rate limit suppressed {} from {unit}{doubt}", counted(count, "message"));
+        tracing::warn!(
+            "the {}: {message}; `LogRateLimitIntervalSec=0` in that unit lifts the limit",
+            self.name
+        );
+        let loss =
+            Loss { message, bytes: None, records: is_exact.then_some(count), seed: identity(&notice.cursor) };
+        self.position.move_to(notice.cursor);
+        self.send(SourceEvent::Gap(loss, Some(self.position.note()))).await;
+    }
+
+    /// Parts may lie between other entries, so the cursor moves only with the last of them all.
+    async fn pass_on_held(&mut self) {
+        let Some((entries, cursor)) = self.parts.take() else { return };
+        let (count, mut note) = (entries.len(), None);
+        let mut next = Position { cursor: Some(cursor), lines: self.position.lines, ..Position::default() };
+        next.preview_to = self.position.preview_to;
+        for (index, entry) in entries.into_iter().enumerate() {
+            // Once an entry has passed, all do, even if the clock is set back.
+            next.preview_to = next.preview_to.filter(|&start| entry.is_before(start));
+            let (block, is_preview) = (entry.into_block(next.lines), next.preview_to.is_some());
+            next.lines += 1;
+            if index + 1 == count {
+                self.position = std::mem::take(&mut next);
+                note = Some(self.position.note());
+            }
+            let input = match is_preview {
+                true => SourceEvent::Preview(block, note.take().unwrap_or_else(|| self.position.note())),
+                false => SourceEvent::Lines(block, note.take()),
+            };
+            self.send(input).await;
+        }
     }
 
     async fn lose_cursor(&mut self) {
-        self.pass_on_unfinished().await;
+        self.pass_on_held().await;
         if !std::mem::replace(&mut self.position.is_gone, true) {
             let message = format!(
                 "the {} no longer has the last entry that was read, so any that were removed with it are lost",
