@@ -32,12 +32,14 @@ pub struct Listener {
     /// When each kind of trouble was last told. The kinds are words in this program or in librdkafka.
     told: Mutex<HashMap<String, Instant>>,
     commit_failed: AtomicBool,
+    was_reset: AtomicBool,
     reading: Arc<Reading>,
 }
 
 impl Listener {
     pub fn new(name: String, changes: mpsc::Sender<Change>, reading: Arc<Reading>) -> Self {
-        Self { name, changes, told: Mutex::default(), commit_failed: AtomicBool::new(false), reading }
+        let (told, commit_failed, was_reset) = Default::default();
+        Self { name, changes, told, commit_failed, was_reset, reading }
     }
 
     /// Each kind is told once a minute at most.
@@ -55,6 +57,15 @@ impl Listener {
         self.commit_failed.swap(false, Ordering::Relaxed)
     }
 
+    /// Whether librdkafka has moved an offset that was out of range since the last call.
+    pub fn was_offset_reset(&self) -> bool {
+        self.was_reset.load(Ordering::Relaxed) && self.was_reset.swap(false, Ordering::Relaxed)
+    }
+
+    pub fn report_loss(&self, message: &str) {
+        self.reading.fail(format_args!("{}: {message}", self.name));
+    }
+
     fn warn_of_connection(&self, why: &str) {
         let advice = "; if this lasts, check whether the broker expects TLS or SASL";
         let advice = if why.contains("Disconnected") { advice } else { "" };
@@ -70,8 +81,10 @@ impl ClientContext for Listener {
             // A connection that the broker closes, as it does on the wrong protocol, is only logged.
             "FAIL" if why.contains("in state UP") => {}
             "FAIL" => self.warn_of_connection(why),
-            // Each of these tells of messages that retention took before they were read.
-            "OFFSET" if matches!(level, Level::Warning) => tracing::warn!("{}: {}", self.name, quoted(why)),
+            "OFFSET" if matches!(level, Level::Warning) => {
+                self.was_reset.store(true, Ordering::Relaxed);
+                tracing::warn!("{}: {}", self.name, quoted(why));
+            }
             "SESSTMOUT" | "MAXPOLL" => self.warn(facility, quoted(why)),
             _ => {}
         }

@@ -14,6 +14,7 @@ use super::Subscription;
 use super::feed::{Backlog, FeedReceiver, Queue};
 use super::listener::{self, Change, Client, Listener};
 use super::partition::{Partition, name_of};
+use super::progress;
 use super::states::{CommittedOffset, REQUEST_WAIT, Reader, StateTopic};
 use crate::kafka;
 use crate::pipeline::{MAX_STREAMS, Reading, SourceEvent};
@@ -27,6 +28,7 @@ const TAKEOVER: Duration = Duration::from_secs(30);
 const UPKEEP_EVERY: Duration = Duration::from_millis(50);
 /// A pause throws the prefetched messages away, so a shorter wait for room is spent without polling.
 const PAUSE_AFTER: Duration = Duration::from_secs(1);
+const PASS_MARKERS_EVERY: Duration = Duration::from_secs(1);
 const NAP: Duration = Duration::from_millis(2);
 
 pub struct Member {
@@ -41,6 +43,8 @@ pub struct Member {
     backlog: Backlog,
     full_since: Option<Instant>,
     is_paused: bool,
+    /// Whether retention may have passed a partition since its `log_start` was learned.
+    doubts_log_starts: bool,
 }
 
 impl Member {
@@ -53,6 +57,14 @@ impl Member {
         let Subscription { name, config, topics, group, state_topic, .. } = &subscription;
         let states = state_topic.clone().map(|topic| StateTopic::new(topic, group.clone(), config.clone()));
         let (states, (teller, changes)) = (states.transpose()?, mpsc::channel());
+        let mut config = config.clone();
+        // A pattern in `topics` may match it, and its partitions would then count as an instance's share.
+        if let Some(topic) = state_topic {
+            let hidden = format!("^{}$", topic.replace('.', "[.]"));
+            let all =
+                config.get("topic.blacklist").map_or(hidden.clone(), |given| format!("{given},{hidden}"));
+            config.set("topic.blacklist", all);
+        }
         let client: Client = config
             .create_with_context(Listener::new(name.clone(), teller, reading))
             .map_err(kafka::cannot_start)?;
@@ -69,6 +81,7 @@ impl Member {
             backlog,
             full_since: None,
             is_paused: false,
+            doubts_log_starts: false,
         })
     }
 
@@ -81,6 +94,7 @@ impl Member {
     }
 
     fn consume(&mut self, renewals: &mut kafka::Renewals) -> anyhow::Result<()> {
+        let mut markers_passed_at = Instant::now();
         while !self.stop.is_cancelled() && !renewals.is_due() {
             match self.read_for(UPKEEP_EVERY) {
                 Some(Change::Assigned(partitions)) => self.take_over(&partitions)?,
@@ -89,6 +103,13 @@ impl Member {
             }
             if let Some((_, why)) = self.client.client().fatal_error() {
                 bail!("{}", quoted(&why));
+            }
+            self.doubts_log_starts |= self.client.context().was_offset_reset();
+            if markers_passed_at.elapsed() >= PASS_MARKERS_EVERY {
+                self.doubts_log_starts =
+                    self.doubts_log_starts && !progress::learn_log_starts(&self.client, &mut self.partitions);
+                progress::pass_markers(&self.client, &mut self.partitions);
+                markers_passed_at = Instant::now();
             }
             self.commit_delivered();
             self.regulate()?;
@@ -120,8 +141,12 @@ impl Member {
             if !self.partitions.get(last).is_some_and(is_its) {
                 last = self.partitions.iter().position(is_its).unwrap_or(usize::MAX);
             }
+            self.doubts_log_starts |= self.client.context().was_offset_reset();
             if let Some(partition) = self.partitions.get_mut(last) {
-                partition.take(&message);
+                if self.doubts_log_starts && partition.would_skip_to(message.offset()) {
+                    progress::learn_log_starts(&self.client, std::slice::from_mut(partition));
+                }
+                partition.take(&message, self.client.context());
             }
         }
         None
@@ -261,6 +286,11 @@ impl Member {
             let _ = self.opener.send(opening);
             self.partitions.push(Partition::new(topic, number, queue, commit_point));
         }
+        // The loss is told now, as no message may be left to show it.
+        self.doubts_log_starts |= !progress::learn_log_starts(&self.client, &mut self.partitions[known..]);
+        self.partitions[known..]
+            .iter_mut()
+            .for_each(|partition| partition.skip_to(partition.log_start, listener));
         self.tell("took over", &self.partitions[known..], &format!(", {inherited} with saved state"));
         Ok(())
     }

@@ -5,6 +5,7 @@ mod listener;
 mod member;
 mod metadata;
 mod partition;
+mod progress;
 mod states;
 
 use std::collections::BTreeMap;
@@ -101,6 +102,14 @@ impl KafkaOptions {
         let Self { bootstrap_servers, sasl, tls, librdkafka_options, .. } = self;
         Connection { bootstrap_servers, sasl: sasl.as_ref(), tls: tls.as_ref(), librdkafka_options }
     }
+
+    /// In the newer group protocol the brokers match patterns, so the member cannot hide that topic from them.
+    fn pattern_of_state_topic(&self) -> Option<&String> {
+        let mut patterns =
+            self.topics.iter().filter(|topic| topic.starts_with('^') && !self.state_topic.is_empty());
+        patterns
+            .find(|pattern| regex::Regex::new(pattern).is_ok_and(|regex| regex.is_match(&self.state_topic)))
+    }
 }
 
 impl Options<Box<dyn Source>> for KafkaOptions {
@@ -136,7 +145,11 @@ impl Options<Box<dyn Source>> for KafkaOptions {
         let starts_at_end = self.auto_offset_reset == Reset::Latest;
         config.set("group.id", &self.group_id).set("enable.auto.commit", "false");
         config.set("enable.auto.offset.store", "false");
-        config.set("auto.offset.reset", if starts_at_end { "latest" } else { "earliest" });
+        // librdkafka applies this also when retention has passed an offset. The member finds the end itself.
+        config.set("auto.offset.reset", "earliest");
+        if let Some(pattern) = self.pattern_of_state_topic().filter(|_| !is_classic) {
+            anyhow::bail!("`{pattern}` in `topics` matches `state_topic`; change one of the two");
+        }
         // Without brokers this only reads the certificates and checks that the settings agree.
         let mut offline = config.clone();
         offline.remove("bootstrap.servers").remove("group.id");

@@ -16,7 +16,8 @@ use super::listener::Listener;
 use super::metadata::MetadataCache;
 use super::states::{self, CommittedOffset, StateLocation, StateTopic};
 use crate::pipeline::{CommitToken, KeyedState, SourceEvent};
-use crate::record::{Body, Message};
+use crate::record::{Body, Loss, Message};
+use crate::wording::counted;
 
 /// Counted from the first message that no commit covers, so that a burst after silence stays whole.
 const COMMIT_AFTER: Duration = Duration::from_secs(1);
@@ -47,6 +48,8 @@ pub struct Partition {
     metadata: MetadataCache,
     /// Of the next message. Unknown until the first, if the group had none.
     offset: Option<i64>,
+    /// The first offset that the brokers had when they were last asked.
+    pub log_start: i64,
     /// Since when a commit has been called for.
     moved_at: Option<Instant>,
     asked_at: Instant,
@@ -73,6 +76,7 @@ impl Partition {
             queue,
             metadata: MetadataCache::default(),
             offset: commit_point.map(|commit_point| commit_point.offset),
+            log_start: 0,
             moved_at: None,
             asked_at: Instant::now(),
             commits: VecDeque::new(),
@@ -93,7 +97,33 @@ impl Partition {
         self.is_broken
     }
 
-    pub fn take(&mut self, message: &impl rdkafka::Message) {
+    /// Whether offsets lie between the last message and this one.
+    pub fn would_skip_to(&self, offset: i64) -> bool {
+        self.offset.is_some_and(|next| next < offset)
+    }
+
+    /// Passes offsets that bring no message. Those before the start of the log are a loss.
+    pub fn skip_to(&mut self, offset: i64, listener: &Listener) {
+        let Some(next) = self.offset.filter(|&next| next < offset) else { return };
+        let kept = self.log_start.min(offset);
+        if next < kept {
+            let count = (kept - next) as u64;
+            let message = format!(
+                "Kafka removed {} of {} before they were read: offsets {next} to {}",
+                counted(count, "message"),
+                self.name,
+                kept - 1
+            );
+            listener.report_loss(&message);
+            let loss = Loss { message, bytes: None, records: Some(count), seed: self.first_position };
+            self.is_broken |= !self.queue.push(SourceEvent::Gap(loss, None));
+        }
+        self.offset = Some(offset);
+        self.want_commit();
+    }
+
+    pub fn take(&mut self, message: &impl rdkafka::Message, listener: &Listener) {
+        self.skip_to(message.offset(), listener);
         if let Some(body) = message.payload() {
             self.is_broken |= !self.queue.push(SourceEvent::Message(Message {
                 body: Body::Text(Bytes::copy_from_slice(body)),

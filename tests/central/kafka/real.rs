@@ -5,11 +5,12 @@ use std::collections::BTreeSet;
 use rdkafka::Offset;
 use rdkafka::admin::{AdminClient, AdminOptions, NewTopic, TopicReplication};
 use rdkafka::consumer::{CommitMode, Consumer};
+use rdkafka::producer::{BaseProducer, BaseRecord, Producer};
 use rustix::process::Signal;
 use serde_json::json;
 
 use super::group::{Group, Outage, line, stop};
-use crate::binary::{Running, etcdship, wait_until};
+use crate::binary::{PATIENCE, Running, etcdship, wait_until};
 
 fn variable(name: &str) -> String {
     std::env::var(name).unwrap_or_else(|_| panic!("{name} is not set; see tests/services/kafka.sh"))
@@ -131,4 +132,89 @@ fn sasl_needs_the_right_password_and_latest_skips_the_backlog() {
     wait_until(|| group.committed() == 2);
     stop(instance).exits(0).hides("cannot be");
     assert_eq!(group.logs().iter().map(|record| &record["message"]).collect::<Vec<_>>(), ["new"]);
+}
+
+/// Moves the start of the log, as retention does.
+#[tokio::main(flavor = "current_thread")]
+async fn delete_before(group: &Group, offset: i64) {
+    let (admin, mut starts) = (group.config.create::<AdminClient<_>>().unwrap(), group.all_partitions());
+    starts.set_all_offsets(Offset::Offset(offset)).unwrap();
+    admin.delete_records(&starts, &AdminOptions::new()).await.unwrap();
+}
+
+fn lost(group: &Group) -> Vec<u64> {
+    group.records().iter().filter_map(|record| record["lost_records"].as_u64()).collect()
+}
+
+#[test]
+#[ignore = "needs KAFKA_BOOTSTRAP"]
+fn what_retention_took_is_a_gap_and_the_rest_is_read_even_under_latest() {
+    for (start, reset) in [(20, "latest"), (30, "earliest")] {
+        let group = with_topic(1);
+        group.send_lines("eu", &Vec::from_iter((0..30).map(|number| ("m1", line(&number.to_string())))));
+        let mut committed = group.all_partitions();
+        committed.set_all_offsets(Offset::Offset(10)).unwrap();
+        group.onlooker.commit(&committed, CommitMode::Sync).unwrap();
+        delete_before(&group, start);
+        let instance = group.start("a", json!({"auto_offset_reset": reset}));
+        wait_until(|| group.committed() == 30);
+        stop(instance).exits(1).says(&format!("offsets 10 to {}", start - 1));
+        assert_eq!((lost(&group), group.logs().len()), (vec![start as u64 - 10], 30 - start as usize));
+    }
+}
+
+#[test]
+#[ignore = "needs KAFKA_BOOTSTRAP"]
+fn retention_that_overtakes_a_running_instance_is_a_gap() {
+    let group = with_topic(1);
+    group.send("eu", &[], &line("first"));
+    let instance = group.start(
+        "a",
+        json!({"auto_offset_reset": "earliest", "librdkafka_options": {"fetch.wait.max.ms": "10"}}),
+    );
+    wait_until(|| group.committed() == 1);
+    instance.signal(Signal::STOP);
+    // The fetch that is under way must be answered first, or it brings the messages.
+    std::thread::sleep(std::time::Duration::from_millis(500));
+    ["a", "b", "last"].iter().for_each(|message| group.send("eu", &[], &line(message)));
+    delete_before(&group, 3);
+    instance.signal(Signal::CONT);
+    wait_until(|| group.committed() == 4);
+    stop(instance).exits(1);
+    assert_eq!((lost(&group), group.logs().len()), (vec![2], 2));
+}
+
+#[test]
+#[ignore = "needs KAFKA_BOOTSTRAP"]
+fn transactions_leave_neither_a_gap_nor_lag() {
+    let group = with_topic(1);
+    let producer: BaseProducer = group.config.clone().set("transactional.id", &group.topic).create().unwrap();
+    producer.init_transactions(PATIENCE).unwrap();
+    for _ in 0..2 {
+        producer.begin_transaction().unwrap();
+        producer.send(BaseRecord::to(&group.topic).key("eu").payload(&line("hello"))).unwrap();
+        producer.commit_transaction(PATIENCE).unwrap();
+    }
+    let instance = group.start("a", json!({}));
+    // Each transaction's marker takes an offset.
+    wait_until(|| group.committed() == 4);
+    stop(instance).exits(0);
+    assert_eq!((lost(&group), group.logs().len()), (vec![], 2));
+}
+
+#[test]
+#[ignore = "needs KAFKA_BOOTSTRAP"]
+fn a_pattern_that_matches_the_state_topic_does_not_subscribe_to_it() {
+    let group = with_topic(1);
+    let state = Group::new(variable("KAFKA_BOOTSTRAP"), format!("{}-state", group.topic), 1);
+    create_topic(&state);
+    group.send("eu", &[], &line("one"));
+    let topics = json!([format!("^{}.*", group.topic)]);
+    let instance = group.start("a", json!({"topics": topics, "librdkafka_options": {"debug": "consumer"}}));
+    wait_until(|| group.committed() == 1);
+    stop(instance).exits(0).says("assignment of 1 partition").hides("cannot be");
+    let instance = group.start("b", json!({"topics": topics}));
+    wait_for(&instance, "1 with saved state");
+    let newer = json!({"topics": topics, "librdkafka_options": {"group.protocol": "consumer"}});
+    group.start("c", newer).wait().exits(2).says("matches `state_topic`");
 }
