@@ -15,7 +15,9 @@ mod etcd;
 mod incidents;
 #[cfg(feature = "kafka")]
 mod kafka;
+mod loki;
 mod options;
+mod otlp;
 pub mod pipeline;
 mod record;
 mod report;
@@ -27,6 +29,7 @@ mod testing;
 mod tls;
 mod transforms;
 mod warnings;
+mod web;
 mod wording;
 
 pub use decode::LogReader;

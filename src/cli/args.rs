@@ -4,8 +4,8 @@ use clap::{ArgGroup, Args, Parser, Subcommand, ValueEnum};
 
 use super::diagnostics::LogFormat;
 use crate::codecs::Format;
-use crate::options::Moment;
 
+const FROM_LOKI: &str = "Reading from Loki";
 const EXAMPLES: &str = "\
 Examples:
   etcdship report etcd-1.log etcd-2.log etcd-3.log
@@ -103,6 +103,9 @@ pub enum Subject {
 }
 
 #[derive(Args)]
+#[command(group = ArgGroup::new("any_loki").args(["loki", "from_loki"]).multiple(true))]
+#[command(group = ArgGroup::new("takes_headers").args(["http", "from_loki"]).multiple(true))]
+#[command(group = ArgGroup::new("any_server").args(["loki", "kafka", "http", "from_loki"]).multiple(true))]
 pub struct Filter {
     #[command(flatten)]
     pub input: InputFlags,
@@ -110,13 +113,13 @@ pub struct Filter {
     #[arg(long, value_enum, hide_possible_values = true)]
     pub format: Option<Format>,
     /// Keep reading, across rotation, and never give up on a destination
-    #[arg(short, long, help_heading = "Following")]
+    #[arg(short, long, conflicts_with = "from_loki", help_heading = "Following")]
     pub follow: bool,
     /// Where a first run starts in the files that are there [default: beginning]
     #[arg(long, value_name = "beginning|end", value_parser = ["beginning", "end"], hide_possible_values = true, requires = "follow", help_heading = "Following")]
     pub read_from: Option<String>,
     /// Resume where the last run with this folder stopped
-    #[arg(long, value_name = "DIR", help_heading = "Following")]
+    #[arg(long, value_name = "DIR", conflicts_with = "from_loki", help_heading = "Following")]
     pub state_dir: Option<String>,
     /// How long a stop may take before the rest is left for the next run [default: 25s]
     #[arg(long, value_name = "DURATION", help_heading = "Following")]
@@ -154,13 +157,25 @@ pub struct ReportFlags {
     pub fail_on: Option<String>,
     /// From this time (2026-03-30T20:45:10Z), or a span back from now (15m)
     #[arg(long, value_name = "TIME", allow_hyphen_values = true)]
-    pub since: Option<Moment>,
+    pub since: Option<String>,
     /// Up to this time, or a span back from now
     #[arg(long, value_name = "TIME", allow_hyphen_values = true)]
-    pub until: Option<Moment>,
+    pub until: Option<String>,
+    /// The tenant, sent as X-Scope-OrgID
+    #[arg(long, value_name = "ID", requires = "from_loki", help_heading = FROM_LOKI)]
+    pub loki_tenant: Option<String>,
+    /// A header for --from-loki; repeatable
+    #[arg(long, value_name = "'NAME: VALUE'", requires = "from_loki", help_heading = FROM_LOKI)]
+    pub header: Vec<String>,
+    /// How long to retry a Loki that is down [default: 30s]
+    #[arg(long, value_name = "DURATION", requires = "from_loki", help_heading = FROM_LOKI)]
+    pub retry_for: Option<String>,
 }
 
 #[derive(Args)]
+#[command(group = ArgGroup::new("any_loki").arg("loki"))]
+#[command(group = ArgGroup::new("takes_headers").arg("http"))]
+#[command(group = ArgGroup::new("any_server").args(["loki", "kafka", "http"]).multiple(true))]
 pub struct ReplayFlags {
     /// Dead-letter files, or folders of disk buffers. They are left as they are
     #[arg(value_name = "FILE", required = true)]
@@ -201,6 +216,12 @@ pub struct InputFlags {
     /// Leave the tokens and passwords that etcd logs as they are
     #[arg(long, help_heading = "Reading")]
     pub no_mask: bool,
+    /// Read what Loki has between --since and --until, instead of files [default: the last 24h]
+    #[arg(long, value_name = "URL", conflicts_with = "inputs", help_heading = FROM_LOKI)]
+    pub from_loki: Option<String>,
+    /// Which entries [default: {job="etcd"}]
+    #[arg(long, value_name = "LOGQL", requires = "from_loki", help_heading = FROM_LOKI)]
+    pub query: Option<String>,
 }
 
 #[derive(Args)]
@@ -236,8 +257,8 @@ pub struct Destinations {
     /// Push to Loki, at its base or its push URL
     #[arg(long, value_name = "URL")]
     pub loki: Option<String>,
-    /// The tenant, sent as X-Scope-OrgID
-    #[arg(long, value_name = "ID", requires = "loki")]
+    /// The tenant of --loki and --from-loki, sent as X-Scope-OrgID
+    #[arg(long, value_name = "ID", requires = "any_loki")]
     pub loki_tenant: Option<String>,
     /// Which time Loki files a record under; `now` gets old logs in [default: event]
     #[arg(long, value_name = "event|now", value_parser = ["event", "now"], hide_possible_values = true, requires = "loki")]
@@ -251,11 +272,11 @@ pub struct Destinations {
     /// POST NDJSON to this URL
     #[arg(long, value_name = "URL")]
     pub http: Option<String>,
-    /// A header for --http; repeatable
-    #[arg(long, value_name = "'NAME: VALUE'", requires = "http")]
+    /// A header for --http, or without that for --from-loki; repeatable
+    #[arg(long, value_name = "'NAME: VALUE'", requires = "takes_headers")]
     pub header: Vec<String>,
-    /// How long to retry a destination that is down [default: 30s]
-    #[arg(long, value_name = "DURATION", requires = "destination")]
+    /// How long to retry a server that is down [default: 30s]
+    #[arg(long, value_name = "DURATION", requires = "any_server")]
     pub retry_for: Option<String>,
     /// Where records go that a destination refuses for good [default: in --state-dir, else ~/.local/state/etcdship]
     #[arg(long, value_name = "DIR", requires = "destination")]

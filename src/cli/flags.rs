@@ -11,6 +11,9 @@ use crate::config::{Description, Problem};
 
 /// The flag behind each option, for messages: the component, the key, and the flag.
 const FLAGS: &[(&str, &str, &str)] = &[
+    ("from_loki", "endpoint", "--from-loki"),
+    ("from_loki", "tenant_id", "--loki-tenant"),
+    ("from_loki", "request", "--header"),
     ("parsed", "cluster_name", "--cluster"),
     ("parsed", "member_name", "--member"),
     ("selected", "tags", "--tag"),
@@ -24,6 +27,14 @@ const FLAGS: &[(&str, &str, &str)] = &[
     ("http", "uri", "--http"),
     ("http", "request", "--header"),
 ];
+
+pub struct LokiSourceFlags<'a> {
+    pub since: &'a Option<String>,
+    pub until: &'a Option<String>,
+    pub tenant: &'a Option<String>,
+    pub headers: &'a [String],
+    pub retry_for: &'a Option<String>,
+}
 
 /// A straight pipeline, built from its start to its sinks.
 pub struct Tree {
@@ -42,7 +53,13 @@ impl Tree {
         if !files.is_empty() {
             tree.sources.insert("files".into(), json!({ "type": "file", "include": files }));
         }
-        if files.len() < flags.inputs.len() || files.is_empty() {
+        if let Some(endpoint) = &flags.from_loki {
+            let mut loki = json!({ "type": "loki", "endpoint": endpoint, "timezone": flags.timezone });
+            if let Some(query) = &flags.query {
+                loki["query"] = json!(query);
+            }
+            tree.sources.insert("from_loki".into(), loki);
+        } else if files.len() < flags.inputs.len() || files.is_empty() {
             tree.sources.insert("stdin".into(), json!({ "type": "stdin" }));
         }
         let labels: Map<String, Value> =
@@ -59,6 +76,18 @@ impl Tree {
         });
         tree.transforms.insert("parsed".into(), parsed);
         tree
+    }
+
+    /// Gives the source of `--from-loki`, if there is one, the flags that it shares with others.
+    pub fn complete_loki_source(&mut self, flags: LokiSourceFlags<'_>) -> Result<(), String> {
+        let Some(Value::Object(source)) = self.sources.get_mut("from_loki") else { return Ok(()) };
+        let LokiSourceFlags { since, until, tenant, headers, retry_for } = flags;
+        let options = [("since", since), ("until", until), ("tenant_id", tenant), ("retry_for", retry_for)];
+        source.extend(
+            options.into_iter().filter_map(|(key, value)| Some((key.to_owned(), json!(value.as_ref()?)))),
+        );
+        source.insert("request".into(), request_options(headers)?);
+        Ok(())
     }
 
     /// Joins a component to the last transform. Options that are null were not given.
@@ -95,6 +124,10 @@ impl Tree {
 
     /// Without a sink, the caller is to add one to the last transform.
     pub fn describe(self) -> Result<Description, Vec<String>> {
+        // A pipeline file may leave it empty, but here it is a script's variable that was not set.
+        if self.transforms["parsed"]["cluster_name"] == "" {
+            return Err(vec!["--cluster: the name is empty".to_owned()]);
+        }
         let tapped = self.transforms.keys().next_back().filter(|_| self.sinks.is_empty()).cloned();
         let mut tree = self.top;
         (tree["sources"], tree["transforms"], tree["sinks"]) =
@@ -131,7 +164,10 @@ impl Filter {
         tree.top =
             json!({ "state_dir": self.state_dir, "drain_for": self.drain_for, "telemetry": telemetry });
         tree.transforms["parsed"]["heartbeat"] = json!(self.heartbeat);
-        tree.sources.values_mut().for_each(|source| source["follow"] = json!(self.follow));
+        if self.input.from_loki.is_none() {
+            tree.sources.values_mut().for_each(|source| source["follow"] = json!(self.follow));
+        }
+        tree.complete_loki_source(self.loki_source_flags()).map_err(|problem| vec![problem])?;
         if let (Some(files), Some(read_from)) = (tree.sources.get_mut("files"), &self.read_from) {
             files["read_from"] = json!(read_from);
         }
@@ -143,7 +179,7 @@ impl Filter {
                 "--incidents: incident events have no raw form; use another --format".to_owned(),
             ]);
         }
-        self.selection.add_to(&mut tree, self.input.timezone.as_deref());
+        self.selection.add_to(&mut tree, &self.input);
         self.destinations.add_to(&mut tree).map_err(|problem| vec![problem])?;
         if let Some(folder) = &self.destinations.dead_letters {
             tree.keep_dead_letters(folder);
@@ -156,10 +192,31 @@ impl Filter {
         }
         tree.print(self.format);
         let description = tree.describe()?;
-        if self.input.inputs.is_empty() && std::io::stdin().is_terminal() {
+        if self.input.is_terminal() {
             tracing::info!("no input was named, so reading what you type or paste; Ctrl-D ends it");
         }
         Ok(description)
+    }
+
+    fn loki_source_flags(&self) -> LokiSourceFlags<'_> {
+        let Destinations { loki_tenant, http, header, retry_for, .. } = &self.destinations;
+        // A header may hold a credential, which must not reach a second server.
+        let headers = if http.is_some() { &[][..] } else { header };
+        let Selection { since, until, .. } = &self.selection;
+        LokiSourceFlags { since, until, tenant: loki_tenant, headers, retry_for }
+    }
+}
+
+impl InputFlags {
+    /// Whether the input would be what the user types.
+    pub fn is_terminal(&self) -> bool {
+        self.inputs.is_empty() && self.from_loki.is_none() && std::io::stdin().is_terminal()
+    }
+
+    /// What is left of `--since` or `--until` to test records against. From Loki they select by Loki's time alone:
+    /// a record that was shipped with `--loki-timestamp now` has another time of its own, and could not pass both.
+    pub fn record_limit<'a>(&self, limit: &'a Option<String>) -> &'a Option<String> {
+        if self.from_loki.is_some() { &None } else { limit }
     }
 }
 
@@ -180,8 +237,9 @@ impl ReplayFlags {
 }
 
 impl Selection {
-    fn add_to(&self, tree: &mut Tree, timezone: Option<&str>) {
+    fn add_to(&self, tree: &mut Tree, input: &InputFlags) {
         let Self { level, tag, since, until, slower_than, condition, incidents } = self;
+        let [since, until] = [since, until].map(|limit| input.record_limit(limit));
         if *incidents
             || !tag.is_empty()
             || [level, since, until, slower_than, condition].iter().any(|flag| flag.is_some())
@@ -192,7 +250,7 @@ impl Selection {
                 "tags": tag,
                 "since": since,
                 "until": until,
-                "timezone": timezone,
+                "timezone": input.timezone,
                 "slower_than": slower_than,
                 "condition": condition,
                 "record_type": incidents.then_some("incident"),
@@ -217,14 +275,15 @@ impl Destinations {
             tree.add_sink("kafka", json!({ "bootstrap_servers": brokers, "topic": topic, "librdkafka_options": options, "retry_for": retry_for }));
         }
         if let Some(uri) = &self.http {
-            let headers = pairs(&self.header, ':').ok_or("--header: expected 'NAME: VALUE'")?;
-            tree.add_sink(
-                "http",
-                json!({ "uri": uri, "request": { "headers": headers }, "retry_for": retry_for }),
-            );
+            let request = request_options(&self.header)?;
+            tree.add_sink("http", json!({ "uri": uri, "request": request, "retry_for": retry_for }));
         }
         Ok(())
     }
+}
+
+fn request_options(headers: &[String]) -> Result<Value, String> {
+    Ok(json!({ "headers": pairs(headers, ':').ok_or("--header: expected 'NAME: VALUE'")? }))
 }
 
 /// Split here rather than by clap, whose messages would repeat a password in it.

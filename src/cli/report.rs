@@ -7,11 +7,13 @@ use serde_json::json;
 use tokio::sync::oneshot;
 
 use super::args::ReportFlags;
-use super::flags::Tree;
+use super::flags::{LokiSourceFlags, Tree};
 use super::{Status, print, refuse, session};
+use crate::config::Description;
 use crate::incidents::Severity;
 use crate::options::Moment;
 use crate::pipeline::{Sink, SinkInput};
+use crate::record::Timestamp;
 use crate::report::Collector;
 use crate::wording;
 
@@ -30,19 +32,35 @@ impl Sink for Collecting {
     }
 }
 
-pub fn report(flags: &ReportFlags) -> Status {
-    if flags.input.inputs.is_empty() && std::io::stdin().is_terminal() {
-        return refuse(&["name the logs to report on, or pipe one in".to_owned()]);
+impl ReportFlags {
+    fn describe(&self) -> Result<Description, Vec<String>> {
+        if self.input.is_terminal() {
+            return Err(vec!["name the logs to report on, or pipe one in".to_owned()]);
+        }
+        let Self { since, until, loki_tenant: tenant, header: headers, retry_for, .. } = self;
+        let mut tree = Tree::reading(&self.input);
+        tree.complete_loki_source(LokiSourceFlags { since, until, tenant, headers, retry_for })
+            .map_err(|problem| vec![problem])?;
+        tree.add_transform("incidents", json!({ "type": "incidents" }));
+        tree.describe()
     }
-    let mut tree = Tree::reading(&flags.input);
-    tree.add_transform("incidents", json!({ "type": "incidents" }));
-    let description = match tree.describe() {
-        Ok(description) => description,
-        Err(problems) => return refuse(&problems),
+
+    fn window(&self) -> Result<[Option<Timestamp>; 2], Vec<String>> {
+        let zone = self.input.timezone.as_ref().and_then(|zone| zone.parse().ok());
+        let resolve = |flag: &str, limit| {
+            let moment = self.input.record_limit(limit).as_deref().map(str::parse::<Moment>).transpose();
+            let moment = moment.map_err(|why| vec![format!("{flag}: {}", wording::quoted(&why))])?;
+            Ok::<_, Vec<String>>(moment.map(|moment| moment.resolve(zone.as_ref())))
+        };
+        Ok([resolve("--since", &self.since)?, resolve("--until", &self.until)?])
+    }
+}
+
+pub fn report(flags: &ReportFlags) -> Status {
+    let (description, [since, until]) = match (flags.describe(), flags.window()) {
+        (Ok(description), Ok(window)) => (description, window),
+        (Err(problems), _) | (_, Err(problems)) => return refuse(&problems),
     };
-    let zone = flags.input.timezone.as_ref().and_then(|zone| zone.parse().ok());
-    let [since, until] =
-        [flags.since, flags.until].map(|moment| moment.map(|moment: Moment| moment.resolve(zone.as_ref())));
     let (done, mut collected) = oneshot::channel();
     let build = || {
         let mut pipeline = description.build()?;

@@ -103,7 +103,7 @@ impl Reason {
     }
 }
 
-#[derive(Clone)]
+#[derive(Clone, Debug)]
 pub struct Failure {
     pub kind: ErrorKind,
     pub cause: String,

@@ -12,11 +12,10 @@ mod otlp;
 mod protobuf;
 mod stdout;
 mod template;
-mod web;
 
 use crate::options::Kind;
 use crate::pipeline::Sink;
-use web::ConnectionOptions;
+use crate::web::ConnectionOptions;
 
 pub const KINDS: &[Kind<Box<dyn Sink>>] = &[
     Kind::of::<stdout::StdoutOptions>("stdout"),

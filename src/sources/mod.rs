@@ -8,10 +8,12 @@ mod journald;
 #[cfg(feature = "kafka")]
 mod kafka;
 mod lines;
+mod loki;
 mod stdin;
 
 use crate::options::Kind;
 use crate::pipeline::Source;
+use crate::web::ConnectionOptions;
 pub use file::{path_to_text, progress};
 
 pub const KINDS: &[Kind<Box<dyn Source>>] = &[
@@ -21,5 +23,6 @@ pub const KINDS: &[Kind<Box<dyn Source>>] = &[
     Kind::of::<http::HttpOptions>("http"),
     #[cfg(feature = "kafka")]
     Kind::of::<kafka::KafkaOptions>("kafka"),
+    Kind::with_shared::<loki::LokiOptions, ConnectionOptions>("loki"),
     Kind::of::<host::HostOptions>("host"),
 ];

@@ -3,6 +3,7 @@
 mod access;
 mod first_format;
 mod pressure;
+mod push;
 pub mod tier;
 
 use std::io::Write;

@@ -16,6 +16,7 @@ mod docs;
 mod explain;
 mod filter;
 mod formats;
+mod from_loki;
 mod pipeline_files;
 mod process;
 mod real_etcd;

@@ -1,5 +1,8 @@
-//! A double of Loki 3.6: it decodes real pushes, and has Loki's limits and its words for them.
+//! A double of Loki 3.6: it decodes real pushes, answers simple queries, and has Loki's limits and its words for them.
 //! It needs `receiver.rs` as a sibling module.
+
+#[path = "loki_query.rs"]
+mod query;
 
 use std::collections::BTreeMap;
 use std::sync::{Arc, Mutex};
@@ -31,6 +34,8 @@ pub struct Limits {
     pub bytes_a_second: usize,
     pub burst_bytes: usize,
     pub streams: usize,
+    pub entries_a_query: usize,
+    pub query_length: SignedDuration,
 }
 
 impl Default for Limits {
@@ -44,6 +49,8 @@ impl Default for Limits {
             bytes_a_second: 4 << 20,
             burst_bytes: 6 << 20,
             streams: 5000,
+            entries_a_query: 5000,
+            query_length: SignedDuration::from_hours(721),
         }
     }
 }
@@ -60,9 +67,22 @@ impl Loki {
         let store = Arc::new(Mutex::new(store));
         let served = Arc::clone(&store);
         let answer = move |request: &Request| {
-            served.lock().unwrap().push(request).err().unwrap_or(Reply::new(204, ""))
+            let mut store = served.lock().unwrap();
+            match request.target.strip_prefix("/loki/api/v1/query_range?") {
+                _ if store.limits.needs_tenant && request.header("x-scope-orgid").is_empty() => {
+                    Reply::new(401, "no org id\n")
+                }
+                Some(parameters) => query::answer(parameters, &store.entries, &store.limits),
+                None => store.push(request).err().unwrap_or(Reply::new(204, "")),
+            }
         };
         Self { receiver: Receiver::answering(answer), store }
+    }
+
+    /// Stores entries of any age.
+    #[allow(dead_code, reason = "only the tests of queries use it")]
+    pub fn insert(&self, entries: impl IntoIterator<Item = Entry>) {
+        self.store.lock().unwrap().entries.extend(entries);
     }
 
     pub fn change_limits(&self, change: impl FnOnce(&mut Limits)) {
@@ -92,9 +112,6 @@ impl Store {
     fn push(&mut self, request: &Request) -> Result<(), Reply> {
         if request.target != "/loki/api/v1/push" {
             return Err(Reply::new(404, "404 page not found\n"));
-        }
-        if self.limits.needs_tenant && request.header("x-scope-orgid").is_empty() {
-            return Err(Reply::new(401, "no org id\n"));
         }
         let mut streams = decode(request).map_err(|why| Reply::new(400, why))?;
         if streams.is_empty() {

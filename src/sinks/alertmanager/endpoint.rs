@@ -7,8 +7,8 @@ use super::alert::{self, Wanted};
 use super::table::{AlertTable, Rules};
 use crate::delivery::{Failure, Outage};
 use crate::record::Timestamp;
-use crate::sinks::web::{Body, Client};
 use crate::warnings::WarningLimiter;
+use crate::web::{Body, Client};
 use crate::wording;
 
 const WARNING_INTERVAL: Duration = Duration::from_secs(30);

@@ -24,11 +24,11 @@ use schemars::JsonSchema;
 use serde::Deserialize;
 
 use super::template::{Changes, Defaults};
-use super::web::{self, Client, WithConnection};
 use crate::delivery::default_retry_for;
 use crate::incidents::Severity;
 use crate::options::{Fault, Mention, Name, Options, Period};
 use crate::pipeline::Sink;
+use crate::web::{self, Client, WithConnection};
 use event::{AlertTemplates, SHIPPER};
 use pager::Pager;
 use table::Rules;

@@ -14,8 +14,8 @@ use super::store::{self, Store};
 use super::table::{AlertTable, Rules};
 use crate::pipeline::{Delivery, Sink, SinkInput};
 use crate::record::{RecordType, Timestamp};
-use crate::sinks::web::{Body, Client};
 use crate::warnings::WarningLimiter;
+use crate::web::{Body, Client};
 use crate::wording::counted;
 
 /// Whatever looks at all incidents does so only this often, however many events come.
@@ -205,7 +205,7 @@ mod tests {
     use crate::delivery::{Runner, RunnerHandle, SinkContext};
     use crate::options::Options;
     use crate::sinks::alertmanager::AlertmanagerOptions;
-    use crate::sinks::web::WithConnection;
+    use crate::web::WithConnection;
 
     /// The URL of an Alertmanager whose clock is this far ahead, and each alert that it is sent.
     async fn alertmanager(ahead: Duration) -> (String, mpsc::UnboundedReceiver<Value>) {

@@ -3,7 +3,7 @@
 use serde::Deserialize;
 
 use crate::delivery::{ErrorKind, Failure, Outcome, Reason, Refusal};
-use crate::sinks::web::Reply;
+use crate::web::Reply;
 use crate::wording::quoted;
 
 /// The parts of an answer that are read. The rest would be ten times as long.

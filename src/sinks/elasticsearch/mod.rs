@@ -10,13 +10,13 @@ use schemars::JsonSchema;
 use serde::Deserialize;
 
 use super::template::{Names, Naming, Template};
-use super::web::{self, Body, Client, Compression, WithConnection};
 use crate::delivery::{
     BatchOptions, Destination, Encode, Encoded, Entry, ErrorKind, Outcome, RetryingSender, default_retry_for,
 };
 use crate::options::{Fault, Mention, Options, Period};
 use crate::pipeline::Sink;
 use crate::record::Batch;
+use crate::web::{self, Body, Client, Compression, WithConnection};
 
 const INDICES: Naming = Naming {
     path: &["bulk", "index"],

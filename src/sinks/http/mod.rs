@@ -8,7 +8,6 @@ use schemars::JsonSchema;
 use serde::Deserialize;
 
 use super::template::{Names, Naming, Template};
-use super::web::{self, Body, Client, Compression, WithConnection};
 use crate::codecs::json::JsonEncoder;
 use crate::delivery::{
     BatchOptions, Destination, Encode, Encoded, Entry, ErrorKind, Failure, Item, Outcome, RetryingSender,
@@ -17,6 +16,7 @@ use crate::delivery::{
 use crate::options::{Fault, Mention, Options, Period};
 use crate::pipeline::Sink;
 use crate::record::Batch;
+use crate::web::{self, Body, Client, Compression, WithConnection};
 use message::{Escape, Message};
 
 const URIS: Naming = Naming {

@@ -7,8 +7,9 @@
 use std::collections::BTreeSet;
 
 use crate::delivery::{Entry, ErrorKind, Failure, Item, Outcome, Reason, Refusal};
+use crate::loki::OVER_GRPC_LIMIT;
 use crate::record::Timestamp;
-use crate::sinks::web::Reply;
+use crate::web::Reply;
 
 /// Times are in microseconds.
 const SECOND: i64 = 1_000_000;
@@ -16,7 +17,6 @@ const SECOND: i64 = 1_000_000;
 const MAX_TIME: i64 = i64::MAX / 1000;
 
 pub const METADATA_DISALLOWED: &str = "this feature is disallowed";
-pub const OVER_GRPC_LIMIT: &str = "larger than max";
 const TOO_OLD: &str = "timestamp too old: ";
 const TOO_NEW: &str = "timestamp too new: ";
 /// Its first letter differs between versions.

@@ -7,23 +7,23 @@ mod wire;
 use std::sync::atomic::{AtomicBool, AtomicU32, AtomicUsize, Ordering};
 use std::time::Duration;
 
-use hyper::header::HeaderName;
 use schemars::JsonSchema;
 use serde::Deserialize;
 
 use super::template::{Changes, Pairs, Text, cap_fault};
-use super::web::{self, Body, Client, Reply, WithConnection};
 use crate::delivery::{
     BatchOptions, Destination, Encode, Encoded, Entry, ErrorKind, Failure, Outcome, RetryingSender,
     default_retry_for,
 };
+use crate::loki::{TENANT_HEADER, TENANT_RULE, is_tenant};
 use crate::options::{ByteSize, Fault, Mention, Options, Period};
 use crate::pipeline::Sink;
 use crate::record::{Batch, Record, Route};
+use crate::web::{self, Body, Client, Reply, WithConnection};
 use labels::{LABELS, METADATA, Streams};
 use wire::EntryEncoder;
 
-pub use answer::{METADATA_DISALLOWED, OVER_GRPC_LIMIT, refuses_entries};
+pub use answer::{METADATA_DISALLOWED, refuses_entries};
 
 /// Loki refuses an entry that is an hour behind its stream's newest. Pushes that overtake each other, or of which
 /// the first is retried, stay well within that.
@@ -99,7 +99,7 @@ impl Options<Box<dyn Sink>> for WithConnection<LokiOptions> {
         faults.extend(LABELS.with(&options.labels).1);
         faults.extend(METADATA.with(&options.structured_metadata).1);
         if options.tenant_id.as_ref().is_some_and(|tenant| !is_tenant(&tenant.0)) {
-            faults.push(Fault::new(&["tenant_id"], "a tenant is 1 to 150 letters, digits and !-_.*'()"));
+            faults.push(Fault::new(&["tenant_id"], TENANT_RULE));
         }
         faults.extend(cap_fault("max_streams", options.max_streams));
         if options.max_line_size.0 < MIN_LINE_BYTES {
@@ -134,11 +134,6 @@ impl Options<Box<dyn Sink>> for WithConnection<LokiOptions> {
         };
         Ok(RetryingSender::boxed(loki, &options.batch, options.retry_for))
     }
-}
-
-fn is_tenant(id: &str) -> bool {
-    let allowed = |byte: u8| byte.is_ascii_alphanumeric() || b"!-_.*'()".contains(&byte);
-    (1..=150).contains(&id.len()) && id.bytes().all(allowed) && !matches!(id, "." | "..")
 }
 
 /// Each push has one stream. Of several, Loki's ingester reports only on the last, so that refusals in the
@@ -204,7 +199,7 @@ fn with_tenant(body: Body, tenant: Option<&str>) -> Result<Body, Failure> {
     let value = tenant.parse().ok().filter(|_| is_tenant(tenant));
     let value =
         value.ok_or_else(|| Failure::new(ErrorKind::Refused, "the name of its tenant is not valid"))?;
-    Ok(body.with_header(HeaderName::from_static("x-scope-orgid"), value))
+    Ok(body.with_header(TENANT_HEADER, value))
 }
 
 impl Destination for Loki {

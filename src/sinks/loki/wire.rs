@@ -14,7 +14,7 @@ use crate::delivery::{Encoded, Entry, Item};
 use crate::record::{Batch, Record, Timestamp, text};
 use crate::sinks::protobuf::{Field, write_varint};
 use crate::sinks::template::Template;
-use crate::sinks::web::Body;
+use crate::web::Body;
 
 pub struct EntryEncoder<'a> {
     pub streams: &'a Streams,

@@ -8,7 +8,6 @@ use std::time::Duration;
 use schemars::JsonSchema;
 use serde::Deserialize;
 
-use super::web::{self, Body, Client, Compression, Reply, WithConnection};
 use super::{loki, protobuf};
 use crate::delivery::{
     BatchOptions, Destination, Encode, Encoded, Entry, ErrorKind, Failure, Outcome, Reason, RetryingSender,
@@ -17,6 +16,7 @@ use crate::delivery::{
 use crate::options::{Fault, Options, Period};
 use crate::pipeline::Sink;
 use crate::record::Batch;
+use crate::web::{self, Body, Client, Compression, Reply, WithConnection};
 
 /// Sends OpenTelemetry logs, as protobuf over HTTP.
 #[derive(Deserialize, JsonSchema)]
@@ -82,7 +82,9 @@ impl Destination for Receiver {
         };
         let says = |words| reply.text.contains(words);
         Outcome::Failed(match reply.status.as_u16() {
-            _ if says(TOO_LARGE) || says(loki::OVER_GRPC_LIMIT) => reply.failure(ErrorKind::TooLarge, ""),
+            _ if says(TOO_LARGE) || says(crate::loki::OVER_GRPC_LIMIT) => {
+                reply.failure(ErrorKind::TooLarge, "")
+            }
             _ if says(SHORT_OF_MEMORY) => reply.failure(ErrorKind::Throttled, ""),
             400 if says(loki::METADATA_DISALLOWED) => reply
                 .failure(ErrorKind::Config, "Loki takes OTLP only with `allow_structured_metadata: true`"),

@@ -13,37 +13,10 @@ use foldhash::HashMap;
 use serde_json::value::RawValue;
 
 use crate::delivery::{Encoded, Entry, Item};
+use crate::otlp::{self, attribute_key, resource_key};
 use crate::record::{Batch, Level, Record, Timestamp, Value};
 use crate::sinks::protobuf::{Field, write_bytes, write_fixed, write_integer};
-use crate::sinks::web::Body;
-
-/// The resource attribute for a field that says whose log it is.
-fn resource_key(field: &str) -> Option<&'static str> {
-    Some(match field {
-        "cluster_name" => "service.namespace",
-        "member_id" => "service.instance.id",
-        "etcd_version" => "service.version",
-        "node_name" => "k8s.node.name",
-        "pod_namespace" => "k8s.namespace.name",
-        "pod_name" => "k8s.pod.name",
-        "container_name" => "k8s.container.name",
-        "cluster_id" => "cluster_id",
-        "member_name" => "member_name",
-        "log_stream" => "log_stream",
-        _ => return None,
-    })
-}
-
-/// A field keeps its name unless the semantic conventions have one for it.
-fn attribute_key(field: &str) -> &str {
-    match field {
-        "record_id" => "log.record.uid",
-        "log_file" => "log.file.path",
-        "error_type" => "error.type",
-        "stacktrace" => "code.stacktrace",
-        field => field,
-    }
-}
+use crate::web::Body;
 
 /// A record's group is its resource, as a JSON object.
 pub fn encode(batch: &Batch, out: &mut Encoded) {
@@ -72,7 +45,7 @@ pub fn encode(batch: &Batch, out: &mut Encoded) {
 }
 
 fn resource(record: Record<'_>) -> Arc<str> {
-    let mut attributes = BTreeMap::from([("service.name".to_owned(), "etcd".to_owned())]);
+    let mut attributes = BTreeMap::from([(otlp::SERVICE.0.to_owned(), otlp::SERVICE.1.to_owned())]);
     for (field, value) in record.all() {
         attributes.extend(resource_key(field).map(|key| (key.to_owned(), value.to_string())));
     }
@@ -178,7 +151,7 @@ pub fn request(entries: &[Entry<'_>]) -> Body {
             });
             nested(2, out, |out| {
                 nested(1, out, |out| {
-                    write_bytes(1, b"etcdship", out);
+                    write_bytes(1, otlp::SCOPE.as_bytes(), out);
                     write_bytes(2, env!("CARGO_PKG_VERSION").as_bytes(), out);
                 });
                 entries.iter().for_each(|entry| out.extend_from_slice(entry.bytes()));

@@ -3,6 +3,7 @@
 use std::path::PathBuf;
 
 use anyhow::ensure;
+use base64::prelude::{BASE64_STANDARD, Engine};
 use hyper::header::{AUTHORIZATION, HeaderMap};
 use openssl::memcmp;
 use openssl::ssl::{SslAcceptor, SslMethod, SslOptions, SslSessionCacheMode, SslVerifyMode};
@@ -19,7 +20,8 @@ type Digest = sha2::digest::Output<Sha256>;
 #[derive(Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields)]
 pub struct AuthOptions {
-    /// A request needs `Authorization: Bearer` with any one of them. A file may hold several, one to a line.
+    /// A request needs `Authorization: Bearer` with any one of them, or has one as its basic password. A file
+    /// may hold several, one to a line.
     tokens: Vec<Secret>,
 }
 
@@ -87,11 +89,23 @@ impl Credentials {
 
     pub fn admit(&self, headers: &HeaderMap) -> bool {
         let Some(tokens) = &self.tokens else { return true };
-        let shown = headers.get(AUTHORIZATION).and_then(|value| value.as_bytes().split_at_checked(7));
-        shown.is_some_and(|(scheme, token)| {
+        shown_token(headers).is_some_and(|token| {
             let shown = Sha256::digest(token.trim_ascii());
-            let matches = tokens.iter().filter(|it| memcmp::eq(it, &shown));
-            matches.count() > 0 && scheme.eq_ignore_ascii_case(b"Bearer ")
+            tokens.iter().filter(|it| memcmp::eq(it, &shown)).count() > 0
         })
+    }
+}
+
+/// Some clients take credentials only in their URL, and send those as basic ones. The user is then ignored.
+fn shown_token(headers: &HeaderMap) -> Option<Vec<u8>> {
+    let value = headers.get(AUTHORIZATION)?.as_bytes();
+    let (scheme, credentials) = value.split_at(memchr::memchr(b' ', value)?);
+    match &scheme.to_ascii_lowercase()[..] {
+        b"bearer" => Some(credentials.to_vec()),
+        b"basic" => {
+            let mut pair = BASE64_STANDARD.decode(credentials.trim_ascii()).ok()?;
+            Some(pair.split_off(memchr::memchr(b':', &pair)? + 1))
+        }
+        _ => None,
     }
 }

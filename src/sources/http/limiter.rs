@@ -67,6 +67,10 @@ impl<K> FairLimiter<K> {
 }
 
 impl<K: Hash + Eq> Claim<K> {
+    pub fn amount(&self) -> u64 {
+        self.amount
+    }
+
     pub fn resize(&mut self, amount: u64) -> Result<(), Shortage> {
         let Ledger { free, holdings } = &mut *self.shares.ledger();
         let holding = holdings.get_mut(&self.holder).expect("a claim keeps its holder listed");

@@ -217,7 +217,7 @@ impl Connection<'_> {
 
     /// hyper would only hang up.
     async fn say_too_slow(self, mut stream: impl AsyncWrite + Unpin) {
-        self.handler.warnings.refused(self.peer, &Refusal::Slow);
+        self.handler.warnings.refused(self.peer, Refusal::Slow.status(), &Refusal::Slow);
         let answer =
             format!("HTTP/1.1 {}\r\nconnection: close\r\n\r\n{}\n", Refusal::Slow.status(), Refusal::Slow);
         let saying = async {

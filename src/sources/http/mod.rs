@@ -4,6 +4,8 @@ mod body;
 mod credentials;
 mod limiter;
 mod listener;
+mod protocol;
+mod push;
 mod refusal;
 mod request;
 
@@ -17,7 +19,8 @@ use crate::options::{ByteSize, Fault, Options, Period};
 use crate::pipeline::Source;
 use credentials::{AuthOptions, Credentials, ServerTlsOptions};
 
-/// Takes lines, NDJSON and JSON arrays that are posted to any path, and answers once the sinks have them.
+/// Takes lines, NDJSON and JSON arrays that are posted to any path, and the push requests of Loki and OTLP. It
+/// answers once the sinks have them.
 #[derive(Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields, default)]
 pub struct HttpOptions {
@@ -31,10 +34,10 @@ pub struct HttpOptions {
     allow_unauthenticated: bool,
     /// The largest body, as it is sent. Past it the answer is 413.
     max_body_size: ByteSize,
-    /// The largest gzipped body, once it is unpacked. Past it the answer is 413.
+    /// The largest compressed body, once it is unpacked. Past it the answer is 413.
     max_unpacked_size: ByteSize,
-    /// The most that the bodies of all undelivered requests may take. Past it, or past a sender's share of it,
-    /// the answer is 429.
+    /// The most that all undelivered requests may take, once unpacked and decoded. Past it, or past a sender's
+    /// share of it, the answer is 429.
     max_memory: ByteSize,
     /// The most open connections, of which one IP address gets half at most. Past it the answer is 429.
     max_connections: usize,

@@ -7,10 +7,11 @@ use std::sync::atomic::Ordering;
 use std::sync::{Arc, Mutex, PoisonError};
 use std::time::{Duration, Instant};
 
-use hyper::header::{ALLOW, CONNECTION, CONTENT_TYPE, HeaderValue, RETRY_AFTER, WWW_AUTHENTICATE};
-use hyper::{Response, StatusCode};
+use hyper::StatusCode;
+use hyper::header::{ALLOW, CONNECTION, HeaderName, HeaderValue, RETRY_AFTER, WWW_AUTHENTICATE};
 
 use super::limiter::Shortage;
+use super::push::{MAX_DEPTH, MAX_LABELS};
 use crate::pipeline::Reading;
 
 const WARN_EVERY: Duration = Duration::from_secs(10);
@@ -20,9 +21,21 @@ const WARN_EVERY: Duration = Duration::from_secs(10);
 pub enum Refusal {
     #[error("the body was cut short, or its chunks are malformed")]
     Broken,
-    #[error("the body is not valid gzip")]
-    BadGzip,
-    #[error("the request needs `Authorization: Bearer` with one of `auth.tokens`")]
+    #[error("the body is not valid {0}")]
+    Damaged(&'static str),
+    #[error("the body is not valid JSON at line {line}, column {column}")]
+    NotJson { line: usize, column: usize },
+    #[error("the body is not valid protobuf, or is not the request that its path names")]
+    NotProtobuf,
+    #[error("the body has values nested more than {MAX_DEPTH} deep")]
+    TooDeep,
+    #[error("a stream's labels are not of the form {{name=\"value\", …}}")]
+    Labels,
+    #[error("a stream, a resource or an entry has more than {MAX_LABELS} labels or attributes")]
+    TooManyLabels,
+    #[error(
+        "the request needs `Authorization: Bearer` with one of `auth.tokens`, or one as its basic password"
+    )]
     Unauthenticated,
     #[error("logs are taken by POST or PUT")]
     Method,
@@ -30,8 +43,10 @@ pub enum Refusal {
     Slow,
     #[error("the body is over `{0}`, which is {1} bytes; send smaller batches")]
     TooLarge(&'static str, u64),
-    #[error("the only `Content-Encoding` that is understood is gzip")]
+    #[error("`Content-Encoding` must be gzip, deflate, zstd or snappy")]
     Encoding,
+    #[error("protobuf is taken only at /loki/api/v1/push and /v1/logs")]
+    UnknownProtobuf,
     #[error("MessagePack is not understood; in Fluent Bit, set `format` to `json_lines`")]
     MessagePack,
     #[error("this sender has its share of `max_memory`, or `max_requests_per_sender`, waiting for delivery")]
@@ -55,35 +70,43 @@ impl From<Shortage> for Refusal {
     }
 }
 
+impl From<prost::DecodeError> for Refusal {
+    fn from(_: prost::DecodeError) -> Self {
+        Self::NotProtobuf
+    }
+}
+
 impl Refusal {
     pub fn status(&self) -> StatusCode {
         match self {
-            Self::Broken | Self::BadGzip => StatusCode::BAD_REQUEST,
+            Self::Broken
+            | Self::Damaged(_)
+            | Self::NotJson { .. }
+            | Self::NotProtobuf
+            | Self::TooDeep
+            | Self::Labels
+            | Self::TooManyLabels => StatusCode::BAD_REQUEST,
             Self::Unauthenticated => StatusCode::UNAUTHORIZED,
             Self::Method => StatusCode::METHOD_NOT_ALLOWED,
             Self::Slow => StatusCode::REQUEST_TIMEOUT,
             Self::TooLarge(..) => StatusCode::PAYLOAD_TOO_LARGE,
-            Self::Encoding | Self::MessagePack => StatusCode::UNSUPPORTED_MEDIA_TYPE,
+            Self::Encoding | Self::MessagePack | Self::UnknownProtobuf => StatusCode::UNSUPPORTED_MEDIA_TYPE,
             Self::OverShare | Self::Full | Self::Connections => StatusCode::TOO_MANY_REQUESTS,
             Self::Late | Self::Stopping => StatusCode::SERVICE_UNAVAILABLE,
         }
     }
 
-    pub fn response(&self) -> Response<String> {
-        let mut response = Response::new(format!("{self}\n"));
-        *response.status_mut() = self.status();
-        let advice = match self.status() {
+    /// Those that go with `status`.
+    pub fn headers(&self, status: StatusCode) -> impl Iterator<Item = (HeaderName, HeaderValue)> {
+        let advice = match status {
             StatusCode::TOO_MANY_REQUESTS | StatusCode::SERVICE_UNAVAILABLE => Some((RETRY_AFTER, "1")),
             StatusCode::UNAUTHORIZED => Some((WWW_AUTHENTICATE, "Bearer")),
             StatusCode::METHOD_NOT_ALLOWED => Some((ALLOW, "POST, PUT")),
             _ => None,
         };
         let close = matches!(self, Self::Unauthenticated | Self::Slow | Self::Connections | Self::Stopping);
-        let headers = [Some((CONTENT_TYPE, "text/plain")), advice, close.then_some((CONNECTION, "close"))];
-        let headers =
-            headers.into_iter().flatten().map(|(name, value)| (name, HeaderValue::from_static(value)));
-        response.headers_mut().extend(headers);
-        response
+        let headers = advice.into_iter().chain(close.then_some((CONNECTION, "close")));
+        headers.map(|(name, value)| (name, HeaderValue::from_static(value)))
     }
 }
 
@@ -114,8 +137,7 @@ impl Warnings {
         }
     }
 
-    pub fn refused(&self, sender: IpAddr, refusal: &Refusal) {
-        let status = refusal.status();
+    pub fn refused(&self, sender: IpAddr, status: StatusCode, refusal: &Refusal) {
         let kind = status.canonical_reason().unwrap_or_default();
         self.warn(kind, format_args!("answered {} to {sender}: {refusal}", status.as_u16()));
     }

@@ -4,6 +4,8 @@ use std::net::IpAddr;
 use std::sync::Arc;
 use std::time::Duration;
 
+use bytes::Bytes;
+use http_body_util::Full;
 use hyper::body::Incoming;
 use hyper::header::EXPECT;
 use hyper::http::request::Parts;
@@ -11,23 +13,29 @@ use hyper::{Method, Request, Response};
 use tokio::sync::watch;
 use tokio::time::{Instant, timeout_at};
 use tokio_util::sync::CancellationToken;
-use url::Url;
 
+use super::body::Compression;
 use super::credentials::Credentials;
 use super::limiter::{Claim, FairLimiter};
+use super::protocol::{Encoding, Protocol};
 use super::refusal::{Refusal, Warnings};
-use super::{HttpOptions, body};
+use super::{HttpOptions, body, push};
 use crate::pipeline::SourceOutput;
-use crate::record::{Body, Message, MessageMetadata};
+use crate::record::{Message, MessageMetadata};
 use crate::sources::inlet::Inlet;
 
 /// How long a sender that will be refused anyway may go on sending, so that it hears the answer.
 pub const LINGER: Duration = Duration::from_secs(2);
-/// What a request costs beside its body, roughly. It bounds the number of tiny ones.
-const LEAST_CLAIM: u64 = 1024;
+/// What a request costs beside its body and its names, roughly.
+const OVERHEAD: usize = 1024;
+/// Of a name in the query or a header. Longer ones are cut, as they would be in a stream's name.
+const MAX_NAME_BYTES: usize = 512;
 
 /// With the cluster's name, so that the senders behind one proxy each have a share.
 type Sender = (IpAddr, Option<String>);
+
+/// A request's part of `max_memory`.
+pub type MemoryClaim = Claim<Sender>;
 
 /// What all connections share.
 pub struct RequestHandler {
@@ -57,7 +65,7 @@ impl RequestHandler {
         peer: IpAddr,
         is_admitted: bool,
         request: Request<Incoming>,
-    ) -> Response<String> {
+    ) -> Response<Full<Bytes>> {
         let (head, mut body) = request.into_parts();
         let receiving =
             timeout_at(Instant::now() + self.options.read_timeout.0, self.receive(peer, &head, &mut body));
@@ -72,13 +80,14 @@ impl RequestHandler {
             Ok((message, claim)) => self.deliver(message, claim).await,
             Err(refusal) => Err(refusal),
         };
-        let Err(refusal) = outcome else { return Response::default() };
-        self.warnings.refused(peer, &refusal);
+        let protocol = Protocol::of(&head).unwrap_or(Protocol::Plain);
+        let Err(refusal) = outcome else { return protocol.success() };
+        self.warnings.refused(peer, protocol.status(&refusal), &refusal);
         // To read would ask for a body that the sender has offered to keep.
         if !head.headers.contains_key(EXPECT) && !matches!(refusal, Refusal::Slow) {
             let _ = timeout_at(Instant::now() + LINGER, body::discard(&mut body)).await;
         }
-        refusal.response()
+        protocol.failure(&refusal)
     }
 
     async fn receive(
@@ -86,24 +95,30 @@ impl RequestHandler {
         peer: IpAddr,
         head: &Parts,
         body: &mut Incoming,
-    ) -> Result<(Message, Claim<Sender>), Refusal> {
+    ) -> Result<(Message, MemoryClaim), Refusal> {
         if !self.credentials.borrow().admit(&head.headers) {
             return Err(Refusal::Unauthenticated);
         }
         if !matches!(head.method, Method::POST | Method::PUT) {
             return Err(Refusal::Method);
         }
-        let (is_gzip, metadata) = (body::is_declared_gzip(&head.headers)?, metadata(peer, head));
+        let HttpOptions { max_body_size, max_unpacked_size, max_memory, .. } = &*self.options;
+        let (protocol, declared) = (Protocol::of(head)?, Compression::declared(&head.headers)?);
+        let metadata = metadata(peer, head);
         let mut claim = self.memory.claim((peer, metadata.cluster_name.clone()), 0)?;
-        let mut bytes = body::read(body, self.options.max_body_size.0, &mut claim).await?;
-        if is_gzip && !bytes.is_empty() || body::looks_gzipped(&bytes) {
-            bytes = body::unpack(bytes, self.options.max_unpacked_size.0, &mut claim).await?;
+        let mut bytes = body::read(body, max_body_size.0, &mut claim).await?;
+        let outer = declared.or_else(|| Compression::detected(&bytes));
+        // Loki's protobuf is in snappy whether the header says so or not.
+        let has_inner = protocol == Protocol::Loki(Encoding::Protobuf) && outer != Some(Compression::Snappy);
+        for compression in outer.into_iter().chain(has_inner.then_some(Compression::Snappy)) {
+            bytes = body::unpack(bytes, compression, max_unpacked_size.0, &mut claim).await?;
         }
-        claim.resize((bytes.len() as u64).max(LEAST_CLAIM.min(self.options.max_body_size.0)))?;
-        Ok((Message { body: Body::Text(bytes.into()), metadata: Arc::new(metadata), position: 0 }, claim))
+        let body = push::decode(protocol, bytes.into(), max_memory.0, &mut claim)?;
+        claim.resize(claim.amount().max(least_claim(&metadata).min(max_body_size.0)))?;
+        Ok((Message { body, metadata: Arc::new(metadata), position: 0 }, claim))
     }
 
-    async fn deliver(&self, message: Message, claim: Claim<Sender>) -> Result<(), Refusal> {
+    async fn deliver(&self, message: Message, claim: MemoryClaim) -> Result<(), Refusal> {
         let deadline = Instant::now() + self.options.delivery_timeout.0;
         let queued = timeout_at(deadline, self.inlet.enqueue(message)).await.map_err(|_| Refusal::Late)?;
         let delivered = queued.map_err(|_| Refusal::Stopping)?;
@@ -120,12 +135,21 @@ impl RequestHandler {
     }
 }
 
+/// It bounds the number of tiny requests.
+fn least_claim(metadata: &MessageMetadata) -> u64 {
+    let [stream, cluster] =
+        [&metadata.stream, &metadata.cluster_name].map(|name| name.as_ref().map_or(0, String::len));
+    // The limiter has two more copies of the cluster's name.
+    (OVERHEAD + stream + 3 * cluster) as u64
+}
+
 fn metadata(peer: IpAddr, head: &Parts) -> MessageMetadata {
-    let url = head.uri.query().and_then(|query| Url::parse(&format!("x:?{query}")).ok());
+    let query = form_urlencoded::parse(head.uri.query().unwrap_or_default().as_bytes());
     let named = |parameter: &str, header: &str| {
-        let in_query = url.iter().flat_map(Url::query_pairs).filter(|(key, _)| key == parameter);
+        let in_query = query.filter(|(key, _)| key == parameter);
         let in_header = head.headers.get(header).map(|value| String::from_utf8_lossy(value.as_bytes()));
-        in_query.map(|(_, name)| name).chain(in_header).find(|name| !name.is_empty()).map(String::from)
+        let name = in_query.map(|(_, name)| name).chain(in_header).find(|name| !name.is_empty())?;
+        Some(name[..name.floor_char_boundary(MAX_NAME_BYTES)].to_owned())
     };
     MessageMetadata {
         stream: named("stream", "x-log-stream"),

@@ -34,7 +34,15 @@ fn any_token_admits_and_those_in_a_file_can_be_rotated() {
     let tier = site.start();
     let show =
         |credential: &str| tier.send("/", &format!("authorization: {credential}\r\n"), line("x")).answer();
-    for wrong in ["Bearer sesam", "Bearer sesame2", "Bearer  ", "Digest sesame", "sesame"] {
+    for wrong in [
+        "Bearer sesam",
+        "Bearer sesame2",
+        "Bearer  ",
+        "Digest sesame",
+        "Basic c2VzYW1lOng=",
+        "Basic !",
+        "sesame",
+    ] {
         show(wrong).is(401, "www-authenticate: Bearer");
     }
     tier.post("/", line("x")).is(401, "`auth.tokens`");

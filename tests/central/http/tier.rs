@@ -124,8 +124,12 @@ impl Wire {
             head.push(byte[0].into());
         }
         let length = head.lines().find_map(|line| line.strip_prefix("content-length: ")?.parse().ok());
-        let body = std::io::read_to_string((&self.0).take(length.unwrap_or(u64::MAX))).unwrap();
-        Answer { status: head[9..12].parse().unwrap(), text: head + &body }
+        let (status, mut body) = (head[9..12].parse().unwrap(), Vec::new());
+        (&self.0)
+            .take(length.unwrap_or(if status == 204 { 0 } else { u64::MAX }))
+            .read_to_end(&mut body)
+            .unwrap();
+        Answer { status, text: head + &String::from_utf8_lossy(&body) }
     }
 
     pub fn is_closed_in_silence(&mut self) -> bool {

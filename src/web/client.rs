@@ -1,4 +1,4 @@
-//! Posts bodies to one server.
+//! Sends requests to one server.
 
 use std::time::Duration;
 
@@ -82,6 +82,22 @@ impl Client {
         self.send(Method::POST, url, body, self.timeout).await
     }
 
+    /// Reads up to about `max_bytes` of the answer. Unlike those in the URL, `parameters` are no secrets.
+    pub async fn get(
+        &self,
+        parameters: &[(&str, &str)],
+        headers: &HeaderMap,
+        max_bytes: usize,
+    ) -> Result<Reply, Failure> {
+        let mut url = self.url.clone();
+        url.query_pairs_mut().extend_pairs(parameters);
+        let (mut request, secrets) =
+            self.request(Method::GET, &self.url, Body::default()).map_err(misconfigured)?;
+        *request.uri_mut() = target(&url).map_err(misconfigured)?;
+        request.headers_mut().extend(headers.clone());
+        self.exchange(request, secrets, self.timeout, max_bytes).await
+    }
+
     /// Posts a body that holds no records, or without one asks for the headers only.
     pub async fn probe(&self, body: Option<Body>) -> anyhow::Result<Reply> {
         let method = if body.is_some() { Method::POST } else { Method::HEAD };
@@ -94,12 +110,22 @@ impl Client {
     }
 
     async fn send(&self, method: Method, url: &Url, body: Body, timeout: Duration) -> Result<Reply, Failure> {
-        let (mut request, secrets) = self
-            .request(method, url, body)
-            .map_err(|error| Failure::new(ErrorKind::Config, format!("{error:#}")))?;
+        let (request, secrets) = self.request(method, url, body).map_err(misconfigured)?;
+        self.exchange(request, secrets, timeout, reply::MAX_TEXT_BYTES).await
+    }
+
+    async fn exchange(
+        &self,
+        mut request: Request<Body>,
+        secrets: Vec<String>,
+        timeout: Duration,
+        max_bytes: usize,
+    ) -> Result<Reply, Failure> {
         let (connection, deadline) = (capture_connection(&mut request), Instant::now() + timeout);
         let cause = match timeout_at(deadline, self.pool.connections().request(request)).await {
-            Ok(Ok(response)) => return Ok(Reply::read(response, url, deadline, secrets).await),
+            Ok(Ok(response)) => {
+                return Ok(Reply::read(response, &self.url, deadline, secrets, max_bytes).await);
+            }
             Ok(Err(error)) => anyhow::Error::new(error).root_cause().to_string(),
             Err(_) => format!("no answer within {}", wording::duration(timeout)),
         };
@@ -137,6 +163,10 @@ impl Client {
         *request.headers_mut() = headers;
         Ok((request, secrets))
     }
+}
+
+fn misconfigured(error: anyhow::Error) -> Failure {
+    Failure::new(ErrorKind::Config, format!("{error:#}"))
 }
 
 /// The URL without its credentials and fragment.

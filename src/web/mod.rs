@@ -1,4 +1,4 @@
-//! What the sinks that speak HTTP share.
+//! What the components that speak HTTP share.
 
 mod body;
 mod client;

@@ -72,7 +72,7 @@ impl Default for RequestOptions {
     }
 }
 
-/// The options that every sink has that speaks HTTP.
+/// The options that every component has that makes HTTP requests.
 #[derive(Default, Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields, default)]
 pub struct ConnectionOptions {
@@ -87,7 +87,7 @@ impl SharedOptions for ConnectionOptions {
     const KEYS: &[&str] = &["auth", "tls", "proxy", "request"];
 }
 
-/// All options of such a sink, whose own are `O`.
+/// All options of such a component, whose own are `O`.
 pub type WithConnection<O> = WithShared<O, ConnectionOptions>;
 
 impl ConnectionOptions {

@@ -14,7 +14,7 @@ use crate::tls;
 use crate::wording::quoted;
 
 /// Loki can spend 200 bytes on each entry that it refuses.
-const LONGEST_TEXT: usize = 1 << 20;
+pub(super) const MAX_TEXT_BYTES: usize = 1 << 20;
 /// Hiding shorter secrets would garble the text and give them away by the gaps.
 const SHORTEST_HIDDEN: usize = 4;
 
@@ -39,6 +39,7 @@ impl Reply {
         url: &Url,
         deadline: Instant,
         secrets: Vec<String>,
+        max_bytes: usize,
     ) -> Self {
         let header = |name| response.headers().get(name).and_then(|value| value.to_str().ok());
         let retry_after = header(RETRY_AFTER).and_then(|value| retry_after(value, SystemTime::now()));
@@ -49,7 +50,7 @@ impl Reply {
         let mut bytes = Vec::new();
         let whole = loop {
             match timeout_at(deadline, response.frame()).await {
-                Ok(Some(Ok(frame))) if bytes.len() < LONGEST_TEXT => {
+                Ok(Some(Ok(frame))) if bytes.len() < max_bytes => {
                     bytes.extend_from_slice(&frame.into_data().unwrap_or_default());
                 }
                 last => break matches!(last, Ok(None)),
