@@ -119,6 +119,16 @@ fn a_line_that_an_agent_has_parsed_keeps_its_meaning_and_gains_its_pod() {
 }
 
 #[test]
+fn a_renamed_line_that_the_catalogue_lacks_is_known_by_its_caller() {
+    let line = |caller: &str| {
+        let metadata = json!({ "pod_name": "etcd-0" });
+        json!({ "caller": caller, "message": "news", "severity": "error", "metadata": metadata }).to_string()
+    };
+    let records = read(line("etcdserver/server.go:7") + "\n" + &line("web/main.go:7"));
+    assert_eq!(show_all(&records, "event_name level pod_name"), ["unknown error etcd-0", "foreign info -"]);
+}
+
+#[test]
 fn fluent_bits_stdout_gives_the_line_and_its_pod() {
     let log = each_line(LOG, |line| {
         let record = format!(r#""log"=>"{line}", "n"=>nil, "kubernetes"=>{{"pod_name"=>"etcd-0"}}"#);

@@ -1,7 +1,7 @@
 //! What one pass over an object's members finds.
 
 use super::names::{Node, ROOT, Role, Row, Usage};
-use crate::etcd::json;
+use crate::etcd::{formats, json};
 
 /// Objects of labels inside one another, as in `resource.labels`.
 const MAX_LABEL_DEPTH: usize = 3;
@@ -31,6 +31,8 @@ pub struct Members<'a> {
     pub level: Option<&'a str>,
     pub has_ts: bool,
     pub has_caller: bool,
+    /// Whether its caller or logger is in one of etcd's packages.
+    pub is_etcds: bool,
     /// How many of `record_id` and `record_type` there are.
     record_members: u8,
 }
@@ -55,7 +57,10 @@ impl<'a> Members<'a> {
             "msg" => self.msg = Some(value),
             "level" => self.level = Some(value),
             "ts" => self.has_ts = true,
-            "caller" | "logger" => self.has_caller = true,
+            "caller" | "logger" => {
+                self.has_caller = true;
+                self.is_etcds |= json::string(value).is_some_and(formats::is_etcd_package);
+            }
             "record_id" | "record_type" => self.record_members = self.record_members.saturating_add(1),
             _ => match ROOT.child(name) {
                 Some(node) if is_parsed_line && !is_added_to_line(name, value) => {

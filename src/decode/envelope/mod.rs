@@ -231,7 +231,8 @@ impl Opener<'_> {
             let is_known = || catalogue::find(&line, &mut Captures::default()).is_some();
             let is_message = holder.is_outermost
                 && holder.value.starts_with('"')
-                && (members.has_caller && self.expected == Expected::Envelope
+                && (members.is_etcds
+                    || members.has_caller && self.expected == Expected::Envelope
                     || holder.row.usage != Usage::Shipper && is_known());
             if is_message {
                 let line = parsed::line(object, members, Some(holder.value), level.unwrap_or("info"));

@@ -13,7 +13,7 @@ use super::time::{Calendar, Written};
 use crate::record::{Clock, Level, ParseProblem, Timestamp};
 pub use console::can_have_stack as console_can_have_stack;
 pub use fields::LineFields;
-pub use plain::past_etcd_package;
+pub use plain::{is_etcd_package, past_etcd_package};
 
 #[derive(Clone, Copy)]
 pub enum Message<'a> {
