@@ -227,3 +227,30 @@ fn a_state_folder_among_the_inputs_is_not_read() {
     assert_eq!(scene.command(". --state-dir state").run().logs().len(), 1);
     assert!(scene.command(". --state-dir state").run().says("1 state folder").logs().is_empty());
 }
+
+#[test]
+fn a_whole_last_line_does_not_wait_for_its_newline_for_ever() {
+    let (scene, half) = (Scene::new(), lines(9..10));
+    scene.put("etcd.log", lines(0..2).trim_end());
+    scene.in_every_mode("etcd.log").gives(0..2).is_quiet();
+
+    scene.put("half.log", &half[..20]);
+    let mut follower = scene.follow("etcd.log half.log");
+    follower.gives(0..2);
+    scene.append("etcd.log", format!("\n{}", lines(2..3)));
+    assert_eq!(follower.next()["log_line"], 3);
+    scene.append("half.log", &half[20..]);
+    follower.gives(9..10);
+    follower.stop().is_quiet();
+}
+
+#[test]
+fn a_followed_pipe_may_appear_later() {
+    let scene = Scene::new();
+    let mut follower = scene.start("-f etcd.pipe");
+    wait_until(|| follower.running.stderr().contains("waiting"));
+    assert!(std::process::Command::new("mkfifo").arg(scene.path("etcd.pipe")).status().unwrap().success());
+    fs::write(scene.path("etcd.pipe"), lines(0..2)).unwrap();
+    follower.gives(0..2);
+    follower.gives_no_more();
+}

@@ -133,32 +133,30 @@ impl<'a> Unpacker<'a> {
             meter.allowance.set(MAX_HEADER_BYTES);
             let Some(mut entry) = entries.next().transpose()? else { break };
             self.spend(MAX_HEADER_BYTES - meter.allowance.replace(u64::MAX))?;
-            let (name, kind, start) =
-                (self.name(&entry.path_bytes())?, entry.header().entry_type(), meter.position.get());
-            let (entry_path, size) = (format!("{path}/{name}"), entry.size());
-            let is_whole = match &stored {
-                Some(stored) if kind.is_file() || kind.is_contiguous() => {
-                    let length = size.min(stored.size()?.saturating_sub(start));
-                    self.add(entry_path, stored.part(start, length), depth)?;
-                    meter.skipped_to.set(start + length);
-                    length == size
+            let name = self.name(&entry.path_bytes())?;
+            let (entry_path, kind) = (format!("{path}/{name}"), entry.header().entry_type());
+            let (start, is_file) = (meter.position.get(), kind.is_file() || kind.is_contiguous());
+            if kind.is_symlink() || kind.is_hard_link() {
+                self.skipped.add(NotLog::Link, &entry_path);
+            }
+            let is_whole = if let Some(stored) = stored.as_ref().filter(|_| is_file) {
+                let length = entry.size().min(stored.size()?.saturating_sub(start));
+                self.add(entry_path, stored.part(start, length), depth)?;
+                last_end = start + length;
+                length == entry.size()
+            } else {
+                let damaged = |error| ArchiveError::DamagedInside(name.clone(), error);
+                if is_file || kind.is_gnu_sparse() {
+                    self.unpack(entry_path, &mut entry, depth)?.map_err(damaged)?;
                 }
-                _ => {
-                    if kind.is_file() || kind.is_contiguous() || kind.is_gnu_sparse() {
-                        let damage = self.unpack(entry_path, &mut entry, depth)?;
-                        damage.map_err(|error| ArchiveError::DamagedInside(name.clone(), error))?;
-                    } else if kind.is_symlink() || kind.is_hard_link() {
-                        self.skipped.add(NotLog::Link, &entry_path);
-                    }
-                    let damage = self.copy(&mut entry, |_, _| Ok(()))?;
-                    damage.map_err(|error| ArchiveError::DamagedInside(name.clone(), error))?;
-                    !meter.has_ended.get()
-                }
+                self.copy(&mut entry, |_, _| Ok(()))?.map_err(damaged)?;
+                last_end = meter.position.get();
+                !meter.has_ended.get()
             };
             if !is_whole {
                 return Err(ArchiveError::CutInside(name));
             }
-            (last_name, last_end) = (name, meter.position.get().max(meter.skipped_to.get()));
+            last_name = name;
         }
         let end = stored.map_or(Ok(meter.position.get()), |stored| stored.size())?;
         // Only the block of zeros at its end tells a whole archive from one that is cut between two entries.
@@ -287,8 +285,6 @@ impl<'a> Unpacker<'a> {
 #[derive(Default)]
 struct Meter {
     position: Cell<u64>,
-    /// The end of the last entry that was left where it is.
-    skipped_to: Cell<u64>,
     /// How much more it may read.
     allowance: Cell<u64>,
     has_ended: Cell<bool>,
@@ -303,7 +299,7 @@ struct TarInput<'a> {
 
 impl Read for TarInput<'_> {
     fn read(&mut self, buffer: &mut [u8]) -> io::Result<usize> {
-        let Meter { position, allowance, has_ended, .. } = self.meter;
+        let Meter { position, allowance, has_ended } = self.meter;
         let count = match &mut self.stored {
             Some(stored) => stored.read(buffer)?,
             None => Blocking(&mut self.reader).read(buffer)?,
@@ -320,5 +316,29 @@ impl Seek for TarInput<'_> {
     fn seek(&mut self, to: SeekFrom) -> io::Result<u64> {
         self.meter.position.set(self.stored.as_mut().ok_or(ErrorKind::NotSeekable)?.seek(to)?);
         Ok(self.meter.position.get())
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn an_input_ends_where_its_entries_or_its_bytes_run_out_and_keeps_its_logs() {
+        let mut archive = tar::Builder::new(Vec::new());
+        for name in ["a.log", "b.log", "c.log"] {
+            let mut header = tar::Header::new_gnu();
+            header.set_size(10_000);
+            archive.append_data(&mut header, name, &[b'\n'; 10_000][..]).unwrap();
+        }
+        let (archive, reading) = (archive.into_inner().unwrap(), Reading::default());
+        let open = |bytes_left, entries_left| {
+            let mut unpacker = Unpacker { bytes_left, entries_left, ..Unpacker::new(&reading) };
+            let content = content::open(Box::new(Cursor::new(archive.clone()))).unwrap();
+            (unpacker.open("bundle", content, None, 0), unpacker.logs.len())
+        };
+        assert!(matches!(open(40_000, 3), (Ok(()), 3)));
+        assert!(matches!(open(40_000, 2), (Err(Exhausted::Entries), 2)));
+        assert!(matches!(open(15_000, 3), (Err(Exhausted::Bytes), 1)));
     }
 }

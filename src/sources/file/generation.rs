@@ -2,8 +2,9 @@
 
 use std::io::{self, ErrorKind, Read};
 use std::sync::Arc;
-use std::time::Instant;
+use std::time::{Duration, Instant};
 
+use serde::de::IgnoredAny;
 use serde::{Deserialize, Serialize};
 
 use super::content::{self, Encoding, HEAD_BYTES, Reader};
@@ -30,6 +31,27 @@ pub struct SavedFile {
     pub preview_to: u64,
 }
 
+/// What follows the last newline.
+#[derive(Clone, Copy, PartialEq, Eq)]
+enum Rest {
+    Nothing,
+    HalfLine,
+    /// A JSON object, which is a whole line that lacks only its newline.
+    WholeObject,
+}
+
+impl Rest {
+    fn of(lines: &mut LineReader<Reader>) -> Self {
+        let is_object =
+            |bytes: &[u8]| bytes.starts_with(b"{") && serde_json::from_slice::<IgnoredAny>(bytes).is_ok();
+        match lines.take_rest() {
+            None => Self::Nothing,
+            Some(rest) if is_object(&rest.bytes) => Self::WholeObject,
+            Some(_) => Self::HalfLine,
+        }
+    }
+}
+
 pub struct Generation {
     pub saved: SavedFile,
     /// Absent while it is being looked for: after a restart, or after its file was truncated.
@@ -47,8 +69,8 @@ pub struct Generation {
     pub grew_at: Instant,
     /// Bytes that were seen but not read, and are in no file any more.
     pub not_in_copy: u64,
-    /// Its stored size when a read last found no whole line, and whether half of one was left.
-    exhausted: Option<(u64, bool)>,
+    /// Its stored size when a read last found no whole line, and what was left.
+    exhausted: Option<(u64, Rest)>,
     /// Of a log that is read straight through.
     reader: Option<(LineReader<Reader>, Edges)>,
     /// Met behind half a line, which is passed on first.
@@ -175,7 +197,13 @@ impl Generation {
         let has_nothing_new =
             !log.is_encoded() && (size == self.saved.read.length || self.saved.seen.length == 0);
         !has_nothing_new
-            && self.exhausted.is_none_or(|(at, has_half_line)| at != size || has_half_line && is_over)
+            && self.exhausted.is_none_or(|(at, rest)| at != size || rest != Rest::Nothing && is_over)
+    }
+
+    /// Whether its last line is whole but for a newline, which has not come for `quiet`.
+    pub fn lacks_only_newline(&self, quiet: Duration) -> bool {
+        let (Some(log), Some((size, Rest::WholeObject))) = (&self.log, self.exhausted) else { return false };
+        log.stored.is_older_than(quiet) && log.stored.size().is_ok_and(|now| now == size)
     }
 
     /// The next lines, and whether they are only to learn from. `None` with no file left means that it was truncated.
@@ -201,9 +229,9 @@ impl Generation {
 
     fn read_block(&mut self, log: &Log, block_bytes: usize, is_over: bool) -> io::Result<Option<Block>> {
         // Until proved otherwise, so that an error is not met again before the file changes.
-        self.exhausted = Some((0, false));
+        self.exhausted = Some((0, Rest::Nothing));
         let size = log.stored.size()?;
-        self.exhausted = Some((size, false));
+        self.exhausted = Some((size, Rest::Nothing));
         match log.encoding {
             Encoding::Plain => self.read_plain(log, size, block_bytes, is_over),
             Encoding::Utf16 => self.read_encoded(log, block_bytes, is_over),
@@ -217,19 +245,17 @@ impl Generation {
             // What was read to identify it is no progress.
             log.stored.take_bytes_read();
             let (start, text) = content::skip_hole(log.text_from(0)?)?;
-            self.reader = Some((self.lines(text, start, block_bytes), Edges::default()));
+            self.reader = Some((self.lines(text, self.position_at(start), block_bytes), Edges::default()));
         }
         self.next_block(true)
     }
 
-    fn lines(&self, text: Reader, offset: u64, block_bytes: usize) -> LineReader<Reader> {
-        let SavedFile { lines, first_line_hash, .. } = self.saved;
-        LineReader::new(
-            text,
-            Some(Arc::from(self.saved.path.as_str())),
-            block_bytes,
-            LinePosition { offset, lines, first_line_hash },
-        )
+    fn position_at(&self, offset: u64) -> LinePosition {
+        LinePosition { offset, lines: self.saved.lines, first_line_hash: self.saved.first_line_hash }
+    }
+
+    fn lines(&self, text: Reader, position: LinePosition, block_bytes: usize) -> LineReader<Reader> {
+        LineReader::new(text, Some(Arc::from(self.saved.path.as_str())), block_bytes, position)
     }
 
     fn start_in(&self, log: &Log) -> io::Result<u64> {
@@ -256,11 +282,14 @@ impl Generation {
         let start = self.start_in(log)?;
         let end = if start < self.saved.preview_to { self.saved.preview_to.min(size) } else { size };
         let available = end.saturating_sub(start);
-        let mut lines = self.lines(
-            Box::new(log.text_from(start)?.take(available)),
-            start,
-            block_bytes.min(available as usize + 1),
-        );
+        let mut position = self.position_at(start);
+        // A last line was taken without its newline, and what follows has that line's number. A count of 0 would
+        // have the first line hashed anew.
+        if position.lines > 1 && !log.has_at(start.saturating_sub(1), b"\n") {
+            position.lines -= 1;
+        }
+        let text = Box::new(log.text_from(start)?.take(available));
+        let mut lines = self.lines(text, position, block_bytes.min(available as usize + 1));
         let block = match lines.next_block()? {
             None if end < size => {
                 self.saved.preview_to = 0;
@@ -279,7 +308,9 @@ impl Generation {
                 self.advance(lines.position(), after);
                 return Ok(Some(block));
             }
-            (None, _) if is_intact || self.is_short_copy(log) => self.exhausted = Some((size, available > 0)),
+            (None, _) if is_intact || self.is_short_copy(log) => {
+                self.exhausted = Some((size, Rest::of(&mut lines)))
+            }
             _ if is_intact => self.exhausted = None,
             _ => self.detach(),
         }
@@ -297,7 +328,7 @@ impl Generation {
             }
             let start = self.start_in(log)?;
             let (edges, text) = Edges::at(log, start)?;
-            self.reader = Some((self.lines(text, start, block_bytes), edges));
+            self.reader = Some((self.lines(text, self.position_at(start), block_bytes), edges));
         }
         let (Some(block), Some((lines, edges))) = (self.next_block(is_over)?, &mut self.reader) else {
             return Ok(None);
@@ -321,7 +352,7 @@ impl Generation {
         }
         let block = match lines.next_block() {
             Ok(None) if !is_over => {
-                self.exhausted = self.exhausted.map(|(size, _)| (size, lines.take_rest().is_some()));
+                self.exhausted = self.exhausted.map(|(size, _)| (size, Rest::of(&mut lines)));
                 None
             }
             Ok(block) => block.or_else(|| lines.take_rest()),

@@ -10,6 +10,9 @@ use regex::bytes::Regex;
 
 use crate::wording::counted;
 
+/// The start of a file of macOS attributes, much of which is text.
+const APPLE_DOUBLE: &[u8] = b"\0\x05\x16\x07";
+
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub enum NotLog {
     Yaml,
@@ -47,8 +50,10 @@ macro_rules! matches_pattern {
     }};
 }
 
+/// macOS puts the attributes of `etcd.log` beside it in an archive, as `._etcd.log`.
 pub fn is_named_as_log(path: &str) -> bool {
     matches_pattern!(r"(\.log|(^|/)(syslog|messages))([.-][^/]*)?$", path.as_bytes())
+        && !matches_pattern!(r"(^|/)\._[^/]*$", path.as_bytes())
 }
 
 /// What a file that starts with `head` is, if it is not a log.
@@ -56,7 +61,7 @@ pub fn not_log(path: &str, head: &[u8]) -> Option<NotLog> {
     let head = head.strip_prefix("\u{feff}".as_bytes()).unwrap_or(head);
     match () {
         () if is_named_as_log(path) => None,
-        () if is_binary(head) => Some(NotLog::Binary),
+        () if is_binary(head) || head.starts_with(APPLE_DOUBLE) => Some(NotLog::Binary),
         () if matches_pattern!(r"^# (HELP|TYPE) [\w:]+ ", head) => Some(NotLog::Metrics),
         () if is_yaml(path, head) => Some(NotLog::Yaml),
         () if is_kubernetes_json(head) => Some(NotLog::KubernetesJson),
@@ -119,13 +124,18 @@ mod tests {
     #[test]
     fn only_what_shows_itself_to_be_something_else_is_skipped() {
         let noise: Vec<u8> = (0..2000_u32).map(|number| (number * 7919 % 251) as u8).collect();
-        let cases: [(&str, Vec<u8>, _); 16] = [
+        let cases: [(&str, Vec<u8>, _); 17] = [
             ("pod", b"---\napiVersion: v1\nkind: Pod\n".into(), Some(NotLog::Yaml)),
             ("a.yaml", b"# Talos\nmetadata:\n  id: a\n".into(), Some(NotLog::Yaml)),
             ("a.json", b"{\n  \"apiVersion\": \"v1\"".into(), Some(NotLog::KubernetesJson)),
             ("a.json", br#"{"kind":"PodList","apiVersion":"v1""#.into(), Some(NotLog::KubernetesJson)),
             ("metrics.json", b"# HELP go_threads Threads.\n".into(), Some(NotLog::Metrics)),
             ("db", noise.clone(), Some(NotLog::Binary)),
+            (
+                "__MACOSX/._etcd.log",
+                b"\0\x05\x16\x07\0\x02\0\0Mac OS X        \0\x02".into(),
+                Some(NotLog::Binary),
+            ),
             ("a.log/db", noise.clone(), Some(NotLog::Binary)),
             ("etcd.log.1", noise.clone(), None),
             ("etcd.txt", [&noise[..], b"\n", LINE.as_bytes(), b"\n"].concat(), None),

@@ -6,7 +6,7 @@ use std::os::unix::fs::{FileExt, MetadataExt};
 use std::path::{Path, PathBuf};
 use std::sync::atomic::{AtomicU64, Ordering};
 use std::sync::{Arc, LazyLock, Mutex, PoisonError};
-use std::time::SystemTime;
+use std::time::{Duration, SystemTime};
 
 use rustix::process::{Resource, getrlimit};
 use tokio::sync::{Semaphore, SemaphorePermit};
@@ -115,6 +115,12 @@ impl Section {
 
     pub fn is_deleted(&self) -> bool {
         self.length.is_none() && self.handle.with_file(File::metadata).is_ok_and(|it| it.nlink() == 0)
+    }
+
+    /// Whether its file was last written to longer ago than this.
+    pub fn is_older_than(&self, age: Duration) -> bool {
+        let modified = self.handle.with_file(|file| file.metadata()?.modified());
+        modified.is_ok_and(|time| time.elapsed().is_ok_and(|elapsed| elapsed > age))
     }
 
     pub fn take_bytes_read(&self) -> u64 {

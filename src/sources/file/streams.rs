@@ -50,6 +50,8 @@ pub struct StreamTable {
     /// Of the streams that have not been met yet. Absent on the very first run.
     positions: Option<BTreeMap<String, serde_json::Value>>,
     streams: BTreeMap<String, Stream>,
+    /// Those of the last search. Each is read once.
+    pipes: HashSet<PathBuf>,
     searcher: Searcher,
     folders: Arc<Folders>,
     /// The problems of the last search, each with whether it has been said.
@@ -68,13 +70,14 @@ impl StreamTable {
         reading: Arc<Reading>,
         positions: Option<BTreeMap<String, serde_json::Value>>,
     ) -> Self {
-        let (streams, searcher, folders, problems) = Default::default();
+        let (streams, pipes, searcher, folders, problems) = Default::default();
         Self {
             options,
             mode,
             reading,
             positions,
             streams,
+            pipes,
             searcher,
             folders,
             problems,
@@ -142,14 +145,15 @@ impl StreamTable {
         for (key, (files, archive)) in known {
             self.streams[&key].set.lock().set_members(self.members(files, archive.is_some()));
         }
-        let mut news = News::default();
+        let earlier_pipes = std::mem::replace(&mut self.pipes, findings.pipes.iter().cloned().collect());
+        let mut news = News { streams: Vec::new(), pipes: findings.pipes };
+        news.pipes.retain(|path| !earlier_pipes.contains(path));
         for (key, (files, archive)) in self.within_limit(new) {
             let oldest = files.iter().min_by_key(|file| &file.rank).map(|file| file.path.clone());
             let members = self.members(files, archive.is_some());
             news.streams.push(self.add(key, oldest.unwrap_or_default(), members, archive));
         }
         if self.polls == 0 {
-            news.pipes = findings.pipes;
             for (key, path) in self.vanished() {
                 let members = Members::Around([paths::from_text(&path)].into(), Arc::clone(&self.folders));
                 news.streams.push(self.add(key, path, members, None));

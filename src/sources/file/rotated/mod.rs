@@ -244,7 +244,7 @@ impl RotatedFileSet {
             let (mut oldest, mut later_has_lines) = (None, to_the_end);
             for (index, generation) in self.generations.iter().enumerate().rev() {
                 let is_left = generation.rank.is_none() && generation.grew_at.elapsed() > LAST_WRITES;
-                let is_over = later_has_lines || is_left;
+                let is_over = later_has_lines || is_left || generation.lacks_only_newline(LAST_WRITES);
                 // One that is being looked for may have more than was seen, so the later ones wait.
                 if generation.has_more(is_over) || generation.log.is_none() {
                     oldest = Some((index, is_over));
