@@ -26,6 +26,10 @@ pub struct Findings {
 #[derive(Clone, Copy, PartialEq, Eq)]
 enum Verdict {
     Log,
+    /// Read as a log, but it shows too little yet to be sure that it is no archive.
+    ShortLog,
+    /// Its stream reports that, and tries again.
+    Unreadable,
     Empty,
     Skipped,
     Archive,
@@ -61,7 +65,7 @@ impl Searcher {
             let (id, size) = (FileId::of(&file.metadata), file.metadata.len());
             let version = Version { id, size, modified: file.metadata.modified().ok() };
             let verdict = self.judge(&file, version, &mut unpacker, &mut findings);
-            if verdict == Verdict::Log {
+            if matches!(verdict, Verdict::Log | Verdict::ShortLog | Verdict::Unreadable) {
                 findings.files.push(Sibling::on_disk(&siblings::preferred_path(&file.path), &file.metadata));
             }
             verdicts.insert(file.path, (version, verdict));
@@ -89,8 +93,9 @@ impl Searcher {
         let earlier = self.verdicts.get(&file.path).copied();
         let is_unchanged = earlier.is_some_and(|(earlier, _)| earlier == version);
         match earlier {
-            Some((_, verdict)) if is_unchanged && verdict != Verdict::ChangingArchive => return verdict,
-            Some((earlier, Verdict::Log)) if earlier.id == version.id && earlier.size >= HEAD_BYTES => {
+            Some((_, Verdict::ChangingArchive | Verdict::Unreadable)) => {}
+            Some((_, verdict)) if is_unchanged => return verdict,
+            Some((earlier, Verdict::Log)) if earlier.id == version.id && earlier.size <= version.size => {
                 return Verdict::Log;
             }
             _ => {}
@@ -99,13 +104,12 @@ impl Searcher {
         if version.size == 0 && !file.asked_for && !is_named_as_log(&path) {
             return Verdict::Empty;
         }
-        // Its stream reports a file that cannot be opened, and tries again.
-        let Ok(stored) = Section::open(&file.path) else { return Verdict::Log };
-        let Ok(content) = content::open(Box::new(stored.clone())) else { return Verdict::Log };
+        let Ok(stored) = Section::open(&file.path) else { return Verdict::Unreadable };
+        let Ok(content) = content::open(Box::new(stored.clone())) else { return Verdict::Unreadable };
         match content {
             Content { format: Format::Lines, head, .. } => {
                 let Some(kind) = not_log(&path, &head).filter(|_| !file.asked_for) else {
-                    return Verdict::Log;
+                    return if (head.len() as u64) < HEAD_BYTES { Verdict::ShortLog } else { Verdict::Log };
                 };
                 if earlier.is_none_or(|(_, verdict)| verdict != Verdict::Skipped) {
                     unpacker.skipped.add(kind, &path);
