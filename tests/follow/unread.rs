@@ -252,5 +252,5 @@ fn a_followed_pipe_may_appear_later() {
     assert!(std::process::Command::new("mkfifo").arg(scene.path("etcd.pipe")).status().unwrap().success());
     fs::write(scene.path("etcd.pipe"), lines(0..2)).unwrap();
     follower.gives(0..2);
-    follower.gives_no_more();
+    follower.stop().exits(0);
 }
