@@ -254,3 +254,18 @@ fn a_followed_pipe_may_appear_later() {
     follower.gives(0..2);
     follower.stop().exits(0);
 }
+
+#[test]
+fn hundreds_of_rotations_are_all_read_in_order() {
+    let scene = Scene::new();
+    (0..300).for_each(|n| scene.put(&format!("logs/etcd.log.{}", 300 - n), lines(n..n + 1)));
+    let read = scene.in_every_mode("logs");
+    read.outcome.is_quiet();
+    assert_eq!(numbers(&read.records), Vec::from_iter(0..300));
+    for wanted in [0..300, 300..301] {
+        let mut follower = scene.follow("logs");
+        follower.gives(wanted);
+        follower.stop().is_quiet();
+        scene.append("logs/etcd.log", lines(300..301));
+    }
+}

@@ -126,10 +126,6 @@ impl Generation {
         [self.saved.read, self.saved.seen].into_iter().find(|known| known.length > 0)
     }
 
-    pub fn is_all_of(&self, log: &Log) -> bool {
-        self.saved.seen.length > 0 && log.whole() == Some(self.saved.seen)
-    }
-
     pub fn is_in(&self, log: &Log) -> bool {
         self.known().is_some_and(|known| log.continues(known))
     }

@@ -140,14 +140,13 @@ fn read(
     is_live: bool,
     reading: &Reading,
 ) -> (Vec<SourceEvent>, bool) {
-    let mut inputs = Vec::new();
-    while inputs.len() < budget.blocks_per_read {
-        match set.read(budget.block_bytes) {
-            Some(input) => inputs.push(input),
-            None if !is_live && set.is_searching() => set.scan(),
-            None => break,
+    let inputs = loop {
+        let inputs = set.read(budget.blocks_per_read, budget.block_bytes);
+        if !inputs.is_empty() || is_live || !set.is_searching() {
+            break inputs;
         }
-    }
+        set.scan();
+    };
     reading.bytes_read.fetch_add(set.take_bytes_read(), Ordering::Relaxed);
     (inputs, set.is_searching())
 }

@@ -2,7 +2,7 @@
 
 use std::io::ErrorKind;
 
-use super::{LAST_WRITES, MAX_GENERATIONS, RotatedFileSet};
+use super::{FEW_GENERATIONS, LAST_WRITES, MAX_GENERATIONS, RotatedFileSet};
 use crate::sources::file::content::Encoding;
 use crate::sources::file::fingerprint::{Log, OpenError};
 use crate::sources::file::generation::{Generation, SavedFile};
@@ -12,7 +12,7 @@ use crate::sources::file::{Mode, paths};
 impl RotatedFileSet {
     /// False if a rotation got in the way.
     pub(super) fn meet_all(&mut self) -> bool {
-        self.notice_truncations();
+        self.notice_truncations(|_| true);
         let former = self.generations.iter().filter_map(|generation| generation.saved.target.as_deref());
         let had_too_many = self.listing.len() > MAX_GENERATIONS;
         let all = self
@@ -37,12 +37,12 @@ impl RotatedFileSet {
         missed == 0
     }
 
-    fn notice_truncations(&mut self) {
+    fn notice_truncations(&mut self, is_due: fn(&Generation) -> bool) {
         if self.mode == Mode::Once {
             return;
         }
         for generation in &mut self.generations {
-            if !generation.look() {
+            if is_due(generation) && !generation.look() {
                 generation.detach();
             }
         }
@@ -111,7 +111,7 @@ impl RotatedFileSet {
                 return;
             }
             // The original may have been truncated since this scan began.
-            self.notice_truncations();
+            self.notice_truncations(|it| it.rank.as_ref().is_none_or(|rank| !rank.is_rotated()));
         }
         let missing = |holds: fn(&Generation, &Log) -> bool| {
             self.generations
@@ -119,9 +119,11 @@ impl RotatedFileSet {
                 .rposition(|generation| generation.log.is_none() && holds(generation, &log))
         };
         // The best match first, which also needs no unpacking.
-        let found = missing(Generation::is_all_of)
-            .or_else(|| missing(Generation::is_in))
-            .or_else(|| may_be_copy.then(|| missing(Generation::starts_in)).flatten());
+        let whole = self.is_searching().then(|| log.whole()).flatten().filter(|whole| whole.length > 0);
+        let found =
+            (self.generations.iter().rposition(|it| it.log.is_none() && Some(it.saved.seen) == whole))
+                .or_else(|| missing(Generation::is_in))
+                .or_else(|| may_be_copy.then(|| missing(Generation::starts_in)).flatten());
         let generation = match found {
             Some(index) => &mut self.generations[index],
             None if sibling.rank.is_none() => return,
@@ -139,8 +141,9 @@ impl RotatedFileSet {
     fn is_copy_or_unfinished(&mut self, log: &Log, sibling: &Sibling) -> bool {
         let can_grow = self.can_grow();
         // What a followed file started with when it was opened may have been overwritten since.
+        let compares_all = can_grow && self.generations.len() <= FEW_GENERATIONS;
         let is_alike = |generation: &Generation| {
-            generation.log.as_ref().is_some_and(|original| can_grow || original.starts_like(log))
+            generation.log.as_ref().is_some_and(|original| compares_all || original.starts_like(log))
         };
         if self.mode == Mode::Once && !self.generations.iter().any(is_alike) {
             return false;

@@ -1,6 +1,7 @@
 //! The generations of one stream: finds each again wherever rotation has put it, and reads them in order, once.
 
 mod identify;
+mod read;
 
 use std::collections::{HashMap, VecDeque};
 use std::sync::Arc;
@@ -12,7 +13,7 @@ use super::Mode;
 use super::generation::{Generation, SavedFile};
 use super::siblings::{Members, Sibling};
 use super::storage::FileId;
-use crate::pipeline::{Reading, SourceEvent};
+use crate::pipeline::Reading;
 use crate::record::Loss;
 use crate::state::formats::FILE_POSITION;
 use crate::wording::bytes;
@@ -25,6 +26,8 @@ const LAST_WRITES: Duration = Duration::from_secs(5);
 const ABANDONED_AFTER: Duration = Duration::from_secs(3600);
 /// Files of one stream, of which the newest are read.
 const MAX_GENERATIONS: usize = 2048;
+/// With more, a stream avoids what costs time for each pair of its files.
+const FEW_GENERATIONS: usize = 64;
 /// Deleted files of one stream that are held open, and losses that wait to be told.
 const MAX_DELETED_FILES: usize = 256;
 
@@ -230,62 +233,6 @@ impl RotatedFileSet {
         self.generations.retain(|generation| generation.misses <= MAX_MISSES);
     }
 
-    /// The next lines of the oldest generation that has any.
-    pub fn read(&mut self, block_bytes: usize) -> Option<SourceEvent> {
-        if self.mode == Mode::Once {
-            return self.read_once(block_bytes);
-        }
-        let to_the_end = !self.can_grow();
-        if let Some(loss) = self.losses.pop_front() {
-            return Some(SourceEvent::Gap(loss, Some(self.position())));
-        }
-        loop {
-            // From the newest back: once a file has lines, all before it are complete.
-            let (mut oldest, mut later_has_lines) = (None, to_the_end);
-            for (index, generation) in self.generations.iter().enumerate().rev() {
-                let is_left = generation.rank.is_none() && generation.grew_at.elapsed() > LAST_WRITES;
-                let is_over = later_has_lines || is_left || generation.lacks_only_newline(LAST_WRITES);
-                // One that is being looked for may have more than was seen, so the later ones wait.
-                if generation.has_more(is_over) || generation.log.is_none() {
-                    oldest = Some((index, is_over));
-                }
-                later_has_lines = later_has_lines
-                    || generation
-                        .log
-                        .as_ref()
-                        .is_some_and(|log| log.stored.size().is_ok_and(|size| size > 0));
-            }
-            let (index, is_over) = oldest?;
-            let generation =
-                Some(&mut self.generations[index]).filter(|generation| generation.log.is_some())?;
-            match generation.read(block_bytes, is_over) {
-                Ok(Some((block, false))) => {
-                    self.bytes_read += block.bytes.len() as u64;
-                    return Some(SourceEvent::Lines(block, Some(self.position())));
-                }
-                Ok(Some((block, true))) => return Some(SourceEvent::Preview(block, self.position())),
-                Ok(None) if generation.log.is_none() => self.scan(),
-                Ok(None) => {}
-                Err(error) => report_damage(&self.reading, generation, &error),
-            }
-        }
-    }
-
-    /// Closes each file at its end, and does not come back to it.
-    fn read_once(&mut self, block_bytes: usize) -> Option<SourceEvent> {
-        while let Some(generation) = self.generations.first_mut() {
-            let outcome = generation.read_once(block_bytes);
-            self.bytes_read += generation.log.as_ref().map_or(0, |log| log.stored.take_bytes_read());
-            match outcome {
-                Ok(Some(block)) => return Some(SourceEvent::Lines(block, None)),
-                Ok(None) => {}
-                Err(error) => report_damage(&self.reading, generation, &error),
-            }
-            self.generations.remove(0);
-        }
-        None
-    }
-
     fn can_grow(&self) -> bool {
         self.mode == Mode::Follow && matches!(self.members, Members::Around(..))
     }
@@ -298,10 +245,6 @@ impl RotatedFileSet {
             .filter(|saved| saved.seen.length > 0);
         FILE_POSITION.save(&Position { files: files.collect() })
     }
-}
-
-fn report_damage(reading: &Reading, generation: &Generation, error: &std::io::Error) {
-    reading.fail(format_args!("cannot read {} to its end: {error}", generation.saved.path));
 }
 
 pub fn saved_files(position: Option<&serde_json::Value>) -> Vec<SavedFile> {
