@@ -6,8 +6,8 @@ use serde::{Deserialize, Serialize};
 
 use super::evidence::{Downtime, Evidence, EvidenceKind, MemberEvidence};
 use super::member::{Life, Member, MemberIndex, Roster};
+use super::observe::Loss;
 use super::open_incident::Track;
-use super::signal::Loss;
 use super::{Kind, Scope, Severity, Thresholds};
 use crate::record::Timestamp;
 

@@ -8,7 +8,7 @@ use serde::{Deserialize, Serialize};
 
 use super::member::{MemberIndex, Roster};
 use super::model::words;
-use super::signal::Loss;
+use super::observe::Loss;
 use crate::record::Timestamp;
 
 words!(

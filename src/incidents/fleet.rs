@@ -2,24 +2,31 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
+use std::time::Duration;
 
 use foldhash::HashMap;
 use serde::{Deserialize, Serialize};
 
 use super::Thresholds;
-use super::cluster::{Cluster, Event};
+use super::cluster::{Cluster, Event, Outcome};
 use super::member::{Life, MemberIndex};
-use super::signal::Signal;
-use crate::record::{Origin, Timestamp};
+use super::observe::{Line, Observation, Signal};
+use super::reorder::Backlogs;
+use crate::record::{MAX_LIVE_AGE, MAX_ZONE_ERROR, Origin, RecordId, Timestamp};
 
 /// Past these, the eighth that has been silent longest is forgotten.
 const MAX_STREAMS: usize = 65_536;
 pub const MAX_CLUSTERS: usize = 16_384;
+/// How many records all members together remember, to know those that are sent again.
+const MAX_REMEMBERED: usize = 1 << 19;
 
 #[derive(Debug, Default, Serialize, Deserialize)]
 pub struct Fleet {
     streams: Vec<Stream>,
     pub clusters: Vec<Cluster>,
+    pub backlogs: Backlogs,
+    #[serde(skip)]
+    remembered_by_each: usize,
     #[serde(skip)]
     stream_named: HashMap<String, usize>,
     #[serde(skip)]
@@ -36,7 +43,7 @@ struct Stream {
     /// Absent until it says who it is, or has something to tell that cannot wait for that.
     place: Option<(usize, MemberIndex)>,
     /// A start that was logged before then, with the election timeout that it gave.
-    start: Option<(Timestamp, Option<std::time::Duration>)>,
+    start: Option<(Timestamp, Option<Duration>)>,
     last_line: Timestamp,
 }
 
@@ -51,6 +58,7 @@ impl Stream {
 }
 
 impl Fleet {
+    #[cfg(test)]
     pub fn stream_count(&self) -> usize {
         self.streams.len()
     }
@@ -64,12 +72,14 @@ impl Fleet {
         Self {
             streams: streams.collect(),
             clusters: clusters.filter(|(_, is_kept)| **is_kept).map(|(cluster, _)| cluster.clone()).collect(),
+            backlogs: self.backlogs.named(names),
             ..Self::default()
         }
     }
 
     /// Forgets the clusters with these names, and their streams, without an event.
     pub fn forget(&mut self, names: &BTreeSet<String>) {
+        self.backlogs.forget(names);
         self.take_out(
             |_, cluster| is_among(&cluster.name, names),
             |origin| is_among(&origin.cluster_name, names),
@@ -98,6 +108,7 @@ impl Fleet {
         let names =
             other.clusters.iter().map(|cluster| &cluster.name).chain(of_streams).flatten().cloned().collect();
         self.forget(&names);
+        self.backlogs.absorb(other.backlogs);
         let shift = self.clusters.len();
         self.clusters.extend(other.clusters);
         let shifted =
@@ -106,8 +117,8 @@ impl Fleet {
         self.index();
     }
 
-    /// Any fleet that was read or copied needs this before it takes records.
-    pub fn index(&mut self) {
+    fn index(&mut self) {
+        self.remembered_by_each = MAX_REMEMBERED / self.streams.len().max(1);
         self.stream_named =
             self.streams.iter().zip(0..).map(|(stream, at)| (name_of(&stream.origin), at)).collect();
         (self.clusters_named, self.stream_at) = Default::default();
@@ -174,6 +185,7 @@ impl Fleet {
                 start: None,
                 last_line: Timestamp::default(),
             });
+            self.remembered_by_each = MAX_REMEMBERED / self.streams.len();
             self.streams.len() - 1
         });
         let before = std::mem::replace(&mut self.streams[index].origin, Arc::clone(origin));
@@ -196,27 +208,53 @@ impl Fleet {
         index
     }
 
+    /// Takes a line of the stream at `index` to its cluster, if it has one yet.
     #[inline]
-    pub fn place(
+    pub fn judge(
         &mut self,
         index: usize,
-        record: crate::record::Record<'_>,
-        signal: Signal,
-    ) -> Option<(usize, MemberIndex)> {
+        line: Line<'_>,
+        thresholds: &Thresholds,
+        events: &mut Vec<Event>,
+    ) -> Outcome {
+        let Some((cluster, who)) = self.place(index, line.observation) else { return Outcome::default() };
+        let cluster = &mut self.clusters[cluster];
+        cluster.roster[who].seen.keep_at_most(self.remembered_by_each);
+        cluster.silent_for = Duration::ZERO;
+        // A stream's first line is compared only with this machine's clock, which the whole cluster may be ahead of.
+        let (at, clock) = (line.observation.at, cluster.clock);
+        if let Some(logged) =
+            line.observation.wrong_date.filter(|&logged| logged > at && clock.since(at) > MAX_LIVE_AGE)
+        {
+            let mut observation = line.observation.clone();
+            observation.correct_time(if logged.since(clock) <= MAX_ZONE_ERROR { logged } else { clock });
+            return cluster.read(Line { observation: &observation, ..line }, who, thresholds, events);
+        }
+        cluster.read(line, who, thresholds, events)
+    }
+
+    /// For a line that has been judged before, the request that it belonged to.
+    pub fn find_copy(&self, origin: &Origin, id: RecordId, time: Timestamp) -> Option<Option<RecordId>> {
+        let (cluster, who) = self.streams[*self.stream_named.get(&name_of(origin))?].place?;
+        self.clusters[cluster].roster[who].seen.find(id, time)
+    }
+
+    #[inline]
+    fn place(&mut self, index: usize, observation: &Observation) -> Option<(usize, MemberIndex)> {
         let stream = &mut self.streams[index];
-        stream.last_line = record.fields.timestamp;
-        let (cluster, who) = match (stream.place, signal) {
+        stream.last_line = observation.at;
+        let (cluster, who) = match (stream.place, observation.signal) {
             (Some(place), _) => place,
             (None, Signal::Starting | Signal::StartupStep) => {
-                let timeout = super::cluster::election_timeout(record)
-                    .or(stream.start.and_then(|(_, timeout)| timeout));
-                stream.start = Some((record.fields.timestamp, timeout));
+                let timeout =
+                    observation.election_timeout().or(stream.start.and_then(|(_, timeout)| timeout));
+                stream.start = Some((observation.at, timeout));
                 return None;
             }
-            (None, Signal::Other | Signal::Raft) if record.fields.tags.is_empty() => return None,
+            (None, Signal::Other | Signal::Raft) if !observation.has_tags => return None,
             (None, _) => self.settle(index),
         };
-        let who = self.clusters[cluster].original_of(who, record).unwrap_or(who);
+        let who = self.clusters[cluster].original_of(who, observation).unwrap_or(who);
         Some(*self.streams[index].place.insert((cluster, who)))
     }
 

@@ -55,7 +55,7 @@ pub struct Incident {
     pub status: Status,
     #[serde(skip_serializing_if = "Option::is_none")]
     pub close_reason: Option<CloseReason>,
-    /// Only in a live run: the outage seems over, and stays open for late lines.
+    /// Only in a live run: the outage seems over and stays open for late lines, or its end may be in a backlog.
     #[serde(default, skip_serializing_if = "std::ops::Not::not")]
     pub settling: bool,
     pub kind: Kind,

@@ -9,8 +9,9 @@ use serde::{Deserialize, Serialize};
 use super::assess::Assessment;
 use super::evidence::{Evidence, EvidenceKind};
 use super::member::{MemberIndex, Roster};
+use super::observe::Line;
 use super::{Cause, Severity};
-use crate::record::{IncidentStamp, Origin, Record, RecordId, Timestamp};
+use crate::record::{IncidentStamp, Origin, RecordId, Timestamp};
 
 /// Lines cited for one incident.
 const MAX_CITED: usize = 32;
@@ -66,14 +67,17 @@ pub struct OpenIncident {
     pub ongoing_as_of: Option<Timestamp>,
     /// What its last event said of that.
     pub is_settling: bool,
+    /// For how many seconds of this run its end may have been in a backlog.
+    #[serde(skip)]
+    pub undecided_for: u64,
     /// Whether to judge it again at once, and otherwise when it was last judged.
     pub is_due: bool,
     pub judged_at: Timestamp,
 }
 
 impl OpenIncident {
-    pub fn new(track: Track, record: Record<'_>, time: Timestamp, patience: u32) -> Self {
-        let from = record.origin;
+    pub fn new(track: Track, line: Line<'_>, time: Timestamp, patience: u32) -> Self {
+        let from = line.origin;
         let origin = Origin {
             log_stream: from.log_stream.clone(),
             instance: from.instance.clone(),
@@ -82,7 +86,7 @@ impl OpenIncident {
             cluster_id: from.cluster_id,
             ..Origin::default()
         };
-        let id = record.fields.record_id.mixed_with(track as u64, u64::MAX);
+        let id = line.observation.id.mixed_with(track as u64, u64::MAX);
         Self { patience, ..Self::blank(id, track, Arc::new(origin), time) }
     }
 
@@ -104,6 +108,7 @@ impl OpenIncident {
             events: 0,
             ongoing_as_of: None,
             is_settling: false,
+            undecided_for: 0,
             is_due: true,
             judged_at: time,
         }
@@ -135,7 +140,7 @@ impl OpenIncident {
         &mut self,
         mark: EvidenceKind,
         who: MemberIndex,
-        record: Record<'_>,
+        line: Line<'_>,
         time: Timestamp,
     ) -> Option<&mut Cited> {
         let is_first_of_any = self.evidence.marks.add(mark);
@@ -160,17 +165,17 @@ impl OpenIncident {
                 | EvidenceKind::Auth
                 | EvidenceKind::SlowRequest
         );
-        if is_shared && !is_first_of_any { None } else { self.cite(mark, who, record, time) }
+        if is_shared && !is_first_of_any { None } else { self.cite(mark, who, line, time) }
     }
 
     pub fn cite(
         &mut self,
         mark: EvidenceKind,
         who: MemberIndex,
-        record: Record<'_>,
+        line: Line<'_>,
         time: Timestamp,
     ) -> Option<&mut Cited> {
-        let origin = record.origin;
+        let origin = line.origin;
         if let Some(file) = origin
             .log_file
             .as_ref()
@@ -182,17 +187,16 @@ impl OpenIncident {
         if self.cited.len() >= MAX_CITED && self.cited.iter().any(|cited| cited.mark == mark) {
             return None;
         }
-        let (file, line) =
-            (origin.log_file.as_ref().unwrap_or(&origin.log_stream).clone(), record.fields.log_line);
+        let file = origin.log_file.as_ref().unwrap_or(&origin.log_stream).clone();
         Some(self.cited.push_mut(Cited {
             mark,
             who,
             other: None,
             time,
-            duration: record.fields.duration,
+            duration: line.observation.duration,
             detail: None,
             file,
-            line,
+            line: line.observation.line,
         }))
     }
 

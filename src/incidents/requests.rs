@@ -5,10 +5,9 @@ use std::num::NonZeroU64;
 use std::time::Duration;
 
 use serde::{Deserialize, Serialize};
-use wide::u8x16;
-use xxhash_rust::xxh3::xxh3_64;
 
-use crate::record::{MemberId, Record, RecordId, RequestLine, Timestamp, text};
+use super::observe::{Observation, SlowRequest};
+use crate::record::{MemberId, RecordId, RequestLine, Timestamp};
 
 /// A request's lines are written within milliseconds, unless the process is frozen between them.
 const WAIT: Duration = Duration::from_secs(2);
@@ -38,36 +37,12 @@ pub struct RequestSighting {
 }
 
 impl RequestSighting {
-    #[inline]
-    pub fn of(record: Record<'_>, line: RequestLine) -> Self {
-        let (fields, request) = (record.fields, &record.fields.request);
-        // A trace loses the bytes of a key that are not UTF-8, so only the plain start is compared.
-        let plain_start = |key: &[u8]| {
-            xxh3_64(&key[..key.iter().position(|&byte| byte == b'\\' || byte > 0x7e).unwrap_or(key.len())])
-        };
-        let is_odd = |block: u8x16| block.simd_eq(u8x16::splat(b'\\')) | text::is_between(block, 0x80, 0xff);
-        let is_plain = |key| text::find_where(key, 0, is_odd).is_none();
-        let key = request.key.map(|key| record.escaped_bytes(key));
-        Self {
-            request: fields.record_id,
-            line,
-            op: xxh3_64(request.op.unwrap_or_default().as_bytes()),
-            key: key.map(|key| if is_plain(key) { xxh3_64(key) } else { plain_start(key) }),
-            is_write: request.is_write,
-            start: fields.started_at.unwrap_or(fields.timestamp).micros(),
-            end: fields.timestamp.micros(),
-            failed: false,
-            heavy: false,
-        }
-    }
-
     /// How well `self`, a later line, fits the last line of a waiting request. Smaller is better.
     #[inline]
-    fn distance(&self, earlier: &Self, record: Record<'_>) -> Option<i64> {
+    fn distance(&self, earlier: &Self, request: &SlowRequest) -> Option<i64> {
         if self.op != earlier.op || self.key.zip(earlier.key).is_some_and(|(own, other)| own != other) {
             return None;
         }
-        let request = &record.fields.request;
         let (offset, later_by_at_most) = match (earlier.line, self.line) {
             // An apply starts when raft has agreed.
             (RequestLine::Apply, RequestLine::Trace) if self.is_write && earlier.is_write => {
@@ -75,12 +50,14 @@ impl RequestSighting {
                 (earlier.start - self.start - wait, if wait == 0 { HIDDEN_STEP } else { TOLERANCE })
             }
             // The apply line of a read-only transaction leaves out the wait, so only the ends agree.
-            (RequestLine::Apply, RequestLine::Trace) if request.op == Some("txn") => {
+            (RequestLine::Apply, RequestLine::Trace) if request.is_txn => {
                 (Some(earlier.end - self.end).filter(|_| self.is_write == earlier.is_write)?, TOLERANCE)
             }
             (RequestLine::Apply, RequestLine::Trace) => (earlier.start - self.start, TOLERANCE),
             // A write that failed has no trace.
-            (RequestLine::Trace, RequestLine::Stats) if request.unanswered && self.is_write => return None,
+            (RequestLine::Trace, RequestLine::Stats) if request.is_unanswered && self.is_write => {
+                return None;
+            }
             (RequestLine::Trace, RequestLine::Stats) => (earlier.start - self.start, TOLERANCE),
             // Without a trace, all that is known is that the apply lies inside the call.
             (RequestLine::Apply, RequestLine::Stats)
@@ -98,10 +75,75 @@ impl RequestSighting {
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
 pub struct Waiting(VecDeque<RequestSighting>);
 
+/// A line's request, and what the line is the first to show of it.
+#[derive(Clone, Copy, Debug, Default)]
+pub struct RequestCounts {
+    pub id: Option<RecordId>,
+    pub is_slow: bool,
+    pub is_failed: bool,
+    pub is_abandoned: bool,
+}
+
+pub struct Joined {
+    pub counts: RequestCounts,
+    pub sighting: RequestSighting,
+    /// Whether the member has logged no earlier line of the request.
+    pub is_first_here: bool,
+}
+
 impl Waiting {
+    /// Gives a line of this member its request. `time` is the cluster's, by which `proposals` are forgotten.
+    #[inline]
+    pub fn join(
+        &mut self,
+        (observation, request): (&Observation, &SlowRequest),
+        member: Option<MemberId>,
+        proposals: &mut Proposals,
+        time: Timestamp,
+    ) -> Joined {
+        let SlowRequest { line, op, key, is_write, has_failed, .. } = *request;
+        let (start, end, heavy) =
+            (request.start.micros(), observation.at.micros(), request.heavy_bytes.is_some());
+        let mut sighting = RequestSighting {
+            request: observation.id,
+            line,
+            op,
+            key,
+            is_write,
+            start,
+            end,
+            failed: false,
+            heavy,
+        };
+        let earlier = self.take_match(&sighting, request);
+        let mut known_as = earlier.map(|earlier| earlier.request);
+        let mut known_failed = earlier.is_some_and(|earlier| earlier.failed);
+        let mut served_here = true;
+        if let Some(id) = observation.proposal {
+            let proposal = proposals.entry(id, time);
+            (known_as, known_failed) = (proposal.request, proposal.failed);
+            proposal.request = known_as.or(Some(sighting.request));
+            proposal.failed |= has_failed;
+            served_here = member.is_none_or(|member| proposed(member, id));
+        }
+        sighting.request = known_as.unwrap_or(sighting.request);
+        sighting.failed = known_failed || has_failed;
+        sighting.heavy |= earlier.is_some_and(|earlier| earlier.heavy);
+        if served_here {
+            self.keep(sighting, earlier.as_ref());
+        }
+        let counts = RequestCounts {
+            id: Some(sighting.request),
+            is_slow: known_as.is_none(),
+            is_failed: has_failed && !known_failed,
+            is_abandoned: request.is_unanswered && !sighting.failed,
+        };
+        Joined { counts, sighting, is_first_here: earlier.is_none() }
+    }
+
     /// Takes out the request that `line` continues, nearest start first.
     #[inline]
-    pub fn take_match(&mut self, line: &RequestSighting, record: Record<'_>) -> Option<RequestSighting> {
+    fn take_match(&mut self, line: &RequestSighting, request: &SlowRequest) -> Option<RequestSighting> {
         let oldest = Timestamp::from_micros(line.end).minus(WAIT).micros();
         while self.0.front().is_some_and(|waiting| waiting.end < oldest) {
             self.0.pop_front();
@@ -113,12 +155,12 @@ impl Waiting {
             .0
             .iter()
             .enumerate()
-            .filter_map(|(index, earlier)| Some((line.distance(earlier, record)?, index)));
+            .filter_map(|(index, earlier)| Some((line.distance(earlier, request)?, index)));
         self.0.remove(fits.min()?.1)
     }
 
     #[inline]
-    pub fn keep(&mut self, line: RequestSighting, earlier: Option<&RequestSighting>) {
+    fn keep(&mut self, line: RequestSighting, earlier: Option<&RequestSighting>) {
         if line.line != RequestLine::Stats {
             if self.0.len() == MAX_WAITING {
                 self.0.pop_front();
@@ -151,7 +193,12 @@ pub struct Proposal {
 pub struct Proposals(VecDeque<Proposal>);
 
 impl Proposals {
-    pub fn entry(&mut self, id: NonZeroU64, time: Timestamp) -> &mut Proposal {
+    /// Notes that a write was refused. True if that was not known.
+    pub fn note_failure(&mut self, id: Option<NonZeroU64>, time: Timestamp) -> bool {
+        id.is_none_or(|id| !std::mem::replace(&mut self.entry(id, time).failed, true))
+    }
+
+    fn entry(&mut self, id: NonZeroU64, time: Timestamp) -> &mut Proposal {
         // A member that lags applies a write late, but seldom by more than a minute.
         while self.0.len() >= MAX_PROPOSALS
             || self.0.front().is_some_and(|known| time.since(known.time).as_secs() > 60)

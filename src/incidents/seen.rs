@@ -63,6 +63,11 @@ impl Seen {
         candidates.find(|(_, known, _)| *known == id).map(|(.., request)| *request)
     }
 
+    /// The same for a line whose own time cannot be used.
+    pub fn find_anywhere(&self, id: RecordId) -> Option<Option<RecordId>> {
+        self.find(id, Timestamp::default())
+    }
+
     pub fn is_empty(&self) -> bool {
         self.0.is_empty()
     }

@@ -9,6 +9,7 @@ use proptest::test_runner::{Config, RngSeed};
 
 use super::IncidentTracker;
 use crate::LogReader;
+use crate::pipeline::{Reached, Watermark};
 use crate::record::{Batch, Origin, Record, RecordType, Timestamp};
 
 /// The members' logs of each recording.
@@ -74,10 +75,15 @@ fn track<'a>(
     added
 }
 
+/// A tick of a run that others send their logs to.
+fn at(now: Timestamp) -> Watermark {
+    Watermark { now, reached: Reached::Unknown }
+}
+
 fn save_and_restore(tracker: &mut IncidentTracker) {
     let text = serde_json::to_string(tracker.fleet()).unwrap();
     *tracker = IncidentTracker::default();
-    tracker.restore(serde_json::from_str(&text).unwrap());
+    tracker.load_fleet(serde_json::from_str(&text).unwrap());
 }
 
 #[test]
@@ -111,8 +117,8 @@ fn a_cluster_goes_on_in_another_tracker_and_is_forgotten_in_the_first() {
     incident_of(&mut second, slow_sync("moves", 0));
     let names = ["moves".to_owned()].into();
     let share = serde_json::to_string(&first.fleet().named(&names)).unwrap();
-    first.surrender(&names);
-    second.inherit(serde_json::from_str(&share).unwrap());
+    first.remove_clusters(&names);
+    second.load_fleet(serde_json::from_str(&share).unwrap());
 
     assert_eq!(incident_of(&mut second, slow_sync("moves", 2)), (id, 0));
     let open = |tracker: &mut IncidentTracker| {
@@ -126,10 +132,10 @@ fn a_senders_silence_closes_slowness_by_the_wall_clock_and_then_evicts() {
     let evict_after = crate::options::Period(std::time::Duration::from_secs(400));
     let mut tracker = IncidentTracker::new(super::Thresholds { evict_after, ..Default::default() });
     incident_of(&mut tracker, slow_sync("a", 1));
-    let closed_at = (1..).find(|_| !tracker.pass_second(Timestamp::now()).is_empty());
+    let closed_at = (1..).find(|_| !tracker.pass_second(at(Timestamp::now())).is_empty());
     assert_eq!(closed_at, Some(306), "`quiet_after`, and the time that a sender may be late");
     assert_eq!(tracker.fleet().stream_count(), 1);
-    (0..95).for_each(|_| drop(tracker.pass_second(Timestamp::now())));
+    (0..95).for_each(|_| drop(tracker.pass_second(at(Timestamp::now()))));
     assert_eq!((tracker.fleet().stream_count(), tracker.fleet().clusters.len()), (0, 0));
 }
 
@@ -146,7 +152,7 @@ fn a_current_outage_is_said_to_be_settling_once_it_has_a_leader_again() {
         tracker.read(&mut batch);
         let start = batch.record(0).timestamp();
         let events = (1..=seconds)
-            .map(|second| tracker.pass_second(start.plus(std::time::Duration::from_secs(second))));
+            .map(|second| tracker.pass_second(at(start.plus(std::time::Duration::from_secs(second)))));
         events.filter(|events| events.iter().any(|event| event.get("incident.settling").is_some())).count()
     };
     let lost = said(0, "raft.node: a1 lost leader b2 at term 2")
@@ -222,7 +228,7 @@ fn a_live_run_repeats_an_open_incident_each_hour_and_a_minute_after_a_restart() 
             save_and_restore(&mut tracker);
         }
         for event in
-            tracker.pass_second(opened.timestamp().plus(std::time::Duration::from_secs(second))).iter()
+            tracker.pass_second(at(opened.timestamp().plus(std::time::Duration::from_secs(second)))).iter()
         {
             assert_eq!(event.fields.event_name, "incident.ongoing");
             assert_eq!(event.fields.incident_stamp.unwrap().id, opened.fields.incident_stamp.unwrap().id);

@@ -25,6 +25,8 @@ pub struct Thresholds {
     pub repeated_failures: u32,
     /// The silence after which a live run forgets a cluster, and closes its incidents as `evicted`.
     pub evict_after: Period,
+    /// How long the incidents of a pushed backlog wait for a known member that is behind and sends nothing.
+    pub reorder_wait: Period,
 }
 
 impl Default for Thresholds {
@@ -39,6 +41,7 @@ impl Default for Thresholds {
             planned_grace: seconds(300),
             repeated_failures: 3,
             evict_after: seconds(24 * 3600),
+            reorder_wait: seconds(180),
         }
     }
 }

@@ -1,23 +1,18 @@
 //! Takes each record to its cluster, and writes what the clusters find back into the batch.
 
 use std::collections::BTreeSet;
+use std::sync::Arc;
 use std::time::Duration;
 
-use super::cluster::{Cluster, Event};
-use super::fleet::Fleet;
-use super::signal::Signal;
-use super::{Incident, Severity, Tally, Thresholds};
-use crate::record::{Batch, Clock, IncidentStamp, Level, RecordType, Timestamp};
+use foldhash::HashMap;
 
-/// How many records all members together remember, to know those that are sent again.
-const MAX_REMEMBERED: usize = 1 << 19;
-/// A silence may be a sender's delay for this long, before it counts as time that has passed.
-const SENDERS_DELAY: Duration = Duration::from_secs(5);
-/// How often a live run repeats each open incident, so that a pager can tell it from one whose end was lost.
-pub const REMIND_EVERY: Duration = Duration::from_secs(3600);
-/// The same after a restart, a reload or a rebalance. A pager that is new must learn of the incidents before its
-/// predecessor's alerts expire.
-const REMIND_NEWCOMERS_AFTER: Duration = Duration::from_secs(60);
+use super::cluster::{Event, Outcome};
+use super::fleet::Fleet;
+use super::observe::{Excerpt, Line, Observation};
+use super::reorder::{Backlogs, Judge, Place};
+use super::requests::RequestCounts;
+use super::{Incident, Severity, Tally, Thresholds};
+use crate::record::{Batch, Clock, IncidentStamp, Level, Origin, Record, RecordId, RecordType, Timestamp};
 
 /// Joins the lines of requests and finds incidents, in records that come in order of time.
 ///
@@ -29,16 +24,53 @@ const REMIND_NEWCOMERS_AFTER: Duration = Duration::from_secs(60);
 /// ```
 #[derive(Debug, Default)]
 pub struct IncidentTracker {
-    thresholds: Thresholds,
-    state: Fleet,
+    pub(super) thresholds: Thresholds,
+    pub(super) state: Fleet,
     /// Incident events that came among the records.
     superseded: u64,
     /// Absent until someone asks for it.
     tally: Option<Tally>,
     /// How long it is until the open incidents are repeated. Absent while there are none.
-    until_reminder: Option<Duration>,
+    pub(super) until_reminder: Option<Duration>,
+    /// How many batches have been read.
+    batches: u64,
     /// The JSON of the event that is being written.
     object: Vec<u8>,
+}
+
+/// What comes of judging observations that have waited.
+#[derive(Default)]
+struct Findings {
+    events: Vec<Event>,
+    /// The number of the batch that is being read, whose records can still be stamped.
+    batch: Option<u64>,
+    /// For those records, by their index.
+    stamps: Vec<(usize, Outcome)>,
+}
+
+struct Judging<'a> {
+    fleet: &'a mut Fleet,
+    thresholds: &'a Thresholds,
+    found: &'a mut Findings,
+}
+
+impl Judge for Judging<'_> {
+    fn judge(&mut self, line: Line<'_>, place: Option<Place>) -> Outcome {
+        let stream = self.fleet.stream(line.origin);
+        let outcome = self.fleet.judge(stream, line, self.thresholds, &mut self.found.events);
+        if let Some((_, index)) = place.filter(|(batch, _)| Some(*batch) == self.found.batch) {
+            self.found.stamps.push((index, outcome));
+        }
+        outcome
+    }
+
+    fn find_copy(&self, origin: &Arc<Origin>, id: RecordId, time: Timestamp) -> Option<Option<RecordId>> {
+        self.fleet.find_copy(origin, id, time)
+    }
+
+    fn wait(&self) -> Duration {
+        self.thresholds.reorder_wait.0
+    }
 }
 
 impl IncidentTracker {
@@ -49,49 +81,86 @@ impl IncidentTracker {
     /// Stamps the records with their requests and incidents, and inserts incident events among them.
     /// Those of an earlier tracker are removed.
     pub fn read(&mut self, batch: &mut Batch) {
+        self.read_at(batch, Timestamp::default());
+    }
+
+    /// The same with the wall clock, by which pushed records are told from a backlog.
+    pub(crate) fn read_at(&mut self, batch: &mut Batch, now: Timestamp) {
         self.remove_earlier_events(batch);
-        let (count, mut events) = (batch.len(), Vec::new());
-        self.state.keep_in_bounds(&self.thresholds, &mut events);
-        let mut positions = vec![0; events.len()];
-        self.append_all(&mut events, batch);
-        let memory = MAX_REMEMBERED / self.state.stream_count().max(1);
-        let mut latest = None;
+        self.batches += 1;
+        let (count, mut found) = (batch.len(), Findings { batch: Some(self.batches), ..Findings::default() });
+        self.state.keep_in_bounds(&self.thresholds, &mut found.events);
+        let mut positions = vec![0; found.events.len()];
+        self.append_all(&mut found.events, batch);
+        let (mut backlogs, mut latest) = (std::mem::take(&mut self.state.backlogs), None);
         for index in 0..count {
             let record = batch.record(index);
             if record.fields.record_type != RecordType::Log || record.fields.event_name == "foreign" {
+                if record.fields.record_type == RecordType::Heartbeat && record.fields.is_unordered {
+                    backlogs.note_heartbeat(record.origin, record.fields.timestamp);
+                }
                 continue;
             }
-            let stream = match latest {
-                Some((origin, stream)) if origin == record.origin_index() => stream,
-                _ => latest.insert((record.origin_index(), self.state.stream(record.origin))).1,
-            };
-            let signal = Signal::of(record);
-            if let Some((cluster, who)) = self.state.place(stream, record, signal) {
-                let cluster = &mut self.state.clusters[cluster];
-                cluster.roster[who].seen.keep_at_most(memory);
-                let outcome = cluster.read(record, signal, who, &self.thresholds, &mut events);
-                let (time, fields) = (record.fields.timestamp, batch.fields_mut(index));
-                (fields.incident_stamp, fields.is_cited) = (outcome.stamp, outcome.is_cited);
-                (fields.request.id, fields.request.primary) = (outcome.request, outcome.counts_slow);
-                (fields.request.counts_failed, fields.request.counts_abandoned) =
-                    (outcome.counts_failed, outcome.counts_abandoned);
-                if let Some(tally) = &mut self.tally {
-                    tally.count_request(batch.record(index));
-                }
-                if !events.is_empty() {
-                    // The end of what went before stands before the record that revealed it.
-                    let mut position = index;
-                    for event in &events {
-                        position = position.max(index + usize::from(event.time >= time));
-                        positions.push(position);
-                    }
-                    self.append_all(&mut events, batch);
-                }
+            let time = record.fields.corrected_time.unwrap_or(record.fields.timestamp);
+            // A line with no time of any kind has no place among the others.
+            let outcome = if record.fields.is_unordered && record.fields.clock != Clock::Reading {
+                latest = None;
+                let mut judging =
+                    Judging { fleet: &mut self.state, thresholds: &self.thresholds, found: &mut found };
+                backlogs.take(record, (self.batches, index), now, &mut judging)
             } else {
-                batch.fields_mut(index).incident_stamp = None;
+                self.judge_in_order(record, &mut latest, &mut found.events)
+            };
+            self.stamp(batch, index, outcome);
+            for (earlier, outcome) in found.stamps.drain(..) {
+                let fields = batch.fields_mut(earlier);
+                (fields.incident_stamp, fields.is_cited) = (outcome.stamp, outcome.is_cited);
+            }
+            if !found.events.is_empty() {
+                // The end of what went before stands before the record that revealed it.
+                let mut position = index;
+                for event in &found.events {
+                    position = position.max(index + usize::from(event.time >= time));
+                    positions.push(position);
+                }
+                self.append_all(&mut found.events, batch);
             }
         }
+        self.state.backlogs = backlogs;
         batch.place_last(&positions);
+    }
+
+    /// `latest` is the origin of the record before, and its stream.
+    #[inline]
+    fn judge_in_order(
+        &mut self,
+        record: Record<'_>,
+        latest: &mut Option<(usize, usize)>,
+        events: &mut Vec<Event>,
+    ) -> Outcome {
+        let stream = match *latest {
+            Some((origin, stream)) if origin == record.origin_index() => stream,
+            _ => latest.insert((record.origin_index(), self.state.stream(record.origin))).1,
+        };
+        let mut observation = Observation::of(record);
+        if let Some(time) = record.fields.corrected_time {
+            observation.correct_time(time);
+        }
+        let line =
+            Line { observation: &observation, origin: record.origin, excerpt: Excerpt::Record(record) };
+        self.state.judge(stream, line, &self.thresholds, events)
+    }
+
+    #[inline]
+    fn stamp(&mut self, batch: &mut Batch, index: usize, outcome: Outcome) {
+        let (fields, RequestCounts { id, is_slow, is_failed, is_abandoned }) =
+            (batch.fields_mut(index), outcome.request);
+        (fields.incident_stamp, fields.is_cited) = (outcome.stamp, outcome.is_cited);
+        (fields.request.id, fields.request.primary) = (id, is_slow);
+        (fields.request.counts_failed, fields.request.counts_abandoned) = (is_failed, is_abandoned);
+        if let Some(tally) = &mut self.tally {
+            tally.count_request(batch.record(index));
+        }
     }
 
     fn remove_earlier_events(&mut self, batch: &mut Batch) {
@@ -105,78 +174,57 @@ impl IncidentTracker {
 
     /// Lets time pass without a record, which is only sound when every stream has been read to its end.
     pub fn tick(&mut self, now: Timestamp) -> Batch {
-        self.collect(|cluster, thresholds, events| {
-            cluster.pass_time(now, thresholds, events);
-        })
-    }
-
-    /// Lets a second pass where nobody knows whether all has been read, as when others send the logs. A
-    /// cluster's time then goes on from its last record, and never past `now`.
-    pub(crate) fn pass_second(&mut self, now: Timestamp) -> Batch {
-        let (mut events, thresholds) = (Vec::new(), &self.thresholds);
-        for cluster in &mut self.state.clusters {
-            cluster.silent_for += Duration::from_secs(1);
-            if cluster.silent_for > SENDERS_DELAY && cluster.has_open_incidents() {
-                let time = cluster.last_heard().plus(cluster.silent_for - SENDERS_DELAY);
-                cluster.pass_time(time.min(now), thresholds, &mut events);
-            }
-            cluster.tell_of_settling(now, thresholds, &mut events);
-        }
-        self.state.evict(|_, cluster| cluster.silent_for > thresholds.evict_after.0, thresholds, &mut events);
-        self.remind_if_due(now, &mut events);
-        let mut batch = self.in_order(events);
-        for index in 0..batch.len() {
-            let fields = batch.fields_mut(index);
-            fields.is_reminder = fields.event_name == "incident.ongoing";
-        }
-        batch
-    }
-
-    fn remind_if_due(&mut self, now: Timestamp, events: &mut Vec<Event>) {
-        let left = self.until_reminder.unwrap_or(REMIND_EVERY).saturating_sub(Duration::from_secs(1));
-        if left.is_zero() {
-            events.extend(
-                self.state.clusters.iter().flat_map(|cluster| cluster.reminders(now, &self.thresholds)),
-            );
-        }
-        let is_waiting = !left.is_zero() && self.state.clusters.iter().any(Cluster::has_open_incidents);
-        self.until_reminder = is_waiting.then_some(left);
-    }
-
-    /// For when some sink may not know of the incidents that are open.
-    pub(crate) fn remind_soon(&mut self) {
-        self.until_reminder = Some(self.until_reminder.unwrap_or(REMIND_EVERY).min(REMIND_NEWCOMERS_AFTER));
+        let mut events = Vec::new();
+        self.state
+            .clusters
+            .iter_mut()
+            .for_each(|cluster| cluster.pass_time(now, &self.thresholds, &mut events));
+        self.in_order(events)
     }
 
     /// Ends the input: each open incident is closed if it has recovered, and reported as ongoing if not.
     pub fn finish(&mut self) -> Batch {
-        self.collect(Cluster::finish)
-    }
-
-    fn collect(&mut self, step: impl Fn(&mut Cluster, &Thresholds, &mut Vec<Event>)) -> Batch {
-        let mut events = Vec::new();
+        let mut events = self.with_backlogs(Backlogs::judge_all);
         for cluster in self.state.clusters.iter_mut().filter(|cluster| cluster.has_open_incidents()) {
-            step(cluster, &self.thresholds, &mut events);
+            cluster.finish(&self.thresholds, &mut events);
         }
         self.in_order(events)
+    }
+
+    /// Waits no longer for any member.
+    pub(crate) fn judge_backlogs(&mut self) -> Batch {
+        let events = self.with_backlogs(Backlogs::judge_all);
+        self.in_order(events)
+    }
+
+    /// Judges what would make the state of these clusters too large to hand over.
+    pub(crate) fn shrink_backlogs(&mut self, cluster_names: &BTreeSet<String>) -> Batch {
+        let events = self.with_backlogs(|backlogs, judge| backlogs.shrink(cluster_names, judge));
+        self.in_order(events)
+    }
+
+    /// Returns the events of what `step` has judged.
+    pub(super) fn with_backlogs(&mut self, step: impl FnOnce(&mut Backlogs, &mut dyn Judge)) -> Vec<Event> {
+        let (mut backlogs, mut found) = (std::mem::take(&mut self.state.backlogs), Findings::default());
+        step(
+            &mut backlogs,
+            &mut Judging { fleet: &mut self.state, thresholds: &self.thresholds, found: &mut found },
+        );
+        self.state.backlogs = backlogs;
+        found.events
     }
 
     pub(crate) fn fleet(&self) -> &Fleet {
         &self.state
     }
 
-    pub(crate) fn restore(&mut self, fleet: Fleet) {
-        self.state = fleet;
-        self.state.index();
-        self.remind_soon();
-    }
-
-    pub(crate) fn inherit(&mut self, fleet: Fleet) {
+    /// In place of what is known of the clusters that it names.
+    pub(crate) fn load_fleet(&mut self, fleet: Fleet) {
         self.state.absorb(fleet);
         self.remind_soon();
     }
 
-    pub(crate) fn surrender(&mut self, cluster_names: &BTreeSet<String>) {
+    pub(crate) fn remove_clusters(&mut self, cluster_names: &BTreeSet<String>) {
         self.state.forget(cluster_names);
     }
 
@@ -193,9 +241,18 @@ impl IncidentTracker {
         (open, tally)
     }
 
-    fn in_order(&mut self, mut events: Vec<Event>) -> Batch {
+    pub(super) fn in_order(&mut self, mut events: Vec<Event>) -> Batch {
         let mut batch = Batch::default();
-        events.sort_by_key(|event| event.time);
+        // An incident's events keep their order, even where a late line has set its time back.
+        let mut latest = HashMap::default();
+        let keys = events.iter().map(|event| {
+            let time = latest.entry(event.incident.id).or_insert(event.time);
+            *time = event.time.max(*time);
+            *time
+        });
+        let mut keyed = Vec::from_iter(Vec::from_iter(keys).into_iter().zip(events.drain(..)));
+        keyed.sort_by_key(|(time, _)| *time);
+        events.extend(keyed.into_iter().map(|(_, event)| event));
         self.append_all(&mut events, &mut batch);
         batch
     }

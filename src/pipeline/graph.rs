@@ -6,7 +6,7 @@ use std::sync::Arc;
 use serde_json::{Value, json};
 
 use super::outlet::Outlet;
-use super::{Decoder, Source, Transform};
+use super::{Decoder, Flush, Keys, Source, Transform};
 use crate::delivery::ConfiguredSink;
 use crate::record::Batch;
 use crate::state::Format;
@@ -87,7 +87,7 @@ impl Graph {
             if !(0..plan.len()).any(|next| forerunner(plan, next, &self.nodes) == Some(index))
                 && let Stage::Transform(transform) = &mut self.nodes[index].component
             {
-                let batch = transform.finish();
+                let batch = transform.flush(Flush::End);
                 self.push(index, batch, outgoing);
             }
         }
@@ -125,8 +125,8 @@ impl Graph {
                     old.note_reload();
                     Stage::Transform(old)
                 }
-                (Component::Transform(transform), Some(Stage::Transform(old))) => {
-                    restored(transform, &node.name, old.snapshot().as_ref())
+                (Component::Transform(transform), Some(Stage::Transform(mut old))) => {
+                    restored(transform, &node.name, old.state().and_then(|old| old.save(Keys::All)).as_ref())
                 }
                 (Component::Transform(transform), _) => {
                     restored(transform, &node.name, saved.get(&node.name).copied())
@@ -190,14 +190,10 @@ impl Graph {
     }
 
     /// Asks each transform for new records, upstream ones first.
-    pub fn collect(
-        &mut self,
-        mut ask: impl FnMut(&mut dyn Transform) -> Batch,
-        outgoing: &mut Vec<Outgoing>,
-    ) {
+    pub fn flush(&mut self, why: Flush<'_>, outgoing: &mut Vec<Outgoing>) {
         for node in 0..self.nodes.len() {
             if let Stage::Transform(transform) = &mut self.nodes[node].component {
-                let batch = ask(transform.as_mut());
+                let batch = transform.flush(why);
                 self.push(node, batch, outgoing);
             }
         }
@@ -225,10 +221,10 @@ impl Graph {
         readings
     }
 
-    /// What each transform answers, by its name.
-    pub fn states(&mut self, ask: impl Fn(&dyn Transform) -> Option<Value>) -> BTreeMap<String, Value> {
+    /// Each transform's state, by its name.
+    pub fn save(&mut self, keys: Keys<'_>) -> BTreeMap<String, Value> {
         self.transforms()
-            .filter_map(|(name, transform)| Some((name.clone(), ask(transform.as_ref())?)))
+            .filter_map(|(name, transform)| Some((name.clone(), transform.state()?.save(keys)?)))
             .collect()
     }
 }
@@ -274,7 +270,7 @@ fn saved_for<'a>(plan: &Plan, saved: &'a BTreeMap<String, Value>) -> BTreeMap<St
 }
 
 fn restored(mut transform: Box<dyn Transform>, name: &str, state: Option<&Value>) -> Stage {
-    if let Some(Err(error)) = state.map(|state| transform.restore(state)) {
+    if let Some(Err(error)) = transform.state().zip(state).map(|(state, saved)| state.load(saved)) {
         tracing::error!("`{name}` starts without its saved state, as {error:#}");
     }
     Stage::Transform(transform)

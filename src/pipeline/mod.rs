@@ -31,4 +31,4 @@ pub use run::Pipeline;
 pub(crate) use source::{Feed, MAX_STREAMS, Reading, Shard, Source, SourceEvent, SourceOutput};
 use summary::logs_in;
 pub use summary::{SinkSummary, Summary};
-pub(crate) use transform::{Decoded, Decoder, Lane, Transform};
+pub(crate) use transform::{Decoded, Decoder, Flush, Keys, Lane, Reached, State, Transform, Watermark};

@@ -36,6 +36,11 @@ pub trait Source: Send + 'static {
         false
     }
 
+    /// Whether others send it their logs, which then pass as they come and are not merged by time.
+    fn is_pushed(&self) -> bool {
+        self.has_waiting_senders()
+    }
+
     /// Announces streams. A finite source returns when it has announced all, as the merge waits for that.
     fn run(self: Box<Self>, output: SourceOutput) -> BoxFuture<'static, ()>;
 }

@@ -20,6 +20,8 @@ pub struct Stream {
     pub progress: Progress,
     /// Whether it is over for good, so that its position need not be kept.
     pub is_gone: bool,
+    /// Whether its last commit asked for no state, so that nobody takes its clusters over.
+    pub commits_without_state: bool,
 }
 
 impl Stream {
@@ -49,7 +51,7 @@ pub struct Streams {
     /// Saved streams that this run has not met, which are kept for one that will.
     unopened: Saved,
     was_damaged: bool,
-    /// Live streams whose decoder is still at work.
+    /// Streams whose decoder is still at work.
     open: BTreeSet<usize>,
     /// Those of them that have more to read.
     behind: BTreeSet<usize>,
@@ -102,6 +104,7 @@ impl Streams {
             decoder,
             progress,
             is_gone: false,
+            commits_without_state: false,
         };
         let index = self.free.pop().unwrap_or(self.all.len());
         self.all.splice(index..self.all.len().min(index + 1), [stream]);
@@ -113,7 +116,7 @@ impl Streams {
         let _ = if is_behind { self.behind.insert(index) } else { self.behind.remove(&index) };
     }
 
-    /// Notes that nothing more will come from a live stream.
+    /// Notes that nothing more will come from a stream.
     pub fn end(&mut self, index: usize) {
         self.open.remove(&index);
         self.behind.remove(&index);

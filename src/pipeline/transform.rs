@@ -2,7 +2,7 @@ use std::collections::BTreeSet;
 use std::sync::Arc;
 
 use futures_util::future::BoxFuture;
-use tokio::sync::mpsc;
+use tokio::sync::{OwnedSemaphorePermit, Semaphore, mpsc};
 use tokio_util::sync::CancellationToken;
 
 use super::{CommitToken, Feed, KeyedState, Reading, ResumePoint};
@@ -14,52 +14,18 @@ pub trait Transform: Send + 'static {
     /// Changes, removes or adds records.
     fn apply(&mut self, batch: &mut Batch);
 
-    /// Called about once a second while every live source has caught up. Returns any new records.
-    fn tick(&mut self, _now: Timestamp) -> Batch {
+    /// Returns the records that it has held back, or that time has given rise to.
+    fn flush(&mut self, _why: Flush<'_>) -> Batch {
         Batch::default()
     }
 
-    /// Called about once a second in a live run, however far behind it is. Returns what it has held back
-    /// for too long.
-    fn release_old(&mut self) -> Batch {
-        Batch::default()
-    }
-
-    /// Returns all that it holds back. Called when a run stops, and when a sender waits for delivery.
-    fn release_all(&mut self) -> Batch {
-        Batch::default()
-    }
-
-    /// Called when finite input has ended, but not when a follower is stopped. Returns any new records.
-    fn finish(&mut self) -> Batch {
-        self.release_all()
-    }
-
-    /// The state to put in a checkpoint, if there is any.
-    fn snapshot(&self) -> Option<serde_json::Value> {
+    /// Absent if it has nothing to save.
+    fn state(&mut self) -> Option<&mut dyn State> {
         None
-    }
-
-    /// Takes back a [`Self::snapshot`], before the first batch.
-    fn restore(&mut self, _snapshot: &serde_json::Value) -> anyhow::Result<()> {
-        Ok(())
     }
 
     /// Called when a reload keeps it as it is. What comes after it may have changed.
     fn note_reload(&mut self) {}
-
-    /// The state of the clusters with these names, for another instance to go on from.
-    fn share(&self, _cluster_names: &BTreeSet<String>) -> Option<serde_json::Value> {
-        None
-    }
-
-    /// Takes a [`Self::share`], in place of what it knows of those clusters.
-    fn inherit(&mut self, _share: &serde_json::Value) -> anyhow::Result<()> {
-        Ok(())
-    }
-
-    /// Drops the state of clusters that another instance has taken over.
-    fn surrender(&mut self, _cluster_names: &BTreeSet<String>) {}
 
     /// Adds its own metrics. Called before the first batch and then once a second, if anyone can read them.
     fn measure(&mut self, _readings: &mut Readings) {}
@@ -68,6 +34,56 @@ pub trait Transform: Send + 'static {
     fn superseded(&self) -> u64 {
         0
     }
+}
+
+/// Why a transform is asked for records.
+#[derive(Clone, Copy)]
+pub enum Flush<'a> {
+    /// About a second has passed in a live run.
+    Tick(Watermark),
+    /// A sender waits for delivery. With the names of the clusters whose state is saved next, if any is.
+    Commit(Option<&'a BTreeSet<String>>),
+    /// Reading stops before the input has ended. If the state is saved, another run goes on from it.
+    Stop { is_saved: bool },
+    /// The input has ended, or a reload removes the transform.
+    End,
+}
+
+/// The wall clock, and how near to it the input has been read.
+#[derive(Clone, Copy)]
+pub struct Watermark {
+    pub now: Timestamp,
+    pub reached: Reached,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Reached {
+    /// All that was written until now has been read.
+    Present,
+    /// Old lines are still to come.
+    Backlog,
+    /// Nothing is known to be missing, as when others send the logs.
+    Unknown,
+}
+
+/// Which part of a state is meant.
+#[derive(Clone, Copy)]
+pub enum Keys<'a> {
+    All,
+    /// By their names.
+    Clusters(&'a BTreeSet<String>),
+}
+
+/// What a transform keeps in a checkpoint, and hands to the next owner of a partition.
+pub trait State {
+    /// `None` for clusters, if it is not kept by cluster.
+    fn save(&self, keys: Keys<'_>) -> Option<serde_json::Value>;
+
+    /// Takes what was saved, in place of what it knows under the same keys.
+    fn load(&mut self, saved: &serde_json::Value) -> anyhow::Result<()>;
+
+    /// Drops the state of clusters that another instance has taken over.
+    fn remove(&mut self, _cluster_names: &BTreeSet<String>) {}
 }
 
 /// Turns a source's lines into records.
@@ -93,10 +109,19 @@ pub enum Decoded {
     Ended,
 }
 
+/// What a stream has said, on its way to the merge.
+pub struct LaneMessage {
+    pub stream: usize,
+    pub decoded: Decoded,
+    /// The stream can say no more until the merge takes this.
+    pub _permit: Option<OwnedSemaphorePermit>,
+}
+
 /// One stream's way to the driver.
 pub struct Lane {
     pub(super) index: usize,
-    pub(super) sender: mpsc::Sender<(usize, Decoded)>,
+    pub(super) sender: mpsc::Sender<LaneMessage>,
+    pub(super) room: Arc<Semaphore>,
     /// The decoder's part of the [`ResumePoint`] at which the feed starts.
     pub restored: Option<serde_json::Value>,
     /// Whether its source waits for more input.
@@ -117,6 +142,7 @@ impl Lane {
         if let Decoded::Records(batch, _) | Decoded::Pushed(batch) = &decoded {
             self.reading.count(batch);
         }
-        self.sender.send((self.index, decoded)).await.is_ok()
+        let permit = Arc::clone(&self.room).acquire_owned().await.ok();
+        self.sender.send(LaneMessage { stream: self.index, decoded, _permit: permit }).await.is_ok()
     }
 }

@@ -219,6 +219,10 @@ pub struct Fields {
     pub clock: Clock,
     /// Whether it only repeats that an incident is still open, which is for sinks that keep alerts alive.
     pub is_reminder: bool,
+    /// Whether a sender pushed it into a live run, so that it has not been merged by time with other streams.
+    pub is_unordered: bool,
+    /// For a line whose date is far from those around it, the time by which it is ordered and judged.
+    pub corrected_time: Option<Timestamp>,
     pub level: Level,
     /// Whether a wrapper gave the level, for a line that has none of its own.
     pub level_is_known: bool,

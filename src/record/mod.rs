@@ -7,6 +7,7 @@ mod batch;
 mod block;
 mod by_name;
 mod cut;
+mod dating;
 pub(crate) mod digits;
 mod fields;
 mod gap;
@@ -28,6 +29,7 @@ pub(crate) use batch::Draft;
 pub use batch::{Batch, Record};
 pub(crate) use block::{Block, Body, Entry, Labels, MAX_RECORD_BYTES, Message, MessageMetadata};
 pub(crate) use by_name::{Field, FieldType};
+pub(crate) use dating::{Dating, MAX_LIVE_AGE, MAX_ZONE_ERROR};
 pub use fields::Level;
 pub(crate) use fields::{
     Clock, Condensed, Fields, IncidentStamp, ParseProblem, RecordType, Request, RequestLine, Span, Step,

@@ -122,11 +122,12 @@ fn origins_v2(state: &mut Value) -> Option<()> {
 }
 
 /// Saves kinds of evidence and tracks by name and not by position, renames three fields, and fills in those that
-/// version 1 could leave out.
+/// version 1 could leave out or did not have.
 pub fn incidents_v2(fleet: &mut Value) -> Option<()> {
     let no_time = json!({ "secs": 0, "nanos": 0 });
     origins_v2(fleet)?;
     fleet.as_object_mut()?.remove("stream_named");
+    fill_in(fleet, json!({ "backlogs": {} }))?;
     for cluster in fleet.get_mut("clusters")?.as_array_mut()? {
         fill_in(cluster, json!({ "silent_for": no_time }))?;
         name_positions(cluster.get_mut("last_closed")?, &["Service", "Tls", "Auth", "Drift"])?;

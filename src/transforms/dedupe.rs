@@ -11,7 +11,7 @@ use xxhash_rust::xxh3::xxh3_64;
 
 use crate::conditions::FieldPath;
 use crate::options::{Fault, Mention, Options};
-use crate::pipeline::Transform;
+use crate::pipeline::{Keys, State, Transform};
 use crate::record::{Batch, Record, RecordType};
 use crate::state::formats::DEDUPE;
 
@@ -127,7 +127,14 @@ impl Transform for Dedupe {
         batch.retain(|record| self.hash(record).is_none_or(|hash| self.remember(hash)));
     }
 
-    fn snapshot(&self) -> Option<serde_json::Value> {
+    fn state(&mut self) -> Option<&mut dyn State> {
+        Some(self)
+    }
+}
+
+impl State for Dedupe {
+    fn save(&self, keys: Keys<'_>) -> Option<serde_json::Value> {
+        let Keys::All = keys else { return None };
         let newest = self.oldest_first.range(self.oldest_first.len().saturating_sub(MAX_SAVED)..);
         let mut hashes = String::with_capacity(newest.len() * HEX_DIGITS);
         for hash in newest {
@@ -136,7 +143,7 @@ impl Transform for Dedupe {
         Some(DEDUPE.save(&DedupeState { fields: self.field_names(), hashes }))
     }
 
-    fn restore(&mut self, snapshot: &serde_json::Value) -> anyhow::Result<()> {
+    fn load(&mut self, snapshot: &serde_json::Value) -> anyhow::Result<()> {
         let DedupeState { fields, hashes } = DEDUPE.load(snapshot)?;
         if fields != self.field_names() {
             return Ok(());

@@ -6,7 +6,7 @@ use serde_json::Value;
 
 use crate::incidents::{Counts, IncidentTracker, Thresholds};
 use crate::options::{Fault, Options};
-use crate::pipeline::Transform;
+use crate::pipeline::{Flush, Keys, State, Transform};
 use crate::record::{Batch, Timestamp};
 use crate::state::formats::INCIDENTS;
 use crate::telemetry::{Readings, metrics};
@@ -31,43 +31,25 @@ impl Options<Box<dyn Transform>> for Thresholds {
 
 impl Transform for IncidentTracker {
     fn apply(&mut self, batch: &mut Batch) {
-        self.read(batch);
+        self.read_at(batch, Timestamp::now());
     }
 
-    fn tick(&mut self, now: Timestamp) -> Batch {
-        Self::tick(self, now)
+    fn flush(&mut self, why: Flush<'_>) -> Batch {
+        match why {
+            Flush::Tick(watermark) => self.pass_second(watermark),
+            Flush::Commit(Some(cluster_names)) => self.shrink_backlogs(cluster_names),
+            Flush::Commit(None) | Flush::Stop { is_saved: true } => Batch::default(),
+            Flush::Stop { is_saved: false } => self.judge_backlogs(),
+            Flush::End => self.finish(),
+        }
     }
 
-    fn finish(&mut self) -> Batch {
-        Self::finish(self)
-    }
-
-    fn release_old(&mut self) -> Batch {
-        self.pass_second(Timestamp::now())
-    }
-
-    fn snapshot(&self) -> Option<Value> {
-        Some(INCIDENTS.save_compact(self.fleet()))
-    }
-
-    fn restore(&mut self, snapshot: &Value) -> anyhow::Result<()> {
-        Ok(INCIDENTS.load(snapshot).map(|fleet| Self::restore(self, fleet))?)
+    fn state(&mut self) -> Option<&mut dyn State> {
+        Some(self)
     }
 
     fn note_reload(&mut self) {
         self.remind_soon();
-    }
-
-    fn share(&self, cluster_names: &BTreeSet<String>) -> Option<Value> {
-        Some(INCIDENTS.save_compact(&self.fleet().named(cluster_names)))
-    }
-
-    fn inherit(&mut self, share: &Value) -> anyhow::Result<()> {
-        Ok(INCIDENTS.load(share).map(|fleet| Self::inherit(self, fleet))?)
-    }
-
-    fn surrender(&mut self, cluster_names: &BTreeSet<String>) {
-        Self::surrender(self, cluster_names);
     }
 
     fn measure(&mut self, readings: &mut Readings) {
@@ -89,5 +71,22 @@ impl Transform for IncidentTracker {
 
     fn superseded(&self) -> u64 {
         Self::superseded(self)
+    }
+}
+
+impl State for IncidentTracker {
+    fn save(&self, keys: Keys<'_>) -> Option<Value> {
+        Some(match keys {
+            Keys::All => INCIDENTS.save_compact(self.fleet()),
+            Keys::Clusters(names) => INCIDENTS.save_compact(&self.fleet().named(names)),
+        })
+    }
+
+    fn load(&mut self, saved: &Value) -> anyhow::Result<()> {
+        Ok(INCIDENTS.load(saved).map(|fleet| self.load_fleet(fleet))?)
+    }
+
+    fn remove(&mut self, cluster_names: &BTreeSet<String>) {
+        self.remove_clusters(cluster_names);
     }
 }

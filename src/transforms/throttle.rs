@@ -8,7 +8,7 @@ use serde::{Deserialize, Serialize};
 use super::thinning::{self, Spared};
 use crate::conditions::{Condition, FieldPath};
 use crate::options::{Fault, Mention, Options};
-use crate::pipeline::Transform;
+use crate::pipeline::{Keys, State, Transform};
 use crate::record::{Batch, Record};
 use crate::state::formats::THROTTLE;
 use crate::warnings::WarningLimiter;
@@ -126,11 +126,18 @@ impl Transform for Throttle {
         batch.retain(|record| self.spared.includes(record) || self.admits(record));
     }
 
-    fn snapshot(&self) -> Option<serde_json::Value> {
+    fn state(&mut self) -> Option<&mut dyn State> {
+        Some(self)
+    }
+}
+
+impl State for Throttle {
+    fn save(&self, keys: Keys<'_>) -> Option<serde_json::Value> {
+        let Keys::All = keys else { return None };
         Some(THROTTLE.save(&self.counts))
     }
 
-    fn restore(&mut self, snapshot: &serde_json::Value) -> anyhow::Result<()> {
+    fn load(&mut self, snapshot: &serde_json::Value) -> anyhow::Result<()> {
         let saved: Counts = THROTTLE.load(snapshot)?;
         if (saved.window_micros, &saved.key_field) == (self.counts.window_micros, &self.counts.key_field) {
             self.counts = saved;

@@ -12,4 +12,5 @@ mod agents;
 mod http;
 #[cfg(feature = "kafka")]
 mod kafka;
+mod order;
 mod tiers;

@@ -26,7 +26,7 @@ fn an_incident_outlives_a_stop_and_goes_on_under_its_id() {
     std::thread::sleep(A_WHILE);
     follower.stop().is_quiet();
 
-    let later = [10, 3600].map(|seconds| slow_disk(now + Duration::from_secs(seconds)));
+    let later = [10, 3600, 3601].map(|seconds| slow_disk(now + Duration::from_secs(seconds)));
     scene.append("etcd.log", later.concat());
     let mut follower = scene.follow("etcd.log");
     assert_eq!(until(&mut follower, "disk.slow_fsync")["incident_id"], id);

@@ -5,6 +5,7 @@ use std::time::Duration;
 use super::Visit;
 use crate::incidents::evidence::{EvidenceKind, Gap, Stretch};
 use crate::incidents::member::{Life, MemberIndex};
+use crate::incidents::observe::Signal;
 use crate::incidents::open_incident::Track;
 use crate::record::Timestamp;
 
@@ -15,7 +16,8 @@ pub const SKEW: Duration = Duration::from_secs(5);
 const LONG_WAIT: Duration = Duration::from_secs(3);
 
 impl Visit<'_> {
-    pub(super) fn leaderless(&mut self, campaigns: bool) {
+    pub(super) fn leaderless(&mut self, signal: Signal) {
+        let (campaigns, stepped_down) = (signal == Signal::Campaign, signal == Signal::SteppedDown);
         let (who, time, grace) = (self.who, self.time, self.thresholds.startup_grace.0);
         let member = &self.cluster.roster[who];
         let since = match member.life {
@@ -25,7 +27,6 @@ impl Visit<'_> {
             Life::Unknown | Life::Running => time,
         };
         let is_new = member.leaderless_since.is_none();
-        let stepped_down = self.record.event_name() == "raft.stepped_down";
         if is_new {
             self.mark(
                 if stepped_down { EvidenceKind::SteppedDown } else { EvidenceKind::LostLeader },
@@ -50,7 +51,7 @@ impl Visit<'_> {
     }
 
     fn begin_gap(&mut self, since: Timestamp) {
-        let (who, time, term) = (self.who, self.time, self.record.fields.raft_term);
+        let (who, time, term) = (self.who, self.time, self.line.observation.term);
         let margin = self.witness_margin();
         // Members notice within two election timeouts, so a little more than that is a clock that differs.
         let had_leader_at = since.minus(2 * self.cluster.election_timeout());
@@ -133,8 +134,8 @@ impl Visit<'_> {
     }
 
     pub(super) fn elected(&mut self) {
-        let (who, fields) = (self.who, self.record.fields);
-        let (Some(leader), Some(term)) = (fields.leader_id, fields.raft_term) else { return };
+        let (who, observation) = (self.who, self.line.observation);
+        let (Some(leader), Some(term)) = (observation.leader, observation.term) else { return };
         let leader_who = self.cluster.roster.find_or_add(leader);
         let member = &mut self.cluster.roster[who];
         let (was_starting, was_leaderless) =
@@ -167,7 +168,7 @@ impl Visit<'_> {
         }
         self.has_leader_again();
         // A member that has elected itself in a cluster of its own is not back.
-        if self.record.origin.cluster_id.zip(self.cluster.id).is_none_or(|(own, cluster)| own == cluster) {
+        if self.line.origin.cluster_id.zip(self.cluster.id).is_none_or(|(own, cluster)| own == cluster) {
             [who, leader_who]
                 .into_iter()
                 .for_each(|member| self.cluster.roster[member].inactive_since = None);
@@ -190,7 +191,7 @@ impl Visit<'_> {
     }
 
     fn note_election(&mut self, leader: MemberIndex, term: u64, is_change: bool) {
-        let (who, time, record) = (self.who, self.time, self.record);
+        let (who, time, line) = (self.who, self.time, self.line);
         let timeout = self.cluster.election_timeout();
         let is_planned = self.cluster.planned_at.any(|step| explains(step, time, timeout));
         if is_change {
@@ -217,7 +218,7 @@ impl Visit<'_> {
             .unanswered
             .is_some_and(|stretch| stretch.length() >= LONG_WAIT && time.since(stretch.to) < LONG_WAIT);
         if let Some(cited) =
-            (is_change || was_long).then(|| case.cite(EvidenceKind::Elected, who, record, time)).flatten()
+            (is_change || was_long).then(|| case.cite(EvidenceKind::Elected, who, line, time)).flatten()
         {
             (cited.other, cited.detail) = (Some(leader), Some(format!("term {term}")));
             self.outcome.is_cited = true;
@@ -251,14 +252,12 @@ impl Visit<'_> {
     /// A request that began at `start` has succeeded. If raft agreed to it, the member has a leader.
     #[inline]
     pub(super) fn served(&mut self, start: Timestamp, through_raft: bool) {
-        let (fields, member) = (self.record.fields, &self.cluster.roster[self.who]);
+        let member = &self.cluster.roster[self.who];
         if through_raft && member.leaderless_since.is_some_and(|since| start > since) {
             self.has_leader_again();
         }
         // From 3.6 the end of an alarm is not logged, but no value is stored while one stands.
-        let stored = fields.request.is_write
-            && (fields.request.op == Some("put") || matches!(fields.k8s_verb, Some("create" | "update")));
-        if (stored || fields.request.line.is_none())
+        if self.line.observation.request().is_none_or(|request| request.stores)
             && (self.cluster.space_alarm || self.cluster.corruption_alarm)
         {
             self.alarm_outlived(start);
@@ -266,9 +265,8 @@ impl Visit<'_> {
         self.cluster.roster[self.who].last_answer = self.time;
     }
 
-    pub(super) fn transfer(&mut self) {
+    pub(super) fn transfer(&mut self, received: bool) {
         let peer = self.peer();
-        let received = self.record.event_name() == "leadership.transfer_received";
         let (from, to) = if received { (peer.unwrap_or(self.who), Some(self.who)) } else { (self.who, peer) };
         self.mark(EvidenceKind::Transfer, from, |cited| cited.other = to);
         self.planned_step(true);

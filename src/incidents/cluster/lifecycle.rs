@@ -8,9 +8,10 @@ use super::leadership::SKEW;
 use crate::incidents::assess::Facts;
 use crate::incidents::evidence::EvidenceKind;
 use crate::incidents::member::Member;
+use crate::incidents::observe::Line;
 use crate::incidents::open_incident::{OpenIncident, Track};
 use crate::incidents::{CloseReason, Incident, Kind, Severity, Status, Thresholds, causes, narrative};
-use crate::record::{Origin, Record, RecordId, Timestamp};
+use crate::record::{MAX_LIVE_AGE, Origin, RecordId, Timestamp};
 
 /// How long a blip or a planned step waits for more.
 const BLIP_QUIET: Duration = Duration::from_secs(60);
@@ -21,6 +22,18 @@ const STALL_PATIENCE: u32 = 4;
 const SETTLING_AFTER: Duration = Duration::from_secs(5);
 /// A log whose time is further than this from the wall clock's is history.
 const PRESENT: Duration = Duration::from_secs(300);
+
+/// The longest that an incident is said to be settling only because its cluster's log is behind.
+const MAX_UNDECIDED: Duration = Duration::from_secs(300);
+
+/// What lies between a cluster's last line and the present, and has not been judged.
+#[derive(Clone, Copy)]
+pub enum Unread {
+    Nothing,
+    /// Most likely only silence.
+    Time,
+    Lines,
+}
 
 /// News of an incident.
 pub struct Event {
@@ -40,7 +53,7 @@ impl Cluster {
     pub(super) fn open(
         &mut self,
         track: Track,
-        record: Record<'_>,
+        line: Line<'_>,
         time: Timestamp,
         thresholds: &Thresholds,
     ) -> usize {
@@ -54,7 +67,7 @@ impl Cluster {
             .copied()
             .filter(recent)
             .map_or(1, |(_, patience)| (patience * 4).min(MAX_PATIENCE));
-        let mut case = OpenIncident::new(track, record, time, patience);
+        let mut case = OpenIncident::new(track, line, time, patience);
         case.evidence.first_leader = self.leader.and_then(|(leader, _)| self.roster.find(leader));
         self.incidents.push(case);
         self.incidents.len() - 1
@@ -105,20 +118,44 @@ impl Cluster {
             || self.roster.majority_down().is_some()
     }
 
-    /// Tells when an outage seems over and when it no longer does, so that a pager need not wait for its close.
-    pub fn tell_of_settling(&mut self, now: Timestamp, thresholds: &Thresholds, events: &mut Vec<Event>) {
+    /// Tells when an incident seems over, or may be, and when it no longer does. So a pager need not wait for its close,
+    /// and does not fire for one whose end is still to be read.
+    pub fn tell_of_settling(
+        &mut self,
+        now: Timestamp,
+        unread: Unread,
+        thresholds: &Thresholds,
+        events: &mut Vec<Event>,
+    ) {
+        let is_present = now.since(self.clock).max(self.clock.since(now)) < PRESENT;
         for index in 0..self.incidents.len() {
             let case = &self.incidents[index];
-            let is_settling = case.severity() == Some(Severity::Critical)
+            let seems_over = is_present
+                && case.severity() == Some(Severity::Critical)
                 && case.last_critical.is_some_and(|critical| self.clock.since(critical) > SETTLING_AFTER)
                 && !self.is_critical(case)
                 && self.serves_again(case);
-            if is_settling != case.is_settling && now.since(self.clock).max(self.clock.since(now)) < PRESENT {
+            let may_be_over = case.severity() >= Some(Severity::Warning)
+                && now.since(self.clock) > MAX_LIVE_AGE
+                && match unread {
+                    Unread::Nothing => false,
+                    Unread::Time => self.deadline(case, thresholds).is_some(),
+                    Unread::Lines => true,
+                };
+            // A reader that never catches up must still page.
+            let undecided_for = if may_be_over { case.undecided_for + 1 } else { 0 };
+            let limit = MAX_UNDECIDED.max(thresholds.reorder_wait.0.saturating_mul(2));
+            let is_settling = seems_over || (1..=limit.as_secs()).contains(&undecided_for);
+            let has_changed = is_settling != case.is_settling;
+            self.incidents[index].undecided_for = undecided_for;
+            if has_changed {
                 self.incidents[index].is_settling = is_settling;
                 // Whether this is told depends on the wall clock, which must not change later events' ids.
                 let (case, time) = (&self.incidents[index], self.clock);
-                let (id, origin) =
-                    (case.id.mixed_with(time.micros() as u64, u64::MAX), Arc::clone(&case.origin));
+                let (id, origin) = (
+                    case.id.mixed_with(time.micros() as u64, u64::MAX - u64::from(!is_settling)),
+                    Arc::clone(&case.origin),
+                );
                 let incident = self.describe(case, Status::Updated, None, thresholds);
                 events.extend(incident.map(|incident| Event { id, time, origin, incident }));
             }
@@ -350,7 +387,7 @@ impl Cluster {
 
     /// What is ongoing stays open, for a later run that resumes from this one's state.
     pub fn finish(&mut self, thresholds: &Thresholds, events: &mut Vec<Event>) {
-        self.incidents.iter_mut().for_each(|case| case.is_due = true);
+        self.incidents.iter_mut().for_each(|case| (case.is_due, case.is_settling) = (true, false));
         self.judge(self.clock, thresholds, events);
         let mut index = 0;
         while let Some(case) = self.incidents.get(index) {

@@ -3,19 +3,17 @@
 use std::time::Duration;
 
 use super::leadership::SKEW;
-use super::{Cluster, Visit, gist};
-use crate::etcd::{duration, json};
+use super::{Cluster, Visit};
 use crate::incidents::evidence::EvidenceKind;
 use crate::incidents::member::{Life, MemberIndex};
+use crate::incidents::observe::{Complaint, Line, Loss, Signal, Value, Voter};
 use crate::incidents::open_incident::Track;
-use crate::incidents::signal::{Complaint, Loss, Signal};
 use crate::record::{MemberId, Timestamp};
 
 /// A prober can report a peer as unhealthy for this long after it is back.
 const STALE_PROBE: Duration = Duration::from_secs(35);
 /// A member replays old changes of membership until it is ready, and just after.
 const REPLAY: Duration = Duration::from_secs(3);
-const VOTERS: &str = "voters=(";
 
 impl Visit<'_> {
     pub(super) fn starting(&mut self) {
@@ -31,7 +29,7 @@ impl Visit<'_> {
     /// The start is this member's once a line gives its id, or the start goes no further.
     pub(super) fn claim_start(&mut self, signal: Signal) {
         let is_anonymous =
-            matches!(signal, Signal::StartupStep | Signal::Other) && self.record.fields.writer_id.is_none();
+            matches!(signal, Signal::StartupStep | Signal::Other) && !self.line.observation.names_writer;
         if let Some(time) = self.cluster.roster[self.who].unclaimed_start.take_if(|_| !is_anonymous) {
             self.started(time);
         }
@@ -46,8 +44,11 @@ impl Visit<'_> {
             // Clients are let in only once there is a leader, but writes are replayed before.
             (Life::Starting, Signal::SlowRequest) => {
                 member.leaderless_since.is_none()
-                    && !self.record.fields.request.is_write
-                    && self.record.fields.error_type.is_none()
+                    && self
+                        .line
+                        .observation
+                        .request()
+                        .is_some_and(|request| !request.is_write && !request.has_error)
             }
             (Life::Starting, Signal::Ready) => member.leaderless_since.is_none(),
             // One that still lacked a leader would have said so by now.
@@ -103,13 +104,13 @@ impl Visit<'_> {
         if member.life == Life::Unknown {
             (member.life, member.started_at) = (Life::Starting, Some(self.time));
         }
-        self.cluster.election_timeout = election_timeout(self.record).or(self.cluster.election_timeout);
+        self.cluster.election_timeout =
+            self.line.observation.election_timeout().or(self.cluster.election_timeout);
     }
 
-    pub(super) fn stopping(&mut self) {
+    pub(super) fn stopping(&mut self, is_signal: bool) {
         let (who, life) = (self.who, self.cluster.roster[self.who].life);
         // A start that fails closes the server too, before it says why.
-        let is_signal = self.record.event_name() == "server.signal";
         if matches!(life, Life::Unknown | Life::Running) || life == Life::Starting && is_signal {
             self.stopped(who);
         }
@@ -129,14 +130,14 @@ impl Visit<'_> {
     }
 
     pub(super) fn crash(&mut self) {
-        let (who, record) = (self.who, self.record);
+        let (who, excerpt) = (self.who, self.line.excerpt);
         // zap's last line and the Go runtime's dump are one crash.
         let (is_new, since) = match self.cluster.roster[who].life {
             Life::Removed => return,
             Life::Crashed(since) => (false, since),
             _ => (true, self.time),
         };
-        self.mark(EvidenceKind::Crashed, who, |cited| cited.detail = Some(gist(record)));
+        self.mark(EvidenceKind::Crashed, who, |cited| cited.detail = Some(excerpt.gist()));
         self.evidence().of(who).crashes += u32::from(is_new);
         let member = &mut self.cluster.roster[who];
         (member.life, member.leaderless_since, member.is_defragmenting) = (Life::Crashed(since), None, false);
@@ -154,18 +155,11 @@ impl Visit<'_> {
     }
 
     pub(super) fn configuration(&mut self) {
-        let message = self.record.message();
-        let start = memchr::memmem::find(message.as_bytes(), VOTERS.as_bytes());
-        let Some((list, _)) = start.and_then(|start| message[start + VOTERS.len()..].split_once(')')) else {
-            return;
+        let Some(Value::Voters(voters)) = &self.line.observation.value else { return };
+        let id_of = |voter: &Voter| {
+            voter.as_hex.filter(|&id| self.cluster.roster.find(id).is_some()).or(voter.otherwise)
         };
-        // Decimal up to 3.6, and hex from 3.7.
-        let read_id = |id: &str| {
-            let hex = if id.len() <= 16 { MemberId::from_hex(id) } else { None };
-            let known_hex = hex.filter(|&id| self.cluster.roster.find(id).is_some());
-            known_hex.or_else(|| id.parse().map_or(hex, MemberId::new))
-        };
-        let voters: Vec<MemberId> = list.split(' ').filter_map(read_id).take(16).collect();
+        let voters: Vec<MemberId> = voters.iter().filter_map(id_of).collect();
         // A replay passes through every earlier size of the cluster.
         if !self.is_replaying() || voters.len() >= self.cluster.roster.voters.len() {
             voters.iter().for_each(|&id| _ = self.cluster.roster.find_or_add(id));
@@ -173,7 +167,7 @@ impl Visit<'_> {
         }
     }
 
-    pub(super) fn membership(&mut self, signal: Signal) {
+    pub(super) fn membership(&mut self, signal: Signal, change: &str) {
         let (Some(peer), time, is_replaying) = (self.peer(), self.time, self.is_replaying()) else { return };
         let roster = &mut self.cluster.roster;
         if signal == Signal::MemberRemoved {
@@ -187,15 +181,14 @@ impl Visit<'_> {
         if signal == Signal::MemberAdded {
             roster[peer].added_at.get_or_insert(time);
         }
-        let change = self.record.event_name().trim_start_matches("member.");
         self.cluster.part_from_earlier_trouble(EvidenceKind::Membership, time, self.thresholds, self.events);
-        let (record, case) = (self.record, self.case(Track::Service));
+        let (line, case) = (self.line, self.case(Track::Service));
         let is_told =
             case.cited.iter().any(|cited| cited.who == peer && cited.detail.as_deref() == Some(change));
         case.evidence.marks.add(EvidenceKind::Membership);
         case.is_due = true;
         if let Some(cited) =
-            (!is_told).then(|| case.cite(EvidenceKind::Membership, peer, record, time)).flatten()
+            (!is_told).then(|| case.cite(EvidenceKind::Membership, peer, line, time)).flatten()
         {
             cited.detail = Some(change.to_owned());
             self.outcome.is_cited = true;
@@ -236,18 +229,17 @@ impl Visit<'_> {
         let is_excused = matches!(lost.life, Life::Stopped(_))
             || within(lost.back_at, if complaint == Complaint::Inactive { SKEW } else { STALE_PROBE })
             || lost.life == Life::Starting && within(lost.back_at, self.thresholds.planned_grace.0);
-        let (is_first, refused) =
-            (lost.inactive_since.is_none(), self.record.fields.error_type == Some("connection_refused"));
+        let (is_first, Line { observation, excerpt, .. }) = (lost.inactive_since.is_none(), self.line);
+        let refused = matches!(observation.value, Some(Value::PeerError { is_refusal: true }));
         if is_excused {
             self.accompany();
             // So that a stop which outlasts its incident is still found overdue.
             self.evidence().of(peer).marks.add(EvidenceKind::Stopped);
         } else {
-            let record = self.record;
             if complaint != Complaint::Stream || is_first && loss.is_some() {
                 self.mark(EvidenceKind::PeerLost, peer, |cited| {
                     (cited.other, cited.detail) =
-                        (Some(who), record.fields.error_message.map(|_| gist(record)))
+                        (Some(who), observation.value.is_some().then(|| excerpt.gist()))
                 });
             } else if self.cluster.service_incident().is_none() {
                 return;
@@ -281,14 +273,4 @@ impl Visit<'_> {
             self.case(Track::Service).is_due = true;
         }
     }
-}
-
-pub fn election_timeout(record: crate::record::Record<'_>) -> Option<Duration> {
-    let members = record.escaped(record.fields.etcd?);
-    // Most start-up lines are told apart without being scanned again.
-    let text = json::member(
-        Some(members).filter(|members| members.contains("election-timeout"))?,
-        "election-timeout",
-    )?;
-    duration::from_json(text).filter(|timeout| (1..=60_000).contains(&timeout.as_millis()))
 }

@@ -1,4 +1,4 @@
-//! One cluster's state, and the way of a record through it.
+//! One cluster's state, and the way of an observation through it.
 
 mod faults;
 mod leadership;
@@ -14,12 +14,11 @@ use serde::{Deserialize, Serialize};
 use super::Thresholds;
 use super::evidence::{Evidence, EvidenceKind, Latest};
 use super::member::{Life, Member, MemberIndex, Roster};
+use super::observe::{Line, Observation, Signal};
 use super::open_incident::{Cited, OpenIncident, Track};
-use super::requests::Proposals;
-use super::signal::Signal;
-use crate::record::{Clock, IncidentStamp, MemberId, Record, RecordId, Timestamp};
-pub use lifecycle::Event;
-pub use members::election_timeout;
+use super::requests::{Proposals, RequestCounts};
+use crate::record::{IncidentStamp, MemberId, Timestamp};
+pub use lifecycle::{Event, Unread};
 
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
 pub struct Cluster {
@@ -50,22 +49,18 @@ pub struct Cluster {
 }
 
 /// What the tracker adds to a record.
-#[derive(Default)]
+#[derive(Clone, Copy, Default)]
 pub struct Outcome {
     pub stamp: Option<IncidentStamp>,
     pub is_cited: bool,
-    pub request: Option<RecordId>,
-    /// Whether this line is the first to show that its request was slow, failed, or was abandoned.
-    pub counts_slow: bool,
-    pub counts_failed: bool,
-    pub counts_abandoned: bool,
+    pub request: RequestCounts,
 }
 
-/// One record being read.
+/// One line being judged.
 struct Visit<'a> {
     cluster: &'a mut Cluster,
     thresholds: &'a Thresholds,
-    record: Record<'a>,
+    line: Line<'a>,
     who: MemberIndex,
     time: Timestamp,
     events: &'a mut Vec<Event>,
@@ -86,38 +81,40 @@ impl Cluster {
         self.name = name;
     }
 
-    /// Reads a record of member `who`'s, and adds to `events` what it changes.
+    /// Judges a line of member `who`'s, and adds to `events` what it changes.
     #[inline]
     pub fn read(
         &mut self,
-        record: Record<'_>,
-        signal: Signal,
+        line: Line<'_>,
         who: MemberIndex,
         thresholds: &Thresholds,
         events: &mut Vec<Event>,
     ) -> Outcome {
-        self.silent_for = Duration::ZERO;
-        let (fields, member) = (record.fields, &mut self.roster[who]);
-        if let Some(request) = member.seen.check(fields.record_id, fields.timestamp) {
-            return Outcome { request, ..Outcome::default() };
+        let (observation, member) = (line.observation, &mut self.roster[who]);
+        let copy = observation.is_misdated().then(|| member.seen.find_anywhere(observation.id)).flatten();
+        if let Some(id) = copy.or_else(|| member.seen.check(observation.id, observation.at)) {
+            return Outcome {
+                request: RequestCounts { id, ..RequestCounts::default() },
+                ..Outcome::default()
+            };
         }
         // A line with whole seconds was written after the one before it.
         let follows =
-            fields.clock != Clock::Own && member.last_line.since(fields.timestamp) < Duration::from_secs(1);
-        let time = if follows { fields.timestamp.max(member.last_line) } else { fields.timestamp };
+            observation.is_time_rough && member.last_line.since(observation.at) < Duration::from_secs(1);
+        let time = if follows { observation.at.max(member.last_line) } else { observation.at };
         member.last_line = time;
         self.advance(time, thresholds, events);
         let mut visit = Visit {
             cluster: self,
             thresholds,
-            record,
+            line,
             who,
             time,
             events,
             track: None,
             outcome: Outcome::default(),
         };
-        visit.read(signal);
+        visit.read(observation.signal);
         let Visit { track, mut outcome, .. } = visit;
         self.judge(time, thresholds, events);
         outcome.stamp =
@@ -127,12 +124,12 @@ impl Cluster {
 
     /// A log that does not say whose it is can be a copy of another, which its first record gives away.
     #[inline]
-    pub fn original_of(&mut self, who: MemberIndex, record: Record<'_>) -> Option<MemberIndex> {
+    pub fn original_of(&mut self, who: MemberIndex, observation: &Observation) -> Option<MemberIndex> {
         let member = &self.roster[who];
         if member.id.is_some() || !member.seen.is_empty() {
             return None;
         }
-        let (id, time) = (record.fields.record_id, record.fields.timestamp);
+        let (id, time) = (observation.id, observation.at);
         let original = self.roster.members.iter().position(|other| other.seen.find(id, time).is_some())?;
         self.roster[who].life = Life::Removed;
         Some(original)
@@ -193,30 +190,38 @@ impl Visit<'_> {
             Signal::SlowFsync => self.slow_fsync(),
             Signal::LateHeartbeat => self.fell_behind(EvidenceKind::LateHeartbeat),
             Signal::MissedTick => self.fell_behind(EvidenceKind::MissedTick),
-            Signal::Leaderless | Signal::Campaign => self.leaderless(signal == Signal::Campaign),
+            // These come again each second, and at a wrong time would make a long gap of a short one.
+            Signal::Leaderless | Signal::SteppedDown | Signal::Campaign
+                if self.line.observation.is_misdated() => {}
+            Signal::Leaderless | Signal::SteppedDown | Signal::Campaign => self.leaderless(signal),
             Signal::Elected => self.elected(),
-            Signal::Transfer => self.transfer(),
+            Signal::Transfer | Signal::TransferReceived => self.transfer(signal == Signal::TransferReceived),
             Signal::Healthy => self.served(self.time, true),
             Signal::Configuration => self.configuration(),
             Signal::PeerLost(complaint, loss) => self.peer_lost(complaint, loss),
             Signal::PeerActive => self.peer_active(),
-            Signal::MemberAdded | Signal::MemberRemoved | Signal::MemberChanged => self.membership(signal),
+            Signal::MemberAdded => self.membership(signal, "added"),
+            Signal::MemberRemoved => self.membership(signal, "removed"),
+            Signal::MemberPromoted => self.membership(signal, "promoted"),
+            Signal::MemberUpdated => self.membership(signal, "updated"),
             Signal::SelfRemoved => self.cluster.roster[self.who].life = Life::Removed,
             Signal::Starting => self.starting(),
             Signal::StartupStep => self.startup_step(),
             Signal::Ready => self.cluster.roster[self.who].is_ready = true,
-            Signal::Stopping => self.stopping(),
+            Signal::Terminating | Signal::Closing => self.stopping(signal == Signal::Terminating),
             Signal::Crash => self.crash(),
             Signal::DefragStarted | Signal::DefragFinished => {
                 self.defragment(signal == Signal::DefragStarted)
             }
-            Signal::AlarmDisarmed => self.alarm_disarmed(),
+            Signal::SpaceAlarmDisarmed | Signal::CorruptionAlarmDisarmed => self.alarm_disarmed(signal),
             Signal::ClockDrift => self.clock_drift(),
             Signal::Symptom => self.accompany(),
-            Signal::Raft if !self.record.fields.tags.is_empty() => self.accompany(),
+            Signal::Raft if self.line.observation.has_tags => self.accompany(),
             Signal::Raft | Signal::Other => {}
         }
-        self.named_faults(signal);
+        if let Some(fault) = self.line.observation.fault {
+            self.named_fault(fault, signal);
+        }
         if signal.is_calm() {
             self.calm_line();
         }
@@ -226,8 +231,7 @@ impl Visit<'_> {
     #[inline]
     fn case(&mut self, track: Track) -> &mut OpenIncident {
         let index = self.cluster.incidents.iter().position(|case| case.track == track);
-        let index =
-            index.unwrap_or_else(|| self.cluster.open(track, self.record, self.time, self.thresholds));
+        let index = index.unwrap_or_else(|| self.cluster.open(track, self.line, self.time, self.thresholds));
         let case = &mut self.cluster.incidents[index];
         (case.started_at, case.last_evidence) =
             (case.started_at.min(self.time), case.last_evidence.max(self.time));
@@ -248,8 +252,8 @@ impl Visit<'_> {
 
     #[inline]
     fn mark_in(&mut self, track: Track, mark: EvidenceKind, who: MemberIndex, fill: impl FnOnce(&mut Cited)) {
-        let (record, time) = (self.record, self.time);
-        if let Some(cited) = self.case(track).mark(mark, who, record, time) {
+        let (line, time) = (self.line, self.time);
+        if let Some(cited) = self.case(track).mark(mark, who, line, time) {
             fill(cited);
             self.outcome.is_cited = true;
         }
@@ -265,13 +269,7 @@ impl Visit<'_> {
     }
 
     fn peer(&mut self) -> Option<MemberIndex> {
-        let id = self.record.fields.peer_id?;
+        let id = self.line.observation.peer?;
         Some(self.cluster.roster.find_or_add(id))
     }
-}
-
-/// The line's error, or else its message, short enough for a note.
-fn gist(record: Record<'_>) -> String {
-    let text = record.fields.error_message.map_or_else(|| record.message(), |error| record.plain(error));
-    crate::wording::shortened(text.trim(), 160).into_owned()
 }

@@ -6,8 +6,8 @@ use tokio::sync::OwnedSemaphorePermit;
 use tokio::time::Instant;
 
 use super::Driver;
-use crate::pipeline::Checkpoint;
 use crate::pipeline::checkpoint::{Awaited, Barrier};
+use crate::pipeline::{Checkpoint, Keys};
 
 /// Barriers that wait for a sink, each with a whole checkpoint.
 pub const WAITING_BARRIERS: usize = 16;
@@ -30,7 +30,7 @@ impl Driver {
         let mut checkpoint = Checkpoint::default();
         if self.config.saves_checkpoints {
             (checkpoint.transforms, checkpoint.streams) =
-                (self.graph.states(|it| it.snapshot()), self.streams.checkpoint());
+                (self.graph.save(Keys::All), self.streams.checkpoint());
         }
         self.barrier_took = self.last_barrier.elapsed();
         let barrier = Barrier { checkpoint, last_lines: self.streams.last_lines(), _room: room };

@@ -2,20 +2,26 @@
 
 use std::panic::AssertUnwindSafe;
 use std::sync::Arc;
+use std::time::Duration;
 
 use futures_util::FutureExt;
-use tokio::sync::mpsc;
+use tokio::sync::{Semaphore, mpsc};
 use tokio_util::sync::CancellationToken;
 
 use super::{Announcement, Driver};
-use crate::pipeline::merge::Merge;
+use crate::pipeline::merge::{GATHER, Rank, StreamKind};
+use crate::pipeline::transform::LaneMessage;
 use crate::pipeline::{Decoded, Feed, Lane, Source, SourceOutput};
+
+/// How long the streams of one source wait at the start for another source to find any.
+const FIRST_SEARCH: Duration = Duration::from_secs(2);
 
 pub struct LiveSource {
     pub stop: CancellationToken,
     /// Cancelled if another source will go on from where this one stops.
     pub replaced: CancellationToken,
     has_ended: bool,
+    is_pushed: bool,
 }
 
 impl Driver {
@@ -33,11 +39,14 @@ impl Driver {
     ) {
         let stop = self.config.stop.child_token();
         let feeds = finite.filter(|_| !source.is_live()).cloned().unwrap_or_else(|| {
-            let live =
-                LiveSource { stop: stop.clone(), replaced: CancellationToken::new(), has_ended: false };
+            let (replaced, is_pushed) = (CancellationToken::new(), source.is_pushed());
+            let live = LiveSource { stop: stop.clone(), replaced, has_ended: false, is_pushed };
             self.live_sources.insert(name.clone(), live);
             self.live_feeds.0.clone()
         });
+        if finite.is_some() && source.is_live() && !source.is_pushed() {
+            self.unheard.insert(name.clone());
+        }
         let running = source.run(SourceOutput {
             positions: self.streams.positions_for(&name),
             name: name.clone(),
@@ -69,40 +78,47 @@ impl Driver {
     }
 
     pub(super) fn hear(&mut self, (source, feed): Announcement) {
-        match feed {
-            Some(feed) => {
-                let stream = self.open(&source, feed, self.live.0.clone());
-                self.streams.set_behind(stream, true);
-            }
-            None => self.live_sources.get_mut(&source).into_iter().for_each(|it| it.has_ended = true),
+        let Some(live) = self.live_sources.get_mut(&source) else { return };
+        self.unheard.remove(&source);
+        let Some(feed) = feed else { return live.has_ended = true };
+        if live.is_pushed {
+            return self.open(&source, feed, StreamKind::Pushed);
         }
+        let saved_at_stop = self.config.saves_checkpoints.then(|| live.stop.clone());
+        let kind = StreamKind::Followed(saved_at_stop.into_iter().chain([live.replaced.clone()]).collect());
+        self.open(&source, feed, kind);
+        self.merge.pause(if self.unheard.is_empty() { GATHER } else { FIRST_SEARCH });
     }
 
-    pub(super) fn open_merge(&mut self, mut feeds: Vec<(String, Feed)>) -> Merge {
-        let place = |source: &str| self.graph.nodes.iter().position(|node| node.name == source);
-        feeds.sort_by_cached_key(|(source, feed)| (feed.name.clone(), feed.key.clone(), place(source)));
-        let mut merge = Merge::default();
-        for (source, feed) in feeds {
-            let (sender, receiver) = mpsc::channel(1);
-            merge.add(self.open(&source, feed, sender), receiver);
-        }
-        merge
+    pub(super) fn open_finite(&mut self, mut feeds: Vec<(String, Feed)>) {
+        feeds.sort_by_cached_key(|(source, feed)| self.rank(source, feed));
+        feeds.into_iter().for_each(|(source, feed)| self.open(&source, feed, StreamKind::Finite));
     }
 
-    fn open(&mut self, source: &str, feed: Feed, sender: mpsc::Sender<(usize, Decoded)>) -> usize {
+    fn rank(&self, source: &str, feed: &Feed) -> Rank {
+        let place = self.graph.nodes.iter().position(|node| node.name == source);
+        Rank::new((feed.name.clone(), feed.key.clone(), place))
+    }
+
+    fn open(&mut self, source: &str, feed: Feed, kind: StreamKind) {
         let (node, decoder) = self.graph.decoder(source).expect("each source feeds a decoder");
         let (index, restored) = self.streams.add(source, &feed, node);
-        let reading = self.config.reading.of_source(source);
-        let is_live = self.live_sources.contains_key(source);
-        let is_saved = self.config.saves_checkpoints && self.config.is_live;
-        let replaced =
-            self.live_sources.get(source).map(|source| source.replaced.clone()).unwrap_or_default();
-        let decoding = decoder.decode(
-            feed,
-            Lane { index, sender: sender.clone(), restored, is_live, reading, is_saved, replaced },
-        );
-        self.spawn(decoding, async move { drop(sender.send((index, Decoded::Ended)).await) });
+        self.streams.set_behind(index, true);
+        self.merge.add(index, self.rank(source, &feed), kind);
+        let (live, sender) = (self.live_sources.get(source), self.messages.0.clone());
+        let lane = Lane {
+            index,
+            sender: sender.clone(),
+            room: Arc::new(Semaphore::new(1)),
+            restored,
+            is_live: live.is_some(),
+            reading: self.config.reading.of_source(source),
+            is_saved: self.config.saves_checkpoints && self.config.is_live,
+            replaced: live.map(|source| source.replaced.clone()).unwrap_or_default(),
+        };
+        let decoding = decoder.decode(feed, lane);
+        let ended = LaneMessage { stream: index, decoded: Decoded::Ended, _permit: None };
+        self.spawn(decoding, async move { drop(sender.send(ended).await) });
         self.moved = true;
-        index
     }
 }

@@ -4,7 +4,7 @@ mod barriers;
 mod feeds;
 mod plans;
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 use std::time::Duration;
 
@@ -15,15 +15,23 @@ use tokio_util::sync::CancellationToken;
 
 use super::checkpoint::Awaited;
 use super::graph::{Graph, Outgoing, Plan};
-use super::merge::Merge;
+use super::merge::{Merge, Merged};
 use super::outlet::PendingAck;
 use super::streams::Streams;
-use super::{Checkpoint, Decoded, Feed, KeyedState, Meters, Reading, logs_in};
+use super::transform::LaneMessage;
+use super::{
+    Checkpoint, CommitToken, Decoded, Feed, Flush, KeyedState, Keys, Meters, Reached, Reading, Watermark,
+    logs_in,
+};
 use crate::record::{Batch, Timestamp};
 use barriers::WAITING_BARRIERS;
 use feeds::LiveSource;
 
 const BARRIER_EVERY: Duration = Duration::from_secs(1);
+/// Messages of all streams that wait for the driver. Each stream has at most one.
+const WAITING_MESSAGES: usize = 8;
+/// While the sinks hold the driver up for this long, a file that was read to its end may grow unnoticed.
+const LONG_SEND: Duration = Duration::from_secs(1);
 
 /// A source's name, with a stream that it has found, or with none once it has ended.
 pub type Announcement = (String, Option<Feed>);
@@ -48,7 +56,10 @@ struct Driver {
     streams: Streams,
     live_sources: BTreeMap<String, LiveSource>,
     live_feeds: Channel<Announcement>,
-    live: Channel<(usize, Decoded)>,
+    /// The sources of a live run that are to be merged, and have not announced a stream yet.
+    unheard: BTreeSet<String>,
+    messages: Channel<LaneMessage>,
+    merge: Merge,
     /// A plan that waits for the sources which it replaces to end.
     next_plan: Option<Plan>,
     /// The sources and the decoders of their streams.
@@ -74,12 +85,14 @@ pub struct Driven {
 /// Runs until the input ends, or no sink takes any more.
 pub async fn drive(plan: Plan, restored: Checkpoint, config: DriverConfig) -> Driven {
     let mut driver = Driver {
+        merge: Merge::new(config.is_live),
         config,
         graph: Graph::default(),
         streams: Streams::new(restored.streams, restored.was_damaged),
         live_sources: BTreeMap::new(),
         live_feeds: mpsc::channel(1),
-        live: mpsc::channel(1),
+        unheard: BTreeSet::new(),
+        messages: mpsc::channel(WAITING_MESSAGES),
         next_plan: None,
         tasks: JoinSet::new(),
         outgoing: Vec::new(),
@@ -105,28 +118,28 @@ pub async fn drive(plan: Plan, restored: Checkpoint, config: DriverConfig) -> Dr
 
 impl Driver {
     async fn run(&mut self, mut finite_feeds: mpsc::Receiver<Announcement>) -> bool {
-        let (mut announced, mut merge, mut merging) = (Some(Vec::new()), Merge::default(), true);
+        let (mut announced, mut is_merging) = (Some(Vec::new()), false);
         let mut timer = tokio::time::interval_at(Instant::now() + BARRIER_EVERY, BARRIER_EVERY);
         timer.set_missed_tick_behavior(MissedTickBehavior::Delay);
         // A run that starts at the end and is killed must not leave the next to start at a later end.
         if self.config.is_live && self.config.saves_checkpoints {
             self.send_barrier(None).await;
         }
-        while merging || self.is_reading(|_| true) {
+        while announced.is_some() || self.is_reading(|_| true) {
+            let deadline = self.merge.deadline().filter(|_| !is_merging && self.messages.1.is_empty());
             tokio::select! {
                 feed = finite_feeds.recv(), if announced.is_some() => match feed {
                     Some((source, feed)) => announced.get_or_insert_default().extend(feed.map(|feed| (source, feed))),
-                    None => merge = self.open_merge(announced.take().unwrap_or_default()),
-                },
-                merged = merge.next(&mut self.streams), if merging && announced.is_none() => match merged {
-                    Some((decoder, batch)) => self.take(decoder, batch),
-                    None => merging = false,
+                    None => self.open_finite(announced.take().unwrap_or_default()),
                 },
                 Some(announcement) = self.live_feeds.1.recv() => self.hear(announcement),
-                Some((stream, decoded)) = self.live.1.recv() => self.take_live(stream, decoded).await,
+                Some(message) = self.messages.1.recv() => self.merge.receive(message),
                 Some(plan) = self.config.plans.recv(), if self.next_plan.is_none() => self.prepare_for(plan),
-                _ = timer.tick() => self.tick(merging).await,
+                _ = timer.tick() => self.tick(announced.is_some() || is_merging).await,
+                Some(()) = sleep_until(deadline) => self.merge.stop_waiting(),
+                () = std::future::ready(()), if is_merging => {}
             }
+            is_merging = self.take_merged().await;
             self.send().await;
             self.adopt_waiting_plans().await;
             let is_reloading = self.next_plan.is_some() || !self.config.plans.is_empty();
@@ -137,22 +150,27 @@ impl Driver {
         // A run that a later one continues has not seen the end of anything.
         let DriverConfig { is_live, saves_checkpoints, stop, .. } = &self.config;
         let continues = (*is_live || *saves_checkpoints) && stop.is_cancelled();
-        self.graph.collect(|it| if continues { it.release_all() } else { it.finish() }, &mut self.outgoing);
+        let why = if continues { Flush::Stop { is_saved: *saves_checkpoints } } else { Flush::End };
+        self.graph.flush(why, &mut self.outgoing);
         self.send().await;
         self.send_barrier(None).await;
         true
     }
 
-    async fn tick(&mut self, merging: bool) {
+    async fn tick(&mut self, has_more: bool) {
         while self.tasks.try_join_next().is_some() {}
         if self.config.is_live {
             // Time must not pass over lines that are still to come, as at the start or after a stall.
-            let is_all_read =
-                self.live.1.is_empty() && self.live_feeds.1.is_empty() && self.next_plan.is_none();
-            if !merging && is_all_read && self.streams.have_caught_up() {
-                self.graph.collect(|transform| transform.tick(Timestamp::now()), &mut self.outgoing);
-            }
-            self.graph.collect(|transform| transform.release_old(), &mut self.outgoing);
+            let is_all_read = !has_more
+                && self.messages.1.is_empty()
+                && self.live_feeds.1.is_empty()
+                && self.next_plan.is_none();
+            let reached = match self.merge.has_backlog() {
+                true => Reached::Backlog,
+                false if is_all_read && self.streams.have_caught_up() => Reached::Present,
+                false => Reached::Unknown,
+            };
+            self.graph.flush(Flush::Tick(Watermark { now: Timestamp::now(), reached }), &mut self.outgoing);
         }
         self.measure();
         self.send().await;
@@ -166,52 +184,65 @@ impl Driver {
         }
     }
 
-    async fn take_live(&mut self, index: usize, decoded: Decoded) {
-        match decoded {
-            Decoded::Records(..) => self.streams.set_behind(index, true),
-            Decoded::Idle | Decoded::Gone => self.streams.set_behind(index, false),
-            _ => {}
+    /// False if the merge has nothing for now.
+    async fn take_merged(&mut self) -> bool {
+        match self.merge.next(&mut self.streams) {
+            Some(Merged::Records(decoder, batch)) => self.take(decoder, batch),
+            // Where such a run starts is saved before any record can hold it back.
+            Some(Merged::Started) => {
+                self.moved = true;
+                self.offer_barrier().await;
+            }
+            Some(Merged::Said(stream, decoded)) => self.take_said(stream, decoded).await,
+            None => return false,
         }
-        let stream = &mut self.streams[index];
+        true
+    }
+
+    async fn take_said(&mut self, stream: usize, decoded: Decoded) {
         match decoded {
-            Decoded::Records(mut batch, resume) => {
-                let is_start = batch.is_empty() && !stream.progress.has_position();
-                batch.remove_first(stream.progress.skip(&batch));
-                stream.progress.pass(&batch, 0, batch.len());
-                resume.into_iter().for_each(|point| stream.progress.reach(point));
-                let decoder = stream.decoder;
-                self.take(decoder, batch);
-                // Where such a run starts is saved before any record can hold it back.
-                if is_start {
-                    self.offer_barrier().await;
-                }
+            Decoded::Records(..) => unreachable!("the merge takes these"),
+            Decoded::Pushed(mut batch) => {
+                (0..batch.len()).for_each(|index| batch.fields_mut(index).is_unordered = true);
+                self.take(self.streams[stream].decoder, batch);
             }
-            Decoded::Pushed(batch) => self.take(self.streams[index].decoder, batch),
             Decoded::Commits(commits, state) => {
-                self.graph.collect(|transform| transform.release_all(), &mut self.outgoing);
-                self.send().await;
-                let share = state.map(|(clusters, share)| KeyedState {
-                    transforms: self.graph.states(|it| it.share(&clusters)),
-                    ..share
-                });
-                let commits = Awaited::Commits(commits, share.unwrap_or_default());
-                // After a sink's failure none will ever be answered, and senders would repeat themselves for ever.
-                if !self.queue_behind_batches(commits).await {
-                    self.config.stop.cancel();
-                }
+                self.streams[stream].commits_without_state = state.is_none();
+                self.commit(commits, state).await;
             }
-            Decoded::Assigned(share) => {
+            Decoded::Assigned(assigned) => {
                 for (name, transform) in self.graph.transforms() {
-                    if let Some(Err(error)) = share.transforms.get(name).map(|state| transform.inherit(state))
-                    {
+                    let saved = transform.state().zip(assigned.transforms.get(name));
+                    if let Some(Err(error)) = saved.map(|(state, saved)| state.load(saved)) {
                         tracing::warn!("the state that `{name}` was to take over cannot be read: {error:#}");
                     }
                 }
             }
-            Decoded::Revoked(clusters) => self.graph.transforms().for_each(|(_, it)| it.surrender(&clusters)),
-            Decoded::Idle => {}
-            Decoded::Gone => stream.is_gone = true,
-            Decoded::Ended => self.streams.end(index),
+            Decoded::Revoked(clusters) => {
+                if self.streams[stream].commits_without_state {
+                    self.graph.flush(Flush::Stop { is_saved: false }, &mut self.outgoing);
+                }
+                self.graph.transforms().filter_map(|(_, it)| it.state()).for_each(|it| it.remove(&clusters));
+            }
+            Decoded::Idle => self.streams.set_behind(stream, false),
+            Decoded::Gone => {
+                self.streams.set_behind(stream, false);
+                self.streams[stream].is_gone = true;
+            }
+            Decoded::Ended => self.streams.end(stream),
+        }
+    }
+
+    async fn commit(&mut self, commits: Vec<CommitToken>, state: Option<(BTreeSet<String>, KeyedState)>) {
+        self.graph.flush(Flush::Commit(state.as_ref().map(|(clusters, _)| clusters)), &mut self.outgoing);
+        self.send().await;
+        let state = state.map(|(clusters, state)| KeyedState {
+            transforms: self.graph.save(Keys::Clusters(&clusters)),
+            ..state
+        });
+        // After a sink's failure none will ever be answered, and senders would repeat themselves for ever.
+        if !self.queue_behind_batches(Awaited::Commits(commits, state.unwrap_or_default())).await {
+            self.config.stop.cancel();
         }
     }
 
@@ -222,6 +253,7 @@ impl Driver {
     }
 
     async fn send(&mut self) {
+        let started = Instant::now();
         for (sink, batch) in self.outgoing.drain(..) {
             if let Some(outlet) = self.graph.outlet(sink) {
                 let pending = outlet.give(batch).await;
@@ -230,6 +262,9 @@ impl Driver {
                 self.moved = true;
             }
         }
+        if started.elapsed() >= LONG_SEND {
+            self.merge.note_back_pressure();
+        }
     }
 
     /// Queues something behind all batches so far. False if a sink's failure means that its turn never comes.
@@ -237,4 +272,10 @@ impl Driver {
         let acks = Awaited::Acks(std::mem::take(&mut self.pending_acks));
         self.config.awaited.send(acks).await.is_ok() && self.config.awaited.send(awaited).await.is_ok()
     }
+}
+
+/// `None` at once if there is no deadline.
+async fn sleep_until(deadline: Option<Instant>) -> Option<()> {
+    tokio::time::sleep_until(deadline?).await;
+    Some(())
 }

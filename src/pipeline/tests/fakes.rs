@@ -10,8 +10,8 @@ use serde_json::Value;
 use tokio_util::sync::CancellationToken;
 
 use crate::pipeline::{
-    Checkpoint, Component, Control, Decoded, Decoder, Feed, Lane, Node, Pipeline, ResumePoint, Sink,
-    SinkInput, Source, SourceEvent, SourceOutput, Transform,
+    Checkpoint, Component, Control, Decoded, Decoder, Feed, Flush, Keys, Lane, Node, Pipeline, Reached,
+    ResumePoint, Sink, SinkInput, Source, SourceEvent, SourceOutput, State, Transform, Watermark,
 };
 use crate::record::{Batch, Block, Clock, Origin, Place, RecordType, Timestamp};
 
@@ -133,19 +133,25 @@ impl Transform for Count {
         self.0 += batch.len() as u64;
     }
 
-    fn tick(&mut self, _: Timestamp) -> Batch {
-        derived("tick")
+    fn flush(&mut self, why: Flush<'_>) -> Batch {
+        match why {
+            Flush::Tick(Watermark { reached: Reached::Present, .. }) => derived("tick"),
+            Flush::End => derived(&format!("total {}", self.0)),
+            _ => Batch::default(),
+        }
     }
 
-    fn finish(&mut self) -> Batch {
-        derived(&format!("total {}", self.0))
+    fn state(&mut self) -> Option<&mut dyn State> {
+        Some(self)
     }
+}
 
-    fn snapshot(&self) -> Option<Value> {
+impl State for Count {
+    fn save(&self, _: Keys<'_>) -> Option<Value> {
         Some(self.0.into())
     }
 
-    fn restore(&mut self, snapshot: &Value) -> anyhow::Result<()> {
+    fn load(&mut self, snapshot: &Value) -> anyhow::Result<()> {
         self.0 = serde_json::from_value(snapshot.clone())?;
         Ok(())
     }

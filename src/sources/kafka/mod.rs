@@ -181,6 +181,10 @@ impl Source for Subscription {
         true
     }
 
+    fn is_pushed(&self) -> bool {
+        true
+    }
+
     fn is_replaceable(&self) -> bool {
         true
     }

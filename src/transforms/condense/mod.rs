@@ -16,7 +16,7 @@ use serde::Deserialize;
 use xxhash_rust::xxh3::{xxh3_64, xxh3_64_with_seed};
 
 use crate::options::{ByteSize, Fault, Options, Period};
-use crate::pipeline::Transform;
+use crate::pipeline::{Flush, Keys, State, Transform};
 use crate::record::{Batch, Fields, Origin, Record, RecordType, Timestamp};
 use repeats::Repeats;
 use requests::Requests;
@@ -171,25 +171,28 @@ impl Transform for Condense {
             }
             self.read(&input, index, streams[record.origin_index()], seen, batch);
             if self.held_bytes as u64 > self.options.max_size.0 {
-                let all = self.release_all();
+                let all = self.release(Now::End);
                 batch.copy_from(&all, 0..all.len());
             }
         }
     }
 
-    fn release_old(&mut self) -> Batch {
-        self.release(Now::Timer(Instant::now()))
+    fn flush(&mut self, why: Flush<'_>) -> Batch {
+        self.release(if matches!(why, Flush::Tick(_)) { Now::Timer(Instant::now()) } else { Now::End })
     }
 
-    fn release_all(&mut self) -> Batch {
-        self.release(Now::End)
+    fn state(&mut self) -> Option<&mut dyn State> {
+        Some(self)
     }
+}
 
-    fn snapshot(&self) -> Option<serde_json::Value> {
+impl State for Condense {
+    fn save(&self, keys: Keys<'_>) -> Option<serde_json::Value> {
+        let Keys::All = keys else { return None };
         Some(snapshot::save(&self.streams))
     }
 
-    fn restore(&mut self, snapshot: &serde_json::Value) -> anyhow::Result<()> {
+    fn load(&mut self, snapshot: &serde_json::Value) -> anyhow::Result<()> {
         self.streams = snapshot::load(snapshot)?;
         self.held_bytes = self.streams.values().map(Stream::bytes).sum();
         Ok(())

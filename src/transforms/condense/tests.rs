@@ -33,7 +33,7 @@ fn output(
         all.copy_from(&batch, 0..batch.len());
         between(&mut transform);
     }
-    let rest = transform.finish();
+    let rest = transform.flush(Flush::End);
     all.copy_from(&rest, 0..rest.len());
     [Format::Json, Format::Pretty, Format::Raw].map(|format| {
         let mut out = Vec::new();
@@ -43,9 +43,9 @@ fn output(
 }
 
 fn restart(transform: &mut Box<dyn Transform>, options: &serde_json::Value) {
-    let saved = transform.snapshot().unwrap().to_string();
+    let saved = transform.state().unwrap().save(Keys::All).unwrap().to_string();
     *transform = condense(options);
-    transform.restore(&serde_json::from_str(&saved).unwrap()).unwrap();
+    transform.state().unwrap().load(&serde_json::from_str(&saved).unwrap()).unwrap();
 }
 
 #[test]
@@ -86,6 +86,6 @@ fn thousands_of_streams_stay_within_the_size() {
         lines += count(&batch);
         assert!(transform.held_bytes <= 64 << 10 && transform.streams.len() <= 512);
     }
-    assert_eq!(lines + count(&transform.finish()), 12_000);
+    assert_eq!(lines + count(&transform.flush(Flush::End)), 12_000);
     assert_eq!((transform.held_bytes, transform.streams.len()), (0, 0));
 }

@@ -12,7 +12,7 @@ use schemars::JsonSchema;
 use serde::Deserialize;
 
 use crate::options::{Fault, Options, Secret};
-use crate::pipeline::Transform;
+use crate::pipeline::{Keys, State, Transform};
 use crate::record::{Batch, Origin, Place, Raw, RecordType, Value, text};
 use hosts::Hosts;
 use objects::Objects;
@@ -138,11 +138,18 @@ impl Transform for Redact {
         }
     }
 
-    fn snapshot(&self) -> Option<serde_json::Value> {
+    fn state(&mut self) -> Option<&mut dyn State> {
+        Some(self)
+    }
+}
+
+impl State for Redact {
+    fn save(&self, keys: Keys<'_>) -> Option<serde_json::Value> {
+        let Keys::All = keys else { return None };
         self.hosts.as_ref().map(Hosts::snapshot)
     }
 
-    fn restore(&mut self, snapshot: &serde_json::Value) -> anyhow::Result<()> {
+    fn load(&mut self, snapshot: &serde_json::Value) -> anyhow::Result<()> {
         self.hosts.as_mut().map_or(Ok(()), |hosts| hosts.restore(snapshot))
     }
 }

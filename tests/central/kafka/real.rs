@@ -11,6 +11,7 @@ use serde_json::json;
 
 use super::group::{Group, Outage, line, stop};
 use crate::binary::{PATIENCE, Running, etcdship, wait_until};
+use crate::order::{Recording, assert_same, final_incidents};
 
 fn variable(name: &str) -> String {
     std::env::var(name).unwrap_or_else(|_| panic!("{name} is not set; see tests/services/kafka.sh"))
@@ -69,6 +70,41 @@ fn a_hundred_outages_are_reported_while_one_instance_is_killed_and_another_joins
     eprintln!("{sent} lines, {} duplicates", logs.len() - ids.len());
     assert_eq!((ids.len(), sent), (sent, clusters.len() * outage.lines.len()));
     clusters.iter().for_each(|cluster| outage.assert_reported(cluster, &records));
+}
+
+#[test]
+#[ignore = "needs KAFKA_BOOTSTRAP"]
+fn a_backlog_in_any_interleaving_gives_the_incidents_of_the_report() {
+    let (group, mut random) = (with_topic(2), fastrand::Rng::with_seed(1));
+    let recordings = ["followers_killed", "leader_cut", "rolling_restart", "member_replaced", "mild_disk"]
+        .map(|name| Recording::named(name).with_calm_end());
+    let backlogs = recordings.each_ref().map(|recording| {
+        let pieces = recording.interleaved(&mut random).into_iter();
+        Vec::from_iter(
+            pieces.flat_map(|(member, lines)| lines.iter().map(move |line| (member, line.clone()))),
+        )
+    });
+    // Another instance reads the second half, and finds what waited in the state topic.
+    let (mut sent, mut records) = (0, Vec::new());
+    for (half, name) in ["a", "b"].into_iter().enumerate() {
+        for (recording, lines) in recordings.iter().zip(&backlogs) {
+            sent +=
+                group.send_lines(&recording.name, lines.chunks(lines.len().div_ceil(2)).nth(half).unwrap());
+        }
+        let instance = group.start(name, json!({}));
+        wait_until(|| group.committed() == sent);
+        stop(instance).exits(0).hides("cannot be");
+        let new = Vec::from_iter(
+            group
+                .records()
+                .into_iter()
+                .filter(|record| record["record_type"] == "incident" && !records.contains(record)),
+        );
+        records.extend(new);
+    }
+    for recording in &recordings {
+        assert_same(&final_incidents(&records, &recording.name), &recording.incidents(), &recording.name);
+    }
 }
 
 #[test]

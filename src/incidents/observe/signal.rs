@@ -2,6 +2,7 @@
 
 use serde::{Deserialize, Serialize};
 
+use crate::etcd::json;
 use crate::record::{Level, Record, Tag, Tags};
 
 /// How a connection to a peer failed.
@@ -15,7 +16,7 @@ pub enum Loss {
     Silent,
 }
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub enum Complaint {
     /// Lasts until the peer is reported active.
     Inactive,
@@ -25,7 +26,7 @@ pub enum Complaint {
     Stream,
 }
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub enum Signal {
     SlowRequest,
     FailedApply,
@@ -36,25 +37,30 @@ pub enum Signal {
     /// Shows that the member waits, and no more.
     Symptom,
     Leaderless,
+    SteppedDown,
     Campaign,
     Elected,
     Transfer,
+    TransferReceived,
     Healthy,
     Configuration,
     PeerLost(Complaint, Option<Loss>),
     PeerActive,
     MemberAdded,
     MemberRemoved,
-    MemberChanged,
+    MemberPromoted,
+    MemberUpdated,
     SelfRemoved,
     Starting,
     StartupStep,
     Ready,
-    Stopping,
+    Terminating,
+    Closing,
     Crash,
     DefragStarted,
     DefragFinished,
-    AlarmDisarmed,
+    SpaceAlarmDisarmed,
+    CorruptionAlarmDisarmed,
     ClockDrift,
     /// Raft's own chatter, which a member also writes while it is cut off or just waking.
     Raft,
@@ -75,14 +81,12 @@ impl Signal {
             "disk.slow_fsync" => Self::SlowFsync,
             "raft.heartbeat_late" => Self::LateHeartbeat,
             "raft.tick_missed" => Self::MissedTick,
-            "raft.leader_lost" | "raft.stepped_down" | "raft.dropped_no_leader" | "health.no_leader" => {
-                Self::Leaderless
-            }
+            "raft.leader_lost" | "raft.dropped_no_leader" | "health.no_leader" => Self::Leaderless,
+            "raft.stepped_down" => Self::SteppedDown,
             "raft.campaign" => Self::Campaign,
             "raft.leader_elected" | "raft.leader_changed" => Self::Elected,
-            "leadership.transfer_started"
-            | "leadership.transfer_received"
-            | "leadership.transfer_finished" => Self::Transfer,
+            "leadership.transfer_started" | "leadership.transfer_finished" => Self::Transfer,
+            "leadership.transfer_received" => Self::TransferReceived,
             "health.ok" => Self::Healthy,
             "raft.configuration" => Self::Configuration,
             "peer.inactive" => Self::peer_lost(Complaint::Inactive, record),
@@ -91,16 +95,18 @@ impl Signal {
             "peer.active" => Self::PeerActive,
             "member.added" => Self::MemberAdded,
             "member.removed" => Self::MemberRemoved,
-            "member.promoted" | "member.updated" => Self::MemberChanged,
+            "member.promoted" => Self::MemberPromoted,
+            "member.updated" => Self::MemberUpdated,
             "member.self_removed" => Self::SelfRemoved,
             "server.error" if fields.error_type == Some("member_removed") => Self::SelfRemoved,
             "server.error" => Self::Crash,
             "server.starting" => Self::Starting,
             "server.ready" | "member.published" => Self::Ready,
-            "server.signal" | "server.closing" => Self::Stopping,
+            "server.signal" => Self::Terminating,
+            "server.closing" => Self::Closing,
             "defrag.started" => Self::DefragStarted,
             "defrag.finished" | "defrag.failed" => Self::DefragFinished,
-            "alarm.disarmed" => Self::AlarmDisarmed,
+            "alarm.disarmed" => Self::alarm_disarmed(record),
             "peer.clock_drift" => Self::ClockDrift,
             // Only a member that hears from a leader ignores a vote.
             "raft.vote_ignored" => Self::Other,
@@ -123,6 +129,18 @@ impl Signal {
             _ => None,
         };
         Self::PeerLost(complaint, loss)
+    }
+
+    fn alarm_disarmed(record: Record<'_>) -> Self {
+        let alarm = record.fields.etcd.and_then(|etcd| json::member_text(record.escaped(etcd), "alarm"));
+        match alarm.is_some_and(|alarm| alarm.contains("CORRUPT")) {
+            true => Self::CorruptionAlarmDisarmed,
+            false => Self::SpaceAlarmDisarmed,
+        }
+    }
+
+    pub fn lacks_leader(self) -> bool {
+        matches!(self, Self::Leaderless | Self::SteppedDown | Self::Campaign)
     }
 
     /// Whether a member that writes this, and has not said that it lacks a leader, shows that it has one.

@@ -1,0 +1,183 @@
+//! One pushed stream: its observations that wait, and how far it has come.
+
+use std::collections::VecDeque;
+use std::sync::Arc;
+use std::time::Duration;
+
+use serde::{Deserialize, Serialize};
+
+use super::pace::Pace;
+use super::{Judge, Place};
+use crate::incidents::observe::{Excerpt, Line, Observation, SavedExcerpt};
+use crate::incidents::requests::Waiting;
+use crate::record::{Dating, Origin, Record, RecordId, Timestamp};
+
+/// An origin takes about as much room as this many observations.
+const ORIGIN_WEIGHT: usize = 8;
+/// Of the lines within this time that show only that a member runs, the first and the last are enough.
+const PLAIN_EVERY: Duration = Duration::from_secs(1);
+/// How many of the latest observations are searched for a line that is sent again. The cluster finds other copies.
+const MAX_SEARCHED: usize = 2048;
+
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct StreamQueue {
+    /// Of the last line that came.
+    pub origin: Arc<Origin>,
+    /// Of the last observation that was queued, and of the last that has left the queue.
+    #[serde(skip)]
+    back_origin: Option<Arc<Origin>>,
+    front_origin: Option<Arc<Origin>>,
+    entries: VecDeque<Entry>,
+    weight: usize,
+    /// How many of the last entries have jumped in time, so that only the next line shows whether that is right.
+    undated: usize,
+    /// When the last of those came.
+    undated_at: Timestamp,
+    pub dating: Dating,
+    pub pace: Pace,
+    /// Its requests that may get another line, in the order of arrival.
+    pub requests: Waiting,
+    /// The second of the run in which its last line came, and whether that was live.
+    pub heard_in: u64,
+    pub is_live: bool,
+    /// No earlier line is to come.
+    pub complete_until: Timestamp,
+    /// One that no line has followed.
+    pub heartbeat: Option<Timestamp>,
+}
+
+#[derive(Clone, Debug, Serialize, Deserialize)]
+struct Entry {
+    observation: Observation,
+    #[serde(default, skip_serializing_if = "SavedExcerpt::is_empty")]
+    excerpt: SavedExcerpt,
+    /// Only where it differs from that of the entry before.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    origin: Option<Arc<Origin>>,
+    /// What its record was given, if that is not its own id.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    request: Option<RecordId>,
+    #[serde(skip)]
+    place: Option<Place>,
+}
+
+impl Entry {
+    fn weight(&self) -> usize {
+        1 + if self.origin.is_some() { ORIGIN_WEIGHT } else { 0 }
+    }
+}
+
+impl StreamQueue {
+    pub fn new(origin: &Arc<Origin>, second: u64) -> Self {
+        Self {
+            origin: Arc::clone(origin),
+            back_origin: None,
+            front_origin: None,
+            entries: VecDeque::new(),
+            weight: 0,
+            undated: 0,
+            undated_at: Timestamp::default(),
+            dating: Dating::default(),
+            pace: Pace::default(),
+            requests: Waiting::default(),
+            heard_in: second,
+            is_live: false,
+            complete_until: Timestamp::default(),
+            heartbeat: None,
+        }
+    }
+
+    pub fn weight(&self) -> usize {
+        self.weight
+    }
+
+    pub fn is_empty(&self) -> bool {
+        self.entries.is_empty()
+    }
+
+    /// The time of the first observation, unless that is in doubt.
+    #[inline]
+    pub fn next_time(&self) -> Option<Timestamp> {
+        self.entries.front().filter(|_| self.entries.len() > self.undated).map(|entry| entry.observation.at)
+    }
+
+    pub fn is_next_misdated(&self) -> bool {
+        self.entries.front().is_some_and(|entry| entry.observation.is_misdated())
+    }
+
+    /// The time of the last observations, while it is in doubt.
+    pub fn undated_time(&self) -> Option<Timestamp> {
+        self.entries.back().filter(|_| self.undated > 0).map(|entry| entry.observation.at)
+    }
+
+    /// Decides on that time without a next line.
+    pub fn date_alone(&mut self) {
+        self.date(None);
+    }
+
+    /// Decides on that time, by the next line's if there is one.
+    pub fn date(&mut self, next: Option<Timestamp>) {
+        let Some(time) = self.undated_time() else { return };
+        let first = self.entries.len() - std::mem::take(&mut self.undated);
+        if let Some(corrected) = self.dating.date(time, next, self.undated_at) {
+            self.entries.range_mut(first..).for_each(|entry| entry.observation.correct_time(corrected));
+        }
+    }
+
+    /// For a line that waits already, the request that it was given.
+    pub fn find_copy(&self, observation: &Observation) -> Option<Option<RecordId>> {
+        let is_candidate =
+            |entry: &&Entry| entry.observation.at >= observation.at || entry.observation.is_misdated();
+        let mut candidates = self.entries.iter().rev().take(MAX_SEARCHED).take_while(is_candidate);
+        let copy = candidates.find(|entry| entry.observation.id == observation.id)?;
+        Some(copy.request.or(observation.request().map(|_| observation.id)))
+    }
+
+    /// `undated_at` is the present, if the time of the line is in doubt.
+    pub fn push(
+        &mut self,
+        record: Record<'_>,
+        observation: Observation,
+        request: Option<RecordId>,
+        place: Place,
+        undated_at: Option<Timestamp>,
+    ) {
+        let is_same = self.back_origin.as_ref().is_some_and(|back| Arc::ptr_eq(back, &self.origin));
+        let origin = (!is_same).then(|| Arc::clone(self.back_origin.insert(Arc::clone(&self.origin))));
+        if origin.is_none() && undated_at.is_none() && self.is_last_redundant(&observation) {
+            self.entries.pop_back();
+            self.weight -= 1;
+        }
+        let (excerpt, request) =
+            (SavedExcerpt::of(record, &observation), request.filter(|id| *id != observation.id));
+        let entry = Entry { observation, excerpt, origin, request, place: Some(place) };
+        self.weight += entry.weight();
+        if let Some(now) = undated_at {
+            (self.undated, self.undated_at) = (self.undated + 1, now);
+        }
+        self.entries.push_back(entry);
+    }
+
+    fn is_last_redundant(&self, next: &Observation) -> bool {
+        let mut latest = self.entries.iter().rev();
+        let (Some(last), Some(before)) = (latest.next(), latest.next()) else { return false };
+        [next, &last.observation, &before.observation].into_iter().all(Observation::is_plain)
+            && last.origin.is_none()
+            && next.at.since(before.observation.at) < PLAIN_EVERY
+    }
+
+    /// Judges the first observation, and returns it.
+    pub fn judge_first(&mut self, judge: &mut (impl Judge + ?Sized)) -> Option<Observation> {
+        let entry = self.entries.pop_front()?;
+        self.weight -= entry.weight();
+        self.undated = self.undated.min(self.entries.len());
+        let Entry { observation, excerpt, origin, place, .. } = entry;
+        self.front_origin = origin.or(self.front_origin.take());
+        let origin = self.front_origin.as_ref().unwrap_or(&self.origin);
+        judge.judge(Line { observation: &observation, origin, excerpt: Excerpt::Saved(&excerpt) }, place);
+        if self.entries.len() < self.entries.capacity() / 4 {
+            self.entries.shrink_to(self.entries.len() * 2 + 4);
+        }
+        Some(observation)
+    }
+}
