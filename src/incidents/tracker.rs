@@ -153,6 +153,7 @@ impl IncidentTracker {
 
     #[inline]
     fn stamp(&mut self, batch: &mut Batch, index: usize, outcome: Outcome) {
+        batch.forget_given_stamp(index);
         let (fields, RequestCounts { id, is_slow, is_failed, is_abandoned }) =
             (batch.fields_mut(index), outcome.request);
         (fields.incident_stamp, fields.is_cited) = (outcome.stamp, outcome.is_cited);

@@ -91,6 +91,16 @@ impl Batch {
         overlay.hides_own = true;
     }
 
+    /// Lets a new stamp show, where an earlier tier's had a kind or a severity that this version does not know.
+    #[inline]
+    pub(crate) fn forget_given_stamp(&mut self, index: usize) {
+        if self.fields_mut(index).overlay.is_some() {
+            for name in ["incident_id", "incident_kind", "incident_severity"] {
+                self.forget_change(index, name);
+            }
+        }
+    }
+
     fn forget_change(&mut self, index: usize, name: &str) {
         self.fields_mut(index).overlay.take_if(|overlay| {
             overlay.changes.retain(|(changed, _)| **changed != *name);

@@ -259,3 +259,16 @@ fn a_new_decoder_reuses_the_origins_of_the_last_but_not_the_names_of_its_peers()
     assert_eq!(first.iter().map(|record| record.origin.peers.len()).collect::<Vec<_>>(), [0, 1, 1]);
     assert!(Arc::ptr_eq(decode(&about_no_peer).record(0).origin, first.record(0).origin));
 }
+
+#[test]
+fn the_tracker_replaces_a_stamp_of_a_newer_kind() {
+    let stamp = r#""incident_id":"00000000000000000000000000000001","incident_kind":"newer","incident_severity":"info","#;
+    let stamped = RECORD.replace(r#""peer_id""#, &format!(r#"{stamp}"peer_id""#));
+    assert_eq!(lines(&decode(&stamped), Format::Json).trim_end(), stamped);
+    let [judged, wanted] = [&stamped, RECORD].map(|json| {
+        let mut batch = decode(json);
+        IncidentTracker::default().read(&mut batch);
+        lines(&batch, Format::Json)
+    });
+    assert_eq!(judged, wanted);
+}
