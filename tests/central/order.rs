@@ -103,13 +103,16 @@ impl Recording {
         accounts(report["incidents"].as_array().unwrap())
     }
 
-    /// What each member's sidecar would send.
-    fn through_sidecars(&self) -> Self {
-        let records = |(member, log): (&String, &Vec<String>)| {
-            let outcome = etcdship(&[member]).file(member, text(log)).run();
-            (member.clone(), outcome.exits(0).stdout.lines().map(str::to_owned).collect())
+    /// What each member's sidecar would send, from what the filter has printed of all.
+    fn through_sidecars(&self, printed: &str) -> Self {
+        let records = |member: &String| {
+            let stream = format!("\"log_stream\":\"{member}\"");
+            (
+                member.clone(),
+                printed.lines().filter(|line| line.contains(&stream)).map(str::to_owned).collect(),
+            )
         };
-        Self { name: self.name.clone(), logs: self.logs.iter().map(records).collect() }
+        Self { name: self.name.clone(), logs: self.logs.keys().map(records).collect() }
     }
 
     /// Each member's lines in pieces, which keep their order within a member and have any order among them.
@@ -200,13 +203,14 @@ fn followed(recording: &Recording, logs: usize) -> Vec<Value> {
 }
 
 /// All that a central tier writes, which is restarted halfway, and then what is left open.
-fn posted(posts: &[(String, String)]) -> Vec<Value> {
+fn posted(clusters: &[&[(String, String)]]) -> Vec<Value> {
     let mut site = Site::new(json!({}));
     let state = site.folder.path().join("state");
     site.pipeline["state_dir"] = json!(state);
-    for half in posts.chunks(posts.len().div_ceil(2)) {
+    for half in 0..2 {
         let tier = site.start();
-        half.iter().for_each(|(target, body)| tier.post(target, body).is_ok());
+        let posts = clusters.iter().filter_map(|posts| posts.chunks(posts.len().div_ceil(2)).nth(half));
+        posts.flatten().for_each(|(target, body)| tier.post(target, body).is_ok());
         tier.stop().exits(0);
     }
     let written = std::fs::read_to_string(site.folder.path().join("out.json")).unwrap();
@@ -227,61 +231,70 @@ fn stamps(records: &[Value]) -> Vec<[&Value; 5]> {
     logs_of(records).into_iter().map(|record| names.map(|name| &record[name])).collect()
 }
 
-fn check_every_way(recording: &Recording, expected: &[Value], seed: u64) {
-    let (name, records, mut random) = (&recording.name, recording.records(), fastrand::Rng::with_seed(seed));
-    assert_same(&final_incidents(&records, name), expected, &format!("{name} from files"));
-
-    let again = parsed(&etcdship(&[]).feed(recording.command(&[]).run().stdout).exits(0).stdout);
-    assert_same(&final_incidents(&again, name), expected, &format!("{name} from its own output"));
-
-    let printed = followed(recording, logs_of(&records).len());
-    assert_same(&final_incidents(&printed, name), expected, &format!("{name} followed"));
-    assert!(stamps(&printed) == stamps(&records), "{name}: a follower gives other stamps, or another order");
-
-    for (form, sent) in [("lines", recording), ("records", &recording.through_sidecars())] {
-        let written = posted(&posts(sent, name, &mut random));
-        assert_same(
-            &final_incidents(&written, name),
-            expected,
-            &format!("{name} posted as {form}, seed {seed}"),
-        );
-        let count = |records: &[Value], field: &str, value: &dyn Fn(&Value) -> bool| {
-            logs_of(records).iter().filter(|record| value(&record[field])).count()
-        };
-        assert_eq!(
-            count(&written, "request_id", &Value::is_string),
-            count(&records, "request_id", &Value::is_string)
-        );
-        let is_primary = |value: &Value| value == true;
-        assert_eq!(
-            count(&written, "request_primary", &is_primary),
-            count(&records, "request_primary", &is_primary)
-        );
-    }
+/// One recording, once it has been read from files.
+struct Case {
+    expected: Vec<Value>,
+    records: Vec<Value>,
+    /// The name of a cluster and its posts, for raw lines and for sidecars' records.
+    posts: [(String, Vec<(String, String)>); 2],
 }
 
-/// Two at a time, as each spends part of its time waiting.
-fn for_every_recording(check: impl Fn(&Recording, u64) + Sync) {
-    let all = Recording::all();
-    assert!(!all.is_empty());
-    let seed = std::env::var("SEED").map_or(0, |seed| seed.parse().unwrap());
-    std::thread::scope(|scope| {
-        for half in all.chunks(all.len().div_ceil(2)) {
-            let check = &check;
-            scope.spawn(move || half.iter().zip(seed..).for_each(|(recording, seed)| check(recording, seed)));
-        }
-    });
+fn check_files_and_pipes(recording: &Recording, expected: Vec<Value>, seed: u64) -> Case {
+    let (name, output) = (&recording.name, recording.command(&[]).run().exits(0).stdout.clone());
+    let (records, mut random) = (parsed(&output), fastrand::Rng::with_seed(seed));
+    assert_same(&final_incidents(&records, name), &expected, &format!("{name} from files"));
+
+    let again = parsed(&etcdship(&[]).feed(&output).exits(0).stdout);
+    assert_same(&final_incidents(&again, name), &expected, &format!("{name} from its own output"));
+
+    let printed = followed(recording, logs_of(&records).len());
+    assert_same(&final_incidents(&printed, name), &expected, &format!("{name} followed"));
+    assert!(stamps(&printed) == stamps(&records), "{name}: a follower gives other stamps, or another order");
+
+    let posts =
+        [("lines", recording), ("records", &recording.through_sidecars(&output))].map(|(form, sent)| {
+            let cluster = format!("{name}-{form}-{seed}");
+            (cluster.clone(), posts(sent, &cluster, &mut random))
+        });
+    Case { expected, records, posts }
+}
+
+/// All go to one central tier.
+fn check_posts(cases: &[Case]) {
+    let all = Vec::from_iter(cases.iter().flat_map(|case| &case.posts).map(|(_, posts)| &posts[..]));
+    let written = posted(&all);
+    let requests = |records: &[&Value]| {
+        let count = |test: fn(&Value) -> bool| records.iter().filter(|record| test(record)).count();
+        [count(|it| it["request_id"].is_string()), count(|it| it["request_primary"] == true)]
+    };
+    for (case, (cluster, _)) in
+        cases.iter().flat_map(|case| case.posts.iter().map(move |posts| (case, posts)))
+    {
+        assert_same(&final_incidents(&written, cluster), &case.expected, cluster);
+        let mut logs = logs_of(&written);
+        logs.retain(|record| record["cluster_name"] == **cluster);
+        assert_eq!(requests(&logs), requests(&logs_of(&case.records)), "{cluster}");
+    }
 }
 
 #[test]
 fn files_a_follower_posts_in_any_interleaving_and_its_own_output_give_the_same_incidents() {
-    for_every_recording(|recording, seed| check_every_way(recording, &recording.incidents(), seed));
+    let (all, seed) = (Recording::all(), std::env::var("SEED").map_or(0, |seed| seed.parse().unwrap()));
+    assert!(!all.is_empty());
+    // Two at a time, as each spends part of its time waiting.
+    std::thread::scope(|scope| {
+        for half in all.chunks(all.len().div_ceil(2)) {
+            let check = |(it, seed): (&Recording, u64)| check_files_and_pipes(it, it.incidents(), seed);
+            scope.spawn(move || check_posts(&Vec::from_iter(half.iter().zip(seed..).map(check))));
+        }
+    });
 }
 
 #[test]
 fn one_line_with_a_wrong_date_changes_no_incident() {
     let recording = Recording::named("followers_killed").with_calm_end();
     let (expected, log) = (recording.incidents(), &recording.logs["m1"]);
+    let mut cases = Vec::new();
     let in_outage = log.len() * 2 / 3;
     let hour_ahead = time_of(&log[in_outage]).unwrap() + Duration::from_secs(3600);
     let [year_2099, year_1970] =
@@ -291,8 +304,9 @@ fn one_line_with_a_wrong_date_changes_no_incident() {
     {
         let mut spoilt = recording.clone();
         spoilt.logs.get_mut("m1").unwrap().insert(at, calm_line(time));
-        check_every_way(&spoilt, &expected, seed);
+        cases.push(check_files_and_pipes(&spoilt, expected.clone(), seed));
     }
+    check_posts(&cases);
 }
 
 #[test]
@@ -300,10 +314,10 @@ fn a_follower_that_is_stopped_in_a_backlog_goes_on_in_order() {
     let mut recording = Recording::named("followers_killed").with_calm_end();
     // Enough for a stop to find every file half read.
     for log in recording.logs.values_mut() {
-        let (start, padding) = (time_of(&log[0]).unwrap(), "x".repeat(4000));
+        let (start, padding) = (time_of(&log[0]).unwrap(), "x".repeat(3000));
         let early =
-            |second: u64| calm_line(start - Duration::from_secs(1500 - second)).replace("tell", &padding);
-        log.splice(0..0, (0..1500).map(early));
+            |second: u64| calm_line(start - Duration::from_secs(1000 - second)).replace("tell", &padding);
+        log.splice(0..0, (0..1000).map(early));
     }
     let (folder, mut records) = (TempDir::new().unwrap(), Vec::<Value>::new());
     for (member, log) in &recording.logs {

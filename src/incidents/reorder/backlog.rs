@@ -167,13 +167,14 @@ impl Backlog {
 
     /// Corrects a wrong date. True if only the stream's next line can show whether it is one.
     fn date(&mut self, index: usize, observation: &mut Observation, now: Timestamp) -> bool {
+        let is_empty = self.is_empty();
         let (stream, time) = (&mut self.streams[index], observation.at);
         if stream.undated_time() == Some(time) {
             return true;
         }
         stream.date(Some(time));
         if stream.dating.is_jump(time) {
-            let was_live = stream.is_live || stream.dating.previous().is_none();
+            let was_live = stream.is_live || stream.dating.previous().is_none() && is_empty;
             if !was_live || !{ stream.pace }.is_live(time, now) {
                 return true;
             }
