@@ -71,7 +71,7 @@ impl Losses {
         let message =
             format!("dropped {}, as the buffer of `{}` was full", counted(records, "record"), self.sink);
         let seed = Timestamp::now().micros() as u64;
-        (self.gap(Loss { message, bytes: None, records: Some(records), seed }), records)
+        (self.gap(Loss { message, records: Some(records), seed, ..Loss::default() }), records)
     }
 
     /// The `gap` record for damage that ends before the record with the number `end`.
@@ -88,6 +88,7 @@ impl Losses {
         }
         let seed = xxh3_64(self.origin.instance.as_bytes()) ^ end;
         self.gap(Loss {
+            time: None,
             message,
             bytes: Some(damage.bytes).filter(|&bytes| bytes > 0),
             records: damage.records,

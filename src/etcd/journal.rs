@@ -3,14 +3,20 @@
 use super::Author;
 use crate::record::{Fields, Level, RecordType};
 
-/// How many lines `Suppressed 4120 messages from etcd.service` tells of, if that unit may carry etcd's.
-pub fn suppressed_lines(message: &str) -> Option<u64> {
+/// The count and the unit of `Suppressed 4120 messages from etcd.service`.
+pub fn read_suppression(message: &str) -> Option<(u64, &str)> {
     let (count, unit) = message.strip_prefix("Suppressed ")?.split_once(" messages from ")?;
-    // Older versions give the whole cgroup. A name may have an instance or a role after it, as in `rke2-server`.
-    let unit = unit.rsplit('/').next()?;
+    // Older versions give the whole cgroup.
+    Some((count.parse().ok()?, unit.trim_end().rsplit('/').next()?))
+}
+
+/// How many lines such a message tells of, if its unit may carry etcd's.
+pub fn suppressed_lines(message: &str) -> Option<u64> {
+    let (count, unit) = read_suppression(message)?;
+    // A name may have an instance or a role after it, as in `rke2-server`.
     let program = unit.split(['.', '@', '-']).next()?;
     let may_be_etcds = unit.contains("etcd") || Author::named(program) != Author::Other;
-    count.parse().ok().filter(|_| may_be_etcds)
+    may_be_etcds.then_some(count)
 }
 
 /// Makes the record of such a message a `gap`.

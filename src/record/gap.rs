@@ -9,6 +9,8 @@ pub struct Loss {
     pub message: String,
     pub bytes: Option<u64>,
     pub records: Option<u64>,
+    /// When it became known, if that was before it was read.
+    pub time: Option<Timestamp>,
     /// Tells this loss from others with the same message, and is the same if it is reported again.
     pub seed: u64,
 }
@@ -21,7 +23,8 @@ impl Loss {
         draft.fields.message = draft.keep_plain(&self.message);
         let fields = draft.fields;
         (fields.record_type, fields.event_name, fields.level) = (RecordType::Gap, "gap", Level::Error);
-        (fields.timestamp, fields.clock) = (Timestamp::now(), Clock::Reading);
+        (fields.timestamp, fields.clock) =
+            self.time.map_or((Timestamp::now(), Clock::Reading), |time| (time, Clock::Wrapper));
         fields.record_id = RecordId::new(self.seed, 0, self.message.as_bytes());
         (fields.lost_bytes, fields.lost_records) = (self.bytes, self.records);
         batch.set_origin(0, origin);

@@ -78,12 +78,18 @@ fn equal_lines_of_one_time_that_fill_a_page_are_an_error() {
 }
 
 #[test]
-fn twins_in_different_pages_have_different_ids() {
+fn twins_have_different_ids_that_do_not_depend_on_the_pages() {
     let twins =
         (0..9).flat_map(|n| [entry("a", n, "no time of its own"), entry("b", n, &line(at(0), "own time"))]);
     let loki = holding(Limits { entries_a_query: 5, ..Limits::default() }, twins);
-    let logs = read(&loki.receiver.url, &RANGE).logs();
-    assert_eq!(BTreeSet::from_iter(logs.iter().map(|log| log["record_id"].as_str())).len(), 18);
+    let ids = || {
+        let logs = read(&loki.receiver.url, &RANGE).logs();
+        BTreeSet::from_iter(logs.iter().map(|log| log["record_id"].to_string()))
+    };
+    let in_small_pages = ids();
+    assert_eq!(in_small_pages.len(), 18);
+    loki.change_limits(|limits| limits.entries_a_query = 5000);
+    assert_eq!(ids(), in_small_pages);
 }
 
 #[test]

@@ -109,27 +109,28 @@ fn with(mut entry: Value, fields: Value) -> String {
     format!("{entry}\n")
 }
 
-fn notice(n: usize, transport: &str, unit: &str) -> String {
+fn notice(n: usize, unit: &str) -> String {
     with(
         entry(n),
-        json!({ "_TRANSPORT": transport, "MESSAGE": format!("Suppressed {n} messages from {unit}") }),
+        json!({ "_TRANSPORT": "driver", "MESSAGE": format!("Suppressed {n} messages from {unit}") }),
     )
 }
 
 #[test]
 fn what_journald_suppressed_of_this_unit_is_a_gap_once() {
     let notices = [
-        notice(1, "driver", "etcd.service"),
-        notice(2, "driver", "other.service"),
-        notice(3, "stdout", "etcd.service"),
-        notice(4, "driver", "/system.slice/etcd.service"),
-        notice(5, "driver", "other.service"),
+        notice(1, "etcd.service"),
+        notice(2, "other.service"),
+        entries(3..4),
+        notice(4, "/system.slice/etcd.service"),
+        notice(5, "other.service"),
     ];
     let scene = scene(&(entries(0..1) + &notices.concat()));
     let records = records(read(&scene, FAKE).exits(0).says("LogRateLimitIntervalSec"));
     let told =
         Value::from_iter(records.iter().map(|record| json!([record["record_type"], record["lost_records"]])));
     assert_eq!(told, json!([["log", null], ["gap", 1], ["log", null], ["gap", 4]]));
+    assert_eq!(records[1]["timestamp"], "2026-01-01T00:00:00.000001Z");
     assert_eq!(read(&scene, FAKE).is_quiet().stdout, "");
 }
 
@@ -137,7 +138,7 @@ fn what_journald_suppressed_of_this_unit_is_a_gap_once() {
 fn what_journald_suppressed_of_a_containers_runtime_is_a_gap_without_a_count() {
     let scene = scene(&with(entry(0), json!({ "_SYSTEMD_UNIT": "docker.service" })));
     read(&scene, CONTAINERS).exits(0);
-    scene.append("journal", notice(1, "driver", "other.service") + &notice(2, "driver", "docker.service"));
+    scene.append("journal", notice(1, "other.service") + &notice(2, "docker.service"));
     let [gap] = &records(read(&scene, CONTAINERS).exits(0))[..] else { panic!("not one record") };
     assert!(gap["message"].as_str().unwrap().contains("2 messages from docker.service"));
     assert_eq!((&gap["record_type"], gap.get("lost_records")), (&json!("gap"), None));

@@ -29,7 +29,7 @@ fn recordings() -> Vec<Batch> {
         logs("examples/outage/*.log").chain(logs("tests/fixtures/versions/*.log")).collect();
     assert!(batches.len() >= 13);
     batches.iter_mut().for_each(|batch| IncidentTracker::default().read(batch));
-    let loss = Loss { message: "lost\u{8}".into(), bytes: Some(1), records: Some(2), seed: 3 };
+    let loss = Loss { message: "lost\u{8}".into(), bytes: Some(1), records: Some(2), time: None, seed: 3 };
     batches
         .extend([loss.into_batch(&Arc::default()), Batch::heartbeat(&Arc::default(), Timestamp::default())]);
     batches

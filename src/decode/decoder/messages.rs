@@ -27,6 +27,9 @@ pub struct Pushed {
     /// How often each line has come. They are counted within a message, so that one sent again gives the same ids.
     twins: HashMap<u64, u64>,
     may_have_metadata: bool,
+    /// Whether it is a page out of a store. Its lines are known by their time there too, which tells twins in
+    /// different pages apart, and is the same wherever a page starts.
+    is_page: bool,
 }
 
 impl Pushed {
@@ -36,6 +39,7 @@ impl Pushed {
             position: *position,
             salt: if *position == 0 { hash_of(body) } else { *position },
             twins: HashMap::default(),
+            is_page: *position != 0 && matches!(body, Body::Entries(_)),
             may_have_metadata: !matches!(body, Body::Text(text) if !has_metadata(text)),
         }
     }
@@ -126,7 +130,9 @@ impl StreamDecoder {
         part: Option<Part>,
         message: &mut Pushed,
     ) {
+        let stored_at = envelope.time.filter(|_| message.is_page).map_or(0, |(time, _)| time.micros() as u64);
         self.in_stream(envelope, message, |unwrapper, seed, twins, output| {
+            let seed = seed ^ stored_at;
             if twins.len() == MAX_COUNTED {
                 twins.clear();
             }

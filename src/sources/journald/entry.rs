@@ -3,7 +3,8 @@
 use serde::{Deserialize, Serialize, Serializer};
 use xxhash_rust::xxh3::xxh3_64;
 
-use crate::record::{Block, MAX_RECORD_BYTES};
+use crate::etcd::journal;
+use crate::record::{Block, MAX_RECORD_BYTES, Timestamp};
 
 /// Those of [`Entry`] that journalctl does not print unasked.
 pub const FIELDS: &str = "MESSAGE,PRIORITY,SYSLOG_IDENTIFIER,CONTAINER_NAME,_COMM,_HOSTNAME,_TRANSPORT,_STREAM_ID,\
@@ -81,8 +82,12 @@ impl Serialize for Field {
 }
 
 impl Entry {
+    pub fn time(&self) -> Option<Timestamp> {
+        self.micros.parse().ok().map(Timestamp::from_micros)
+    }
+
     pub fn is_before(&self, micros: i64) -> bool {
-        self.micros.parse().is_ok_and(|own: i64| own < micros)
+        self.time().is_some_and(|own| own.micros() < micros)
     }
 
     pub fn bytes(&self) -> usize {
@@ -98,10 +103,9 @@ impl Entry {
         // Only journald can set this transport, so a service that logs the same words is not believed.
         let is_journalds = has(&self.transport, "driver")
             || self.transport.is_none() && has(&self.syslog_identifier, "systemd-journald");
-        let notice = self.message.0.strip_prefix(b"Suppressed ").filter(|_| is_journalds)?;
-        let (count, source) = str::from_utf8(notice).ok()?.trim_end().split_once(" messages from ")?;
-        // Older versions name the control group, such as `/system.slice/etcd.service`.
-        Some(Suppression { count: count.parse().ok()?, unit: source.rsplit('/').next()?.to_owned() })
+        let (count, unit) =
+            journal::read_suppression(is_journalds.then(|| str::from_utf8(&self.message.0))?.ok()?)?;
+        Some(Suppression { count, unit: unit.to_owned() })
     }
 
     /// Whether more of its line follows: journald has cut it at `LineMax`, or Docker or Podman at their own limit.

@@ -255,8 +255,13 @@ impl Reader {
             "the {}: {message}; `LogRateLimitIntervalSec=0` in that unit lifts the limit",
             self.name
         );
-        let loss =
-            Loss { message, bytes: None, records: is_exact.then_some(count), seed: identity(&notice.cursor) };
+        let loss = Loss {
+            message,
+            bytes: None,
+            records: is_exact.then_some(count),
+            time: notice.time(),
+            seed: identity(&notice.cursor),
+        };
         self.position.move_to(notice.cursor);
         self.send(SourceEvent::Gap(loss, Some(self.position.note()))).await;
     }
@@ -298,8 +303,11 @@ impl Reader {
     async fn lose(&mut self, message: String, records: Option<u64>) {
         self.reading.fail(&message);
         let seed = self.position.cursor.as_deref().map_or(0, identity);
-        self.send(SourceEvent::Gap(Loss { message, bytes: None, records, seed }, Some(self.position.note())))
-            .await;
+        self.send(SourceEvent::Gap(
+            Loss { message, records, seed, ..Loss::default() },
+            Some(self.position.note()),
+        ))
+        .await;
     }
 
     async fn send(&self, input: SourceEvent) {

@@ -115,7 +115,7 @@ impl Partition {
                 kept - 1
             );
             listener.report_loss(&message);
-            let loss = Loss { message, bytes: None, records: Some(count), seed: self.first_position };
+            let loss = Loss { message, records: Some(count), seed: self.first_position, ..Loss::default() };
             self.is_broken |= !self.queue.push(SourceEvent::Gap(loss, None));
         }
         self.offset = Some(offset);

@@ -24,6 +24,9 @@ use api::Api;
 use pager::Pager;
 
 const DEFAULT_SPAN: Duration = Duration::from_secs(24 * 3600);
+/// Of every page. Each entry has a place of its own in its time, as no microsecond is divided between pages. A page's
+/// start would make ids depend on the range that was asked for.
+const POSITION: u64 = 1;
 
 /// Reads etcdship's records, or etcd's lines, that Loki has between two times. Then it ends.
 #[derive(Deserialize, JsonSchema)]
@@ -132,11 +135,9 @@ impl Query {
         match page {
             Some(Ok(Some(rows))) => {
                 self.has_entries = true;
-                // No two pages share a time, so this tells twins in different pages apart.
-                let position = rows.first().map_or(0, |row| row.nanos as u64);
                 let body = Body::Entries(order::into_entries(rows));
                 reading.bytes_read.fetch_add(body.bytes() as u64, Ordering::Relaxed);
-                return Some(Message { body, metadata: Arc::clone(&self.metadata), position });
+                return Some(Message { body, metadata: Arc::clone(&self.metadata), position: POSITION });
             }
             Some(Ok(None)) if self.has_entries => {}
             Some(Ok(None)) => tracing::warn!(

@@ -1,5 +1,6 @@
 //! Pages through a range of time. Loki has no cursor, and may end a page anywhere among entries of one time. So a
-//! page's last time is left to the next page, and no time is ever divided between two.
+//! page's last time is left to the next page, and no time is ever divided between two. A time here is a
+//! microsecond, as in a record.
 
 use std::collections::BTreeSet;
 use std::ops::Range;
@@ -12,6 +13,7 @@ use crate::record::Timestamp;
 const PAGE_ENTRIES: usize = 1000;
 /// What is asked for when a page has only one time. It is Loki's default limit.
 const MAX_PAGE_ENTRIES: usize = 5000;
+const MICROSECOND: i64 = 1000;
 const HOUR: i64 = 3_600_000_000_000;
 /// Under Loki's default `max_query_length`.
 const MAX_SPAN: i64 = 720 * HOUR;
@@ -62,14 +64,14 @@ impl Pager {
             let (mut rows, is_full) = match self.fetch(&[], self.left.start..end, PAGE_ENTRIES, reading).await
             {
                 Err(QueryError::RangeTooLong(_)) if self.span > MIN_SPAN => {
-                    self.max_span = self.span / 2;
+                    self.max_span = self.span / 2 / MICROSECOND * MICROSECOND;
                     self.span = self.max_span;
                     continue;
                 }
                 page => page?,
             };
             self.span = if is_full { HOUR } else { self.span * 2 }.min(self.max_span);
-            let Some(last) = rows.last().map(|row| row.nanos) else {
+            let Some(last) = rows.last().map(|row| row.nanos / MICROSECOND * MICROSECOND) else {
                 self.left.start = end;
                 continue;
             };
@@ -83,7 +85,7 @@ impl Pager {
                 self.left.start = last;
                 rows = self.all_of_instant(last, reading).await?;
             }
-            self.left.start = last + 1;
+            self.left.start = last + MICROSECOND;
             return Ok(Some(rows));
         }
         Ok(None)
@@ -121,7 +123,7 @@ impl Pager {
     async fn all_of_instant(&mut self, nanos: i64, reading: &Reading) -> Result<Vec<Row>, QueryError> {
         let (mut all, mut bytes, mut parts) = (Vec::new(), 0, vec![Vec::<LineFilter>::new()]);
         while let Some(filters) = parts.pop() {
-            let (rows, is_full) = self.fetch(&filters, nanos..nanos + 1, MAX_PAGE_ENTRIES, reading).await?;
+            let (rows, is_full) = self.fetch(&filters, nanos..nanos + MICROSECOND, MAX_PAGE_ENTRIES, reading).await?;
             let obeys = |row: &Row| filters.iter().all(|it| row.line.contains(&it.text) == it.is_wanted);
             if !rows.iter().all(obeys) || bytes > MAX_INSTANT_BYTES || filters.len() > MAX_FILTERS {
                 return Err(QueryError::Crowded(self.max_entries.max(all.len())));
@@ -136,6 +138,7 @@ impl Pager {
                 all.extend(rows);
             }
         }
+        all.sort_by_key(|row| row.nanos);
         Ok(all)
     }
 }

@@ -219,7 +219,12 @@ impl RotatedFileSet {
             if self.losses.len() == MAX_DELETED_FILES {
                 lost += self.losses.pop_front().and_then(|earlier| earlier.bytes).unwrap_or(0);
             }
-            self.losses.push_back(Loss { message, bytes: Some(lost), records: None, seed: *first_line_hash });
+            self.losses.push_back(Loss {
+                message,
+                bytes: Some(lost),
+                seed: *first_line_hash,
+                ..Loss::default()
+            });
         }
         if let Some(Generation { saved, .. }) = self.generations.iter().find(|generation| {
             generation.misses > MAX_MISSES && generation.was_live && generation.unread_bytes() == 0
