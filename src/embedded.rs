@@ -144,6 +144,6 @@ fn seed_of(sender: &Sender) -> u64 {
 fn message_of(sender: &Sender, lines: Vec<u8>) -> Message {
     let Sender { name: default_stream, stream, cluster_name } = sender.clone();
     let metadata =
-        Arc::new(MessageMetadata { stream, cluster_name, default_stream, default_cluster_name: None });
+        Arc::new(MessageMetadata { stream, cluster_name, default_stream, ..MessageMetadata::default() });
     Message { body: Body::Text(lines.into()), metadata, position: 0 }
 }

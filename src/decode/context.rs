@@ -1,7 +1,7 @@
 //! The last step: adds what earlier lines of the stream have told. Sequential, cheap and saveable.
 
 use std::collections::BTreeMap;
-use std::sync::Arc;
+use std::sync::{Arc, Once};
 
 use serde::{Deserialize, Serialize};
 
@@ -9,11 +9,14 @@ use super::parse::{Source, Zone};
 use super::wrappers::Sender;
 use crate::etcd::{Identity, time};
 use crate::record::{Batch, Clock, Fields, MemberId, Origin, Place, Timestamp};
+use crate::wording::quoted;
 
 /// How near a later line must be, in the zone that it states, to settle the zone of the first lines.
 const NEAR: std::time::Duration = std::time::Duration::from_secs(300);
 /// How many lines on it is looked for.
 const MAX_LOOKAHEAD: usize = 32;
+/// Members that a shared stream tells apart by their ids. The lines of any more name nobody.
+const MAX_WRITERS: usize = 64;
 
 /// What the user and the source say of a stream.
 #[derive(Clone, Debug, Default)]
@@ -70,6 +73,9 @@ pub struct Context {
     /// By the unwrapper's index of a sender, its index in `members`.
     #[serde(skip)]
     member_of: Vec<Option<u16>>,
+    /// Set if several members may write the lines that no wrapper names: the index in `members` that those come with.
+    #[serde(skip)]
+    shared: Option<usize>,
 }
 
 impl Context {
@@ -79,6 +85,18 @@ impl Context {
             identity.rename(given.origin_of(sender), given.member_name.as_deref());
         }
         self
+    }
+
+    /// From now on, what one line tells of its writer is not taken to hold for the next, unless the user has said
+    /// whose lines they are.
+    pub fn share(&mut self, given: &Given) {
+        if given.member_name.is_none() && given.member_id.is_none() {
+            let nobody = self.find_or_add(&Sender::default(), given);
+            // A saved context may have learned one member's identity for all.
+            self.members[nobody].1 =
+                Identity::new(Origin { is_shared: true, ..given.origin_of(&Sender::default()) });
+            self.shared = Some(nobody);
+        }
     }
 
     pub fn is_empty(&self) -> bool {
@@ -121,9 +139,11 @@ impl Context {
             Zone::Unknown => {}
         }
         self.settle_time(batch.fields_mut(index));
-        let identity = &mut self.members[member].1;
         let (fields, text) = batch.unplaced(index);
-        if fields.event_name != "foreign" {
+        let member =
+            if self.shared == Some(member) { self.writer(fields, given).unwrap_or(member) } else { member };
+        let identity = &mut self.members[member].1;
+        if fields.event_name != "foreign" && self.shared != Some(member) {
             identity.learn(fields, text, given.member_name.as_deref());
             (fields.leader_id, fields.raft_term) = (identity.leader, identity.term);
         }
@@ -153,12 +173,33 @@ impl Context {
         member
     }
 
+    /// The member that a line of a shared stream names as its writer.
     #[cold]
-    fn meet(&mut self, index: usize, sender: &Sender, given: &Given) -> usize {
-        let member = self.members.iter().position(|(known, _)| known == sender).unwrap_or_else(|| {
+    fn writer(&mut self, fields: &Fields, given: &Given) -> Option<usize> {
+        static WARNING: Once = Once::new();
+        WARNING.call_once(|| {
+            tracing::warn!(
+                "nothing says which member the lines of {} are from, so only those that name their writer get a \
+                 member; in Kafka, give each message a `stream` header",
+                quoted(&given.stream)
+            );
+        });
+        let sender = Sender { label: Some(fields.writer_id?.to_string()), ..Sender::default() };
+        let has_room =
+            self.members.len() <= MAX_WRITERS || self.members.iter().any(|(known, _)| *known == sender);
+        has_room.then(|| self.find_or_add(&sender, given))
+    }
+
+    fn find_or_add(&mut self, sender: &Sender, given: &Given) -> usize {
+        self.members.iter().position(|(known, _)| known == sender).unwrap_or_else(|| {
             self.members.push((sender.clone(), Identity::new(given.origin_of(sender))));
             self.members.len() - 1
-        });
+        })
+    }
+
+    #[cold]
+    fn meet(&mut self, index: usize, sender: &Sender, given: &Given) -> usize {
+        let member = self.find_or_add(sender, given);
         self.member_of.resize(self.member_of.len().max(index + 1), None);
         self.member_of[index] = member.try_into().ok();
         member

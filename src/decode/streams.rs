@@ -130,7 +130,7 @@ impl Streams {
 
     /// The stream that a message, and the outermost envelope in it, name.
     pub fn find_or_add(&mut self, metadata: &MessageMetadata, envelope: &Envelope<'_>) -> &Address {
-        let MessageMetadata { stream, cluster_name, default_stream, default_cluster_name } = metadata;
+        let MessageMetadata { stream, cluster_name, default_stream, default_cluster_name, .. } = metadata;
         let of_message = [stream, cluster_name, default_cluster_name].map(|it| it.as_deref().unwrap_or(""));
         let Envelope { cluster, node, namespace, pod, container, file, .. } = *envelope;
         self.spelling.clear();
@@ -168,6 +168,8 @@ impl Streams {
             (Some(_), _) => Some(of_pod.map(String::as_str).collect::<Vec<_>>().join("/")),
             (None, named) => named.map(|named| named.stream).or_else(|| place.container_name.clone()),
         };
+        let is_shared =
+            metadata.is_default_shared && metadata.stream.is_none() && host.is_none() && local.is_none();
         let stream = match (&metadata.stream, host, local) {
             (Some(stream), ..) => short_name(stream).to_owned(),
             (None, Some(host), None) => host,
@@ -180,6 +182,10 @@ impl Streams {
         let cluster_name = (metadata.cluster_name.clone().or_else(|| plain_name(envelope.cluster)))
             .or_else(|| metadata.default_cluster_name.clone());
         let slot = self.slot_of(stream, cluster_name.map(|name| short_name(&name).to_owned()), &place);
+        if is_shared {
+            let Stream { context, given, .. } = self.named.visit(slot);
+            context.share(given);
+        }
         (slot, file.map(Arc::from))
     }
 

@@ -8,7 +8,7 @@ use foldhash::HashMap;
 
 use super::cluster::{Event, Outcome};
 use super::fleet::Fleet;
-use super::observe::{Excerpt, Line, Observation};
+use super::observe::{self, Excerpt, Line, Observation};
 use super::reorder::{Backlogs, Judge, Place};
 use super::requests::RequestCounts;
 use super::{Incident, Severity, Tally, Thresholds};
@@ -99,6 +99,9 @@ impl IncidentTracker {
                 if record.fields.record_type == RecordType::Heartbeat && record.fields.is_unordered {
                     backlogs.note_heartbeat(record.origin, record.fields.timestamp);
                 }
+                continue;
+            }
+            if record.origin.is_shared && !observe::holds_without_writer(record) {
                 continue;
             }
             let time = record.fields.corrected_time.unwrap_or(record.fields.timestamp);

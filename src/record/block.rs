@@ -69,6 +69,8 @@ pub struct MessageMetadata {
     /// These two are for lines whose envelopes name none.
     pub default_stream: String,
     pub default_cluster_name: Option<String>,
+    /// Whether several members may be writing to `default_stream`.
+    pub is_default_shared: bool,
 }
 
 impl MessageMetadata {

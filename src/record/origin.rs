@@ -26,6 +26,9 @@ pub struct Origin {
     pub etcd_version: Option<String>,
     /// The members that the stream has told of, this one included.
     pub peers: Vec<Peer>,
+    /// Whether its lines can be any member's, as nothing tells them apart.
+    #[serde(skip)]
+    pub is_shared: bool,
     /// For a replayed dead letter, where it was to go.
     #[serde(skip)]
     pub route: Option<Route>,

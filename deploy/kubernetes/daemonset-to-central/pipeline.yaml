@@ -8,7 +8,7 @@ sources:
     type: file
     include: ["${POD_LOGS:-/var/log/pods}/kube-system_etcd-*/etcd"]
     follow: true
-    # The central tier does not merge by time, so it would misjudge the members' old logs.
+    # A first rollout can take longer than the central tier waits for the other members' old logs.
     read_from: end
 
 transforms:

@@ -84,6 +84,17 @@ pub struct Voter {
     pub otherwise: Option<MemberId>,
 }
 
+/// Whether a line that any member may have written means something without its writer. Starts, stops and elections of
+/// several members, read as one's, would look like crashes.
+#[cold]
+pub fn holds_without_writer(record: Record<'_>) -> bool {
+    use Signal::*;
+    let signal = Signal::of(record);
+    matches!(signal, SlowRequest | FailedApply | ReadRetry | SlowFsync | LateHeartbeat)
+        || matches!(signal, ClockDrift | SpaceAlarmDisarmed | CorruptionAlarmDisarmed | Crash | Ready)
+        || Fault::of(record, signal).is_some()
+}
+
 fn is_false(flag: &bool) -> bool {
     !flag
 }

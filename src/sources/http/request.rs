@@ -155,6 +155,6 @@ fn metadata(peer: IpAddr, head: &Parts) -> MessageMetadata {
         stream: named("stream", "x-log-stream"),
         cluster_name: named("cluster_name", "x-cluster-name"),
         default_stream: peer.to_string(),
-        default_cluster_name: None,
+        ..MessageMetadata::default()
     }
 }

@@ -48,8 +48,15 @@ impl MetadataCache {
             names.map(|name| (!name.is_empty()).then(|| String::from_utf8_lossy(name).into_owned()));
         let sender = key.clone().unwrap_or_else(|| message.partition().to_string());
         let default_stream = format!("{}/{sender}", message.topic());
-        let metadata =
-            Arc::new(MessageMetadata { stream, cluster_name, default_stream, default_cluster_name: key });
+        // A key is a cluster's name, unless a header gives another.
+        let is_default_shared = key.is_none() || cluster_name.is_none() || key == cluster_name;
+        let metadata = Arc::new(MessageMetadata {
+            stream,
+            cluster_name,
+            default_stream,
+            default_cluster_name: key,
+            is_default_shared,
+        });
         self.known.insert(self.names.clone(), Arc::clone(&metadata));
         metadata
     }

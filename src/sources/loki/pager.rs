@@ -123,7 +123,8 @@ impl Pager {
     async fn all_of_instant(&mut self, nanos: i64, reading: &Reading) -> Result<Vec<Row>, QueryError> {
         let (mut all, mut bytes, mut parts) = (Vec::new(), 0, vec![Vec::<LineFilter>::new()]);
         while let Some(filters) = parts.pop() {
-            let (rows, is_full) = self.fetch(&filters, nanos..nanos + MICROSECOND, MAX_PAGE_ENTRIES, reading).await?;
+            let (rows, is_full) =
+                self.fetch(&filters, nanos..nanos + MICROSECOND, MAX_PAGE_ENTRIES, reading).await?;
             let obeys = |row: &Row| filters.iter().all(|it| row.line.contains(&it.text) == it.is_wanted);
             if !rows.iter().all(obeys) || bytes > MAX_INSTANT_BYTES || filters.len() > MAX_FILTERS {
                 return Err(QueryError::Crowded(self.max_entries.max(all.len())));

@@ -234,6 +234,7 @@ impl Redact {
             namesake: _,
             former_cluster_name: _,
             // Only `replay` sets it, which has no transforms.
+            is_shared: _,
             route: _,
         } = &mut origin;
         let Place { node_name, pod_name, pod_namespace, container_name } = place;

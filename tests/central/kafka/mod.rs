@@ -4,12 +4,14 @@ mod first_format;
 mod group;
 mod real;
 
+use std::collections::{BTreeMap, BTreeSet};
+
 use rdkafka::mocking::MockCluster;
 use rdkafka::producer::DefaultProducerContext;
 use rustix::process::Signal;
 use serde_json::json;
 
-use crate::binary::{dead_address, etcdship, wait_until};
+use crate::binary::{dead_address, etcdship, repository, wait_until};
 use group::{Group, Outage, line, stop};
 
 fn mock(topics: &[&str]) -> (Group, MockCluster<'static, DefaultProducerContext>) {
@@ -34,6 +36,61 @@ fn keys_and_headers_name_clusters_and_streams_and_a_stop_commits() {
     assert_eq!(names("headed"), (Some("us"), Some("m1")));
     assert_eq!(names("bare").0, None);
     assert_eq!(group.committed(), 3);
+}
+
+#[test]
+fn raw_lines_that_nothing_tells_apart_never_get_another_members_identity() {
+    let ((group, _cluster), outage) = (mock(&["logs", "logs-state"]), Outage::recorded());
+    group.send_lines("told", &outage.lines);
+    let bare = Vec::from_iter(outage.lines.iter().map(|(_, line)| line.as_str()));
+    group.send("untold", &[], &bare.join("\n"));
+    // Beside a cluster's name in a header, the key is a member's.
+    group.send("m1", &[("cluster_name", "keyed")], &line("a1 became follower at term 2"));
+    group.send("m1", &[("cluster_name", "keyed")], &line("hello"));
+    let instance = group.start("a", json!({}));
+    wait_until(|| group.committed() == outage.lines.len() + 3);
+    stop(instance).exits(0).says("nothing says which member the lines of logs/untold are from");
+    let logs = group.logs();
+    let [told, untold, keyed] = ["told", "untold", "keyed"]
+        .map(|name| Vec::from_iter(logs.iter().filter(|log| log["cluster_name"] == name)));
+    assert_eq!((untold.len(), &keyed[1]["member_id"]), (told.len(), &json!("a1")));
+    let names = BTreeMap::from_iter(
+        told.iter().map(|log| (log["log_stream"].as_str(), [&log["member_id"], &log["member_name"]])),
+    );
+    for (told, untold) in told.iter().zip(&untold) {
+        for (claimed, truth) in [&untold["member_id"], &untold["member_name"]]
+            .into_iter()
+            .zip(names[&told["log_stream"].as_str()])
+        {
+            assert!(claimed.is_null() || claimed == truth, "{untold} is not of {truth}");
+        }
+    }
+    let claimed = BTreeSet::from_iter(untold.iter().filter_map(|log| log["member_name"].as_str()));
+    assert_eq!(claimed.len(), 3);
+}
+
+#[test]
+fn raw_lines_that_nothing_tells_apart_still_show_trouble_and_invent_none() {
+    let (group, _cluster) = mock(&["logs", "logs-state"]);
+    let troubled = ["clock_ahead", "damaged_wal", "followers_killed", "quota"];
+    let names = [&troubled[..], &["healthy", "member_replaced", "rolling_restart"]].concat();
+    for name in &names {
+        let folder = repository(&format!("tests/fixtures/lab/{name}/*.log.gz"));
+        let merged = etcdship(&[&folder, "--format", "raw"]).run();
+        group.send(name, &[], &merged.exits(0).stdout);
+    }
+    // Without a state to hand over, a stop judges all that waits for a member.
+    let instance = group.start("a", json!({"state_topic": ""}));
+    wait_until(|| group.committed() == names.len());
+    stop(instance).exits(0);
+    let records = group.records();
+    let events = records.iter().filter(|record| record["record_type"] == "incident");
+    let last = BTreeMap::from_iter(events.map(|event| (event["incident_id"].as_str(), event)));
+    let serious = last.values().filter(|event| event["incident_severity"] != "info");
+    assert_eq!(
+        BTreeSet::from_iter(serious.filter_map(|event| event["cluster_name"].as_str())),
+        troubled.into()
+    );
 }
 
 #[test]
