@@ -135,3 +135,14 @@ fn limits_that_could_never_be_met_are_faults() {
     let site = Site::new(json!({ "max_memory": "1MiB", "max_connections": 0 }));
     invoke("validate", &site.pipeline).run().exits(2).says("could never be taken").says("more than zero");
 }
+
+#[test]
+fn a_body_of_nothing_but_short_lines_is_refused_before_it_holds_up_a_decoder() {
+    let site = Site::new(json!({}));
+    let tier = site.start();
+    tier.post("/", "a\n".repeat(500_001)).is(413, "500000 lines");
+    tier.post("/", json!({ "log": "\n".repeat(500_001) }).to_string()).is(413, "500000 lines");
+    tier.post("/", "\n".repeat(499_000) + "last").is_ok();
+    tier.stop();
+    assert_eq!(site.count_logs(), 1);
+}

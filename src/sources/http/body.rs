@@ -11,6 +11,8 @@ use zstd::zstd_safe::{self, zstd_sys::ZSTD_ErrorCode};
 use super::refusal::Refusal;
 use super::request::MemoryClaim;
 
+/// In one request. That is a second's work, and more than any batch of real lines has.
+pub const MAX_LINES: usize = 500_000;
 /// How much is unpacked before other tasks get a turn.
 const STEP: usize = 128 << 10;
 const GZIP_MAGIC: [u8; 3] = [0x1f, 0x8b, 8];
@@ -104,6 +106,12 @@ pub async fn unpack(
 
 fn has_zlib_header(packed: &[u8]) -> bool {
     packed.first_chunk().is_some_and(|&header| header[0] & 0x0f == 8 && u16::from_be_bytes(header) % 31 == 0)
+}
+
+/// Refuses a body whose lines, in its text or inside its strings, would keep a decoder from its other senders.
+pub fn check_lines(body: &[u8]) -> Result<(), Refusal> {
+    let lines = || memchr::memchr_iter(b'\n', body).count() + memchr::memmem::find_iter(body, br"\n").count();
+    if body.len() > MAX_LINES && lines() > MAX_LINES { Err(Refusal::TooManyLines) } else { Ok(()) }
 }
 
 /// Reads what is left, as a sender that is cut off in mid-body sees a reset rather than the answer.

@@ -10,6 +10,7 @@ use std::time::{Duration, Instant};
 use hyper::StatusCode;
 use hyper::header::{ALLOW, CONNECTION, HeaderName, HeaderValue, RETRY_AFTER, WWW_AUTHENTICATE};
 
+use super::body::MAX_LINES;
 use super::limiter::Shortage;
 use super::push::{MAX_DEPTH, MAX_LABELS};
 use crate::pipeline::Reading;
@@ -43,6 +44,8 @@ pub enum Refusal {
     Slow,
     #[error("the body is over `{0}`, which is {1} bytes; send smaller batches")]
     TooLarge(&'static str, u64),
+    #[error("the body has more than {MAX_LINES} lines; send smaller batches")]
+    TooManyLines,
     #[error("`Content-Encoding` must be gzip, deflate, zstd or snappy")]
     Encoding,
     #[error("protobuf is taken only at /loki/api/v1/push and /v1/logs")]
@@ -89,7 +92,7 @@ impl Refusal {
             Self::Unauthenticated => StatusCode::UNAUTHORIZED,
             Self::Method => StatusCode::METHOD_NOT_ALLOWED,
             Self::Slow => StatusCode::REQUEST_TIMEOUT,
-            Self::TooLarge(..) => StatusCode::PAYLOAD_TOO_LARGE,
+            Self::TooLarge(..) | Self::TooManyLines => StatusCode::PAYLOAD_TOO_LARGE,
             Self::Encoding | Self::MessagePack | Self::UnknownProtobuf => StatusCode::UNSUPPORTED_MEDIA_TYPE,
             Self::OverShare | Self::Full | Self::Connections => StatusCode::TOO_MANY_REQUESTS,
             Self::Late | Self::Stopping => StatusCode::SERVICE_UNAVAILABLE,

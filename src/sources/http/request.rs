@@ -113,6 +113,7 @@ impl RequestHandler {
         for compression in outer.into_iter().chain(has_inner.then_some(Compression::Snappy)) {
             bytes = body::unpack(bytes, compression, max_unpacked_size.0, &mut claim).await?;
         }
+        body::check_lines(&bytes)?;
         let body = push::decode(protocol, bytes.into(), max_memory.0, &mut claim)?;
         claim.resize(claim.amount().max(least_claim(&metadata).min(max_body_size.0)))?;
         Ok((Message { body, metadata: Arc::new(metadata), position: 0 }, claim))
