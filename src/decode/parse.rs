@@ -115,7 +115,8 @@ impl Parsing<'_> {
             }
             let rest = piece.content[length..]
                 .trim_start_matches(|c: char| c.is_whitespace() || c == ',' || c == '\u{feff}');
-            if rest.is_empty() || rest == "]" {
+            // rsyslog may spell the line's end out.
+            if matches!(rest, "" | "]" | "#012") {
                 return;
             }
             offset += (piece.content.len() - rest.len()) as u64;

@@ -109,15 +109,26 @@ pub struct Streams {
     /// The last that was looked up, and working space for the next.
     last: (String, Address),
     spelling: String,
+    /// The message that it was in, if no envelope added any name.
+    last_unnamed: Option<Arc<MessageMetadata>>,
     /// Of the named streams together.
     pub sender_count: usize,
 }
 
 impl Streams {
     pub fn new(given: Given, calendar: &Calendar) -> Self {
-        let (named, addresses, last, spelling) = Default::default();
+        let (named, addresses, last, spelling, last_unnamed) = Default::default();
         let own = Stream::new(given, calendar, 0);
-        Self { own, named, calendar: calendar.clone(), addresses, last, spelling, sender_count: 0 }
+        Self {
+            own,
+            named,
+            calendar: calendar.clone(),
+            addresses,
+            last,
+            spelling,
+            last_unnamed,
+            sender_count: 0,
+        }
     }
 
     #[inline]
@@ -129,7 +140,17 @@ impl Streams {
     }
 
     /// The stream that a message, and the outermost envelope in it, name.
-    pub fn find_or_add(&mut self, metadata: &MessageMetadata, envelope: &Envelope<'_>) -> &Address {
+    #[inline]
+    pub fn find_or_add(&mut self, metadata: &Arc<MessageMetadata>, envelope: &Envelope<'_>) -> &Address {
+        let is_unnamed = envelope.names().iter().all(|name| name.is_empty());
+        if !(is_unnamed && self.last_unnamed.as_ref().is_some_and(|last| Arc::ptr_eq(last, metadata))) {
+            self.look_up(metadata, envelope);
+            self.last_unnamed = is_unnamed.then(|| Arc::clone(metadata));
+        }
+        &self.last.1
+    }
+
+    fn look_up(&mut self, metadata: &MessageMetadata, envelope: &Envelope<'_>) {
         let MessageMetadata { stream, cluster_name, default_stream, default_cluster_name, .. } = metadata;
         let of_message = [stream, cluster_name, default_cluster_name].map(|it| it.as_deref().unwrap_or(""));
         let Envelope { cluster, node, namespace, pod, container, file, .. } = *envelope;
@@ -150,7 +171,6 @@ impl Streams {
             std::mem::swap(&mut self.spelling, &mut self.last.0);
             self.last.1 = address;
         }
-        &self.last.1
     }
 
     fn resolve(&mut self, metadata: &MessageMetadata, envelope: &Envelope<'_>) -> Address {
@@ -223,6 +243,7 @@ impl Streams {
         if has_swept || self.addresses.len() > 4 * self.named.len() + 64 {
             self.addresses.clear();
             self.last.0.clear();
+            self.last_unnamed = None;
         }
         self.sender_count = self.named.iter().map(|stream| stream.unwrapper.sender_count()).sum();
     }

@@ -126,15 +126,33 @@ pub fn unescape(escaped: &str) -> Cow<'_, str> {
     }
 }
 
+/// A line inside an envelope has an escape every few bytes, so it is copied in blocks of a fixed size, and not by a
+/// call for each stretch between them.
 fn unescaped(escaped: &str) -> String {
-    let (mut out, mut from) = (String::with_capacity(escaped.len()), 0);
-    while let Some(at) = find_byte(escaped.as_bytes(), from, b'\\') {
-        out.push_str(&escaped[from..at]);
-        let (character, length) = read_escape(&escaped.as_bytes()[at..]).unwrap_or((b'\\', 1));
-        out.push(char::from(character));
-        from = at + length;
+    let (mut out, mut rest) = (Vec::with_capacity(escaped.len() + 16), escaped.as_bytes());
+    while !rest.is_empty() {
+        let plain = match rest.first_chunk::<16>() {
+            Some(block) => {
+                let plain = (u8x16::from_array(*block).simd_eq(u8x16::splat(b'\\')).to_bitmask() | 1 << 16)
+                    .trailing_zeros();
+                out.extend_from_slice(block);
+                out.truncate(out.len() - 16 + plain as usize);
+                plain as usize
+            }
+            None => {
+                let plain = rest.iter().take_while(|&&byte| byte != b'\\').count();
+                out.extend_from_slice(&rest[..plain]);
+                plain
+            }
+        };
+        rest = &rest[plain..];
+        if rest.first() == Some(&b'\\') {
+            let (character, length) = read_escape(rest).unwrap_or((b'\\', 1));
+            out.push(character);
+            rest = &rest[length..];
+        }
     }
-    out + &escaped[from..]
+    String::from_utf8(out).expect("only ASCII has been replaced, by ASCII")
 }
 
 /// The character and the length of the escape that starts `bytes`, if [`escape`] writes it so.

@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 
-use foldhash::HashMap;
+use foldhash::{HashMap, HashMapExt};
 use xxhash_rust::xxh3::{Xxh3, xxh3_64};
 
 use super::{StreamDecoder, any_line, is_bare};
@@ -15,6 +15,7 @@ use crate::record::{Body, MAX_RECORD_BYTES, Message, MessageMetadata};
 
 /// Different lines of one message among which twins are known.
 const MAX_COUNTED: usize = 100_000;
+const USUAL_LINE_BYTES: usize = 256;
 /// Lines in one envelope that each get an id. Any more stay with the last.
 const MAX_JOINED_LINES: usize = 10_000;
 
@@ -38,7 +39,7 @@ impl Pushed {
             metadata: Arc::clone(metadata),
             position: *position,
             salt: if *position == 0 { hash_of(body) } else { *position },
-            twins: HashMap::default(),
+            twins: HashMap::with_capacity((body.bytes() / USUAL_LINE_BYTES).min(MAX_COUNTED)),
             is_page: *position != 0 && matches!(body, Body::Entries(_)),
             may_have_metadata: !matches!(body, Body::Text(text) if !has_metadata(text)),
         }

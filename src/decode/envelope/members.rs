@@ -38,17 +38,16 @@ pub struct Members<'a> {
 }
 
 impl<'a> Members<'a> {
-    /// Reads the compact object that starts `text`, and returns its length too.
-    #[inline]
-    pub fn scan(text: &'a str) -> Option<(Self, usize)> {
-        let mut members = Self::default();
-        let length = json::scan(text, 0, |member| members.add(member.name, member.value, false))?;
+    /// Reads the compact object that starts `text` and returns its length. Without one, it stays empty.
+    pub fn scan(&mut self, text: &'a str) -> Option<usize> {
+        let length = json::scan(text, 0, |member| self.add(member.name, member.value, false));
         // Which names count depends on `msg`, which may have come last.
-        if members.msg.is_some() {
-            members = Self::default();
-            json::scan(text, 0, |member| members.add(member.name, member.value, true));
+        if self.msg.is_some() || length.is_none() {
+            *self = Self::default();
+            length?;
+            json::scan(text, 0, |member| self.add(member.name, member.value, true));
         }
-        Some((members, length))
+        length
     }
 
     #[inline]

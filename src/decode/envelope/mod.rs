@@ -145,11 +145,13 @@ impl Opener<'_> {
             return None;
         }
         let normalized;
-        let (object, members, length) = match Members::scan(text) {
-            Some((members, length)) => (&text[..length], members, length),
+        let mut members = Members::default();
+        let (object, length) = match members.scan(text) {
+            Some(length) => (&text[..length], length),
             None => {
                 normalized = Some(json::normalize(text)).filter(|it| it.problem.is_none())?;
-                (&*normalized.object, Members::scan(&normalized.object)?.0, normalized.length)
+                members.scan(&normalized.object)?;
+                (&*normalized.object, normalized.length)
             }
         };
         let mut envelope = *outer;
@@ -200,7 +202,8 @@ impl Opener<'_> {
         level: Option<&'static str>,
         depth: usize,
     ) -> Option<Content<'a>> {
-        let (members, _) = Members::scan(object)?;
+        let mut members = Members::default();
+        members.scan(object)?;
         if members.msg.is_some() && members.level.is_some() && members.has_ts && !members.is_shippers {
             return Some(Content::Lines(object.into(), Part::WHOLE));
         }

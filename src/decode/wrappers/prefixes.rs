@@ -189,5 +189,9 @@ pub fn name_length(text: &str) -> usize {
 pub fn without_colours(text: &str) -> Cow<'_, str> {
     static CODE: LazyLock<Regex> =
         LazyLock::new(|| Regex::new(r"\x1b\[[0-9;?]*[A-Za-z]").expect("a valid pattern"));
-    if text.contains('\x1b') { CODE.replace_all(text, "") } else { Cow::Borrowed(text) }
+    if memchr::memchr(0x1b, text.as_bytes()).is_some() {
+        CODE.replace_all(text, "")
+    } else {
+        Cow::Borrowed(text)
+    }
 }

@@ -129,6 +129,9 @@ impl Unwrapper {
     /// Takes what was in an envelope or a string: one line as a rule, but an agent may have joined several.
     pub fn unwrapped(&mut self, line: Line<'_>, lines: &str, part: Option<Part>, output: &mut Output<'_>) {
         let lines = prefixes::without_colours(lines.strip_suffix('\n').unwrap_or(lines));
+        if memchr::memchr(b'\n', lines.as_bytes()).is_none() {
+            return self.join(line, &lines, part, output);
+        }
         let mut pieces = lines.splitn(MAX_JOINED_LINES, '\n').peekable();
         let mut line = line;
         while let Some(piece) = pieces.next() {
