@@ -87,6 +87,23 @@ async fn the_merge_is_a_sort_whatever_the_block_sizes() {
 }
 
 #[tokio::test]
+async fn followed_backlogs_are_merged_and_a_stalled_stream_is_waited_for_a_bounded_time() {
+    let case = async |stall| {
+        let stalls =
+            Log { live: true, pause: Some((1, Duration::from_secs(stall))), ..Log::new("a", [1, 3, 4]) };
+        let (pipeline, [sink]) =
+            straight(vec![Log { live: true, ..Log::new("b", [2, 5]) }, stalls], [Behaviour::Confirms]);
+        let control = Control::default();
+        let (stop, running) = (control.stop.clone(), tokio::spawn(run(pipeline, control)));
+        until(|| sink.lines().len() == 5).await;
+        stop.cancel();
+        assert!(running.await.unwrap().succeeded());
+        sink.lines().join(" ")
+    };
+    assert_eq!(tokio::join!(case(1), case(13)), ("a1 b2 a3 a4 b5".into(), "a1 b2 a3 b5 a4".into()));
+}
+
+#[tokio::test]
 async fn a_stalled_sink_bounds_what_is_read_ahead() {
     for live in [false, true] {
         let log = Log { block_lines: 512, live, ..Log::new("a", 0..50_000) };

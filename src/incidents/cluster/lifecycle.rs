@@ -11,29 +11,13 @@ use crate::incidents::member::Member;
 use crate::incidents::observe::Line;
 use crate::incidents::open_incident::{OpenIncident, Track};
 use crate::incidents::{CloseReason, Incident, Kind, Severity, Status, Thresholds, causes, narrative};
-use crate::record::{MAX_LIVE_AGE, Origin, RecordId, Timestamp};
+use crate::record::{Origin, RecordId, Timestamp};
 
 /// How long a blip or a planned step waits for more.
 const BLIP_QUIET: Duration = Duration::from_secs(60);
 /// The most that the wait for quiet is multiplied by.
 const MAX_PATIENCE: u32 = 16;
 const STALL_PATIENCE: u32 = 4;
-/// Stalls with less than this between them are one outage that goes on.
-const SETTLING_AFTER: Duration = Duration::from_secs(5);
-/// A log whose time is further than this from the wall clock's is history.
-const PRESENT: Duration = Duration::from_secs(300);
-
-/// The longest that an incident is said to be settling only because its cluster's log is behind.
-const MAX_UNDECIDED: Duration = Duration::from_secs(300);
-
-/// What lies between a cluster's last line and the present, and has not been judged.
-#[derive(Clone, Copy)]
-pub enum Unread {
-    Nothing,
-    /// Most likely only silence.
-    Time,
-    Lines,
-}
 
 /// News of an incident.
 pub struct Event {
@@ -75,7 +59,7 @@ impl Cluster {
 
     /// When an incident closes if nothing more happens; `None` while it needs evidence to.
     #[inline]
-    fn deadline(&self, case: &OpenIncident, thresholds: &Thresholds) -> Option<Timestamp> {
+    pub(super) fn deadline(&self, case: &OpenIncident, thresholds: &Thresholds) -> Option<Timestamp> {
         let in_trouble = || case.track == Track::Service && self.is_in_trouble();
         let quiet = match case.severity() {
             // An outage ends with itself, so that a page resolves. What lesser trouble remains is a new incident.
@@ -102,7 +86,7 @@ impl Cluster {
     }
 
     /// Silence is not recovery: it takes a leader, an answer, or lines of lesser trouble only.
-    fn serves_again(&self, case: &OpenIncident) -> bool {
+    pub(super) fn serves_again(&self, case: &OpenIncident) -> bool {
         let Some(critical) = case.last_critical.filter(|_| !case.evidence.has(EvidenceKind::Corrupt)) else {
             return false;
         };
@@ -111,55 +95,11 @@ impl Cluster {
             || case.last_evidence > critical.plus(3 * SKEW)
     }
 
-    fn is_critical(&self, case: &OpenIncident) -> bool {
+    pub(super) fn is_critical(&self, case: &OpenIncident) -> bool {
         self.space_alarm
             || self.corruption_alarm
             || case.evidence.gap.is_some_and(|gap| gap.is_open && gap.witness.is_none())
             || self.roster.majority_down().is_some()
-    }
-
-    /// Tells when an incident seems over, or may be, and when it no longer does. So a pager need not wait for its close,
-    /// and does not fire for one whose end is still to be read.
-    pub fn tell_of_settling(
-        &mut self,
-        now: Timestamp,
-        unread: Unread,
-        thresholds: &Thresholds,
-        events: &mut Vec<Event>,
-    ) {
-        let is_present = now.since(self.clock).max(self.clock.since(now)) < PRESENT;
-        for index in 0..self.incidents.len() {
-            let case = &self.incidents[index];
-            let seems_over = is_present
-                && case.severity() == Some(Severity::Critical)
-                && case.last_critical.is_some_and(|critical| self.clock.since(critical) > SETTLING_AFTER)
-                && !self.is_critical(case)
-                && self.serves_again(case);
-            let may_be_over = case.severity() >= Some(Severity::Warning)
-                && now.since(self.clock) > MAX_LIVE_AGE
-                && match unread {
-                    Unread::Nothing => false,
-                    Unread::Time => self.deadline(case, thresholds).is_some(),
-                    Unread::Lines => true,
-                };
-            // A reader that never catches up must still page.
-            let undecided_for = if may_be_over { case.undecided_for + 1 } else { 0 };
-            let limit = MAX_UNDECIDED.max(thresholds.reorder_wait.0.saturating_mul(2));
-            let is_settling = seems_over || (1..=limit.as_secs()).contains(&undecided_for);
-            let has_changed = is_settling != case.is_settling;
-            self.incidents[index].undecided_for = undecided_for;
-            if has_changed {
-                self.incidents[index].is_settling = is_settling;
-                // Whether this is told depends on the wall clock, which must not change later events' ids.
-                let (case, time) = (&self.incidents[index], self.clock);
-                let (id, origin) = (
-                    case.id.mixed_with(time.micros() as u64, u64::MAX - u64::from(!is_settling)),
-                    Arc::clone(&case.origin),
-                );
-                let incident = self.describe(case, Status::Updated, None, thresholds);
-                events.extend(incident.map(|incident| Event { id, time, origin, incident }));
-            }
-        }
     }
 
     /// Lets time pass without a record.
@@ -303,7 +243,7 @@ impl Cluster {
     }
 
     /// `None` if there is nothing to tell of it yet.
-    fn describe(
+    pub(super) fn describe(
         &self,
         case: &OpenIncident,
         status: Status,

@@ -4,6 +4,7 @@ mod faults;
 mod leadership;
 mod lifecycle;
 mod members;
+mod settling;
 mod slowness;
 
 use std::collections::BTreeMap;
@@ -18,7 +19,8 @@ use super::observe::{Line, Observation, Signal};
 use super::open_incident::{Cited, OpenIncident, Track};
 use super::requests::{Proposals, RequestCounts};
 use crate::record::{IncidentStamp, MemberId, Timestamp};
-pub use lifecycle::{Event, Unread};
+pub use lifecycle::Event;
+pub use settling::Unread;
 
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
 pub struct Cluster {

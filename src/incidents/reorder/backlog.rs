@@ -136,7 +136,6 @@ impl Backlog {
             self.streams.remove(idle.min_by_key(|&index| self.streams[index].heard_in)?);
         }
         let index = match self.streams.binary_search_by(order) {
-            Ok(index) if self.streams[index].origin == *origin => return Some(index),
             Ok(index) => index,
             Err(index) => {
                 self.streams.insert(index, StreamQueue::new(origin, self.second));

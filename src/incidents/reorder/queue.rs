@@ -142,7 +142,10 @@ impl StreamQueue {
         place: Place,
         undated_at: Option<Timestamp>,
     ) {
-        let is_same = self.back_origin.as_ref().is_some_and(|back| Arc::ptr_eq(back, &self.origin));
+        let is_same = self
+            .back_origin
+            .as_ref()
+            .is_some_and(|back| Arc::ptr_eq(back, &self.origin) || *back == self.origin);
         let origin = (!is_same).then(|| Arc::clone(self.back_origin.insert(Arc::clone(&self.origin))));
         if origin.is_none() && undated_at.is_none() && self.is_last_redundant(&observation) {
             self.entries.pop_back();
