@@ -10,6 +10,7 @@ mod decoder;
 mod envelope;
 mod exports;
 mod frames;
+mod large_origin;
 mod parse;
 mod reader;
 mod relayed;

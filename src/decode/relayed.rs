@@ -5,8 +5,8 @@ use std::sync::Arc;
 
 use serde::{Deserialize, Serialize};
 
-use super::short_name;
 use super::stream_table::StreamTable;
+use super::{large_origin, short_name};
 use crate::etcd::{Identity, MAX_PEERS};
 use crate::record::{Batch, MessageMetadata, Origin, RecordType};
 
@@ -43,6 +43,12 @@ impl RelayedStreams {
 
     /// For the record at `index`, which has the origin that its JSON tells.
     pub fn add_context(&mut self, batch: &mut Batch, index: usize, metadata: Option<&MessageMetadata>) {
+        let told = batch.record(index).origin;
+        if !self.last.as_ref().is_some_and(|(_, last, _)| Arc::ptr_eq(last, told))
+            && large_origin::is_large(told)
+        {
+            large_origin::shrink(batch, index);
+        }
         let (record, named) = (batch.record(index), metadata.and_then(|it| it.cluster_name.as_deref()));
         let (told, is_log) = (record.origin, record.fields.record_type == RecordType::Log);
         let cluster_name =

@@ -238,6 +238,23 @@ fn what_our_own_sinks_send_arrives_as_its_records() {
     }
 }
 
+#[test]
+fn a_records_large_labels_and_names_are_delivered_but_not_remembered() {
+    let mut site = Site::new(json!({}));
+    let state = site.folder.path().join("state");
+    site.pipeline["state_dir"] = json!(state);
+    let (tier, large) = (site.start(), "x".repeat(50_000));
+    let mut record = etcdship(&[]).feed(line("a1 became follower at term 2")).logs().remove(0);
+    (record["labels"], record["pod_name"]) = (json!({ "large": large, "small": "y" }), json!(large));
+    tier.post("/", record.to_string()).is_ok();
+    tier.stop().exits(0);
+    assert_eq!(site.logs(), [record]);
+    let files =
+        std::fs::read_dir(state).unwrap().flat_map(|file| std::fs::read_to_string(file.unwrap().path()));
+    let saved = String::from_iter(files);
+    assert!(saved.contains("small") && saved.len() < large.len(), "{} bytes", saved.len());
+}
+
 /// The central tier stamps the evidence of its own incidents.
 fn without_stamp(mut record: Value) -> Value {
     record.as_object_mut().unwrap().retain(|name, _| !name.starts_with("incident_"));
