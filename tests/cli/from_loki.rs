@@ -189,6 +189,20 @@ fn a_recording_that_was_shipped_gives_the_records_and_the_report_of_its_files() 
 }
 
 #[test]
+fn members_that_were_shipped_one_after_another_are_merged_by_their_own_times() {
+    let (loki, files) =
+        (Loki::start(Limits { entries_a_query: 100, ..Limits::default() }), recording("majority_frozen"));
+    let url = &loki.receiver.url;
+    for file in &files {
+        etcdship(&[file, "--loki", url, "--loki-timestamp", "now"]).run().exits(0);
+    }
+    assert_eq!(
+        report(&["--from-loki", url])["incidents"],
+        report(&files.each_ref().map(String::as_str))["incidents"]
+    );
+}
+
+#[test]
 fn records_of_one_time_come_in_the_order_of_their_lines() {
     let loki = Loki::start(Limits { entries_a_query: 10, ..Limits::default() });
     let now = Timestamp::now();

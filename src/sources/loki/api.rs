@@ -27,8 +27,18 @@ pub struct Row {
     /// Its stream's labels, which all rows of that stream in one answer share.
     pub labels: Labels,
     /// Its structured metadata.
-    pub metadata: BTreeMap<String, String>,
+    pub metadata: Vec<(String, String)>,
     pub line: String,
+}
+
+impl Row {
+    /// About what it takes in memory once it is an entry, which has its own labels if it has metadata.
+    pub fn bytes(&self) -> usize {
+        let shared = if self.metadata.is_empty() { &[][..] } else { &self.labels };
+        let size =
+            |(name, value): &(String, String)| size_of::<(String, String)>() + name.len() + value.len();
+        size_of::<Self>() + self.line.len() + self.metadata.iter().chain(shared).map(size).sum::<usize>()
+    }
 }
 
 #[derive(Debug, thiserror::Error)]
@@ -194,7 +204,7 @@ impl Answer {
             // Loki's own labels, such as `__stream_shard__`, would make several streams of one.
             let labels: Labels = stream.into_iter().filter(|(name, _)| !name.starts_with("__")).collect();
             for Value(nanos, line, categories) in values {
-                let (nanos, metadata) = (nanos.parse().ok()?, categories.structured_metadata);
+                let (nanos, metadata) = (nanos.parse().ok()?, Vec::from_iter(categories.structured_metadata));
                 rows.push(Row { nanos, labels: labels.clone(), metadata, line });
             }
         }

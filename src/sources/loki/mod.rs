@@ -20,10 +20,12 @@ use crate::options::{Fault, Moment, Options, Period, Zone};
 use crate::pipeline::{Feed, Reading, Source, SourceEvent, SourceOutput};
 use crate::record::{Body, Message, MessageMetadata, Timestamp};
 use crate::web::WithConnection;
-use api::Api;
+use api::{Api, Row};
 use pager::Pager;
 
 const DEFAULT_SPAN: Duration = Duration::from_secs(24 * 3600);
+/// How much of a backfill is held, to be sorted by the lines' own times.
+const MAX_BACKFILL_BYTES: usize = 256 << 20;
 /// Of every page. Each entry has a place of its own in its time, as no microsecond is divided between pages. A page's
 /// start would make ids depend on the range that was asked for.
 const POSITION: u64 = 1;
@@ -97,6 +99,7 @@ impl Options<Box<dyn Source>> for WithConnection<LokiOptions> {
                 ..MessageMetadata::default()
             }),
             has_entries: false,
+            has_ended: false,
             name,
         }))
     }
@@ -109,6 +112,7 @@ struct Query {
     pager: Pager,
     metadata: Arc<MessageMetadata>,
     has_entries: bool,
+    has_ended: bool,
 }
 
 impl Source for Query {
@@ -130,14 +134,42 @@ impl Source for Query {
 
 impl Query {
     async fn next_message(&mut self, reading: &Reading, stop: &CancellationToken) -> Option<Message> {
+        let mut rows = self.next_page(reading, stop).await?;
+        if order::is_backfill(&rows) {
+            let mut bytes = rows.iter().map(Row::bytes).sum::<usize>();
+            while bytes < MAX_BACKFILL_BYTES
+                && let Some(page) = self.next_page(reading, stop).await
+            {
+                bytes += page.iter().map(Row::bytes).sum::<usize>();
+                rows.extend(page);
+            }
+            if !self.has_ended {
+                tracing::warn!(
+                    "{} has over {} MiB of lines under the time of their shipping, so they are sorted in parts; \
+                     incidents can be wrong if members were shipped one after another",
+                    self.name,
+                    MAX_BACKFILL_BYTES >> 20
+                );
+            }
+            order::sort_by_own_time(&mut rows);
+        }
+        let body = Body::Entries(rows.into_iter().map(order::into_entry).collect());
+        reading.bytes_read.fetch_add(body.bytes() as u64, Ordering::Relaxed);
+        Some(Message { body, metadata: Arc::clone(&self.metadata), position: POSITION })
+    }
+
+    /// Says why, if there is none.
+    async fn next_page(&mut self, reading: &Reading, stop: &CancellationToken) -> Option<Vec<Row>> {
+        if self.has_ended {
+            return None;
+        }
         let page = stop.run_until_cancelled(self.pager.next_page(reading)).await;
         let Self { name, subject, pager, .. } = self;
         match page {
-            Some(Ok(Some(rows))) => {
+            Some(Ok(Some(mut rows))) => {
                 self.has_entries = true;
-                let body = Body::Entries(order::into_entries(rows));
-                reading.bytes_read.fetch_add(body.bytes() as u64, Ordering::Relaxed);
-                return Some(Message { body, metadata: Arc::clone(&self.metadata), position: POSITION });
+                order::sort_ties(&mut rows);
+                return Some(rows);
             }
             Some(Ok(None)) if self.has_entries => {}
             Some(Ok(None)) => tracing::warn!(
@@ -151,6 +183,7 @@ impl Query {
                 reading.fail_unless_unwanted(format_args!("stopped reading {name} at {}", pager.reached()))
             }
         }
+        self.has_ended = true;
         None
     }
 }

@@ -1,34 +1,67 @@
-//! Puts a page's rows in the order in which they were logged.
+//! Puts rows in the order in which they were logged, which is not always the order of Loki's times.
 
 use std::sync::Arc;
 
+use foldhash::HashMap;
 use serde::Deserialize;
 
 use super::api::Row;
 use crate::record::{Entry, Labels, Timestamp};
 
-/// What one of etcdship's records says of its place. Loki does not keep the order among entries of one time.
-#[derive(Deserialize, PartialEq, Eq, PartialOrd, Ord)]
-struct RecordPlace {
-    log_stream: String,
-    #[serde(default)]
+/// In microseconds. The search for incidents allows a stream this much lateness.
+const MAX_LATENESS: i64 = 30_000_000;
+
+/// What a record, or a line in etcd's JSON, says of its place.
+#[derive(Default, Deserialize)]
+#[serde(default)]
+struct Place {
+    log_stream: Option<String>,
     log_line: u64,
+    #[serde(alias = "ts")]
+    timestamp: Option<jiff::Timestamp>,
 }
 
-/// `rows` are in order of time. Among those of one time, raw lines keep Loki's order within each stream.
-pub fn into_entries(mut rows: Vec<Row>) -> Vec<Entry> {
-    for tied in rows.chunk_by_mut(|a, b| a.nanos == b.nanos).filter(|tied| tied.len() > 1) {
+impl Place {
+    fn of(row: &Row) -> Self {
+        serde_json::from_str(&row.line).unwrap_or_default()
+    }
+}
+
+/// Whether a page has lines that Loki filed under the time of shipping, long after their own. Members that were
+/// shipped one after another then come one after another.
+pub fn is_backfill(page: &[Row]) -> bool {
+    const SAMPLE: usize = 16;
+    let is_late = |row: &Row| {
+        Place::of(row).timestamp.is_some_and(|own| row.nanos / 1000 - own.as_microsecond() > MAX_LATENESS)
+    };
+    page.iter().step_by(page.len().div_ceil(SAMPLE).max(1)).chain(page.last()).any(is_late)
+}
+
+/// Loki does not keep the order among entries of one time. Records tell theirs; raw lines stay as they are.
+pub fn sort_ties(page: &mut [Row]) {
+    for tied in page.chunk_by_mut(|a, b| a.nanos == b.nanos).filter(|tied| tied.len() > 1) {
         tied.sort_by_cached_key(|row| {
-            (serde_json::from_str::<RecordPlace>(&row.line).ok(), row.labels.clone())
+            let place = Place::of(row);
+            (place.log_stream, place.log_line, Arc::clone(&row.labels))
         });
     }
-    let entry = |Row { nanos, labels, metadata, line }| {
-        let labels: Labels = if metadata.is_empty() {
-            Arc::clone(&labels)
-        } else {
-            labels.iter().cloned().chain(metadata).collect()
-        };
-        Entry { labels, time: Some(Timestamp::from_micros(nanos / 1000)), line: line.into() }
-    };
-    rows.into_iter().map(entry).collect()
+}
+
+/// Files each row under its line's own time, and merges the streams by that. A line that has none, or is a little
+/// early, keeps its place in its stream.
+pub fn sort_by_own_time(rows: &mut [Row]) {
+    let mut last_times = HashMap::<(Option<String>, Labels), Option<i64>>::default();
+    for row in rows.iter_mut() {
+        let Place { log_stream, timestamp, .. } = Place::of(row);
+        let last = last_times.entry((log_stream, Arc::clone(&row.labels))).or_default();
+        let is_early = |own: &i64| last.is_some_and(|last| (last - MAX_LATENESS..last).contains(own));
+        *last = timestamp.map(|own| own.as_microsecond()).filter(|own| !is_early(own)).or(*last);
+        row.nanos = last.map_or(row.nanos, |micros| micros.saturating_mul(1000));
+    }
+    rows.sort_by_key(|row| row.nanos);
+}
+
+pub fn into_entry(Row { nanos, labels, metadata, line }: Row) -> Entry {
+    let labels = if metadata.is_empty() { labels } else { labels.iter().cloned().chain(metadata).collect() };
+    Entry { labels, time: Some(Timestamp::from_micros(nanos / 1000)), line: line.into() }
 }

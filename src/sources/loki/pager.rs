@@ -135,7 +135,7 @@ impl Pager {
                     |is_wanted| [&filters[..], &[LineFilter { text: text.into(), is_wanted }]].concat();
                 parts.extend([with(false), with(true)]);
             } else {
-                bytes += rows.iter().map(|row| size_of::<Row>() + row.line.len()).sum::<usize>();
+                bytes += rows.iter().map(Row::bytes).sum::<usize>();
                 all.extend(rows);
             }
         }
