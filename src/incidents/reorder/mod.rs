@@ -24,8 +24,8 @@ use backlog::Backlog;
 pub use backlog::Progress;
 
 /// How many observations may wait. Past any of these, the oldest are judged.
-const MAX_FOR_A_CLUSTER: usize = 50_000;
-const MAX_IN_ALL: usize = 100_000;
+const MAX_FOR_A_CLUSTER: usize = 40_000;
+const MAX_IN_ALL: usize = 60_000;
 /// For the clusters of one Kafka partition, whose state must fit one message.
 const MAX_HANDED_OVER: usize = 12_000;
 
