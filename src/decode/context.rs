@@ -5,7 +5,7 @@ use std::sync::{Arc, Once};
 
 use serde::{Deserialize, Serialize};
 
-use super::parse::{Source, Zone};
+use super::parse::{LineInfo, Zone};
 use super::wrappers::Sender;
 use crate::etcd::{Identity, time};
 use crate::record::{Batch, Clock, Fields, MemberId, Origin, Place, Timestamp};
@@ -123,19 +123,19 @@ impl Context {
         batch
     }
 
-    /// For one record, of one of the stream's [`Self::member`]s. `sources` has its own and those of the next.
+    /// For one record, of one of the stream's [`Self::member`]s. `infos` has its own and those of the next.
     #[inline]
     pub fn add_to(
         &mut self,
         batch: &mut Batch,
         index: usize,
         member: usize,
-        sources: &[Source],
+        infos: &[LineInfo],
         given: &Given,
     ) {
-        match sources[0].zone {
+        match infos[0].zone {
             Zone::Stated(offset) => self.utc_offset = Some(offset),
-            Zone::Assumed(assumed) => self.settle_zone(batch, index, assumed, sources),
+            Zone::Assumed(assumed) => self.settle_zone(batch, index, assumed, infos),
             Zone::Unknown => {}
         }
         self.settle_time(batch.fields_mut(index));
@@ -206,16 +206,16 @@ impl Context {
     }
 
     /// Moves a time that named no zone from the one that was assumed to the one that the lines around it state.
-    fn settle_zone(&mut self, batch: &mut Batch, index: usize, assumed: i32, sources: &[Source]) {
+    fn settle_zone(&mut self, batch: &mut Batch, index: usize, assumed: i32, infos: &[LineInfo]) {
         let time = batch.fields_mut(index).timestamp;
         let in_zone =
             |offset: i32| Timestamp::from_micros(time.micros() + i64::from(assumed - offset) * 1_000_000);
         if self.utc_offset.is_none() && self.previous_time.is_none() {
-            let stated = |(ahead, source): (usize, &Source)| match source.zone {
+            let stated = |(ahead, info): (usize, &LineInfo)| match info.zone {
                 Zone::Stated(offset) => Some((batch.fields_mut(index + ahead).timestamp, offset)),
                 _ => None,
             };
-            let next = sources.iter().enumerate().take(MAX_LOOKAHEAD).find_map(stated);
+            let next = infos.iter().enumerate().take(MAX_LOOKAHEAD).find_map(stated);
             let is_near = |&(next, offset): &(Timestamp, i32)| {
                 next.since(in_zone(offset)).max(in_zone(offset).since(next)) < NEAR
             };

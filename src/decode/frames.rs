@@ -34,6 +34,8 @@ pub struct Stretch {
 pub struct Frame {
     pub raw: Stretch,
     pub content: Stretch,
+    /// Whether `raw` is a wrapper that holds further lines, whose credentials masking this one would not find.
+    pub has_others_in_raw: bool,
     pub kind: FrameKind,
     /// With the offset and the raw text, this makes the record's id. A stream without a file has its name's hash.
     pub first_line_hash: u64,
@@ -46,7 +48,7 @@ pub struct Frame {
     pub problem: Option<ParseProblem>,
 }
 
-/// Frames in a row that came by the same way.
+/// Frames in a row that are of one stream, and of one file or message.
 #[derive(Clone, Debug, Default)]
 pub struct Run {
     /// The index after its last frame.

@@ -20,15 +20,13 @@ mod streams;
 mod tests;
 mod wrappers;
 
+use crate::record::MAX_NAME_BYTES;
 pub use context::Given;
 pub use decoder::{Input, StreamDecoder};
 pub use exports::{ExportBuffer, MAX_EXPORT_BYTES, is_json_export};
 pub use parse::{Parsed, parse};
 pub use reader::LogReader;
 pub use streams::SavedStreams;
-
-/// A sender chooses the names in its envelopes, so each is cut to this.
-const MAX_NAME_BYTES: usize = 512;
 
 fn short_name(name: &str) -> &str {
     &name[..name.floor_char_boundary(MAX_NAME_BYTES)]

@@ -13,14 +13,14 @@ use crate::record::{Batch, Clock, Fields, MAX_RECORD_BYTES, ParseProblem, Record
 pub struct Parsed {
     pub(super) batch: Batch,
     /// One for each record.
-    pub(super) sources: Vec<Source>,
+    pub(super) infos: Vec<LineInfo>,
     /// Their ends count records.
     pub(super) runs: Vec<Run>,
 }
 
 /// What adding context needs to know of a record's line.
 #[derive(Clone, Copy)]
-pub struct Source {
+pub struct LineInfo {
     pub sender: u16,
     /// Whether it was one of etcdship's own records already.
     pub is_record: bool,
@@ -51,8 +51,8 @@ pub fn parse(parser: &Parser, mut frames: Frames) -> Parsed {
     let (count, texts) = (frames.frames.len(), frames.texts());
     // Room for the text that enrichment adds, and for a few derived records.
     let batch = Batch::with_capacity(count + count / 16, frames.text_bytes() * 5 / 4);
-    let (sources, scratch, decoder) = (Vec::with_capacity(count), String::new(), RecordDecoder::default());
-    let (mut parsing, mut start) = (Parsing { parser, batch, sources, scratch, decoder }, 0);
+    let (infos, scratch, decoder) = (Vec::with_capacity(count), String::new(), RecordDecoder::default());
+    let (mut parsing, mut start) = (Parsing { parser, batch, infos, scratch, decoder }, 0);
     for run in &mut runs {
         let first = parsing.batch.len();
         for frame in &frames.frames[start..run.end] {
@@ -68,13 +68,13 @@ pub fn parse(parser: &Parser, mut frames: Frames) -> Parsed {
         }
         start = std::mem::replace(&mut run.end, parsing.batch.len());
     }
-    Parsed { batch: parsing.batch, sources: parsing.sources, runs }
+    Parsed { batch: parsing.batch, infos: parsing.infos, runs }
 }
 
 struct Parsing<'a> {
     parser: &'a Parser,
     batch: Batch,
-    sources: Vec<Source>,
+    infos: Vec<LineInfo>,
     scratch: String,
     decoder: RecordDecoder,
 }
@@ -84,7 +84,7 @@ impl Parsing<'_> {
     fn own_records(&mut self, frame: &Frame, piece: Piece<'_>) {
         let mut rest = piece.content;
         while let Some(length) = own_record::read(rest, &mut self.decoder, &mut self.batch) {
-            self.sources.push(Source { sender: 0, is_record: true, zone: Zone::Unknown });
+            self.infos.push(LineInfo { sender: 0, is_record: true, zone: Zone::Unknown });
             rest = rest[length..].trim_start_matches(|c: char| c.is_whitespace() || matches!(c, ',' | ']'));
             if rest.is_empty() {
                 return;
@@ -98,7 +98,7 @@ impl Parsing<'_> {
     fn salt_ids(&mut self, first: usize, salt: u64) {
         for index in first..self.batch.len() {
             let fields = self.batch.fields_mut(index);
-            if fields.clock != Clock::Own && !self.sources[index].is_record {
+            if fields.clock != Clock::Own && !self.infos[index].is_record {
                 fields.record_id = fields.record_id.mixed_with(salt, 0);
             }
         }
@@ -142,6 +142,9 @@ impl Parsing<'_> {
         let length = formats::read(piece.content, is_dump, &self.parser.calendar, |entry, length| {
             raw = raw_up_to(piece, length);
             id = piece.id.unwrap_or_else(|| RecordId::new(frame.first_line_hash, offset, raw.as_bytes()));
+            if frame.has_others_in_raw {
+                raw = &piece.content[..length];
+            }
             let mut draft = self.batch.draft(raw);
             (draft.fields.record_id, draft.fields.log_line, draft.fields.parse_problem) =
                 (id, frame.line, frame.problem);
@@ -153,7 +156,7 @@ impl Parsing<'_> {
             }
             enrich::fill(entry, frame.author, self.parser, &mut self.scratch, &mut draft);
             let zone = settle_zone(entry, frame, draft.fields);
-            self.sources.push(Source { sender: frame.sender, is_record: false, zone });
+            self.infos.push(LineInfo { sender: frame.sender, is_record: false, zone });
             if entry.time.is_none() {
                 journal::note_suppression(piece.content, draft.fields);
             }
@@ -171,7 +174,7 @@ impl Parsing<'_> {
         // A wrapper that escapes or splits the line could hide the secret from the patterns, so it is left off.
         let raw = offset_in(piece.raw, piece.content).and_then(|_| mask::mask(piece.raw));
         self.batch.discard_last();
-        self.sources.pop();
+        self.infos.pop();
         self.records(frame, Piece { raw: raw.as_ref().unwrap_or(&content), content: &content, id: piece.id });
     }
 }

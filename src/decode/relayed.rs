@@ -78,7 +78,7 @@ impl RelayedStreams {
         let is_news = knew != Arc::as_ptr(&stream.identity.origin) || stream.told != *told;
         if is_news || stream.origin.log_stream.is_empty() {
             let cluster_name = named.or(told.cluster_name.as_deref()).or(self.cluster_name.as_deref());
-            stream.retell(Arc::clone(told), cluster_name.map(short_name), namesake);
+            stream.update_origin(Arc::clone(told), cluster_name.map(short_name), namesake);
         } else if !Arc::ptr_eq(&stream.told, told) {
             // The next record is then known by its address.
             stream.told = Arc::clone(told);
@@ -117,7 +117,7 @@ impl RelayedStreams {
 }
 
 impl RelayedStream {
-    fn retell(&mut self, told: Arc<Origin>, cluster_name: Option<&str>, namesake: usize) {
+    fn update_origin(&mut self, told: Arc<Origin>, cluster_name: Option<&str>, namesake: usize) {
         let cluster_name = cluster_name.map(str::to_owned);
         let mut origin = Origin { cluster_name, namesake: namesake as u8, ..Origin::clone(&told) };
         // The earlier tier may have seen a start that this one has not.

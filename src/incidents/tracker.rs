@@ -9,7 +9,7 @@ use foldhash::HashMap;
 use super::cluster::{Event, Outcome};
 use super::fleet::Fleet;
 use super::observe::{self, Excerpt, Line, Observation};
-use super::reorder::{Backlogs, Judge, Place};
+use super::reorder::{Backlogs, Judge, RecordIndex};
 use super::requests::RequestCounts;
 use super::{Incident, Severity, Tally, Thresholds};
 use crate::record::{Batch, Clock, IncidentStamp, Level, Origin, Record, RecordId, RecordType, Timestamp};
@@ -55,7 +55,7 @@ struct Judging<'a> {
 }
 
 impl Judge for Judging<'_> {
-    fn judge(&mut self, line: Line<'_>, place: Option<Place>) -> Outcome {
+    fn judge(&mut self, line: Line<'_>, place: Option<RecordIndex>) -> Outcome {
         let stream = self.fleet.stream(line.origin);
         let outcome = self.fleet.judge(stream, line, self.thresholds, &mut self.found.events);
         if let Some((_, index)) = place.filter(|(batch, _)| Some(*batch) == self.found.batch) {

@@ -7,6 +7,9 @@ use super::Timestamp;
 /// Past this, a record is cut and marked. etcd's longest lines are a few kilobytes.
 pub const MAX_RECORD_BYTES: usize = 1 << 20;
 
+/// A sender chooses the names of its streams and clusters, so each is cut to this.
+pub const MAX_NAME_BYTES: usize = 512;
+
 /// Whole lines of one file, before parsing. The last lacks its newline only at the file's end, or
 /// where it is longer than [`MAX_RECORD_BYTES`] and the rest was skipped.
 #[derive(Clone, Debug, Default)]
@@ -76,8 +79,7 @@ pub struct MessageMetadata {
 impl MessageMetadata {
     /// Messages with the same key are decoded in order. Nothing else is sure to come with each message of a stream.
     pub fn routing_key(&self) -> &str {
-        const MAX_BYTES: usize = 512;
         let name = self.cluster_name.as_deref().or(self.stream.as_deref()).unwrap_or_default();
-        &name[..name.floor_char_boundary(MAX_BYTES)]
+        &name[..name.floor_char_boundary(MAX_NAME_BYTES)]
     }
 }

@@ -27,7 +27,9 @@ mod value;
 
 pub(crate) use batch::Draft;
 pub use batch::{Batch, Record};
-pub(crate) use block::{Block, Body, Entry, Labels, MAX_RECORD_BYTES, Message, MessageMetadata};
+pub(crate) use block::{
+    Block, Body, Entry, Labels, MAX_NAME_BYTES, MAX_RECORD_BYTES, Message, MessageMetadata,
+};
 pub(crate) use by_name::{Field, FieldType};
 pub(crate) use dating::{Dating, MAX_LIVE_AGE, MAX_ZONE_ERROR};
 pub use fields::Level;

@@ -6,7 +6,7 @@ use std::sync::Arc;
 use bytes::Bytes;
 use xxhash_rust::xxh3::xxh3_64;
 
-use crate::decode::is_json_export;
+use crate::decode::{MAX_EXPORT_BYTES, is_json_export};
 use crate::record::{Block, MAX_RECORD_BYTES};
 
 /// How much of an overlong line is kept: enough for framing to see that it is too long.
@@ -34,8 +34,6 @@ pub struct LineReader<R> {
     /// Lines that were read together with the end of an overlong one.
     ahead: Vec<u8>,
     error: Option<io::Error>,
-    /// Whether a line can hold any number of records. One that is too long then comes in pieces.
-    is_json_export: bool,
 }
 
 impl<R: Read> LineReader<R> {
@@ -50,7 +48,6 @@ impl<R: Read> LineReader<R> {
             skipped: 0,
             ahead: Vec::new(),
             error: None,
-            is_json_export: false,
         }
     }
 
@@ -68,18 +65,11 @@ impl<R: Read> LineReader<R> {
             }
             let first_end = memchr::memchr(b'\n', &self.partial[searched..]).map(|at| searched + at);
             let first_length = first_end.unwrap_or(self.partial.len());
-            if self.position.offset == 0
-                && self.skipped == 0
-                && (first_end.is_some() || first_length >= KEPT_OF_LONG_LINE)
-            {
-                self.is_json_export = is_json_export(&self.partial);
-            }
-            if first_length >= KEPT_OF_LONG_LINE && self.is_json_export {
-                return Ok(self.take_rest());
-            } else if first_length >= KEPT_OF_LONG_LINE {
+            let kept = self.kept_of_line(first_length);
+            if first_length >= kept {
                 self.ahead = first_end.map(|end| self.partial.split_off(end + 1)).unwrap_or_default();
-                self.skipped += (self.partial.len() - KEPT_OF_LONG_LINE) as u64;
-                self.partial.truncate(KEPT_OF_LONG_LINE);
+                self.skipped += (self.partial.len() - kept) as u64;
+                self.partial.truncate(kept);
                 if first_end.is_some() {
                     return Ok(self.take_rest());
                 }
@@ -92,6 +82,12 @@ impl<R: Read> LineReader<R> {
                 return Ok(block);
             }
         }
+    }
+
+    /// How much is kept of the line that is being read. A store's whole answer may be one line.
+    fn kept_of_line(&self, length: usize) -> usize {
+        let is_export = length >= KEPT_OF_LONG_LINE && is_json_export(&self.partial);
+        if is_export { MAX_EXPORT_BYTES } else { KEPT_OF_LONG_LINE }
     }
 
     /// The last line, if it has no newline. For when no more can come.

@@ -11,6 +11,7 @@ mod rotation;
 
 mod bundles;
 mod checkpoints;
+mod exports;
 mod first_format;
 mod identity;
 mod incidents;

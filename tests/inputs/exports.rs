@@ -9,7 +9,8 @@ use serde_json::{Value, json};
 
 use crate::forms::gzip;
 use crate::harness::{
-    BINARY, ESSENCE, MEMBERS, assert_same, folder, log_records, printed, read, run_in, show, success,
+    BINARY, ESSENCE, MEMBERS, assert_same, folder, log_records, printed, read, run_in, show, show_all,
+    success,
 };
 
 /// A line as a store holds it.
@@ -266,6 +267,7 @@ fn other_json_and_tables_are_not_taken_for_exports_and_lose_nothing() {
     let others = [
         r#"{"events":[{"kind":"Pod"},{"kind":"Node"}]}"#,
         r#"{"results":[1,2,3]}"#,
+        r#"{"user":"x","events":[]}"#,
         r#"{"level":"info","message":"hello","user":"x"}"#,
         "name,size",
         "H4sI is no Base64",
@@ -274,4 +276,43 @@ fn other_json_and_tables_are_not_taken_for_exports_and_lose_nothing() {
         let records = read(other);
         assert_eq!(Vec::from_iter(records.iter().map(|it| show(it, "message"))), [other]);
     }
+}
+
+fn loki_streams(streams: &[(&str, &str, &[&str])]) -> String {
+    let stream = |(pod, nanos, lines): &(&str, &str, &[&str])| json!({ "stream": { "pod": pod }, "values": Vec::from_iter(lines.iter().map(|line| [nanos, line])) });
+    json!({ "streams": Vec::from_iter(streams.iter().map(stream)) }).to_string()
+}
+
+#[test]
+fn the_order_of_streams_says_nothing_of_the_order_within_one() {
+    let panic = ["panic: boom", "", "goroutine 1 [running]:", "main.main()"];
+    let records =
+        read(loki_streams(&[("a", "1798189630000000000", &panic), ("b", "1798189620000000000", &["x"])]));
+    assert_eq!(show_all(&records, "pod_name event_name"), ["b foreign", "a process.panic"]);
+}
+
+#[test]
+fn an_entry_may_hold_several_envelopes() {
+    let line = json!({ "log": "one" }).to_string() + &json!({ "log": "two" }).to_string();
+    let records = read(loki_streams(&[("a", "1798189630000000000", &[&line])]));
+    assert_eq!(show_all(&records, "message"), ["one", "two"]);
+}
+
+#[test]
+fn an_export_that_is_cut_short_gives_its_whole_entries_and_fails() {
+    for (form, export) in
+        EXPORTS.iter().filter(|(form, _)| ["query_range", "Google Cloud", "OTLP"].contains(form))
+    {
+        let whole = export(&rows());
+        let output = run_in(&folder(&[("cut.json", &whole.as_bytes()[..whole.len() / 2])]), &["cut.json"]);
+        let said = String::from_utf8(output.stderr).unwrap();
+        assert!(
+            output.status.code() == Some(1) && said.contains("cut.json to its end: its JSON is cut"),
+            "{said}"
+        );
+        let mut records = log_records(&String::from_utf8(output.stdout).unwrap());
+        records.retain(|record| !record["pod_name"].is_null() && record["parse_problem"].is_null());
+        assert!(records.len() > rows().len() / 4, "{form}: {}", records.len());
+    }
+    assert_eq!(show_all(&read("[]\n}\n"), "message"), ["}"]);
 }

@@ -185,3 +185,10 @@ fn its_own_records_are_input_however_they_are_wrapped() {
         assert_eq!(parsed(&printed(each_line(&records, wrap), &[])), parsed(&records));
     }
 }
+
+#[test]
+fn a_credential_in_the_second_line_of_an_envelope_is_not_in_the_first_ones_raw_form() {
+    let lines = "hello\n2024-07-10 12:00:00.000000 I | embed: https://root:hunter2@example.com";
+    let raw = printed(fluent_bit(lines), &["--format", "raw"]);
+    assert!(!raw.contains("hunter2") && raw.contains("hello") && raw.contains("example.com"), "{raw}");
+}

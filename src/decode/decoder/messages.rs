@@ -5,19 +5,17 @@ use std::sync::Arc;
 use foldhash::{HashMap, HashMapExt};
 use xxhash_rust::xxh3::{Xxh3, xxh3_64};
 
-use super::{StreamDecoder, any_line, is_bare};
+use super::{StreamDecoder, any_line};
 use crate::decode::envelope::{Content, Envelope, Expected, Opener};
 use crate::decode::exports::EntryRef;
 use crate::decode::frames::{Frame, Output, Run};
-use crate::decode::wrappers::{Line, Part, Unwrapper, has_metadata};
+use crate::decode::wrappers::{Line, MAX_JOINED_LINES, Part, Unwrapper, has_metadata, is_bare};
 use crate::etcd::own_record;
 use crate::record::{Body, MAX_RECORD_BYTES, Message, MessageMetadata};
 
 /// Different lines of one message among which twins are known.
 const MAX_COUNTED: usize = 100_000;
 const USUAL_LINE_BYTES: usize = 256;
-/// Lines in one envelope that each get an id. Any more stay with the last.
-const MAX_JOINED_LINES: usize = 10_000;
 
 /// A message has no place in a file. Its lines are known by their stream, their bytes, and their ordinal among twins.
 pub struct Pushed {
@@ -26,7 +24,7 @@ pub struct Pushed {
     /// What tells this message from others.
     salt: u64,
     /// How often each line has come. They are counted within a message, so that one sent again gives the same ids.
-    twins: HashMap<u64, u64>,
+    line_counts: HashMap<u64, u64>,
     may_have_metadata: bool,
     /// Whether it is a page out of a store. Its lines are known by their time there too, which tells twins in
     /// different pages apart, and is the same wherever a page starts.
@@ -39,7 +37,7 @@ impl Pushed {
             metadata: Arc::clone(metadata),
             position: *position,
             salt: if *position == 0 { hash_of(body) } else { *position },
-            twins: HashMap::with_capacity((body.bytes() / USUAL_LINE_BYTES).min(MAX_COUNTED)),
+            line_counts: HashMap::with_capacity((body.bytes() / USUAL_LINE_BYTES).min(MAX_COUNTED)),
             is_page: *position != 0 && matches!(body, Body::Entries(_)),
             may_have_metadata: !matches!(body, Body::Text(text) if !has_metadata(text)),
         }
@@ -132,12 +130,12 @@ impl StreamDecoder {
         message: &mut Pushed,
     ) {
         let stored_at = envelope.time.filter(|_| message.is_page).map_or(0, |(time, _)| time.micros() as u64);
-        self.in_stream(envelope, message, |unwrapper, seed, twins, output| {
+        self.in_stream(envelope, message, |unwrapper, seed, line_counts, output| {
             let seed = seed ^ stored_at;
-            if twins.len() == MAX_COUNTED {
-                twins.clear();
+            if line_counts.len() == MAX_COUNTED {
+                line_counts.clear();
             }
-            let count = twins.entry(xxh3_64(line) ^ seed).or_default();
+            let count = line_counts.entry(xxh3_64(line) ^ seed).or_default();
             // A line can hold several records, whose offsets count on from this.
             let offset = std::mem::replace(count, *count + 1) << 32;
             let frame = Frame { first_line_hash: seed, offset, time: envelope.time, ..Frame::default() };
@@ -169,7 +167,7 @@ impl StreamDecoder {
         let stream = self.streams.get(slot);
         let senders = stream.unwrapper.sender_count();
         let mut output = Output { input: "", frames: &mut self.frames, may_have_metadata };
-        frame(&mut stream.unwrapper, stream.seed, &mut message.twins, &mut output);
+        frame(&mut stream.unwrapper, stream.seed, &mut message.line_counts, &mut output);
         let (is_open, senders_now) =
             (!stream.unwrapper.is_between_records(), stream.unwrapper.sender_count());
         self.streams.sender_count = (self.streams.sender_count + senders_now).saturating_sub(senders);

@@ -5,8 +5,8 @@ mod messages;
 use foldhash::HashMap;
 
 use super::context::Given;
-use super::envelope::{Content, Envelope, Expected, Opener};
-use super::exports::{Entries, EntryRef, Layout};
+use super::envelope::Expected;
+use super::exports::{Entries, EntryRef, Layout, MAX_EXPORT_BYTES};
 use super::frames::{Frame, Frames, MAX_FRAMES, Output, Run};
 use super::parse::Parsed;
 use super::relayed::RelayedStreams;
@@ -18,6 +18,9 @@ use messages::Pushed;
 
 /// Entries that are framed at once, so that those which give no record cannot hold up other tasks.
 const MAX_ENTRIES_AT_ONCE: usize = 4 * MAX_FRAMES;
+
+/// CloudWatch's documents inside a message, which are unpacked after its source has counted its memory.
+const MAX_UNPACKED_IN_MESSAGE: usize = 16 << 20;
 
 /// What is left of something that a source has read.
 pub struct Input(Kind);
@@ -35,13 +38,13 @@ impl Input {
     }
 
     pub(super) fn of_export(block: Block, calendar: &Calendar) -> Self {
-        Self(Kind::Export(Entries::of_text(block.bytes.clone(), calendar), block))
+        Self(Kind::Export(Entries::of_text(block.bytes.clone(), calendar, MAX_EXPORT_BYTES), block))
     }
 
     pub fn of_message(message: Message, calendar: &Calendar) -> Self {
         let pushed = Pushed::new(&message);
         let entries = match message.body {
-            Body::Text(text) => Entries::of_text(text, calendar),
+            Body::Text(text) => Entries::of_text(text, calendar, MAX_UNPACKED_IN_MESSAGE),
             Body::Entries(entries) => Entries::of_list(entries),
         };
         Self(Kind::Message(entries, pushed))
@@ -55,7 +58,7 @@ pub struct StreamDecoder {
     streams: Streams,
     relayed: RelayedStreams,
     frames: Frames,
-    /// The ways of the streams that may have an open record, each listed once.
+    /// By slot, each stream that has an open record, with the run that the record will be part of.
     unfinished: HashMap<Option<usize>, Run>,
 }
 
@@ -143,14 +146,8 @@ impl StreamDecoder {
         let unwrapper = &mut self.streams.own.unwrapper;
         match simdutf8::basic::from_utf8(entry.line) {
             Ok(text) if expected == Expected::Envelope && text.len() <= MAX_RECORD_BYTES => {
-                let (raw, outer) = (String::from_utf8_lossy(entry.raw), entry.envelope());
-                let opener = Opener { calendar: &self.calendar, expected };
-                let mut take = |envelope: &Envelope<'_>, content: Content<'_>, _| {
-                    unwrapper.content_of_envelope(Line::new(frame, &raw, *envelope), &content, &mut output);
-                };
-                if is_bare(text, true) || opener.open(text, &outer, &mut take).is_none() {
-                    unwrapper.unwrapped(Line::new(frame, &raw, outer), text, None, &mut output);
-                }
+                let raw = String::from_utf8_lossy(entry.raw);
+                unwrapper.entry(Line::new(frame, &raw, entry.envelope()), text, &mut output);
             }
             _ => any_line(unwrapper, frame, entry.line, &mut output),
         }
@@ -191,18 +188,17 @@ impl StreamDecoder {
     }
 
     /// Takes what was parsed of each [`Self::take_frames`], in the same order.
-    pub fn add_context(&mut self, Parsed { mut batch, sources, runs }: Parsed) -> Batch {
+    pub fn add_context(&mut self, Parsed { mut batch, infos, runs }: Parsed) -> Batch {
         let mut start = 0;
         for run in runs {
             let stream = self.streams.get(run.slot);
             for index in start..run.end {
-                if sources[index].is_record {
+                if infos[index].is_record {
                     self.relayed.add_context(&mut batch, index, run.metadata.as_deref());
                 } else {
-                    let sender = stream.unwrapper.sender(sources[index].sender);
-                    let member =
-                        stream.context.member(sources[index].sender, sender, &run.file, &stream.given);
-                    stream.context.add_to(&mut batch, index, member, &sources[index..run.end], &stream.given);
+                    let sender = stream.unwrapper.sender(infos[index].sender);
+                    let member = stream.context.member(infos[index].sender, sender, &run.file, &stream.given);
+                    stream.context.add_to(&mut batch, index, member, &infos[index..run.end], &stream.given);
                 }
             }
             start = run.end;
@@ -244,12 +240,6 @@ impl StreamDecoder {
         self.streams.restore(saved.lines);
         self.relayed.restore(saved.records);
     }
-}
-
-/// Whether a text is a line of etcd's with nothing added, by its start.
-#[inline]
-fn is_bare(text: &str, may_have_metadata: bool) -> bool {
-    text.starts_with("{\"level\":\"") && !(may_have_metadata && has_metadata(text.as_bytes()))
 }
 
 #[inline]

@@ -20,7 +20,7 @@ pub struct Found<'a> {
 }
 
 #[derive(Default)]
-pub struct Members<'a> {
+pub struct KnownMembers<'a> {
     best: [Option<Found<'a>>; Role::COUNT],
     /// Those with the role of the line, best first.
     pub holders: [Option<Found<'a>>; MAX_HOLDERS],
@@ -37,7 +37,7 @@ pub struct Members<'a> {
     record_members: u8,
 }
 
-impl<'a> Members<'a> {
+impl<'a> KnownMembers<'a> {
     /// Reads the compact object that starts `text` and returns its length. Without one, it stays empty.
     pub fn scan(&mut self, text: &'a str) -> Option<usize> {
         let length = json::scan(text, 0, |member| self.add(member.name, member.value, false));

@@ -12,7 +12,7 @@ use crate::etcd::catalogue::{self, pattern::Captures};
 use crate::etcd::time::Calendar;
 use crate::etcd::{Author, json};
 use crate::record::{Clock, Level, Timestamp, text};
-use members::{Found, Members, is_log_file};
+use members::{Found, KnownMembers, is_log_file};
 use names::{ROOT, Role, Usage};
 
 /// Objects inside objects that are each an envelope, as Elasticsearch's `_source` is in its hit.
@@ -45,14 +45,14 @@ impl<'a> Envelope<'a> {
 
     /// Takes the names that a store's labels give.
     pub fn add_labels(&mut self, labels: impl IntoIterator<Item = (&'a str, &'a str)>) {
-        let mut members = Members::default();
+        let mut members = KnownMembers::default();
         for (name, value) in labels {
             members.add_label(name, value, 1);
         }
         self.add_names(&members);
     }
 
-    fn add_names(&mut self, members: &Members<'a>) {
+    fn add_names(&mut self, members: &KnownMembers<'a>) {
         // Vector's HTTP source gives the path of its URL, and Splunk's `source` can be anything.
         let is_file = |found: Found<'_>| {
             is_log_file(found.value)
@@ -78,7 +78,7 @@ impl<'a> Envelope<'a> {
         }
     }
 
-    fn add(&mut self, members: &Members<'a>, calendar: &Calendar) {
+    fn add(&mut self, members: &KnownMembers<'a>, calendar: &Calendar) {
         self.add_names(members);
         if let Some(found) = members.get(Role::Time)
             && let Some(time) = calendar.read_exported(found.value)
@@ -97,7 +97,7 @@ impl<'a> Envelope<'a> {
 
 /// Whether a label, or a column of a table, says whose a line is.
 pub fn is_telling_label(name: &str) -> bool {
-    let mut members = Members::default();
+    let mut members = KnownMembers::default();
     members.add_label(name, "any", 1);
     members.has_names()
 }
@@ -145,7 +145,7 @@ impl Opener<'_> {
             return None;
         }
         let normalized;
-        let mut members = Members::default();
+        let mut members = KnownMembers::default();
         let (object, length) = match members.scan(text) {
             Some(length) => (&text[..length], length),
             None => {
@@ -164,7 +164,7 @@ impl Opener<'_> {
     fn read<'a>(
         self,
         object: &'a str,
-        members: &Members<'a>,
+        members: &KnownMembers<'a>,
         envelope: &mut Envelope<'a>,
         outer_level: Option<&'static str>,
         depth: usize,
@@ -202,7 +202,7 @@ impl Opener<'_> {
         level: Option<&'static str>,
         depth: usize,
     ) -> Option<Content<'a>> {
-        let mut members = Members::default();
+        let mut members = KnownMembers::default();
         members.scan(object)?;
         if members.msg.is_some() && members.level.is_some() && members.has_ts && !members.is_shippers {
             return Some(Content::Lines(object.into(), Part::WHOLE));
@@ -215,7 +215,7 @@ impl Opener<'_> {
         self,
         holder: Found<'a>,
         object: &'a str,
-        members: &Members<'a>,
+        members: &KnownMembers<'a>,
         level: Option<&'static str>,
     ) -> Option<Content<'a>> {
         let line = match json::string(holder.value) {
@@ -253,7 +253,7 @@ impl Opener<'_> {
     fn read_parsed<'a>(
         self,
         object: &'a str,
-        members: &Members<'a>,
+        members: &KnownMembers<'a>,
         level: Option<&'static str>,
     ) -> Option<Content<'a>> {
         let message = text::unescape(json::string(members.msg?)?);
@@ -268,7 +268,7 @@ impl Opener<'_> {
     }
 }
 
-fn part_of(line: &str, members: &Members<'_>) -> Part {
+fn part_of(line: &str, members: &KnownMembers<'_>) -> Part {
     let is_stderr = members.text(Role::Output) != "stdout";
     // Docker ends a whole line with a newline, but shippers that reuse its names strip that.
     let is_cut_by_docker =

@@ -1,6 +1,6 @@
 //! Puts together again a line that an agent has parsed.
 
-use super::members::{Members, is_added_to_line};
+use super::members::{KnownMembers, is_added_to_line};
 use super::names::{ROOT, Role};
 use crate::etcd::json;
 
@@ -46,7 +46,7 @@ pub fn level_named(json: &str) -> Option<&'static str> {
 
 /// The zap line in `object`, without what the agent has added, and with zap's names. `message` is the value of
 /// `msg` if the agent has renamed that, and `level` stands in if it has renamed or moved the level.
-pub fn line(object: &str, members: &Members<'_>, message: Option<&str>, level: &str) -> String {
+pub fn line(object: &str, members: &KnownMembers<'_>, message: Option<&str>, level: &str) -> String {
     let mut line = String::with_capacity(object.len());
     match members.level.filter(|_| message.is_none()) {
         Some(own) => line.extend(["{\"level\":", own]),

@@ -1,7 +1,7 @@
 //! Collects a file that turns out to be an export, as that can only be read whole.
 
 use super::order::Order;
-use super::split::{Splitter, value_length};
+use super::split::{Cut, Splitter, value_length};
 use super::{Layout, is_envelope, without_bom};
 use crate::decode::Input;
 use crate::decode::envelope::Expected;
@@ -71,14 +71,13 @@ impl ExportBuffer {
         let start = || Block { bytes: bytes::Bytes::new(), ..block.clone() };
         let held = self.held.get_or_insert_with(|| Held { start: start(), text: Vec::new(), layout: None });
         // The rest of a line that was too long has been skipped.
-        let is_cut = !held.text.is_empty() && !held.text.ends_with(b"\n");
-        if is_cut && !matches!(held.layout, Some(Layout::List | Layout::Documents)) {
+        if !held.text.is_empty() && !held.text.ends_with(b"\n") {
             held.text.push(b'\n');
         }
         held.text.extend_from_slice(&block.bytes);
         let held = self.held.as_ref().filter(|held| held.layout.is_none())?;
         match self.judge(&held.text, !self.is_live) {
-            Verdict::Log => return self.take(),
+            Verdict::Log => return self.take(|_| {}),
             Verdict::Export(layout) => self.held.as_mut()?.layout = Some(layout),
             Verdict::TooEarly => {}
         }
@@ -94,7 +93,7 @@ impl ExportBuffer {
             value_length(first).is_some()
                 && !is_envelope(first, Expected::Anything, &self.calendar)
                 && !super::documents::starts(first)
-                && (head.len() <= MAX_RECORD_BYTES || head.contains(&b'\n'))
+                && memchr::memchr(b'\n', head).unwrap_or(head.len()) <= MAX_RECORD_BYTES
         };
         if layout != Layout::Lines && !(layout == Layout::List && entries.peek().is_some_and(is_logs)) {
             return Verdict::Export(layout);
@@ -109,20 +108,27 @@ impl ExportBuffer {
 
     /// Whether a short silence ends what it holds. A store may pause between the pages of its answer.
     pub fn ends_at_silence(&self) -> bool {
-        let is_whole = |text: &[u8]| {
-            let last = Splitter::of_objects().entries(text).last();
-            last.is_some_and(|last| value_length(&text[last]).is_some())
-        };
         self.held.as_ref().is_some_and(|held| match held.layout {
-            _ if self.is_live => true,
             None => true,
-            Some(Layout::Documents) => is_whole(&held.text),
-            Some(_) => false,
+            Some(Layout::Documents | Layout::List) => Cut::of(&held.text).is_none(),
+            Some(_) => self.is_live,
         })
     }
 
-    pub fn take(&mut self) -> Option<Input> {
-        let Held { start, text, layout } = self.held.take()?;
+    /// Whether it holds whole entries of a file that may grow for ever, as a Collector's does.
+    pub fn has_whole_entries(&self) -> bool {
+        self.is_live && self.ends_at_silence()
+    }
+
+    /// Gives `cut_short` the file's name if its JSON has no end.
+    pub fn take(&mut self, cut_short: impl FnOnce(&str)) -> Option<Input> {
+        let Held { start, mut text, layout } = self.held.take()?;
+        if matches!(layout, Some(Layout::Documents | Layout::List))
+            && let Some(cut) = Cut::of(&text)
+        {
+            cut_short(start.file.as_deref().unwrap_or("stdin"));
+            text = cut.repair(&text);
+        }
         let block = Block { bytes: text.into(), ..start };
         if layout.is_some() || self.judge(&block.bytes, false) != Verdict::Log {
             return Some(Input::of_export(block, &self.calendar));

@@ -44,7 +44,6 @@ const HEAD_BYTES: usize = 4096;
 /// How gzip starts in Base64, which is how CloudWatch gives a subscription's document, bare or to a Lambda function.
 const PACKED_START: &str = "H4sI";
 const LAMBDA_START: &str = "\"awslogs\"";
-const MAX_UNPACKED_BYTES: u64 = 16 << 20;
 /// Labels that are kept for an entry.
 const MAX_LABELS: usize = 16;
 
@@ -61,20 +60,23 @@ pub fn starts(text: &[u8]) -> bool {
     {
         return head.starts_with(PACKED_START.as_bytes());
     }
-    LIST.is_match(&head[..super::split::value_length(head).unwrap_or(head.len())])
+    let list = LIST.find(&head[..super::split::value_length(head).unwrap_or(head.len())]);
+    list.is_some_and(|list| memchr::memmem::find(&head[..list.start()], b"\"msg\"").is_none())
 }
 
-/// The entries of the documents at `values`. Any other value is an entry itself. None if there are over `room`.
+/// The entries of the documents at `values`. Any other value is an entry itself, as is a packed document once
+/// `max_unpacked` bytes have been unpacked. None if they would take the memory of over `room` entries.
 pub fn entries(
     text: &Bytes,
     values: impl Iterator<Item = Range<usize>>,
     calendar: &Calendar,
     room: usize,
+    mut max_unpacked: usize,
 ) -> Option<Vec<Placed>> {
     let mut reader = Reader { calendar, found: Vec::new(), room };
     for range in values {
         let (first, value) = (reader.found.len(), text.slice(range.clone()));
-        let unpacked = unpack(&value);
+        let unpacked = unpack(&value, &mut max_unpacked);
         reader.room += unpacked.as_ref().map_or(0, |unpacked| unpacked.len() / super::MIN_ENTRY_BYTES);
         if !reader.read(unpacked.as_ref().unwrap_or(&value)) {
             reader.found.push(placed(&value, 0..value.len()));
@@ -89,18 +91,16 @@ pub fn entries(
     Some(reader.found)
 }
 
-fn unpack(value: &[u8]) -> Option<Bytes> {
-    /// A document that stands for more than this many times its size is not unpacked.
-    const MAX_RATIO: u64 = 200;
-    let head = &value[..value.len().min(64)];
-    memchr::memmem::find(head, PACKED_START.as_bytes())?;
+fn unpack(value: &[u8], budget: &mut usize) -> Option<Bytes> {
+    memchr::memmem::find(&value[..value.len().min(64)], PACKED_START.as_bytes())?;
     let event: Option<Value> = serde_json::from_slice(value).ok();
     let base64 =
         event.as_ref().and_then(|event| event["awslogs"]["data"].as_str()).map_or(value, str::as_bytes);
     let packed = base64::engine::general_purpose::STANDARD.decode(base64.trim_ascii()).ok()?;
-    let (mut unpacked, limit) = (Vec::new(), MAX_UNPACKED_BYTES.min(packed.len() as u64 * MAX_RATIO));
-    flate2::read::GzDecoder::new(&packed[..]).take(limit).read_to_end(&mut unpacked).ok()?;
-    Some(unpacked.into())
+    let mut unpacked = Vec::new();
+    let read = flate2::read::GzDecoder::new(&packed[..]).take(*budget as u64).read_to_end(&mut unpacked);
+    *budget -= unpacked.len();
+    read.ok().map(|_| unpacked.into())
 }
 
 struct Reader<'c> {
@@ -112,7 +112,7 @@ struct Reader<'c> {
 impl Reader<'_> {
     /// False, with nothing added, if it has none of the shapes.
     fn read(&mut self, document: &Bytes) -> bool {
-        let Some(members) = members_of(document) else { return false };
+        let Some(members) = members_of(document).filter(|it| !it.contains_key("msg")) else { return false };
         let first = self.found.len();
         SHAPES.into_iter().any(|shape| {
             let has_shape = self.walk(document, &members, shape, &Labels::default()).is_some();
@@ -121,7 +121,8 @@ impl Reader<'_> {
                 found.entry.time.is_some()
                     || is_envelope(&found.entry.line, Expected::Envelope, self.calendar)
             };
-            let is_read = has_shape && self.found.get(first).is_none_or(is_entry);
+            let is_only_list = shape.contains('.') || members.len() == 1;
+            let is_read = has_shape && self.found.get(first).map_or(is_only_list, is_entry);
             if !is_read {
                 self.found.truncate(first);
             }
@@ -134,7 +135,7 @@ impl Reader<'_> {
         let name = step.trim_end_matches("[]");
         let value = members.get(name)?.get().as_bytes();
         let beside = members.iter().filter(|(other, _)| **other != name);
-        let labels = with_labels(outer, beside.map(|(name, value)| (*name, value.get().as_bytes())));
+        let labels = self.with_labels(outer, beside.map(|(name, value)| (*name, value.get().as_bytes())));
         if name == step {
             return self.walk(document, &members_of(value)?, rest, &labels);
         }
@@ -152,6 +153,29 @@ impl Reader<'_> {
         Some(())
     }
 
+    /// `outer`, behind those of the members, or of the members of objects among them, that say whose an entry is.
+    fn with_labels<'a>(
+        &mut self,
+        outer: &Labels,
+        members: impl Iterator<Item = (&'a str, &'a [u8])>,
+    ) -> Labels {
+        let mut labels = Vec::new();
+        for (name, json) in members.filter(|(_, json)| !json.starts_with(b"[")) {
+            collect_labels(name, &serde_json::from_slice(json).map_or(Value::Null, plain), &mut labels);
+        }
+        if labels.is_empty() {
+            return Labels::clone(outer);
+        }
+        let labels: Labels = labels.into_iter().chain(outer.iter().cloned()).take(MAX_LABELS).collect();
+        if let Some(last) = self.found.last().filter(|last| last.entry.labels == labels) {
+            return Labels::clone(&last.entry.labels);
+        }
+        let bytes =
+            labels.iter().map(|(name, value)| size_of::<(String, String)>() + name.len() + value.len());
+        self.room = self.room.saturating_sub(bytes.sum::<usize>() / size_of::<Placed>());
+        labels
+    }
+
     fn add(&mut self, document: &Bytes, element: &[u8], labels: &Labels) {
         let offset = element.as_ptr().addr() - document.as_ptr().addr();
         let mut entry =
@@ -161,7 +185,7 @@ impl Reader<'_> {
             Ok(Value::Array(mut cells)) if cells.len() >= 2 && cells[1].is_string() => {
                 entry.time = self.calendar.read_exported(&cells[0].to_string());
                 if let Some(metadata) = cells.get(2).map(Value::to_string) {
-                    entry.labels = with_labels(labels, [("labels", metadata.as_bytes())].into_iter());
+                    entry.labels = self.with_labels(labels, [("labels", metadata.as_bytes())].into_iter());
                 }
                 if let Value::String(line) = cells[1].take() {
                     entry.line = line.into();
@@ -180,18 +204,6 @@ type Members<'a> = BTreeMap<&'a str, &'a RawValue>;
 
 fn members_of(object: &[u8]) -> Option<Members<'_>> {
     serde_json::from_slice(object).ok()
-}
-
-/// `outer`, and those of the members, or of the members of objects among them, that say whose an entry is.
-fn with_labels<'a>(outer: &Labels, members: impl Iterator<Item = (&'a str, &'a [u8])>) -> Labels {
-    let mut labels = Vec::new();
-    for (name, json) in members.filter(|(_, json)| !json.starts_with(b"[")) {
-        collect_labels(name, &serde_json::from_slice(json).map_or(Value::Null, plain), &mut labels);
-    }
-    if labels.is_empty() {
-        return Labels::clone(outer);
-    }
-    labels.into_iter().chain(outer.iter().cloned()).take(MAX_LABELS).collect()
 }
 
 fn collect_labels(name: &str, value: &Value, labels: &mut Vec<(String, String)>) {

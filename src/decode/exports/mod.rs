@@ -78,7 +78,8 @@ enum Source {
 }
 
 impl Entries {
-    pub fn of_text(text: Bytes, calendar: &Calendar) -> Self {
+    /// What is packed inside it may unpack to `max_unpacked` bytes in all.
+    pub fn of_text(text: Bytes, calendar: &Calendar, max_unpacked: usize) -> Self {
         let text = text.slice(text.len() - without_bom(&text).len()..);
         let layout = Layout::of(&text);
         let splitter =
@@ -90,7 +91,7 @@ impl Entries {
         let room = text.len() / MIN_ENTRY_BYTES + 1024;
         let listed = match layout {
             Layout::Csv(delimiter) => table::rows(&text, delimiter, room),
-            _ if has_documents => documents::entries(&text, split(), calendar, room),
+            _ if has_documents => documents::entries(&text, split(), calendar, room, max_unpacked),
             _ if split().nth(1).is_some()
                 && Order::of(split().map(|entry| &text[entry]), calendar).is_newest_first() =>
             {

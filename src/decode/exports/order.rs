@@ -117,12 +117,20 @@ pub fn sort(entries: &mut Vec<Placed>, calendar: &Calendar) {
         placed.entry.time.or_else(|| of_line().map(|times| times.outer))
     };
     let mut timed: Vec<_> = entries.drain(..).map(|placed| (time_of(&placed), placed)).collect();
-    let times = || timed.iter().filter_map(|(time, _)| *time);
-    let steps = || times().zip(times().skip(1));
-    let (forward, back) = (steps().filter(|(a, b)| a < b).count(), steps().filter(|(a, b)| a > b).count());
+    // A store lists stream after stream, in any order, so only steps within one tell the direction.
+    let times = || timed.iter().filter_map(|(time, placed)| Some(((*time)?, &placed.entry.labels)));
+    let count = |step: Ordering| {
+        let pairs = times().zip(times().skip(1));
+        pairs.filter(|(earlier, later)| later.0.cmp(&earlier.0) == step && earlier.1 == later.1).count()
+    };
+    let (forward, back) = (count(Ordering::Greater), count(Ordering::Less));
     let lines = timed.iter().map(|(_, placed)| &placed.entry.line[..]);
     let is_newest_first = match forward.cmp(&back) {
-        Ordering::Equal => Order::of(lines, calendar).is_newest_first(),
+        Ordering::Equal => {
+            let is_one_list =
+                timed.is_sorted_by(|earlier, later| earlier.1.entry.labels == later.1.entry.labels);
+            is_one_list && Order::of(lines, calendar).is_newest_first()
+        }
         unequal => unequal == Ordering::Less,
     };
     if is_newest_first {

@@ -138,19 +138,66 @@ pub fn value_length(bytes: &[u8]) -> Option<usize> {
     loop {
         match bytes.get(at)? {
             b'{' | b'[' => depth += 1,
-            b'}' | b']' => depth -= 1,
-            b'"' => loop {
-                at += 1 + memchr::memchr2(b'"', b'\\', bytes.get(at + 1..)?)?;
-                if bytes[at] == b'"' {
-                    break;
-                }
-                at += 1;
-            },
+            b'}' | b']' => depth = depth.checked_sub(1)?,
+            b'"' => at = string_end(bytes, at)?,
             _ => {}
         }
         at += 1;
         if depth == 0 {
             return Some(at);
         }
+    }
+}
+
+/// The place of the quote that ends the string which starts at `at`.
+#[inline]
+fn string_end(bytes: &[u8], mut at: usize) -> Option<usize> {
+    loop {
+        at += 1 + memchr::memchr2(b'"', b'\\', bytes.get(at + 1..)?)?;
+        if bytes[at] == b'"' {
+            return Some(at);
+        }
+        at += 1;
+    }
+}
+
+/// JSON that ends before its brackets are closed, as a download that was cut short does.
+pub struct Cut {
+    /// The end of the last element of a list that is whole.
+    end: usize,
+    /// The brackets that are open there, as they are closed, the outermost first.
+    closers: Vec<u8>,
+}
+
+impl Cut {
+    pub fn of(text: &[u8]) -> Option<Self> {
+        /// No export is nested deeper.
+        const MAX_DEPTH: usize = 64;
+        let (mut open, mut cut, mut at) = (Vec::new(), Self { end: 0, closers: Vec::new() }, 0);
+        while let Some(&byte) = text.get(at).filter(|_| open.len() < MAX_DEPTH) {
+            match byte {
+                b'{' => open.push(b'}'),
+                b'[' => open.push(b']'),
+                b'}' | b']' => {
+                    open.pop();
+                    if open.last() != Some(&b'}') {
+                        cut.end = at + 1;
+                        cut.closers.clone_from(&open);
+                    }
+                }
+                b'"' if !open.is_empty() => at = string_end(text, at).unwrap_or(text.len()),
+                _ => {}
+            }
+            at += 1;
+        }
+        (!open.is_empty()).then_some(cut)
+    }
+
+    /// The text with its whole entries closed, and the rest on a line of its own.
+    pub fn repair(self, text: &[u8]) -> Vec<u8> {
+        let (whole, rest) = text.split_at(self.end);
+        let rest = rest.trim_ascii_start();
+        let closers = Vec::from_iter(self.closers.into_iter().rev());
+        [whole, &closers, b"\n", rest.strip_prefix(b",").unwrap_or(rest)].concat()
     }
 }

@@ -10,15 +10,15 @@ pub struct CutCharacters([Vec<u8>; 2]);
 
 impl CutCharacters {
     /// Moves a cut character from the end of one CRI part to the start of the next.
-    pub fn mend<'a>(&mut self, line: &'a [u8]) -> Cow<'a, [u8]> {
+    pub fn repair<'a>(&mut self, line: &'a [u8]) -> Cow<'a, [u8]> {
         let Some((stream, is_last, content_start)) = header(line) else { return Cow::Borrowed(line) };
         let held = std::mem::take(&mut self.0[stream]);
-        let mut mended = [&line[..content_start], &held, &line[content_start..]].concat();
-        let end = mended.utf8_chunks().last().map_or(&[][..], |chunk| chunk.invalid());
+        let mut repaired = [&line[..content_start], &held, &line[content_start..]].concat();
+        let end = repaired.utf8_chunks().last().map_or(&[][..], |chunk| chunk.invalid());
         if !is_last && str::from_utf8(end).is_err_and(|error| error.error_len().is_none()) {
-            self.0[stream] = mended.split_off(mended.len() - end.len());
+            self.0[stream] = repaired.split_off(repaired.len() - end.len());
         }
-        Cow::Owned(mended)
+        Cow::Owned(repaired)
     }
 }
 

@@ -9,10 +9,17 @@ mod senders;
 mod unknown;
 mod unwrapper;
 
+use std::sync::LazyLock;
+
+use memchr::memmem::Finder;
+
 use crate::etcd::formats;
 pub use prefixes::{loki_labels, priority_level};
 pub use senders::{Sender, plain_name};
-pub use unwrapper::{Line, Unwrapper, has_metadata};
+pub use unwrapper::{Line, Unwrapper};
+
+/// Lines in one wrapper. Any more stay with the last.
+pub const MAX_JOINED_LINES: usize = 10_000;
 
 /// A piece of a line that a container runtime may have cut.
 #[derive(Clone, Copy, PartialEq, Eq)]
@@ -32,6 +39,19 @@ pub enum Channel {
     Cri { is_stderr: bool },
     Docker { is_stderr: bool },
     Envelope { is_stderr: bool },
+}
+
+/// Whether an agent may have added Kubernetes metadata to a line in `bytes` that starts as zap's do.
+#[inline]
+pub fn has_metadata(bytes: &[u8]) -> bool {
+    static KUBERNETES: LazyLock<Finder<'static>> = LazyLock::new(|| Finder::new(",\"kubernetes"));
+    KUBERNETES.find(bytes).is_some()
+}
+
+/// Whether a text is a line of etcd's with nothing added, by its start.
+#[inline]
+pub fn is_bare(text: &str, may_have_metadata: bool) -> bool {
+    text.starts_with("{\"level\":\"") && !(may_have_metadata && has_metadata(text.as_bytes()))
 }
 
 pub fn holds_etcd_line(text: &str) -> bool {

@@ -1,16 +1,13 @@
 //! One stream's way from lines to frames.
 
 use std::borrow::Cow;
-use std::sync::LazyLock;
-
-use memchr::memmem::Finder;
 
 use super::characters::CutCharacters;
 use super::multiline::{Kind, Open};
 use super::quoted::{self, Unquoted};
 use super::senders::{Sender, Senders};
 use super::unknown::{self, Shapes};
-use super::{Part, prefixes};
+use super::{MAX_JOINED_LINES, Part, has_metadata, is_bare, prefixes};
 use crate::decode::envelope::{Content, Envelope, Expected, Opener};
 use crate::decode::frames::{Frame, FrameKind, Output};
 use crate::etcd::time::Calendar;
@@ -21,8 +18,6 @@ use crate::record::{Clock, MAX_RECORD_BYTES, ParseProblem, text};
 const MAX_LAYERS: usize = 8;
 /// Unfinished records in one stream. One more ends the oldest.
 const MAX_OPEN: usize = 16;
-/// Lines in one wrapper. Any more stay with the last.
-const MAX_JOINED_LINES: usize = 10_000;
 
 #[derive(Debug)]
 pub struct Unwrapper {
@@ -57,13 +52,6 @@ impl<'a> Line<'a> {
     fn own_raw(&self) -> Option<&'a str> {
         (!self.shares_wrapper).then_some(self.raw)
     }
-}
-
-/// Whether an agent may have added Kubernetes metadata to a line in `bytes` that starts as zap's do.
-#[inline]
-pub fn has_metadata(bytes: &[u8]) -> bool {
-    static KUBERNETES: LazyLock<Finder<'static>> = LazyLock::new(|| Finder::new(",\"kubernetes"));
-    KUBERNETES.find(bytes).is_some()
 }
 
 impl Unwrapper {
@@ -108,8 +96,9 @@ impl Unwrapper {
     /// Takes a line that may be too long, or not be UTF-8.
     pub fn suspect_line(&mut self, mut frame: Frame, bytes: &[u8], output: &mut Output<'_>) {
         let kept = &bytes[..bytes.len().min(MAX_RECORD_BYTES)];
-        let mended = if str::from_utf8(kept).is_ok() { kept.into() } else { self.cut_characters.mend(kept) };
-        let text = String::from_utf8_lossy(&mended);
+        let repaired =
+            if str::from_utf8(kept).is_ok() { kept.into() } else { self.cut_characters.repair(kept) };
+        let text = String::from_utf8_lossy(&repaired);
         if bytes.len() > MAX_RECORD_BYTES {
             frame.problem = Some(ParseProblem::TooLong);
         } else if matches!(text, Cow::Owned(_)) {
@@ -133,15 +122,22 @@ impl Unwrapper {
             return self.join(line, &lines, part, output);
         }
         let mut pieces = lines.splitn(MAX_JOINED_LINES, '\n').peekable();
-        let mut line = line;
+        let mut line = Line { frame: Frame { has_others_in_raw: true, ..line.frame }, ..line };
         while let Some(piece) = pieces.next() {
             let is_last = pieces.peek().is_none();
             let part = part.map(|part| Part { is_last: part.is_last || !is_last, ..part });
             self.join(line, piece, part, output);
             if let Some(next) = pieces.peek() {
-                (line.raw, line.shares_wrapper) = (next, true);
+                (line.raw, line.shares_wrapper, line.frame.has_others_in_raw) = (next, true, false);
                 line.frame.offset += piece.len() as u64 + 1;
             }
+        }
+    }
+
+    /// Takes an entry of an export, which is an envelope if it is an object.
+    pub fn entry(&mut self, line: Line<'_>, text: &str, output: &mut Output<'_>) {
+        if is_bare(text, true) || !self.peel_envelope(line, text, Expected::Envelope, output) {
+            self.unwrapped(line, text, None, output);
         }
     }
 
@@ -174,7 +170,10 @@ impl Unwrapper {
         if is_native || text.is_empty() || line.layers > MAX_LAYERS {
             let is_unchecked = || output.may_have_metadata || text::offset_in(output.input, text).is_none();
             let has_metadata = is_native && is_unchecked() && has_metadata(text.as_bytes());
-            if !(has_metadata && line.layers <= MAX_LAYERS && self.peel_envelope(line, text, output)) {
+            if !(has_metadata
+                && line.layers <= MAX_LAYERS
+                && self.peel_envelope(line, text, Expected::Anything, output))
+            {
                 self.content(line, text, text, is_native, output);
             }
             return;
@@ -214,7 +213,7 @@ impl Unwrapper {
     /// False if `text` does not hold a line in a string or an envelope.
     fn peel_quoted(&mut self, line: Line<'_>, text: &str, output: &mut Output<'_>) -> bool {
         let docker = quoted::docker(text);
-        if docker.is_none() && self.peel_envelope(line, text, output) {
+        if docker.is_none() && self.peel_envelope(line, text, Expected::Anything, output) {
             return true;
         }
         let Some(unquoted) = docker.or_else(|| quoted::unquote(text)) else { return false };
@@ -223,9 +222,15 @@ impl Unwrapper {
     }
 
     /// False if `text` does not start with an envelope. Others may follow it, as in Fluent Bit's `json_stream`.
-    fn peel_envelope(&mut self, mut line: Line<'_>, mut text: &str, output: &mut Output<'_>) -> bool {
+    fn peel_envelope(
+        &mut self,
+        mut line: Line<'_>,
+        mut text: &str,
+        expected: Expected,
+        output: &mut Output<'_>,
+    ) -> bool {
         let (calendar, whole_length) = (self.calendar.clone(), text.len());
-        let opener = Opener { calendar: &calendar, expected: Expected::Anything };
+        let opener = Opener { calendar: &calendar, expected };
         let (outer, mut raw) = (line.envelope, Some(line.raw));
         while let Some(length) = opener.open(text, &outer, &mut |envelope, content, length| {
             let raw = raw.filter(|_| past_value(text, length).is_empty()).unwrap_or(&text[..length]);

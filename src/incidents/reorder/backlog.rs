@@ -7,7 +7,7 @@ use serde::{Deserialize, Serialize};
 
 use super::members::NamedMembers;
 use super::queue::StreamQueue;
-use super::{Judge, Place, judge_at_once};
+use super::{Judge, RecordIndex, judge_at_once};
 use crate::incidents::cluster::Outcome;
 use crate::incidents::observe::{Observation, Signal};
 use crate::incidents::requests::{Proposals, RequestCounts};
@@ -80,7 +80,7 @@ impl Backlog {
     pub fn take(
         &mut self,
         record: Record<'_>,
-        place: Place,
+        place: RecordIndex,
         now: Timestamp,
         judge: &mut impl Judge,
     ) -> Outcome {
@@ -94,17 +94,17 @@ impl Backlog {
                 ..Outcome::default()
             };
         }
-        let is_undated = self.date(index, &mut observation, now);
+        let is_unconfirmed = self.date(index, &mut observation, now);
         // One line that goes back in time is no reason to expect a backlog of the others.
-        if is_undated && self.streams[index].dating.previous() > Some(observation.at) {
+        if is_unconfirmed && self.streams[index].dating.previous() > Some(observation.at) {
             self.streams[index].heard_in = self.second;
         } else if !observation.is_misdated() {
-            self.note_arrival(index, &observation, is_undated, now, judge.wait());
+            self.note_arrival(index, &observation, is_unconfirmed, now, judge.wait());
         }
         let request = self.join_request(index, &observation);
         let stream = &self.streams[index];
         let is_next = stream.is_empty()
-            && !is_undated
+            && !is_unconfirmed
             && (observation.is_misdated()
                 || stream.is_live && self.is_empty()
                 || self.earliest().is_none_or(|earliest| (observation.at, index) < earliest)
@@ -118,7 +118,7 @@ impl Backlog {
             self.note_judged(index, &observation);
         } else {
             self.is_urgent |= stream.is_live && observation.is_urgent();
-            self.streams[index].push(record, observation, request.id, place, is_undated.then_some(now));
+            self.streams[index].push(record, observation, request.id, place, is_unconfirmed.then_some(now));
         }
         self.judge_ready(judge);
         outcome
@@ -155,7 +155,10 @@ impl Backlog {
     ) -> Option<Option<RecordId>> {
         let stream = &self.streams[index];
         // A line that is in order costs one comparison.
-        if stream.undated_time().or(stream.dating.previous()).is_none_or(|previous| previous < observation.at)
+        if stream
+            .unconfirmed_time()
+            .or(stream.dating.previous())
+            .is_none_or(|previous| previous < observation.at)
         {
             return None;
         }
@@ -168,7 +171,7 @@ impl Backlog {
     fn date(&mut self, index: usize, observation: &mut Observation, now: Timestamp) -> bool {
         let is_empty = self.is_empty();
         let (stream, time) = (&mut self.streams[index], observation.at);
-        if stream.undated_time() == Some(time) {
+        if stream.unconfirmed_time() == Some(time) {
             return true;
         }
         stream.date(Some(time));
@@ -188,7 +191,7 @@ impl Backlog {
         &mut self,
         index: usize,
         observation: &Observation,
-        is_undated: bool,
+        is_unconfirmed: bool,
         now: Timestamp,
         wait: Duration,
     ) {
@@ -196,7 +199,7 @@ impl Backlog {
         let is_live = stream.pace.is_live(observation.at, now);
         (stream.heard_in, stream.is_live, stream.heartbeat) = (self.second, is_live, None);
         stream.complete_until =
-            if is_live && !is_undated { now } else { stream.complete_until.min(observation.at) };
+            if is_live && !is_unconfirmed { now } else { stream.complete_until.min(observation.at) };
         let is_new_backlog = !self.is_behind || self.time_since(self.heard_in) >= wait;
         if !is_live && is_new_backlog && self.is_empty() {
             // Those that were live before may have been cut off with this one.

@@ -30,12 +30,12 @@ const MAX_IN_ALL: usize = 60_000;
 const MAX_HANDED_OVER: usize = 12_000;
 
 /// The number of a record's batch, and its index there.
-pub type Place = (u64, usize);
+pub type RecordIndex = (u64, usize);
 
 /// What takes observations when their turn has come.
 pub trait Judge {
     /// `place` is given for one that has waited.
-    fn judge(&mut self, line: Line<'_>, place: Option<Place>) -> Outcome;
+    fn judge(&mut self, line: Line<'_>, place: Option<RecordIndex>) -> Outcome;
 
     /// For a line that has been judged before, the request that it belonged to.
     fn find_copy(&self, origin: &Arc<Origin>, id: RecordId, time: Timestamp) -> Option<Option<RecordId>>;
@@ -63,7 +63,7 @@ impl Backlogs {
     pub fn take(
         &mut self,
         record: Record<'_>,
-        place: Place,
+        place: RecordIndex,
         now: Timestamp,
         judge: &mut impl Judge,
     ) -> Outcome {

@@ -7,7 +7,7 @@ use std::time::Duration;
 use serde::{Deserialize, Serialize};
 
 use super::pace::Pace;
-use super::{Judge, Place};
+use super::{Judge, RecordIndex};
 use crate::incidents::observe::{Excerpt, Line, Observation, SavedExcerpt};
 use crate::incidents::requests::Waiting;
 use crate::record::{Dating, Origin, Record, RecordId, Timestamp};
@@ -30,7 +30,7 @@ pub struct StreamQueue {
     entries: VecDeque<Entry>,
     weight: usize,
     /// How many of the last entries have jumped in time, so that only the next line shows whether that is right.
-    undated: usize,
+    unconfirmed: usize,
     /// When the last of those came.
     undated_at: Timestamp,
     pub dating: Dating,
@@ -42,7 +42,7 @@ pub struct StreamQueue {
     pub is_live: bool,
     /// No earlier line is to come.
     pub complete_until: Timestamp,
-    /// One that no line has followed.
+    /// The time of the stream's last heartbeat, unless a line has come since.
     pub heartbeat: Option<Timestamp>,
 }
 
@@ -58,7 +58,7 @@ struct Entry {
     #[serde(default, skip_serializing_if = "Option::is_none")]
     request: Option<RecordId>,
     #[serde(skip)]
-    place: Option<Place>,
+    place: Option<RecordIndex>,
 }
 
 impl Entry {
@@ -75,7 +75,7 @@ impl StreamQueue {
             front_origin: None,
             entries: VecDeque::new(),
             weight: 0,
-            undated: 0,
+            unconfirmed: 0,
             undated_at: Timestamp::default(),
             dating: Dating::default(),
             pace: Pace::default(),
@@ -98,7 +98,10 @@ impl StreamQueue {
     /// The time of the first observation, unless that is in doubt.
     #[inline]
     pub fn next_time(&self) -> Option<Timestamp> {
-        self.entries.front().filter(|_| self.entries.len() > self.undated).map(|entry| entry.observation.at)
+        self.entries
+            .front()
+            .filter(|_| self.entries.len() > self.unconfirmed)
+            .map(|entry| entry.observation.at)
     }
 
     pub fn is_next_misdated(&self) -> bool {
@@ -106,8 +109,8 @@ impl StreamQueue {
     }
 
     /// The time of the last observations, while it is in doubt.
-    pub fn undated_time(&self) -> Option<Timestamp> {
-        self.entries.back().filter(|_| self.undated > 0).map(|entry| entry.observation.at)
+    pub fn unconfirmed_time(&self) -> Option<Timestamp> {
+        self.entries.back().filter(|_| self.unconfirmed > 0).map(|entry| entry.observation.at)
     }
 
     /// Decides on that time without a next line.
@@ -117,8 +120,8 @@ impl StreamQueue {
 
     /// Decides on that time, by the next line's if there is one.
     pub fn date(&mut self, next: Option<Timestamp>) {
-        let Some(time) = self.undated_time() else { return };
-        let first = self.entries.len() - std::mem::take(&mut self.undated);
+        let Some(time) = self.unconfirmed_time() else { return };
+        let first = self.entries.len() - std::mem::take(&mut self.unconfirmed);
         if let Some(corrected) = self.dating.date(time, next, self.undated_at) {
             self.entries.range_mut(first..).for_each(|entry| entry.observation.correct_time(corrected));
         }
@@ -139,7 +142,7 @@ impl StreamQueue {
         record: Record<'_>,
         observation: Observation,
         request: Option<RecordId>,
-        place: Place,
+        place: RecordIndex,
         undated_at: Option<Timestamp>,
     ) {
         let is_same = self
@@ -156,7 +159,7 @@ impl StreamQueue {
         let entry = Entry { observation, excerpt, origin, request, place: Some(place) };
         self.weight += entry.weight();
         if let Some(now) = undated_at {
-            (self.undated, self.undated_at) = (self.undated + 1, now);
+            (self.unconfirmed, self.undated_at) = (self.unconfirmed + 1, now);
         }
         self.entries.push_back(entry);
     }
@@ -173,7 +176,7 @@ impl StreamQueue {
     pub fn judge_first(&mut self, judge: &mut (impl Judge + ?Sized)) -> Option<Observation> {
         let entry = self.entries.pop_front()?;
         self.weight -= entry.weight();
-        self.undated = self.undated.min(self.entries.len());
+        self.unconfirmed = self.unconfirmed.min(self.entries.len());
         let Entry { observation, excerpt, origin, place, .. } = entry;
         self.front_origin = origin.or(self.front_origin.take());
         let origin = self.front_origin.as_ref().unwrap_or(&self.origin);

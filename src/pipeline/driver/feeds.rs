@@ -45,7 +45,7 @@ impl Driver {
             self.live_feeds.0.clone()
         });
         if finite.is_some() && source.is_live() && !source.is_pushed() {
-            self.unheard.insert(name.clone());
+            self.unannounced.insert(name.clone());
         }
         let running = source.run(SourceOutput {
             positions: self.streams.positions_for(&name),
@@ -59,11 +59,11 @@ impl Driver {
         self.spawn(running, async move { drop(feeds.send((name, None)).await) });
     }
 
-    /// Runs `work`, and then `farewell` even if that has panicked.
+    /// Runs `work`, and then `on_exit` even if that has panicked.
     fn spawn(
         &mut self,
         work: impl Future<Output = ()> + Send + 'static,
-        farewell: impl Future<Output = ()> + Send + 'static,
+        on_exit: impl Future<Output = ()> + Send + 'static,
     ) {
         let reading = Arc::clone(&self.config.reading);
         // A live run would go on for ever without that stream, and look healthy.
@@ -73,13 +73,13 @@ impl Driver {
                 reading.fail("a stream was not read to its end, because of a bug in etcdship");
                 stop.iter().for_each(CancellationToken::cancel);
             }
-            farewell.await;
+            on_exit.await;
         });
     }
 
-    pub(super) fn hear(&mut self, (source, feed): Announcement) {
+    pub(super) fn on_announcement(&mut self, (source, feed): Announcement) {
         let Some(live) = self.live_sources.get_mut(&source) else { return };
-        self.unheard.remove(&source);
+        self.unannounced.remove(&source);
         let Some(feed) = feed else { return live.has_ended = true };
         if live.is_pushed {
             return self.open(&source, feed, StreamKind::Pushed);
@@ -87,7 +87,7 @@ impl Driver {
         let saved_at_stop = self.config.saves_checkpoints.then(|| live.stop.clone());
         let kind = StreamKind::Followed(saved_at_stop.into_iter().chain([live.replaced.clone()]).collect());
         self.open(&source, feed, kind);
-        self.merge.pause(if self.unheard.is_empty() { GATHER } else { FIRST_SEARCH });
+        self.merge.pause(if self.unannounced.is_empty() { GATHER } else { FIRST_SEARCH });
     }
 
     pub(super) fn open_finite(&mut self, mut feeds: Vec<(String, Feed)>) {

@@ -57,7 +57,7 @@ struct Driver {
     live_sources: BTreeMap<String, LiveSource>,
     live_feeds: Channel<Announcement>,
     /// The sources of a live run that are to be merged, and have not announced a stream yet.
-    unheard: BTreeSet<String>,
+    unannounced: BTreeSet<String>,
     messages: Channel<LaneMessage>,
     merge: Merge,
     /// A plan that waits for the sources which it replaces to end.
@@ -91,7 +91,7 @@ pub async fn drive(plan: Plan, restored: Checkpoint, config: DriverConfig) -> Dr
         streams: Streams::new(restored.streams, restored.was_damaged),
         live_sources: BTreeMap::new(),
         live_feeds: mpsc::channel(1),
-        unheard: BTreeSet::new(),
+        unannounced: BTreeSet::new(),
         messages: mpsc::channel(WAITING_MESSAGES),
         next_plan: None,
         tasks: JoinSet::new(),
@@ -132,7 +132,7 @@ impl Driver {
                     Some((source, feed)) => announced.get_or_insert_default().extend(feed.map(|feed| (source, feed))),
                     None => self.open_finite(announced.take().unwrap_or_default()),
                 },
-                Some(announcement) = self.live_feeds.1.recv() => self.hear(announcement),
+                Some(announcement) = self.live_feeds.1.recv() => self.on_announcement(announcement),
                 Some(message) = self.messages.1.recv() => self.merge.receive(message),
                 Some(plan) = self.config.plans.recv(), if self.next_plan.is_none() => self.prepare_for(plan),
                 _ = timer.tick() => self.tick(announced.is_some() || is_merging).await,
@@ -193,13 +193,13 @@ impl Driver {
                 self.moved = true;
                 self.offer_barrier().await;
             }
-            Some(Merged::Said(stream, decoded)) => self.take_said(stream, decoded).await,
+            Some(Merged::Control(stream, decoded)) => self.handle_control(stream, decoded).await,
             None => return false,
         }
         true
     }
 
-    async fn take_said(&mut self, stream: usize, decoded: Decoded) {
+    async fn handle_control(&mut self, stream: usize, decoded: Decoded) {
         match decoded {
             Decoded::Records(..) => unreachable!("the merge takes these"),
             Decoded::Pushed(mut batch) => {

@@ -36,7 +36,7 @@ pub enum Merged {
     /// A stream has its first position, and no record yet.
     Started,
     /// Anything else that this stream has said, once its records before that have passed.
-    Said(usize, Decoded),
+    Control(usize, Decoded),
 }
 
 #[derive(Default)]
@@ -166,7 +166,7 @@ impl Merge {
             Decoded::Idle | Decoded::Gone if self.is_live => self.note_idle(stream),
             _ => {}
         }
-        Some(Merged::Said(stream, decoded))
+        Some(Merged::Control(stream, decoded))
     }
 
     fn note_idle(&mut self, stream: usize) {

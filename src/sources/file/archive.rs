@@ -12,7 +12,7 @@ use super::content::{self, Blocking, Content, Encoding, Format, Reader};
 use super::paths::to_text;
 use super::siblings::Sibling;
 use super::skip::{NotLog, Skipped, not_log};
-use super::storage::{Section, Spool};
+use super::storage::{Section, TempStore};
 use crate::pipeline::Reading;
 
 /// Archives inside archives.
@@ -56,14 +56,14 @@ enum Exhausted {
     #[error("it has over {MAX_ENTRIES} entries")]
     Entries,
     #[error("cannot unpack it into {}: {} (set TMPDIR to use another folder)", std::env::temp_dir().display(), .0)]
-    Spool(io::Error),
+    TempStore(io::Error),
 }
 
 /// Opens the archives of one search, which share a temporary file.
 pub struct Unpacker<'a> {
     reading: &'a Reading,
     pub skipped: Skipped,
-    spool: Option<Spool>,
+    temp_store: Option<TempStore>,
     /// Of the input that is being opened, as are the next two.
     logs: Vec<Sibling>,
     bytes_left: u64,
@@ -75,7 +75,7 @@ impl<'a> Unpacker<'a> {
         Self {
             reading,
             skipped: Skipped::default(),
-            spool: None,
+            temp_store: None,
             logs: Vec::new(),
             bytes_left: 0,
             entries_left: 0,
@@ -246,15 +246,16 @@ impl<'a> Unpacker<'a> {
 
     /// Copies into the temporary file, up to any damage, which it returns too.
     fn store(&mut self, reader: &mut dyn Read) -> Result<(Section, io::Result<()>), Exhausted> {
-        let start = self.spool()?.length;
+        let start = self.temp_store()?.length;
         let damage =
-            self.copy(reader, |this, bytes| this.spool()?.append(bytes).map_err(Exhausted::Spool))?;
-        Ok((self.spool()?.since(start), damage))
+            self.copy(reader, |this, bytes| this.temp_store()?.append(bytes).map_err(Exhausted::TempStore))?;
+        Ok((self.temp_store()?.since(start), damage))
     }
 
-    fn spool(&mut self) -> Result<&mut Spool, Exhausted> {
-        let spool = self.spool.take().map_or_else(Spool::new, Ok).map_err(Exhausted::Spool)?;
-        Ok(self.spool.insert(spool))
+    fn temp_store(&mut self) -> Result<&mut TempStore, Exhausted> {
+        let temp_store =
+            self.temp_store.take().map_or_else(TempStore::new, Ok).map_err(Exhausted::TempStore)?;
+        Ok(self.temp_store.insert(temp_store))
     }
 
     /// Keeps the reader's errors apart from those of the temporary folder, which `io::copy` does not.

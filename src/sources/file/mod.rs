@@ -36,7 +36,7 @@ pub use paths::to_text as path_to_text;
 pub use piped::read_pipe;
 use reader::{ReadBudget, in_thread};
 pub use streams::progress;
-use streams::{News, StreamTable};
+use streams::{Discovered, FileStreams};
 
 const POLL: Duration = Duration::from_millis(250);
 /// How long inputs may still take to open after a stop. A pipe may have no writer, and an archive may be large.
@@ -122,39 +122,39 @@ impl Source for FileOptions {
             (false, true) => Mode::Resume,
             (false, false) => Mode::Once,
         };
-        let table = StreamTable::new(*self, mode, Arc::clone(&output.reading), output.positions());
+        let table = FileStreams::new(*self, mode, Arc::clone(&output.reading), output.positions());
         Box::pin(async move {
             if mode == Mode::Follow {
                 follow(table, &output).await;
-            } else if let Some((news, table)) = unless_stopped(poll(table), &output).await {
-                announce(news, table.len(), mode, &output).await;
+            } else if let Some((discovered, table)) = unless_stopped(poll(table), &output).await {
+                announce(discovered, table.len(), mode, &output).await;
             }
         })
     }
 }
 
-async fn poll(mut table: StreamTable) -> (News, StreamTable) {
+async fn poll(mut table: FileStreams) -> (Discovered, FileStreams) {
     in_thread(move || (table.poll(), table)).await
 }
 
-async fn announce(news: News, streams: usize, mode: Mode, output: &SourceOutput) {
-    let count = streams + news.pipes.len();
-    reader::announce(news.streams, mode, ReadBudget::among(count), output).await;
-    let pipes = news
+async fn announce(discovered: Discovered, streams: usize, mode: Mode, output: &SourceOutput) {
+    let count = streams + discovered.pipes.len();
+    reader::announce(discovered.streams, mode, ReadBudget::among(count), output).await;
+    let pipes = discovered
         .pipes
         .into_iter()
         .map(|path| read_pipe(Some(paths::to_text(&path)), move || File::open(path), count, output));
     pipes.collect::<FuturesUnordered<_>>().collect().await
 }
 
-async fn follow(mut table: StreamTable, output: &SourceOutput) {
+async fn follow(mut table: FileStreams, output: &SourceOutput) {
     // New streams wait here, so that back-pressure does not stop the poll.
     let mut announcing = FuturesUnordered::new();
     let mut problems = Vec::new();
     // After a start, a poll may unpack every archive, which can take longer than there is to drain.
-    while let Some((news, polled)) = output.stop.run_until_cancelled(poll(table)).await {
+    while let Some((discovered, polled)) = output.stop.run_until_cancelled(poll(table)).await {
         (problems, table) = (polled.lasting_problems(), polled);
-        announcing.push(announce(news, table.len(), Mode::Follow, output).boxed());
+        announcing.push(announce(discovered, table.len(), Mode::Follow, output).boxed());
         let until_next_poll = tokio::time::timeout(POLL, async {
             while announcing.next().await.is_some() {}
             std::future::pending::<()>().await;

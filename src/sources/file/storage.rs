@@ -156,12 +156,12 @@ impl Seek for Section {
 }
 
 /// A temporary file without a name, for what is unpacked. Its space is freed with the last of its sections.
-pub struct Spool {
+pub struct TempStore {
     all: Section,
     pub length: u64,
 }
 
-impl Spool {
+impl TempStore {
     pub fn new() -> io::Result<Self> {
         Ok(Self {
             all: Section::whole(Handle::Held { file: tempfile::tempfile()?, _permit: None })?,

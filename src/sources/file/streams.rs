@@ -38,12 +38,12 @@ pub struct NewStream {
 
 /// What one poll has found.
 #[derive(Default)]
-pub struct News {
+pub struct Discovered {
     pub streams: Vec<NewStream>,
     pub pipes: Vec<PathBuf>,
 }
 
-pub struct StreamTable {
+pub struct FileStreams {
     options: FileOptions,
     mode: Mode,
     reading: Arc<Reading>,
@@ -63,7 +63,7 @@ pub struct StreamTable {
 /// The files that one search has found of a stream, and the archive that they are in.
 type Group = (Vec<Sibling>, Option<PathBuf>);
 
-impl StreamTable {
+impl FileStreams {
     pub fn new(
         options: FileOptions,
         mode: Mode,
@@ -95,8 +95,9 @@ impl StreamTable {
         self.problems.iter().filter(|(_, is_said)| **is_said).map(|(problem, _)| problem.clone()).collect()
     }
 
-    pub fn poll(&mut self) -> News {
-        let news = if self.polls.is_multiple_of(POLLS_PER_SEARCH) { self.search() } else { News::default() };
+    pub fn poll(&mut self) -> Discovered {
+        let discovered =
+            if self.polls.is_multiple_of(POLLS_PER_SEARCH) { self.search() } else { Discovered::default() };
         let starts_at_end =
             self.polls == 0 && self.options.read_from == ReadFrom::End && self.positions.is_none();
         self.polls = self.polls.wrapping_add(1).max(1);
@@ -125,10 +126,10 @@ impl StreamTable {
         });
         let count = if self.options.follow { &self.reading.lag_bytes } else { &self.reading.bytes_found };
         count.store(unread_bytes, Ordering::Relaxed);
-        news
+        discovered
     }
 
-    fn search(&mut self) -> News {
+    fn search(&mut self) -> Discovered {
         let findings = self.searcher.search(&self.options.include, &self.options.exclude, &self.reading);
         self.report(findings.problems);
         let on_disk = findings.files.into_iter().map(|file| (file, None));
@@ -146,20 +147,20 @@ impl StreamTable {
             self.streams[&key].set.lock().set_members(self.members(files, archive.is_some()));
         }
         let earlier_pipes = std::mem::replace(&mut self.pipes, findings.pipes.iter().cloned().collect());
-        let mut news = News { streams: Vec::new(), pipes: findings.pipes };
-        news.pipes.retain(|path| !earlier_pipes.contains(path));
+        let mut discovered = Discovered { streams: Vec::new(), pipes: findings.pipes };
+        discovered.pipes.retain(|path| !earlier_pipes.contains(path));
         for (key, (files, archive)) in self.within_limit(new) {
             let oldest = files.iter().min_by_key(|file| &file.rank).map(|file| file.path.clone());
             let members = self.members(files, archive.is_some());
-            news.streams.push(self.add(key, oldest.unwrap_or_default(), members, archive));
+            discovered.streams.push(self.add(key, oldest.unwrap_or_default(), members, archive));
         }
         if self.polls == 0 {
             for (key, path) in self.vanished() {
                 let members = Members::Around([paths::from_text(&path)].into(), Arc::clone(&self.folders));
-                news.streams.push(self.add(key, path, members, None));
+                discovered.streams.push(self.add(key, path, members, None));
             }
         }
-        news
+        discovered
     }
 
     fn members(&self, files: Vec<Sibling>, is_archive: bool) -> Members {

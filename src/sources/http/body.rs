@@ -10,6 +10,7 @@ use zstd::zstd_safe::{self, zstd_sys::ZSTD_ErrorCode};
 
 use super::refusal::Refusal;
 use super::request::MemoryClaim;
+use crate::record;
 
 /// In one request. That is a second's work, and more than any batch of real lines has.
 pub const MAX_LINES: usize = 500_000;
@@ -109,9 +110,16 @@ fn has_zlib_header(packed: &[u8]) -> bool {
 }
 
 /// Refuses a body whose lines, in its text or inside its strings, would keep a decoder from its other senders.
-pub fn check_lines(body: &[u8]) -> Result<(), Refusal> {
-    let lines = || memchr::memchr_iter(b'\n', body).count() + memchr::memmem::find_iter(body, br"\n").count();
-    if body.len() > MAX_LINES && lines() > MAX_LINES { Err(Refusal::TooManyLines) } else { Ok(()) }
+pub fn check_lines(body: &record::Body) -> Result<(), Refusal> {
+    let lines_in = |text: &[u8]| {
+        1 + memchr::memchr_iter(b'\n', text).count() + memchr::memmem::find_iter(text, br"\n").count()
+    };
+    let lines = match body {
+        record::Body::Text(text) if text.len() < MAX_LINES => 0,
+        record::Body::Text(text) => lines_in(text),
+        record::Body::Entries(entries) => entries.iter().map(|entry| lines_in(&entry.line)).sum(),
+    };
+    if lines > MAX_LINES { Err(Refusal::TooManyLines) } else { Ok(()) }
 }
 
 /// Reads what is left, as a sender that is cut off in mid-body sees a reset rather than the answer.

@@ -21,15 +21,13 @@ use super::protocol::{Encoding, Protocol};
 use super::refusal::{Refusal, Warnings};
 use super::{HttpOptions, body, push};
 use crate::pipeline::SourceOutput;
-use crate::record::{Message, MessageMetadata};
+use crate::record::{MAX_NAME_BYTES, Message, MessageMetadata};
 use crate::sources::inlet::Inlet;
 
 /// How long a sender that will be refused anyway may go on sending, so that it hears the answer.
 pub const LINGER: Duration = Duration::from_secs(2);
 /// What a request costs beside its body and its names, roughly.
 const OVERHEAD: usize = 1024;
-/// Of a name in the query or a header. Longer ones are cut, as they would be in a stream's name.
-const MAX_NAME_BYTES: usize = 512;
 
 /// With the cluster's name, so that the senders behind one proxy each have a share.
 type Sender = (IpAddr, Option<String>);
@@ -113,8 +111,8 @@ impl RequestHandler {
         for compression in outer.into_iter().chain(has_inner.then_some(Compression::Snappy)) {
             bytes = body::unpack(bytes, compression, max_unpacked_size.0, &mut claim).await?;
         }
-        body::check_lines(&bytes)?;
         let body = push::decode(protocol, bytes.into(), max_memory.0, &mut claim)?;
+        body::check_lines(&body)?;
         claim.resize(claim.amount().max(least_claim(&metadata).min(max_body_size.0)))?;
         Ok((Message { body, metadata: Arc::new(metadata), position: 0 }, claim))
     }

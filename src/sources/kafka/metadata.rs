@@ -7,11 +7,10 @@ use foldhash::HashMap;
 use rdkafka::Message;
 use rdkafka::message::{Header, Headers};
 
-use crate::record::MessageMetadata;
+use crate::record::{MAX_NAME_BYTES, MessageMetadata};
 
 /// For one partition. Past this, all are made anew.
 const MAX_CACHED: usize = 1024;
-const MAX_NAME_BYTES: usize = 512;
 
 /// One partition's metadata, so that a message with a known one costs no allocation.
 #[derive(Default)]

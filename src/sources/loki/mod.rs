@@ -5,7 +5,6 @@ mod order;
 mod pager;
 
 use std::sync::Arc;
-use std::sync::atomic::Ordering;
 use std::time::Duration;
 
 use futures_util::future::BoxFuture;
@@ -26,8 +25,8 @@ use pager::Pager;
 const DEFAULT_SPAN: Duration = Duration::from_secs(24 * 3600);
 /// How much of a backfill is held, to be sorted by the lines' own times.
 const MAX_BACKFILL_BYTES: usize = 256 << 20;
-/// Of every page. Each entry has a place of its own in its time, as no microsecond is divided between pages. A page's
-/// start would make ids depend on the range that was asked for.
+/// The position of every page. Entries with a position are known by their time in the store, which tells equal lines
+/// of different pages apart. A position for each page would make ids depend on the range that was asked for.
 const POSITION: u64 = 1;
 
 /// Reads etcdship's records, or etcd's lines, that Loki has between two times. Then it ends.
@@ -154,7 +153,6 @@ impl Query {
             order::sort_by_own_time(&mut rows);
         }
         let body = Body::Entries(rows.into_iter().map(order::into_entry).collect());
-        reading.bytes_read.fetch_add(body.bytes() as u64, Ordering::Relaxed);
         Some(Message { body, metadata: Arc::clone(&self.metadata), position: POSITION })
     }
 

@@ -158,7 +158,7 @@ impl RotatedFileSet {
         // A file that has slipped away since it was listed would be read after its successor.
         (0..MAX_MISSES).any(|_| self.meet_all());
         self.sort();
-        self.let_go();
+        self.close_finished();
         self.report_losses();
     }
 
@@ -175,7 +175,7 @@ impl RotatedFileSet {
     }
 
     /// Closes files that have left the stream and have no more to give, or that pin too much.
-    fn let_go(&mut self) {
+    fn close_finished(&mut self) {
         let (mut later_has_lines, mut pinned_bytes, mut pinned_files) = (false, 0, 0);
         for generation in self.generations.iter_mut().rev() {
             if let Some(log) = &generation.log {

@@ -94,16 +94,18 @@ impl<'a> EntryList<'a> {
     /// `line` must be a part of the body, or have been charged.
     pub fn push(&mut self, own: LabelList, time: Option<Timestamp>, line: Bytes) -> Result<(), Refusal> {
         let of_stream = &self.stream_labels.0;
-        let labels = match self.last_labels.take().filter(|last| last[of_stream.len()..] == own.0) {
-            Some(last) => last,
-            None => {
-                let size = |(name, value): &(String, String)| {
-                    size_of::<(String, String)>() + name.len() + value.len() + 2 * ALLOCATION_OVERHEAD
-                };
-                self.budget.charge(of_stream.iter().chain(&own.0).map(size).sum())?;
-                of_stream.iter().cloned().chain(own.0).collect()
-            }
-        };
+        let labels =
+            match self.last_labels.take().filter(|last| last[..last.len() - of_stream.len()] == own.0) {
+                Some(last) => last,
+                None => {
+                    let size = |(name, value): &(String, String)| {
+                        size_of::<(String, String)>() + name.len() + value.len() + 2 * ALLOCATION_OVERHEAD
+                    };
+                    self.budget.charge(of_stream.iter().chain(&own.0).map(size).sum())?;
+                    // The first of a name wins, and an entry's own is the more specific.
+                    own.0.into_iter().chain(of_stream.iter().cloned()).collect()
+                }
+            };
         self.last_labels = Some(Arc::clone(&labels));
         self.budget.reserve(&mut self.entries, 1)?;
         self.entries.push(Entry { labels, time, line });

@@ -26,6 +26,8 @@ const RECORD_SILENCE: Duration = Duration::from_millis(500);
 /// The same for a line in parts, where the runtime has promised more and a rotation may come between, and for an
 /// export, whose store may pause between pages.
 const LONG_SILENCE: Duration = Duration::from_secs(10);
+/// How long the entries of a followed export wait for more, with which they are put in order.
+const MAX_EXPORT_DELAY: Duration = Duration::from_secs(1);
 /// Senders whose messages share a batch.
 const MAX_COMMITS: usize = 256;
 
@@ -33,6 +35,8 @@ pub struct FeedTask {
     parser: Arc<Parser>,
     decoder: StreamDecoder,
     export: ExportBuffer,
+    /// When to see whether what it holds can be passed on.
+    export_due: Instant,
     lane: Lane,
     steps: FuturesOrdered<BoxFuture<'static, Step>>,
     parallelism: usize,
@@ -87,6 +91,7 @@ impl FeedTask {
             position: None,
             unreported: None,
             last_report: now,
+            export_due: now,
             commits: Vec::new(),
             deadline: None,
             next_beat: None,
@@ -171,14 +176,26 @@ impl FeedTask {
             self.read_export().await?;
         }
         (self.position, self.is_previewing, self.deadline) = (position, is_preview, None);
-        match (!block.bytes.is_empty()).then(|| self.export.push(block)).flatten() {
-            Some(input) => self.frame(input).await,
-            None => Some(()),
+        if self.export.is_empty() {
+            self.export_due = Instant::now() + MAX_EXPORT_DELAY;
         }
+        if let Some(input) = (!block.bytes.is_empty()).then(|| self.export.push(block)).flatten() {
+            return self.frame(input).await;
+        }
+        if Instant::now() >= self.export_due {
+            self.export_due = Instant::now() + MAX_EXPORT_DELAY;
+            if self.export.has_whole_entries() {
+                return self.read_export().await;
+            }
+        }
+        Some(())
     }
 
     async fn read_export(&mut self) -> Option<()> {
-        match self.export.take() {
+        let reading = &self.lane.reading;
+        let cut_short =
+            |file: &str| reading.fail(format_args!("cannot read {file} to its end: its JSON is cut short"));
+        match self.export.take(cut_short) {
             Some(input) => self.frame(input).await,
             None => Some(()),
         }
