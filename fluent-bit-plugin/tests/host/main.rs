@@ -41,6 +41,11 @@ impl Scene {
         self
     }
 
+    /// A sink then has no disk buffer to answer for it.
+    fn without_state_dir(self) -> Self {
+        self.edited(|pipeline| pipeline.split_once('\n').unwrap().1.to_owned())
+    }
+
     fn start(&self, options: &[(&str, &str)]) -> Option<Output> {
         Output::start(&[&[("pipeline", self.0.path().join("p.yaml").to_str().unwrap())], options].concat())
     }
@@ -157,7 +162,7 @@ fn outputs_stay_apart_and_each_serves_several_workers() {
 #[test]
 fn a_sink_that_is_down_means_retry_and_no_retry_is_delivered_twice() {
     let (collector, sink) = Collector::start();
-    let scene = Scene::new(&sink);
+    let scene = Scene::new(&sink).without_state_dir();
     let (output, chunks) = (scene.start(&[("timeout", "0.1")]).unwrap(), ["one", "two"].map(chunk_of));
     for chunk in chunks.iter().cycle().take(6) {
         assert_eq!(output.flush(c"etcd", chunk), RETRY);
@@ -171,7 +176,7 @@ fn a_sink_that_is_down_means_retry_and_no_retry_is_delivered_twice() {
 #[test]
 fn a_disk_buffer_answers_for_its_sink_and_outlives_the_output() {
     let (collector, sink) = Collector::start();
-    let scene = Scene::new(&format!("{sink}, buffer: {{ type: disk }}"));
+    let scene = Scene::new(&sink);
     assert_eq!(scene.start(&[]).unwrap().flush(c"etcd", &chunk_of("kept")), OK);
     collector.is_up.store(true, Ordering::SeqCst);
     let _output = scene.start(&[]).unwrap();
@@ -190,7 +195,8 @@ fn the_next_start_knows_whose_stream_it_is() {
 #[test]
 fn exit_drains_what_fluent_bit_has_stopped_waiting_for() {
     let (collector, sink) = Collector::start();
-    let scene = Scene::new(&sink).edited(|pipeline| pipeline.replace("drain_for: 1s", "drain_for: 50s"));
+    let scene = Scene::new(&sink).without_state_dir();
+    let scene = scene.edited(|pipeline| pipeline.replace("drain_for: 1s", "drain_for: 50s"));
     let output = scene.start(&[("timeout", "0.01")]).unwrap();
     assert_eq!(output.flush(c"etcd", &chunk_of("late")), RETRY);
     collector.is_up.store(true, Ordering::SeqCst);
