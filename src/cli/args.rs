@@ -220,7 +220,7 @@ pub struct InputFlags {
     #[arg(long, value_name = "URL", conflicts_with = "inputs", help_heading = FROM_LOKI)]
     pub from_loki: Option<String>,
     /// Which entries [default: {job="etcd"}]
-    #[arg(long, value_name = "LOGQL", requires = "from_loki", help_heading = FROM_LOKI)]
+    #[arg(long, value_name = "LOGQL", requires = "from_loki", conflicts_with = "inputs", help_heading = FROM_LOKI)]
     pub query: Option<String>,
 }
 

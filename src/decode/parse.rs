@@ -6,7 +6,7 @@ use crate::codecs::RecordDecoder;
 use crate::etcd::formats::{self, Entry};
 use crate::etcd::time::{self, Written};
 use crate::etcd::{Parser, enrich, journal, mask, own_record};
-use crate::record::text::offset_in;
+use crate::record::text::{offset_in, unescape};
 use crate::record::{Batch, Clock, Fields, MAX_RECORD_BYTES, ParseProblem, RecordId, Timestamp};
 
 /// Records that still lack their context.
@@ -170,9 +170,17 @@ impl Parsing<'_> {
     }
 
     fn mask_last(&mut self, frame: &Frame, piece: Piece<'_>) {
-        let Some(content) = mask::mask(piece.content) else { return };
+        // In a text that was not understood, a line may stand inside a string, whose escapes would hide its secrets.
+        let is_foreign = self.batch.fields_mut(self.batch.len() - 1).event_name == "foreign";
+        let is_escaped = is_foreign && piece.content.contains("\\\"");
+        let unescaped = is_escaped.then(|| unescape(piece.content));
+        let Some(content) = unescaped.and_then(|it| mask::mask(&it)).or_else(|| mask::mask(piece.content))
+        else {
+            return;
+        };
         // A wrapper that escapes or splits the line could hide the secret from the patterns, so it is left off.
-        let raw = offset_in(piece.raw, piece.content).and_then(|_| mask::mask(piece.raw));
+        let raw =
+            offset_in(piece.raw, piece.content).filter(|_| !is_escaped).and_then(|_| mask::mask(piece.raw));
         self.batch.discard_last();
         self.infos.pop();
         self.records(frame, Piece { raw: raw.as_ref().unwrap_or(&content), content: &content, id: piece.id });

@@ -34,3 +34,10 @@ fn a_file_of_documents_that_never_falls_silent_is_passed_on_as_it_grows() {
         is_done.store(true, Ordering::SeqCst);
     });
 }
+
+#[test]
+fn a_pretty_printed_answer_needs_no_last_newline() {
+    let (scene, answer) = (Scene::new(), document(&lines(0..5)).parse::<serde_json::Value>().unwrap());
+    scene.put("answer.json", format!("{answer:#}"));
+    scene.in_every_mode("answer.json").gives(0..5).exits(0);
+}

@@ -157,6 +157,15 @@ const EXPORTS: &[(&str, Export)] = &[
     }),
     ("Google Cloud", |rows| format!("{:#}", json!(each(rows, gcp)))),
     ("Google Cloud, an entry to a line", |rows| ndjson(each(rows, gcp))),
+    ("Google Cloud's CSV", |rows| {
+        csv(&["resource.labels.pod_name", "textPayload", "timestamp"], rows, |row| {
+            vec![row.pod.clone(), row.line.clone(), row.time.to_string()]
+        })
+    }),
+    ("Elasticsearch's fields", |rows| {
+        let hit = |row: &Row| json!({ "fields": { "@timestamp": [row.time], "message": [row.line], "pod": [row.pod] } });
+        json!({ "hits": { "hits": each(rows, hit) } }).to_string()
+    }),
     ("Elasticsearch", |rows| {
         json!({ "took": 3, "hits": { "total": 9, "hits": each(rows, hit) } }).to_string()
     }),
@@ -192,7 +201,13 @@ fn assert_members(records: &[Value], form: &str) {
     for (number, clean) in CLEAN.iter().enumerate() {
         let mut own = records.to_vec();
         own.retain(|record| show(record, "log_stream").contains(&format!("etcd-{number}")));
-        assert_same(&own, clean, ESSENCE, form);
+        // Where a store's times are equal, lines are put in the order of their own, which is not always etcd's.
+        let by_time = |records: &[Value]| {
+            let mut records = records.to_vec();
+            records.sort_by_cached_key(|record| show(record, "timestamp"));
+            records
+        };
+        assert_same(&by_time(&own), &by_time(clean), ESSENCE, form);
     }
 }
 
@@ -315,4 +330,28 @@ fn an_export_that_is_cut_short_gives_its_whole_entries_and_fails() {
         assert!(records.len() > rows().len() / 4, "{form}: {}", records.len());
     }
     assert_eq!(show_all(&read("[]\n}\n"), "message"), ["}"]);
+}
+
+#[test]
+fn members_are_merged_by_their_own_times_however_they_are_listed() {
+    let files = folder(&[0, 1, 2].map(|number| (format!("etcd-{number}.log"), MEMBERS[number])));
+    let wanted = incidents(&success(run_in(&files, &["report", "--format", "json", "."])));
+    let mut by_member = rows();
+    by_member.sort_by_key(|row| row.pod.clone());
+    let kubectl = by_member.iter().map(|row| format!("[pod/{}/etcd] {}\n", row.pod, row.line)).collect();
+    let own = (0..3).map(|number| success(run_in(&files, &[&format!("etcd-{number}.log")]))).collect();
+    // An agent has stamped each line when it read it, a member at a time.
+    let mut read_late = by_member.clone();
+    for (number, row) in (0..).zip(&mut read_late) {
+        row.time = jiff::Timestamp::from_millisecond(1_800_000_000_000 + number).unwrap();
+    }
+    // Whole seconds, newest first, and ties as they were indexed.
+    let mut coarse = rows();
+    coarse.iter_mut().for_each(|row| row.time = jiff::Timestamp::from_second(row.time.as_second()).unwrap());
+    coarse.sort_by_key(|row| std::cmp::Reverse(row.time));
+    let hits = |rows: &[Row]| json!({ "hits": { "hits": each(rows, hit) } }).to_string();
+    let texts: [String; 5] = [kubectl, own, ndjson(each(&by_member, hit)), hits(&read_late), hits(&coarse)];
+    for (number, text) in texts.iter().enumerate() {
+        assert_eq!(incidents(&printed(text, &["report", "--format", "json"])), wanted, "form {number}");
+    }
 }

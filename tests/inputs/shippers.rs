@@ -192,3 +192,24 @@ fn a_credential_in_the_second_line_of_an_envelope_is_not_in_the_first_ones_raw_f
     let raw = printed(fluent_bit(lines), &["--format", "raw"]);
     assert!(!raw.contains("hunter2") && raw.contains("hello") && raw.contains("example.com"), "{raw}");
 }
+
+#[test]
+fn credentials_are_masked_in_lines_that_are_renamed_cut_into_parts_or_not_understood() {
+    let line = r#"{"level":"info","ts":1,"msg":"x","variable-name":"ETCD_ROOT_PASSWORD","variable-value":"hunter2"}"#;
+    let part = |text: &str, is_last: &str| json!({ "log": text, "partial_last": is_last }).to_string();
+    let (start, end) = line.split_at(line.len() - 10);
+    let logs = [
+        line.replace("variable-", "variable_").replace('}', r#","kubernetes_pod_name":"a"}"#),
+        part(start, "false") + "\n" + &part(end, "true"),
+        json!({ "rows": [[line]] }).to_string(),
+    ];
+    for (log, format) in logs.iter().flat_map(|log| [(log, "json"), (log, "raw")]) {
+        let printed = printed(log, &["--format", format]);
+        assert!(printed.contains("[masked]") && !printed.contains("hunter2"), "{printed}");
+    }
+}
+
+#[test]
+fn fluent_bits_key_value_lines_give_one_record_each() {
+    assert_same(&read(each_line(LOG, |line| format!("log=\"{line}\""))), &read(LOG), ESSENCE, "key_value");
+}

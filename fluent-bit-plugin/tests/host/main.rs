@@ -125,14 +125,16 @@ fn it_registers_as_an_output_on_the_go_interface() {
 
 #[test]
 fn ok_means_that_the_sink_has_the_chunk() {
-    let scene = Scene::new(TO_FILE);
+    let scene = Scene::new(TO_FILE).without_state_dir();
     let output = scene.start(&[("cluster_name", "prod")]).unwrap();
     assert_eq!(output.flush(c"etcd.two", &chunk_of(OUTAGE)), OK);
     let logs = scene.written("log");
     assert_eq!(logs.len(), OUTAGE.lines().count());
     assert!(logs.iter().all(|log| log["cluster_name"] == "prod" && log["log_stream"] == "etcd.two"));
-    assert!(scene.written("incident").iter().any(|event| event["incident_kind"] == "leader_change"));
     assert_eq!(output.flush(c"etcd.two", &[]), OK);
+    // An old log waits for those of its peers, until the stop.
+    drop(output);
+    assert!(scene.written("incident").iter().any(|event| event["incident_kind"] == "leader_change"));
 }
 
 #[test]

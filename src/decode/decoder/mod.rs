@@ -6,7 +6,7 @@ use foldhash::HashMap;
 
 use super::context::Given;
 use super::envelope::Expected;
-use super::exports::{Entries, EntryRef, Layout, MAX_EXPORT_BYTES};
+use super::exports::{Delivery, Entries, EntryRef, Layout};
 use super::frames::{Frame, Frames, MAX_FRAMES, Output, Run};
 use super::parse::Parsed;
 use super::relayed::RelayedStreams;
@@ -18,9 +18,6 @@ use messages::Pushed;
 
 /// Entries that are framed at once, so that those which give no record cannot hold up other tasks.
 const MAX_ENTRIES_AT_ONCE: usize = 4 * MAX_FRAMES;
-
-/// CloudWatch's documents inside a message, which are unpacked after its source has counted its memory.
-const MAX_UNPACKED_IN_MESSAGE: usize = 16 << 20;
 
 /// What is left of something that a source has read.
 pub struct Input(Kind);
@@ -38,13 +35,13 @@ impl Input {
     }
 
     pub(super) fn of_export(block: Block, calendar: &Calendar) -> Self {
-        Self(Kind::Export(Entries::of_text(block.bytes.clone(), calendar, MAX_EXPORT_BYTES), block))
+        Self(Kind::Export(Entries::of_text(block.bytes.clone(), calendar, Delivery::File), block))
     }
 
     pub fn of_message(message: Message, calendar: &Calendar) -> Self {
         let pushed = Pushed::new(&message);
         let entries = match message.body {
-            Body::Text(text) => Entries::of_text(text, calendar, MAX_UNPACKED_IN_MESSAGE),
+            Body::Text(text) => Entries::of_text(text, calendar, Delivery::Message),
             Body::Entries(entries) => Entries::of_list(entries),
         };
         Self(Kind::Message(entries, pushed))

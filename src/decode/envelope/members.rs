@@ -8,7 +8,7 @@ const MAX_LABEL_DEPTH: usize = 3;
 /// Members that may hold the line. An envelope has two or three at most.
 const MAX_HOLDERS: usize = 4;
 /// A label with one of these words in its name tells members apart, where none has a known name.
-const MEMBER_WORDS: [&str; 6] = ["member", "node", "host", "instance", "pod", "server"];
+const MEMBER_WORDS: [&str; 7] = ["etcd", "member", "node", "host", "instance", "pod", "server"];
 
 /// A member that has a row, with its value as written.
 #[derive(Clone, Copy)]
@@ -66,8 +66,22 @@ impl<'a> KnownMembers<'a> {
                     self.note_level(node, value);
                 }
                 Some(node) => self.visit(node, value, 0, false),
-                None => {}
+                None if is_parsed_line => {}
+                None => self.add_dotted_label(name, value),
             },
+        }
+    }
+
+    /// A label whose name starts with its object's, as the column `resource.labels.pod_name` does.
+    fn add_dotted_label(&mut self, name: &str, value: &'a str) {
+        let mut label = name;
+        while let Some((outer, inner)) = label.split_once('.')
+            && ROOT.child(outer).is_some_and(|node| node.has(Role::Labels))
+        {
+            label = inner;
+        }
+        if label.len() < name.len() {
+            self.add_label(label, value, 1);
         }
     }
 

@@ -105,7 +105,7 @@ pub fn is_telling_label(name: &str) -> bool {
 /// Whether a column of a table holds the line, or its message.
 pub fn is_line_column(name: &str) -> bool {
     let last = name.rsplit('.').next().unwrap_or(name);
-    last == "msg" || ROOT.child(last).is_some_and(|node| node.has(Role::Line))
+    last == "msg" || ROOT.child(last).is_some_and(|node| node.has(Role::Line) && !node.has(Role::Labels))
 }
 
 /// Whether an object is known to be an envelope, or may be some program's own line.
@@ -218,7 +218,8 @@ impl Opener<'_> {
         members: &KnownMembers<'a>,
         level: Option<&'static str>,
     ) -> Option<Content<'a>> {
-        let line = match json::string(holder.value) {
+        // Elasticsearch's `fields` has each value in a list.
+        let line = match json::string(holder.value).or_else(|| json::first_text(holder.value)) {
             Some(escaped) => text::unescape(escaped),
             // The journal writes a message that is not plain text as a list of bytes.
             None => String::from_utf8_lossy(&serde_json::from_str::<Vec<u8>>(holder.value).ok()?)
@@ -273,6 +274,7 @@ fn part_of(line: &str, members: &KnownMembers<'_>) -> Part {
     // Docker ends a whole line with a newline, but shippers that reuse its names strip that.
     let is_cut_by_docker =
         members.get(Role::Output).is_some() && line.len() == DOCKER_PART_BYTES && !line.ends_with('\n');
-    let is_marked = matches!(members.text(Role::Partial), "P" | "true" | "line-max");
+    let is_marked = matches!(members.text(Role::Partial), "P" | "true" | "line-max")
+        || members.text(Role::LastPart) == "false";
     Part { channel: Channel::Envelope { is_stderr }, is_last: !is_cut_by_docker && !is_marked }
 }

@@ -4,8 +4,10 @@ use super::members::{KnownMembers, is_added_to_line};
 use super::names::{ROOT, Role};
 use crate::etcd::json;
 
-/// The members that enrichment reads and whose names have a space or a hyphen, which many stores do not allow.
-const RESPELT_NAMES: [&str; 23] = [
+/// The members that enrichment and masking read and whose names have a space or a hyphen, which many stores do not allow.
+const RESPELT_NAMES: [&str; 25] = [
+    "variable-name",
+    "variable-value",
     "time spent",
     "start time",
     "request content",

@@ -11,6 +11,9 @@ use crate::record::{Block, MAX_RECORD_BYTES};
 /// An export is held in memory, with up to five times as much for its entries.
 pub const MAX_EXPORT_BYTES: usize = 256 << 20;
 
+/// The same for a log that names its members, and may give them one after another. The rest is read as it comes.
+const MAX_MERGED_BYTES: usize = 64 << 20;
+
 /// Stands between a file's blocks and its decoder. Those of an ordinary log pass straight through.
 pub struct ExportBuffer {
     calendar: Calendar,
@@ -25,14 +28,15 @@ struct Held {
     /// Where the text starts.
     start: Block,
     text: Vec<u8>,
-    /// Absent while its first lines leave open whether it is in order.
-    layout: Option<Layout>,
+    verdict: Verdict,
 }
 
 /// What a file is, by its first lines.
-#[derive(PartialEq, Eq)]
+#[derive(Clone, Copy, PartialEq, Eq)]
 enum Verdict {
     Log,
+    /// A log whose lines say whose they are, as those of `kubectl logs --prefix` do.
+    Members,
     Export(Layout),
     TooEarly,
 }
@@ -63,25 +67,32 @@ impl ExportBuffer {
         if self.log == Some(block.first_line_hash) && block.offset > 0 {
             return Some(Input::of_block(block));
         }
-        if self.held.is_none() && self.judge(&block.bytes, !self.is_live) == Verdict::Log {
-            self.log = Some(block.first_line_hash);
-            return Some(Input::of_block(block));
-        }
         self.log = None;
-        let start = || Block { bytes: bytes::Bytes::new(), ..block.clone() };
-        let held = self.held.get_or_insert_with(|| Held { start: start(), text: Vec::new(), layout: None });
-        // The rest of a line that was too long has been skipped.
-        if !held.text.is_empty() && !held.text.ends_with(b"\n") {
-            held.text.push(b'\n');
-        }
+        let mut held = match self.held.take() {
+            Some(held) => held,
+            None if self.judge(&block.bytes, !self.is_live) == Verdict::Log => {
+                self.log = Some(block.first_line_hash);
+                return Some(Input::of_block(block));
+            }
+            None => {
+                let start = Block { bytes: bytes::Bytes::new(), ..block.clone() };
+                Held { start, text: Vec::new(), verdict: Verdict::TooEarly }
+            }
+        };
         held.text.extend_from_slice(&block.bytes);
-        let held = self.held.as_ref().filter(|held| held.layout.is_none())?;
-        match self.judge(&held.text, !self.is_live) {
-            Verdict::Log => return self.take(|_| {}),
-            Verdict::Export(layout) => self.held.as_mut()?.layout = Some(layout),
-            Verdict::TooEarly => {}
+        // The rest of a line that was too long has been skipped, or the file has ended.
+        let is_cut = !held.text.ends_with(b"\n");
+        if held.verdict == Verdict::TooEarly {
+            held.verdict = self.judge(&held.text, !self.is_live);
         }
-        None
+        let is_ready = match held.verdict {
+            Verdict::Log => true,
+            Verdict::Members => is_cut || held.text.len() >= MAX_MERGED_BYTES,
+            Verdict::Export(_) | Verdict::TooEarly => false,
+        };
+        held.text.extend(is_cut.then_some(b'\n'));
+        self.held = Some(held);
+        if is_ready { self.take(|_| {}) } else { None }
     }
 
     fn judge(&self, head: &[u8], may_wait: bool) -> Verdict {
@@ -103,37 +114,53 @@ impl ExportBuffer {
         if may_wait && (order.is_open() || matches!(head.trim_ascii(), b"{" | b"[")) {
             return Verdict::TooEarly;
         }
-        if order.is_newest_first() { Verdict::Export(layout) } else { Verdict::Log }
+        match (order.is_newest_first(), layout) {
+            (true, _) => Verdict::Export(layout),
+            (false, Layout::Lines)
+                if order.names_members
+                    && !self.is_live
+                    && !Splitter::of_whole_values(head).is_in_objects() =>
+            {
+                Verdict::Members
+            }
+            (false, _) => Verdict::Log,
+        }
     }
 
     /// Whether a short silence ends what it holds. A store may pause between the pages of its answer.
     pub fn ends_at_silence(&self) -> bool {
-        self.held.as_ref().is_some_and(|held| match held.layout {
-            None => true,
-            Some(Layout::Documents | Layout::List) => Cut::of(&held.text).is_none(),
-            Some(_) => self.is_live,
+        self.held.as_ref().is_some_and(|held| match held.verdict {
+            Verdict::Export(Layout::Documents | Layout::List) => Cut::of(&held.text).is_none(),
+            Verdict::Export(_) => self.is_live,
+            Verdict::Log | Verdict::Members | Verdict::TooEarly => true,
         })
     }
 
-    /// Whether it holds whole entries of a file that may grow for ever, as a Collector's does.
-    pub fn has_whole_entries(&self) -> bool {
-        self.is_live && self.ends_at_silence()
+    /// Whether it holds whole entries of an input that may grow for ever, as a Collector's file does.
+    /// `has_run_dry` says that it has once had nothing more to give, which a finished file never says.
+    pub fn may_pass_on(&self, has_run_dry: bool) -> bool {
+        let is_members = self.held.as_ref().is_some_and(|held| held.verdict == Verdict::Members);
+        (self.is_live || is_members && has_run_dry) && self.ends_at_silence()
     }
 
     /// Gives `cut_short` the file's name if its JSON has no end.
     pub fn take(&mut self, cut_short: impl FnOnce(&str)) -> Option<Input> {
-        let Held { start, mut text, layout } = self.held.take()?;
-        if matches!(layout, Some(Layout::Documents | Layout::List))
+        let Held { start, mut text, verdict } = self.held.take()?;
+        let verdict = if verdict == Verdict::TooEarly { self.judge(&text, false) } else { verdict };
+        if matches!(verdict, Verdict::Export(Layout::Documents | Layout::List))
             && let Some(cut) = Cut::of(&text)
         {
             cut_short(start.file.as_deref().unwrap_or("stdin"));
             text = cut.repair(&text);
         }
         let block = Block { bytes: text.into(), ..start };
-        if layout.is_some() || self.judge(&block.bytes, false) != Verdict::Log {
-            return Some(Input::of_export(block, &self.calendar));
+        if matches!(verdict, Verdict::Log | Verdict::Members) {
+            self.log = Some(block.first_line_hash);
         }
-        self.log = Some(block.first_line_hash);
-        Some(Input::of_block(block))
+        Some(if verdict == Verdict::Log {
+            Input::of_block(block)
+        } else {
+            Input::of_export(block, &self.calendar)
+        })
     }
 }

@@ -6,6 +6,7 @@ mod documents;
 mod order;
 mod split;
 mod table;
+mod times;
 
 use std::ops::Range;
 
@@ -20,6 +21,17 @@ use split::Splitter;
 
 /// An entry takes about this much memory beside its text, so an export has one for so many of its bytes at most.
 const MIN_ENTRY_BYTES: usize = 24;
+
+/// CloudWatch's documents inside a message, which are unpacked after its source has counted its memory.
+const MAX_UNPACKED_IN_MESSAGE: usize = 16 << 20;
+
+/// How a text has come.
+#[derive(Clone, Copy)]
+pub enum Delivery {
+    File,
+    /// The tracker merges the members of messages by itself, so lines that are oldest first stay as they stand.
+    Message,
+}
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Layout {
@@ -78,8 +90,7 @@ enum Source {
 }
 
 impl Entries {
-    /// What is packed inside it may unpack to `max_unpacked` bytes in all.
-    pub fn of_text(text: Bytes, calendar: &Calendar, max_unpacked: usize) -> Self {
+    pub fn of_text(text: Bytes, calendar: &Calendar, delivery: Delivery) -> Self {
         let text = text.slice(text.len() - without_bom(&text).len()..);
         let layout = Layout::of(&text);
         let splitter =
@@ -88,13 +99,19 @@ impl Entries {
         let split = || whole.clone().entries(&text);
         let has_documents = layout == Layout::Documents
             || layout == Layout::List && split().next().is_some_and(|first| documents::starts(&text[first]));
+        let (max_unpacked, is_sorted) = match delivery {
+            Delivery::File => (MAX_EXPORT_BYTES, true),
+            Delivery::Message => (MAX_UNPACKED_IN_MESSAGE, false),
+        };
+        let is_newest_first = || {
+            split().nth(1).is_some()
+                && Order::of(split().map(|entry| &text[entry]), calendar).is_newest_first()
+        };
         let room = text.len() / MIN_ENTRY_BYTES + 1024;
         let listed = match layout {
             Layout::Csv(delimiter) => table::rows(&text, delimiter, room),
             _ if has_documents => documents::entries(&text, split(), calendar, room, max_unpacked),
-            _ if split().nth(1).is_some()
-                && Order::of(split().map(|entry| &text[entry]), calendar).is_newest_first() =>
-            {
+            _ if is_sorted || is_newest_first() => {
                 let all: Vec<Placed> = split().take(room).map(|entry| placed(&text, entry)).collect();
                 Some(all).filter(|all| all.len() < room)
             }

@@ -1,22 +1,22 @@
 //! Most stores give the newest line first.
 
 use std::cmp::Ordering;
-use std::sync::LazyLock;
+use std::time::Duration;
 
-use regex::bytes::Regex;
+use foldhash::HashMap;
 
 use super::Placed;
-use crate::decode::envelope::{Content, Envelope, Expected, Opener};
-use crate::decode::wrappers::loki_labels;
-use crate::etcd::own_record;
-use crate::etcd::time::{Calendar, Written};
-use crate::record::{Clock, Timestamp};
+use super::times::Times;
+use crate::etcd::time::Calendar;
+use crate::record::Timestamp;
 
 /// The order is judged from so many entries at most, or so many changes of time.
 const MAX_SAMPLED: usize = 256;
 const ENOUGH_STEPS: usize = 16;
 /// etcd's goroutines take the time before they take turns to write, so a few of its lines can be out of order.
 const MIN_STEPS_BACK_IN_A_LOG: usize = 8;
+/// The same in time. Entries that go back no further than this stay as they stand.
+const MAX_JITTER: Duration = Duration::from_secs(1);
 
 /// How time moves from each of the first entries of a text to the next.
 #[derive(Default)]
@@ -25,6 +25,8 @@ pub struct Order {
     back: usize,
     sampled: usize,
     is_from_store: bool,
+    /// Whether any entry says whose it is, so that those of other members may follow.
+    pub names_members: bool,
 }
 
 impl Order {
@@ -34,6 +36,7 @@ impl Order {
             order.sampled += 1;
             let Some(times) = Times::of(entry, calendar) else { continue };
             order.is_from_store |= times.is_from_store;
+            order.names_members |= times.names_member;
             match previous.replace(times.key()).map(|previous| times.key().cmp(&previous)) {
                 Some(Ordering::Greater) => order.forward += 1,
                 Some(Ordering::Less) => order.back += 1,
@@ -62,86 +65,110 @@ impl Order {
     }
 }
 
-/// A store's time may be coarse, or be that of a whole batch, so the line's own breaks ties.
-#[derive(Clone, Copy)]
-struct Times {
-    outer: Timestamp,
-    inner: Option<Timestamp>,
-    is_from_store: bool,
+/// An entry with the times that it is sorted by.
+struct Timed {
+    placed: Placed,
+    stored_at: Option<Timestamp>,
+    written_at: Option<Timestamp>,
+    member: u64,
 }
 
-impl Times {
-    fn of(entry: &[u8], calendar: &Calendar) -> Option<Self> {
-        let text = simdutf8::basic::from_utf8(entry).ok()?;
-        let mut times = None;
-        if !text.starts_with("{\"level\":\"") && !own_record::is_record(text) {
-            let opener = Opener { calendar, expected: Expected::Envelope };
-            opener.open(text, &Envelope::default(), &mut |envelope, content, _| {
-                let inner = match &content {
-                    Content::Lines(line, _) => first_time(line, calendar),
-                    Content::Record(json) => first_time(json, calendar),
-                };
-                let is_from_store = !matches!(envelope.time, Some((_, Clock::Wrapper)));
-                let outer = envelope.time.map(|(time, _)| time).or(inner);
-                times = outer.map(|outer| Self { outer, inner, is_from_store });
-            });
-        }
-        times.or_else(|| {
-            let past_labels =
-                || loki_labels(Written::split(text)?.1.strip_prefix(' ')?, &mut Envelope::default());
-            let line = past_labels();
-            let inner = line.and_then(|line| first_time(line, calendar));
-            Some(Self { outer: first_time(text, calendar)?, inner, is_from_store: line.is_some() })
-        })
-    }
-
-    fn key(self) -> (Timestamp, Timestamp) {
-        (self.outer, self.inner.unwrap_or(self.outer))
-    }
-}
-
-fn first_time(text: &str, calendar: &Calendar) -> Option<Timestamp> {
-    /// A line's time, or its wrapper's, is near its start.
-    const SEARCHED_BYTES: usize = 256;
-    static TIME: LazyLock<Regex> = LazyLock::new(|| {
-        Regex::new("[0-9]{4}[-/][0-9]{2}[-/][0-9]{2}[ T][0-9]{2}:").expect("a valid pattern")
-    });
-    let found = TIME.find(&text.as_bytes()[..text.len().min(SEARCHED_BYTES)])?;
-    Some(calendar.resolve(Written::split(&text[found.start()..])?.0))
-}
-
-/// Oldest first. Entries of one time end up in the order in which they were written.
+/// Oldest first. Each member's entries end up in the order in which they were written, and members are merged by their
+/// lines' own times, as a store's may be when an agent read them.
 pub fn sort(entries: &mut Vec<Placed>, calendar: &Calendar) {
-    let time_of = |placed: &Placed| {
-        let of_line = || Times::of(&placed.entry.line, calendar).filter(|times| times.is_from_store);
-        placed.entry.time.or_else(|| of_line().map(|times| times.outer))
+    let timed = |placed: Placed| {
+        let times = Times::of(&placed.entry.line, calendar);
+        let of_line = times.filter(|times| times.is_from_store).map(|times| times.outer);
+        let member = Times::member_of(&placed.entry, calendar);
+        Timed {
+            stored_at: placed.entry.time.or(of_line),
+            written_at: times.and_then(|it| it.exact),
+            member,
+            placed,
+        }
     };
-    let mut timed: Vec<_> = entries.drain(..).map(|placed| (time_of(&placed), placed)).collect();
+    let mut timed: Vec<Timed> = entries.drain(..).map(timed).collect();
+    if is_newest_first(&timed, calendar) {
+        timed.reverse();
+    }
+    let mut stored_at = None;
+    for entry in &mut timed {
+        stored_at = entry.stored_at.or(stored_at);
+        entry.stored_at = stored_at;
+    }
+    if goes_back(timed.iter().filter_map(|entry| entry.stored_at)) {
+        timed.sort_by_key(|entry| entry.stored_at);
+    }
+    order_ties(&mut timed);
+    let is_exact = Vec::from_iter(timed.iter().map(|entry| entry.written_at.is_some()));
+    make_monotonic(&mut timed);
+    if goes_back(
+        timed.iter().zip(&is_exact).filter_map(|(entry, &is_exact)| entry.written_at.filter(|_| is_exact)),
+    ) {
+        timed.sort_by_key(|entry| entry.written_at);
+    }
+    entries.extend(timed.into_iter().map(|entry| entry.placed));
+}
+
+fn goes_back(times: impl Iterator<Item = Timestamp> + Clone) -> bool {
+    times.clone().zip(times.skip(1)).any(|(earlier, later)| earlier.since(later) > MAX_JITTER)
+}
+
+fn is_newest_first(timed: &[Timed], calendar: &Calendar) -> bool {
     // A store lists stream after stream, in any order, so only steps within one tell the direction.
-    let times = || timed.iter().filter_map(|(time, placed)| Some(((*time)?, &placed.entry.labels)));
+    let times = || timed.iter().filter_map(|entry| Some((entry.stored_at?, &entry.placed.entry.labels)));
     let count = |step: Ordering| {
         let pairs = times().zip(times().skip(1));
         pairs.filter(|(earlier, later)| later.0.cmp(&earlier.0) == step && earlier.1 == later.1).count()
     };
-    let (forward, back) = (count(Ordering::Greater), count(Ordering::Less));
-    let lines = timed.iter().map(|(_, placed)| &placed.entry.line[..]);
-    let is_newest_first = match forward.cmp(&back) {
+    match count(Ordering::Less).cmp(&count(Ordering::Greater)) {
         Ordering::Equal => {
-            let is_one_list =
-                timed.is_sorted_by(|earlier, later| earlier.1.entry.labels == later.1.entry.labels);
-            is_one_list && Order::of(lines, calendar).is_newest_first()
+            timed.is_sorted_by(|earlier, later| earlier.placed.entry.labels == later.placed.entry.labels)
+                && Order::of(timed.iter().map(|entry| &entry.placed.entry.line[..]), calendar)
+                    .is_newest_first()
         }
-        unequal => unequal == Ordering::Less,
+        unequal => unequal == Ordering::Greater,
+    }
+}
+
+/// A store may list entries of one time oldest first even when it lists newest first, or in no order at all.
+fn order_ties(timed: &mut [Timed]) {
+    let is_tie =
+        |earlier: &Timed, later: &Timed| earlier.stored_at.is_some() && earlier.stored_at == later.stored_at;
+    let count = |step: Ordering| {
+        let is_step = |pair: &&[Timed]| {
+            let times = pair[0].written_at.zip(pair[1].written_at);
+            is_tie(&pair[0], &pair[1])
+                && pair[0].member == pair[1].member
+                && times.is_some_and(|(a, b)| b.cmp(&a) == step)
+        };
+        timed.windows(2).filter(is_step).count()
     };
-    if is_newest_first {
-        timed.reverse();
+    let (forward, back) = (count(Ordering::Greater), count(Ordering::Less));
+    if back < MIN_STEPS_BACK_IN_A_LOG || forward > 3 * back {
+        return;
     }
-    // An entry without a time stays behind the one before it.
-    let mut latest = None;
-    for (time, _) in &mut timed {
-        latest = time.or(latest);
-        *time = latest;
+    for ties in timed.chunk_by_mut(is_tie) {
+        match back > 3 * forward {
+            true => ties.reverse(),
+            false => ties.sort_by_key(|entry| entry.written_at),
+        }
     }
-    timed.sort_by_key(|(time, _)| *time);
-    entries.extend(timed.into_iter().map(|(_, placed)| placed));
+}
+
+/// Gives each entry a time to merge by that keeps its member's order. One without a time stays behind the one before
+/// it, and none is later than one that follows it, which also takes care of a wrong date.
+fn make_monotonic(timed: &mut [Timed]) {
+    let mut previous = HashMap::<u64, Option<Timestamp>>::default();
+    for entry in timed.iter_mut() {
+        let previous = previous.entry(entry.member).or_default();
+        *previous = entry.written_at.or(*previous);
+        entry.written_at = *previous;
+    }
+    let mut earliest = HashMap::<u64, Option<Timestamp>>::default();
+    for entry in timed.iter_mut().rev() {
+        let earliest = earliest.entry(entry.member).or_default();
+        *earliest = earliest.iter().chain(&entry.written_at).min().copied();
+        entry.written_at = earliest.or(entry.stored_at);
+    }
 }

@@ -65,6 +65,10 @@ impl Splitter {
         self.state == State::List
     }
 
+    pub fn is_in_objects(&self) -> bool {
+        self.state == State::Objects
+    }
+
     pub fn entries(mut self, text: &[u8]) -> impl Iterator<Item = Range<usize>> {
         std::iter::from_fn(move || self.next(text))
     }

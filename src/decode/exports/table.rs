@@ -72,9 +72,11 @@ fn insert(object: &mut Map<String, Value>, name: &str, cell: &str) {
     if let Some((holder, member)) = name.split_once('.').filter(|(holder, _)| is_line_column(holder))
         && let Value::Object(inner) = object.entry(holder).or_insert_with(|| Map::new().into())
     {
-        inner.insert(member.to_owned(), cell.into());
+        let list = cell.starts_with('[').then(|| serde_json::from_str(cell).ok());
+        inner.insert(member.to_owned(), list.flatten().unwrap_or_else(|| cell.into()));
         return;
     }
-    let labels = (!is_line_column(name) && cell.starts_with('{')).then(|| serde_json::from_str(cell).ok());
+    let labels =
+        (!is_line_column(name) && cell.starts_with(['{', '['])).then(|| serde_json::from_str(cell).ok());
     object.insert(name.to_owned(), labels.flatten().unwrap_or_else(|| cell.into()));
 }

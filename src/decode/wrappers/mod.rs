@@ -14,7 +14,7 @@ use std::sync::LazyLock;
 use memchr::memmem::Finder;
 
 use crate::etcd::formats;
-pub use prefixes::{loki_labels, priority_level};
+pub use prefixes::{priority_level, strip as strip_prefix};
 pub use senders::{Sender, plain_name};
 pub use unwrapper::{Line, Unwrapper};
 
@@ -51,7 +51,9 @@ pub fn has_metadata(bytes: &[u8]) -> bool {
 /// Whether a text is a line of etcd's with nothing added, by its start.
 #[inline]
 pub fn is_bare(text: &str, may_have_metadata: bool) -> bool {
-    text.starts_with("{\"level\":\"") && !(may_have_metadata && has_metadata(text.as_bytes()))
+    // Fluent Bit's `path_key` comes last.
+    let is_added_to = || has_metadata(text.as_bytes()) || text.ends_with(".log\"}");
+    text.starts_with("{\"level\":\"") && !(may_have_metadata && is_added_to())
 }
 
 pub fn holds_etcd_line(text: &str) -> bool {

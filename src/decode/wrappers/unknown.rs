@@ -66,6 +66,8 @@ pub fn find_crash(text: &str, calendar: &Calendar) -> Option<usize> {
 /// `rest` without the end of the table row or the code span that `prefix` starts.
 pub fn without_closing<'a>(prefix: &str, rest: &'a str) -> &'a str {
     let opening = prefix.chars().next().filter(|mark| matches!(mark, '|' | '│' | '`' | '\''));
+    // Fluent Bit's `key_value` lines have quotes around a value, and do not escape those in it.
+    let opening = opening.or(prefix.ends_with("=\"").then_some('"'));
     opening.and_then(|mark| rest.trim_end().strip_suffix(mark)).unwrap_or(rest)
 }
 

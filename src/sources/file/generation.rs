@@ -36,14 +36,18 @@ pub struct SavedFile {
 enum Rest {
     Nothing,
     HalfLine,
-    /// A JSON object, which is a whole line that lacks only its newline.
+    /// JSON, or its last bracket, which is a whole line that lacks only its newline.
     WholeObject,
 }
 
 impl Rest {
     fn of(lines: &mut LineReader<Reader>) -> Self {
-        let is_object =
-            |bytes: &[u8]| bytes.starts_with(b"{") && serde_json::from_slice::<IgnoredAny>(bytes).is_ok();
+        let is_object = |bytes: &[u8]| match bytes {
+            // The last line of a pretty-printed export.
+            b"}" | b"]" => true,
+            [b'{' | b'[', ..] => serde_json::from_slice::<IgnoredAny>(bytes).is_ok(),
+            _ => false,
+        };
         match lines.take_rest() {
             None => Self::Nothing,
             Some(rest) if is_object(&rest.bytes) => Self::WholeObject,

@@ -27,7 +27,7 @@ const RECORD_SILENCE: Duration = Duration::from_millis(500);
 /// export, whose store may pause between pages.
 const LONG_SILENCE: Duration = Duration::from_secs(10);
 /// How long the entries of a followed export wait for more, with which they are put in order.
-const MAX_EXPORT_DELAY: Duration = Duration::from_secs(1);
+const MAX_EXPORT_DELAY: Duration = Duration::from_secs(2);
 /// Senders whose messages share a batch.
 const MAX_COMMITS: usize = 256;
 
@@ -37,6 +37,8 @@ pub struct FeedTask {
     export: ExportBuffer,
     /// When to see whether what it holds can be passed on.
     export_due: Instant,
+    /// Whether the source has ever had nothing more to give.
+    has_run_dry: bool,
     lane: Lane,
     steps: FuturesOrdered<BoxFuture<'static, Step>>,
     parallelism: usize,
@@ -92,6 +94,7 @@ impl FeedTask {
             unreported: None,
             last_report: now,
             export_due: now,
+            has_run_dry: false,
             commits: Vec::new(),
             deadline: None,
             next_beat: None,
@@ -141,6 +144,7 @@ impl FeedTask {
                 self.queue(Step::Gap(loss, position)).await
             }
             SourceEvent::Idle => {
+                self.has_run_dry = true;
                 self.next_beat =
                     self.next_beat.or(self.heartbeat.filter(|_| !self.is_pushed).map(|_| Instant::now()));
                 self.deadline = Some((Instant::now() + RECORD_SILENCE, false));
@@ -184,7 +188,7 @@ impl FeedTask {
         }
         if Instant::now() >= self.export_due {
             self.export_due = Instant::now() + MAX_EXPORT_DELAY;
-            if self.export.has_whole_entries() {
+            if self.export.may_pass_on(self.has_run_dry) {
                 return self.read_export().await;
             }
         }
