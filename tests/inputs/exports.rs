@@ -81,6 +81,15 @@ fn packed(document: Value) -> String {
     base64::engine::general_purpose::STANDARD.encode(gzip(document.to_string()))
 }
 
+/// In the direction of the rows, but with those of one time as they were indexed.
+fn hits(rows: &[Row]) -> Vec<Value> {
+    let mut rows = rows.to_vec();
+    if rows[0].time > rows[rows.len() - 1].time {
+        rows.chunk_by_mut(|a, b| a.time == b.time).for_each(<[Row]>::reverse);
+    }
+    each(&rows, hit)
+}
+
 fn hit(row: &Row) -> Value {
     let source = json!({ "@timestamp": row.time, "log": row.line, "kubernetes": { "pod_name": row.pod } });
     json!({ "_index": "logs", "_id": "a", "_source": source })
@@ -166,10 +175,8 @@ const EXPORTS: &[(&str, Export)] = &[
         let hit = |row: &Row| json!({ "fields": { "@timestamp": [row.time], "message": [row.line], "pod": [row.pod] } });
         json!({ "hits": { "hits": each(rows, hit) } }).to_string()
     }),
-    ("Elasticsearch", |rows| {
-        json!({ "took": 3, "hits": { "total": 9, "hits": each(rows, hit) } }).to_string()
-    }),
-    ("its hits through jq", |rows| rows.iter().map(|row| format!("{:#}\n", hit(row))).collect()),
+    ("Elasticsearch", |rows| json!({ "took": 3, "hits": { "total": 9, "hits": hits(rows) } }).to_string()),
+    ("its hits through jq", |rows| hits(rows).iter().map(|hit| format!("{hit:#}\n")).collect()),
     ("Kibana's CSV", |rows| {
         csv(&["@timestamp", "kubernetes.pod.name", "message", "tag"], rows, |row| {
             vec![
@@ -349,8 +356,9 @@ fn members_are_merged_by_their_own_times_however_they_are_listed() {
     let mut coarse = rows();
     coarse.iter_mut().for_each(|row| row.time = jiff::Timestamp::from_second(row.time.as_second()).unwrap());
     coarse.sort_by_key(|row| std::cmp::Reverse(row.time));
-    let hits = |rows: &[Row]| json!({ "hits": { "hits": each(rows, hit) } }).to_string();
-    let texts: [String; 5] = [kubectl, own, ndjson(each(&by_member, hit)), hits(&read_late), hits(&coarse)];
+    let search = |rows: &[Row]| json!({ "hits": { "hits": each(rows, hit) } }).to_string();
+    let texts: [String; 5] =
+        [kubectl, own, ndjson(each(&by_member, hit)), search(&read_late), search(&coarse)];
     for (number, text) in texts.iter().enumerate() {
         assert_eq!(incidents(&printed(text, &["report", "--format", "json"])), wanted, "form {number}");
     }

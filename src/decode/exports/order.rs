@@ -90,6 +90,13 @@ pub fn sort(entries: &mut Vec<Placed>, calendar: &Calendar) {
     let mut timed: Vec<Timed> = entries.drain(..).map(timed).collect();
     if is_newest_first(&timed, calendar) {
         timed.reverse();
+        // Elasticsearch lists hits of one time as they were indexed, in either direction.
+        if timed
+            .first()
+            .is_some_and(|first| memchr::memmem::find(&first.placed.entry.line, b"\"_source\"").is_some())
+        {
+            timed.chunk_by_mut(is_tie).for_each(<[Timed]>::reverse);
+        }
     }
     let mut stored_at = None;
     for entry in &mut timed {
@@ -131,10 +138,12 @@ fn is_newest_first(timed: &[Timed], calendar: &Calendar) -> bool {
     }
 }
 
+fn is_tie(earlier: &Timed, later: &Timed) -> bool {
+    earlier.stored_at.is_some() && earlier.stored_at == later.stored_at
+}
+
 /// A store may list entries of one time oldest first even when it lists newest first, or in no order at all.
 fn order_ties(timed: &mut [Timed]) {
-    let is_tie =
-        |earlier: &Timed, later: &Timed| earlier.stored_at.is_some() && earlier.stored_at == later.stored_at;
     let count = |step: Ordering| {
         let is_step = |pair: &&[Timed]| {
             let times = pair[0].written_at.zip(pair[1].written_at);
