@@ -1,14 +1,14 @@
 //! The state folder: its lock and its checkpoint. `docs/state.md` describes the format.
 
 use std::fs::{self, File, TryLockError};
-use std::io::ErrorKind;
+use std::io::{self, BufWriter, ErrorKind, Write};
 use std::os::unix::fs::DirBuilderExt;
 use std::path::Path;
 use std::time::{Duration, Instant};
 
 use anyhow::{Context, anyhow, bail};
 use serde_json::Value;
-use xxhash_rust::xxh3::xxh3_64;
+use xxhash_rust::xxh3::{Xxh3, xxh3_64};
 
 use super::formats::{self, CHECKPOINT};
 use super::{LoadError, write_atomically};
@@ -31,10 +31,9 @@ pub fn control(options: &RunOptions) -> anyhow::Result<Control> {
     let (mut last, mut failing) = (String::new(), false);
     control.store = Some(Box::new(move |checkpoint| {
         let _held_for_as_long_as_checkpoints_are_saved = &lock;
-        // The header has a checksum of the rest, which for a fleet is too large to keep or to copy.
-        let (header, body) = encode(checkpoint);
+        let header = header_of(checkpoint);
         if header != last {
-            match write_atomically(&dir.join(FILE), &[header.as_bytes(), &body]) {
+            match write_atomically(&dir.join(FILE), |file| write(&header, checkpoint, file)) {
                 Ok(()) => (last, failing) = (header, false),
                 Err(error) if !std::mem::replace(&mut failing, true) => {
                     tracing::warn!(
@@ -92,20 +91,28 @@ pub fn read(dir: &Path) -> anyhow::Result<Option<Checkpoint>> {
     })
 }
 
-fn encode(checkpoint: &Checkpoint) -> (String, Vec<u8>) {
-    let body = serde_json::to_vec(checkpoint).expect("a checkpoint is plain data");
-    (header(CHECKPOINT.version(), &body), body)
+/// A fleet's checkpoint is too large to copy, so it is serialized twice: for its checksum, and into the file.
+fn header_of(checkpoint: &Checkpoint) -> String {
+    let mut hasher = BufWriter::new(Xxh3::new());
+    serde_json::to_writer(&mut hasher, checkpoint).expect("a checkpoint is plain data");
+    hasher.flush().expect("hashing cannot fail");
+    header(CHECKPOINT.version(), hasher.get_ref().digest())
+}
+
+fn write(header: &str, checkpoint: &Checkpoint, file: &mut dyn Write) -> io::Result<()> {
+    file.write_all(header.as_bytes())?;
+    Ok(serde_json::to_writer(file, checkpoint)?)
 }
 
 /// The checksum covers the version too, so that a flipped digit is not taken for a newer format.
-fn header(version: u64, body: &[u8]) -> String {
-    format!("{MAGIC} {version} {:016x}\n", xxh3_64(body) ^ version)
+fn header(version: u64, hash_of_body: u64) -> String {
+    format!("{MAGIC} {version} {:016x}\n", hash_of_body ^ version)
 }
 
 fn decode(bytes: &[u8]) -> Option<(u64, Value)> {
     let (first_line, body) = bytes.split_at(memchr::memchr(b'\n', bytes)? + 1);
     let version = str::from_utf8(first_line).ok()?.split(' ').nth(1)?.parse().ok()?;
-    let is_whole = first_line == header(version, body).as_bytes();
+    let is_whole = first_line == header(version, xxh3_64(body)).as_bytes();
     is_whole.then(|| (version, serde_json::from_slice(body).unwrap_or_default()))
 }
 
@@ -118,8 +125,8 @@ mod tests {
         let dir = tempfile::tempdir().unwrap();
         let checkpoint =
             Checkpoint { transforms: [("a".to_owned(), 7.into())].into(), ..Checkpoint::default() };
-        let (header, body) = encode(&checkpoint);
-        let whole = [header.as_bytes(), &body].concat();
+        let mut whole = Vec::new();
+        write(&header_of(&checkpoint), &checkpoint, &mut whole).unwrap();
         let flipped = (0..whole.len()).map(|at| [&whole[..at], &[whole[at] ^ 2], &whole[at + 1..]].concat());
         for damaged in (0..whole.len())
             .map(|length| whole[..length].to_vec())
@@ -129,7 +136,7 @@ mod tests {
             fs::write(dir.path().join(FILE), &damaged).unwrap();
             assert!(read(dir.path()).unwrap().unwrap().was_damaged, "{}", String::from_utf8_lossy(&damaged));
         }
-        write_atomically(&dir.path().join(FILE), &[&whole]).unwrap();
+        write_atomically(&dir.path().join(FILE), |file| file.write_all(&whole)).unwrap();
         assert_eq!(read(dir.path()).unwrap(), Some(checkpoint));
     }
 
@@ -139,8 +146,9 @@ mod tests {
         let nested = formats::DEDUPE.tag(formats::DEDUPE.version() + 1, Value::Null);
         let checkpoint =
             Checkpoint { transforms: [("a".to_owned(), nested)].into(), ..Checkpoint::default() };
-        let newer = (header(CHECKPOINT.version() + 1, b"other"), b"other".to_vec());
-        for ((header, body), format) in [(newer, "checkpoint"), (encode(&checkpoint), "dedupe")] {
+        let newer = (header(CHECKPOINT.version() + 1, xxh3_64(b"other")), b"other".to_vec());
+        let nested = (header_of(&checkpoint), serde_json::to_vec(&checkpoint).unwrap());
+        for ((header, body), format) in [(newer, "checkpoint"), (nested, "dedupe")] {
             fs::write(dir.path().join(FILE), [header.as_bytes(), &body].concat()).unwrap();
             let error = read(dir.path()).unwrap_err().to_string();
             assert!(error.contains(&format!("newer etcdship: `{format}`")), "{error}");

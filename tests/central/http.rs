@@ -146,3 +146,22 @@ fn a_body_of_nothing_but_short_lines_is_refused_before_it_holds_up_a_decoder() {
     tier.stop();
     assert_eq!(site.count_logs(), 1);
 }
+
+#[test]
+fn one_connection_takes_requests_in_turn_and_in_a_row() {
+    let site = Site::new(json!({}));
+    let tier = site.start();
+    let request = |message| {
+        format!("POST / HTTP/1.1\r\ncontent-length: {}\r\n\r\n{}", line(message).len(), line(message))
+    };
+    let (third, fourth) = (request("third"), request("fourth"));
+    let (start, rest) = third.split_at(10);
+    let mut wire = tier.open(request("first") + &request("second") + start);
+    wire.answer().is_ok();
+    wire.answer().is_ok();
+    for bytes in [rest, &fourth] {
+        wire.0.write_all(bytes.as_bytes()).unwrap();
+        wire.answer().is_ok();
+    }
+    assert_eq!(site.count_logs(), 4);
+}

@@ -57,7 +57,9 @@ impl Folder {
 
     pub fn write_marker(&self, records: Option<u64>) -> io::Result<()> {
         let marker = Marker { destination_id: self.destination_id, records };
-        write_atomically(&self.marker_path, &[&serde_json::to_vec(&BUFFER_MARKER.save(&marker))?])
+        write_atomically(&self.marker_path, |file| {
+            Ok(serde_json::to_writer(file, &BUFFER_MARKER.save(&marker))?)
+        })
     }
 
     pub fn remove_marker(&self) {

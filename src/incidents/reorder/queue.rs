@@ -181,8 +181,9 @@ impl StreamQueue {
         self.front_origin = origin.or(self.front_origin.take());
         let origin = self.front_origin.as_ref().unwrap_or(&self.origin);
         judge.judge(Line { observation: &observation, origin, excerpt: Excerpt::Saved(&excerpt) }, place);
-        if self.entries.len() < self.entries.capacity() / 4 {
-            self.entries.shrink_to(self.entries.len() * 2 + 4);
+        // In a fleet, each of thousands of queues grows by a request and is then cut back to its share.
+        if self.entries.len() + 4 < self.entries.capacity() / 3 * 2 {
+            self.entries.shrink_to(self.entries.len() + self.entries.len() / 8);
         }
         Some(observation)
     }

@@ -163,7 +163,7 @@ impl Journal {
         }
         let all =
             serde_json::to_vec(&FirstLine { etcdship_alerts: ALERTS.version(), incidents: &self.entries })?;
-        write_atomically(&self.path, &[&all, b"\n"])?;
+        write_atomically(&self.path, |file| file.write_all(&all).and_then(|()| file.write_all(b"\n")))?;
         self.room = Some(all.len().max(MIN_APPENDED_BYTES));
         Ok(())
     }

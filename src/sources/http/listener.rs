@@ -1,11 +1,15 @@
 //! Accepts connections, serves each, and ends them in good order.
 
 use std::convert::Infallible;
+use std::future::poll_fn;
 use std::net::{IpAddr, SocketAddr};
 use std::pin::Pin;
 use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, Ordering};
+use std::task::Poll;
 use std::time::Duration;
 
+use bytes::Bytes;
 use futures_util::future::BoxFuture;
 use hyper::server::conn::http1;
 use hyper::service::service_fn;
@@ -23,6 +27,7 @@ use super::credentials::Credentials;
 use super::limiter::FairLimiter;
 use super::refusal::Refusal;
 use super::request::{LINGER, RequestHandler};
+use super::resumable::Resumable;
 use crate::pipeline::{Source, SourceOutput};
 use crate::sources::inlet::Inlet;
 use crate::tls;
@@ -87,7 +92,7 @@ async fn bind_for(address: SocketAddr, output: &SourceOutput) -> Option<(TcpList
             output.reading.fail(problem);
             return None;
         }
-        output.reading.refusals.fetch_add(1, std::sync::atomic::Ordering::Relaxed);
+        output.reading.refusals.fetch_add(1, Ordering::Relaxed);
         tracing::error!("{problem}; trying again");
         output.stop.run_until_cancelled(tokio::time::sleep(Duration::from_secs(5))).await?;
     }
@@ -185,12 +190,36 @@ impl Connection<'_> {
     }
 
     async fn serve(self, stream: impl AsyncRead + AsyncWrite + Unpin) {
+        let is_flushed = Arc::<AtomicBool>::default();
+        let mut stream = Resumable::new(stream, Arc::clone(&is_flushed));
+        // Boxed, so that an idle connection has no room for hyper's state either.
+        while let Some(read_ahead) = Box::pin(self.serve_until_idle(&mut stream, &is_flushed)).await {
+            let waiting = timeout(self.patience(), stream.wait_for_request(read_ahead));
+            if self.handler.stop.run_until_cancelled(waiting).await != Some(Ok(true)) {
+                return;
+            }
+        }
+    }
+
+    /// Returns what has been read of the next request, once one has succeeded and none is under way. None if the
+    /// connection is over.
+    async fn serve_until_idle(
+        self,
+        stream: impl AsyncRead + AsyncWrite + Unpin,
+        is_flushed: &AtomicBool,
+    ) -> Option<Bytes> {
         let (Self { handler, peer, is_admitted }, answering) = (self, Arc::new(()));
+        // After a refusal, hyper may still have to skip the body or close the connection.
+        let has_succeeded = &AtomicBool::new(false);
         let service = service_fn(|request| {
+            has_succeeded.store(false, Ordering::Relaxed);
             let answering = Arc::clone(&answering);
             async move {
                 let _answering = answering;
-                Ok::<_, Infallible>(handler.answer(peer, is_admitted, request).await)
+                let response = handler.answer(peer, is_admitted, request).await;
+                is_flushed.store(false, Ordering::Relaxed);
+                has_succeeded.store(response.status().is_success(), Ordering::Relaxed);
+                Ok::<_, Infallible>(response)
             }
         });
         let mut connection = http1::Builder::new()
@@ -198,21 +227,32 @@ impl Connection<'_> {
             .header_read_timeout(self.patience())
             .max_buf_size(READ_BUFFER)
             .serve_connection(TokioIo::new(stream), service);
-        match handler.stop.run_until_cancelled(&mut connection).await {
-            Some(Err(error)) if error.is_timeout() => {
+        let is_idle = || {
+            Arc::strong_count(&answering) == 1
+                && has_succeeded.load(Ordering::Relaxed)
+                && is_flushed.load(Ordering::Relaxed)
+        };
+        let serving = poll_fn(|context| match Pin::new(&mut connection).poll(context) {
+            Poll::Pending if is_idle() => Poll::Ready(None),
+            polled => polled.map(Some),
+        });
+        match handler.stop.run_until_cancelled(serving).await {
+            Some(None) => return Some(connection.into_parts().read_buf),
+            Some(Some(Err(error))) if error.is_timeout() => {
                 let parts = connection.into_parts();
                 // Nothing at all has come on a connection that is only idle.
                 if !parts.read_buf.is_empty() {
                     self.say_too_slow(parts.io.into_inner()).await;
                 }
             }
-            Some(_) => {}
+            Some(Some(_)) => {}
             None => {
                 Pin::new(&mut connection).graceful_shutdown();
                 // An answer is waited for, but not the rest of a head.
                 while timeout(LINGER, &mut connection).await.is_err() && Arc::strong_count(&answering) > 1 {}
             }
         }
+        None
     }
 
     /// hyper would only hang up.

@@ -8,6 +8,7 @@ mod protocol;
 mod push;
 mod refusal;
 mod request;
+mod resumable;
 
 use std::net::SocketAddr;
 use std::time::Duration;
