@@ -155,6 +155,8 @@ pub struct Reading {
     /// What is still to be read, in whichever of these the source knows.
     pub lag_bytes: AtomicU64,
     pub lag_messages: AtomicU64,
+    /// Pipes that have said nothing yet, and so have not been announced.
+    pub silent_pipes: AtomicU64,
     failures: AtomicU64,
     unwanted: Arc<AtomicBool>,
     /// One for each name that a source has had in this run.

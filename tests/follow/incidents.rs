@@ -51,3 +51,17 @@ fn the_end_of_a_followed_pipe_ends_its_incidents() {
         "{last}"
     );
 }
+
+#[test]
+fn a_backlog_waits_for_a_pipe_that_has_said_nothing_and_live_lines_do_not() {
+    for (age, first) in [(3600, "pipe"), (0, "etcd.log")] {
+        let time = Timestamp::now() - Duration::from_secs(age);
+        let scene = Scene::with(slow_disk(time));
+        let pipe = scene.path("pipe");
+        assert!(std::process::Command::new("mkfifo").arg(&pipe).status().unwrap().success());
+        let mut follower = scene.follow("etcd.log pipe");
+        std::thread::sleep(Duration::from_secs(2));
+        std::fs::write(&pipe, slow_disk(time - Duration::from_secs(1))).unwrap();
+        assert_eq!(until(&mut follower, "disk.slow_fsync")["log_file"], first);
+    }
+}

@@ -136,7 +136,9 @@ impl Driver {
                 Some(message) = self.messages.1.recv() => self.merge.receive(message),
                 Some(plan) = self.config.plans.recv(), if self.next_plan.is_none() => self.prepare_for(plan),
                 _ = timer.tick() => self.tick(announced.is_some() || is_merging).await,
-                Some(()) = sleep_until(deadline) => self.merge.stop_waiting(),
+                Some(()) = sleep_until(deadline) => {
+                    self.merge.stop_waiting(self.config.reading.total(|it| &it.silent_pipes) > 0);
+                }
                 () = std::future::ready(()), if is_merging => {}
             }
             is_merging = self.take_merged().await;

@@ -53,6 +53,8 @@ pub struct Merge {
     /// Followed streams with a backlog. While there is none, live records need no order.
     behind: BTreeSet<usize>,
     paused_until: Option<Instant>,
+    /// While the first backlog waits for a pipe that has said nothing, when to ask again and when to give up.
+    awaits_pipe: Option<(Instant, Instant)>,
     doubts_idle_until: Option<Instant>,
     has_started: bool,
 }
@@ -91,11 +93,15 @@ impl Merge {
 
     /// When [`Self::stop_waiting`] is due.
     pub fn deadline(&self) -> Option<Instant> {
-        self.paused_until.or(self.awaited.first().map(|&(until, _)| until)).filter(|_| self.is_live)
+        let until = self.paused_until.or(self.awaits_pipe.map(|(ask_at, _)| ask_at));
+        until.or(self.awaited.first().map(|&(until, _)| until)).filter(|_| self.is_live)
     }
 
-    pub fn stop_waiting(&mut self) {
+    pub fn stop_waiting(&mut self, has_silent_pipe: bool) {
         let now = Instant::now();
+        let give_up_at = self.awaits_pipe.map_or(now + MAX_STALL, |(_, give_up_at)| give_up_at);
+        self.awaits_pipe =
+            (has_silent_pipe && !self.has_started && now < give_up_at).then_some((now + GATHER, give_up_at));
         self.paused_until.take_if(|until| *until <= now);
         while let Some(&(_, stream)) = self.awaited.first().filter(|(until, _)| *until <= now) {
             self.await_for(stream, None);
@@ -117,7 +123,11 @@ impl Merge {
         if !self.awaited.is_empty() || self.paused_until.is_some() {
             return None;
         }
-        let (decoder, mut merged) = (streams[self.ready.peek()?.0.2].decoder, Batch::default());
+        let Reverse((earliest, _, first)) = self.ready.peek()?;
+        if self.awaits_pipe.is_some() && Timestamp::now().since(*earliest) > MAX_LIVE_AGE {
+            return None;
+        }
+        let (decoder, mut merged) = (streams[*first].decoder, Batch::default());
         while self.unchecked.is_empty() && merged.len() < FULL_RECORDS && merged.text_bytes() < FULL_BYTES {
             if self.ready.peek().is_none_or(|Reverse((.., stream))| streams[*stream].decoder != decoder) {
                 break;

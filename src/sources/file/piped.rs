@@ -4,6 +4,7 @@ use std::collections::BTreeMap;
 use std::fs::File;
 use std::io::{self, ErrorKind};
 use std::sync::Arc;
+use std::sync::atomic::Ordering;
 
 use futures_util::{StreamExt, stream};
 
@@ -41,6 +42,7 @@ pub async fn read_pipe(
         let (offset, text) = content::skip_hole(content.reader)?;
         Ok(Opened::Lines(offset, text))
     });
+    output.reading.silent_pipes.fetch_add(1, Ordering::Relaxed);
     match unless_stopped(opening, output).await {
         Some(Ok(Opened::Lines(offset, text))) => {
             let (budget, start) =
@@ -63,6 +65,7 @@ pub async fn read_pipe(
         Some(Err(error)) => output.reading.fail(format_args!("cannot read {shown}: {error}")),
         None => {}
     }
+    output.reading.silent_pipes.fetch_sub(1, Ordering::Relaxed);
 }
 
 fn unpack(path: &str, archive: Content, reading: &Arc<Reading>) -> Vec<NewStream> {
