@@ -8,7 +8,7 @@ use foldhash::HashMap;
 use serde::{Deserialize, Serialize};
 
 use super::Thresholds;
-use super::cluster::{Cluster, Event, Outcome};
+use super::cluster::{Arrival, Cluster, Event, Outcome};
 use super::member::{Life, MemberIndex};
 use super::observe::{Line, Observation, Signal};
 use super::reorder::Backlogs;
@@ -208,18 +208,22 @@ impl Fleet {
         index
     }
 
-    /// Takes a line of the stream at `index` to its cluster, if it has one yet.
+    /// Takes a line of the stream at `index` to its cluster, if it has one yet. `arrival` is for a pushed line.
     #[inline]
     pub fn judge(
         &mut self,
         index: usize,
         line: Line<'_>,
+        arrival: Option<Arrival>,
         thresholds: &Thresholds,
         events: &mut Vec<Event>,
     ) -> Outcome {
         let Some((cluster, who)) = self.place(index, line.observation) else { return Outcome::default() };
         let cluster = &mut self.clusters[cluster];
         cluster.roster[who].seen.keep_at_most(self.remembered_by_each);
+        if arrival.is_some_and(|arrival| cluster.is_too_late(line.observation.at, arrival, thresholds)) {
+            return cluster.read_late(line.observation, who);
+        }
         cluster.silent_for = Duration::ZERO;
         // A stream's first line is compared only with this machine's clock, which the whole cluster may be ahead of.
         let (at, clock) = (line.observation.at, cluster.clock);
@@ -230,7 +234,10 @@ impl Fleet {
             observation.correct_time(if logged.since(clock) <= MAX_ZONE_ERROR { logged } else { clock });
             return cluster.read(Line { observation: &observation, ..line }, who, thresholds, events);
         }
-        cluster.read(line, who, thresholds, events)
+        match arrival {
+            Some(arrival) => cluster.read_pushed(line, who, arrival, thresholds, events),
+            None => cluster.read(line, who, thresholds, events),
+        }
     }
 
     /// For a line that has been judged before, the request that it belonged to.

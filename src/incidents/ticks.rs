@@ -24,7 +24,9 @@ impl IncidentTracker {
         let thresholds = &self.thresholds;
         for cluster in &mut self.state.clusters {
             cluster.silent_for += SECOND;
-            let pushed = self.state.backlogs.progress(cluster.name.as_deref(), thresholds.reorder_wait.0);
+            cluster.undo_clock_change(now);
+            let pushed =
+                self.state.backlogs.progress(cluster.name.as_deref(), now, thresholds.reorder_wait.0);
             let is_waiting = pushed.is_some_and(|pushed| pushed.is_waiting);
             if let Some(pushed) = pushed.filter(|pushed| pushed.reached != Reached::Unknown) {
                 cluster.silent_for = pushed.silent_for;
@@ -40,6 +42,7 @@ impl IncidentTracker {
                 Reached::Unknown => {
                     cluster.pass_time(cluster.last_heard().plus(silence).min(now), thresholds, &mut events)
                 }
+                Reached::Backlog if pushed.is_some_and(|pushed| pushed.has_live_evidence) => {}
                 Reached::Backlog if pushed.is_some() && !is_waiting && !silence.is_zero() => {
                     unread = Unread::Time
                 }

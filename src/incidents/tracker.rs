@@ -6,7 +6,7 @@ use std::time::Duration;
 
 use foldhash::HashMap;
 
-use super::cluster::{Event, Outcome};
+use super::cluster::{Arrival, Event, Outcome};
 use super::fleet::Fleet;
 use super::observe::{self, Excerpt, Line, Observation};
 use super::reorder::{Backlogs, Judge, RecordIndex};
@@ -55,9 +55,9 @@ struct Judging<'a> {
 }
 
 impl Judge for Judging<'_> {
-    fn judge(&mut self, line: Line<'_>, place: Option<RecordIndex>) -> Outcome {
+    fn judge(&mut self, line: Line<'_>, arrival: Arrival, place: Option<RecordIndex>) -> Outcome {
         let stream = self.fleet.stream(line.origin);
-        let outcome = self.fleet.judge(stream, line, self.thresholds, &mut self.found.events);
+        let outcome = self.fleet.judge(stream, line, Some(arrival), self.thresholds, &mut self.found.events);
         if let Some((_, index)) = place.filter(|(batch, _)| Some(*batch) == self.found.batch) {
             self.found.stamps.push((index, outcome));
         }
@@ -151,7 +151,7 @@ impl IncidentTracker {
         }
         let line =
             Line { observation: &observation, origin: record.origin, excerpt: Excerpt::Record(record) };
-        self.state.judge(stream, line, &self.thresholds, events)
+        self.state.judge(stream, line, None, &self.thresholds, events)
     }
 
     #[inline]

@@ -51,12 +51,26 @@ impl Dating {
     pub fn date(&mut self, time: Timestamp, next: Option<Timestamp>, now: Timestamp) -> Option<Timestamp> {
         // Lines without a time of their own repeat that of the line before.
         if self.last != Some(time) {
-            let correction = if self.is_jump(time) { self.correction_of(time, next, now) } else { None };
+            let correction = self
+                .present_instead_of(time, now)
+                .or_else(|| self.is_jump(time).then(|| self.correction_of(time, next, now)).flatten());
             self.is_guess = correction.is_some() && next.is_none() && self.previous().is_none();
             self.correction = correction;
             (self.last, self.arrived_at) = (Some(time), now);
         }
         self.correction
+    }
+
+    /// The clock of a live stream does not leap more than a day into the future, however many lines agree.
+    #[inline]
+    fn present_instead_of(&self, time: Timestamp, now: Timestamp) -> Option<Timestamp> {
+        if time.since(now) <= MAX_ZONE_ERROR {
+            return None;
+        }
+        let previous = self.previous()?;
+        let was_live =
+            self.arrived_at.since(previous) <= MAX_LIVE_AGE && previous.since(now) <= MAX_ZONE_ERROR;
+        (was_live && time.since(previous) > MAX_ZONE_ERROR).then(|| now.plus(previous.since(self.arrived_at)))
     }
 
     #[cold]

@@ -129,7 +129,10 @@ pub fn incidents_v2(fleet: &mut Value) -> Option<()> {
     fleet.as_object_mut()?.remove("stream_named");
     fill_in(fleet, json!({ "backlogs": {} }))?;
     for cluster in fleet.get_mut("clusters")?.as_array_mut()? {
-        fill_in(cluster, json!({ "silent_for": no_time }))?;
+        fill_in(
+            cluster,
+            json!({ "silent_for": no_time, "history": { "closed": [], "alarms_ended_at": [null, null] } }),
+        )?;
         name_positions(cluster.get_mut("last_closed")?, &["Service", "Tls", "Auth", "Drift"])?;
         for incident in rename(cluster, "cases", "incidents")?.as_array_mut()? {
             fill_in(incident, json!({ "ongoing_as_of": null, "is_settling": false }))?;

@@ -24,6 +24,7 @@ metrics! {
     LEADERLESS "leaderless_seconds_total" [cluster_name] "Time without a leader, as the incidents tell it."
     OPEN_INCIDENTS "open_incidents" [cluster_name, kind, cause, severity] "Incidents that are open."
     INCIDENTS "incidents_total" [cluster_name, kind, cause, severity] "Incidents that have closed, as they were last judged."
+    WAITING_LINES "backlog_waiting_lines" [cluster_name] "Lines of pushed backlogs that wait for a member before they are judged."
     SOURCE_RECORDS "source_records_total" [component] "Records that a source's input has given."
     SOURCE_BYTES "source_bytes_total" [component] "Bytes that a source has read."
     SOURCE_ERRORS "source_errors_total" [component] "Inputs that could not be read, requests that were refused, and trouble with Kafka."

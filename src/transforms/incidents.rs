@@ -53,6 +53,10 @@ impl Transform for IncidentTracker {
     }
 
     fn measure(&mut self, readings: &mut Readings) {
+        let waiting = self.fleet().backlogs.waiting();
+        readings
+            .samples
+            .extend(waiting.map(|(name, lines)| metrics::WAITING_LINES.sample(&[name], lines as f64)));
         let ((open, tally), mut open_counts) = (Self::measure(self), Counts::default());
         open.iter().for_each(|incident| open_counts.add_incident(incident));
         readings

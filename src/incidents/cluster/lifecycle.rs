@@ -305,6 +305,7 @@ impl Cluster {
         }
         let case = self.incidents.remove(index);
         if case.told.is_some() {
+            self.history.note_end(&case, time, thresholds);
             let was_outage = case.severity() == Some(Severity::Critical);
             if was_outage {
                 self.last_closed.remove(&case.track);

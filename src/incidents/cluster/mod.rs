@@ -1,6 +1,7 @@
 //! One cluster's state, and the way of an observation through it.
 
 mod faults;
+mod late;
 mod leadership;
 mod lifecycle;
 mod members;
@@ -19,6 +20,8 @@ use super::observe::{Line, Observation, Signal};
 use super::open_incident::{Cited, OpenIncident, Track};
 use super::requests::{Proposals, RequestCounts};
 use crate::record::{IncidentStamp, MemberId, Timestamp};
+pub use late::Arrival;
+use late::History;
 pub use lifecycle::Event;
 pub use settling::Unread;
 
@@ -48,6 +51,7 @@ pub struct Cluster {
     last_closed: BTreeMap<Track, (Timestamp, u32)>,
     /// The end of the last outage in which no member was lost and no leader.
     last_stall: Option<Timestamp>,
+    history: History,
 }
 
 /// What the tracker adds to a record.

@@ -7,17 +7,16 @@ use serde::{Deserialize, Serialize};
 
 use super::members::NamedMembers;
 use super::queue::StreamQueue;
+use super::urgency::Urgency;
 use super::{Judge, RecordIndex, judge_at_once};
-use crate::incidents::cluster::Outcome;
+use crate::incidents::cluster::{Arrival, Outcome};
 use crate::incidents::observe::{Observation, Signal};
 use crate::incidents::requests::{Proposals, RequestCounts};
 use crate::pipeline::Reached;
-use crate::record::{MAX_LIVE_AGE, Origin, Record, RecordId, Timestamp};
+use crate::record::{MAX_LIVE_AGE, MAX_ZONE_ERROR, Origin, Record, RecordId, Timestamp};
 
 /// Past this, a stream that has nothing waiting gives up its place. If there is none, the new one is not ordered.
 const MAX_STREAMS: usize = 32;
-/// The wait for a member once a live line shows what may be an outage, whose page must not be late.
-const URGENT_WAIT: Duration = Duration::from_secs(10);
 /// How many seconds a line that has jumped in time waits for the next to confirm it.
 const CONFIRM_WITHIN: u64 = 3;
 /// How many seconds after a heartbeat the lines would have come that its sender had not read yet.
@@ -37,7 +36,7 @@ pub struct Backlog {
     began_in: u64,
     /// Whether the last line was old.
     is_behind: bool,
-    is_urgent: bool,
+    urgency: Urgency,
     /// Whether a line has come that is not part of a start. Until then, the other members may not be named yet.
     is_past_start: bool,
     judged_until: Timestamp,
@@ -49,11 +48,17 @@ pub struct Progress {
     /// Whether observations wait for a member.
     pub is_waiting: bool,
     pub silent_for: Duration,
+    /// Whether a live line that may show an outage has lately been judged.
+    pub has_live_evidence: bool,
 }
 
 impl Backlog {
     pub fn weight(&self) -> usize {
         self.streams.iter().map(StreamQueue::weight).sum()
+    }
+
+    pub fn waiting(&self) -> usize {
+        self.streams.iter().map(StreamQueue::len).sum()
     }
 
     fn is_empty(&self) -> bool {
@@ -64,9 +69,10 @@ impl Backlog {
         Duration::from_secs(self.second.saturating_sub(second))
     }
 
-    pub fn progress(&self, wait: Duration) -> Progress {
+    pub fn progress(&self, now: Timestamp, wait: Duration) -> Progress {
         let (is_waiting, silent_for) = (!self.is_empty(), self.time_since(self.heard_in));
         let reached = match self.is_behind {
+            _ if self.urgency.has_ended_wait() => Reached::Unknown,
             _ if is_waiting => Reached::Backlog,
             true if silent_for < wait && !self.streams.iter().all(|stream| stream.is_live) => {
                 Reached::Backlog
@@ -74,7 +80,7 @@ impl Backlog {
             true => Reached::Present,
             false => Reached::Unknown,
         };
-        Progress { reached, is_waiting, silent_for }
+        Progress { reached, is_waiting, silent_for, has_live_evidence: self.urgency.has_evidence(now, wait) }
     }
 
     pub fn take(
@@ -86,7 +92,7 @@ impl Backlog {
     ) -> Outcome {
         let mut observation = Observation::of(record);
         let Some(index) = self.stream_of(record.origin, observation.at) else {
-            return judge_at_once(record, &observation, judge);
+            return judge_at_once(record, &observation, Arrival::Live, judge);
         };
         if let Some(id) = self.find_copy(index, &observation, judge) {
             return Outcome {
@@ -94,6 +100,7 @@ impl Backlog {
                 ..Outcome::default()
             };
         }
+        self.urgency.expire(now, judge.wait());
         let is_unconfirmed = self.date(index, &mut observation, now);
         // One line that goes back in time is no reason to expect a backlog of the others.
         if is_unconfirmed && self.streams[index].dating.previous() > Some(observation.at) {
@@ -109,15 +116,17 @@ impl Backlog {
                 || stream.is_live && self.is_empty()
                 || self.earliest().is_none_or(|earliest| (observation.at, index) < earliest)
                     && !self.must_wait(observation.at, index, judge.wait()));
+        if stream.is_live && observation.is_urgent() {
+            self.urgency.note_line(now, (!is_next).then_some(self.second));
+        }
         let mut outcome = Outcome { request, ..Outcome::default() };
         if is_next {
-            let judged = judge_at_once(record, &observation, judge);
+            let judged = judge_at_once(record, &observation, self.arrival(index, observation.at), judge);
             // The cluster alone knows a copy from another stream of the same member.
             let is_copy = !judged.request.is_slow && judged.request.id == Some(observation.id);
             outcome = if is_copy { judged } else { Outcome { request, ..judged } };
             self.note_judged(index, &observation);
         } else {
-            self.is_urgent |= stream.is_live && observation.is_urgent();
             self.streams[index].push(record, observation, request.id, place, is_unconfirmed.then_some(now));
         }
         self.judge_ready(judge);
@@ -196,12 +205,20 @@ impl Backlog {
         wait: Duration,
     ) {
         let stream = &mut self.streams[index];
+        // In an outage, a sender that only keeps pace with its backlog must not be taken for a clock that is behind.
+        if self.urgency.has_ended_wait() && self.urgency.has_evidence(now, wait) {
+            stream.pace.restart(now);
+        }
         let is_live = stream.pace.is_live(observation.at, now);
         (stream.heard_in, stream.is_live, stream.heartbeat) = (self.second, is_live, None);
         stream.complete_until =
             if is_live && !is_unconfirmed { now } else { stream.complete_until.min(observation.at) };
         let is_new_backlog = !self.is_behind || self.time_since(self.heard_in) >= wait;
-        if !is_live && is_new_backlog && self.is_empty() {
+        if self.urgency.has_ended_wait() {
+            if !is_live && observation.at < self.judged_until {
+                self.urgency.end_wait(now);
+            }
+        } else if !is_live && is_new_backlog && self.is_empty() {
             // Those that were live before may have been cut off with this one.
             self.began_in = self.second;
             self.streams.iter_mut().for_each(|stream| stream.is_live = false);
@@ -238,7 +255,9 @@ impl Backlog {
 
     /// Whether a known member may still send something from before this time of the stream at `index`.
     fn must_wait(&self, time: Timestamp, index: usize, wait: Duration) -> bool {
-        let wait = if self.is_urgent { wait.min(URGENT_WAIT) } else { wait };
+        if self.urgency.has_ended_wait() {
+            return false;
+        }
         let is_recent = |second: u64| self.time_since(second.max(self.began_in)) < wait;
         let is_behind = |(other, stream): (usize, &StreamQueue)| {
             let is_expected = !stream.is_live && stream.complete_until <= time && is_recent(stream.heard_in);
@@ -260,11 +279,28 @@ impl Backlog {
             }
             self.judge_first(index, judge);
         }
-        self.is_urgent &= !self.is_empty();
+        if self.is_empty() {
+            self.urgency.note_all_judged();
+        }
+    }
+
+    /// How a line of the stream at `index` stands to what has been judged.
+    #[inline]
+    fn arrival(&self, index: usize, time: Timestamp) -> Arrival {
+        let stream = &self.streams[index];
+        if stream.is_live && stream.dating.previous().is_none_or(|last| last.since(time) <= MAX_LIVE_AGE) {
+            Arrival::Live
+        } else if self.urgency.has_ended_wait() && time < self.judged_until {
+            Arrival::Overtaken
+        } else {
+            Arrival::Old
+        }
     }
 
     fn judge_first(&mut self, index: usize, judge: &mut (impl Judge + ?Sized)) {
-        if let Some(observation) = self.streams[index].judge_first(judge) {
+        let Some(time) = self.streams[index].next_time() else { return };
+        let arrival = self.arrival(index, time);
+        if let Some(observation) = self.streams[index].judge_first(arrival, judge) {
             self.note_judged(index, &observation);
         }
     }
@@ -302,6 +338,11 @@ impl Backlog {
     /// False once it has no stream left.
     pub fn pass_second(&mut self, now: Timestamp, evict_after: Duration, judge: &mut dyn Judge) -> bool {
         self.second += 1;
+        self.urgency.pass_second(self.second, now, judge.wait());
+        if self.judged_until.since(now) > MAX_ZONE_ERROR {
+            let latest = self.streams.iter().filter_map(|stream| stream.dating.previous()).max();
+            self.judged_until = self.judged_until.min(latest.unwrap_or(now));
+        }
         for stream in &mut self.streams {
             let silent_for = self.second.saturating_sub(stream.heard_in);
             if silent_for >= CONFIRM_WITHIN {

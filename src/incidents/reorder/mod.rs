@@ -9,6 +9,7 @@ mod pace;
 mod queue;
 #[cfg(test)]
 mod tests;
+mod urgency;
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
@@ -16,7 +17,7 @@ use std::time::Duration;
 
 use serde::{Deserialize, Serialize};
 
-use super::cluster::Outcome;
+use super::cluster::{Arrival, Outcome};
 use super::fleet::MAX_CLUSTERS;
 use super::observe::{Excerpt, Line, Observation};
 use crate::record::{Origin, Record, RecordId, Timestamp};
@@ -35,7 +36,7 @@ pub type RecordIndex = (u64, usize);
 /// What takes observations when their turn has come.
 pub trait Judge {
     /// `place` is given for one that has waited.
-    fn judge(&mut self, line: Line<'_>, place: Option<RecordIndex>) -> Outcome;
+    fn judge(&mut self, line: Line<'_>, arrival: Arrival, place: Option<RecordIndex>) -> Outcome;
 
     /// For a line that has been judged before, the request that it belonged to.
     fn find_copy(&self, origin: &Arc<Origin>, id: RecordId, time: Timestamp) -> Option<Option<RecordId>>;
@@ -71,7 +72,7 @@ impl Backlogs {
         let backlog = match self.by_cluster.get_mut(key) {
             Some(backlog) => backlog,
             None if has_room => self.by_cluster.entry(key.to_owned()).or_default(),
-            None => return judge_at_once(record, &Observation::of(record), judge),
+            None => return judge_at_once(record, &Observation::of(record), Arrival::Live, judge),
         };
         self.weight -= backlog.weight();
         let outcome = backlog.take(record, place, now, judge);
@@ -96,8 +97,13 @@ impl Backlogs {
     }
 
     /// `None` if nothing is pushed for this cluster.
-    pub fn progress(&self, cluster_name: Option<&str>, wait: Duration) -> Option<Progress> {
-        Some(self.by_cluster.get(cluster_name.unwrap_or_default())?.progress(wait))
+    pub fn progress(&self, cluster_name: Option<&str>, now: Timestamp, wait: Duration) -> Option<Progress> {
+        Some(self.by_cluster.get(cluster_name.unwrap_or_default())?.progress(now, wait))
+    }
+
+    /// How many observations wait in each cluster, by its name.
+    pub fn waiting(&self) -> impl Iterator<Item = (&str, usize)> {
+        self.by_cluster.iter().map(|(name, backlog)| (name.as_str(), backlog.waiting()))
     }
 
     pub fn judge_all(&mut self, judge: &mut dyn Judge) {
@@ -141,6 +147,11 @@ impl Backlogs {
     }
 }
 
-fn judge_at_once(record: Record<'_>, observation: &Observation, judge: &mut impl Judge) -> Outcome {
-    judge.judge(Line { observation, origin: record.origin, excerpt: Excerpt::Record(record) }, None)
+fn judge_at_once(
+    record: Record<'_>,
+    observation: &Observation,
+    arrival: Arrival,
+    judge: &mut impl Judge,
+) -> Outcome {
+    judge.judge(Line { observation, origin: record.origin, excerpt: Excerpt::Record(record) }, arrival, None)
 }

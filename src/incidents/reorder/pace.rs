@@ -21,6 +21,11 @@ pub struct Pace {
 }
 
 impl Pace {
+    /// Begins anew to count for how long lines have been equally old.
+    pub fn restart(&mut self, now: Timestamp) {
+        self.since = now;
+    }
+
     /// Takes a line's time, and says whether it has just been written.
     #[inline]
     pub fn is_live(&mut self, time: Timestamp, now: Timestamp) -> bool {

@@ -8,6 +8,7 @@ use serde::{Deserialize, Serialize};
 
 use super::pace::Pace;
 use super::{Judge, RecordIndex};
+use crate::incidents::cluster::Arrival;
 use crate::incidents::observe::{Excerpt, Line, Observation, SavedExcerpt};
 use crate::incidents::requests::Waiting;
 use crate::record::{Dating, Origin, Record, RecordId, Timestamp};
@@ -18,6 +19,8 @@ const ORIGIN_WEIGHT: usize = 8;
 const PLAIN_EVERY: Duration = Duration::from_secs(1);
 /// How many of the latest observations are searched for a line that is sent again. The cluster finds other copies.
 const MAX_SEARCHED: usize = 2048;
+/// A log's own lines can be out of order by this much. A longer step back is a request that was overtaken.
+const MAX_DISORDER: Duration = Duration::from_secs(1);
 
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct StreamQueue {
@@ -91,6 +94,10 @@ impl StreamQueue {
         self.weight
     }
 
+    pub fn len(&self) -> usize {
+        self.entries.len()
+    }
+
     pub fn is_empty(&self) -> bool {
         self.entries.is_empty()
     }
@@ -125,6 +132,7 @@ impl StreamQueue {
         if let Some(corrected) = self.dating.date(time, next, self.undated_at) {
             self.entries.range_mut(first..).for_each(|entry| entry.observation.correct_time(corrected));
         }
+        (first..self.entries.len()).for_each(|index| self.put_in_order(index));
     }
 
     /// For a line that waits already, the request that it was given.
@@ -162,6 +170,58 @@ impl StreamQueue {
             (self.unconfirmed, self.undated_at) = (self.unconfirmed + 1, now);
         }
         self.entries.push_back(entry);
+        if undated_at.is_none() {
+            self.put_in_order(self.entries.len() - 1);
+        }
+    }
+
+    /// Moves an entry that steps back in time to its place among those before it.
+    #[inline]
+    fn put_in_order(&mut self, index: usize) {
+        let Some(before) = index.checked_sub(1) else { return };
+        let observation = &self.entries[index].observation;
+        if self.entries[before].observation.at.since(observation.at) > MAX_DISORDER
+            && !observation.is_misdated()
+        {
+            self.move_back(index);
+        }
+    }
+
+    #[cold]
+    fn move_back(&mut self, index: usize) {
+        let (own, before) = (self.origin_at(index), self.origin_at(index - 1));
+        // Another member's log follows in the same stream.
+        if before.member_id.is_some() && before.member_id != own.member_id {
+            return;
+        }
+        let time = self.entries[index].observation.at;
+        let is_earlier = |at: &usize| self.entries[*at].observation.at <= time;
+        let place = (index.saturating_sub(MAX_SEARCHED)..index).rev().find(is_earlier).map(|at| at + 1);
+        let Some(place) = place.or((index <= MAX_SEARCHED).then_some(0)) else { return };
+        // An entry without an origin has that of the one before it, so those that get another neighbour need their own.
+        if index + 1 < self.entries.len() {
+            self.pin_origin(index + 1);
+        } else {
+            self.back_origin = Some(before);
+        }
+        self.pin_origin(place);
+        let mut entry = self.entries.remove(index).expect("it was just looked at");
+        self.weight -= entry.weight();
+        entry.origin = (place == 0 || self.origin_at(place - 1) != own).then_some(own);
+        self.weight += entry.weight();
+        self.entries.insert(place, entry);
+    }
+
+    fn origin_at(&self, index: usize) -> Arc<Origin> {
+        let own = self.entries.range(..=index).rev().find_map(|entry| entry.origin.as_ref());
+        Arc::clone(own.or(self.front_origin.as_ref()).unwrap_or(&self.origin))
+    }
+
+    fn pin_origin(&mut self, index: usize) {
+        if self.entries[index].origin.is_none() {
+            self.entries[index].origin = Some(self.origin_at(index));
+            self.weight += ORIGIN_WEIGHT;
+        }
     }
 
     fn is_last_redundant(&self, next: &Observation) -> bool {
@@ -169,18 +229,27 @@ impl StreamQueue {
         let (Some(last), Some(before)) = (latest.next(), latest.next()) else { return false };
         [next, &last.observation, &before.observation].into_iter().all(Observation::is_plain)
             && last.origin.is_none()
+            && last.observation.at.since(next.at) <= MAX_DISORDER
             && next.at.since(before.observation.at) < PLAIN_EVERY
     }
 
     /// Judges the first observation, and returns it.
-    pub fn judge_first(&mut self, judge: &mut (impl Judge + ?Sized)) -> Option<Observation> {
+    pub fn judge_first(
+        &mut self,
+        arrival: Arrival,
+        judge: &mut (impl Judge + ?Sized),
+    ) -> Option<Observation> {
         let entry = self.entries.pop_front()?;
         self.weight -= entry.weight();
         self.unconfirmed = self.unconfirmed.min(self.entries.len());
         let Entry { observation, excerpt, origin, place, .. } = entry;
         self.front_origin = origin.or(self.front_origin.take());
         let origin = self.front_origin.as_ref().unwrap_or(&self.origin);
-        judge.judge(Line { observation: &observation, origin, excerpt: Excerpt::Saved(&excerpt) }, place);
+        judge.judge(
+            Line { observation: &observation, origin, excerpt: Excerpt::Saved(&excerpt) },
+            arrival,
+            place,
+        );
         // In a fleet, each of thousands of queues grows by a request and is then cut back to its share.
         if self.entries.len() + 4 < self.entries.capacity() / 3 * 2 {
             self.entries.shrink_to(self.entries.len() + self.entries.len() / 8);

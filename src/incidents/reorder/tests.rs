@@ -14,6 +14,11 @@ const WAIT: i64 = 180;
 const CALM: &str = r#""msg":"nothing to tell""#;
 const SLOW_SYNC: &str = r#""msg":"slow fdatasync","took":"2.5s""#;
 const ALARM: &str = r#""msg":"alarm raised","alarm":"NOSPACE""#;
+const DISARM: &str = r#""msg":"alarm disarmed","alarm":"NOSPACE""#;
+const LEADER_LOST: &str = r#""logger":"raft","msg":"raft.node: a1 lost leader b2 at term 2""#;
+const CAMPAIGN: &str = r#""logger":"raft","msg":"a1 is starting a new election at term 2""#;
+const ELECTED: &str = r#""logger":"raft","msg":"raft.node: a1 elected leader b2 at term 3""#;
+const YEAR_2099: i64 = 73 * 365 * 24 * HOUR;
 
 fn at(second: i64) -> Timestamp {
     Timestamp::from_micros((1_767_225_600 + second) * 1_000_000)
@@ -26,6 +31,8 @@ struct Tier {
     now: i64,
     /// The name of each event, and the second in which it came.
     events: Vec<(&'static str, i64)>,
+    /// What each of those said.
+    incidents: Vec<serde_json::Value>,
 }
 
 impl Tier {
@@ -73,6 +80,9 @@ impl Tier {
         let events =
             batch.iter().filter(|it| it.fields.record_type == RecordType::Incident && !it.fields.is_reminder);
         for event in events {
+            let field = |name: &str| event.get(&format!("incident.{name}")).map(|value| value.to_string());
+            let names = ["kind", "severity", "ended_at"];
+            self.incidents.push(names.into_iter().map(|name| (name, field(name))).collect());
             let is_settling = event.get("incident.settling").is_some();
             self.events.push((if is_settling { "settling" } else { event.fields.event_name }, self.now));
         }
@@ -80,6 +90,10 @@ impl Tier {
 
     fn opened_at(&self) -> Option<i64> {
         self.events.iter().find(|(name, _)| *name == "incident.opened").map(|(_, second)| *second)
+    }
+
+    fn count(&self, name: &str) -> usize {
+        self.events.iter().filter(|(event, _)| *event == name).count()
     }
 
     fn waiting(&self) -> usize {
@@ -149,7 +163,7 @@ fn a_sender_whose_clock_is_minutes_off_is_live() {
 
 #[test]
 fn a_live_line_with_a_wrong_date_neither_closes_an_incident_nor_keeps_it_open() {
-    for wrong in [73 * 365 * 24 * HOUR, 2 * HOUR, -1_767_225_599] {
+    for wrong in [YEAR_2099, 2 * HOUR, -1_767_225_599] {
         let mut tier = Tier::with_members();
         let first = tier.batch("a", &[(HOUR, SLOW_SYNC)]);
         tier.push(first.clone());
@@ -161,6 +175,99 @@ fn a_live_line_with_a_wrong_date_neither_closes_an_incident_nor_keeps_it_open() 
         };
         assert!((300..315).contains(&(closed_at - HOUR)), "{wrong}: {closed_at}");
     }
+}
+
+#[test]
+fn a_live_outage_waits_seconds_for_members_that_keep_sending_their_backlogs() {
+    let mut tier = Tier::with_members();
+    tier.post("a", &[(600, CALM), (601, CALM), (HOUR - 1, CALM), (HOUR, LEADER_LOST)]);
+    for second in 0..400 {
+        let old = if second == 30 || second == 250 { ALARM } else { CALM };
+        ["b", "c"].into_iter().for_each(|member| _ = tier.post(member, &[(600 + second, old)]));
+        tier.pass(1);
+        match second {
+            ..100 => _ = tier.post("a", &[(tier.now, CAMPAIGN)]),
+            100 => _ = tier.post("a", &[(tier.now, ELECTED)]),
+            _ => {}
+        }
+        if second == 99 {
+            assert_eq!(tier.count("settling"), 0);
+        }
+    }
+    let critical = tier.incidents.iter().position(|it| it["severity"] == "critical").unwrap();
+    assert_eq!(tier.events[critical].1, HOUR + 10);
+    assert_eq!([tier.count("incident.opened"), tier.count("incident.closed")], [1, 1], "{:?}", tier.events);
+    assert!(tier.incidents.iter().all(|it| it["kind"] != "no_space"));
+
+    // Once they have caught up, a backlog waits again.
+    tier.pass(HOUR);
+    tier.post("a", &[(tier.now - 600, SLOW_SYNC), (tier.now - 599, CALM)]);
+    assert_eq!(tier.count("incident.opened"), 1);
+}
+
+#[test]
+fn requests_that_arrive_swapped_are_judged_in_order_while_they_wait() {
+    let requests: [&[_]; 3] = [
+        &[(590, CALM), (591, CALM)],
+        &[(600, LEADER_LOST), (620, CAMPAIGN), (621, ALARM)],
+        &[(640, ELECTED), (650, DISARM), (700, CALM), (701, CALM)],
+    ];
+    let told = [[0, 1, 2], [0, 2, 1], [2, 1, 0]].map(|order| {
+        let mut tier = Tier::with_members();
+        order.into_iter().for_each(|request| _ = tier.post("a", requests[request]));
+        assert!(tier.tracker.fleet().backlogs.waiting().all(|(_, lines)| lines >= 8));
+        tier.pass(WAIT + 10);
+        assert_eq!((tier.count("incident.closed"), tier.waiting()), (1, 0), "{order:?}");
+        tier.incidents
+    });
+    assert_eq!([&told[1], &told[2]], [&told[0]; 2]);
+}
+
+#[test]
+fn an_older_line_does_not_undo_a_disarm() {
+    let mut tier = Tier::with_members();
+    ["b", "c"].into_iter().for_each(|member| _ = tier.post(member, &[(700, CALM), (701, CALM)]));
+    tier.post("a", &[(620, DISARM), (621, CALM)]);
+    tier.post("a", &[(600, ALARM), (601, CALM)]);
+    tier.pass(WAIT + 10);
+    assert_eq!([tier.count("incident.opened"), tier.count("incident.closed")], [1, 1], "{:?}", tier.events);
+}
+
+#[test]
+fn lines_that_agree_on_a_date_in_the_far_future_do_not_keep_a_later_incident_open() {
+    // In a stream that was not live they are taken for a change of the clock, until correct lines follow.
+    for before in [HOUR, HOUR - 600] {
+        let mut tier = Tier { now: HOUR, ..Tier::default() };
+        tier.post("a", &[(before - 1, SLOW_SYNC), (before, CALM)]);
+        tier.post("a", &[(YEAR_2099, CALM), (YEAR_2099 + 1, CALM), (YEAR_2099 + 2, CALM)]);
+        tier.pass(1);
+        assert_eq!(tier.count("incident.closed"), usize::from(before != HOUR));
+        tier.pass(400);
+        for line in [CALM, CALM, ALARM, DISARM] {
+            tier.post("a", &[(tier.now, line)]);
+            tier.pass(5);
+        }
+        tier.pass(100);
+        assert_eq!(tier.count("incident.closed"), 2, "{before}: {:?}", tier.events);
+        assert!(tier.incidents.last().unwrap()["ended_at"].as_str().unwrap().starts_with("2026"));
+    }
+}
+
+#[test]
+fn a_member_that_comes_after_the_wait_does_not_tell_a_closed_incident_again() {
+    let (mut tier, lines) = (Tier::with_members(), [(600, ALARM), (620, DISARM), (621, CALM)]);
+    ["a", "b"].into_iter().for_each(|member| _ = tier.post(member, &lines));
+    tier.pass(WAIT + 20);
+    let told = tier.events.clone();
+    assert_eq!(tier.count("incident.closed"), 1);
+    tier.post("c", &lines);
+    tier.pass(WAIT + 20);
+    assert_eq!(tier.events, told);
+
+    // What only its own log shows is still told.
+    tier.post("c", &[(2000, SLOW_SYNC), (2001, CALM)]);
+    tier.pass(WAIT + 20);
+    assert_eq!(tier.count("incident.opened"), 2);
 }
 
 #[test]
