@@ -23,7 +23,10 @@ pub struct Recording {
 }
 
 fn time_of(line: &str) -> Option<Timestamp> {
-    serde_json::from_str::<Value>(line).ok()?["ts"].as_str()?.parse().ok()
+    match serde_json::from_str::<Value>(line) {
+        Ok(json) => json["ts"].as_str()?.parse().ok(),
+        Err(_) => format!("{}Z", line.get(.."2026-01-01 00:00:00.000000".len())?).parse().ok(),
+    }
 }
 
 fn calm_line(time: Timestamp) -> String {
