@@ -221,10 +221,6 @@ impl Fleet {
         let Some((cluster, who)) = self.place(index, line.observation) else { return Outcome::default() };
         let cluster = &mut self.clusters[cluster];
         cluster.roster[who].seen.keep_at_most(self.remembered_by_each);
-        if arrival.is_some_and(|arrival| cluster.is_too_late(line.observation.at, arrival, thresholds)) {
-            return cluster.read_late(line.observation, who);
-        }
-        cluster.silent_for = Duration::ZERO;
         // A stream's first line is compared only with this machine's clock, which the whole cluster may be ahead of.
         let (at, clock) = (line.observation.at, cluster.clock);
         if let Some(logged) =
@@ -232,8 +228,13 @@ impl Fleet {
         {
             let mut observation = line.observation.clone();
             observation.correct_time(if logged.since(clock) <= MAX_ZONE_ERROR { logged } else { clock });
+            cluster.silent_for = Duration::ZERO;
             return cluster.read(Line { observation: &observation, ..line }, who, thresholds, events);
         }
+        if arrival.is_some_and(|arrival| cluster.is_too_late(at, arrival, thresholds)) {
+            return cluster.read_late(line.observation, who);
+        }
+        cluster.silent_for = Duration::ZERO;
         match arrival {
             Some(arrival) => cluster.read_pushed(line, who, arrival, thresholds, events),
             None => cluster.read(line, who, thresholds, events),
