@@ -221,3 +221,21 @@ fn records_pass_unchanged_and_tell_the_same_incidents_as_their_lines() {
     }
     assert!(compared > 20, "{compared}");
 }
+
+#[test]
+fn an_object_of_names_tells_the_same_when_it_comes_again() {
+    let line = r#"{"level":"info","ts":"2026-01-05T10:00:00Z","msg":"hello"}"#;
+    let entry = |name: &str, pod: usize| {
+        let names = json!({ "pod_name": format!("etcd-{pod}"), "host": format!("node-{pod}") });
+        json!({ name: names, "log": line }).to_string() + "\n"
+    };
+    // More pods than are remembered, each twice in a row, and then the last object under a name that means nothing.
+    let pods = Vec::from_iter((0..60).map(|index| index / 2 % 12));
+    let body = pods.iter().map(|&pod| entry("kubernetes", pod)).collect::<String>() + &entry("other", 5);
+    let records = records(body);
+    for (record, pod) in records.iter().zip(&pods) {
+        assert_eq!(record["pod_name"], format!("etcd-{pod}"));
+        assert_eq!(record["node_name"], format!("node-{pod}"));
+    }
+    assert_eq!(records[pods.len()].get("pod_name"), None);
+}

@@ -126,37 +126,41 @@ pub fn unescape(escaped: &str) -> Cow<'_, str> {
     }
 }
 
-/// A line inside an envelope has an escape every few bytes, so it is copied in blocks of a fixed size, and not by a
-/// call for each stretch between them.
+/// A line inside an envelope has an escape every few bytes. So the backslashes of a whole block are found at once, and
+/// the stretches between them are copied at a fixed size, which needs no call.
 fn unescaped(escaped: &str) -> String {
-    let (mut out, mut rest) = (Vec::with_capacity(escaped.len() + 16), escaped.as_bytes());
-    while !rest.is_empty() {
-        let plain = match rest.first_chunk::<16>() {
-            Some(block) => {
-                let plain = (u8x16::from_array(*block).simd_eq(u8x16::splat(b'\\')).to_bitmask() | 1 << 16)
-                    .trailing_zeros();
-                out.extend_from_slice(block);
-                out.truncate(out.len() - 16 + plain as usize);
-                plain as usize
+    const BLOCK: usize = 32;
+    let bytes = escaped.as_bytes();
+    let (mut out, mut read, mut written) = (vec![0; bytes.len() + BLOCK], 0, 0);
+    while let Some(window) = bytes[read..].first_chunk::<{ 2 * BLOCK }>() {
+        let mut backslashes = window.as_chunks::<16>().0[..BLOCK / 16].iter().rfold(0, |bits, half| {
+            bits << 16 | u64::from(u8x16::from_array(*half).simd_eq(u8x16::splat(b'\\')).to_bitmask())
+        });
+        let mut at = 0;
+        while at < BLOCK {
+            let next = (backslashes | 1 << BLOCK).trailing_zeros() as usize;
+            out[written..written + BLOCK].copy_from_slice(&window[at..at + BLOCK]);
+            (written, at) = (written + next - at, next);
+            if next < BLOCK {
+                let (character, length) = read_escape(&window[next..]).unwrap_or((b'\\', 1));
+                out[written] = character;
+                (written, at) = (written + 1, next + length);
+                backslashes &= u64::MAX << at;
             }
-            None => {
-                let plain = rest.iter().take_while(|&&byte| byte != b'\\').count();
-                out.extend_from_slice(&rest[..plain]);
-                plain
-            }
-        };
-        rest = &rest[plain..];
-        if rest.first() == Some(&b'\\') {
-            let (character, length) = read_escape(rest).unwrap_or((b'\\', 1));
-            out.push(character);
-            rest = &rest[length..];
         }
+        read += at;
     }
+    while let Some(&byte) = bytes.get(read) {
+        let (character, length) = read_escape(&bytes[read..]).unwrap_or((byte, 1));
+        out[written] = character;
+        (read, written) = (read + length, written + 1);
+    }
+    out.truncate(written);
     String::from_utf8(out).expect("only ASCII has been replaced, by ASCII")
 }
 
 /// The character and the length of the escape that starts `bytes`, if [`escape`] writes it so.
-#[inline]
+#[inline(always)]
 pub fn read_escape(bytes: &[u8]) -> Option<(u8, usize)> {
     match *bytes {
         [b'\\', same @ (b'"' | b'\\'), ..] => Some((same, 2)),
@@ -232,7 +236,7 @@ mod tests {
         let mut random = fastrand::Rng::with_seed(1);
         let alphabet = ['a', ' ', '"', '\\', '\n', '\t', '\u{8}', '\0', '\u{1f}', 'µ', '😀', 'u', '0', 'x'];
         for _ in 0..5000 {
-            let text: String = (0..random.usize(..50)).map(|_| random.choice(alphabet).unwrap()).collect();
+            let text: String = (0..random.usize(..150)).map(|_| random.choice(alphabet).unwrap()).collect();
             let escaped = escape(&text);
             assert_eq!(serde_json::from_str::<String>(&format!("\"{escaped}\"")).unwrap(), text);
             assert_eq!(unescape(&escaped), text);

@@ -1,7 +1,11 @@
 //! What one pass over an object's members finds.
 
+use std::cell::Cell;
+
 use super::names::{Node, ROOT, Role, Row, Usage};
+use super::repeated::{self, Repeated};
 use crate::etcd::{formats, json};
+use crate::record::text;
 
 /// Objects of labels inside one another, as in `resource.labels`.
 const MAX_LABEL_DEPTH: usize = 3;
@@ -40,7 +44,24 @@ pub struct KnownMembers<'a> {
 impl<'a> KnownMembers<'a> {
     /// Reads the compact object that starts `text` and returns its length. Without one, it stays empty.
     pub fn scan(&mut self, text: &'a str) -> Option<usize> {
-        let length = json::scan(text, 0, |member| self.add(member.name, member.value, false));
+        let mut new_object = None;
+        let length = repeated::with_recent(|recent| {
+            let known = Cell::new(None::<&Repeated>);
+            let known_length = |value: &[u8]| {
+                known.set(recent.iter().find(|it| value.starts_with(it.object.as_bytes())));
+                known.get().map(|it| it.object.len())
+            };
+            json::scan_with_known(text, known_length, |member| match known.take() {
+                Some(known) if *known.name == *member.name => self.add_repeated(known, member.value),
+                _ if member.value.starts_with('{') => {
+                    new_object = self.add_object(member.name, member.value).or(new_object.take());
+                }
+                _ => self.add(member.name, member.value, false),
+            })
+        });
+        if let Some(object) = new_object {
+            repeated::remember(object);
+        }
         // Which names count depends on `msg`, which may have come last.
         if self.msg.is_some() || length.is_none() {
             *self = Self::default();
@@ -48,6 +69,35 @@ impl<'a> KnownMembers<'a> {
             json::scan(text, 0, |member| self.add(member.name, member.value, true));
         }
         length
+    }
+
+    /// Returns what the object tells, if that is only whose the line is, and so is likely to come again.
+    fn add_object(&mut self, name: &str, object: &'a str) -> Option<Repeated> {
+        self.add(name, object, false);
+        let node =
+            ROOT.child(name).filter(|node| !node.has(Role::Line) && object.len() <= repeated::MAX_BYTES)?;
+        let mut own = Self::default();
+        own.visit(node, object, 0, false);
+        let place = |found: &Found<'_>| {
+            let start = text::offset_in(object, found.value)?;
+            found.row.role.is_name().then_some((found.row, start..start + found.value.len()))
+        };
+        let names = own.best.iter().flatten().map(place).collect::<Option<Vec<_>>>()?;
+        let is_only_names = !names.is_empty() && own.holders[0].is_none();
+        is_only_names.then(|| Repeated {
+            name: name.into(),
+            object: object.into(),
+            names,
+            is_shippers: own.is_shippers,
+        })
+    }
+
+    #[inline]
+    fn add_repeated(&mut self, known: &Repeated, object: &'a str) {
+        self.is_shippers |= known.is_shippers;
+        for (row, range) in &known.names {
+            self.note(Found { row: *row, value: &object[range.clone()], is_outermost: false });
+        }
     }
 
     #[inline]

@@ -4,6 +4,7 @@
 mod members;
 mod names;
 mod parsed;
+mod repeated;
 
 use std::borrow::Cow;
 

@@ -10,7 +10,8 @@ mod tests;
 
 pub use normalize::{Normalized, normalize, normalize_tail};
 pub use scan::{
-    Found, expect_string, find_in_object, find_members, past_string, past_value, scan, scan_members, strings,
+    Found, expect_string, find_in_object, find_members, past_string, past_value, scan, scan_members,
+    scan_with_known, strings,
 };
 
 /// Objects and arrays nested deeper than this are kept as text. etcd's go three deep.

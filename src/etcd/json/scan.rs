@@ -46,6 +46,25 @@ pub fn scan<'a>(text: &'a str, read: usize, mut visit: impl FnMut(Member<'a>)) -
     find_in_object(text.as_bytes(), read, |found| visit(found.member(text)))
 }
 
+/// Like [`scan`], but `known_length` may tell the length of an object that starts its bytes, and has been checked before.
+#[inline(always)]
+pub fn scan_with_known<'a>(
+    text: &'a str,
+    known_length: impl Fn(&[u8]) -> Option<usize>,
+    mut visit: impl FnMut(Member<'a>),
+) -> Option<usize> {
+    let past = |value: &'a [u8]| match value.starts_with(b"{").then(|| known_length(value)).flatten() {
+        Some(length) => value.get(length..),
+        None => past_value(value, 1),
+    };
+    let end = match text.as_bytes() {
+        [b'{', b'}', ..] => 1,
+        bytes @ [b'{', ..] => walk_members(bytes, 1, past, |found| visit(found.member(text)))?,
+        _ => return None,
+    };
+    (text.as_bytes().get(end) == Some(&b'}')).then_some(end + 1)
+}
+
 /// Visits one or more members that start at `at`, and returns where they end.
 #[inline(always)]
 pub fn scan_members<'a>(text: &'a str, at: usize, mut visit: impl FnMut(Member<'a>)) -> Option<usize> {
@@ -66,13 +85,24 @@ pub fn find_in_object<'a>(bytes: &'a [u8], read: usize, visit: impl FnMut(Found<
 
 /// Like [`scan_members`].
 #[inline(always)]
-pub fn find_members<'a>(bytes: &'a [u8], at: usize, mut visit: impl FnMut(Found<'a>)) -> Option<usize> {
+pub fn find_members<'a>(bytes: &'a [u8], at: usize, visit: impl FnMut(Found<'a>)) -> Option<usize> {
+    walk_members(bytes, at, |value| past_value(value, 1), visit)
+}
+
+/// `past` skips a value that is no string.
+#[inline(always)]
+fn walk_members<'a>(
+    bytes: &'a [u8],
+    at: usize,
+    past: impl Fn(&'a [u8]) -> Option<&'a [u8]>,
+    mut visit: impl FnMut(Found<'a>),
+) -> Option<usize> {
     let (mut member, place) = (bytes.get(at..)?, |rest: &[u8]| bytes.len() - rest.len());
     loop {
         let value = past_name(member)?;
         let rest = match value {
             [b'"', inside @ ..] => past_string(inside)?,
-            _ => past_value(value, 1)?,
+            _ => past(value)?,
         };
         visit(Found {
             name: member.get(1..member.len() - value.len() - 2)?,

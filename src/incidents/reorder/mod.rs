@@ -15,7 +15,8 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 use std::time::Duration;
 
-use serde::{Deserialize, Serialize};
+use foldhash::HashMap;
+use serde::{Deserialize, Serialize, Serializer};
 
 use super::cluster::{Arrival, Outcome};
 use super::fleet::MAX_CLUSTERS;
@@ -49,10 +50,15 @@ pub trait Judge {
 #[serde(transparent)]
 pub struct Backlogs {
     /// By the cluster's name, which is empty for streams that have none.
-    by_cluster: BTreeMap<String, Backlog>,
+    #[serde(serialize_with = "in_order")]
+    by_cluster: HashMap<String, Backlog>,
     /// The sum of their weights.
     #[serde(skip)]
     weight: usize,
+}
+
+fn in_order<S: Serializer>(backlogs: &HashMap<String, Backlog>, serializer: S) -> Result<S::Ok, S::Error> {
+    BTreeMap::from_iter(backlogs).serialize(serializer)
 }
 
 fn key_of(origin: &Origin) -> &str {
@@ -118,7 +124,7 @@ impl Backlogs {
     #[cold]
     fn shrink_to(&mut self, total: usize, is_meant: impl Fn(&str) -> bool, judge: &mut dyn Judge) {
         let mut meant = Vec::from_iter(self.by_cluster.iter_mut().filter(|(name, _)| is_meant(name)));
-        meant.sort_by_cached_key(|(_, backlog)| backlog.weight());
+        meant.sort_by_cached_key(|(name, backlog)| (backlog.weight(), *name));
         let (count, mut room) = (meant.len(), total);
         for (done, (_, backlog)) in meant.into_iter().enumerate() {
             backlog.shrink_to(room / (count - done), judge);
