@@ -48,6 +48,14 @@ pub fn counted(count: u64, noun: &str) -> String {
     [itoa::Buffer::new().format(count), " ", noun, if count == 1 { "" } else { "s" }].concat()
 }
 
+/// `2,942 lines`.
+pub fn counted_in_thousands(count: u64, noun: &str) -> String {
+    let mut text = counted(count, noun);
+    let digits = count.checked_ilog10().unwrap_or(0) as usize + 1;
+    (1..digits).rev().filter(|at| (digits - at).is_multiple_of(3)).for_each(|at| text.insert(at, ','));
+    text
+}
+
 /// `a`, `a and b`, `a, b and c`.
 pub fn listed<T: AsRef<str>>(items: impl ExactSizeIterator<Item = T>) -> String {
     let (count, mut list) = (items.len(), String::with_capacity(64));

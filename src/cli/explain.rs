@@ -5,6 +5,7 @@ use std::io::IsTerminal;
 
 use super::{Status, print};
 use crate::etcd::catalogue::{self, Explanation};
+use crate::incidents::{self, Account};
 use crate::record::{Tag, Tags};
 use crate::wording::{self, Ink};
 
@@ -18,44 +19,62 @@ struct Topic {
 }
 
 fn topics() -> Vec<Topic> {
+    let topic = |heading, kind, entries: &mut dyn Iterator<Item = Explanation>| Topic {
+        heading,
+        kind,
+        entries: entries.map(|about| (about, Tags::default())).collect(),
+    };
     let events = catalogue::EVENTS.iter().map(|event| (event.about, event.tags));
     vec![
-        Topic {
-            heading: "Tags",
-            kind: "tag",
-            entries: catalogue::tags().map(|about| (about, Tags::default())).collect(),
-        },
-        Topic {
-            heading: "Causes",
-            kind: "cause",
-            entries: crate::incidents::explanations().map(|about| (about, Tags::default())).collect(),
-        },
+        topic("Kinds of incident", "kind", &mut incidents::kinds()),
+        topic("Causes", "cause", &mut incidents::causes()),
+        topic("Other words of a report", "word", &mut incidents::other_words()),
+        topic("Tags", "tag", &mut catalogue::tags()),
         Topic { heading: "Events", kind: "event", entries: events.collect() },
     ]
 }
 
+/// Each reason with the ways in which it is found, in the order of the catalogue.
+fn reasons(accounts: &[Account]) -> Vec<(&'static str, Vec<&Account>)> {
+    let mut reasons: Vec<(&str, Vec<&Account>)> = Vec::new();
+    for (reason, account) in accounts.iter().filter_map(|account| Some((account.reason?, account))) {
+        match reasons.iter_mut().find(|(known, _)| *known == reason) {
+            Some((_, known)) if known.iter().any(|known| known.found_when == account.found_when) => {}
+            Some((_, known)) => known.push(account),
+            None => reasons.push((reason, vec![account])),
+        }
+    }
+    reasons
+}
+
 /// All that can be explained.
 pub fn names() -> BTreeSet<&'static str> {
-    topics().into_iter().flat_map(|topic| topic.entries).map(|(about, _)| about.name).collect()
+    let of_topics = topics().into_iter().flat_map(|topic| topic.entries).map(|(about, _)| about.name);
+    of_topics.chain(incidents::accounts().into_iter().filter_map(|account| account.reason)).collect()
 }
 
 pub fn explain(name: Option<&str>, markdown: bool) -> Status {
     let (topics, colour) = (topics(), wording::wants_colour(std::io::stdout().is_terminal()));
+    let accounts = incidents::accounts();
     let Some(name) = name else {
-        return print(&if markdown { page(&topics) } else { list(&topics, colour) });
+        return print(&if markdown { page(&topics, &accounts) } else { list(&topics, &accounts, colour) });
     };
     let name = &*name.to_lowercase();
     let entries = || topics.iter().flat_map(|topic| topic.entries.iter().map(|entry| (topic.kind, entry)));
     // `raft` stands for every `raft.…`, unless something has just that name.
     let is_exact = entries().any(|(_, (about, _))| about.name == name);
-    let found: Vec<String> = entries()
-        .filter(|(_, (about, _))| {
-            about.name == name || !is_exact && about.name.split('.').next() == Some(name)
-        })
-        .map(|(kind, entry)| describe(kind, entry, colour))
+    let is_meant =
+        |about: &Explanation| about.name == name || !is_exact && about.name.split('.').next() == Some(name);
+    let of_reasons = reasons(&accounts).into_iter().filter(|(reason, _)| *reason == name);
+    let found: Vec<String> = (of_reasons.map(|(reason, ways)| describe_reason(reason, &ways, colour)))
+        .chain(
+            entries()
+                .filter(|(_, (about, _))| is_meant(about))
+                .map(|(kind, entry)| describe(kind, entry, &accounts, colour)),
+        )
         .collect();
     if found.is_empty() {
-        let hint = wording::suggestion(name, entries().map(|(_, (about, _))| about.name));
+        let hint = wording::suggestion(name, names());
         tracing::error!(
             "nothing is called `{name}`{}",
             if hint.is_empty() { "; `etcdship explain` lists all names" } else { &hint }
@@ -65,16 +84,30 @@ pub fn explain(name: Option<&str>, markdown: bool) -> Status {
     print(&found.join("\n"))
 }
 
-fn describe(kind: &str, (about, tags): &(Explanation, Tags), colour: bool) -> String {
+fn add_row(text: &mut String, label: &str, value: &str, colour: bool) {
+    for (index, line) in wording::wrapped(value, 84).iter().enumerate() {
+        let label = format!("{:11}", if index == 0 { label } else { "" });
+        *text += &format!("  {} {line}\n", Ink::Dim.paint(&label, colour));
+    }
+}
+
+fn add_account(text: &mut String, account: &Account, colour: bool) {
+    add_row(text, "Found when", &account.found_when, colour);
+    for (index, step) in account.steps.iter().enumerate() {
+        add_row(text, if index == 0 { "Steps" } else { "" }, step, colour);
+    }
+}
+
+fn describe_reason(reason: &str, ways: &[&Account], colour: bool) -> String {
+    let mut text = format!("{} (reason)\n", Ink::Bold.paint(reason, colour));
+    add_row(&mut text, "Cause", ways[0].cause.name(), colour);
+    ways.iter().for_each(|account| add_account(&mut text, account, colour));
+    text
+}
+
+fn describe(kind: &str, (about, tags): &(Explanation, Tags), accounts: &[Account], colour: bool) -> String {
     let mut text = format!("{} ({kind})\n", Ink::Bold.paint(about.name, colour));
-    let mut row = |label: &str, value: &str| {
-        for (index, line) in wording::wrapped(value, 84).iter().enumerate() {
-            text += &format!(
-                "  {} {line}\n",
-                Ink::Dim.paint(&format!("{:11}", if index == 0 { label } else { "" }), colour)
-            );
-        }
-    };
+    let mut row = |label: &str, value: &str| add_row(&mut text, label, value, colour);
     row("Meaning", about.meaning);
     row("Harmless", about.harmless);
     row("What to do", about.action);
@@ -91,23 +124,43 @@ fn describe(kind: &str, (about, tags): &(Explanation, Tags), colour: bool) -> St
     messages
         .enumerate()
         .for_each(|(index, [_, message])| row(if index == 0 { "Logged as" } else { "" }, message));
+    let of_cause = || accounts.iter().filter(|account| kind == "cause" && account.cause.name() == about.name);
+    let reasons = BTreeSet::from_iter(of_cause().filter_map(|account| account.reason));
+    row("Reasons", &Vec::from_iter(reasons).join(", "));
+    of_cause()
+        .filter(|account| account.reason.is_none())
+        .for_each(|account| add_account(&mut text, account, colour));
     text
 }
 
-fn list(topics: &[Topic], colour: bool) -> String {
+fn list(topics: &[Topic], accounts: &[Account], colour: bool) -> String {
     let section = |topic: &Topic| {
         let width = topic.entries.iter().map(|(about, _)| about.name.len()).max().unwrap_or(0);
         let rows =
             topic.entries.iter().map(|(about, _)| format!("  {:width$}  {}\n", about.name, about.meaning));
         format!("{}\n{}", Ink::Bold.paint(topic.heading, colour), rows.collect::<String>())
     };
-    topics.iter().map(section).collect::<Vec<_>>().join("\n")
+    let reasons = reasons(accounts);
+    let width = reasons.iter().map(|(reason, _)| reason.len()).max().unwrap_or(0);
+    let rows = reasons.iter().map(|(reason, ways)| format!("  {reason:width$}  {}\n", ways[0].found_when));
+    let reasons = format!("{}\n{}", Ink::Bold.paint("Reasons", colour), rows.collect::<String>());
+    [reasons].into_iter().chain(topics.iter().map(section)).collect::<Vec<_>>().join("\n")
 }
 
-fn page(topics: &[Topic]) -> String {
+fn page(topics: &[Topic], accounts: &[Account]) -> String {
     let mut page = String::from(
         "# What the names mean\n\nGenerated by `etcdship explain --markdown`. The verdicts and the advice are model-written.\n",
     );
+    let cell = |text: &str| text.replace('|', "\\|").replace('<', "\\<");
+    page += "\n## Reasons and rules\n\n| cause | reason | found when | steps |\n|---|---|---|---|\n";
+    let with_reason = reasons(accounts).into_iter().flat_map(|(_, ways)| ways);
+    for account in with_reason.chain(accounts.iter().filter(|account| account.reason.is_none())) {
+        let reason = account.reason.map(|reason| format!("`{reason}`")).unwrap_or_default();
+        let steps =
+            Vec::from_iter(account.steps.iter().map(|step| format!("`{}`", step.replace('|', "\\|"))));
+        let (cause, found_when) = (account.cause.name(), cell(&account.found_when));
+        page += &format!("| `{cause}` | {reason} | {found_when} | {} |\n", steps.join(", "));
+    }
     for topic in topics {
         page += &format!(
             "\n## {}\n\n| {} | harmless | meaning | what to do |\n|---|---|---|---|\n",
@@ -115,8 +168,7 @@ fn page(topics: &[Topic]) -> String {
         );
         for (about, tags) in &topic.entries {
             let tags: String = tags.iter().map(|tag| format!(" `#{}`", tag.name())).collect();
-            let [meaning, action] =
-                [about.meaning, about.action].map(|text| text.replace('|', "\\|").replace('<', "\\<"));
+            let [meaning, action] = [about.meaning, about.action].map(cell);
             page += &format!("| `{}`{tags} | {} | {meaning} | {action} |\n", about.name, about.harmless);
         }
     }

@@ -217,6 +217,8 @@ fn note_peer(id: MemberId, address: String, peers: &mut Vec<Peer>) {
 /// The host and port of the first URL in `urls`.
 fn address_of(urls: &str) -> Option<String> {
     let address = urls.split_once("://")?.1.split(['/', ' ', ',']).next()?.rsplit('@').next()?;
+    // The bracketed format writes a list as `[a,b]`.
+    let address = address.trim_end_matches([']', '"']);
     (1..=MAX_NAME_BYTES).contains(&address.len()).then(|| address.to_owned())
 }
 

@@ -17,3 +17,8 @@ pub use author::Author;
 pub use enrich::{K8S_VERBS, request_ops};
 pub use identity::{Identity, MAX_PEERS};
 pub use parser::Parser;
+
+/// The 6 of `3.6.14`.
+pub fn minor_version(version: &str) -> Option<u32> {
+    version.split('.').nth(1)?.parse().ok()
+}

@@ -4,24 +4,28 @@ use std::time::Duration;
 
 use serde::{Deserialize, Serialize};
 
-use super::evidence::{Downtime, Evidence, EvidenceKind, MemberEvidence};
+use super::evidence::{Downtime, Evidence, EvidenceKind, MemberEvidence, Proven};
 use super::member::{Life, Member, MemberIndex, Roster};
 use super::observe::Loss;
-use super::open_incident::Track;
+use super::open_incident::{Cited, OpenIncident, Track};
 use super::{Kind, Scope, Severity, Thresholds};
+use crate::etcd::catalogue::reasons::When;
 use crate::record::Timestamp;
 
-/// Seconds with slowness that make a blip, and that make it last: among any ten, or in all.
+/// Seconds with slowness that make a blip, and that make it last: among any ten, or within ten minutes.
 const BLIP: u32 = 3;
-const LASTING_IN_TEN: u32 = 4;
-const LASTING_IN_ALL: u32 = 30;
+pub const LASTING_IN_TEN: u32 = 4;
+const LASTING_IN_WINDOW: u32 = 30;
 
 /// Everything that a judgement may rest on.
 #[derive(Clone, Copy)]
 pub struct Facts<'a> {
     pub track: Track,
     pub evidence: &'a Evidence,
+    pub cited: &'a [Cited],
     pub roster: &'a Roster,
+    /// The newest that is known.
+    pub leader: Option<MemberIndex>,
     pub thresholds: &'a Thresholds,
     pub now: Timestamp,
 }
@@ -43,6 +47,14 @@ impl Facts<'_> {
             Track::Tls => repeated.then_some((Kind::TlsFailure, Severity::Warning))?,
             Track::Auth => repeated.then_some((Kind::AuthFailure, Severity::Warning))?,
             Track::Drift => (Kind::ClockDrift, Severity::Warning),
+            // Without its start-up lines, a member's quota is a guess.
+            Track::Risk if self.roster.members.iter().all(|member| member.settings.quota_bytes.is_none()) => {
+                (Kind::Risk, Severity::Info)
+            }
+            Track::Risk => (Kind::Risk, Severity::Warning),
+            Track::Errors => {
+                self.has_repeated(When::Error).then_some((Kind::RepeatedError, Severity::Warning))?
+            }
         };
         Some(Assessment { kind, scope: self.scope(kind), severity })
     }
@@ -57,19 +69,30 @@ impl Facts<'_> {
         let kind = match evidence {
             seen if seen.has(EvidenceKind::Corrupt) => return Some((Kind::Corruption, Severity::Critical)),
             seen if seen.has(EvidenceKind::Alarm) => return Some((Kind::NoSpace, Severity::Critical)),
+            seen if seen.has(EvidenceKind::DataLost) => Kind::Corruption,
             seen if outage && !seen.leaderless().is_zero() => Kind::QuorumLoss,
             seen if seen.has(EvidenceKind::DiskFull) => Kind::NoSpace,
             seen if seen.has(EvidenceKind::Exhausted) => Kind::ResourceExhaustion,
             seen if seen.has(EvidenceKind::Mismatch) => Kind::ClusterMismatch,
             _ if repeated_tls => Kind::TlsFailure,
             seen if seen.has(EvidenceKind::Crashed) || seen.has(EvidenceKind::Vanished) => Kind::Crash,
+            seen if seen.has(EvidenceKind::RestartLoop) || self.was_removed_unasked() => Kind::Crash,
+            _ if self.proofs(When::Wait).any(|proven| evidence.by_member[proven.who].is_stuck) => Kind::Crash,
             _ if outage && self.majority_was_down() => Kind::QuorumLoss,
+            seen if seen.any(|member| member.is_stuck) => {
+                if outage {
+                    Kind::QuorumLoss
+                } else {
+                    Kind::PeerUnreachable
+                }
+            }
             _ if !self.away().is_empty() || !self.cut_off().is_empty() => Kind::PeerUnreachable,
             seen if seen.forced_elections > 0 || self.is_electing() => Kind::LeaderChange,
             _ if self.majority_was_down() => Kind::Planned,
             _ if self.is_lasting_slowness() => Kind::Latency,
             _ if stalled && self.is_planned() => Kind::Planned,
             _ if stalled => Kind::Latency,
+            _ if self.has_repeated(When::Repeat) => Kind::RepeatedError,
             _ => return self.harmless().map(|kind| (kind, Severity::Info)),
         };
         Some((kind, hurt))
@@ -98,6 +121,92 @@ impl Facts<'_> {
             .any(|mark| self.evidence.has(mark))
     }
 
+    fn proofs(&self, when: When) -> impl Iterator<Item = &Proven> {
+        self.evidence
+            .proofs
+            .iter()
+            .filter(move |proven| proven.proof.row().is_some_and(|row| row.when == when))
+    }
+
+    pub fn is_repeated(&self, proven: &Proven) -> bool {
+        proven.seconds.count >= self.thresholds.repeated_failures
+    }
+
+    fn has_repeated(&self, when: When) -> bool {
+        self.proofs(when).any(|proven| self.is_repeated(proven))
+    }
+
+    /// Whether a line says why a member has exited, in words that the catalogue knows.
+    pub fn has_exit_reason(&self) -> bool {
+        [When::Start, When::Join, When::Alone, When::Exit]
+            .into_iter()
+            .any(|when| self.proofs(when).next().is_some())
+    }
+
+    /// A member that was removed stops, which is no fault if its peers have logged the request.
+    pub fn has_exited(&self, who: MemberIndex) -> bool {
+        let own = self.evidence.by_member.get(who);
+        own.is_some_and(|own| {
+            own.crashes > 0 || own.has(EvidenceKind::SelfRemoved) && !own.has(EvidenceKind::Removed)
+        })
+    }
+
+    fn was_removed_unasked(&self) -> bool {
+        self.evidence.has(EvidenceKind::SelfRemoved)
+            && (0..self.evidence.by_member.len()).any(|who| self.has_exited(who))
+    }
+
+    /// The members whose start has failed or hangs, and that have not had a leader since.
+    pub fn not_started(&self) -> Vec<MemberIndex> {
+        self.evidence.those(|who| {
+            let (own, member) = (&self.evidence.by_member[who], &self.roster[who]);
+            own.failed_starts > 0 && !member.is_up() || own.is_stuck && member.starts.is_waiting
+        })
+    }
+
+    /// Whether a member cannot start or has crashed, and no majority serves without it.
+    fn cannot_serve(&self) -> bool {
+        let (evidence, roster) = (self.evidence, self.roster);
+        if !evidence.any(|own| own.crashes > 0 || own.is_stuck) {
+            return false;
+        }
+        let has_failed = |(who, _): (MemberIndex, &Member)| {
+            evidence.by_member.get(who).is_some_and(|own| own.failed_starts > 0 || own.is_stuck)
+        };
+        let not_started = self.not_started();
+        let is_out = |(who, member): &(MemberIndex, &Member)| {
+            not_started.contains(who) || matches!(member.life, Life::Stopped(_) | Life::Crashed(_))
+        };
+        let others_serve = roster.voting().any(|(_, member)| {
+            member.life == Life::Running && member.log.is_some() && member.leaderless_since.is_none()
+        });
+        // One that waits for a leader would hear of any. One that has exited says nothing of the others.
+        let is_unaided = |&who: &MemberIndex| match roster[who].starts.is_waiting
+            || self.proofs(When::Alone).next().is_some()
+        {
+            true => !others_serve,
+            false => {
+                roster.voting().all(|(other, _)| other == who)
+                    && roster[who].life != Life::Removed
+                    && roster[who].settings.initial_members.is_none_or(|count| count == 1)
+                    && self.proofs(When::Join).next().is_none()
+            }
+        };
+        roster.is_single() && roster.voting().any(has_failed)
+            || roster.voting().filter(is_out).count() >= roster.blocking_count()
+            || not_started.iter().any(is_unaided)
+    }
+
+    /// Whether the logs of the other members are here too, or there are none.
+    pub fn sees_all_sides(&self) -> bool {
+        self.roster.logs() > 1 || self.roster.is_single()
+    }
+
+    /// The voters whose logs were not read.
+    pub fn missing_logs(&self) -> Vec<MemberIndex> {
+        self.roster.voting().filter(|(_, member)| member.log.is_none()).map(|(who, _)| who).collect()
+    }
+
     /// An election that nothing planned explains has begun, and has no winner yet.
     fn is_electing(&self) -> bool {
         let seeks = |(conduct, member): (&MemberEvidence, &Member)| {
@@ -119,7 +228,7 @@ impl Facts<'_> {
         let Evidence { seconds, worst_unexplained, .. } = self.evidence;
         self.evidence.has(EvidenceKind::SlowFsync)
             || seconds.densest >= LASTING_IN_TEN
-            || seconds.count >= LASTING_IN_ALL
+            || seconds.most_in_window >= LASTING_IN_WINDOW
             || *worst_unexplained >= self.thresholds.very_slow.0
     }
 
@@ -132,7 +241,7 @@ impl Facts<'_> {
     }
 
     /// Every voter started again without a stop, and none had outlived another to complain of it.
-    fn all_vanished(&self) -> bool {
+    pub fn all_vanished(&self) -> bool {
         let vanished = |own: &MemberEvidence| own.has(EvidenceKind::Vanished) && !own.unreachable;
         !self.roster.voters.is_empty()
             && self.roster.voting().all(|(who, _)| self.evidence.by_member.get(who).is_some_and(vanished))
@@ -144,7 +253,8 @@ impl Facts<'_> {
         let downtime = self.downtime();
         let allowed =
             if downtime.after_crash { self.thresholds.outage_after } else { self.thresholds.planned_grace };
-        if self.lost_quorum() || self.all_vanished() || downtime.length() >= allowed.0 {
+        if self.lost_quorum() || self.all_vanished() || downtime.length() >= allowed.0 || self.cannot_serve()
+        {
             return true;
         }
         if self.longest_unanswered() < self.thresholds.outage_after.0 {
@@ -222,15 +332,23 @@ impl Facts<'_> {
             Kind::QuorumLoss | Kind::Crash | Kind::PeerUnreachable if self.is_outage() => {
                 let is_shown = self.majority_was_down()
                     || self.all_vanished()
+                    || self.not_started().len() >= roster.blocking_count()
                     || self.blocked().len() >= roster.blocking_count().max(2);
                 if is_shown { Scope::Cluster } else { Scope::Unknown }
+            }
+            Kind::TlsFailure | Kind::Corruption if self.cannot_serve() => {
+                if self.not_started().len() >= roster.blocking_count() {
+                    Scope::Cluster
+                } else {
+                    Scope::Unknown
+                }
             }
             Kind::NoSpace | Kind::Corruption
                 if evidence.has(EvidenceKind::Alarm) || evidence.has(EvidenceKind::CorruptAlarm) =>
             {
                 Scope::Cluster
             }
-            Kind::LeaderChange | Kind::Planned => Scope::Cluster,
+            Kind::LeaderChange | Kind::Planned | Kind::Risk => Scope::Cluster,
             Kind::Latency => by_count(slow),
             Kind::TlsFailure | Kind::AuthFailure if self.track != Track::Service => by_count(reporters),
             _ => Scope::Member,
@@ -241,10 +359,17 @@ impl Facts<'_> {
 impl<'a> Facts<'a> {
     /// As of when the incident was last judged.
     pub fn of(
-        case: &'a super::open_incident::OpenIncident,
+        case: &'a OpenIncident,
         roster: &'a Roster,
+        leader: Option<MemberIndex>,
         thresholds: &'a Thresholds,
     ) -> Self {
-        Self { track: case.track, evidence: &case.evidence, roster, thresholds, now: case.judged_at }
+        let OpenIncident { track, evidence, cited, judged_at, .. } = case;
+        Self { track: *track, evidence, cited, roster, leader, thresholds, now: *judged_at }
+    }
+
+    /// The words of the first line of this kind.
+    pub fn detail(&self, kind: EvidenceKind) -> Option<&'a str> {
+        self.cited.iter().find(|cited| cited.mark == kind)?.detail.as_deref()
     }
 }

@@ -1,4 +1,4 @@
-//! What has been seen during one incident. Only facts: [`super::assess`] and [`super::causes`] judge them.
+//! What has been seen during one incident. Only facts: [`super::assess`] and [`super::rules`] judge them.
 
 use std::collections::{BTreeSet, VecDeque};
 use std::time::Duration;
@@ -8,7 +8,7 @@ use serde::{Deserialize, Serialize};
 
 use super::member::{MemberIndex, Roster};
 use super::model::words;
-use super::observe::Loss;
+use super::observe::{Loss, Proof};
 use crate::record::Timestamp;
 
 words!(
@@ -22,11 +22,40 @@ words!(
         Vanished "vanished", Crashed "crashed", Membership "membership", Defrag "defrag", Alarm "alarm",
         Disarmed "disarmed", DiskFull "disk_full", Corrupt "corrupt", CorruptAlarm "corrupt_alarm",
         Exhausted "exhausted", Mismatch "mismatch", Tls "tls", Auth "auth", Drift "drift",
+        StartWaits "start_waits", Awaited "awaited", DataLost "data_lost", Removed "removed",
+        SelfRemoved "self_removed", RestartLoop "restart_loop", Error "error", NearQuota "near_quota",
     }
 );
 
 impl EvidenceKind {
     pub const ABSENCE: [Self; 3] = [Self::PeerLost, Self::Stopped, Self::Crashed];
+
+    pub fn is_mild_slowness(self) -> bool {
+        matches!(
+            self,
+            Self::SlowRequest
+                | Self::SlowWrite
+                | Self::HeavyRequest
+                | Self::ComputeWait
+                | Self::LateHeartbeat
+        )
+    }
+
+    pub fn is_planned(self) -> bool {
+        matches!(self, Self::Stopped | Self::Restarted | Self::Transfer | Self::Membership | Self::Defrag)
+    }
+
+    /// Whether it shows that a member was lost, and not on purpose.
+    pub fn is_loss(self) -> bool {
+        matches!(self, Self::PeerLost | Self::Crashed | Self::Vanished)
+    }
+
+    /// Whether it happens at one moment, and does not build up out of slowness.
+    pub fn is_sudden(self) -> bool {
+        self.is_planned()
+            || self.is_loss()
+            || matches!(self, Self::Alarm | Self::CorruptAlarm | Self::DiskFull)
+    }
 }
 
 /// A set of [`EvidenceKind`]s. It is saved as their names.
@@ -51,6 +80,10 @@ impl From<EvidenceKinds> for Vec<EvidenceKind> {
 impl EvidenceKinds {
     fn has(self, mark: EvidenceKind) -> bool {
         self.0 & 1 << mark as u32 != 0
+    }
+
+    pub fn all(self, test: impl Fn(EvidenceKind) -> bool) -> bool {
+        EvidenceKind::ALL.iter().all(|&kind| !self.has(kind) || test(kind))
     }
 
     /// True the first time.
@@ -83,6 +116,10 @@ impl Latest {
         self.0.iter().any(|&time| test(time))
     }
 
+    pub fn count_since(&self, from: Timestamp) -> usize {
+        self.0.iter().filter(|&&time| time >= from).count()
+    }
+
     /// Returns how many there were.
     pub fn remove(&mut self, test: impl Fn(Timestamp) -> bool) -> u32 {
         let before = self.0.len();
@@ -97,19 +134,35 @@ pub struct Seconds {
     pub count: u32,
     /// The most of them within any ten.
     pub densest: u32,
+    /// The most of them within ten minutes, the same for the present ten, and when those began.
+    pub most_in_window: u32,
+    in_window: u32,
+    window_start: i64,
     latest: i64,
     /// One bit for each of the last ten, the latest lowest.
     recent: u16,
 }
 
 impl Seconds {
+    const WINDOW: i64 = 600;
+
     pub fn note(&mut self, time: Timestamp) {
         let second = time.micros() / 1_000_000;
         if second > self.latest {
             self.recent = (self.recent << (second - self.latest).min(10) | 1) & 0x3ff;
             (self.latest, self.count) = (second, self.count.saturating_add(1));
             self.densest = self.densest.max(self.recent.count_ones());
+            if second - self.window_start >= Self::WINDOW {
+                (self.window_start, self.in_window) = (second, 0);
+            }
+            self.in_window += 1;
+            self.most_in_window = self.most_in_window.max(self.in_window);
         }
+    }
+
+    /// How many of the ten up to the latest.
+    pub fn lately(&self) -> u32 {
+        self.recent.count_ones()
     }
 }
 
@@ -142,7 +195,9 @@ pub struct MemberEvidence {
     pub lock_waits: u32,
     /// Traces whose time went where nothing waits for a disk or a peer.
     pub compute_waits: u32,
+    pub slow_logins: u32,
     pub slow_fsyncs: u32,
+    pub longest_fsync: Duration,
     pub late_heartbeats: u32,
     /// The most that it was late with one.
     pub longest_lateness: Duration,
@@ -161,6 +216,10 @@ pub struct MemberEvidence {
     /// Whether it went on campaigning after its peers had lost it.
     pub outlived_loss: bool,
     pub crashes: u32,
+    /// Those of them that ended a start.
+    pub failed_starts: u32,
+    /// Whether a start took longer than it may, or was still waiting when the input ended.
+    pub is_stuck: bool,
     /// Whether a line puts the fault of the incident's own kind on it.
     pub blamed: bool,
 }
@@ -172,7 +231,8 @@ impl MemberEvidence {
 
     /// Only what shows that it is away, for the incident that takes over from an outage.
     pub fn absence(&self) -> Self {
-        let Self { lost_at, first_loss, timed_out, refused, unreachable, outlived_loss, crashes, .. } = *self;
+        let Self { lost_at, first_loss, timed_out, refused, unreachable, outlived_loss, .. } = *self;
+        let Self { crashes, failed_starts, .. } = *self;
         let mut marks = EvidenceKinds::default();
         EvidenceKind::ABSENCE.into_iter().filter(|&mark| self.has(mark)).for_each(|mark| _ = marks.add(mark));
         Self {
@@ -184,6 +244,7 @@ impl MemberEvidence {
             unreachable,
             outlived_loss,
             crashes,
+            failed_starts,
             ..Self::default()
         }
     }
@@ -235,6 +296,18 @@ impl Downtime {
     }
 }
 
+/// The lines of one member that match one row of the catalogue of reasons.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct Proven {
+    /// Of the first.
+    pub proof: Proof,
+    pub first_at: Timestamp,
+    pub who: MemberIndex,
+    /// The peer that they are about.
+    pub about: Option<MemberIndex>,
+    pub seconds: Seconds,
+}
+
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
 pub struct Evidence {
     /// By [`MemberIndex`].
@@ -267,9 +340,48 @@ pub struct Evidence {
     pub disputes: BTreeSet<(MemberIndex, MemberIndex)>,
     /// The object of the heaviest request, and its size.
     pub heaviest: Option<(String, u64)>,
+    pub is_heaviest_write: bool,
+    pub has_hash_mismatch: bool,
+    pub proofs: Vec<Proven>,
 }
 
 impl Evidence {
+    /// Past this, the oldest gives way.
+    const MAX_PROOFS: usize = 16;
+
+    /// Returns in how many seconds its like has been logged, if this is one more.
+    pub fn note_proof(
+        &mut self,
+        proof: &Proof,
+        who: MemberIndex,
+        about: Option<MemberIndex>,
+        time: Timestamp,
+    ) -> Option<u32> {
+        let is_same =
+            |known: &Proven| (known.who, known.about) == (who, about) && known.proof.is_same_row(proof);
+        let index = self.proofs.iter().position(is_same).unwrap_or_else(|| {
+            self.proofs.drain(..self.proofs.len().saturating_sub(Self::MAX_PROOFS - 1));
+            self.proofs.push(Proven {
+                proof: proof.clone(),
+                first_at: time,
+                who,
+                about,
+                seconds: Seconds::default(),
+            });
+            self.proofs.len() - 1
+        });
+        let seconds = &mut self.proofs[index].seconds;
+        let before = seconds.count;
+        seconds.note(time);
+        Some(seconds.count).filter(|&count| count > before)
+    }
+
+    /// Forgets why a member's earlier attempts to start have failed.
+    pub fn forget_exits(&mut self, who: MemberIndex) {
+        self.proofs
+            .retain(|proven| proven.who != who || proven.proof.row().is_none_or(|row| !row.when.is_exit()));
+    }
+
     #[inline]
     pub fn of(&mut self, who: MemberIndex) -> &mut MemberEvidence {
         if who >= self.by_member.len() {
@@ -297,24 +409,23 @@ impl Evidence {
             MemberEvidence { marks, lost_at, first_loss, timed_out, refused, unreachable, blamed, ..own };
         let renamed = |who: MemberIndex| if who == nameless { known } else { who };
         self.stalled_together.iter_mut().for_each(|who| *who = renamed(*who));
+        self.proofs.iter_mut().for_each(|proven| proven.who = renamed(proven.who));
         self.disputes =
             self.disputes.iter().map(|&(reporter, accused)| (renamed(reporter), renamed(accused))).collect();
     }
 
-    /// Whether `mark` is more of what has been seen. Mild slowness is never news, nor severe slowness after the like.
-    pub fn marks_like(&self, mark: EvidenceKind) -> bool {
-        let is_slowness = matches!(
-            mark,
-            EvidenceKind::SlowRequest
-                | EvidenceKind::SlowWrite
-                | EvidenceKind::HeavyRequest
-                | EvidenceKind::ComputeWait
-                | EvidenceKind::LateHeartbeat
-        );
-        let is_severe_slowness =
-            matches!(mark, EvidenceKind::SlowFsync | EvidenceKind::ReadStall | EvidenceKind::FailedRequest)
-                && self.worst_unexplained.as_secs() >= 1;
-        self.has(mark) || is_slowness || is_severe_slowness
+    /// Whether `mark` on `who` is more of what has been seen. Mild slowness is never news, nor severe slowness after
+    /// the like. The loss of another member always is.
+    pub fn marks_like(&self, mark: EvidenceKind, who: MemberIndex) -> bool {
+        match mark {
+            EvidenceKind::SlowFsync | EvidenceKind::ReadStall | EvidenceKind::FailedRequest => {
+                self.has(mark) || self.worst_unexplained.as_secs() >= 1
+            }
+            _ if mark.is_loss() => {
+                self.by_member.get(who).is_some_and(|own| !own.marks.all(|kind| !kind.is_loss()))
+            }
+            _ => self.has(mark) || mark.is_mild_slowness(),
+        }
     }
 
     #[inline]

@@ -10,7 +10,7 @@ use serde::{Deserialize, Serialize};
 use super::Thresholds;
 use super::cluster::{Arrival, Cluster, Event, Outcome};
 use super::member::{Life, MemberIndex};
-use super::observe::{Line, Observation, Signal};
+use super::observe::{Line, Observation, Settings, Signal};
 use super::reorder::Backlogs;
 use crate::record::{MAX_LIVE_AGE, MAX_ZONE_ERROR, Origin, RecordId, Timestamp};
 
@@ -42,8 +42,9 @@ struct Stream {
     origin: Arc<Origin>,
     /// Absent until it says who it is, or has something to tell that cannot wait for that.
     place: Option<(usize, MemberIndex)>,
-    /// A start that was logged before then, with the election timeout that it gave.
-    start: Option<(Timestamp, Option<Duration>)>,
+    /// A start that was logged before then, and what it has told.
+    start: Option<Timestamp>,
+    settings: Option<Box<Settings>>,
     last_line: Timestamp,
 }
 
@@ -183,6 +184,7 @@ impl Fleet {
                 origin: Arc::default(),
                 place: None,
                 start: None,
+                settings: None,
                 last_line: Timestamp::default(),
             });
             self.remembered_by_each = MAX_REMEMBERED / self.streams.len();
@@ -199,8 +201,7 @@ impl Fleet {
             Some((cluster, who)) if origin.member_id.is_none() && before.member_id.is_some() => {
                 // Another member's log follows. The start was its own.
                 let start = self.clusters[cluster].roster[who].unclaimed_start.take();
-                (self.streams[index].place, self.streams[index].start) =
-                    (None, start.map(|time| (time, None)));
+                (self.streams[index].place, self.streams[index].start) = (None, start);
             }
             None if origin.member_id.is_none() && origin.cluster_id.is_none() => {}
             _ => _ = self.settle(index),
@@ -251,15 +252,25 @@ impl Fleet {
     fn place(&mut self, index: usize, observation: &Observation) -> Option<(usize, MemberIndex)> {
         let stream = &mut self.streams[index];
         stream.last_line = observation.at;
+        if let Some(told) = observation.settings() {
+            let member = stream.place.map(|(cluster, who)| &mut self.clusters[cluster].roster[who]);
+            let is_own = |own: &Settings| told.name.is_none() || own.name.is_none() || own.name == told.name;
+            // Under another name, it is the next member whose log follows in this stream.
+            match member.filter(|member| stream.settings.is_none() && is_own(&member.settings)) {
+                Some(member) => member.settings.update(told),
+                None => stream.settings.get_or_insert_default().update(told),
+            }
+        }
         let (cluster, who) = match (stream.place, observation.signal) {
             (Some(place), _) => place,
             (None, Signal::Starting | Signal::StartupStep) => {
-                let timeout =
-                    observation.election_timeout().or(stream.start.and_then(|(_, timeout)| timeout));
-                stream.start = Some((observation.at, timeout));
+                stream.start = Some(observation.at);
                 return None;
             }
-            (None, Signal::Other | Signal::Raft) if !observation.has_tags => return None,
+            (None, Signal::HostExit) => return None,
+            (None, Signal::Other | Signal::Raft) if !observation.has_tags && observation.proof.is_none() => {
+                return None;
+            }
             (None, _) => self.settle(index),
         };
         let who = self.clusters[cluster].original_of(who, observation).unwrap_or(who);
@@ -273,7 +284,7 @@ impl Fleet {
         if let Some((left, who)) = before {
             let old = &mut self.clusters[left].roster[who];
             if left != at || old.id.is_some() && old.id != origin.member_id {
-                let start = old.unclaimed_start.take().map(|time| (time, None));
+                let start = old.unclaimed_start.take();
                 self.streams[index].start = start.or(self.streams[index].start);
             }
             // It was only a guest there, for as long as its own cluster was not known.
@@ -288,6 +299,14 @@ impl Fleet {
         let who = match (origin.member_id.and_then(|id| roster.find(id)), previous) {
             (Some(known), _) => known,
             (None, Some(previous)) if roster[previous].id.is_none() => previous,
+            // A start that fails early gives no id, but its peers may know its name.
+            (None, _) if origin.member_id.is_none() => {
+                let is_namesake = |who: &MemberIndex| {
+                    origin.member_name.is_some() && roster[*who].name == origin.member_name
+                };
+                let unseen = (0..roster.members.len()).filter(|&who| roster[who].log.is_none());
+                previous.into_iter().chain(unseen).find(is_namesake).unwrap_or_else(|| roster.add(None))
+            }
             (None, _) => roster.add(origin.member_id),
         };
         match previous.filter(|&previous| previous != who) {
@@ -296,7 +315,7 @@ impl Fleet {
             }
             // The member has another log already, whose account stands.
             Some(nameless) if roster[nameless].id.is_none() => {
-                self.streams[index].start = roster[nameless].started_at.map(|started| (started, None));
+                self.streams[index].start = roster[nameless].started_at;
                 roster[nameless].life = Life::Removed;
             }
             // A start under the same name and a new id is the end of the old one; else the stream mixes members.
@@ -312,15 +331,25 @@ impl Fleet {
             origin.member_name.clone().or(member.name.take()).or_else(|| origin.place.pod_name.clone());
         member.log = Some(origin.log_file.as_ref().unwrap_or(&origin.log_stream).clone());
         member.file.clone_from(&origin.log_file);
+        member.node.clone_from(&origin.place.node_name);
+        if origin.etcd_version.is_some() && origin.etcd_version != member.version {
+            member.earlier_version = std::mem::replace(&mut member.version, origin.etcd_version.clone());
+        }
+        let is_named_alike = |told: &mut Box<Settings>| told.name.is_none() || told.name == member.name;
+        if let Some(told) =
+            self.streams[index].settings.take_if(|told| before.is_none() || is_named_alike(told))
+        {
+            member.settings.update(&told);
+        }
         for peer in &origin.peers {
-            let known = roster.find_or_add(peer.id);
+            let known = roster.find_or_name(peer.id, peer.name.as_deref());
             roster[known].name = roster[known].name.take().or_else(|| peer.name.clone());
             if peer.address.is_some() {
                 roster[known].address.clone_from(&peer.address);
             }
         }
-        if let Some((time, election_timeout)) = self.streams[index].start.take() {
-            cluster.note_earlier_start(who, time, election_timeout);
+        if let Some(time) = self.streams[index].start.take() {
+            cluster.note_earlier_start(who, time);
         }
         *self.streams[index].place.insert((at, who))
     }

@@ -28,7 +28,11 @@ impl Incident {
         put!(out: r#","duration_ms":"#, self.duration_ms, r#","leaderless_ms":"#, self.leaderless_ms);
         put!(out: r#","slow_requests":"#, self.slow_requests, r#","failed_requests":"#, self.failed_requests);
         put!(out: r#","abandoned_requests":"#, self.abandoned_requests, r#","worst_ms":"#, self.worst_ms);
-        put!(out: r#","cause":""#, self.cause.name(), r#"","confidence":""#, self.confidence.name());
+        put!(out: r#","cause":""#, self.cause.name(), "\"");
+        if let Some(reason) = &self.reason {
+            put!(out: r#","reason":"#, reason);
+        }
+        put!(out: r#","confidence":""#, self.confidence.name());
         put!(out: r#"","suspects":"#, &self.suspects, r#","summary":"#, &self.summary);
         put!(out: r#","reasoning":"#, &self.reasoning, r#","evidence":"#, &self.evidence);
         put!(out: r#","next_steps":"#, &self.next_steps);
@@ -87,6 +91,9 @@ impl Piece for &Citation {
     fn put(self, out: &mut Vec<u8>) {
         put!(out: r#"{"timestamp":"#, self.timestamp, r#","kind":""#, self.kind.name());
         put!(out: r#"","log_file":"#, &self.log_file, r#","log_line":"#, self.log_line);
+        if let Some(id) = self.record_id {
+            put!(out: r#","record_id":""#, id.hex().as_flattened(), "\"");
+        }
         put!(out: r#","note":"#, &self.note, "}");
     }
 }
@@ -129,6 +136,7 @@ mod tests {
                 kind: EvidenceKind::SlowFsync,
                 log_file: text(random),
                 log_line: random.u64(..),
+                record_id: random.bool().then(|| RecordId::new(number, 1, b"")),
                 note: text(random),
             };
             let incident = Incident {
@@ -151,6 +159,7 @@ mod tests {
                 abandoned_requests: random.u64(..9),
                 worst_ms: random.u64(..9),
                 cause: Cause::SlowDisk,
+                reason: random.bool().then(|| text(random)),
                 confidence: Confidence::Low,
                 suspects: (0..number % 4).filter_map(|_| MemberId::new(random.u64(..))).collect(),
                 summary: text(random),

@@ -5,12 +5,18 @@ use std::time::Duration;
 
 use serde::{Deserialize, Serialize};
 
+use super::evidence::Latest;
+use super::observe::{DatabaseSize, Settings};
 use super::requests::Waiting;
 use super::seen::Seen;
 use crate::record::{MemberId, Timestamp};
+use crate::wording::listed;
 
 /// Members of one cluster, those that were replaced included.
 const MAX_MEMBERS: usize = 32;
+
+const DEFAULT_QUOTA_BYTES: u64 = 2 << 30;
+const NEAR_QUOTA_PERCENT: u64 = 80;
 
 /// A position in a [`Roster`].
 pub type MemberIndex = usize;
@@ -27,6 +33,21 @@ pub enum Life {
     Removed,
 }
 
+/// How a member's starts have gone.
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
+pub struct Starts {
+    /// Whether it has said that the present one waits for something.
+    pub is_waiting: bool,
+    /// Whether its peers miss it, while it may still be on its way for the first time.
+    pub is_awaited: bool,
+    /// Whether the present one has closed the server again, as it does before it says why.
+    pub is_closing: bool,
+    pub follows_removal: bool,
+    /// Tells the first line of its last exit from the further ones.
+    pub last_exit: Option<u64>,
+    pub restarts: Latest,
+}
+
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
 pub struct Member {
     pub id: Option<MemberId>,
@@ -35,7 +56,13 @@ pub struct Member {
     /// Where its own log is read from, if it is: a file, or the name of a stream.
     pub log: Option<String>,
     pub file: Option<String>,
+    pub node: Option<String>,
+    pub version: Option<String>,
+    pub earlier_version: Option<String>,
+    pub settings: Box<Settings>,
+    pub database: Option<DatabaseSize>,
     pub life: Life,
+    pub starts: Starts,
     pub started_at: Option<Timestamp>,
     /// A start that may yet turn out to be another member's, whose log follows in the same stream.
     pub unclaimed_start: Option<Timestamp>,
@@ -44,6 +71,8 @@ pub struct Member {
     pub added_at: Option<Timestamp>,
     pub is_ready: bool,
     pub was_ever_active: bool,
+    /// When a peer reached it for the first time, or again after it was lost.
+    pub reached_at: Option<Timestamp>,
     pub is_defragmenting: bool,
     pub last_line: Timestamp,
     pub last_calm_line: Option<Timestamp>,
@@ -67,14 +96,18 @@ impl Member {
         match self.life {
             Life::Removed => false,
             Life::Stopped(_) | Life::Crashed(_) => true,
-            _ => self.leaderless_since.is_some() || self.inactive_since.is_some(),
+            _ => {
+                let is_on_its_way = self.starts.is_waiting || self.starts.is_awaited;
+                is_on_its_way || self.leaderless_since.is_some() || self.inactive_since.is_some()
+            }
         }
     }
 
     /// Takes over what a log has shown of its writer, and keeps what the peers have said.
     pub fn take_own_account(&mut self, own: Self) {
-        let Self { id, name, address, added_at, was_ever_active, inactive_since, .. } = std::mem::take(self);
-        *self = Self { id, name, address, added_at, was_ever_active, inactive_since, ..own };
+        let Self { id, name, address, added_at, was_ever_active, reached_at, inactive_since, .. } =
+            std::mem::take(self);
+        *self = Self { id, name, address, added_at, was_ever_active, reached_at, inactive_since, ..own };
     }
 
     pub fn is_up(&self) -> bool {
@@ -87,12 +120,39 @@ impl Member {
 
     /// The shortest name that a person would know it by.
     pub fn label(&self) -> Cow<'_, str> {
-        match (self.name.as_ref().or(self.address.as_ref()), self.id, &self.log) {
+        match (self.name.as_ref().or(self.address.as_ref()).or(self.node.as_ref()), self.id, &self.log) {
             (Some(known), ..) => known.into(),
             (None, Some(id), _) => id.to_string().into(),
-            (None, None, Some(log)) => format!("etcd in {}", log.rsplit('/').next().unwrap_or(log)).into(),
+            (None, None, Some(log)) => {
+                format!("the etcd of {}", log.rsplit('/').next().unwrap_or(log)).into()
+            }
             (None, None, None) => "a member".into(),
         }
+    }
+
+    /// Whether it has a leader, by its own log.
+    pub fn is_serving(&self) -> bool {
+        self.life == Life::Running && self.log.is_some() && !self.is_in_trouble()
+    }
+
+    pub fn quota_bytes(&self) -> u64 {
+        self.settings.quota_bytes.unwrap_or(DEFAULT_QUOTA_BYTES)
+    }
+
+    /// A database that is over the default without an alarm must have a quota of its own.
+    pub fn is_near_quota(&self) -> bool {
+        let quota = self.quota_bytes();
+        let is_near = |size: DatabaseSize| {
+            size.bytes >= quota / 100 * NEAR_QUOTA_PERCENT
+                && (size.bytes <= quota || self.settings.quota_bytes.is_some())
+        };
+        self.life != Life::Removed && self.database.is_some_and(is_near)
+    }
+
+    pub fn peer_url(&self) -> Option<Cow<'_, str>> {
+        let scheme = if self.settings.peer_tls.is_some() { "https" } else { "http" };
+        let registered = || Some(format!("{scheme}://{}", self.address.as_ref()?).into());
+        self.settings.peer_url.as_deref().map(Cow::Borrowed).or_else(registered)
     }
 
     /// With its address, where both are known.
@@ -121,6 +181,21 @@ impl Roster {
         self.find(id).unwrap_or_else(|| self.add(Some(id)))
     }
 
+    /// The same, but a member whose start has failed before it gave its id is known by its name.
+    pub fn find_or_name(&mut self, id: MemberId, name: Option<&str>) -> MemberIndex {
+        let is_namesake = |member: &Member| {
+            member.id.is_none()
+                && name.is_some()
+                && member.name.as_deref() == name
+                && member.life != Life::Removed
+        };
+        let Some(known) = self.find(id).or_else(|| self.members.iter().position(is_namesake)) else {
+            return self.add(Some(id));
+        };
+        self.members[known].id = Some(id);
+        known
+    }
+
     /// When the roster is full, the member least likely to matter gives up its place.
     pub fn add(&mut self, id: Option<MemberId>) -> MemberIndex {
         let member = Member { id, ..Member::default() };
@@ -137,8 +212,10 @@ impl Roster {
 
     pub fn votes(&self, who: MemberIndex) -> bool {
         let member = &self.members[who];
-        member.life != Life::Removed
-            && (self.voters.is_empty() || member.id.is_none_or(|id| self.voters.contains(&id)))
+        let is_unseen = |&id: &MemberId| self.find(id).is_none_or(|voter| self.members[voter].log.is_none());
+        let is_listed =
+            || member.id.map_or_else(|| self.voters.iter().any(is_unseen), |id| self.voters.contains(&id));
+        member.life != Life::Removed && (self.voters.is_empty() || is_listed())
     }
 
     pub fn voting(&self) -> impl Iterator<Item = (MemberIndex, &Member)> {
@@ -177,6 +254,29 @@ impl Roster {
         Some((since, ends().any(|(_, crashed)| crashed)))
     }
 
+    /// `a, b and c`, or `etcd` where there is only one that has no name.
+    pub fn names(&self, members: &[MemberIndex]) -> Cow<'_, str> {
+        self.listed(members, Member::label)
+    }
+
+    pub fn full_names(&self, members: &[MemberIndex]) -> Cow<'_, str> {
+        self.listed(members, if members.len() <= 2 { Member::full_label } else { Member::label })
+    }
+
+    fn listed(&self, members: &[MemberIndex], label: fn(&Member) -> Cow<'_, str>) -> Cow<'_, str> {
+        match (members, &self.members[..]) {
+            ([], _) => "a member".into(),
+            (_, [Member { id: None, name: None, node: None, .. }]) => "etcd".into(),
+            ([only], _) => label(&self[*only]),
+            _ => {
+                let mut labels = Vec::from_iter(members.iter().map(|&who| label(&self[who])));
+                labels.sort_unstable();
+                labels.dedup();
+                listed(labels.iter()).into()
+            }
+        }
+    }
+
     pub fn logs(&self) -> usize {
         self.voting().filter(|(_, member)| member.log.is_some()).count()
     }
@@ -194,4 +294,14 @@ impl std::ops::IndexMut<MemberIndex> for Roster {
     fn index_mut(&mut self, who: MemberIndex) -> &mut Member {
         &mut self.members[who]
     }
+}
+
+/// Of a URL or an address.
+pub fn host_of(url: &str) -> &str {
+    let address = url.split_once("://").map_or(url, |(_, address)| address);
+    address.rsplit_once(':').map_or(address, |(host, _)| host)
+}
+
+pub fn port_of(url: &str) -> &str {
+    url.rsplit(':').next().unwrap_or_default().trim_end_matches('/')
 }

@@ -4,12 +4,13 @@
 //! [`observe`] turns each record into an observation, and [`reorder`] puts those of pushed backlogs in order of time.
 //! [`fleet`] sorts streams into clusters. A [`cluster::Cluster`] keeps its members' state, and adds to the
 //! [`evidence::Evidence`] of an open [`open_incident::OpenIncident`].
-//! [`assess`] and [`causes`] are pure functions of that evidence.
+//! [`assess`] and the [`rules`] are pure functions of that evidence.
 
 mod assess;
-mod causes;
 mod cluster;
+mod etcdctl;
 mod evidence;
+mod explanations;
 mod fleet;
 mod json;
 mod member;
@@ -19,20 +20,25 @@ mod next_steps;
 mod notes;
 mod observe;
 mod open_incident;
+mod placeholders;
 mod reorder;
 mod requests;
+mod rules;
 mod seen;
+mod summary;
 mod tally;
 #[cfg(test)]
 mod tests;
 mod thresholds;
 mod ticks;
+mod timeline;
 mod tracker;
 
-pub use causes::explanations;
 pub use evidence::EvidenceKind;
+pub use explanations::{Account, accounts, causes, kinds, other_words};
 pub use model::{Cause, Citation, CloseReason, Confidence, Incident, Kind, Scope, Severity, Status};
 pub use tally::{Counts, Tally};
 pub use thresholds::Thresholds;
 pub use ticks::REMIND_EVERY;
+pub use timeline::turning_points;
 pub use tracker::IncidentTracker;

@@ -37,6 +37,7 @@ words!(
         PeerUnreachable "peer_unreachable", Crash "crash", Planned "planned", NoSpace "no_space",
         Corruption "corruption", TlsFailure "tls_failure", AuthFailure "auth_failure",
         ClusterMismatch "cluster_mismatch", ClockDrift "clock_drift", ResourceExhaustion "resource_exhaustion",
+        RepeatedError "repeated_error", Risk "risk",
     }
 );
 words!(
@@ -46,6 +47,7 @@ words!(
         ExpensiveRequest "expensive_request", MemberDown "member_down", Network "network", Planned "planned",
         NoSpace "no_space", Corruption "corruption", TlsFailure "tls_failure", AuthFailure "auth_failure",
         ClusterMismatch "cluster_mismatch", ClockDrift "clock_drift", ResourceExhaustion "resource_exhaustion",
+        Misconfiguration "misconfiguration", Overload "overload",
     }
 );
 
@@ -75,6 +77,9 @@ pub struct Incident {
     pub abandoned_requests: u64,
     pub worst_ms: u64,
     pub cause: Cause,
+    /// The thing to fix within the cause, where the evidence shows one.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub reason: Option<String>,
     pub confidence: Confidence,
     pub suspects: Vec<MemberId>,
     pub summary: String,
@@ -93,5 +98,7 @@ pub struct Citation {
     /// The stream's name where there is no file.
     pub log_file: String,
     pub log_line: u64,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub record_id: Option<RecordId>,
     pub note: String,
 }

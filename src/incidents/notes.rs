@@ -7,7 +7,7 @@ use crate::wording::duration;
 
 /// Every event words all its notes, so they are joined from pieces: `format!` takes four times as long.
 pub fn note(cited: &Cited, roster: &Roster) -> String {
-    let who = &*roster[cited.who].label();
+    let who = &*roster.names(&[cited.who]);
     let other = &*cited.other.map_or("a peer".into(), |other| roster[other].label());
     let detail = cited.detail.as_deref().unwrap_or_default();
     let took = &*cited.duration.map(duration).unwrap_or_default();
@@ -39,12 +39,27 @@ pub fn note(cited: &Cited, roster: &Roster) -> String {
         EvidenceKind::Stopped => &[who, " stops on request"],
         EvidenceKind::Restarted => &[who, " starts again"],
         EvidenceKind::Vanished => &[who, " starts again, without having logged a stop"],
-        EvidenceKind::Crashed => &[who, " crashes: ", detail],
+        EvidenceKind::Crashed => &[who, " exits: ", detail],
+        EvidenceKind::StartWaits => &[who, " has not finished starting: ", detail],
+        EvidenceKind::Awaited => &[other, " waits for ", who, ": ", detail],
+        EvidenceKind::Removed | EvidenceKind::SelfRemoved => &[who, " learns that it was removed, and stops"],
+        EvidenceKind::RestartLoop => &[who, " restarts for the fourth time or more in half an hour"],
+        EvidenceKind::NearQuota => &["the database of ", who, " has ", detail],
         EvidenceKind::Membership => &[who, " is ", detail],
         EvidenceKind::Defrag => &[who, " defragments"],
-        EvidenceKind::Disarmed => &["the alarm is over"],
+        EvidenceKind::Disarmed if detail.is_empty() => &["the alarm is over"],
+        EvidenceKind::Disarmed => &[detail],
         EvidenceKind::Drift => &[who, " finds its clock ", took, " off that of ", other],
+        EvidenceKind::Alarm if cited.other.is_some() => &[other, " raises the space alarm"],
+        EvidenceKind::CorruptAlarm if cited.other.is_some() => {
+            &["the corruption alarm is raised for ", other]
+        }
+        EvidenceKind::Tls if cited.other.is_some() => {
+            &["TLS fails between ", who, " and ", other, ": ", detail]
+        }
         EvidenceKind::Alarm
+        | EvidenceKind::DataLost
+        | EvidenceKind::Error
         | EvidenceKind::CorruptAlarm
         | EvidenceKind::DiskFull
         | EvidenceKind::Corrupt
@@ -52,8 +67,8 @@ pub fn note(cited: &Cited, roster: &Roster) -> String {
         | EvidenceKind::Mismatch
         | EvidenceKind::Tls
         | EvidenceKind::Auth => match cited.other {
-            Some(_) => &[who, " reports about ", other, ": ", detail],
-            None => &[who, " reports: ", detail],
+            Some(_) => &[who, " logs a problem with ", other, ": ", detail],
+            None => &[who, " logs: ", detail],
         },
     };
     words.concat()

@@ -26,6 +26,8 @@ pub enum Track {
     Tls = 1,
     Auth = 2,
     Drift = 3,
+    Errors = 4,
+    Risk = 5,
 }
 
 /// A line that an incident rests on. Its note is written late, when more names may be known.
@@ -39,6 +41,8 @@ pub struct Cited {
     pub detail: Option<String>,
     pub file: String,
     pub line: u64,
+    /// Absent if the first release saved it.
+    pub record_id: Option<RecordId>,
 }
 
 #[derive(Clone, Debug, Serialize, Deserialize)]
@@ -62,6 +66,7 @@ pub struct OpenIncident {
     pub files: BTreeSet<String>,
     /// What its last event said. Absent while it is too small to speak of.
     pub told: Option<(Assessment, Cause)>,
+    pub told_reason: Option<String>,
     pub events: u64,
     /// Its last evidence when an input last ended, so that a run with nothing new does not report it again.
     pub ongoing_as_of: Option<Timestamp>,
@@ -105,6 +110,7 @@ impl OpenIncident {
             cited: Vec::new(),
             files: BTreeSet::new(),
             told: None,
+            told_reason: None,
             events: 0,
             ongoing_as_of: None,
             is_settling: false,
@@ -131,6 +137,7 @@ impl OpenIncident {
             sequel.started_at = sequel.started_at.min(cited.time);
             sequel.cited.push(cited.clone());
         }
+        sequel.evidence.proofs.extend(self.evidence.proofs.iter().filter(|it| is_away(it.who)).cloned());
         Self { files: self.files.clone(), ..sequel }
     }
 
@@ -197,6 +204,7 @@ impl OpenIncident {
             detail: None,
             file,
             line: line.observation.line,
+            record_id: Some(line.observation.id),
         }))
     }
 

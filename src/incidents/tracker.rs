@@ -95,7 +95,9 @@ impl IncidentTracker {
         let (mut backlogs, mut latest) = (std::mem::take(&mut self.state.backlogs), None);
         for index in 0..count {
             let record = batch.record(index);
-            if record.fields.record_type != RecordType::Log || record.fields.event_name == "foreign" {
+            if record.fields.record_type != RecordType::Log
+                || record.fields.event_name == "foreign" && !observe::is_host_exit(record)
+            {
                 if record.fields.record_type == RecordType::Heartbeat && record.fields.is_unordered {
                     backlogs.note_heartbeat(record.origin, record.fields.timestamp);
                 }

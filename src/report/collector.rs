@@ -1,7 +1,9 @@
 use super::incidents::Incidents;
 use super::members::Members;
-use super::model::{Coverage, Diagnosis, Report, Verdict};
+use super::model::{Coverage, Report};
 use super::requests::RequestTally;
+use super::unknown::UnknownWarnings;
+use super::verdict::{blind_spots, verdict};
 use crate::record::{Batch, Clock, Record, RecordType, Timestamp};
 use crate::wording::counted;
 
@@ -13,6 +15,7 @@ pub struct Collector {
     members: Members,
     requests: RequestTally,
     incidents: Incidents,
+    unknown: UnknownWarnings,
 }
 
 impl Collector {
@@ -27,6 +30,7 @@ impl Collector {
             members,
             requests,
             incidents: Incidents::new(since, until),
+            unknown: UnknownWarnings::default(),
         }
     }
 
@@ -41,13 +45,13 @@ impl Collector {
                 self.incidents.read(record);
                 continue;
             }
+            if fields.is_cited {
+                self.incidents.keep_line(record);
+            }
             let in_window = (self.since..=self.until).contains(&fields.timestamp);
             if fields.event_name == "foreign" {
                 self.log.foreign_records += u64::from(in_window);
                 continue;
-            }
-            if fields.is_cited {
-                self.incidents.keep_line(record);
             }
             let member =
                 *member_of[record.origin_index()].get_or_insert_with(|| self.members.of(record.origin));
@@ -65,6 +69,7 @@ impl Collector {
                     Some(self.log.from.map_or(fields.timestamp, |from| from.min(fields.timestamp)));
                 self.log.to = self.log.to.max(Some(fields.timestamp));
             }
+            self.unknown.read(record);
             self.requests.read(record);
             self.members.note_request(member, record);
         }
@@ -99,32 +104,15 @@ impl Collector {
             }
         }
         let (incidents, incident_groups, cited_lines) = self.incidents.finish();
-        let verdict = match incidents.first() {
-            Some(first) => {
-                let (cause, confidence, suspects) = (first.cause, first.confidence, first.suspects.clone());
-                let diagnosis = Some(Diagnosis { incident_id: first.id, cause, confidence, suspects });
-                Verdict { severity: first.severity.name(), diagnosis, summary: first.summary.clone() }
-            }
-            None if self.log.gaps > 0 => Verdict {
-                severity: "info",
-                diagnosis: None,
-                summary: format!(
-                    "No incident in {} of etcd's, but {}.",
-                    counted(records, "line"),
-                    self.log.loss()
-                ),
-            },
-            None => Verdict {
-                severity: "ok",
-                diagnosis: None,
-                summary: format!("No incident in {} of etcd's.", counted(records, "line")),
-            },
-        };
         let (members, leaders, leader_changes, risky_settings) = self.members.finish(self.since);
+        let unknown_warnings = self.unknown.finish(&members);
+        let verdict = verdict(incidents.first(), &self.log, &members, &unknown_warnings);
         let (log, requests) = (self.log, self.requests.finish());
         Ok(Report {
             verdict,
             log,
+            unknown_warnings,
+            blind_spots: blind_spots(&members),
             members,
             requests,
             leaders,

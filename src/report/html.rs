@@ -50,9 +50,17 @@ pub fn render(report: &Report) -> String {
                     h2 { "Risky settings" }
                     ul { @for setting in outline::settings(report) { li { (printable(&setting)) } } }
                 }
+                @if !report.unknown_warnings.is_empty() {
+                    h2 { "Unknown warnings" }
+                    ul { @for warning in outline::unknown_warnings(report, MAX_ROWS) { li { (printable(&warning)) } } }
+                }
+                @if !report.blind_spots.is_empty() {
+                    h2 { "What these logs cannot show" }
+                    ul { @for spot in &report.blind_spots { li { (spot) } } }
+                }
                 @if report.requests.slow > 0 {
                     h2 { "Slow requests" }
-                    p.soft { (outline::REQUESTS_CAVEAT) }
+                    p.soft { (outline::requests_caveat(report)) }
                     div.figures { (table(&outline::requests(report, 8))) }
                 }
             }

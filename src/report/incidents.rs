@@ -1,4 +1,4 @@
-//! Keeps the last word on each incident, and of too many the gravest.
+//! Keeps the last word on each incident, and of too many the most severe.
 
 use std::cmp::Reverse;
 use std::collections::{BTreeMap, HashMap, HashSet};
@@ -22,7 +22,7 @@ pub type CitedLines = HashMap<(String, u64), String>;
 pub struct Incidents {
     since: Timestamp,
     until: Timestamp,
-    /// The gravest first, and among equals the first to end.
+    /// The most severe first, and among equals the first to end.
     listed: BTreeMap<(Reverse<Rank>, u64), Box<Incident>>,
     ended: u64,
     groups: BTreeMap<(Reverse<Severity>, Kind, Cause), IncidentGroup>,
@@ -124,11 +124,11 @@ impl Incidents {
             self.least_with_lines = self.listed.keys().nth(MAX_WITH_LINES).map(|(rank, _)| rank.0);
         }
         if self.lines.len() >= MAX_KEPT_LINES {
-            self.keep_lines_of_gravest();
+            self.keep_lines_of_most_severe();
         }
     }
 
-    fn keep_lines_of_gravest(&mut self) {
+    fn keep_lines_of_most_severe(&mut self) {
         let cited = self.listed.values().take(MAX_WITH_LINES).flat_map(|incident| &incident.evidence);
         let wanted: HashSet<(&str, u64)> =
             cited.map(|cited| (cited.log_file.as_str(), cited.log_line)).collect();
@@ -136,7 +136,7 @@ impl Incidents {
     }
 
     pub fn finish(mut self) -> (Vec<Incident>, Vec<IncidentGroup>, CitedLines) {
-        self.keep_lines_of_gravest();
+        self.keep_lines_of_most_severe();
         (
             self.listed.into_values().map(|incident| *incident).collect(),
             self.groups.into_values().collect(),

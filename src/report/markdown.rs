@@ -31,10 +31,20 @@ pub fn render(report: &Report) -> String {
         page += "\n## Risky settings\n\n";
         outline::settings(report).iter().for_each(|setting| page += &format!("- {}\n", plain(setting)));
     }
+    let blind_spots = report.blind_spots.iter().map(|&spot| spot.to_owned()).collect();
+    for (heading, items) in [
+        ("Unknown warnings", outline::unknown_warnings(report, 20)),
+        ("What these logs cannot show", blind_spots),
+    ] {
+        if !items.is_empty() {
+            page += &format!("\n## {heading}\n\n");
+            items.iter().for_each(|item| page += &format!("- {}\n", plain(item)));
+        }
+    }
     if report.requests.slow > 0 {
         page += &format!(
             "\n## Slow requests\n\n{}\n\n{}",
-            outline::REQUESTS_CAVEAT,
+            outline::requests_caveat(report),
             table(&outline::requests(report, 5))
         );
     }

@@ -16,6 +16,9 @@ const MAX_STARTS: usize = 20;
 /// Buckets of all members together.
 const MAX_BUCKETS: usize = 1 << 16;
 
+/// Events that clients, proxies and other Go programs log too.
+const NOT_ONLY_SERVERS: [&str; 6] = ["unknown", "http.", "grpc.", "client.", "proxy.", "process.panic"];
+
 /// Clusters that were made alike have members with the same ids, so the cluster's name counts too.
 #[derive(Clone, PartialEq, Eq, Hash)]
 enum Key {
@@ -56,6 +59,7 @@ impl Members {
             .clone()
             .or(member.member_name.take())
             .or_else(|| origin.place.pod_name.clone());
+        member.node.clone_from(&origin.place.node_name);
         member.etcd_version = origin.etcd_version.clone().or(member.etcd_version.take());
         (member.cluster_name, member.log_stream) =
             (origin.cluster_name.clone(), Some(origin.log_stream.clone()));
@@ -112,6 +116,14 @@ impl Members {
         let (fields, member) = (record.fields, &mut self.members[index]);
         let etcd = fields.etcd.map_or("", |etcd| record.escaped(etcd));
         let number = |name| json::member(etcd, name).and_then(|number| number.parse().ok());
+        member.is_server |= !NOT_ONLY_SERVERS.iter().any(|start| fields.event_name.starts_with(start));
+        member.start_unfinished = match fields.event_name {
+            "server.launched" | "server.starting" => true,
+            "server.ready" | "server.signal" | "member.published" | "raft.leader_elected" | "health.ok" => {
+                false
+            }
+            _ => member.start_unfinished && !fields.tags.has(Tag::Crash),
+        };
         match fields.event_name {
             "server.starting" => {
                 member.quota_bytes =
@@ -124,7 +136,9 @@ impl Members {
                 if let (Some(took), "compaction.finished", true) =
                     (fields.duration, fields.event_name, in_window)
                 {
-                    member.compactions += 1;
+                    // The same log can be read twice, under two names.
+                    let is_copy = member.last_compaction.replace(fields.timestamp) == Some(fields.timestamp);
+                    member.compactions += u64::from(!is_copy);
                     member.slowest_compaction_ms = member.slowest_compaction_ms.max(took.as_secs_f64() * 1e3);
                 }
             }
@@ -213,6 +227,7 @@ impl Members {
                 worst_ms: duration.as_secs_f64() * 1e3,
             };
             self.has_run[index] = true;
+            (self.members[index].is_server, self.members[index].start_unfinished) = (true, false);
             let most = (MAX_BUCKETS / self.members.len()).clamp(8, 4096);
             self.members[index].slowness.add(record.fields.timestamp, bucket, most);
         }
@@ -227,8 +242,11 @@ impl Members {
             members: members.into_iter().map(|index| self.members[index].label()).collect(),
         };
         let settings = self.settings.into_iter().map(setting).collect();
-        let mut members: Vec<Member> =
-            self.members.into_iter().filter(|member| member.log_seen || member.member_id.is_some()).collect();
+        let has_servers = self.members.iter().any(|member| member.is_server);
+        let is_member = |member: &Member| {
+            member.member_id.is_some() || member.log_seen && (member.is_server || !has_servers)
+        };
+        let mut members: Vec<Member> = self.members.into_iter().filter(is_member).collect();
         members.sort_by_cached_key(|member| {
             (member.cluster_name.clone(), member.cluster_id, !member.log_seen, member.label())
         });

@@ -14,6 +14,8 @@ mod outline;
 mod requests;
 mod settings;
 mod text;
+mod unknown;
+mod verdict;
 
 use crate::record::text::printable_json;
 pub use collector::Collector;

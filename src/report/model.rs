@@ -16,7 +16,11 @@ pub struct Report {
     pub leaders: Vec<Leadership>,
     pub leader_changes: u64,
     pub risky_settings: Vec<Setting>,
-    /// The gravest first.
+    /// Warnings and errors that the catalogue does not know, the most frequent first.
+    pub unknown_warnings: Vec<UnknownWarning>,
+    /// What these inputs cannot show.
+    pub blind_spots: Vec<&'static str>,
+    /// The most severe first.
     pub incidents: Vec<Incident>,
     /// All incidents by their kind, those too many to list included.
     pub incident_groups: Vec<IncidentGroup>,
@@ -39,6 +43,8 @@ pub struct Verdict {
 pub struct Diagnosis {
     pub incident_id: RecordId,
     pub cause: Cause,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub reason: Option<String>,
     pub confidence: Confidence,
     pub suspects: Vec<MemberId>,
 }
@@ -91,6 +97,8 @@ pub struct Member {
     pub removed: bool,
     /// Starts with earlier lines of the same member before them.
     pub restarts: u64,
+    /// Whether its log ends during a start.
+    pub start_unfinished: bool,
     /// The times of the latest starts.
     pub starts: Vec<Timestamp>,
     pub compactions: u64,
@@ -103,6 +111,13 @@ pub struct Member {
     pub quota_bytes: Option<u64>,
     #[serde(skip)]
     pub slowness: Slowness,
+    /// Whether a line shows that the log is a server's, and not that of a proxy, a client or another program.
+    #[serde(skip)]
+    pub is_server: bool,
+    #[serde(skip)]
+    pub node: Option<String>,
+    #[serde(skip)]
+    pub last_compaction: Option<Timestamp>,
 }
 
 impl Member {
@@ -111,6 +126,7 @@ impl Member {
             .member_name
             .clone()
             .or_else(|| self.address.clone())
+            .or_else(|| self.node.clone())
             .or_else(|| self.member_id.map(|id| id.to_string()));
         known.or_else(|| Some(self.log_stream.as_ref()?.rsplit('/').next()?.to_owned())).unwrap_or_default()
     }
@@ -138,6 +154,9 @@ pub struct Requests {
     pub slow: u64,
     pub failed: u64,
     pub abandoned: u64,
+    /// The time above which etcd logs a request, if it has said so.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub threshold_ms: Option<f64>,
     #[serde(flatten)]
     pub times: Times,
     pub by_resource: Vec<RequestGroup>,
@@ -172,6 +191,15 @@ pub struct Leadership {
     /// When it stepped down or was replaced, if it did.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub to: Option<Timestamp>,
+}
+
+#[derive(Serialize, JsonSchema)]
+pub struct UnknownWarning {
+    /// Of the first. Messages that differ only in their numbers count as one.
+    pub message: String,
+    pub log_file: String,
+    pub log_line: u64,
+    pub count: u64,
 }
 
 #[derive(Serialize, JsonSchema)]

@@ -3,13 +3,18 @@
 use std::time::Duration;
 
 use super::Report;
-use super::model::{Leadership, Member, RequestGroup, Times};
+use super::model::{Leadership, Member, RequestGroup, Times, UnknownWarning};
 use crate::incidents::{Citation, Incident, Scope, Severity};
 use crate::record::Timestamp;
 use crate::wording::{self, bytes, counted, listed};
 
-pub const REQUESTS_CAVEAT: &str =
-    "etcd logs only requests over 100ms, and samples in a storm: counts are lower bounds.";
+pub fn requests_caveat(report: &Report) -> String {
+    let which = report
+        .requests
+        .threshold_ms
+        .map_or("slow requests".to_owned(), |over| format!("requests over {}", millis(over)));
+    format!("etcd logs only {which}, and samples in a storm: counts are lower bounds.")
+}
 
 pub struct Table {
     pub header: &'static [&'static str],
@@ -37,13 +42,17 @@ pub fn clock(time: Timestamp, near: Timestamp) -> String {
 pub fn coverage(report: &Report) -> String {
     let log = &report.log;
     let logs = report.members.iter().filter(|member| member.log_seen).count() as u64;
-    let mut text = format!("{} from {}", counted(log.records, "line"), counted(logs, "member"));
+    let mut text =
+        format!("{} from {}", wording::counted_in_thousands(log.records, "line"), counted(logs, "member"));
     if let (Some(from), Some(to)) = (log.from, log.to) {
         let (from, to) = (date_time(from), date_time(to));
         text += &format!(", {from} to {} UTC", to.strip_prefix(&from[..11]).unwrap_or(&to));
     }
-    for (count, what) in [(log.foreign_records, "of other programs"), (log.damaged_records, "damaged")] {
-        text += &if count > 0 { format!("; {count} {what}") } else { String::new() };
+    if log.foreign_records > 0 {
+        text += &format!("; {} from other programs skipped", counted(log.foreign_records, "line"));
+    }
+    if log.damaged_records > 0 {
+        text += &format!("; {}", counted(log.damaged_records, "damaged line"));
     }
     if log.gaps > 0 {
         text += &format!("; {}", log.loss());
@@ -89,7 +98,7 @@ pub fn impact(incident: &Incident) -> String {
         match incident.scope {
             Scope::Cluster => "the whole cluster",
             Scope::Member => "a minority of the members",
-            Scope::Unknown => "one member or more",
+            Scope::Unknown => "unknown whether the other members were affected",
         }
         .to_owned(),
     ];
@@ -97,10 +106,11 @@ pub fn impact(incident: &Incident) -> String {
         (incident.leaderless_ms >= 1)
             .then(|| format!("{} without a leader", millis(incident.leaderless_ms as f64))),
     );
-    parts.push(match incident.slow_requests {
-        0 => "no slow request".to_owned(),
-        slow => format!("{} (worst {})", counted(slow, "slow request"), millis(incident.worst_ms as f64)),
-    });
+    if incident.slow_requests > 0 {
+        let (slow, worst) =
+            (counted(incident.slow_requests, "slow request"), millis(incident.worst_ms as f64));
+        parts.push(format!("{slow} (worst {worst})"));
+    }
     for (count, what) in [(incident.failed_requests, "failed"), (incident.abandoned_requests, "abandoned")] {
         parts.extend((count > 0).then(|| format!("{count} {what}")));
     }
@@ -108,7 +118,13 @@ pub fn impact(incident: &Incident) -> String {
 }
 
 pub fn cause(incident: &Incident) -> String {
-    format!("{} ({} confidence). {}", incident.cause.name(), incident.confidence.name(), incident.reasoning)
+    let reason = incident.reason.as_ref().map(|reason| format!(": {reason}")).unwrap_or_default();
+    format!(
+        "{}{reason} ({} confidence). {}",
+        incident.cause.name(),
+        incident.confidence.name(),
+        incident.reasoning
+    )
 }
 
 /// `file:line`, with as much of the path as tells the incident's files apart.
@@ -185,6 +201,7 @@ fn member_notes(member: &Member) -> String {
         member.starts.last().map(|&time| format!(" (last {})", date_time(time))).unwrap_or_default();
     let notes = [
         member.removed.then(|| "removed".to_owned()),
+        member.start_unfinished.then(|| "still starting when its log ends".to_owned()),
         (!member.log_seen).then(|| "log not read".to_owned()),
         (member.restarts > 0).then(|| counted(member.restarts, "restart") + &last_start),
         (member.compactions > 0).then(|| {
@@ -244,7 +261,7 @@ pub fn requests(report: &Report, most: usize) -> Table {
         };
         rows.extend(groups.iter().take(most).enumerate().map(group_row));
     }
-    Table { header: &["by", "", "slow", "unserved", "p50", "p90", "p99", "worst"], rows }
+    Table { header: &["by", "", "slow", "failed", "p50", "p90", "p99", "worst"], rows }
 }
 
 pub fn settings(report: &Report) -> Vec<String> {
@@ -260,4 +277,16 @@ pub fn settings(report: &Report) -> Vec<String> {
         .iter()
         .map(|setting| format!("{}: {}", whom(&setting.members), setting.note))
         .collect()
+}
+
+/// The most frequent of the warnings that are not understood.
+pub fn unknown_warnings(report: &Report, most: usize) -> Vec<String> {
+    let line = |warning: &UnknownWarning| {
+        let UnknownWarning { message, log_file, log_line, count } = warning;
+        format!(
+            "{count} × {message} (first at {}:{log_line})",
+            log_file.rsplit('/').next().unwrap_or(log_file)
+        )
+    };
+    report.unknown_warnings.iter().take(most).map(line).collect()
 }

@@ -1,11 +1,13 @@
 //! Counts slow requests, whose facts are spread over up to three lines.
 
 use std::collections::VecDeque;
+use std::time::Duration;
 
 use foldhash::HashMap;
 use hdrhistogram::Histogram;
 
 use super::model::{RequestGroup, Requests, Times};
+use crate::etcd::{duration, json};
 use crate::record::{Record, RecordId, RequestLine, text};
 
 /// Groups of one kind. Past this the smaller half is forgotten, which leaves the top of the list right.
@@ -99,6 +101,8 @@ pub struct RequestTally {
     slow: u64,
     failed: u64,
     abandoned: u64,
+    /// As the first line that gives it has it.
+    threshold: Option<Duration>,
     all: Tally,
     groups: [Groups; 3],
     pending: VecDeque<Pending>,
@@ -107,6 +111,7 @@ pub struct RequestTally {
 impl Default for RequestTally {
     fn default() -> Self {
         Self {
+            threshold: None,
             slow: 0,
             failed: 0,
             abandoned: 0,
@@ -120,6 +125,10 @@ impl Default for RequestTally {
 impl RequestTally {
     #[inline]
     pub fn read(&mut self, record: Record<'_>) {
+        if self.threshold.is_none() && record.fields.request.line == Some(RequestLine::Apply) {
+            let members = record.fields.etcd.map_or("", |etcd| record.escaped(etcd));
+            self.threshold = json::member(members, "expected-duration").and_then(duration::from_json);
+        }
         let (fields, request) = (record.fields, &record.fields.request);
         self.failed += u64::from(request.counts_failed);
         self.abandoned += u64::from(request.counts_abandoned);
@@ -175,6 +184,7 @@ impl RequestTally {
         self.settle_all_but(0);
         let [by_resource, by_key, by_client] = self.groups.map(Groups::finish);
         Requests {
+            threshold_ms: self.threshold.map(|threshold| threshold.as_secs_f64() * 1e3),
             slow: self.slow,
             failed: self.failed,
             abandoned: self.abandoned,

@@ -2,14 +2,13 @@
 
 use super::Report;
 use super::outline::{self, Table};
-use crate::incidents::{Citation, EvidenceKind, Incident};
+use crate::incidents::{Incident, Severity, turning_points};
 use crate::record::text::printable;
 use crate::wording::{self, Ink};
 
 const WIDTH: usize = 110;
 const LABEL_WIDTH: usize = 10;
 const MAX_INCIDENTS: usize = 3;
-const MAX_EVIDENCE: usize = 10;
 const MAX_ROWS: usize = 9;
 
 struct Page {
@@ -45,8 +44,18 @@ pub fn render(report: &Report, colour: bool) -> String {
     for setting in outline::settings(report) {
         page.paragraph(Ink::Yellow, "risky", Ink::Plain, &setting);
     }
+    for warning in outline::unknown_warnings(report, 5) {
+        page.paragraph(Ink::Yellow, "unknown", Ink::Plain, &warning);
+    }
+    // Beside an incident they would only distract.
+    for spot in report.blind_spots.iter().filter(|_| report.worst_severity() <= Some(Severity::Info)) {
+        page.paragraph(Ink::Dim, "not shown", Ink::Dim, spot);
+    }
     if report.requests.slow > 0 {
-        page.heading(&format!("Slow requests. {}", Ink::Dim.paint(outline::REQUESTS_CAVEAT, colour)));
+        page.heading(&format!(
+            "Slow requests. {}",
+            Ink::Dim.paint(&outline::requests_caveat(report), colour)
+        ));
         page.table(&outline::requests(report, 2), MAX_ROWS);
     }
     page.text
@@ -87,7 +96,7 @@ impl Page {
         }
         self.paragraph(Ink::Dim, "  impact", Ink::Plain, &outline::impact(incident));
         self.paragraph(Ink::Dim, "  cause", Ink::Plain, &outline::cause(incident));
-        let shown = short_timeline(incident);
+        let shown = turning_points(&incident.evidence);
         for (index, cited) in shown.iter().enumerate() {
             let (time, place) = (
                 outline::clock(cited.timestamp, incident.started_at),
@@ -110,9 +119,19 @@ impl Page {
         // Commands are not wrapped, so that they can be copied.
         for (index, step) in incident.next_steps.iter().enumerate() {
             let step = printable(step);
-            let (command, purpose) = step.split_at(step.rfind("  # ").unwrap_or(step.len()));
-            let text = format!("{}{}", Ink::Cyan.paint(command, colour), Ink::Dim.paint(purpose, colour));
-            self.line(Ink::Dim, if index == 0 { "  next" } else { "" }, &text);
+            let (command, purpose) = step.rsplit_once("# ").unwrap_or((&step, ""));
+            let (command, label) = (command.trim_end(), if index == 0 { "  next" } else { "" });
+            if !command.is_empty() && LABEL_WIDTH + step.chars().count() < WIDTH {
+                let purpose = Ink::Dim.paint(&format!("# {purpose}"), colour).into_owned();
+                self.line(Ink::Dim, label, &format!("{}  {purpose}", Ink::Cyan.paint(command, colour)));
+                continue;
+            }
+            for (row, line) in wording::wrapped(purpose, WIDTH - LABEL_WIDTH - 3).iter().enumerate() {
+                self.line(Ink::Dim, if row == 0 { label } else { "" }, &format!("# {line}"));
+            }
+            if !command.is_empty() {
+                self.line(Ink::Dim, "", &Ink::Cyan.paint(command, colour));
+            }
         }
     }
 
@@ -146,20 +165,4 @@ impl Page {
             self.text += &format!("({} more in the other formats)\n", table.rows.len() - most_rows);
         }
     }
-}
-
-/// Where several members did the same, the first stands for all.
-fn short_timeline(incident: &Incident) -> Vec<&Citation> {
-    let mut shown: Vec<&Citation> = incident.evidence.iter().collect();
-    let mut index = shown.len();
-    while shown.len() > MAX_EVIDENCE && index > 1 {
-        index -= 1;
-        if shown[..index].iter().any(|earlier| earlier.kind == shown[index].kind)
-            && shown[index].kind != EvidenceKind::Elected
-        {
-            shown.remove(index);
-        }
-    }
-    shown.truncate(MAX_EVIDENCE + 4);
-    shown
 }

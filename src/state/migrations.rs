@@ -128,24 +128,65 @@ pub fn incidents_v2(fleet: &mut Value) -> Option<()> {
     origins_v2(fleet)?;
     fleet.as_object_mut()?.remove("stream_named");
     fill_in(fleet, json!({ "backlogs": {} }))?;
+    for stream in fleet.get_mut("streams").and_then(Value::as_array_mut).into_iter().flatten() {
+        let start = stream.get_mut("start")?.take();
+        stream["settings"] = if start[1].is_null() { Value::Null } else { settings_v2(&start[1]) };
+        stream["start"] = start[0].clone();
+    }
     for cluster in fleet.get_mut("clusters")?.as_array_mut()? {
+        for member in
+            cluster.pointer_mut("/roster/members").and_then(Value::as_array_mut).into_iter().flatten()
+        {
+            let starts = json!({
+                "is_waiting": false, "is_awaited": false, "is_closing": false, "follows_removal": false,
+                "last_exit": null, "restarts": [],
+            });
+            fill_in(
+                member,
+                json!({ "database": null, "reached_at": null, "node": null, "version": null, "earlier_version": null }),
+            )?;
+            fill_in(member, json!({ "settings": settings_v2(&Value::Null), "starts": starts }))?;
+        }
         fill_in(
             cluster,
             json!({ "silent_for": no_time, "history": { "closed": [], "alarms_ended_at": [null, null] } }),
         )?;
+        fill_in(cluster, json!({ "last_repeated_loss": null }))?;
         name_positions(cluster.get_mut("last_closed")?, &["Service", "Tls", "Auth", "Drift"])?;
         for incident in rename(cluster, "cases", "incidents")?.as_array_mut()? {
-            fill_in(incident, json!({ "ongoing_as_of": null, "is_settling": false }))?;
+            fill_in(incident, json!({ "ongoing_as_of": null, "is_settling": false, "told_reason": null }))?;
+            for cited in incident.get_mut("cited").and_then(Value::as_array_mut).into_iter().flatten() {
+                fill_in(cited, json!({ "record_id": null }))?;
+            }
             rename(incident, "last_grave", "last_critical")?;
             let evidence = incident.get_mut("evidence")?;
             name_bits(evidence.get_mut("marks")?)?;
+            fill_in(
+                evidence,
+                json!({ "is_heaviest_write": false, "has_hash_mismatch": false, "proofs": [] }),
+            )?;
+            for name in ["seconds", "failures"] {
+                if let Some(seconds) = evidence.get_mut(name) {
+                    let count = seconds["count"].clone();
+                    fill_in(seconds, json!({ "most_in_window": count, "in_window": 0, "window_start": 0 }))?;
+                }
+            }
             for member in rename(evidence, "conduct", "by_member")?.as_array_mut()? {
-                fill_in(member, json!({ "longest_lateness": no_time }))?;
+                fill_in(member, json!({ "longest_lateness": no_time, "longest_fsync": no_time }))?;
+                fill_in(member, json!({ "slow_logins": 0, "failed_starts": 0, "is_stuck": false }))?;
                 name_bits(member.get_mut("marks")?)?;
             }
         }
     }
     Some(())
+}
+
+fn settings_v2(election_timeout: &Value) -> Value {
+    json!({
+        "name": null, "election_timeout": election_timeout, "data_dir": null, "quota_bytes": null, "client_url": null,
+        "peer_url": null, "listen_peer_urls": null, "initial_members": null, "is_first_start": null,
+        "client_tls": null, "peer_tls": null, "is_peer_tls_latest": null,
+    })
 }
 
 fn name_bits(bits: &mut Value) -> Option<()> {
@@ -163,9 +204,10 @@ fn name_bits(bits: &mut Value) -> Option<()> {
     Some(())
 }
 
-/// Saves severities by name, not by position.
+/// Saves severities by name, not by position, and adds the link.
 pub fn alerts_v2(incidents: &mut Value) -> Option<()> {
     for incident in incidents.as_object_mut()?.values_mut() {
+        fill_in(incident.get_mut("latest")?, json!({ "generator_url": null }))?;
         name_positions(incident.get_mut("since")?, &["info", "warning", "critical"])?;
     }
     Some(())

@@ -43,7 +43,7 @@ fn the_text_starts_with_the_verdict_and_fits_a_screen() {
 }
 
 #[test]
-fn the_first_step_shows_every_cited_line() {
+fn the_last_step_shows_the_timeline_and_nothing_else() {
     // In this format the times name no zone, and raft's have whole seconds.
     let (logs_in, folder) = (recording("follower_cut").0, "it's a $folder; *");
     let add = |run: Invocation| {
@@ -57,13 +57,19 @@ fn the_first_step_shows_every_cited_line() {
         let flags =
             ["report", "--format", "json", &format!("--timezone={zone}"), &names[0], &names[1], &names[2]];
         let incident = json(add(etcdship(&flags)))["incidents"][0].take();
-        let shown = add(shell(incident["next_steps"][0].as_str().unwrap())).run().logs();
-        assert!(shown.len() < logs_in.concat().lines().count());
-        for cited in incident["evidence"].as_array().unwrap() {
-            let is_it =
-                |line: &Value| line["log_file"] == cited["log_file"] && line["log_line"] == cited["log_line"];
-            assert!(shown.iter().any(is_it), "{cited}");
-        }
+        let step = incident["next_steps"].as_array().unwrap().last().unwrap();
+        let shown = add(shell(step.as_str().unwrap())).run().logs();
+        let cited = incident["evidence"].as_array().unwrap();
+        let is_same = |line: &Value, cited: &Value| {
+            line["log_file"] == cited["log_file"] && line["log_line"] == cited["log_line"]
+        };
+        assert!(shown.iter().all(|line| cited.iter().any(|cited| is_same(line, cited))), "{shown:?}");
+        let mut turning_points = cited
+            .iter()
+            .filter(|cited| ["peer_lost", "elected"].contains(&cited["kind"].as_str().unwrap()))
+            .peekable();
+        assert!(turning_points.peek().is_some());
+        assert!(turning_points.all(|cited| shown.iter().any(|line| is_same(line, cited))), "{shown:?}");
     }
 }
 
@@ -97,8 +103,9 @@ fn hostile_text_stays_text() {
     }
     let report: Value = serde_json::from_str(&render("json")).unwrap();
     assert!(report.to_string().contains("\u{9b}\u{202e}"));
+    let filter = regex::Regex::new(r#"'record_id\.matches\("\^\([0-9a-f|]+\)"\)'"#).unwrap();
     for step in report["incidents"][0]["next_steps"].as_array().unwrap() {
-        assert!(!step.as_str().unwrap().contains(['$', '`', '\n', '<', '(']), "{step}");
+        assert!(!filter.replace(step.as_str().unwrap(), "").contains(['$', '`', '\n', '<', '(']), "{step}");
     }
 }
 

@@ -87,6 +87,7 @@ fn every_endpoint_is_told_of_firing_renewal_and_end_whatever_the_others_do() {
         "endpoints": [hung.url, receivers[0].url, receivers[1].url],
         "labels": {"team": "db", "first": "{{ event_name }}"},
         "annotations": {"runbook_url": "wiki/{{ incident_kind }}"},
+        "generator_url": "https://grafana.test/explore?kind={{ incident_kind }}",
     });
     let site = Site::new(&said("alarm raised", 0), sink);
     let running = site.start();
@@ -106,6 +107,18 @@ fn every_endpoint_is_told_of_firing_renewal_and_end_whatever_the_others_do() {
         assert_eq!(alert["labels"], labels);
         assert_eq!(alert["annotations"]["cause"], "no_space");
         assert_eq!(alert["annotations"]["runbook_url"], "wiki/no_space");
+        assert_eq!(alert["annotations"]["reason"], "quota_exceeded");
+        assert_eq!(alert["generatorURL"], "https://grafana.test/explore?kind=no%5Fspace");
+        let (id, steps) =
+            (&alert["annotations"]["incident_id"], alert["annotations"]["next_steps"].as_str().unwrap());
+        assert_eq!(
+            alert["annotations"]["logql"],
+            format!(r#"{{job="etcd", cluster_name="prod"}} | incident_id={id}"#)
+        );
+        assert!(
+            steps.starts_with("etcdctl ") && steps.contains("--from-loki") && !steps.contains("m1.log"),
+            "{steps}"
+        );
     }
 }
 

@@ -2,11 +2,12 @@
 
 mod errors;
 pub mod pattern;
+pub mod reasons;
 
 use std::cmp::Reverse;
 use std::sync::LazyLock;
 
-use foldhash::HashMap;
+use foldhash::{HashMap, HashSet};
 
 use crate::record::{Tag, Tags};
 pub use errors::classify_error;
@@ -35,6 +36,14 @@ pub static EVENTS: LazyLock<Vec<Event>> = LazyLock::new(|| {
     };
     rows(include_str!("events.tsv")).map(event).collect()
 });
+
+/// Whether lines of this event are always a sign of trouble.
+pub fn is_harmful(event_name: &str) -> bool {
+    static HARMFUL: LazyLock<HashSet<&str>> = LazyLock::new(|| {
+        EVENTS.iter().filter(|event| event.about.harmless == "no").map(|event| event.about.name).collect()
+    });
+    HARMFUL.contains(event_name)
+}
 
 pub fn tags() -> impl Iterator<Item = Explanation> {
     explanations(include_str!("tags.tsv"))

@@ -85,7 +85,12 @@ fn find_event<'a>(
     match entry.likeness {
         Likeness::Foreign | Likeness::Crash => None,
         Likeness::Bare if author == Author::Other && entry.fields.is_none() && !entry.seems_etcds(author) => {
-            None
+            let found = message.contains("etcd").then(|| catalogue::find(message, captures)).flatten();
+            let about_process = found.filter(|event| event.about.name == "process.oom_killed");
+            if about_process.is_none() {
+                *captures = Captures::default();
+            }
+            about_process
         }
         Likeness::Etcd | Likeness::Bare => catalogue::find(without_repeat_note(message), captures)
             .or_else(|| find_mangled(entry, message, captures)),

@@ -33,7 +33,7 @@ impl Visit<'_> {
     fn fault(&mut self, track: Track, mark: EvidenceKind) -> Option<MemberIndex> {
         let (who, peer) = (self.who, self.peer().filter(|&peer| peer != self.who));
         if track == Track::Service {
-            self.cluster.part_from_earlier_trouble(mark, self.time, self.thresholds, self.events);
+            self.cluster.part_from_earlier_trouble(mark, who, self.time, self.thresholds, self.events);
         }
         let excerpt = self.line.excerpt;
         self.mark_in(track, mark, who, |cited| (cited.other, cited.detail) = (peer, Some(excerpt.gist())));
@@ -61,6 +61,10 @@ impl Visit<'_> {
     }
 
     fn corruption(&mut self, kind: Corruption) {
+        if kind == Corruption::Loss {
+            self.fault(Track::Service, EvidenceKind::DataLost);
+            return self.blame(Track::Service, self.who);
+        }
         let is_alarm = matches!(kind, Corruption::AlarmRaised | Corruption::AlarmStands);
         if is_alarm {
             self.evidence().marks.add(EvidenceKind::Corrupt);
@@ -81,6 +85,7 @@ impl Visit<'_> {
             evidence.by_member.iter_mut().for_each(|member| member.blamed &= only_one);
             evidence.of(peer).blamed = only_one;
         }
+        self.evidence().has_hash_mismatch |= kind == Corruption::HashMismatch;
         self.cluster.corruption_alarm |= is_alarm;
         self.case(Track::Service).last_critical = Some(self.time);
     }
@@ -92,7 +97,7 @@ impl Visit<'_> {
             &mut self.cluster.space_alarm
         };
         if std::mem::take(stands) {
-            self.end_alarm();
+            self.end_alarm(None);
         }
     }
 
@@ -100,12 +105,14 @@ impl Visit<'_> {
     pub(super) fn alarm_outlived(&mut self, start: Timestamp) {
         if self.cluster.service_incident().is_none_or(|case| case.last_critical < Some(start)) {
             (self.cluster.space_alarm, self.cluster.corruption_alarm) = (false, false);
-            self.end_alarm();
+            self.end_alarm(None);
         }
     }
 
-    fn end_alarm(&mut self) {
-        self.mark_in(Track::Service, EvidenceKind::Disarmed, self.who, |_| {});
+    pub(super) fn end_alarm(&mut self, note: Option<&str>) {
+        self.mark_in(Track::Service, EvidenceKind::Disarmed, self.who, |cited| {
+            cited.detail = note.map(str::to_owned)
+        });
         let (time, case) = (self.time, self.case(Track::Service));
         (case.last_critical, case.last_trouble) = (Some(time), Some(time));
     }

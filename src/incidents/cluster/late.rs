@@ -90,7 +90,7 @@ impl Cluster {
                 // Its next start must not look like one after a crash that logged nothing.
                 Signal::Terminating | Signal::Crash if member.is_up() => member.life = Life::Unknown,
                 Signal::Elected if member.life == Life::Starting => member.life = Life::Running,
-                Signal::Ready => member.is_ready = true,
+                Signal::Ready => (member.is_ready, member.starts.is_waiting) = (true, false),
                 Signal::DefragFinished => member.is_defragmenting = false,
                 _ => {}
             }
@@ -103,6 +103,7 @@ impl Cluster {
         let peer = observation.peer.filter(|_| signal == Signal::PeerActive);
         if let Some(peer) = peer.and_then(|id| self.roster.find(id)) {
             self.roster[peer].inactive_since.take_if(is_earlier);
+            self.roster[peer].starts.is_awaited = false;
         }
         if let Some(alarm) = DISARMS.iter().position(|disarm| *disarm == signal) {
             self.history.alarms_ended_at[alarm] = self.history.alarms_ended_at[alarm].max(Some(time));

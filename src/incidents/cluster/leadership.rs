@@ -177,6 +177,7 @@ impl Visit<'_> {
             self.cluster.roster[who].life = Life::Running;
         }
         self.cluster.roster[who].retrying = None;
+        self.end_wait(who);
     }
 
     /// A stream that is behind shows that the gap ended sooner for the majority than for the first to tell.
@@ -197,6 +198,7 @@ impl Visit<'_> {
         if is_change {
             self.cluster.part_from_earlier_trouble(
                 EvidenceKind::LostLeader,
+                who,
                 time,
                 self.thresholds,
                 self.events,

@@ -7,14 +7,16 @@ use super::Cluster;
 use super::leadership::SKEW;
 use crate::incidents::assess::Facts;
 use crate::incidents::evidence::EvidenceKind;
-use crate::incidents::member::Member;
+use crate::incidents::member::{Life, Member, MemberIndex};
 use crate::incidents::observe::Line;
 use crate::incidents::open_incident::{OpenIncident, Track};
-use crate::incidents::{CloseReason, Incident, Kind, Severity, Status, Thresholds, causes, narrative};
+use crate::incidents::{CloseReason, Incident, Kind, Severity, Status, Thresholds, narrative, rules};
 use crate::record::{Origin, RecordId, Timestamp};
 
 /// How long a blip or a planned step waits for more.
 const BLIP_QUIET: Duration = Duration::from_secs(60);
+/// A sudden event this long after a blip has nothing to do with it.
+const AFTER_BLIP: Duration = Duration::from_secs(2);
 /// The most that the wait for quiet is multiplied by.
 const MAX_PATIENCE: u32 = 16;
 const STALL_PATIENCE: u32 = 4;
@@ -29,7 +31,7 @@ pub struct Event {
 
 impl Cluster {
     /// Whether something is wrong that only evidence can end.
-    fn is_in_trouble(&self) -> bool {
+    pub(super) fn is_in_trouble(&self) -> bool {
         self.space_alarm || self.corruption_alarm || self.roster.members.iter().any(Member::is_in_trouble)
     }
 
@@ -52,7 +54,7 @@ impl Cluster {
             .filter(recent)
             .map_or(1, |(_, patience)| (patience * 4).min(MAX_PATIENCE));
         let mut case = OpenIncident::new(track, line, time, patience);
-        case.evidence.first_leader = self.leader.and_then(|(leader, _)| self.roster.find(leader));
+        case.evidence.first_leader = self.leader();
         self.incidents.push(case);
         self.incidents.len() - 1
     }
@@ -60,7 +62,11 @@ impl Cluster {
     /// When an incident closes if nothing more happens; `None` while it needs evidence to.
     #[inline]
     pub(super) fn deadline(&self, case: &OpenIncident, thresholds: &Thresholds) -> Option<Timestamp> {
-        let in_trouble = || case.track == Track::Service && self.is_in_trouble();
+        let in_trouble = || match case.track {
+            Track::Service => self.is_in_trouble(),
+            Track::Risk => self.roster.members.iter().any(Member::is_near_quota),
+            _ => false,
+        };
         let quiet = match case.severity() {
             // An outage ends with itself, so that a page resolves. What lesser trouble remains is a new incident.
             Some(Severity::Critical) if !self.is_critical(case) => {
@@ -92,6 +98,11 @@ impl Cluster {
         };
         case.evidence.gap.is_some_and(|gap| gap.stretch.to.plus(SKEW) > critical)
             || self.roster.members.iter().any(|member| member.last_answer >= critical)
+            || self
+                .roster
+                .members
+                .iter()
+                .any(|member| member.life == Life::Running && member.started_at >= Some(critical))
             || case.last_evidence > critical.plus(3 * SKEW)
     }
 
@@ -160,11 +171,28 @@ impl Cluster {
     pub(super) fn part_from_earlier_trouble(
         &mut self,
         mark: EvidenceKind,
+        who: MemberIndex,
         now: Timestamp,
         thresholds: &Thresholds,
         events: &mut Vec<Event>,
     ) {
+        if mark.is_mild_slowness() {
+            return;
+        }
         let is_apart = |case: &OpenIncident| {
+            let (told, calm) = (case.told.map(|(told, _)| told), now.since(case.last_evidence));
+            let is_blip =
+                told.is_none_or(|told| (told.kind, told.severity) == (Kind::Latency, Severity::Info));
+            let has_died =
+                [EvidenceKind::Vanished, EvidenceKind::Crashed].into_iter().any(|it| case.evidence.has(it));
+            let is_like = match told.is_some_and(|told| told.kind == Kind::Planned) {
+                true => mark.is_planned(),
+                // A second death is a story of its own. From the third, they are one member that keeps failing.
+                false if mark.is_loss() && has_died && self.last_repeated_loss != Some(case.started_at) => {
+                    false
+                }
+                false => case.evidence.marks_like(mark, who),
+            };
             let is_background = || {
                 case.last_trouble.is_none()
                     && now.since(case.started_at) > thresholds.quiet_after.0
@@ -174,10 +202,15 @@ impl Cluster {
                     && case.told.is_some_and(|(told, _)| told.kind == Kind::Latency)
             };
             case.track == Track::Service
-                && !case.evidence.marks_like(mark)
-                && (now.since(case.last_evidence) > thresholds.settle_after.0 || is_background())
+                && !is_like
+                && (calm > thresholds.settle_after.0
+                    || is_blip && mark.is_sudden() && calm > AFTER_BLIP
+                    || is_background())
         };
         if let Some(index) = self.incidents.iter().position(is_apart).filter(|_| !self.is_in_trouble()) {
+            if mark.is_loss() && self.incidents[index].evidence.marks_like(mark, who) {
+                self.last_repeated_loss = Some(now);
+            }
             self.close(index, Status::Closed, now, thresholds, events);
             self.last_closed.remove(&Track::Service);
         }
@@ -203,28 +236,36 @@ impl Cluster {
         events: &mut Vec<Event>,
     ) {
         let told = self.incidents[index].told;
-        self.reassess(index, now, thresholds);
-        if self.incidents[index].told != told {
+        if self.reassess(index, now, thresholds) {
             let status = if told.is_none() { Status::Opened } else { Status::Updated };
             events.extend(self.event(index, status, None, now, thresholds));
         }
     }
 
-    fn reassess(&mut self, index: usize, now: Timestamp, thresholds: &Thresholds) {
-        let in_trouble = self.is_in_trouble();
+    /// True if there is news to tell.
+    fn reassess(&mut self, index: usize, now: Timestamp, thresholds: &Thresholds) -> bool {
+        let (in_trouble, leader) = (self.is_in_trouble(), self.leader());
+        if in_trouble {
+            self.notice_stuck_starts(now, false, thresholds);
+        }
         let case = &mut self.incidents[index];
         (case.is_due, case.judged_at) = (false, now);
         if in_trouble && case.track == Track::Service {
             case.last_trouble = Some(now);
         }
-        let facts = Facts::of(case, &self.roster, thresholds);
+        let (facts, before) = (Facts::of(case, &self.roster, leader, thresholds), case.told);
         if let Some(assessment) = facts.assess() {
-            let cause = causes::find(&facts, assessment.kind).cause;
+            let rules::Diagnosis { cause, reason, .. } = rules::diagnose(&facts, assessment.kind);
             case.told = Some((assessment, cause));
+            if case.told_reason.as_deref() != reason {
+                case.told_reason = reason.map(str::to_owned);
+                return true;
+            }
         } else if let Some((assessment, _)) = &mut case.told {
             // Later lines have excused all of it.
             assessment.severity = Severity::Info;
         }
+        case.told != before
     }
 
     fn event(
@@ -250,9 +291,21 @@ impl Cluster {
         reason: Option<CloseReason>,
         thresholds: &Thresholds,
     ) -> Option<Incident> {
-        let facts = Facts::of(case, &self.roster, thresholds);
-        let incident = narrative::describe(case, &facts, case.told?.0, status, reason);
-        Some(Incident { cluster_name: self.name.clone(), cluster_id: self.id, ..incident })
+        let (facts, told) = (Facts::of(case, &self.roster, self.leader(), thresholds), case.told?.0);
+        let goes_on = status != Status::Closed
+            && match told.kind {
+                Kind::Risk => self.roster.members.iter().any(Member::is_near_quota),
+                _ if case.track != Track::Service => true,
+                Kind::QuorumLoss => self.is_critical(case) || !facts.not_started().is_empty(),
+                Kind::NoSpace if case.evidence.has(EvidenceKind::Alarm) => self.space_alarm,
+                Kind::Crash | Kind::PeerUnreachable | Kind::LeaderChange | Kind::Planned => {
+                    self.is_in_trouble()
+                }
+                _ => true,
+            };
+        let state =
+            narrative::State { status, close_reason: reason, goes_on, cluster_name: self.name.as_deref() };
+        Some(Incident { cluster_id: self.id, ..narrative::describe(case, &facts, told, state) })
     }
 
     pub fn open_incidents(&self, thresholds: &Thresholds) -> impl Iterator<Item = Incident> {
@@ -329,6 +382,7 @@ impl Cluster {
     /// What is ongoing stays open, for a later run that resumes from this one's state.
     pub fn finish(&mut self, thresholds: &Thresholds, events: &mut Vec<Event>) {
         self.incidents.iter_mut().for_each(|case| (case.is_due, case.is_settling) = (true, false));
+        self.notice_stuck_starts(self.clock, true, thresholds);
         self.judge(self.clock, thresholds, events);
         let mut index = 0;
         while let Some(case) = self.incidents.get(index) {

@@ -1,12 +1,15 @@
 //! One cluster's state, and the way of an observation through it.
 
+mod database;
 mod faults;
 mod late;
 mod leadership;
 mod lifecycle;
 mod members;
+mod proofs;
 mod settling;
 mod slowness;
+mod starts;
 
 use std::collections::BTreeMap;
 use std::time::Duration;
@@ -16,7 +19,7 @@ use serde::{Deserialize, Serialize};
 use super::Thresholds;
 use super::evidence::{Evidence, EvidenceKind, Latest};
 use super::member::{Life, Member, MemberIndex, Roster};
-use super::observe::{Line, Observation, Signal};
+use super::observe::{Line, Observation, Signal, Value};
 use super::open_incident::{Cited, OpenIncident, Track};
 use super::requests::{Proposals, RequestCounts};
 use crate::record::{IncidentStamp, MemberId, Timestamp};
@@ -51,6 +54,8 @@ pub struct Cluster {
     last_closed: BTreeMap<Track, (Timestamp, u32)>,
     /// The end of the last outage in which no member was lost and no leader.
     last_stall: Option<Timestamp>,
+    /// The start of the last incident in which a member was lost again, soon after it had come back.
+    last_repeated_loss: Option<Timestamp>,
     history: History,
 }
 
@@ -155,15 +160,17 @@ impl Cluster {
     }
 
     /// For a start that was logged before the member had said who it is.
-    pub fn note_earlier_start(
-        &mut self,
-        who: MemberIndex,
-        time: Timestamp,
-        election_timeout: Option<Duration>,
-    ) {
+    pub fn note_earlier_start(&mut self, who: MemberIndex, time: Timestamp) {
         let member = &mut self.roster[who];
+        if matches!(member.life, Life::Stopped(_)) {
+            member.back_at = Some(time);
+        }
         (member.life, member.started_at, member.is_ready) = (Life::Starting, Some(time), false);
-        self.election_timeout = election_timeout.or(self.election_timeout);
+        self.election_timeout = member.settings.election_timeout.or(self.election_timeout);
+    }
+
+    fn leader(&self) -> Option<MemberIndex> {
+        self.leader.and_then(|(leader, _)| self.roster.find(leader))
     }
 
     /// The time of the latest record, which ticks do not move.
@@ -190,11 +197,13 @@ impl Visit<'_> {
             self.notice_running(signal);
         }
         match signal {
-            Signal::SlowRequest => self.slow_request(),
+            Signal::SlowRequest => self.unless_stray(Self::slow_request),
             Signal::FailedApply => self.failed_apply(),
             Signal::ReadRetry => self.read_retry(),
             Signal::SlowFsync => self.slow_fsync(),
-            Signal::LateHeartbeat => self.fell_behind(EvidenceKind::LateHeartbeat),
+            Signal::LateHeartbeat => {
+                self.unless_stray(|visit| visit.fell_behind(EvidenceKind::LateHeartbeat))
+            }
             Signal::MissedTick => self.fell_behind(EvidenceKind::MissedTick),
             // These come again each second, and at a wrong time would make a long gap of a short one.
             Signal::Leaderless | Signal::SteppedDown | Signal::Campaign
@@ -210,23 +219,34 @@ impl Visit<'_> {
             Signal::MemberRemoved => self.membership(signal, "removed"),
             Signal::MemberPromoted => self.membership(signal, "promoted"),
             Signal::MemberUpdated => self.membership(signal, "updated"),
-            Signal::SelfRemoved => self.cluster.roster[self.who].life = Life::Removed,
+            Signal::SelfRemoved => self.self_removed(),
             Signal::Starting => self.starting(),
             Signal::StartupStep => self.startup_step(),
-            Signal::Ready => self.cluster.roster[self.who].is_ready = true,
+            Signal::StartWaits => self.start_waits(),
+            Signal::Ready => self.ready(),
             Signal::Terminating | Signal::Closing => self.stopping(signal == Signal::Terminating),
             Signal::Crash => self.crash(),
+            Signal::HostExit if self.cluster.roster[self.who].starts.is_closing => self.crash(),
+            Signal::HostExit => return,
             Signal::DefragStarted | Signal::DefragFinished => {
                 self.defragment(signal == Signal::DefragStarted)
             }
             Signal::SpaceAlarmDisarmed | Signal::CorruptionAlarmDisarmed => self.alarm_disarmed(signal),
             Signal::ClockDrift => self.clock_drift(),
+            Signal::Compacted => {
+                if let Some(Value::Database(size)) = self.line.observation.value {
+                    self.database_measured(size);
+                }
+            }
             Signal::Symptom => self.accompany(),
             Signal::Raft if self.line.observation.has_tags => self.accompany(),
             Signal::Raft | Signal::Other => {}
         }
         if let Some(fault) = self.line.observation.fault {
             self.named_fault(fault, signal);
+        }
+        if let Some(proof) = &self.line.observation.proof {
+            self.note_proof(proof);
         }
         if signal.is_calm() {
             self.calm_line();
@@ -252,7 +272,7 @@ impl Visit<'_> {
     /// Marks evidence about a member in the service track. `fill` completes its citation, if it gets one.
     #[inline]
     fn mark(&mut self, mark: EvidenceKind, who: MemberIndex, fill: impl FnOnce(&mut Cited)) {
-        self.cluster.part_from_earlier_trouble(mark, self.time, self.thresholds, self.events);
+        self.cluster.part_from_earlier_trouble(mark, who, self.time, self.thresholds, self.events);
         self.mark_in(Track::Service, mark, who, fill);
     }
 

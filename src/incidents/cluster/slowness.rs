@@ -3,10 +3,12 @@
 use std::time::Duration;
 
 use super::Visit;
+use crate::incidents::Kind;
+use crate::incidents::assess::LASTING_IN_TEN;
 use crate::incidents::evidence::{EvidenceKind, Stretch};
 use crate::incidents::member::Life;
 use crate::incidents::observe::{Line, SlowRequest, Spent};
-use crate::incidents::open_incident::Track;
+use crate::incidents::open_incident::{OpenIncident, Track};
 use crate::incidents::requests::Joined;
 use crate::record::{RequestLine, Timestamp};
 use crate::wording;
@@ -20,6 +22,31 @@ const AFTERMATH: Duration = Duration::from_secs(2);
 const CATCHING_UP: Duration = Duration::from_secs(5);
 
 impl Visit<'_> {
+    /// Has `judge` take a line of mild slowness. Any cluster has one now and then, which must not draw out an incident
+    /// that has recovered, or join it to the next.
+    #[inline]
+    pub(super) fn unless_stray(&mut self, judge: impl FnOnce(&mut Self)) {
+        let (time, took) = (self.time, self.line.observation.duration.unwrap_or_default());
+        let has_ended = |case: &&mut OpenIncident| {
+            time.since(case.last_evidence) > CATCHING_UP
+                && case
+                    .told
+                    .is_some_and(|(told, _)| case.last_trouble.is_some() || told.kind == Kind::Planned)
+        };
+        let end = self.cluster.service_incident().filter(has_ended).map(|case| (case.id, case.last_evidence));
+        judge(self);
+        if let Some((id, end)) = end
+            && took < self.thresholds.very_slow.0
+            && !self.cluster.is_in_trouble()
+            && let Some(case) = self.cluster.service_incident().filter(|case| case.id == id)
+            && case.evidence.seconds.lately() < LASTING_IN_TEN
+        {
+            case.last_evidence = end;
+            case.cited.retain(|cited| cited.time <= end || !cited.mark.is_mild_slowness());
+            (self.track, self.outcome.is_cited) = (None, false);
+        }
+    }
+
     #[inline]
     pub(super) fn slow_request(&mut self) {
         let (Line { observation, excerpt, .. }, who, time) = (self.line, self.who, self.time);
@@ -49,6 +76,7 @@ impl Visit<'_> {
             evidence.seconds.note(time);
             evidence.worst_unexplained = evidence.worst_unexplained.max(duration);
             evidence.of(who).slow_requests += u32::from(is_first_here);
+            evidence.of(who).slow_logins += u32::from(is_first_here && request.is_login);
             self.locate_time(request, sighting.heavy);
         }
 
@@ -74,9 +102,10 @@ impl Visit<'_> {
                 self.mark(EvidenceKind::HeavyRequest, who, |cited| {
                     cited.detail = Some(format!("{} of {}", excerpt.request_name(), wording::bytes(bytes)))
                 });
-                let heaviest = &mut self.evidence().heaviest;
-                if heaviest.as_ref().is_none_or(|(_, most)| bytes > *most) {
-                    *heaviest = Some((excerpt.request_name(), bytes));
+                let evidence = self.evidence();
+                if evidence.heaviest.as_ref().is_none_or(|(_, most)| bytes > *most) {
+                    evidence.heaviest = Some((excerpt.request_name(), bytes));
+                    evidence.is_heaviest_write = request.is_write;
                 }
             }
             RequestLine::Apply => {
@@ -152,7 +181,8 @@ impl Visit<'_> {
     pub(super) fn slow_fsync(&mut self) {
         let (who, took) = (self.who, self.line.observation.duration.unwrap_or_default());
         self.mark(EvidenceKind::SlowFsync, who, |_| {});
-        self.evidence().of(who).slow_fsyncs += 1;
+        let own = self.evidence().of(who);
+        (own.slow_fsyncs, own.longest_fsync) = (own.slow_fsyncs + 1, own.longest_fsync.max(took));
         self.note_slow_second(self.time.minus(took));
     }
 

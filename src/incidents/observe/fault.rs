@@ -29,6 +29,8 @@ pub enum Corruption {
     AlarmStands,
     HashMismatch,
     Damage,
+    /// Files or entries are missing. What is there may be sound.
+    Loss,
 }
 
 impl Fault {
@@ -56,6 +58,12 @@ impl Fault {
                     Corruption::AlarmStands
                 }
                 ("corruption.hash_mismatch", _) => Corruption::HashMismatch,
+                ("raft.log_lost" | "corruption.database_missing", _) => Corruption::Loss,
+                _ if fields.error_type == Some("data_missing")
+                    || record.message().starts_with("tocommit(") =>
+                {
+                    Corruption::Loss
+                }
                 _ => Corruption::Damage,
             }),
             tags if tags.has(Tag::ResourceExhaustion) => Self::Exhausted,

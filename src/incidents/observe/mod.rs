@@ -2,7 +2,9 @@
 
 mod excerpt;
 mod fault;
+mod proof;
 mod request;
+mod settings;
 mod signal;
 
 use std::num::NonZeroU64;
@@ -10,18 +12,21 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use serde::{Deserialize, Serialize};
+use xxhash_rust::xxh3::xxh3_64_with_seed;
 
 use crate::etcd::{duration, json};
-use crate::record::{Clock, MemberId, Origin, Record, RecordId, Timestamp};
+use crate::record::{Clock, Level, MemberId, Origin, Record, RecordId, Timestamp};
 pub use excerpt::{Excerpt, SavedExcerpt};
 pub use fault::{Corruption, Fault, NoSpace};
+pub use proof::Proof;
 pub use request::{SlowRequest, Spent};
+pub use settings::{Settings, TlsFiles};
 pub use signal::{Complaint, Loss, Signal};
 
 const VOTERS: &str = "voters=(";
 const MAX_VOTERS: usize = 16;
 
-/// What one line shows. It holds no text, and is saved while it waits for its turn.
+/// What one line shows. Any text in it is only for wording. It is saved while it waits for its turn.
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct Observation {
     pub id: RecordId,
@@ -53,6 +58,8 @@ pub struct Observation {
     pub fault: Option<Fault>,
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub value: Option<Value>,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub proof: Option<Box<Proof>>,
 }
 
 /// An observation, with whose it is and the words to quote.
@@ -68,12 +75,23 @@ pub struct Line<'a> {
 pub enum Value {
     Request(SlowRequest),
     Voters(Vec<Voter>),
-    ElectionTimeout(Duration),
+    Settings(Box<Settings>),
+    /// A hash that is the same for the last line of each attempt to start, and differs within one.
+    Exit(u64),
+    Database(DatabaseSize),
     /// With its size, if the line gives it. A drift that a slow answer explains has no value.
     Drift(Option<Duration>),
     PeerError {
         is_refusal: bool,
     },
+}
+
+/// As of a compaction or a defragmentation.
+#[derive(Clone, Copy, Debug, Serialize, Deserialize)]
+pub struct DatabaseSize {
+    pub bytes: u64,
+    pub in_use_bytes: Option<u64>,
+    pub has_shrunk: bool,
 }
 
 /// An id in raft's configuration, which is decimal up to 3.6 and hex from 3.7.
@@ -82,6 +100,12 @@ pub struct Voter {
     /// Holds if a member with this id is known.
     pub as_hex: Option<MemberId>,
     pub otherwise: Option<MemberId>,
+}
+
+/// Whether a line that is not etcd's can be evidence.
+#[inline]
+pub fn is_host_exit(record: Record<'_>) -> bool {
+    record.fields.level == Level::Fatal && record.fields.error_message.is_some()
 }
 
 /// Whether a line that any member may have written means something without its writer. Starts, stops and elections of
@@ -119,6 +143,7 @@ impl Observation {
             proposal: fields.request.proposal,
             fault: Fault::of(record, signal),
             value: Value::of(record, signal),
+            proof: Proof::of(record, signal),
         }
     }
 
@@ -139,13 +164,13 @@ impl Observation {
         if let Some(Value::Request(request)) = &self.value { Some(request) } else { None }
     }
 
-    pub fn election_timeout(&self) -> Option<Duration> {
-        if let Some(Value::ElectionTimeout(timeout)) = self.value { Some(timeout) } else { None }
+    pub fn settings(&self) -> Option<&Settings> {
+        if let Some(Value::Settings(settings)) = &self.value { Some(settings) } else { None }
     }
 
     /// Whether it shows only that its member was running at that time.
     pub fn is_plain(&self) -> bool {
-        self.signal == Signal::Other && !self.has_tags && !self.names_writer
+        self.signal == Signal::Other && !self.has_tags && !self.names_writer && self.proof.is_none()
     }
 
     /// Whether it can be the start of an outage.
@@ -164,8 +189,13 @@ impl Value {
     fn of(record: Record<'_>, signal: Signal) -> Option<Self> {
         match signal {
             Signal::SlowRequest => SlowRequest::of(record).map(Self::Request),
-            Signal::Configuration => voters(&record.message()).map(Self::Voters),
-            Signal::Starting | Signal::StartupStep => election_timeout(record).map(Self::ElectionTimeout),
+            Signal::Configuration => voters(record).map(Self::Voters),
+            Signal::Starting | Signal::StartupStep => Settings::of(record).map(Box::new).map(Self::Settings),
+            Signal::Crash | Signal::HostExit => {
+                let has_header = record.fields.caller.or(record.fields.logger).is_some();
+                Some(Self::Exit(xxh3_64_with_seed(record.message().as_bytes(), u64::from(has_header))))
+            }
+            Signal::DefragFinished | Signal::Compacted => database_size(record).map(Self::Database),
             Signal::ClockDrift => drift(record),
             Signal::PeerLost(..) => record.fields.error_message.is_some().then_some(Self::PeerError {
                 is_refusal: record.fields.error_type == Some("connection_refused"),
@@ -175,7 +205,12 @@ impl Value {
     }
 }
 
-fn voters(message: &str) -> Option<Vec<Voter>> {
+fn voters(record: Record<'_>) -> Option<Vec<Voter>> {
+    if record.event_name() == "raft.ticks_advanced" {
+        let own = Some(record.origin.member_id?);
+        return Some(vec![Voter { as_hex: own, otherwise: own }]);
+    }
+    let message = record.message();
     let start = memchr::memmem::find(message.as_bytes(), VOTERS.as_bytes())?;
     let (list, _) = message[start + VOTERS.len()..].split_once(')')?;
     let read = |id: &str| {
@@ -186,12 +221,15 @@ fn voters(message: &str) -> Option<Vec<Voter>> {
     Some(list.split(' ').filter_map(read).take(MAX_VOTERS).collect())
 }
 
-fn election_timeout(record: Record<'_>) -> Option<Duration> {
-    let members = record.escaped(record.fields.etcd?);
-    // Most start-up lines are told apart without being scanned again.
-    let members = Some(members).filter(|members| members.contains("election-timeout"))?;
-    let timeout = duration::from_json(json::member(members, "election-timeout")?);
-    timeout.filter(|timeout| (1..=60_000).contains(&timeout.as_millis()))
+fn database_size(record: Record<'_>) -> Option<DatabaseSize> {
+    let (mut bytes, mut in_use_bytes, mut has_shrunk) = (None, None, false);
+    json::scan_members(record.escaped(record.fields.etcd?), 0, |member| match member.name {
+        "current-db-size-bytes" => bytes = member.value.parse().ok(),
+        "current-db-size-in-use-bytes" => in_use_bytes = member.value.parse().ok(),
+        "current-db-size-bytes-diff" => has_shrunk = member.value.starts_with('-'),
+        _ => {}
+    });
+    Some(DatabaseSize { bytes: bytes?, in_use_bytes, has_shrunk })
 }
 
 fn drift(record: Record<'_>) -> Option<Value> {

@@ -30,6 +30,8 @@ pub struct SlowRequest {
     pub is_write: bool,
     #[serde(default, skip_serializing_if = "is_false")]
     pub is_txn: bool,
+    #[serde(default, skip_serializing_if = "is_false")]
+    pub is_login: bool,
     /// Whether it stores a value, which an alarm forbids.
     #[serde(default, skip_serializing_if = "is_false")]
     pub stores: bool,
@@ -71,6 +73,7 @@ impl SlowRequest {
             heavy_bytes: is_heavy.then(|| request.response_bytes.max(request.bytes).unwrap_or(0)),
             is_write: request.is_write,
             is_txn: request.op == Some("txn"),
+            is_login: request.op == Some("authenticate"),
             stores: request.is_write
                 && (request.op == Some("put") || matches!(fields.k8s_verb, Some("create" | "update"))),
             has_error: fields.error_type.is_some(),

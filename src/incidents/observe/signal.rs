@@ -2,7 +2,7 @@
 
 use serde::{Deserialize, Serialize};
 
-use crate::etcd::json;
+use crate::etcd::{Author, json};
 use crate::record::{Level, Record, Tag, Tags};
 
 /// How a connection to a peer failed.
@@ -53,12 +53,17 @@ pub enum Signal {
     SelfRemoved,
     Starting,
     StartupStep,
+    /// A start has not ended after many seconds, or cannot go on yet.
+    StartWaits,
     Ready,
     Terminating,
     Closing,
     Crash,
+    /// A fatal line of another program, which may be one that has etcd inside.
+    HostExit,
     DefragStarted,
     DefragFinished,
+    Compacted,
     SpaceAlarmDisarmed,
     CorruptionAlarmDisarmed,
     ClockDrift,
@@ -75,7 +80,15 @@ impl Signal {
             return Self::SlowRequest;
         }
         match fields.event_name {
+            "foreign" => Self::HostExit,
+            "process.panic" if !may_be_server(record) => Self::Other,
             _ if fields.level >= Level::Panic || fields.tags.has(Tag::Crash) => Self::Crash,
+            "config.invalid" => Self::Crash,
+            "member.publish_failed" if matches!(fields.error_type, Some("canceled" | "stopped")) => {
+                Self::Symptom
+            }
+            "member.publish_failed" | "backend.locked" | "dns.resolve_failed" => Self::StartWaits,
+            "raft.ticks_advanced" if is_alone(record) => Self::Configuration,
             "request.apply_failed" => Self::FailedApply,
             "read.index_retry" => Self::ReadRetry,
             "disk.slow_fsync" => Self::SlowFsync,
@@ -106,6 +119,7 @@ impl Signal {
             "server.closing" => Self::Closing,
             "defrag.started" => Self::DefragStarted,
             "defrag.finished" | "defrag.failed" => Self::DefragFinished,
+            "compaction.finished" => Self::Compacted,
             "alarm.disarmed" => Self::alarm_disarmed(record),
             "peer.clock_drift" => Self::ClockDrift,
             // Only a member that hears from a leader ignores a vote.
@@ -145,6 +159,27 @@ impl Signal {
 
     /// Whether a member that writes this, and has not said that it lacks a leader, shows that it has one.
     pub fn is_calm(self) -> bool {
-        matches!(self, Self::Other | Self::Healthy | Self::PeerLost(..) | Self::PeerActive | Self::ClockDrift)
+        matches!(
+            self,
+            Self::Other
+                | Self::Compacted
+                | Self::Healthy
+                | Self::PeerLost(..)
+                | Self::PeerActive
+                | Self::ClockDrift
+        )
     }
+}
+
+/// A support bundle has the logs of other Go programs too, which panic in the same words.
+fn may_be_server(record: Record<'_>) -> bool {
+    let origin = record.origin;
+    origin.member_id.is_some()
+        || origin.etcd_version.is_some()
+        || origin.place.container_name.as_deref().is_none_or(|name| Author::named(name) != Author::Other)
+}
+
+/// Before 3.4, only this line tells that a cluster has one member.
+pub(super) fn is_alone(record: Record<'_>) -> bool {
+    record.message().contains(" as single-node; ")
 }

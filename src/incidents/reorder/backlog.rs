@@ -369,5 +369,9 @@ impl Backlog {
 fn is_part_of_start(observation: &Observation) -> bool {
     use Signal::{Configuration, MemberAdded, Other, Raft, Starting, StartupStep};
     observation.fault.is_none()
-        && matches!(observation.signal, Starting | StartupStep | Configuration | MemberAdded | Raft | Other)
+        && observation.proof.is_none()
+        && matches!(
+            observation.signal,
+            Starting | StartupStep | Signal::Compacted | Configuration | MemberAdded | Raft | Other
+        )
 }

@@ -20,6 +20,8 @@ pub struct Alert {
     pub annotations: LabelSet,
     pub starts_at: Timestamp,
     pub ends_at: Timestamp,
+    #[serde(rename = "generatorURL", skip_serializing_if = "Option::is_none")]
+    pub generator_url: Option<String>,
     /// The incidents for which it fires: none if it is resolved.
     #[serde(skip)]
     pub firing: Vec<String>,
@@ -64,6 +66,7 @@ fn alert(mut group: Vec<(&TrackedIncident, &Page)>, now: Timestamp, rules: &Rule
             starts_at: page.starts_at,
             // The last evidence is in the past even for an Alertmanager whose clock is a little behind.
             ends_at: first.latest.ended_at.min(resolved_at).max(page.starts_at),
+            generator_url: first.latest.generator_url.clone(),
             firing: Vec::new(),
         });
     }
@@ -79,6 +82,7 @@ fn alert(mut group: Vec<(&TrackedIncident, &Page)>, now: Timestamp, rules: &Rule
         annotations,
         starts_at: group.iter().map(|(_, page)| page.starts_at).min()?,
         ends_at: now.plus(rules.validity()),
+        generator_url: group.first()?.0.latest.generator_url.clone(),
         firing,
     })
 }

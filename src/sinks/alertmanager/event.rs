@@ -2,6 +2,7 @@
 
 use std::collections::BTreeMap;
 use std::path::Path;
+use std::time::Duration;
 
 use serde::{Deserialize, Serialize};
 use xxhash_rust::xxh3::xxh3_64;
@@ -15,6 +16,9 @@ use crate::wording;
 pub const SHIPPER: &str = "shipper";
 const MAX_LABEL_BYTES: usize = 256;
 const MAX_ANNOTATION_BYTES: usize = 2048;
+const MAX_STEPS_BYTES: usize = 4096;
+/// How much of the log before an incident its report needs.
+const LEAD_UP: Duration = Duration::from_secs(600);
 
 pub type LabelSet = BTreeMap<String, String>;
 
@@ -32,6 +36,7 @@ pub struct Event {
     pub ended_at: Timestamp,
     pub labels: LabelSet,
     pub annotations: LabelSet,
+    pub generator_url: Option<String>,
 }
 
 /// No more than is needed, and ids as text, since a transform may have changed the rest.
@@ -55,6 +60,7 @@ pub struct AlertTemplates {
     pub severity: Severity,
     pub labels: Pairs,
     pub annotations: Pairs,
+    pub generator_url: Option<Template>,
     /// See [`shipper_name`]. It is known once the sink runs.
     pub shipper: String,
     /// False if the user sets or removes that label.
@@ -82,16 +88,23 @@ impl AlertTemplates {
     pub fn event(&self, record: Record<'_>) -> Option<Event> {
         let incident: Incident = serde_json::from_str(&record.get("incident")?.to_string()).ok()?;
         let told = |name: &str| incident.rest.get(name).and_then(|value| value.as_str()).unwrap_or_default();
-        let steps: Vec<_> = incident.next_steps.iter().map(|step| plain(step)).collect();
+        // Whoever is paged is not where the files are.
+        let mut steps =
+            Vec::from_iter(incident.next_steps.iter().filter(|step| !step.starts_with("etcdship ")).cloned());
+        let selector = loki_selector(record);
+        steps.push(report_from_loki(&selector, incident.started_at));
+        let steps = Vec::from_iter(steps.iter().map(|step| plain(step)));
         let own = [
             ("summary", plain(&record.get("message").map(|message| message.to_string()).unwrap_or_default())),
             ("description", plain(told("reasoning"))),
-            ("next_steps", wording::shortened(&steps.join("\n"), MAX_ANNOTATION_BYTES).into_owned()),
+            ("next_steps", wording::shortened(&steps.join("\n"), MAX_STEPS_BYTES).into_owned()),
+            ("logql", plain(&format!("{selector} | incident_id={:?}", incident.id))),
             ("incident_id", plain(&incident.id)),
             ("kind", incident.kind.name().to_owned()),
             ("severity", incident.severity.name().to_owned()),
             ("scope", plain(told("scope"))),
             ("cause", plain(told("cause"))),
+            ("reason", plain(told("reason"))),
             ("confidence", plain(told("confidence"))),
             ("close_reason", plain(told("close_reason"))),
         ];
@@ -111,6 +124,7 @@ impl AlertTemplates {
             ended_at: incident.ended_at,
             labels: self.labels(record),
             annotations,
+            generator_url: self.generator_url.as_ref().map(|template| url(template, record)),
             id: incident.id,
         })
     }
@@ -125,6 +139,35 @@ impl AlertTemplates {
         labels.extend(filled(&self.labels, record, MAX_LABEL_BYTES));
         labels
     }
+}
+
+/// Under the `loki` sink's default labels.
+fn loki_selector(record: Record<'_>) -> String {
+    let cluster = record
+        .origin
+        .cluster_name
+        .as_ref()
+        .map(|name| format!(", cluster_name={}", serde_json::Value::from(&**name)));
+    format!("{{job=\"etcd\"{}}}", cluster.unwrap_or_default())
+}
+
+fn report_from_loki(selector: &str, started_at: Timestamp) -> String {
+    let (query, since) = (wording::shell_word(selector), started_at.minus(LEAD_UP).to_string());
+    let since = since.split('.').next().unwrap_or_default();
+    format!(
+        "etcdship report --from-loki LOKI_URL --query {query} --since {since}Z  # the whole report, from anywhere"
+    )
+}
+
+/// A field's value stays one part of the URL, whatever it holds.
+fn url(template: &Template, record: Record<'_>) -> String {
+    let mut url = Vec::new();
+    template.write_with(record, &mut url, |value, out| {
+        let value = wording::shortened(value, MAX_LABEL_BYTES);
+        percent_encoding::utf8_percent_encode(&value, percent_encoding::NON_ALPHANUMERIC)
+            .for_each(|part| out.extend(part.bytes()));
+    });
+    String::from_utf8_lossy(&url).into_owned()
 }
 
 fn filled(

@@ -125,6 +125,7 @@ impl Health {
         let mut labels = self.labels.clone();
         labels.insert("alertname".into(), alertname.into());
         Event {
+            generator_url: None,
             id,
             time,
             is_closed: false,

@@ -23,7 +23,7 @@ use std::time::Duration;
 use schemars::JsonSchema;
 use serde::Deserialize;
 
-use super::template::{Changes, Defaults};
+use super::template::{Changes, Defaults, Template};
 use crate::delivery::default_retry_for;
 use crate::incidents::Severity;
 use crate::options::{Fault, Mention, Name, Options, Period};
@@ -60,6 +60,8 @@ pub struct AlertmanagerOptions {
     /// Added to the incident's own. A value may hold `{{ field }}`.
     #[serde(default)]
     annotations: Changes,
+    /// The alert's link, such as a query in Grafana. It may hold `{{ field }}`, whose value is percent-encoded.
+    generator_url: Option<String>,
     /// How long a run that ends by itself tries to hand over a page. Default: `30s`.
     #[serde(default = "default_retry_for")]
     retry_for: Period,
@@ -85,6 +87,16 @@ impl Options<Box<dyn Sink>> for WithConnection<AlertmanagerOptions> {
         let mut faults = connection.check("endpoints", &options.endpoints);
         faults.extend(LABELS.with(&options.labels).1);
         faults.extend(ANNOTATIONS.with(&options.annotations).1);
+        match options.generator_url.as_deref().map(Template::parse) {
+            Some(Err(problem)) => faults.push(Fault::new(&["generator_url"], problem)),
+            Some(Ok(template)) if url::Url::parse(&template.filled_with("x")).is_err() => {
+                faults.push(Fault::new(
+                    &["generator_url"],
+                    "this must be a whole URL, such as `https://grafana.example.com/…`",
+                ));
+            }
+            _ => {}
+        }
         if !(Duration::from_millis(100)..=Duration::from_secs(3600)).contains(&options.rules().renew_every) {
             faults.push(Fault::new(&["renew_every"], "this must be from 100ms to 1h"));
         }
@@ -99,8 +111,15 @@ impl Options<Box<dyn Sink>> for WithConnection<AlertmanagerOptions> {
         let options = &self.own;
         let events =
             [Name::IncidentEvents, Name::Field("incident".to_owned())].map(|name| name.at(&["inputs"]));
-        [events.to_vec(), LABELS.mentions(&options.labels), ANNOTATIONS.mentions(&options.annotations)]
-            .concat()
+        let in_url =
+            Template::mentions(options.generator_url.as_deref().unwrap_or_default(), &["generator_url"]);
+        [
+            events.to_vec(),
+            in_url,
+            LABELS.mentions(&options.labels),
+            ANNOTATIONS.mentions(&options.annotations),
+        ]
+        .concat()
     }
 
     fn build(self: Box<Self>) -> anyhow::Result<Box<dyn Sink>> {
@@ -117,6 +136,12 @@ impl Options<Box<dyn Sink>> for WithConnection<AlertmanagerOptions> {
                 shipper: String::new(),
                 adds_shipper: !options.labels.contains_key(SHIPPER),
                 annotations: ANNOTATIONS.with(&options.annotations).0,
+                generator_url: options
+                    .generator_url
+                    .as_deref()
+                    .map(Template::parse)
+                    .transpose()
+                    .map_err(anyhow::Error::msg)?,
             },
             rules,
             retry_for: options.retry_for.0,

@@ -24,6 +24,7 @@ pub fn at(second: i64) -> Timestamp {
 
 fn open(id: &str, severity: Severity, second: i64) -> Event {
     Event {
+        generator_url: None,
         id: id.into(),
         time: at(second),
         is_closed: false,

@@ -1,0 +1,273 @@
+//! A member's process: its starts, its stops and its exits.
+
+use std::time::Duration;
+
+use super::leadership::SKEW;
+use super::{Cluster, Visit};
+use crate::etcd::catalogue::reasons::When;
+use crate::incidents::Thresholds;
+use crate::incidents::assess::Facts;
+use crate::incidents::evidence::EvidenceKind;
+use crate::incidents::member::{Life, MemberIndex};
+use crate::incidents::observe::{Signal, Value};
+use crate::incidents::open_incident::Track;
+use crate::record::Timestamp;
+
+/// An exit this soon after a start is part of it, even if the member was ready for a moment.
+const EARLY_EXIT: Duration = Duration::from_secs(5);
+/// This many restarts within this time are a loop. The kubelet waits five minutes at most between two.
+const LOOP_RESTARTS: usize = 4;
+const LOOP_WITHIN: Duration = Duration::from_secs(1800);
+
+impl Visit<'_> {
+    pub(super) fn starting(&mut self) {
+        let member = &mut self.cluster.roster[self.who];
+        if member.id.is_some() && member.life != Life::Unknown {
+            member.unclaimed_start = Some(self.time);
+        } else {
+            self.started(self.time);
+        }
+        self.startup_step();
+    }
+
+    /// The start is this member's once a line gives its id, or the start goes no further.
+    pub(super) fn claim_start(&mut self, signal: Signal) {
+        let is_anonymous = matches!(signal, Signal::StartupStep | Signal::Other | Signal::Compacted)
+            && !self.line.observation.names_writer;
+        if let Some(time) = self.cluster.roster[self.who].unclaimed_start.take_if(|_| !is_anonymous) {
+            self.started(time);
+        }
+    }
+
+    /// The election that ends a start may be missing, from a log that was cut or is kept at level warn.
+    pub(super) fn notice_running(&mut self, signal: Signal) {
+        let (grace, member) = (self.thresholds.startup_grace.0, &mut self.cluster.roster[self.who]);
+        let runs = match (member.life, signal) {
+            (
+                Life::Unknown,
+                Signal::Starting | Signal::StartupStep | Signal::Raft | Signal::Other | Signal::Compacted,
+            ) => false,
+            // These are as likely from a start whose first lines are missing.
+            (Life::Unknown, Signal::StartWaits | Signal::Crash | Signal::HostExit) => false,
+            (Life::Unknown, _) | (Life::Starting, Signal::LateHeartbeat) => true,
+            // Clients are let in only once there is a leader, but writes are replayed before.
+            (Life::Starting, Signal::SlowRequest) => {
+                member.leaderless_since.is_none()
+                    && self
+                        .line
+                        .observation
+                        .request()
+                        .is_some_and(|request| !request.is_write && !request.has_error)
+            }
+            (Life::Starting, Signal::Ready) => member.leaderless_since.is_none(),
+            // One that still lacked a leader would have said so by now.
+            (Life::Starting, Signal::ReadRetry | Signal::SlowFsync) => {
+                member.leaderless_since.is_none() && !member.started_within(grace, self.time)
+            }
+            _ => false,
+        };
+        if runs {
+            member.inactive_since.take_if(|_| member.life == Life::Starting);
+            member.life = Life::Running;
+        }
+    }
+
+    fn started(&mut self, time: Timestamp) {
+        let who = self.who;
+        match self.cluster.roster[who].life {
+            // With no leader and no error, the last start may have been this one's first lines.
+            Life::Starting if self.cluster.roster[who].started_within(Duration::from_secs(1), time) => {}
+            Life::Starting | Life::Running => {
+                self.mark(EvidenceKind::Vanished, who, |_| {});
+                self.note_restart(time);
+            }
+            Life::Stopped(_) => {
+                self.mark(EvidenceKind::Restarted, who, |_| {});
+                self.cluster.roster[who].back_at = Some(time);
+                self.note_restart(time);
+            }
+            Life::Crashed(_) => self.mark(EvidenceKind::Restarted, who, |_| {}),
+            Life::Unknown | Life::Removed => {}
+        }
+        self.end_downtime(time);
+        let member = &mut self.cluster.roster[who];
+        member.starts.follows_removal = member.life == Life::Removed && member.log.is_some();
+        (member.starts.is_waiting, member.starts.is_closing) = (false, false);
+        // It counts as away until it has a leader or a peer.
+        let was_away = matches!(member.life, Life::Stopped(_) | Life::Crashed(_) | Life::Running);
+        member.inactive_since = member.inactive_since.or(was_away.then_some(time));
+        (member.life, member.started_at, member.is_ready, member.is_defragmenting) =
+            (Life::Starting, Some(time), false, false);
+        (member.leaderless_since, member.retrying, member.followed) = (None, None, None);
+    }
+
+    fn end_downtime(&mut self, start: Timestamp) {
+        let thresholds = self.thresholds;
+        let Cluster { incidents, roster, .. } = &mut *self.cluster;
+        let Some(case) = incidents.iter_mut().find(|case| case.track == Track::Service) else { return };
+        let downtime = &mut case.evidence.downtime;
+        // A stream that is behind shows that this member was back sooner than it seemed.
+        downtime.stretch.to = downtime.stretch.to.min(start);
+        *downtime = downtime.or_current(start, roster);
+        if roster.majority_down().is_some() || Facts::of(case, roster, None, thresholds).all_vanished() {
+            case.last_critical = case.last_critical.max(Some(start));
+        }
+        case.is_due = true;
+    }
+
+    pub(super) fn startup_step(&mut self) {
+        let member = &mut self.cluster.roster[self.who];
+        if member.life == Life::Unknown {
+            (member.life, member.started_at) = (Life::Starting, Some(self.time));
+        }
+        self.cluster.election_timeout = member.settings.election_timeout.or(self.cluster.election_timeout);
+    }
+
+    pub(super) fn stopping(&mut self, is_signal: bool) {
+        let (who, life) = (self.who, self.cluster.roster[self.who].life);
+        // A start that fails closes the server too, before it says why.
+        if matches!(life, Life::Unknown | Life::Running) || life == Life::Starting && is_signal {
+            self.stopped(who);
+        } else {
+            self.cluster.roster[who].starts.is_closing = life == Life::Starting;
+        }
+    }
+
+    pub(super) fn stopped(&mut self, who: MemberIndex) {
+        let time = self.time;
+        self.mark(EvidenceKind::Stopped, who, |_| {});
+        self.planned_step(false);
+        let member = &mut self.cluster.roster[who];
+        (member.life, member.leaderless_since, member.is_defragmenting) = (Life::Stopped(time), None, false);
+        member.starts.is_waiting = false;
+        // A peer whose clock is behind has complained already.
+        let conduct = self.evidence().of(who);
+        if conduct.lost_at.take_if(|lost| time.since(*lost) < SKEW).is_some() {
+            (conduct.unreachable, conduct.refused, conduct.first_loss) = (false, false, None);
+        }
+    }
+
+    pub(super) fn crash(&mut self) {
+        let (who, excerpt) = (self.who, self.line.excerpt);
+        let (member, observation) = (&self.cluster.roster[who], self.line.observation);
+        let words = if let Some(Value::Exit(hash)) = observation.value { Some(hash) } else { None };
+        // One exit can take several lines. An attempt that fails before any start-up line repeats the first of them.
+        let (is_new, since) = match member.life {
+            Life::Removed => return,
+            Life::Crashed(since) => (words == member.starts.last_exit, since),
+            _ => (true, self.time),
+        };
+        let when = observation.proof.as_ref().and_then(|proof| proof.row()).map(|row| row.when);
+        let ends_start = when.is_some_and(When::ends_start)
+            || matches!(member.life, Life::Starting | Life::Stopped(_))
+            || member.started_within(EARLY_EXIT, self.time);
+        let has_exited_before = matches!(member.life, Life::Crashed(_));
+        self.mark(EvidenceKind::Crashed, who, |cited| cited.detail = Some(excerpt.gist()));
+        let evidence = self.evidence();
+        if is_new {
+            evidence.forget_exits(who);
+            let own = evidence.of(who);
+            own.crashes += 1;
+            own.failed_starts += u32::from(ends_start || has_exited_before);
+        }
+        let member = &mut self.cluster.roster[who];
+        (member.life, member.leaderless_since, member.is_defragmenting) = (Life::Crashed(since), None, false);
+        (member.starts.is_waiting, member.starts.is_closing) = (false, false);
+        if is_new {
+            member.starts.last_exit = words;
+        }
+    }
+
+    /// It stops when it learns of its removal. Only a start after that is a fault by itself.
+    pub(super) fn self_removed(&mut self) {
+        let (who, member) = (self.who, &mut self.cluster.roster[self.who]);
+        if std::mem::take(&mut member.starts.follows_removal) {
+            member.life = Life::Starting;
+            self.crash();
+        } else if self.line.observation.proof.is_some() {
+            self.cluster.part_from_earlier_trouble(
+                EvidenceKind::Membership,
+                who,
+                self.time,
+                self.thresholds,
+                self.events,
+            );
+            self.mark_in(Track::Service, EvidenceKind::SelfRemoved, who, |_| {});
+        }
+        self.cluster.roster[who].life = Life::Removed;
+    }
+
+    pub(super) fn ready(&mut self) {
+        self.cluster.roster[self.who].is_ready = true;
+        self.end_wait(self.who);
+    }
+
+    /// Opens an incident that is told only if the start outlasts its grace.
+    pub(super) fn start_waits(&mut self) {
+        let (who, time, excerpt) = (self.who, self.time, self.line.excerpt);
+        let member = &mut self.cluster.roster[who];
+        match member.life {
+            Life::Unknown => (member.life, member.started_at) = (Life::Starting, Some(time)),
+            Life::Starting => {}
+            Life::Running if member.leaderless_since.is_some() => {}
+            _ => return self.accompany(),
+        }
+        let started = member.started_at.filter(|_| member.life == Life::Starting);
+        self.mark(EvidenceKind::StartWaits, who, |cited| cited.detail = Some(excerpt.gist()));
+        self.cluster.roster[who].starts.is_waiting = true;
+        let case = self.case(Track::Service);
+        case.started_at = case.started_at.min(started.unwrap_or(time));
+    }
+
+    /// A member has arrived. If nothing else has happened, its wait leaves no trace in a later incident.
+    pub(super) fn end_wait(&mut self, who: MemberIndex) {
+        let starts = &mut self.cluster.roster[who].starts;
+        let was_waiting = who == self.who && std::mem::take(&mut starts.is_waiting);
+        if !(std::mem::take(&mut starts.is_awaited) || was_waiting) || self.cluster.is_in_trouble() {
+            return;
+        }
+        let is_wait = |kind| {
+            matches!(
+                kind,
+                EvidenceKind::StartWaits
+                    | EvidenceKind::Awaited
+                    | EvidenceKind::Elected
+                    | EvidenceKind::PeerBack
+            )
+        };
+        self.cluster.incidents.retain(|case| {
+            case.track != Track::Service || case.told.is_some() || !case.evidence.marks.all(is_wait)
+        });
+    }
+
+    /// In a rolling restart, the others restart as often.
+    fn note_restart(&mut self, time: Timestamp) {
+        let (who, from) = (self.who, time.minus(LOOP_WITHIN));
+        let roster = &mut self.cluster.roster;
+        roster[who].starts.restarts.note(time);
+        let count = roster[who].starts.restarts.count_since(from);
+        let keeps_pace =
+            |other: MemberIndex| other != who && roster[other].starts.restarts.count_since(from) + 1 >= count;
+        if count >= LOOP_RESTARTS
+            && (roster[who].life == Life::Running || !(0..roster.members.len()).any(keeps_pace))
+        {
+            self.mark_in(Track::Service, EvidenceKind::RestartLoop, who, |_| {});
+        }
+    }
+}
+
+impl Cluster {
+    /// Notes the starts that have waited for too long. At the end of an input, any wait is.
+    pub(super) fn notice_stuck_starts(&mut self, now: Timestamp, is_end: bool, thresholds: &Thresholds) {
+        let Some(case) = self.incidents.iter_mut().find(|case| case.track == Track::Service) else { return };
+        for (who, member) in self.roster.members.iter().enumerate() {
+            if member.starts.is_waiting && (is_end || !member.started_within(thresholds.startup_grace.0, now))
+            {
+                case.evidence.of(who).is_stuck = true;
+            }
+            if member.starts.is_awaited && is_end && self.roster.votes(who) {
+                case.evidence.of(who).unreachable = true;
+            }
+        }
+    }
+}

@@ -1,0 +1,26 @@
+use super::{Advice, Basis, Finding, SERVICE, blamed, marked, Rule};
+use crate::incidents::assess::Facts;
+use crate::incidents::evidence::{EvidenceKind};
+use crate::wording::{bytes};
+use crate::incidents::{Cause, Confidence};
+
+pub const RULE: Rule = Rule {
+    cause: Cause::NoSpace,
+    reason: Some("quota_exceeded"),
+    subject: SERVICE,
+    basis: Basis::Data,
+    about: "The space alarm was raised, or writes are refused for it. High confidence.",
+    check,
+    fault,
+    advice: &[Advice::new(r#"{etcdctl} compact --physical --command-timeout=10m "$({etcdctl} endpoint status -w json | grep -o '"revision":[0-9]*' | cut -d: -f2 | sort -n | head -1)""#, "first drop the history"), Advice::new("{suspect} defrag --command-timeout=10m", "then shrink the file of {member}. It blocks the member, so take the leader last").for_each_member(), Advice::new("{etcdctl} alarm disarm", "last, allow writes again. If the live keys fill the quota, delete some or raise --quota-backend-bytes")],
+};
+
+fn check(facts: &Facts<'_>) -> Option<Finding> {
+let reasoning = "The database reached its quota, so etcd refuses writes until the alarm is disarmed.";
+marked(facts, EvidenceKind::Alarm).map(|_| Finding::new(Confidence::High, blamed(facts), reasoning))
+}
+
+fn fault(facts: &Facts<'_>, _: &Finding) -> String {
+let quota = facts.roster.members.iter().find_map(|member| member.settings.quota_bytes);
+quota.map(|quota| format!("--quota-backend-bytes is {}", bytes(quota))).unwrap_or_default()
+}

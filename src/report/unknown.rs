@@ -1,0 +1,54 @@
+//! The warnings that the catalogue does not know.
+
+use std::collections::BTreeMap;
+
+use super::model::{Member, UnknownWarning};
+use crate::record::{Level, Record};
+use crate::wording::shortened;
+
+/// Past this, further messages are not listed. The verdict is `info` by then.
+const MAX_MESSAGES: usize = 1000;
+const MAX_LISTED: usize = 50;
+const MAX_CHARACTERS: usize = 200;
+
+/// By stream, and by message without its digits.
+#[derive(Default)]
+pub struct UnknownWarnings(BTreeMap<(String, String), UnknownWarning>);
+
+impl UnknownWarnings {
+    #[inline]
+    pub fn read(&mut self, record: Record<'_>) {
+        if matches!(record.fields.level, Level::Warn | Level::Error)
+            && record.event_name() == "unknown"
+            && record.fields.incident_stamp.is_none()
+        {
+            self.add(record);
+        }
+    }
+
+    fn add(&mut self, record: Record<'_>) {
+        let (origin, message) =
+            (record.origin, shortened(record.message().trim(), MAX_CHARACTERS).into_owned());
+        let key = (origin.log_stream.clone(), message.replace(|each: char| each.is_ascii_digit(), ""));
+        if self.0.len() < MAX_MESSAGES || self.0.contains_key(&key) {
+            let log_file = origin.log_file.as_ref().unwrap_or(&origin.log_stream).clone();
+            let first = UnknownWarning { message, log_file, log_line: record.fields.log_line, count: 0 };
+            self.0.entry(key).or_insert(first).count += 1;
+        }
+    }
+
+    /// Those of the members' own logs.
+    pub fn finish(self, members: &[Member]) -> Vec<UnknownWarning> {
+        let mut by_message = BTreeMap::<String, UnknownWarning>::new();
+        for ((stream, message), warning) in self.0 {
+            if members.iter().any(|member| member.log_stream.as_ref() == Some(&stream)) {
+                let count = warning.count;
+                by_message.entry(message).and_modify(|known| known.count += count).or_insert(warning);
+            }
+        }
+        let mut warnings = Vec::from_iter(by_message.into_values());
+        warnings.sort_by_key(|warning| std::cmp::Reverse(warning.count));
+        warnings.truncate(MAX_LISTED);
+        warnings
+    }
+}
