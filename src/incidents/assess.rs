@@ -69,7 +69,9 @@ impl Facts<'_> {
         let kind = match evidence {
             seen if seen.has(EvidenceKind::Corrupt) => return Some((Kind::Corruption, Severity::Critical)),
             seen if seen.has(EvidenceKind::Alarm) => return Some((Kind::NoSpace, Severity::Critical)),
-            seen if seen.has(EvidenceKind::DataLost) => Kind::Corruption,
+            seen if seen.has(EvidenceKind::DataLost) || seen.has(EvidenceKind::StartedEmpty) => {
+                Kind::Corruption
+            }
             seen if outage && !seen.leaderless().is_zero() => Kind::QuorumLoss,
             seen if seen.has(EvidenceKind::DiskFull) => Kind::NoSpace,
             seen if seen.has(EvidenceKind::Exhausted) => Kind::ResourceExhaustion,
@@ -92,7 +94,9 @@ impl Facts<'_> {
             _ if self.is_lasting_slowness() => Kind::Latency,
             _ if stalled && self.is_planned() => Kind::Planned,
             _ if stalled => Kind::Latency,
-            _ if self.has_repeated(When::Repeat) => Kind::RepeatedError,
+            _ if self.has_repeated(When::Repeat) || self.has_repeated(When::RepeatForPeer) => {
+                Kind::RepeatedError
+            }
             _ => return self.harmless().map(|kind| (kind, Severity::Info)),
         };
         Some((kind, hurt))

@@ -5,7 +5,7 @@
 use std::borrow::Cow;
 
 use super::member::{Member, MemberIndex, Roster, host_of};
-use super::placeholders::inert;
+use super::placeholders::{IN_COMMANDS, inert};
 
 /// For the voters that pass the test.
 pub fn command(roster: &Roster, is_wanted: impl Fn(MemberIndex) -> bool) -> String {
@@ -17,7 +17,7 @@ pub fn command(roster: &Roster, is_wanted: impl Fn(MemberIndex) -> bool) -> Stri
     endpoints.dedup();
     let mut command = String::with_capacity(128) + "etcdctl";
     let mut add =
-        |flag: &str, value: &str| command.extend([" --", flag, "=", &inert(value.into(), &['[', ']'])]);
+        |flag: &str, value: &str| command.extend([" --", flag, "=", &inert(value.into(), &IN_COMMANDS)]);
     add("endpoints", &if endpoints.is_empty() { "ENDPOINTS".to_owned() } else { endpoints.join(",") });
     let uses_tls = endpoints.first().is_some_and(|url| url.starts_with("https"));
     // etcd's own gateway connects with the server's certificate, so that is good for a client too.

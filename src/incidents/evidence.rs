@@ -23,7 +23,7 @@ words!(
         Disarmed "disarmed", DiskFull "disk_full", Corrupt "corrupt", CorruptAlarm "corrupt_alarm",
         Exhausted "exhausted", Mismatch "mismatch", Tls "tls", Auth "auth", Drift "drift",
         StartWaits "start_waits", Awaited "awaited", DataLost "data_lost", Removed "removed",
-        SelfRemoved "self_removed", RestartLoop "restart_loop", Error "error", NearQuota "near_quota",
+        SelfRemoved "self_removed", RestartLoop "restart_loop", Error "error", NearQuota "near_quota", StartedEmpty "started_empty",
     }
 );
 
@@ -357,8 +357,8 @@ impl Evidence {
         about: Option<MemberIndex>,
         time: Timestamp,
     ) -> Option<u32> {
-        let is_same =
-            |known: &Proven| (known.who, known.about) == (who, about) && known.proof.is_same_row(proof);
+        self.of(who);
+        let is_same = |known: &Proven| (known.who, known.about) == (who, about) && known.proof.is_like(proof);
         let index = self.proofs.iter().position(is_same).unwrap_or_else(|| {
             self.proofs.drain(..self.proofs.len().saturating_sub(Self::MAX_PROOFS - 1));
             self.proofs.push(Proven {

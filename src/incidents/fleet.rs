@@ -268,6 +268,8 @@ impl Fleet {
                 return None;
             }
             (None, Signal::HostExit) => return None,
+            // The kernel's log is no member of its own.
+            (None, Signal::Killed) if stream.start.is_none() => return self.only_member_on_node(index),
             (None, Signal::Other | Signal::Raft) if !observation.has_tags && observation.proof.is_none() => {
                 return None;
             }
@@ -275,6 +277,17 @@ impl Fleet {
         };
         let who = self.clusters[cluster].original_of(who, observation).unwrap_or(who);
         Some(*self.streams[index].place.insert((cluster, who)))
+    }
+
+    fn only_member_on_node(&self, index: usize) -> Option<(usize, MemberIndex)> {
+        let origin = &self.streams[index].origin;
+        let node = origin.place.node_name.as_ref()?;
+        let clusters = self.clusters_named.get(&origin.cluster_name)?.iter();
+        let members = clusters
+            .flat_map(|&at| self.clusters[at].roster.voting().map(move |(who, member)| (at, who, member)));
+        let mut there = members
+            .filter(|(.., member)| [&member.node, &member.name].into_iter().flatten().any(|it| it == node));
+        there.next().filter(|_| there.next().is_none()).map(|(at, who, _)| (at, who))
     }
 
     /// Finds the stream's cluster and its member there, and passes on what its origin knows.
@@ -287,8 +300,9 @@ impl Fleet {
                 let start = old.unclaimed_start.take();
                 self.streams[index].start = start.or(self.streams[index].start);
             }
-            // It was only a guest there, for as long as its own cluster was not known.
-            if left != at && (old.id.is_none() || old.id == origin.member_id) {
+            // It was only a guest there, for as long as its own cluster was not known. Or it has been restored.
+            let is_namesake = old.name.is_some() && old.name == origin.member_name;
+            if left != at && (old.id.is_none() || old.id == origin.member_id || is_namesake) {
                 old.life = Life::Removed;
             }
         }

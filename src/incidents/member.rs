@@ -38,6 +38,8 @@ pub enum Life {
 pub struct Starts {
     /// Whether it has said that the present one waits for something.
     pub is_waiting: bool,
+    /// When it must have said so again, if its log may not show that the wait has ended.
+    pub repeats_by: Option<Timestamp>,
     /// Whether its peers miss it, while it may still be on its way for the first time.
     pub is_awaited: bool,
     /// Whether the present one has closed the server again, as it does before it says why.
@@ -70,6 +72,7 @@ pub struct Member {
     pub back_at: Option<Timestamp>,
     pub added_at: Option<Timestamp>,
     pub is_ready: bool,
+    pub was_ever_ready: bool,
     pub was_ever_active: bool,
     /// When a peer reached it for the first time, or again after it was lost.
     pub reached_at: Option<Timestamp>,

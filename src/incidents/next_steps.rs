@@ -6,8 +6,9 @@ use std::time::Duration;
 use super::assess::Facts;
 use super::open_incident::OpenIncident;
 use super::placeholders::{Placeholders, inert};
-use super::rules::{Advice, Diagnosis, Finding, REPLACE, Source};
+use super::rules::{Advice, Diagnosis, Finding, REPLACE, Repeat, Source};
 use super::{Cause, Citation, Confidence, turning_points};
+use crate::etcd::catalogue::reasons::When;
 use crate::record::Timestamp;
 use crate::record::text::printable;
 use crate::wording::shell_word;
@@ -22,7 +23,10 @@ pub fn next_steps(
 ) -> Vec<String> {
     let Placeholders { facts, diagnosis } = placeholders;
     let mut steps = Vec::with_capacity(5);
+    let is_back = diagnosis.finding.suspects.iter().all(|&who| facts.roster[who].is_serving());
     match diagnosis.source {
+        // These would undo the repair.
+        Source::Catalogue(row, _) if is_back && (row.command == "replace" || row.when == When::Join) => {}
         Source::Rule(rule) => add_advice(rule.advice, placeholders, &mut steps),
         Source::Catalogue(row, _) if row.command == "replace" => {
             add_advice(REPLACE, placeholders, &mut steps)
@@ -40,7 +44,7 @@ pub fn next_steps(
     };
     let is_open_question = diagnosis.finding.confidence != Confidence::High
         && diagnosis.cause != Cause::Planned
-        && diagnosis.row().is_none();
+        && diagnosis.reason.is_none();
     if is_open_question && !facts.roster.is_single() {
         let missing = facts.missing_logs();
         if !missing.is_empty() || facts.roster.logs() < 2 {
@@ -63,11 +67,14 @@ pub fn next_steps(
 fn add_advice(advice: &[Advice], placeholders: Placeholders<'_>, steps: &mut Vec<String>) {
     let Placeholders { facts, diagnosis } = placeholders;
     for advice in advice.iter().filter(|advice| (advice.fits)(facts, &diagnosis.finding)) {
-        if !advice.is_for_each_member {
-            steps.push(placeholders.in_step(advice.command, advice.purpose));
-            continue;
-        }
-        let mut members = Vec::from_iter(facts.roster.voting().map(|(who, _)| who));
+        let mut members = match advice.repeat {
+            Repeat::Once => {
+                steps.push(placeholders.in_step(advice.command, advice.purpose));
+                continue;
+            }
+            Repeat::ForEachMember => facts.roster.voting().map(|(who, _)| who).collect(),
+            Repeat::ForEachSuspect => diagnosis.finding.suspects.clone(),
+        };
         members.sort_by_key(|&who| Some(who) == facts.leader);
         for who in members {
             let finding = Finding { suspects: vec![who], ..diagnosis.finding };

@@ -45,6 +45,7 @@ pub fn note(cited: &Cited, roster: &Roster) -> String {
         EvidenceKind::Removed | EvidenceKind::SelfRemoved => &[who, " learns that it was removed, and stops"],
         EvidenceKind::RestartLoop => &[who, " restarts for the fourth time or more in half an hour"],
         EvidenceKind::NearQuota => &["the database of ", who, " has ", detail],
+        EvidenceKind::StartedEmpty => &[who, " starts with an empty data directory"],
         EvidenceKind::Membership => &[who, " is ", detail],
         EvidenceKind::Defrag => &[who, " defragments"],
         EvidenceKind::Disarmed if detail.is_empty() => &["the alarm is over"],

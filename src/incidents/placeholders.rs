@@ -10,7 +10,7 @@ use super::open_incident::Track;
 use super::rules::Diagnosis;
 
 /// The names that [`Placeholders`] gives a meaning, whatever fields a line has.
-const RESERVED: [&str; 15] = [
+const RESERVED: [&str; 16] = [
     "member",
     "reporter",
     "holder",
@@ -19,6 +19,7 @@ const RESERVED: [&str; 15] = [
     "version",
     "data_dir",
     "peer_url",
+    "listen_url",
     "certificate",
     "certificate_file",
     "key_file",
@@ -27,6 +28,9 @@ const RESERVED: [&str; 15] = [
     "suspect",
     "other_id",
 ];
+
+/// What paths and URLs have, and a shell does not act on.
+pub const IN_COMMANDS: [char; 5] = ['[', ']', '@', '+', '='];
 
 pub fn is_reserved(name: &str) -> bool {
     RESERVED.contains(&name)
@@ -98,7 +102,7 @@ impl<'a> Placeholders<'a> {
             "suspect" => {
                 Some(etcdctl::command(self.facts.roster, |who| self.suspects().first() == Some(&who)).into())
             }
-            _ => self.value(name).map(|value| inert(value, &['[', ']'])),
+            _ => self.value(name).map(|value| inert(value, &IN_COMMANDS)),
         });
         let purpose = fill(purpose, |name| self.value(name).map(|value| inert(value, &[' '])));
         [command.as_str(), if command.is_empty() { "# " } else { "  # " }, &purpose].concat()
@@ -137,6 +141,12 @@ impl<'a> Placeholders<'a> {
             "data_dir" => known(suspect?.settings.data_dir.as_ref()),
             "path" => self.logged(name).map(Cow::Borrowed).or_else(|| self.value("data_dir")),
             "peer_url" => suspect?.peer_url(),
+            "listen_url" => {
+                let is_address = |url: &&String| {
+                    url.contains("://") && !url.contains("//0.0.0.0:") && !url.contains("[::]")
+                };
+                known(suspect?.settings.listen_peer_urls.as_ref()?.iter().find(is_address))
+            }
             "certificate" => Some(self.certificate().into()),
             "certificate_file" => known(self.tls_files()?.certificate.as_ref()),
             "key_file" => known(self.tls_files()?.key.as_ref()),

@@ -398,9 +398,12 @@ impl Summary<'_> {
             [(evidence.failed_requests, " failed"), (evidence.abandoned_requests, " abandoned")]
         {
             if count > 0 {
+                let noun =
+                    if separator == "; " { if count == 1 { " request" } else { " requests" } } else { "" };
                 out.extend([
                     std::mem::replace(&mut separator, ", "),
                     itoa::Buffer::new().format(count),
+                    noun,
                     fate,
                 ]);
             }

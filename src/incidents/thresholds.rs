@@ -21,7 +21,7 @@ pub struct Thresholds {
     pub startup_grace: Period,
     /// How long a member that was stopped on purpose, or just added, may stay away.
     pub planned_grace: Period,
-    /// In how many different seconds TLS or auth must fail to be an incident.
+    /// In how many different seconds TLS or auth must fail, or an error must come, to be an incident.
     pub repeated_failures: u32,
     /// The silence after which a live run forgets a cluster, and closes its incidents as `evicted`.
     pub evict_after: Period,

@@ -2,7 +2,7 @@ use super::incidents::Incidents;
 use super::members::Members;
 use super::model::{Coverage, Report};
 use super::requests::RequestTally;
-use super::unknown::UnknownWarnings;
+use super::unexplained::UnexplainedWarnings;
 use super::verdict::{blind_spots, verdict};
 use crate::record::{Batch, Clock, Record, RecordType, Timestamp};
 use crate::wording::counted;
@@ -15,7 +15,7 @@ pub struct Collector {
     members: Members,
     requests: RequestTally,
     incidents: Incidents,
-    unknown: UnknownWarnings,
+    unexplained: UnexplainedWarnings,
 }
 
 impl Collector {
@@ -30,7 +30,7 @@ impl Collector {
             members,
             requests,
             incidents: Incidents::new(since, until),
-            unknown: UnknownWarnings::default(),
+            unexplained: UnexplainedWarnings::default(),
         }
     }
 
@@ -69,7 +69,7 @@ impl Collector {
                     Some(self.log.from.map_or(fields.timestamp, |from| from.min(fields.timestamp)));
                 self.log.to = self.log.to.max(Some(fields.timestamp));
             }
-            self.unknown.read(record);
+            self.unexplained.read(record);
             self.requests.read(record);
             self.members.note_request(member, record);
         }
@@ -105,13 +105,13 @@ impl Collector {
         }
         let (incidents, incident_groups, cited_lines) = self.incidents.finish();
         let (members, leaders, leader_changes, risky_settings) = self.members.finish(self.since);
-        let unknown_warnings = self.unknown.finish(&members);
-        let verdict = verdict(incidents.first(), &self.log, &members, &unknown_warnings);
+        let unexplained_warnings = self.unexplained.finish(&members);
+        let verdict = verdict(incidents.first(), &self.log, &members, &unexplained_warnings);
         let (log, requests) = (self.log, self.requests.finish());
         Ok(Report {
             verdict,
             log,
-            unknown_warnings,
+            unexplained_warnings,
             blind_spots: blind_spots(&members),
             members,
             requests,

@@ -50,9 +50,9 @@ pub fn render(report: &Report) -> String {
                     h2 { "Risky settings" }
                     ul { @for setting in outline::settings(report) { li { (printable(&setting)) } } }
                 }
-                @if !report.unknown_warnings.is_empty() {
-                    h2 { "Unknown warnings" }
-                    ul { @for warning in outline::unknown_warnings(report, MAX_ROWS) { li { (printable(&warning)) } } }
+                @if !report.unexplained_warnings.is_empty() {
+                    h2 { "Unexplained warnings" }
+                    ul { @for warning in outline::unexplained_warnings(report, MAX_ROWS) { li { (printable(&warning)) } } }
                 }
                 @if !report.blind_spots.is_empty() {
                     h2 { "What these logs cannot show" }

@@ -33,7 +33,7 @@ pub fn render(report: &Report) -> String {
     }
     let blind_spots = report.blind_spots.iter().map(|&spot| spot.to_owned()).collect();
     for (heading, items) in [
-        ("Unknown warnings", outline::unknown_warnings(report, 20)),
+        ("Unexplained warnings", outline::unexplained_warnings(report, 20)),
         ("What these logs cannot show", blind_spots),
     ] {
         if !items.is_empty() {

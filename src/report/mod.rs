@@ -14,7 +14,7 @@ mod outline;
 mod requests;
 mod settings;
 mod text;
-mod unknown;
+mod unexplained;
 mod verdict;
 
 use crate::record::text::printable_json;

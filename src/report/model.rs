@@ -16,8 +16,8 @@ pub struct Report {
     pub leaders: Vec<Leadership>,
     pub leader_changes: u64,
     pub risky_settings: Vec<Setting>,
-    /// Warnings and errors that the catalogue does not know, the most frequent first.
-    pub unknown_warnings: Vec<UnknownWarning>,
+    /// Warnings and errors that no incident explains and that are not known to be harmless, the most frequent first.
+    pub unexplained_warnings: Vec<UnexplainedWarning>,
     /// What these inputs cannot show.
     pub blind_spots: Vec<&'static str>,
     /// The most severe first.
@@ -194,7 +194,7 @@ pub struct Leadership {
 }
 
 #[derive(Serialize, JsonSchema)]
-pub struct UnknownWarning {
+pub struct UnexplainedWarning {
     /// Of the first. Messages that differ only in their numbers count as one.
     pub message: String,
     pub log_file: String,

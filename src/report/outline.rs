@@ -3,7 +3,7 @@
 use std::time::Duration;
 
 use super::Report;
-use super::model::{Leadership, Member, RequestGroup, Times, UnknownWarning};
+use super::model::{Leadership, Member, RequestGroup, Times, UnexplainedWarning};
 use crate::incidents::{Citation, Incident, Scope, Severity};
 use crate::record::Timestamp;
 use crate::wording::{self, bytes, counted, listed};
@@ -280,13 +280,13 @@ pub fn settings(report: &Report) -> Vec<String> {
 }
 
 /// The most frequent of the warnings that are not understood.
-pub fn unknown_warnings(report: &Report, most: usize) -> Vec<String> {
-    let line = |warning: &UnknownWarning| {
-        let UnknownWarning { message, log_file, log_line, count } = warning;
+pub fn unexplained_warnings(report: &Report, most: usize) -> Vec<String> {
+    let line = |warning: &UnexplainedWarning| {
+        let UnexplainedWarning { message, log_file, log_line, count } = warning;
         format!(
             "{count} × {message} (first at {}:{log_line})",
             log_file.rsplit('/').next().unwrap_or(log_file)
         )
     };
-    report.unknown_warnings.iter().take(most).map(line).collect()
+    report.unexplained_warnings.iter().take(most).map(line).collect()
 }

@@ -44,8 +44,8 @@ pub fn render(report: &Report, colour: bool) -> String {
     for setting in outline::settings(report) {
         page.paragraph(Ink::Yellow, "risky", Ink::Plain, &setting);
     }
-    for warning in outline::unknown_warnings(report, 5) {
-        page.paragraph(Ink::Yellow, "unknown", Ink::Plain, &warning);
+    for warning in outline::unexplained_warnings(report, 5) {
+        page.paragraph(Ink::Yellow, "unclear", Ink::Plain, &warning);
     }
     // Beside an incident they would only distract.
     for spot in report.blind_spots.iter().filter(|_| report.worst_severity() <= Some(Severity::Info)) {

@@ -1,6 +1,6 @@
 //! The one thing to read first, and what the inputs cannot show.
 
-use super::model::{Coverage, Diagnosis, Member, UnknownWarning, Verdict};
+use super::model::{Coverage, Diagnosis, Member, UnexplainedWarning, Verdict};
 use crate::etcd::minor_version;
 use crate::incidents::Incident;
 use crate::wording::{counted, counted_in_thousands, listed, shortened};
@@ -10,7 +10,7 @@ pub fn verdict(
     first: Option<&Incident>,
     log: &Coverage,
     members: &[Member],
-    unknown: &[UnknownWarning],
+    unknown: &[UnexplainedWarning],
 ) -> Verdict {
     if let Some(first) = first {
         let diagnosis = Diagnosis {
@@ -36,10 +36,7 @@ pub fn verdict(
     }
     if let Some(most_frequent) = unknown.first() {
         let count = counted(unknown.iter().map(|warning| warning.count).sum(), "warning");
-        doubts.push(format!(
-            "etcdship does not know {count}, such as '{}'",
-            shortened(&most_frequent.message, 80)
-        ));
+        doubts.push(format!("nothing explains {count}, such as '{}'", shortened(&most_frequent.message, 80)));
     }
     let calm = format!("No incidents in {}", counted_in_thousands(log.records, "etcd log line"));
     match doubts.is_empty() {

@@ -139,11 +139,11 @@ pub fn incidents_v2(fleet: &mut Value) -> Option<()> {
         {
             let starts = json!({
                 "is_waiting": false, "is_awaited": false, "is_closing": false, "follows_removal": false,
-                "last_exit": null, "restarts": [],
+                "last_exit": null, "repeats_by": null, "restarts": [],
             });
             fill_in(
                 member,
-                json!({ "database": null, "reached_at": null, "node": null, "version": null, "earlier_version": null }),
+                json!({ "was_ever_ready": false, "database": null, "reached_at": null, "node": null, "version": null, "earlier_version": null }),
             )?;
             fill_in(member, json!({ "settings": settings_v2(&Value::Null), "starts": starts }))?;
         }

@@ -20,6 +20,7 @@ pub enum When {
     Peer,
     Fault,
     Repeat,
+    RepeatForPeer,
     Error,
 }
 
@@ -36,6 +37,7 @@ impl When {
             "peer" => Self::Peer,
             "fault" => Self::Fault,
             "repeat" => Self::Repeat,
+            "repeat_for_peer" => Self::RepeatForPeer,
             "error" => Self::Error,
             _ => return None,
         })

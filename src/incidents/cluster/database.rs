@@ -1,8 +1,9 @@
 //! A database's size against its quota.
 
-use super::Visit;
+use super::{Cluster, Visit};
 use crate::etcd::minor_version;
 use crate::incidents::evidence::EvidenceKind;
+use crate::incidents::member::{Member, MemberIndex};
 use crate::incidents::observe::DatabaseSize;
 use crate::incidents::open_incident::Track;
 use crate::wording::bytes;
@@ -13,14 +14,21 @@ impl Visit<'_> {
         let was_near = member.is_near_quota();
         member.database = Some(size);
         let is_silent = member.version.as_deref().and_then(minor_version).is_none_or(|minor| minor >= 6);
-        let (is_near, has_room) = (member.is_near_quota(), size.bytes < member.quota_bytes());
-        if self.cluster.space_alarm {
-            // From 3.6 the end of an alarm is not logged. Whoever has made room has disarmed it or is about to, and
-            // any line that shows it still standing raises it again.
-            if is_silent && size.has_shrunk && has_room {
+        let is_near = member.is_near_quota();
+        // From 3.6, neither the alarm nor its end may be logged.
+        if member.settings.quota_bytes.is_some_and(|quota| size.bytes >= quota) && is_silent {
+            self.mark(EvidenceKind::Alarm, who, |cited| {
+                cited.detail = Some(format!("its database has {}", bytes(size.bytes)))
+            });
+            let (time, case) = (self.time, self.case(Track::Service));
+            (case.evidence.of(who).blamed, case.last_critical) = (true, Some(time));
+            self.cluster.space_alarm = true;
+        } else if self.cluster.space_alarm {
+            // Whoever has made room has disarmed it or is about to, and any line that shows it standing raises it again.
+            if is_silent && self.has_room_again() {
                 self.cluster.space_alarm = false;
                 self.end_alarm(Some(
-                    "the database is under its quota again, so the alarm is taken to be over",
+                    "the database is well under its quota again, so the alarm is taken to be over",
                 ));
             }
         } else if is_near {
@@ -31,5 +39,22 @@ impl Visit<'_> {
             let (time, case) = (self.time, self.case(Track::Risk));
             case.last_trouble = Some(time);
         }
+    }
+
+    /// Whether no database is near its quota, and those that raised the alarm have been measured since.
+    fn has_room_again(&self) -> bool {
+        let Cluster { incidents, roster, .. } = &*self.cluster;
+        let evidence = incidents.iter().find(|case| case.track == Track::Service).map(|case| &case.evidence);
+        let has_raised =
+            |who: MemberIndex| evidence.and_then(|it| it.by_member.get(who)).is_some_and(|own| own.blamed);
+        // Without a known quota, only a change shows that there is room.
+        let shows_room = |member: &Member| {
+            let is_telling = |size: DatabaseSize| size.has_shrunk || member.settings.quota_bytes.is_some();
+            member.database.is_some_and(|size| is_telling(size) && size.bytes < member.quota_bytes())
+        };
+        shows_room(&roster[self.who])
+            && roster.voting().all(|(who, member)| {
+                !member.is_near_quota() && (shows_room(member) || !has_raised(who) || member.log.is_none())
+            })
     }
 }

@@ -56,7 +56,15 @@ impl Visit<'_> {
             NoSpace::AlarmRaised => self.blame(Track::Service, peer.unwrap_or(self.who)),
             NoSpace::AlarmStands => {}
         }
-        self.cluster.space_alarm = true;
+        // What was measured before the alarm says nothing of its end.
+        if !std::mem::replace(&mut self.cluster.space_alarm, true) {
+            self.cluster
+                .roster
+                .members
+                .iter_mut()
+                .filter(|it| !it.is_near_quota())
+                .for_each(|it| it.database = None);
+        }
         self.case(Track::Service).last_critical = Some(self.time);
     }
 

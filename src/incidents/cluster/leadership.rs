@@ -167,6 +167,10 @@ impl Visit<'_> {
             self.leader_lasted(leader_who);
         }
         self.has_leader_again();
+        // It takes a majority to elect another, so under a new id the whole cluster has been restored.
+        if leader_who != who && was_starting {
+            self.cluster.id = self.line.origin.cluster_id.or(self.cluster.id);
+        }
         // A member that has elected itself in a cluster of its own is not back.
         if self.line.origin.cluster_id.zip(self.cluster.id).is_none_or(|(own, cluster)| own == cluster) {
             [who, leader_who]

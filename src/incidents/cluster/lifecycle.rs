@@ -85,6 +85,8 @@ impl Cluster {
                 return (serves || !in_trouble()).then(|| ended.plus(wait));
             }
             _ if in_trouble() => return None,
+            // etcd tries its housekeeping again only every few minutes.
+            _ if case.track == Track::Errors => thresholds.quiet_after.0 * STALL_PATIENCE,
             Some(Severity::Warning | Severity::Critical) => thresholds.quiet_after.0,
             Some(Severity::Info) | None => BLIP_QUIET.min(thresholds.quiet_after.0),
         };

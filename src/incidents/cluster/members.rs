@@ -7,7 +7,7 @@ use super::leadership::SKEW;
 use crate::incidents::evidence::EvidenceKind;
 use crate::incidents::member::Life;
 use crate::incidents::observe::{Complaint, Line, Loss, Signal, Value, Voter};
-use crate::incidents::open_incident::Track;
+use crate::incidents::open_incident::{OpenIncident, Track};
 use crate::record::MemberId;
 
 /// A prober can report a peer as unhealthy for this long after it is back.
@@ -86,9 +86,21 @@ impl Visit<'_> {
         let Some(peer) = self.peer().filter(|&peer| peer != who) else { return };
         let (reporter, lost) = (&self.cluster.roster[who], &self.cluster.roster[peer]);
         let within = |at: Option<_>, span| at.is_some_and(|at| time.since(at) < span);
-        let is_booting = !lost.was_ever_active
-            && (reporter.started_within(self.thresholds.startup_grace.0, time)
-                || within(lost.added_at, self.thresholds.planned_grace.0));
+        // One that comes back from a kill finds gone a peer that has been silent since before: they died together.
+        let has_vanished = |case: &OpenIncident| {
+            case.evidence
+                .by_member
+                .get(who)
+                .is_some_and(|own| own.has(EvidenceKind::Vanished) && !own.unreachable)
+        };
+        let died_together = reporter.started_within(self.thresholds.startup_grace.0, time)
+            && lost.log.is_some()
+            && Some(lost.last_line) < reporter.started_at
+            && self.cluster.incidents.iter().any(has_vanished);
+        let is_booting = died_together
+            || !lost.was_ever_active
+                && (reporter.started_within(self.thresholds.startup_grace.0, time)
+                    || within(lost.added_at, self.thresholds.planned_grace.0));
         if !matches!(reporter.life, Life::Unknown | Life::Starting | Life::Running)
             || lost.life == Life::Removed
         {

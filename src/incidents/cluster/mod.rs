@@ -222,10 +222,10 @@ impl Visit<'_> {
             Signal::SelfRemoved => self.self_removed(),
             Signal::Starting => self.starting(),
             Signal::StartupStep => self.startup_step(),
-            Signal::StartWaits => self.start_waits(),
+            Signal::StartWaits | Signal::StartWaitsForLock => self.start_waits(signal == Signal::StartWaits),
             Signal::Ready => self.ready(),
             Signal::Terminating | Signal::Closing => self.stopping(signal == Signal::Terminating),
-            Signal::Crash => self.crash(),
+            Signal::Crash | Signal::Killed => self.crash(),
             Signal::HostExit if self.cluster.roster[self.who].starts.is_closing => self.crash(),
             Signal::HostExit => return,
             Signal::DefragStarted | Signal::DefragFinished => {

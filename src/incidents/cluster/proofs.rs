@@ -21,16 +21,16 @@ impl Visit<'_> {
                 case.told.is_some() && time.since(case.last_evidence) < super::leadership::SKEW
             });
         let track = match when {
-            When::Repeat | When::Error if is_leaving => return,
+            When::Repeat | When::RepeatForPeer | When::Error if is_leaving => return,
             When::Error if is_explained => return,
             When::Error => Track::Errors,
-            When::Repeat => Track::Service,
+            When::Repeat | When::RepeatForPeer => Track::Service,
             _ => match self.track {
                 Some(track) => track,
                 None => return,
             },
         };
-        if matches!(when, When::Repeat | When::Error) {
+        if matches!(when, When::Repeat | When::RepeatForPeer | When::Error) {
             if track == Track::Service {
                 self.cluster.part_from_earlier_trouble(
                     EvidenceKind::Error,

@@ -8,13 +8,15 @@ use crate::etcd::catalogue::reasons::When;
 use crate::incidents::Thresholds;
 use crate::incidents::assess::Facts;
 use crate::incidents::evidence::EvidenceKind;
-use crate::incidents::member::{Life, MemberIndex};
+use crate::incidents::member::{Life, Member, MemberIndex};
 use crate::incidents::observe::{Signal, Value};
 use crate::incidents::open_incident::Track;
 use crate::record::Timestamp;
 
 /// An exit this soon after a start is part of it, even if the member was ready for a moment.
 const EARLY_EXIT: Duration = Duration::from_secs(5);
+/// A start that waits for a leader or a name says so again within this time.
+const WAIT_REPEATS: Duration = Duration::from_secs(20);
 /// This many restarts within this time are a loop. The kubelet waits five minutes at most between two.
 const LOOP_RESTARTS: usize = 4;
 const LOOP_WITHIN: Duration = Duration::from_secs(1800);
@@ -48,7 +50,10 @@ impl Visit<'_> {
                 Signal::Starting | Signal::StartupStep | Signal::Raft | Signal::Other | Signal::Compacted,
             ) => false,
             // These are as likely from a start whose first lines are missing.
-            (Life::Unknown, Signal::StartWaits | Signal::Crash | Signal::HostExit) => false,
+            (
+                Life::Unknown,
+                Signal::StartWaits | Signal::StartWaitsForLock | Signal::Crash | Signal::HostExit,
+            ) => false,
             (Life::Unknown, _) | (Life::Starting, Signal::LateHeartbeat) => true,
             // Clients are let in only once there is a leader, but writes are replayed before.
             (Life::Starting, Signal::SlowRequest) => {
@@ -69,6 +74,9 @@ impl Visit<'_> {
         if runs {
             member.inactive_since.take_if(|_| member.life == Life::Starting);
             member.life = Life::Running;
+            if std::mem::take(&mut member.starts.is_waiting) {
+                self.cluster.roster.members.iter_mut().for_each(|peer| peer.starts.is_awaited = false);
+            }
         }
     }
 
@@ -121,6 +129,11 @@ impl Visit<'_> {
             (member.life, member.started_at) = (Life::Starting, Some(self.time));
         }
         self.cluster.election_timeout = member.settings.election_timeout.or(self.cluster.election_timeout);
+        let (has_run, who) = (member.was_ever_ready, self.who);
+        let is_empty = self.line.observation.settings().is_some_and(|told| told.is_first_start == Some(true));
+        if is_empty && has_run && self.cluster.roster.is_single() {
+            self.mark(EvidenceKind::StartedEmpty, who, |_| {});
+        }
     }
 
     pub(super) fn stopping(&mut self, is_signal: bool) {
@@ -158,8 +171,11 @@ impl Visit<'_> {
             _ => (true, self.time),
         };
         let when = observation.proof.as_ref().and_then(|proof| proof.row()).map(|row| row.when);
-        let ends_start = when.is_some_and(When::ends_start)
-            || matches!(member.life, Life::Starting | Life::Stopped(_))
+        let has_run_long = member.life == Life::Running
+            && !member.started_within(self.thresholds.startup_grace.0, self.time);
+        let ends_start = when.is_some_and(When::ends_start) && !has_run_long
+            || member.life == Life::Starting
+            || matches!(member.life, Life::Stopped(_)) && when != Some(When::OtherExit)
             || member.started_within(EARLY_EXIT, self.time);
         let has_exited_before = matches!(member.life, Life::Crashed(_));
         self.mark(EvidenceKind::Crashed, who, |cited| cited.detail = Some(excerpt.gist()));
@@ -198,12 +214,13 @@ impl Visit<'_> {
     }
 
     pub(super) fn ready(&mut self) {
-        self.cluster.roster[self.who].is_ready = true;
+        let member = &mut self.cluster.roster[self.who];
+        (member.is_ready, member.was_ever_ready) = (true, true);
         self.end_wait(self.who);
     }
 
     /// Opens an incident that is told only if the start outlasts its grace.
-    pub(super) fn start_waits(&mut self) {
+    pub(super) fn start_waits(&mut self, repeats: bool) {
         let (who, time, excerpt) = (self.who, self.time, self.line.excerpt);
         let member = &mut self.cluster.roster[who];
         match member.life {
@@ -214,7 +231,10 @@ impl Visit<'_> {
         }
         let started = member.started_at.filter(|_| member.life == Life::Starting);
         self.mark(EvidenceKind::StartWaits, who, |cited| cited.detail = Some(excerpt.gist()));
-        self.cluster.roster[who].starts.is_waiting = true;
+        let member = &mut self.cluster.roster[who];
+        let may_hide_end = repeats && member.settings.is_first_start.is_none();
+        (member.starts.is_waiting, member.starts.repeats_by) =
+            (true, may_hide_end.then(|| time.plus(WAIT_REPEATS)));
         let case = self.case(Track::Service);
         case.started_at = case.started_at.min(started.unwrap_or(time));
     }
@@ -260,6 +280,18 @@ impl Cluster {
     /// Notes the starts that have waited for too long. At the end of an input, any wait is.
     pub(super) fn notice_stuck_starts(&mut self, now: Timestamp, is_end: bool, thresholds: &Thresholds) {
         let Some(case) = self.incidents.iter_mut().find(|case| case.track == Track::Service) else { return };
+        let has_lapsed =
+            |member: &Member| member.starts.is_waiting && member.starts.repeats_by.is_some_and(|by| now > by);
+        // A log that is kept at level warn does not show a start's end, or a peer's arrival.
+        if self.roster.members.iter().any(has_lapsed) {
+            for (who, member) in self.roster.members.iter_mut().enumerate() {
+                if has_lapsed(member) && !case.evidence.of(who).is_stuck && member.leaderless_since.is_none()
+                {
+                    (member.life, member.starts.is_waiting) = (Life::Running, false);
+                }
+                member.starts.is_awaited = false;
+            }
+        }
         for (who, member) in self.roster.members.iter().enumerate() {
             if member.starts.is_waiting && (is_end || !member.started_within(thresholds.startup_grace.0, now))
             {

@@ -35,8 +35,10 @@ impl SavedExcerpt {
     /// Keeps what an incident could quote, given what the line shows.
     pub fn of(record: Record<'_>, observation: &Observation) -> Self {
         let (excerpt, mut saved) = (Excerpt::Record(record), Self::default());
-        let is_quoted =
-            matches!(observation.signal, Signal::Crash | Signal::PeerLost(..) | Signal::StartWaits);
+        let is_quoted = matches!(
+            observation.signal,
+            Signal::Crash | Signal::PeerLost(..) | Signal::StartWaits | Signal::StartWaitsForLock
+        );
         if is_quoted || observation.fault.is_some() || observation.proof.is_some() {
             saved.gist = excerpt.gist().into();
         }

@@ -178,7 +178,7 @@ impl Observation {
         let is_alarm = matches!(self.fault, Some(Fault::NoSpace(_) | Fault::DiskFull | Fault::Corruption(_)));
         let has_waited = self.request().is_some_and(|request| request.has_failed || request.is_unanswered);
         self.signal.lacks_leader()
-            || matches!(self.signal, Signal::Crash | Signal::ReadRetry)
+            || matches!(self.signal, Signal::Crash | Signal::Killed | Signal::ReadRetry)
             || is_alarm
             || has_waited
     }
@@ -191,7 +191,7 @@ impl Value {
             Signal::SlowRequest => SlowRequest::of(record).map(Self::Request),
             Signal::Configuration => voters(record).map(Self::Voters),
             Signal::Starting | Signal::StartupStep => Settings::of(record).map(Box::new).map(Self::Settings),
-            Signal::Crash | Signal::HostExit => {
+            Signal::Crash | Signal::Killed | Signal::HostExit => {
                 let has_header = record.fields.caller.or(record.fields.logger).is_some();
                 Some(Self::Exit(xxh3_64_with_seed(record.message().as_bytes(), u64::from(has_header))))
             }

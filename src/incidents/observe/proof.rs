@@ -6,7 +6,8 @@ use std::collections::BTreeMap;
 use serde::{Deserialize, Serialize};
 
 use super::Signal;
-use crate::etcd::catalogue::{self, reasons};
+use crate::etcd::catalogue;
+use crate::etcd::catalogue::reasons::{self, When};
 use crate::etcd::json;
 use crate::incidents::placeholders;
 use crate::record::{Level, Record, Tag, text};
@@ -30,7 +31,12 @@ impl Proof {
     #[inline]
     pub fn of(record: Record<'_>, signal: Signal) -> Option<Box<Self>> {
         let is_suspect = match signal {
-            Signal::Crash | Signal::HostExit | Signal::SelfRemoved | Signal::StartWaits => true,
+            Signal::Crash
+            | Signal::Killed
+            | Signal::HostExit
+            | Signal::SelfRemoved
+            | Signal::StartWaits
+            | Signal::StartWaitsForLock => true,
             Signal::Other if record.fields.level >= Level::Warn => true,
             _ => record.fields.error_type.is_some(),
         };
@@ -39,7 +45,8 @@ impl Proof {
 
     fn find(record: Record<'_>, signal: Signal) -> Option<Box<Self>> {
         let fields = record.fields;
-        let is_exit = matches!(signal, Signal::Crash | Signal::HostExit | Signal::SelfRemoved);
+        let is_exit =
+            matches!(signal, Signal::Crash | Signal::Killed | Signal::HostExit | Signal::SelfRemoved);
         let kinds = [
             is_exit.then_some("exit"),
             (is_exit && (fields.level == Level::Panic || fields.event_name == "process.panic"))
@@ -78,8 +85,14 @@ impl Proof {
         reasons::row(&self.reason, self.variant)
     }
 
-    pub fn is_same_row(&self, other: &Self) -> bool {
-        (self.variant, &self.reason) == (other.variant, &other.reason)
+    /// Errors that no row knows differ by their words, but not by the numbers in those.
+    pub fn is_like(&self, other: &Self) -> bool {
+        fn letters(proof: &Proof) -> impl Iterator<Item = char> {
+            let words =
+                proof.values.get("words").filter(|_| proof.row().is_some_and(|row| row.when == When::Error));
+            words.into_iter().flat_map(|words| words.chars().filter(|each| !each.is_ascii_hexdigit()))
+        }
+        (self.variant, &self.reason) == (other.variant, &other.reason) && letters(self).eq(letters(other))
     }
 }
 

@@ -55,10 +55,14 @@ pub enum Signal {
     StartupStep,
     /// A start has not ended after many seconds, or cannot go on yet.
     StartWaits,
+    /// The same for the database's lock, which is said only once.
+    StartWaitsForLock,
     Ready,
     Terminating,
     Closing,
     Crash,
+    /// The kernel or systemd says that it has killed etcd.
+    Killed,
     /// A fatal line of another program, which may be one that has etcd inside.
     HostExit,
     DefragStarted,
@@ -81,13 +85,15 @@ impl Signal {
         }
         match fields.event_name {
             "foreign" => Self::HostExit,
+            "process.oom_killed" => Self::Killed,
             "process.panic" if !may_be_server(record) => Self::Other,
             _ if fields.level >= Level::Panic || fields.tags.has(Tag::Crash) => Self::Crash,
             "config.invalid" => Self::Crash,
             "member.publish_failed" if matches!(fields.error_type, Some("canceled" | "stopped")) => {
                 Self::Symptom
             }
-            "member.publish_failed" | "backend.locked" | "dns.resolve_failed" => Self::StartWaits,
+            "member.publish_failed" | "dns.resolve_failed" => Self::StartWaits,
+            "backend.locked" => Self::StartWaitsForLock,
             "raft.ticks_advanced" if is_alone(record) => Self::Configuration,
             "request.apply_failed" => Self::FailedApply,
             "read.index_retry" => Self::ReadRetry,

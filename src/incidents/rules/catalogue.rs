@@ -1,6 +1,8 @@
 //! Findings from the rows of the catalogue of reasons.
 
-use super::{Advice, Basis, Diagnosis, Finding, Source, peer_tls};
+use std::collections::BTreeSet;
+
+use super::{Advice, Basis, Diagnosis, Finding, Repeat, Source, peer_tls};
 use crate::etcd::catalogue::reasons::{Row, When};
 use crate::incidents::assess::Facts;
 use crate::incidents::evidence::{EvidenceKind, Proven};
@@ -12,12 +14,13 @@ use crate::incidents::{Cause, Confidence};
 pub const REPLACE: &[Advice] = &[
     Advice::new(
         "{others} member remove {id} && {others} member add {name} --peer-urls={peer_url}",
-        "then move {data_dir} aside on {member}, and start it with the flags that this prints",
+        "replace {member}: run this, move its {data_dir} aside, and start it with the flags that this prints",
     )
-    .only_if(|facts, _| !facts.is_outage()),
+    .only_if(|facts, _| !facts.is_outage())
+    .repeated(Repeat::ForEachSuspect),
     Advice::new(
-        "etcdutl snapshot restore BACKUP --data-dir=NEW_DIRECTORY",
-        "if no majority has sound data: keep a copy of {data_dir}, and restore every member from one backup",
+        "etcdutl snapshot restore BACKUP --data-dir=NEW_DIRECTORY --name={name} --initial-advertise-peer-urls={peer_url} --initial-cluster=ALL_NAMES_AND_PEER_URLS",
+        "if no majority has sound data: keep a copy of {data_dir}, and restore every member from one backup, each with its own name and peer URL",
     )
     .only_if(|facts, _| facts.is_outage()),
 ];
@@ -39,7 +42,18 @@ pub fn diagnose<'a>(facts: &Facts<'a>) -> Option<Diagnosis<'a>> {
     let basis = |row: &Row| if row.when == When::OtherExit { Basis::Quoted } else { Basis::Proven };
     let (row, proven) = counted().min_by_key(|(row, _)| (basis(row), !row.when.is_exit(), row.rank))?;
     let (suspects, reasoning) = match (row.when, facts.track) {
-        (When::Tls, Track::Service) => (peer_tls::suspects(facts), "The failed handshakes give this reason."),
+        (When::Tls, Track::Service) => {
+            // Whoever finds a certificate wrong has found the other end's.
+            let common = facts.evidence.common_party();
+            let holders =
+                counted().filter(|(other, _)| other.rank == row.rank).filter_map(|(_, proven)| proven.about);
+            let holders = Vec::from_iter(BTreeSet::from_iter(holders));
+            let is_unclear = common.len() != 1 && !holders.is_empty() && row.reason != "scheme_mismatch";
+            (
+                if is_unclear { holders } else { peer_tls::suspects(facts) },
+                "The failed handshakes give this reason.",
+            )
+        }
         (When::Tls, _) => (
             facts.evidence.members(|member| member.has(EvidenceKind::Tls)),
             "The failed handshakes give this reason.",
@@ -53,7 +67,7 @@ pub fn diagnose<'a>(facts: &Facts<'a>) -> Option<Diagnosis<'a>> {
                 When::OtherExit | When::Error => {
                     "No rule knows these words, so they are given as etcd logged them."
                 }
-                _ => "The cited line says so.",
+                _ => "etcd's own error gives this reason.",
             };
             (suspects, reasoning)
         }
@@ -68,7 +82,7 @@ pub fn diagnose<'a>(facts: &Facts<'a>) -> Option<Diagnosis<'a>> {
 }
 
 fn at_fault(row: &Row, proven: &Proven) -> MemberIndex {
-    proven.about.filter(|_| matches!(row.when, When::Peer | When::Repeat)).unwrap_or(proven.who)
+    proven.about.filter(|_| matches!(row.when, When::Peer | When::RepeatForPeer)).unwrap_or(proven.who)
 }
 
 fn counts(facts: &Facts<'_>, row: &Row, proven: &Proven) -> bool {
@@ -78,7 +92,7 @@ fn counts(facts: &Facts<'_>, row: &Row, proven: &Proven) -> bool {
         When::Fault => true,
         When::Wait => of(proven.who).is_some_and(|own| own.is_stuck),
         When::Tls => facts.evidence.failures.count >= facts.thresholds.repeated_failures,
-        When::Repeat | When::Error => facts.is_repeated(proven),
+        When::Repeat | When::RepeatForPeer | When::Error => facts.is_repeated(proven),
         // The name of a pod goes with the pod, so it explains only a peer that runs, or that was never reached.
         When::Peer => proven.about.is_some_and(|peer| {
             let (member, has_ended) =

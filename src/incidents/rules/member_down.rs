@@ -12,7 +12,7 @@ pub const RULE: Rule = Rule {
     about: "A member started again without a stop, its connections were dropped or refused, or it did not come back from a stop. Medium confidence, as whatever ended it is the real cause.",
     check,
     fault,
-    advice: &[Advice::new("", "start etcd on {member}, or the host itself").only_if(|facts, finding| finding.suspects.iter().any(|&who| !is_back(facts, who))), Advice::new("journalctl -k | grep -i 'killed process'", "on {member}: whether it was killed for lack of memory").only_if(left_no_word), Advice::new("{etcdctl} endpoint status -w table", "which members answer now, and which one leads")],
+    advice: &[Advice::new("", "start etcd on {member}, and check that each host is up").only_if(|facts, finding| finding.suspects.iter().any(|&who| !is_back(facts, who))), Advice::new("journalctl -k | grep -i 'killed process'", "on {member}: look for a kill for lack of memory").only_if(left_no_word), Advice::new("{etcdctl} endpoint status -w table", "which members answer now, and which one leads")],
 };
 
 fn check(facts: &Facts<'_>) -> Option<Finding> {
@@ -21,7 +21,7 @@ let any = |kind| down.iter().any(|&who| facts.evidence.by_member[who].has(kind))
 let reasoning = match () {
 () if any(EvidenceKind::Crashed) => "{member} logged a fatal error or a panic. The cited line has the reason.",
 () if any(EvidenceKind::Vanished) => "{member} started again without having logged a stop: a kill, the out-of-memory killer or a reboot.",
-() if facts.is_overdue(down[0]) => "{member} was stopped on purpose, but has not come back.",
+() if facts.is_overdue(down[0]) => "{member} stopped on purpose, and did not come back.",
 () => "Connections to {member} were dropped or refused, as when a process ends. A firewall that rejects looks the same.",
 };
 Some(Finding::new(Confidence::Medium, down, reasoning))

@@ -22,6 +22,7 @@ macro_rules! rules {
 rules![
     hash_mismatch,
     damaged_files,
+    started_empty,
     disk_full,
     quota_exceeded,
     resource_exhaustion,
@@ -105,21 +106,29 @@ pub struct Advice {
     pub command: &'static str,
     pub purpose: &'static str,
     pub fits: fn(&Facts<'_>, &Finding) -> bool,
-    /// Whether it is given once for each member, followers first, with that one as the suspect.
-    pub is_for_each_member: bool,
+    pub repeat: Repeat,
+}
+
+/// A step that is repeated has each member in turn as its only suspect.
+#[derive(Clone, Copy)]
+pub enum Repeat {
+    Once,
+    /// The leader last.
+    ForEachMember,
+    ForEachSuspect,
 }
 
 impl Advice {
     const fn new(command: &'static str, purpose: &'static str) -> Self {
-        Self { command, purpose, fits: |_, _| true, is_for_each_member: false }
+        Self { command, purpose, fits: |_, _| true, repeat: Repeat::Once }
     }
 
     const fn only_if(self, fits: fn(&Facts<'_>, &Finding) -> bool) -> Self {
         Self { fits, ..self }
     }
 
-    const fn for_each_member(self) -> Self {
-        Self { is_for_each_member: true, ..self }
+    const fn repeated(self, repeat: Repeat) -> Self {
+        Self { repeat, ..self }
     }
 }
 

@@ -1,4 +1,4 @@
-use super::{Advice, Basis, Finding, SERVICE, blamed, marked, Rule};
+use super::{Advice, Basis, Finding, Repeat, SERVICE, blamed, marked, Rule};
 use crate::incidents::assess::Facts;
 use crate::incidents::evidence::{EvidenceKind};
 use crate::wording::{bytes};
@@ -9,10 +9,10 @@ pub const RULE: Rule = Rule {
     reason: Some("quota_exceeded"),
     subject: SERVICE,
     basis: Basis::Data,
-    about: "The space alarm was raised, or writes are refused for it. High confidence.",
+    about: "The space alarm was raised, writes are refused for it, or a database is over its quota. High confidence.",
     check,
     fault,
-    advice: &[Advice::new(r#"{etcdctl} compact --physical --command-timeout=10m "$({etcdctl} endpoint status -w json | grep -o '"revision":[0-9]*' | cut -d: -f2 | sort -n | head -1)""#, "first drop the history"), Advice::new("{suspect} defrag --command-timeout=10m", "then shrink the file of {member}. It blocks the member, so take the leader last").for_each_member(), Advice::new("{etcdctl} alarm disarm", "last, allow writes again. If the live keys fill the quota, delete some or raise --quota-backend-bytes")],
+    advice: &[Advice::new(r#"{etcdctl} compact --physical --command-timeout=10m "$({etcdctl} endpoint status -w json | grep -o '"revision":[0-9]*' | cut -d: -f2 | sort -n | head -1)""#, "first drop the history"), Advice::new("{suspect} defrag --command-timeout=10m", "then shrink the file of {member}. It blocks the member, so take the leader last").repeated(Repeat::ForEachMember), Advice::new("{etcdctl} alarm disarm", "last, allow writes again. If the live keys fill the quota, delete some or raise --quota-backend-bytes")],
 };
 
 fn check(facts: &Facts<'_>) -> Option<Finding> {

@@ -1,4 +1,4 @@
-use super::{Advice, Basis, Finding, Rule, Subject, marked};
+use super::{Advice, Basis, Finding, Repeat, Rule, Subject, marked};
 use crate::incidents::assess::Facts;
 use crate::incidents::evidence::EvidenceKind;
 use crate::incidents::member::Member;
@@ -20,7 +20,7 @@ pub const RULE: Rule = Rule {
     advice: &[
         Advice::new("{suspect} defrag --command-timeout=10m", "free the unused space of {member}. It blocks the member, so take the leader last")
             .only_if(|facts, finding| unused_percent(largest(facts, finding)) >= UNUSED_PERCENT)
-            .for_each_member(),
+            .repeated(Repeat::ForEachMember),
         Advice::new("", "find the resource that grows and delete what is not needed, or raise --quota-backend-bytes on every member"),
     ],
 };
@@ -45,6 +45,9 @@ fn unused_percent(member: &Member) -> u64 {
 
 fn fault(facts: &Facts<'_>, finding: &Finding) -> String {
     let member = largest(facts, finding);
+    if !member.is_near_quota() {
+        return String::new();
+    }
     let (size, quota) = (member.database.map_or(0, |size| size.bytes), member.quota_bytes());
     let unused = match unused_percent(member) {
         percent @ UNUSED_PERCENT.. => format!(", and a defragmentation would free {percent}% of that"),

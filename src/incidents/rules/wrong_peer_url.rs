@@ -11,7 +11,7 @@ pub const RULE: Rule = Rule {
     about: "A member runs, its peers cannot reach it, and it does not listen at the peer address that the cluster has for it. Medium confidence.",
     check,
     fault,
-    advice: &[Advice::new("{others} member update {id} --peer-urls=RIGHT_URL", "register the URL at which {member} listens, and put the same in its --initial-advertise-peer-urls")],
+    advice: &[Advice::new("{others} member update {id} --peer-urls={listen_url}", "register the URL at which {member} listens, and put the same in its --initial-advertise-peer-urls")],
 };
 
 fn check(facts: &Facts<'_>) -> Option<Finding> {

@@ -1,8 +1,9 @@
-//! The warnings that the catalogue does not know.
+//! The warnings that are in no incident, and that the catalogue does not know, or knows to be a sign of trouble.
 
 use std::collections::BTreeMap;
 
-use super::model::{Member, UnknownWarning};
+use super::model::{Member, UnexplainedWarning};
+use crate::etcd::catalogue;
 use crate::record::{Level, Record};
 use crate::wording::shortened;
 
@@ -13,14 +14,15 @@ const MAX_CHARACTERS: usize = 200;
 
 /// By stream, and by message without its digits.
 #[derive(Default)]
-pub struct UnknownWarnings(BTreeMap<(String, String), UnknownWarning>);
+pub struct UnexplainedWarnings(BTreeMap<(String, String), UnexplainedWarning>);
 
-impl UnknownWarnings {
+impl UnexplainedWarnings {
     #[inline]
     pub fn read(&mut self, record: Record<'_>) {
-        if matches!(record.fields.level, Level::Warn | Level::Error)
-            && record.event_name() == "unknown"
-            && record.fields.incident_stamp.is_none()
+        let (fields, name) = (record.fields, record.event_name());
+        if matches!(fields.level, Level::Warn | Level::Error)
+            && fields.incident_stamp.is_none()
+            && (name == "unknown" || fields.tags.is_empty() && catalogue::is_harmful(name))
         {
             self.add(record);
         }
@@ -32,14 +34,14 @@ impl UnknownWarnings {
         let key = (origin.log_stream.clone(), message.replace(|each: char| each.is_ascii_digit(), ""));
         if self.0.len() < MAX_MESSAGES || self.0.contains_key(&key) {
             let log_file = origin.log_file.as_ref().unwrap_or(&origin.log_stream).clone();
-            let first = UnknownWarning { message, log_file, log_line: record.fields.log_line, count: 0 };
+            let first = UnexplainedWarning { message, log_file, log_line: record.fields.log_line, count: 0 };
             self.0.entry(key).or_insert(first).count += 1;
         }
     }
 
     /// Those of the members' own logs.
-    pub fn finish(self, members: &[Member]) -> Vec<UnknownWarning> {
-        let mut by_message = BTreeMap::<String, UnknownWarning>::new();
+    pub fn finish(self, members: &[Member]) -> Vec<UnexplainedWarning> {
+        let mut by_message = BTreeMap::<String, UnexplainedWarning>::new();
         for ((stream, message), warning) in self.0 {
             if members.iter().any(|member| member.log_stream.as_ref() == Some(&stream)) {
                 let count = warning.count;
