@@ -244,10 +244,18 @@ impl Facts<'_> {
         self.evidence.longest_gap() >= self.thresholds.outage_after.0
     }
 
-    /// Every voter started again without a stop, and none had outlived another to complain of it.
+    pub fn first_start_without_stop(&self) -> Option<Timestamp> {
+        self.cited.iter().filter(|cited| cited.mark == EvidenceKind::Vanished).map(|cited| cited.time).min()
+    }
+
+    /// Every voter started again without a stop, and none was lost only after another was back.
     pub fn all_vanished(&self) -> bool {
-        let vanished = |own: &MemberEvidence| own.has(EvidenceKind::Vanished) && !own.unreachable;
+        let vanished = |own: &MemberEvidence| {
+            own.has(EvidenceKind::Vanished)
+                && (!own.unreachable || own.lost_at < self.first_start_without_stop())
+        };
         !self.roster.voters.is_empty()
+            && self.evidence.has(EvidenceKind::Vanished)
             && self.roster.voting().all(|(who, _)| self.evidence.by_member.get(who).is_some_and(vanished))
     }
 

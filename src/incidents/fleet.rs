@@ -303,7 +303,7 @@ impl Fleet {
             // It was only a guest there, for as long as its own cluster was not known. Or it has been restored.
             let is_namesake = old.name.is_some() && old.name == origin.member_name;
             if left != at && (old.id.is_none() || old.id == origin.member_id || is_namesake) {
-                old.life = Life::Removed;
+                self.clusters[left].retire(who, self.streams[index].start);
             }
         }
         let cluster = &mut self.clusters[at];
@@ -334,7 +334,7 @@ impl Fleet {
             }
             // A start under the same name and a new id is the end of the old one; else the stream mixes members.
             Some(old) if self.streams[index].start.is_some() && roster[old].name == origin.member_name => {
-                roster[old].life = Life::Removed
+                cluster.retire(old, self.streams[index].start)
             }
             _ => {}
         }

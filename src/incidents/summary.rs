@@ -178,6 +178,9 @@ impl Summary<'_> {
                 "had members that disagreed about the data, and refused requests",
             ),
             Kind::Corruption if evidence.has_hash_mismatch => "Members disagree about the data".to_owned(),
+            Kind::Corruption if evidence.has(EvidenceKind::StartedEmpty) => {
+                format!("{suspects} started without its keys at {since}")
+            }
             Kind::Corruption => format!("The data of {suspects} is damaged or incomplete"),
             Kind::TlsFailure if self.case.track == Track::Service => {
                 lasting("TLS handshakes between members", "have failed", "kept failing")
@@ -341,13 +344,14 @@ impl Summary<'_> {
                 )
             }
             (0, _) if evidence.has(SelfRemoved) => format!("{who} stopped at {start}"),
+            (0, _) if facts.all_vanished() && !facts.roster.is_single() => {
+                let back = self.time(facts.first_start_without_stop().unwrap_or(self.case.started_at));
+                format!("{} was down until {back}: {who} stopped without logging a shutdown", self.cluster())
+            }
             (0, Some(lost)) => format!(
                 "{who} stopped at {} without logging a shutdown, and started again",
                 self.time(lost.time)
             ),
-            (0, None) if facts.all_vanished() && !facts.roster.is_single() => {
-                format!("{} was down until {start}: {who} stopped without logging a shutdown", self.cluster())
-            }
             (0, None) => format!("{who} stopped without logging a shutdown, and started again at {start}"),
             (1, _) if self.state.goes_on => format!("{who} has been down since a crash at {start}"),
             (1, _) => format!("{who} crashed at {start}"),

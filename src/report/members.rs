@@ -174,7 +174,11 @@ impl Members {
             {
                 self.started(index, time);
             }
-        } else if let Some((time, _)) = fields.writer_id.and_then(|_| self.unclaimed_starts.remove(stream)) {
+        } else if let Some((time, earlier)) =
+            fields.writer_id.and_then(|_| self.unclaimed_starts.remove(stream))
+        {
+            let is_unfinished = std::mem::take(&mut self.members[earlier].start_unfinished);
+            self.members[index].start_unfinished |= is_unfinished;
             self.started(index, time);
         }
     }

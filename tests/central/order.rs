@@ -141,12 +141,16 @@ impl Recording {
 fn accounts<'a>(incidents: impl IntoIterator<Item = &'a Value>) -> Vec<Value> {
     let account = |incident: &Value| {
         let mut incident = incident.clone();
+        let (summary, name) = (incident["summary"].as_str().unwrap(), incident["cluster_name"].as_str());
+        // The name can begin any sentence.
+        let named = format!(". {} ", name.unwrap_or("The cluster"));
+        incident["summary"] = format!(". {summary}").replace(&named, ". The cluster ")[2..].into();
         incident
             .as_object_mut()
             .unwrap()
             .retain(|key, _| !["id", "next_steps", "cluster_name"].contains(&&**key));
         for citation in incident["evidence"].as_array_mut().unwrap() {
-            citation.as_object_mut().unwrap().retain(|key, _| !key.starts_with("log_"));
+            citation.as_object_mut().unwrap().retain(|key, _| !key.starts_with("log_") && key != "record_id");
         }
         incident
     };

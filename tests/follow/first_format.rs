@@ -98,12 +98,25 @@ fn a_folder_that_was_left_in_an_outage_resumes_whole() {
     running.signal(Signal::TERM);
     running.wait().exits(0).hides("error").hides("warning");
 
-    // Those from the buffer come first. The closing event rests on evidence from both runs.
-    let (got, wanted) = (collector.records(), unbroken[0].records());
-    assert!(wanted.iter().any(|record| record["event_name"] == "incident.closed"));
+    // Those from the buffer come first.
+    let [(got, got_events), (wanted, wanted_events)] = [collector, &unbroken[0]].map(|receiver| {
+        receiver.records().into_iter().partition::<Vec<_>, _>(|record| record["record_type"] == "log")
+    });
     assert_eq!(got.len(), wanted.len());
     assert!(got.iter().zip(&wanted).all(|(got, wanted)| got["record_id"] == wanted["record_id"]));
     assert_eq!(got[got.len() - 20..], wanted[got.len() - 20..]);
+    // The closing event rests on evidence from both runs. The first format saved neither the ids of the
+    // records that it cites, nor the settings that the summary and the steps quote.
+    let [got, wanted] = [got_events, wanted_events].map(|mut events| {
+        let mut incident = events.pop().unwrap()["incident"].take();
+        incident.as_object_mut().unwrap().retain(|key, _| key != "next_steps" && key != "summary");
+        for citation in incident["evidence"].as_array_mut().unwrap() {
+            citation.as_object_mut().unwrap().remove("record_id");
+        }
+        incident
+    });
+    assert_eq!(wanted["status"], "closed");
+    assert_eq!(got, wanted);
 
     let (alerts, before) =
         (alertmanager.records(), serde_json::from_str::<Value>(&text("outage/alert.json")).unwrap());

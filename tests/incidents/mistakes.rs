@@ -4,7 +4,7 @@ use serde_json::{Value, json};
 
 use crate::binary::{etcdship, repository};
 use crate::harness::{gists, report, report_of_pipe};
-use crate::story::Story;
+use crate::story::{Story, every};
 
 /// Whether a verdict is what the `truth.json` of `tests/lab/mistakes.py` asks for.
 #[track_caller]
@@ -163,4 +163,40 @@ fn a_start_that_hangs_is_told_without_another_line() {
     // A large database that was only slow to load.
     story.elect(20.0, 0, &[0]);
     assert_eq!(gists(&report(&story.logs())), [""; 0]);
+}
+
+#[test]
+fn a_second_process_that_logs_to_the_same_file_is_no_outage() {
+    let mut story = Story::new();
+    let locked = "db file is flocked by another process, or taking too long";
+    story.say(100.0, 0, "info", locked, json!({ "path": "/d/db" }));
+    story.compact(400.0);
+    assert_ne!(report(&story.logs())["verdict"]["severity"], "critical");
+}
+
+#[test]
+fn a_start_whose_end_is_not_logged_at_level_warn_does_not_hang() {
+    let mut story = Story::blank(1, 1);
+    let error = json!({ "error": "etcdserver: request timed out" });
+    story.say(7.0, 0, "warn", "failed to publish local member to cluster through raft", error);
+    story.slow_read(600.0, 0, 0.2, "/a");
+    assert_eq!(gists(&report(&story.logs())), [""; 0]);
+}
+
+#[test]
+fn an_error_that_comes_every_few_minutes_is_repeated() {
+    let mut story = Story::new();
+    every(600.0, 100.0, 2000.0).for_each(|at| story.say(at, 0, "error", "gears grind", json!({})));
+    assert_eq!(gists(&report(&story.logs())), ["warning repeated_error ongoing"]);
+}
+
+#[test]
+fn the_kernel_may_have_a_file_of_its_own() {
+    let logs = [
+        "Jan 05 10:00:00 n1 etcd[7]: 2026-01-05 10:00:00.000000 I | etcdserver: restarting member a1 in cluster c1 at commit index 7\n",
+        "Jan 05 10:30:00 n1 kernel: Memory cgroup out of memory: Killed process 7 (etcd) total-vm:1kB\n",
+    ];
+    let report = report(&logs.map(str::to_owned));
+    assert_eq!(report["verdict"]["reason"], "oom_kill");
+    assert_eq!(report["verdict"]["suspects"], json!(["a1"]));
 }

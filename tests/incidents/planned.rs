@@ -2,7 +2,7 @@
 
 use serde_json::json;
 
-use crate::harness::{gists, report};
+use crate::harness::{gists, report, with_logs};
 use crate::story::{HOUR, Story, every, time};
 
 pub fn rolling_restart() -> Story {
@@ -93,5 +93,23 @@ fn a_restart_of_the_whole_cluster_is_as_grave_as_it_is_long() {
         let report = report(&story.logs());
         assert_eq!(gists(&report), [expected]);
         assert_eq!(report["verdict"]["cause"], "planned");
+    }
+}
+
+#[test]
+fn a_restore_under_new_ids_is_planned_downtime() {
+    let (mut old, mut new) = (Story::new(), Story::blank(3, 2));
+    old.stop(100.0, 1, &[0, 2]);
+    old.stop(101.0, 2, &[0]);
+    old.lose_leader(102.0, 0);
+    old.stop(102.5, 0, &[]);
+    new.all().into_iter().for_each(|member| new.start(121.0, member));
+    new.elect(122.0, 1, &new.all());
+    let logs = Vec::from_iter(old.logs().into_iter().zip(new.logs()).map(|(old, new)| old + &new));
+    for name in [&[][..], &["--cluster", "prod"]] {
+        let outcome = with_logs(&[&["report", "--format", "json"], name].concat(), &logs).run();
+        let report = serde_json::from_str(&outcome.is_quiet().stdout).unwrap();
+        assert_eq!(gists(&report), ["warning planned closed"]);
+        assert!(report["verdict"]["summary"].as_str().unwrap().ends_with(" was down for 20.0s."));
     }
 }

@@ -87,6 +87,49 @@ fn a_smaller_database_ends_an_alarm_only_where_its_end_is_not_logged() {
 }
 
 #[test]
+fn an_alarm_stands_until_the_member_that_raised_it_has_room() {
+    let mut story = Story::new();
+    story.say(50.0, 0, "warn", "alarm raised", json!({ "alarm": "NOSPACE", "from": story.id(0) }));
+    let mut defragment = |at: f64, member: usize| {
+        let sizes =
+            json!({ "current-db-size-bytes-diff": -2_000_000_000, "current-db-size-bytes": 150_000_000 });
+        story.say(at, member, "info", "finished defragmenting directory", sizes);
+        gists(&report(&Vec::from_iter(story.logs().iter().map(|log| log.replace("3.5.21", "3.6.4")))))
+    };
+    assert_eq!(defragment(90.0, 1), ["critical no_space ongoing"]);
+    assert_eq!(defragment(95.0, 0), ["critical no_space closed"]);
+}
+
+#[test]
+fn a_database_over_its_quota_is_an_alarm_where_none_is_logged() {
+    let mut story = Story::blank(1, 1).booted();
+    story.say(0.05, 0, "info", "enabled backend quota", json!({ "quota-size-bytes": 1_000_000_000 }));
+    let sizes =
+        json!({ "current-db-size-bytes": 1_000_100_000, "current-db-size-in-use-bytes": 990_000_000 });
+    story.say(300.0, 0, "info", "finished scheduled compaction", sizes);
+    assert_eq!(gists(&report(&[story.logs()[0].replace("3.5.21", "3.6.4")])), ["critical no_space ongoing"]);
+}
+
+#[test]
+fn members_that_are_killed_in_turn_are_an_outage_only_if_all_were_down_at_once() {
+    for (down, severity) in [(1.0, "warning"), (20.0, "critical")] {
+        let mut story = Story::new();
+        for member in story.all() {
+            let at = 100.0 + 2.0 * member as f64;
+            let is_up = |&peer: &usize| peer > member || down < 2.0;
+            story.disconnect(
+                at,
+                member,
+                &Vec::from_iter(story.all().into_iter().filter(is_up)),
+                "unexpected EOF",
+            );
+            story.rejoin(at + down, member);
+        }
+        assert_eq!(report(&story.logs())["verdict"]["severity"], severity);
+    }
+}
+
+#[test]
 fn a_database_near_its_quota_is_a_risk_until_it_has_shrunk() {
     let mut story = Story::blank(1, 1).booted();
     story.say(0.05, 0, "info", "enabled backend quota", json!({ "quota-size-bytes": 1_000_000_000 }));

@@ -122,22 +122,21 @@ class Deployment:
             (self.home / "ca.conf").write_text(AUTHORITY)
             (self.home / "index.txt").touch()
             own = ["-subj", "/CN=ca", "-keyout", "ca.key", "-out", "ca.crt"]
-            self.openssl("req", "-x509", *NEW_KEY, *own)
-        self.openssl(
-            *("req", "-new", *NEW_KEY, "-subj", f"/CN={member.name}"),
+            self.run("openssl", "req", "-x509", *NEW_KEY, *own)
+        self.run(
+            *("openssl", "req", "-new", *NEW_KEY, "-subj", f"/CN={member.name}"),
             *("-addext", f"subjectAltName=IP:{member.peer[0]},IP:127.0.0.1"),
             *("-keyout", f"{member.name}.key", "-out", "request.csr"),
         )
-        self.openssl(
-            *("ca", "-batch", "-notext", "-config", "ca.conf", "-in", "request.csr"),
+        self.run(
+            *("openssl", "ca", "-batch", "-notext", "-config", "ca.conf"),
+            *("-in", "request.csr"),
             *("-cert", "ca.crt", "-keyfile", "ca.key", "-out", f"{member.name}.crt"),
             *(dates or ("-days", "2")),
         )
 
-    def openssl(self, *arguments: str) -> None:
-        subprocess.run(
-            ["openssl", *arguments], cwd=self.home, check=True, capture_output=True
-        )
+    def run(self, *command: str) -> None:
+        subprocess.run(command, cwd=self.home, check=True, capture_output=True)
 
 
 def kill(member: Member) -> None:

@@ -14,6 +14,7 @@ import signal
 import socket
 import sys
 import tempfile
+import time
 from collections.abc import Callable
 from contextlib import ExitStack, suppress
 from dataclasses import dataclass, replace
@@ -300,6 +301,42 @@ def binary_two_versions_newer(site: Deployment) -> None:
     site.install(other_etcd())
     site.restart_with(member)
     site.run_for(10)
+
+
+@mistake("started_empty", WARNING, "cp-l.etcd")
+def data_dir_mistyped(site: Deployment) -> None:
+    site.restart_with(site.boot(1)[0], "--data-dir=cp-l.etcd")
+
+
+@mistake("killed", CRITICAL)
+def killed_one_after_another(site: Deployment) -> None:
+    for member in site.boot(3):
+        member.stop()
+        time.sleep(0.4)
+    time.sleep(12)
+    for member in site.members:
+        member.start()
+    site.run_for(8)
+
+
+@mistake("clean_restore", CALM + " warning")
+def restored_from_snapshot(site: Deployment) -> None:
+    first = site.boot(3)[0]
+    site.run(
+        "etcdctl", f"--endpoints={url(first.client)}", "snapshot", "save", "backup.db"
+    )
+    for member in site.members:
+        site.wipe(member)
+        time.sleep(1.5)
+    for member in site.members:
+        site.run(
+            *("etcdctl", "snapshot", "restore", "backup.db", site.initial_cluster()),
+            *(f"--name={member.name}", f"--data-dir={site.data(member)}"),
+            f"--initial-advertise-peer-urls={url(member.peer)}",
+            "--initial-cluster-token=restored",
+        )
+        member.start()
+    site.run_for(8)
 
 
 @mistake("clean_restart", CALM)

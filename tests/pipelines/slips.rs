@@ -171,7 +171,7 @@ fn a_list_in_a_webhook_has_one_item_a_line() {
     let bodies = chat.requests().into_iter().map(|it| serde_json::from_slice::<Value>(&it.body).unwrap());
     let texts: Vec<String> = bodies.map(|body| body["text"].as_str().unwrap().to_owned()).collect();
     assert!(
-        texts.iter().all(|text| text.starts_with("etcdship "))
+        texts.iter().all(|text| text.lines().last().unwrap().starts_with("etcdship "))
             && texts.iter().any(|text| text.contains('\n')),
         "{texts:?}"
     );

@@ -116,7 +116,9 @@ fn every_endpoint_is_told_of_firing_renewal_and_end_whatever_the_others_do() {
             format!(r#"{{job="etcd", cluster_name="prod"}} | incident_id={id}"#)
         );
         assert!(
-            steps.starts_with("etcdctl ") && steps.contains("--from-loki") && !steps.contains("m1.log"),
+            steps.starts_with("etcdctl ")
+                && steps.contains("--from-loki")
+                && !steps.contains("m1.log --since"),
             "{steps}"
         );
     }

@@ -105,6 +105,19 @@ impl Visit<'_> {
         }
     }
 
+    /// The last member of a cluster that is being stopped loses its leader first. What follows is planned downtime.
+    pub(super) fn end_gap_in_full_stop(&mut self) {
+        let (roster, outage_after) = (&self.cluster.roster, self.thresholds.outage_after.0);
+        if roster.voting().all(|(_, member)| matches!(member.life, Life::Stopped(_)))
+            && roster.majority_down().is_some()
+        {
+            let gap = self.evidence().gap.as_mut();
+            gap.filter(|gap| gap.stretch.length() < outage_after)
+                .into_iter()
+                .for_each(|gap| gap.is_open = false);
+        }
+    }
+
     /// By then a member that had lost the leader too would have said so.
     fn witness_margin(&self) -> Duration {
         self.cluster.election_timeout() * 5 / 2

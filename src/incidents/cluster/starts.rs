@@ -153,6 +153,7 @@ impl Visit<'_> {
         let member = &mut self.cluster.roster[who];
         (member.life, member.leaderless_since, member.is_defragmenting) = (Life::Stopped(time), None, false);
         member.starts.is_waiting = false;
+        self.end_gap_in_full_stop();
         // A peer whose clock is behind has complained already.
         let conduct = self.evidence().of(who);
         if conduct.lost_at.take_if(|lost| time.since(*lost) < SKEW).is_some() {
@@ -277,6 +278,16 @@ impl Visit<'_> {
 }
 
 impl Cluster {
+    /// A member's log goes on under another id, as after a restore. It was down until that `start`.
+    pub fn retire(&mut self, who: MemberIndex, start: Option<Timestamp>) {
+        let case = self.incidents.iter_mut().find(|case| case.track == Track::Service);
+        if let Some((case, start)) = case.zip(start) {
+            case.evidence.downtime = case.evidence.downtime.or_current(start, &self.roster);
+            case.is_due = true;
+        }
+        self.roster[who].life = Life::Removed;
+    }
+
     /// Notes the starts that have waited for too long. At the end of an input, any wait is.
     pub(super) fn notice_stuck_starts(&mut self, now: Timestamp, is_end: bool, thresholds: &Thresholds) {
         let Some(case) = self.incidents.iter_mut().find(|case| case.track == Track::Service) else { return };

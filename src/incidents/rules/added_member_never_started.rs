@@ -1,4 +1,4 @@
-use super::{Advice, Basis, Finding, SERVICE, some, Rule};
+use super::{Advice, Basis, Finding, Rule, SERVICE, some};
 use crate::incidents::assess::Facts;
 use crate::incidents::member::{Life, Member, MemberIndex};
 use crate::incidents::{Cause, Confidence};
@@ -15,18 +15,23 @@ pub const RULE: Rule = Rule {
 };
 
 fn check(facts: &Facts<'_>) -> Option<Finding> {
-let is_missed = |who: MemberIndex| {
-let own = facts.evidence.by_member.get(who);
-own.is_some_and(|own| own.unreachable) || facts.is_outage() && facts.roster.votes(who)
-};
-let never_came = |(who, member): &(MemberIndex, &Member)| {
-member.added_at.is_some() && !member.was_ever_active && member.log.is_none() && member.life != Life::Removed && is_missed(*who)
-};
-let suspects = facts.roster.members.iter().enumerate().filter(never_came).map(|(who, _)| who);
-let reasoning = "{member} has not answered once since it was added. It counts towards the majority from then on.";
-Some(Finding::new(Confidence::Medium, some(suspects.collect())?, reasoning))
+    let is_missed = |who: MemberIndex| {
+        let own = facts.evidence.by_member.get(who);
+        own.is_some_and(|own| own.unreachable) || facts.is_outage() && facts.roster.votes(who)
+    };
+    let never_came = |(who, member): &(MemberIndex, &Member)| {
+        member.added_at.is_some()
+            && !member.was_ever_active
+            && member.log.is_none()
+            && member.life != Life::Removed
+            && is_missed(*who)
+    };
+    let suspects = facts.roster.members.iter().enumerate().filter(never_came).map(|(who, _)| who);
+    let reasoning =
+        "{member} has not answered once since it was added. It counts towards the majority from then on.";
+    Some(Finding::new(Confidence::Medium, some(suspects.collect())?, reasoning))
 }
 
 fn fault(facts: &Facts<'_>, finding: &Finding) -> String {
-format!("{} was added as a member, and has never started", facts.roster.full_names(&finding.suspects))
+    format!("{} was added as a member, and has never started", facts.roster.full_names(&finding.suspects))
 }

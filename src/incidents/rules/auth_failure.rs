@@ -1,7 +1,7 @@
-use super::{Advice, Basis, Finding, Subject, blamed, Rule};
+use super::{Advice, Basis, Finding, Rule, Subject, blamed};
 use crate::incidents::assess::Facts;
-use crate::incidents::evidence::{EvidenceKind};
-use crate::incidents::open_incident::{Track};
+use crate::incidents::evidence::EvidenceKind;
+use crate::incidents::open_incident::Track;
 use crate::incidents::{Cause, Confidence};
 
 pub const RULE: Rule = Rule {
@@ -12,14 +12,17 @@ pub const RULE: Rule = Rule {
     about: "Logins, tokens or requests keep being refused. High confidence.",
     check,
     fault,
-    advice: &[Advice::new("{etcdctl} --user=root user get USER --detail", "correct the password or the role of the user in the cited line")],
+    advice: &[Advice::new(
+        "{etcdctl} --user=root user get USER --detail",
+        "correct the password or the role of the user in the cited line",
+    )],
 };
 
 fn check(facts: &Facts<'_>) -> Option<Finding> {
-let reasoning = "etcd keeps refusing logins, tokens or requests. The suspects are only the members that the client addressed.";
-Some(Finding::new(Confidence::High, blamed(facts), reasoning))
+    let reasoning = "etcd keeps refusing logins, tokens or requests. The suspects are only the members that the client addressed.";
+    Some(Finding::new(Confidence::High, blamed(facts), reasoning))
 }
 
 fn fault(facts: &Facts<'_>, _: &Finding) -> String {
-facts.detail(EvidenceKind::Auth).unwrap_or_default().to_owned()
+    facts.detail(EvidenceKind::Auth).unwrap_or_default().to_owned()
 }

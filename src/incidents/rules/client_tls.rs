@@ -1,7 +1,7 @@
-use super::{Advice, Basis, Finding, Subject, marked, Rule};
+use super::{Advice, Basis, Finding, Rule, Subject, marked};
 use crate::incidents::assess::Facts;
-use crate::incidents::evidence::{EvidenceKind};
-use crate::incidents::open_incident::{Track};
+use crate::incidents::evidence::EvidenceKind;
+use crate::incidents::open_incident::Track;
 use crate::incidents::{Cause, Confidence};
 
 pub const RULE: Rule = Rule {
@@ -12,14 +12,17 @@ pub const RULE: Rule = Rule {
     about: "Clients' TLS handshakes keep failing, and no line gives the reason. High confidence.",
     check,
     fault,
-    advice: &[Advice::new("openssl x509 -noout -dates -issuer -ext subjectAltName,extendedKeyUsage -in {certificate_file}", "for the certificates of both ends: check the dates, the issuer, the names and the usages")],
+    advice: &[Advice::new(
+        "openssl x509 -noout -dates -issuer -ext subjectAltName,extendedKeyUsage -in {certificate_file}",
+        "for the certificates of both ends: check the dates, the issuer, the names and the usages",
+    )],
 };
 
 fn check(facts: &Facts<'_>) -> Option<Finding> {
-let reasoning = "TLS handshakes with {member} keep failing. The fault may be in the client's certificate or in the member's.";
-Some(Finding::new(Confidence::High, marked(facts, EvidenceKind::Tls)?, reasoning))
+    let reasoning = "TLS handshakes with {member} keep failing. The fault may be in the client's certificate or in the member's.";
+    Some(Finding::new(Confidence::High, marked(facts, EvidenceKind::Tls)?, reasoning))
 }
 
 fn fault(facts: &Facts<'_>, _: &Finding) -> String {
-facts.detail(EvidenceKind::Tls).unwrap_or_default().to_owned()
+    facts.detail(EvidenceKind::Tls).unwrap_or_default().to_owned()
 }

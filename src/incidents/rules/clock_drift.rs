@@ -1,6 +1,6 @@
-use super::{Advice, Basis, Finding, Subject, no_more, Rule};
+use super::{Advice, Basis, Finding, Rule, Subject, no_more};
 use crate::incidents::assess::Facts;
-use crate::incidents::open_incident::{Track};
+use crate::incidents::open_incident::Track;
 use crate::incidents::{Cause, Confidence};
 
 pub const RULE: Rule = Rule {
@@ -15,10 +15,10 @@ pub const RULE: Rule = Rule {
 };
 
 fn check(facts: &Facts<'_>) -> Option<Finding> {
-let suspects = facts.evidence.common_party();
-let reasoning = match suspects.len() {
-1 => "Every report of differing clocks involves {member}.",
-_ => "Members measure that their clocks differ. The reports do not single out which is wrong.",
-};
-Some(Finding::new(Confidence::High, suspects, reasoning))
+    let suspects = facts.evidence.common_party();
+    let reasoning = match suspects.len() {
+        1 => "Every report of differing clocks involves {member}.",
+        _ => "Members measure that their clocks differ. The reports do not single out which is wrong.",
+    };
+    Some(Finding::new(Confidence::High, suspects, reasoning))
 }

@@ -1,6 +1,6 @@
-use super::{Advice, Basis, Finding, SERVICE, blamed, marked, no_more, Rule};
+use super::{Advice, Basis, Finding, Rule, SERVICE, blamed, marked, no_more};
 use crate::incidents::assess::Facts;
-use crate::incidents::evidence::{EvidenceKind};
+use crate::incidents::evidence::EvidenceKind;
 use crate::incidents::{Cause, Confidence};
 
 pub const RULE: Rule = Rule {
@@ -15,6 +15,6 @@ pub const RULE: Rule = Rule {
 };
 
 fn check(facts: &Facts<'_>) -> Option<Finding> {
-let reasoning = "Members refuse one another because their cluster ids differ.";
-marked(facts, EvidenceKind::Mismatch).map(|_| Finding::new(Confidence::High, blamed(facts), reasoning))
+    let reasoning = "Members refuse one another because their cluster ids differ.";
+    marked(facts, EvidenceKind::Mismatch).map(|_| Finding::new(Confidence::High, blamed(facts), reasoning))
 }

@@ -1,6 +1,6 @@
-use super::{Basis, Finding, REPLACE, SERVICE, blamed, Rule};
+use super::{Basis, Finding, REPLACE, Rule, SERVICE, blamed};
 use crate::incidents::assess::Facts;
-use crate::incidents::evidence::{EvidenceKind};
+use crate::incidents::evidence::EvidenceKind;
 use crate::incidents::{Cause, Confidence};
 
 pub const RULE: Rule = Rule {
@@ -15,10 +15,15 @@ pub const RULE: Rule = Rule {
 };
 
 fn check(facts: &Facts<'_>) -> Option<Finding> {
-let is_damaged = facts.evidence.has(EvidenceKind::Corrupt) || facts.evidence.has(EvidenceKind::DataLost) && !facts.has_exit_reason();
-is_damaged.then(|| Finding::new(Confidence::High, blamed(facts), "etcd itself reports damaged files."))
+    let is_damaged = facts.evidence.has(EvidenceKind::Corrupt)
+        || facts.evidence.has(EvidenceKind::DataLost) && !facts.has_exit_reason();
+    is_damaged.then(|| Finding::new(Confidence::High, blamed(facts), "etcd itself reports damaged files."))
 }
 
 fn fault(facts: &Facts<'_>, _: &Finding) -> String {
-facts.detail(EvidenceKind::Corrupt).or(facts.detail(EvidenceKind::DataLost)).unwrap_or_default().to_owned()
+    facts
+        .detail(EvidenceKind::Corrupt)
+        .or(facts.detail(EvidenceKind::DataLost))
+        .unwrap_or_default()
+        .to_owned()
 }

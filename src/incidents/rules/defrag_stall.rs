@@ -1,6 +1,6 @@
-use super::{Advice, Basis, Finding, Subject, marked, no_more, Rule};
+use super::{Advice, Basis, Finding, Rule, Subject, marked, no_more};
 use crate::incidents::assess::Facts;
-use crate::incidents::evidence::{EvidenceKind};
+use crate::incidents::evidence::EvidenceKind;
 use crate::incidents::{Cause, Confidence};
 
 pub const RULE: Rule = Rule {
@@ -11,11 +11,18 @@ pub const RULE: Rule = Rule {
     about: "Requests went unanswered while a member defragmented. High confidence.",
     check,
     fault: no_more,
-    advice: &[Advice::new("", "defragment one member at a time, the leader last and at a quiet hour, and keep the database small")],
+    advice: &[Advice::new(
+        "",
+        "defragment one member at a time, the leader last and at a quiet hour, and keep the database small",
+    )],
 };
 
 fn check(facts: &Facts<'_>) -> Option<Finding> {
-let has_stalled = facts.longest_unanswered() >= facts.thresholds.outage_after.0;
-let suspects = marked(facts, EvidenceKind::Defrag).filter(|_| has_stalled)?;
-Some(Finding::new(Confidence::High, suspects, "A member answers nothing while it defragments, and {member} did."))
+    let has_stalled = facts.longest_unanswered() >= facts.thresholds.outage_after.0;
+    let suspects = marked(facts, EvidenceKind::Defrag).filter(|_| has_stalled)?;
+    Some(Finding::new(
+        Confidence::High,
+        suspects,
+        "A member answers nothing while it defragments, and {member} did.",
+    ))
 }

@@ -1,11 +1,11 @@
 //! A mildly slow disk has no line of its own. It shows as writes that are slow to apply, behind a commit. A starved
 //! process is slow anywhere.
 
-use super::{Basis, Finding, SERVICE, medium_if, Rule};
+use super::{Basis, Finding, Rule, SERVICE, medium_if};
+use crate::incidents::Cause;
 use crate::incidents::assess::Facts;
 use crate::incidents::evidence::{EvidenceKind, MemberEvidence};
-use crate::incidents::member::{MemberIndex};
-use crate::incidents::{Cause};
+use crate::incidents::member::MemberIndex;
 
 pub const RULE: Rule = Rule {
     cause: Cause::SlowDisk,
@@ -19,22 +19,35 @@ pub const RULE: Rule = Rule {
 };
 
 fn check(facts: &Facts<'_>) -> Option<Finding> {
-let (who, own) = slowest(facts).filter(|(_, own)| !seems_paused(facts, own))?;
-let waits_for_disk = disk_signs(own) > own.compute_waits * 2 && (is_behind_commits(own) || own.lock_waits >= 3 || own.slow_applies < 8);
-let reasoning = match own.lock_waits {
-0 => "Writes on {member} were slow to apply, as behind a commit to disk. A starved CPU can look much the same.",
-_ => "Work on {member} waited for the store's lock, which a commit to disk holds. A starved CPU can look much the same.",
-};
-waits_for_disk.then(|| Finding::new(medium_if(facts.sees_all_sides() && disk_signs(own) >= 4), vec![who], reasoning))
+    let (who, own) = slowest(facts).filter(|(_, own)| !seems_paused(facts, own))?;
+    let waits_for_disk = disk_signs(own) > own.compute_waits * 2
+        && (is_behind_commits(own) || own.lock_waits >= 3 || own.slow_applies < 8);
+    let reasoning = match own.lock_waits {
+        0 => {
+            "Writes on {member} were slow to apply, as behind a commit to disk. A starved CPU can look much the same."
+        }
+        _ => {
+            "Work on {member} waited for the store's lock, which a commit to disk holds. A starved CPU can look much the same."
+        }
+    };
+    waits_for_disk.then(|| {
+        Finding::new(medium_if(facts.sees_all_sides() && disk_signs(own) >= 4), vec![who], reasoning)
+    })
 }
 
 fn fault(facts: &Facts<'_>, finding: &Finding) -> String {
-["a slow disk on ", &facts.roster.full_names(&finding.suspects)].concat()
+    ["a slow disk on ", &facts.roster.full_names(&finding.suspects)].concat()
 }
 
 /// The member with most slowness of its own.
 pub fn slowest<'a>(facts: &Facts<'a>) -> Option<(MemberIndex, &'a MemberEvidence)> {
-    let own_slowness = |own: &MemberEvidence| own.late_heartbeats + own.slow_write_applies + own.lock_waits + own.compute_waits + u32::from(own.has(EvidenceKind::MissedTick));
+    let own_slowness = |own: &MemberEvidence| {
+        own.late_heartbeats
+            + own.slow_write_applies
+            + own.lock_waits
+            + own.compute_waits
+            + u32::from(own.has(EvidenceKind::MissedTick))
+    };
     let members = facts.evidence.by_member.iter().enumerate();
     members.filter(|(_, own)| own_slowness(own) > 0).max_by_key(|(_, own)| own_slowness(own))
 }
@@ -42,7 +55,10 @@ pub fn slowest<'a>(facts: &Facts<'a>) -> Option<(MemberIndex, &'a MemberEvidence
 /// Whether it kept the others waiting, but timed almost nothing as slow itself.
 pub fn seems_paused(facts: &Facts<'_>, own: &MemberEvidence) -> bool {
     let waited_for_it = facts.evidence.by_member.iter().map(|other| other.slow_requests).max().unwrap_or(0);
-    own.late_heartbeats >= 10 && waited_for_it >= 20 && own.slow_requests * 8 < waited_for_it && disk_signs(own) < 3
+    own.late_heartbeats >= 10
+        && waited_for_it >= 20
+        && own.slow_requests * 8 < waited_for_it
+        && disk_signs(own) < 3
 }
 
 fn is_behind_commits(own: &MemberEvidence) -> bool {

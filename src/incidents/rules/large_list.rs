@@ -1,7 +1,7 @@
-use super::{Advice, Basis, Finding, SERVICE, high_if, Rule};
+use super::{Advice, Basis, Finding, Rule, SERVICE, high_if};
 use crate::incidents::assess::Facts;
-use crate::wording::{bytes};
 use crate::incidents::{Cause, Confidence};
+use crate::wording::bytes;
 
 pub const RULE: Rule = Rule {
     cause: Cause::ExpensiveRequest,
@@ -15,16 +15,18 @@ pub const RULE: Rule = Rule {
 };
 
 fn check(facts: &Facts<'_>) -> Option<Finding> {
-find_heavy(facts).filter(|_| !facts.evidence.is_heaviest_write)
+    find_heavy(facts).filter(|_| !facts.evidence.is_heaviest_write)
 }
 
 fn fault(facts: &Facts<'_>, _: &Finding) -> String {
-let Some((request, size)) = &facts.evidence.heaviest else { return "expensive requests".to_owned() };
-format!("expensive requests, such as {request} ({})", bytes(*size))
+    let Some((request, size)) = &facts.evidence.heaviest else { return "expensive requests".to_owned() };
+    format!("expensive requests, such as {request} ({})", bytes(*size))
 }
 
 pub fn find_heavy(facts: &Facts<'_>) -> Option<Finding> {
-    let suspects = facts.evidence.members(|member| member.heavy_requests > 0 && member.heavy_requests * 4 >= member.slow_requests);
+    let suspects = facts
+        .evidence
+        .members(|member| member.heavy_requests > 0 && member.heavy_requests * 4 >= member.slow_requests);
     let own = &facts.evidence.by_member[*suspects.first()?];
     let mostly = own.heavy_requests * 4 >= own.slow_requests * 3;
     let confidence = if own.heavy_requests >= 3 { high_if(mostly) } else { Confidence::Low };

@@ -1,6 +1,6 @@
-use super::{Advice, Basis, Finding, SERVICE, Rule, large_list};
+use super::{Advice, Basis, Finding, Rule, SERVICE, large_list};
+use crate::incidents::Cause;
 use crate::incidents::assess::Facts;
-use crate::incidents::{Cause};
 
 pub const RULE: Rule = Rule {
     cause: Cause::ExpensiveRequest,
@@ -14,5 +14,5 @@ pub const RULE: Rule = Rule {
 };
 
 fn check(facts: &Facts<'_>) -> Option<Finding> {
-large_list::find_heavy(facts).filter(|_| facts.evidence.is_heaviest_write)
+    large_list::find_heavy(facts).filter(|_| facts.evidence.is_heaviest_write)
 }

@@ -1,4 +1,4 @@
-use super::{Advice, Basis, Finding, SERVICE, some, Rule};
+use super::{Advice, Basis, Finding, Rule, SERVICE, some};
 use crate::incidents::assess::Facts;
 use crate::incidents::{Cause, Confidence};
 
@@ -14,11 +14,15 @@ pub const RULE: Rule = Rule {
 };
 
 fn check(facts: &Facts<'_>) -> Option<Finding> {
-let suspects = some(facts.evidence.members(|member| member.slow_logins >= 10 && member.slow_logins * 2 > member.slow_requests))?;
-let reasoning = "Most slow requests on {member} are logins, each of which checks a password with bcrypt.";
-Some(Finding::new(Confidence::Medium, suspects, reasoning))
+    let suspects = some(
+        facts
+            .evidence
+            .members(|member| member.slow_logins >= 10 && member.slow_logins * 2 > member.slow_requests),
+    )?;
+    let reasoning = "Most slow requests on {member} are logins, each of which checks a password with bcrypt.";
+    Some(Finding::new(Confidence::Medium, suspects, reasoning))
 }
 
 fn fault(_: &Facts<'_>, _: &Finding) -> String {
-"a storm of logins, as a client authenticates again and again".to_owned()
+    "a storm of logins, as a client authenticates again and again".to_owned()
 }

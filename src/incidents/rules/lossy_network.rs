@@ -1,4 +1,4 @@
-use super::{Basis, Finding, SERVICE, cut_off, Rule};
+use super::{Basis, Finding, Rule, SERVICE, cut_off};
 use crate::incidents::assess::Facts;
 use crate::incidents::{Cause, Confidence};
 
@@ -14,11 +14,11 @@ pub const RULE: Rule = Rule {
 };
 
 fn check(facts: &Facts<'_>) -> Option<Finding> {
-let evidence = facts.evidence;
-(facts.roster.logs() > 1 && evidence.seconds.count >= 4).then_some(())?;
-let waiting = evidence.members(|member| member.slow_requests >= 3);
-// When several wait, what they have in common is the leader.
-let suspects = if waiting.len() == 1 { waiting } else { evidence.first_leader.into_iter().collect() };
-let reasoning = "Requests waited for raft while no member logged slowness of its own, which leaves the links between them.";
-Some(Finding::new(Confidence::Low, suspects, reasoning))
+    let evidence = facts.evidence;
+    (facts.roster.logs() > 1 && evidence.seconds.count >= 4).then_some(())?;
+    let waiting = evidence.members(|member| member.slow_requests >= 3);
+    // When several wait, what they have in common is the leader.
+    let suspects = if waiting.len() == 1 { waiting } else { evidence.first_leader.into_iter().collect() };
+    let reasoning = "Requests waited for raft while no member logged slowness of its own, which leaves the links between them.";
+    Some(Finding::new(Confidence::Low, suspects, reasoning))
 }

@@ -1,6 +1,6 @@
-use super::{Basis, Finding, Subject, no_more, Rule};
+use super::{Basis, Finding, Rule, Subject, no_more};
 use crate::incidents::assess::Facts;
-use crate::incidents::evidence::{EvidenceKind};
+use crate::incidents::evidence::EvidenceKind;
 use crate::incidents::{Cause, Confidence};
 
 pub const RULE: Rule = Rule {
@@ -15,9 +15,13 @@ pub const RULE: Rule = Rule {
 };
 
 fn check(facts: &Facts<'_>) -> Option<Finding> {
-let stopped = facts.evidence.members(|member| member.has(EvidenceKind::Stopped));
-Some(match stopped.into_iter().any(|who| facts.roster[who].log.is_none()) {
-true => Finding::new(Confidence::Medium, Vec::new(), "A peer closed its connections in good order, as on SIGTERM. Its own log would confirm that."),
-false => Finding::new(Confidence::High, Vec::new(), "etcd logged the operation as it was asked for."),
-})
+    let stopped = facts.evidence.members(|member| member.has(EvidenceKind::Stopped));
+    Some(match stopped.into_iter().any(|who| facts.roster[who].log.is_none()) {
+        true => Finding::new(
+            Confidence::Medium,
+            Vec::new(),
+            "A peer closed its connections in good order, as on SIGTERM. Its own log would confirm that.",
+        ),
+        false => Finding::new(Confidence::High, Vec::new(), "etcd logged the operation as it was asked for."),
+    })
 }

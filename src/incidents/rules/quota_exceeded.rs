@@ -1,8 +1,8 @@
-use super::{Advice, Basis, Finding, Repeat, SERVICE, blamed, marked, Rule};
+use super::{Advice, Basis, Finding, Repeat, Rule, SERVICE, blamed, marked};
 use crate::incidents::assess::Facts;
-use crate::incidents::evidence::{EvidenceKind};
-use crate::wording::{bytes};
+use crate::incidents::evidence::EvidenceKind;
 use crate::incidents::{Cause, Confidence};
+use crate::wording::bytes;
 
 pub const RULE: Rule = Rule {
     cause: Cause::NoSpace,
@@ -12,15 +12,31 @@ pub const RULE: Rule = Rule {
     about: "The space alarm was raised, writes are refused for it, or a database is over its quota. High confidence.",
     check,
     fault,
-    advice: &[Advice::new(r#"{etcdctl} compact --physical --command-timeout=10m "$({etcdctl} endpoint status -w json | grep -o '"revision":[0-9]*' | cut -d: -f2 | sort -n | head -1)""#, "first drop the history"), Advice::new("{suspect} defrag --command-timeout=10m", "then shrink the file of {member}. It blocks the member, so take the leader last").repeated(Repeat::ForEachMember), Advice::new("{etcdctl} alarm disarm", "last, allow writes again. If the live keys fill the quota, delete some or raise --quota-backend-bytes")],
+    advice: &[
+        Advice::new(
+            r#"{etcdctl} compact --physical --command-timeout=10m "$({etcdctl} endpoint status -w json | grep -o '"revision":[0-9]*' | cut -d: -f2 | sort -n | head -1)""#,
+            "first drop the history",
+        ),
+        Advice::new(
+            "{suspect} defrag --command-timeout=10m",
+            "then shrink the file of {member}. It blocks the member, so take the leader last",
+        )
+        .repeated(Repeat::ForEachMember),
+        Advice::new(
+            "{etcdctl} alarm disarm",
+            "last, allow writes again. If the live keys fill the quota, delete some or raise --quota-backend-bytes",
+        ),
+    ],
 };
 
 fn check(facts: &Facts<'_>) -> Option<Finding> {
-let reasoning = "The database reached its quota, so etcd refuses writes until the alarm is disarmed.";
-marked(facts, EvidenceKind::Alarm).map(|_| Finding::new(Confidence::High, blamed(facts), reasoning))
+    let reasoning = "The database reached its quota, so etcd refuses writes until the alarm is disarmed.";
+    marked(facts, EvidenceKind::Alarm).map(|_| Finding::new(Confidence::High, blamed(facts), reasoning))
 }
 
 fn fault(facts: &Facts<'_>, _: &Finding) -> String {
-let quota = facts.roster.members.iter().find_map(|member| member.settings.quota_bytes);
-quota.map(|quota| format!("--quota-backend-bytes is {}", bytes(quota))).unwrap_or_default()
+    let quota = facts.roster.members.iter().find_map(|member| member.settings.quota_bytes);
+    // A restart may have raised it.
+    let quota = quota.filter(|_| !facts.evidence.has(EvidenceKind::Restarted));
+    quota.map(|quota| format!("--quota-backend-bytes is {}", bytes(quota))).unwrap_or_default()
 }

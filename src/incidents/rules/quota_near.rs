@@ -18,18 +18,32 @@ pub const RULE: Rule = Rule {
     check,
     fault,
     advice: &[
-        Advice::new("{suspect} defrag --command-timeout=10m", "free the unused space of {member}. It blocks the member, so take the leader last")
-            .only_if(|facts, finding| unused_percent(largest(facts, finding)) >= UNUSED_PERCENT)
-            .repeated(Repeat::ForEachMember),
-        Advice::new("", "find the resource that grows and delete what is not needed, or raise --quota-backend-bytes on every member"),
+        Advice::new(
+            "{suspect} defrag --command-timeout=10m",
+            "free the unused space of {member}. It blocks the member, so take the leader last",
+        )
+        .only_if(|facts, finding| unused_percent(largest(facts, finding)) >= UNUSED_PERCENT)
+        .repeated(Repeat::ForEachMember),
+        Advice::new(
+            "",
+            "find the resource that grows and delete what is not needed, or raise --quota-backend-bytes on every member",
+        ),
     ],
 };
 
 fn check(facts: &Facts<'_>) -> Option<Finding> {
     let suspects = marked(facts, EvidenceKind::NearQuota)?;
     Some(match facts.roster[suspects[0]].settings.quota_bytes {
-        Some(_) => Finding::new(Confidence::High, suspects, "At the quota, etcd raises an alarm and refuses all writes."),
-        None => Finding::new(Confidence::Low, suspects, "No start-up line gives the quota, so etcd's default of 2 GiB is assumed."),
+        Some(_) => Finding::new(
+            Confidence::High,
+            suspects,
+            "At the quota, etcd raises an alarm and refuses all writes.",
+        ),
+        None => Finding::new(
+            Confidence::Low,
+            suspects,
+            "No start-up line gives the quota, so etcd's default of 2 GiB is assumed.",
+        ),
     })
 }
 
@@ -39,7 +53,8 @@ fn largest<'a>(facts: &Facts<'a>, finding: &Finding) -> &'a Member {
 }
 
 fn unused_percent(member: &Member) -> u64 {
-    let in_use = member.database.and_then(|size| size.in_use_bytes?.saturating_mul(100).checked_div(size.bytes));
+    let in_use =
+        member.database.and_then(|size| size.in_use_bytes?.saturating_mul(100).checked_div(size.bytes));
     100u64.saturating_sub(in_use.unwrap_or(100))
 }
 

@@ -1,6 +1,6 @@
-use super::{Advice, Basis, Finding, SERVICE, marked, Rule};
+use super::{Advice, Basis, Finding, Rule, SERVICE, marked};
 use crate::incidents::assess::Facts;
-use crate::incidents::evidence::{EvidenceKind};
+use crate::incidents::evidence::EvidenceKind;
 use crate::incidents::{Cause, Confidence};
 
 pub const RULE: Rule = Rule {
@@ -11,14 +11,21 @@ pub const RULE: Rule = Rule {
     about: "A member reports that it lacks memory or threads. High confidence.",
     check,
     fault,
-    advice: &[Advice::new("cat /proc/$(pidof -s etcd)/limits", "on {member}: raise the limit that was reached")],
+    advice: &[Advice::new(
+        "cat /proc/$(pidof -s etcd)/limits",
+        "on {member}: raise the limit that was reached",
+    )],
 };
 
 fn check(facts: &Facts<'_>) -> Option<Finding> {
-let members = marked(facts, EvidenceKind::Exhausted)?;
-Some(Finding::new(Confidence::High, members, "{member} reports that it has reached a limit of its process."))
+    let members = marked(facts, EvidenceKind::Exhausted)?;
+    Some(Finding::new(
+        Confidence::High,
+        members,
+        "{member} reports that it has reached a limit of its process.",
+    ))
 }
 
 fn fault(facts: &Facts<'_>, _: &Finding) -> String {
-facts.detail(EvidenceKind::Exhausted).unwrap_or_default().to_owned()
+    facts.detail(EvidenceKind::Exhausted).unwrap_or_default().to_owned()
 }

@@ -11,7 +11,10 @@ pub const RULE: Rule = Rule {
     about: "The only member has served before, and starts as a new one. High confidence.",
     check,
     fault,
-    advice: &[Advice::new("", "unless that was meant: stop {member} before clients write to it, and check its --data-dir and its volume")],
+    advice: &[Advice::new(
+        "",
+        "unless that was meant: stop {member} before clients write to it, and check its --data-dir and its volume",
+    )],
 };
 
 fn check(facts: &Facts<'_>) -> Option<Finding> {
@@ -21,5 +24,8 @@ fn check(facts: &Facts<'_>) -> Option<Finding> {
 
 fn fault(facts: &Facts<'_>, finding: &Finding) -> String {
     let folder = facts.roster[finding.suspects[0]].settings.data_dir.as_deref();
-    format!("it has started anew in an empty data directory, {}", folder.unwrap_or("without the old keys"))
+    format!(
+        "{} was empty",
+        folder.map_or("its data directory".to_owned(), |it| format!("its data directory {it}"))
+    )
 }

@@ -1,6 +1,6 @@
-use super::{Advice, Basis, Finding, SERVICE, marked, Rule};
+use super::{Advice, Basis, Finding, Rule, SERVICE, marked};
 use crate::incidents::assess::Facts;
-use crate::incidents::evidence::{EvidenceKind};
+use crate::incidents::evidence::EvidenceKind;
 use crate::incidents::{Cause, Confidence};
 
 pub const RULE: Rule = Rule {
@@ -15,10 +15,14 @@ pub const RULE: Rule = Rule {
 };
 
 fn check(facts: &Facts<'_>) -> Option<Finding> {
-let stopped = marked(facts, EvidenceKind::Stopped).filter(|_| facts.majority_was_down())?;
-Some(Finding::new(Confidence::Medium, stopped, "{member} stopped on request, which left too few members for a majority."))
+    let stopped = marked(facts, EvidenceKind::Stopped).filter(|_| facts.majority_was_down())?;
+    Some(Finding::new(
+        Confidence::Medium,
+        stopped,
+        "{member} stopped on request, which left too few members for a majority.",
+    ))
 }
 
 fn fault(facts: &Facts<'_>, finding: &Finding) -> String {
-facts.roster.full_names(&finding.suspects).into_owned() + " stopped on request"
+    facts.roster.full_names(&finding.suspects).into_owned() + " stopped on request"
 }

@@ -1,4 +1,4 @@
-use super::{Basis, Finding, SERVICE, cut_off, some, Rule};
+use super::{Basis, Finding, Rule, SERVICE, cut_off, some};
 use crate::incidents::assess::Facts;
 use crate::incidents::{Cause, Confidence};
 
@@ -14,7 +14,8 @@ pub const RULE: Rule = Rule {
 };
 
 fn check(facts: &Facts<'_>) -> Option<Finding> {
-let suspects = some(facts.evidence.members(|member| member.unreachable && member.timed_out))?;
-let reasoning = "Connections to {member} timed out. A frozen process or a host that lost power looks the same.";
-Some(Finding::new(Confidence::Low, suspects, reasoning))
+    let suspects = some(facts.evidence.members(|member| member.unreachable && member.timed_out))?;
+    let reasoning =
+        "Connections to {member} timed out. A frozen process or a host that lost power looks the same.";
+    Some(Finding::new(Confidence::Low, suspects, reasoning))
 }

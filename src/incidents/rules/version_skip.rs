@@ -1,7 +1,7 @@
-use super::{Advice, Basis, Finding, SERVICE, some, Rule};
-use crate::incidents::assess::Facts;
+use super::{Advice, Basis, Finding, Rule, SERVICE, some};
 use crate::etcd::minor_version;
-use crate::incidents::evidence::{EvidenceKind};
+use crate::incidents::assess::Facts;
+use crate::incidents::evidence::EvidenceKind;
 use crate::incidents::member::{Life, MemberIndex};
 use crate::incidents::{Cause, Confidence};
 
@@ -13,20 +13,26 @@ pub const RULE: Rule = Rule {
     about: "A member exits or cannot join while one runs two or more minor versions ahead of another, or of its own last run. High confidence.",
     check,
     fault,
-    advice: &[Advice::new("", "stop {member}, bring back the old version, and upgrade all members one minor version at a time. Restore a backup if members go on crashing")],
+    advice: &[Advice::new(
+        "",
+        "stop {member}, bring back the old version, and upgrade all members one minor version at a time. Restore a backup if members go on crashing",
+    )],
 };
 
 fn check(facts: &Facts<'_>) -> Option<Finding> {
-facts.evidence.any(|member| member.crashes > 0 || member.is_stuck).then_some(())?;
-let suspects = (0..facts.roster.members.len()).filter(|&who| older_version(facts, who).is_some());
-let reasoning = "etcd supports only one minor version of difference, and {member} has more.";
-Some(Finding::new(Confidence::High, some(suspects.collect())?, reasoning))
+    facts.evidence.any(|member| member.crashes > 0 || member.is_stuck).then_some(())?;
+    let suspects = (0..facts.roster.members.len()).filter(|&who| older_version(facts, who).is_some());
+    let reasoning = "etcd supports only one minor version of difference, and {member} has more.";
+    Some(Finding::new(Confidence::High, some(suspects.collect())?, reasoning))
 }
 
 fn fault(facts: &Facts<'_>, finding: &Finding) -> String {
-let who = finding.suspects[0];
-let (own, older) = (facts.roster[who].version.as_deref().unwrap_or_default(), older_version(facts, who).unwrap_or_default());
-format!("the upgrade of {} from {older} to {own} skips a minor version", facts.roster.names(&[who]))
+    let who = finding.suspects[0];
+    let (own, older) = (
+        facts.roster[who].version.as_deref().unwrap_or_default(),
+        older_version(facts, who).unwrap_or_default(),
+    );
+    format!("the upgrade of {} from {older} to {own} skips a minor version", facts.roster.names(&[who]))
 }
 
 /// A version that is two or more behind this member's: another member's, or its own before this incident's restart.

@@ -1,6 +1,6 @@
-use super::{Advice, Basis, Finding, SERVICE, some, Rule};
+use super::{Advice, Basis, Finding, Rule, SERVICE, some};
 use crate::incidents::assess::Facts;
-use crate::incidents::evidence::{EvidenceKind};
+use crate::incidents::evidence::EvidenceKind;
 use crate::incidents::{Cause, Confidence};
 
 pub const RULE: Rule = Rule {
@@ -15,13 +15,17 @@ pub const RULE: Rule = Rule {
 };
 
 fn check(facts: &Facts<'_>) -> Option<Finding> {
-let has_lost_leader = facts.evidence.has(EvidenceKind::SteppedDown) || facts.evidence.has(EvidenceKind::LostLeader);
-(has_lost_leader && facts.roster.voters.len() == 2).then_some(())?;
-let added = facts.cited.iter().filter(|cited| cited.mark == EvidenceKind::Membership && cited.detail.as_deref() == Some("added"));
-let reasoning = "A cluster of two needs both members, so it had no majority until {member} had started.";
-Some(Finding::new(Confidence::Medium, some(added.map(|cited| cited.who).collect())?, reasoning))
+    let has_lost_leader =
+        facts.evidence.has(EvidenceKind::SteppedDown) || facts.evidence.has(EvidenceKind::LostLeader);
+    (has_lost_leader && facts.roster.voters.len() == 2).then_some(())?;
+    let added = facts
+        .cited
+        .iter()
+        .filter(|cited| cited.mark == EvidenceKind::Membership && cited.detail.as_deref() == Some("added"));
+    let reasoning = "A cluster of two needs both members, so it had no majority until {member} had started.";
+    Some(Finding::new(Confidence::Medium, some(added.map(|cited| cited.who).collect())?, reasoning))
 }
 
 fn fault(facts: &Facts<'_>, finding: &Finding) -> String {
-format!("{} was added as a voter before it ran", facts.roster.full_names(&finding.suspects))
+    format!("{} was added as a voter before it ran", facts.roster.full_names(&finding.suspects))
 }

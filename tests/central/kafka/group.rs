@@ -178,11 +178,13 @@ impl Outage {
             events.iter().map(|it| format!("{} {} {}", it["id"], it["status"], it["summary"])).collect();
         let ids: BTreeSet<_> = events.iter().map(|event| event["id"].as_str()).collect();
         assert_eq!(ids.len(), 1, "{cluster}: {story:#?}");
+        let summary = self.incident["summary"].as_str().unwrap().replace("The cluster", cluster);
         let is_whole = |event: &&Value| {
-            ["status", "kind", "scope", "cause", "started_at", "summary"]
+            ["status", "kind", "scope", "cause", "started_at"]
                 .iter()
                 .all(|&key| event[key] == self.incident[key])
+                && event["summary"] == summary
         };
-        assert!(events.iter().any(is_whole), "{cluster}: {story:#?}\nnot {}", self.incident["summary"]);
+        assert!(events.iter().any(is_whole), "{cluster}: {story:#?}\nnot {summary}");
     }
 }
