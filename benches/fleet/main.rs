@@ -88,27 +88,33 @@ fn main() -> Result<()> {
             (speed(cost.cpu_seconds, file.cpu_seconds), speed(cost.wall_seconds, file.wall_seconds));
         println!("| {name} | {out} | {cpu} | {wall} | {:.0} |", cost.peak_mib);
     };
-    let (out, file) = (single.count()?, median(runs, || single.measure())?);
-    print("one file", out, file, file);
+    let mut tiers = Vec::new();
     for (name, form, keeps_state) in rows {
         let streams = fleet.streams(form, batch.get(), &binary)?;
-        let tier = Tier { binary: &binary, folder: folder.path(), streams: &streams, keeps_state };
+        let tier = Tier { binary: &binary, folder: folder.path(), streams, keeps_state };
         let (out, _) = tier.run(Job::count)?;
         ensure!(out > 0, "nothing came out of `{name}`");
-        let measure = || tier.run(Job::measure).map(|(cost, wall_seconds)| Cost { wall_seconds, ..cost });
-        print(name, out, median(runs, measure)?, file);
+        tiers.push((name, out, tier, Vec::new()));
     }
+    // In turn, so that a busy moment hits all alike.
+    let mut file_costs = Vec::new();
+    for _ in 0..runs.get() {
+        for (.., tier, costs) in &mut tiers {
+            file_costs.push(single.measure()?);
+            let (cost, wall_seconds) = tier.run(Job::measure)?;
+            costs.push(Cost { wall_seconds, ..cost });
+        }
+    }
+    let file = Cost::median(&file_costs);
+    print("one file", single.count()?, file, file);
+    tiers.iter().for_each(|(name, out, _, costs)| print(name, *out, Cost::median(costs), file));
     Ok(())
-}
-
-fn median(runs: NonZeroUsize, measure: impl Fn() -> Result<Cost>) -> Result<Cost> {
-    (0..runs.get()).map(|_| measure()).collect::<Result<Vec<_>>>().map(|costs| Cost::median(&costs))
 }
 
 struct Tier<'a> {
     binary: &'a str,
     folder: &'a Path,
-    streams: &'a [Stream],
+    streams: Vec<Stream>,
     keeps_state: bool,
 }
 
@@ -136,7 +142,7 @@ impl Tier<'_> {
         let job = Job { words, never_ends: true, ..Job::default() };
         std::thread::scope(|scope| {
             let watching = scope.spawn(|| watch(&job));
-            let posted = senders::post_all(address, self.streams);
+            let posted = senders::post_all(address, &self.streams);
             Ok((watching.join().ok().context("the watcher panicked")??, posted?.as_secs_f64()))
         })
     }

@@ -112,7 +112,8 @@ pub fn impact(incident: &Incident) -> String {
         parts.push(format!("{slow} (worst {worst})"));
     }
     for (count, what) in [(incident.failed_requests, "failed"), (incident.abandoned_requests, "abandoned")] {
-        parts.extend((count > 0).then(|| format!("{count} {what}")));
+        let number = if incident.slow_requests > 0 { count.to_string() } else { counted(count, "request") };
+        parts.extend((count > 0).then(|| format!("{number} {what}")));
     }
     parts.join(", ")
 }
