@@ -357,6 +357,7 @@ impl Evidence {
         about: Option<MemberIndex>,
         time: Timestamp,
     ) -> Option<u32> {
+        // Rules look up the writer of a proof by its index.
         self.of(who);
         let is_same = |known: &Proven| (known.who, known.about) == (who, about) && known.proof.is_like(proof);
         let index = self.proofs.iter().position(is_same).unwrap_or_else(|| {

@@ -402,14 +402,8 @@ impl Summary<'_> {
             [(evidence.failed_requests, " failed"), (evidence.abandoned_requests, " abandoned")]
         {
             if count > 0 {
-                let noun =
-                    if separator == "; " { if count == 1 { " request" } else { " requests" } } else { "" };
-                out.extend([
-                    std::mem::replace(&mut separator, ", "),
-                    itoa::Buffer::new().format(count),
-                    noun,
-                    fate,
-                ]);
+                let number = if separator == "; " { counted(count, "request") } else { count.to_string() };
+                out.extend([std::mem::replace(&mut separator, ", "), &number, fate]);
             }
         }
     }

@@ -280,7 +280,7 @@ pub fn settings(report: &Report) -> Vec<String> {
         .collect()
 }
 
-/// The most frequent of the warnings that are not understood.
+/// The most frequent of the warnings that nothing explains.
 pub fn unexplained_warnings(report: &Report, most: usize) -> Vec<String> {
     let line = |warning: &UnexplainedWarning| {
         let UnexplainedWarning { message, log_file, log_line, count } = warning;

@@ -10,7 +10,7 @@ pub fn verdict(
     first: Option<&Incident>,
     log: &Coverage,
     members: &[Member],
-    unknown: &[UnexplainedWarning],
+    unexplained: &[UnexplainedWarning],
 ) -> Verdict {
     if let Some(first) = first {
         let diagnosis = Diagnosis {
@@ -34,8 +34,8 @@ pub fn verdict(
     if log.gaps > 0 {
         doubts.push(log.loss());
     }
-    if let Some(most_frequent) = unknown.first() {
-        let count = counted(unknown.iter().map(|warning| warning.count).sum(), "warning");
+    if let Some(most_frequent) = unexplained.first() {
+        let count = counted(unexplained.iter().map(|warning| warning.count).sum(), "warning");
         doubts.push(format!("nothing explains {count}, such as '{}'", shortened(&most_frequent.message, 80)));
     }
     let calm = format!("No incidents in {}", counted_in_thousands(log.records, "etcd log line"));

@@ -20,8 +20,8 @@ impl Visit<'_> {
             self.mark(EvidenceKind::Alarm, who, |cited| {
                 cited.detail = Some(format!("its database has {}", bytes(size.bytes)))
             });
-            let (time, case) = (self.time, self.case(Track::Service));
-            (case.evidence.of(who).blamed, case.last_critical) = (true, Some(time));
+            self.blame(Track::Service, who);
+            self.case(Track::Service).last_critical = Some(self.time);
             self.cluster.space_alarm = true;
         } else if self.cluster.space_alarm {
             // Whoever has made room has disarmed it or is about to, and any line that shows it standing raises it again.

@@ -40,7 +40,7 @@ impl Visit<'_> {
         peer
     }
 
-    fn blame(&mut self, track: Track, who: MemberIndex) {
+    pub(super) fn blame(&mut self, track: Track, who: MemberIndex) {
         self.case(track).evidence.of(who).blamed = true;
     }
 

@@ -11,7 +11,22 @@ pub const RULE: Rule = Rule {
     about: "A member was added, has never answered, and has no log here. Medium confidence.",
     check,
     fault,
-    advice: &[Advice::new("", "start {member} with --initial-cluster-state=existing, and next time add a member with --learner"), Advice::new("{others} member remove {id}", "or take it out again").only_if(|facts, _| !facts.is_outage()), Advice::new("", "if it cannot be started, back up the data of a remaining member and start that once with --force-new-cluster").only_if(|facts, _| facts.is_outage())],
+    advice: &[
+        Advice::new(
+            "",
+            "start {member} with --initial-cluster-state=existing, and next time add a member with --learner",
+        ),
+        Advice::new(
+            "{others} member remove {id}",
+            "or take it out again",
+        )
+        .only_if(|facts, _| !facts.is_outage()),
+        Advice::new(
+            "",
+            "if it cannot be started, back up the data of a remaining member and start that once with --force-new-cluster",
+        )
+        .only_if(|facts, _| facts.is_outage()),
+    ],
 };
 
 fn check(facts: &Facts<'_>) -> Option<Finding> {

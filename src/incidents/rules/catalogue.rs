@@ -44,11 +44,12 @@ pub fn diagnose<'a>(facts: &Facts<'a>) -> Option<Diagnosis<'a>> {
     let (suspects, reasoning) = match (row.when, facts.track) {
         (When::Tls, Track::Service) => {
             // Whoever finds a certificate wrong has found the other end's.
-            let common = facts.evidence.common_party();
             let holders =
                 counted().filter(|(other, _)| other.rank == row.rank).filter_map(|(_, proven)| proven.about);
             let holders = Vec::from_iter(BTreeSet::from_iter(holders));
-            let is_unclear = common.len() != 1 && !holders.is_empty() && row.reason != "scheme_mismatch";
+            let is_unclear = !holders.is_empty()
+                && row.reason != "scheme_mismatch"
+                && facts.evidence.common_party().len() != 1;
             (
                 if is_unclear { holders } else { peer_tls::suspects(facts) },
                 "The failed handshakes give this reason.",

@@ -11,7 +11,17 @@ pub const RULE: Rule = Rule {
     about: "Members refuse one another for their cluster ids. The suspect is the one that all complaints have in common. High confidence.",
     check,
     fault: no_more,
-    advice: &[Advice::new("", "stop {member}, which has formed a cluster of its own, move its data aside, and add it to the right cluster with --initial-cluster-state=existing").only_if(|facts, finding| finding.suspects.len() == 1 && facts.roster.logs() > 2), Advice::new("{etcdctl} endpoint status -w json", "compare each cluster_id. The odd member has another --initial-cluster-token, or started as new with empty data")],
+    advice: &[
+        Advice::new(
+            "",
+            "stop {member}, which has formed a cluster of its own, move its data aside, and add it to the right cluster with --initial-cluster-state=existing",
+        )
+        .only_if(|facts, finding| finding.suspects.len() == 1 && facts.roster.logs() > 2),
+        Advice::new(
+            "{etcdctl} endpoint status -w json",
+            "compare each cluster_id. The odd member has another --initial-cluster-token, or started as new with empty data",
+        ),
+    ],
 };
 
 fn check(facts: &Facts<'_>) -> Option<Finding> {
