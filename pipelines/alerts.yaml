@@ -14,6 +14,8 @@ sources:
     include: ["${ETCD_LOGS:-/var/log/pods/kube-system_etcd-*/etcd}"]
     # Alerts expire unless a running etcdship renews them.
     follow: ${FOLLOW:-true}
+  # Shows a dead member and a space alarm, of which the log says nothing. Add it to the inputs of `parsed`.
+  # metrics: { type: etcd_metrics, endpoints: ["http://127.0.0.1:2381"] }
 
 transforms:
   parsed:

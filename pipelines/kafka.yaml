@@ -14,6 +14,8 @@ sources:
     include: ["${ETCD_LOGS:-/var/log/pods/kube-system_etcd-*/etcd}"]
     # `false` ends the run at the end of the files.
     follow: ${FOLLOW:-true}
+  # Shows a dead member and a space alarm, of which the log says nothing. Add it to the inputs of `parsed`.
+  # metrics: { type: etcd_metrics, endpoints: ["http://127.0.0.1:2381"] }
 
 transforms:
   parsed:
@@ -37,6 +39,8 @@ sinks:
     bootstrap_servers: ${KAFKA_BOOTSTRAP:-localhost:9092}
     topic: ${KAFKA_TOPIC:-etcd-logs}
     compression: zstd
+    # For a central tier that reads the topic.
+    include_samples: true
     # tls: { ca_file: ca.pem }
     # sasl: { mechanism: SCRAM-SHA-512, username: etcdship, password: "${KAFKA_PASSWORD}" }
   incidents:

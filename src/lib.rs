@@ -4,6 +4,7 @@
 //! sinks of your own if you like.
 
 #[doc(hidden)]
+mod apiserver;
 pub mod cli;
 mod codecs;
 mod conditions;

@@ -22,6 +22,17 @@ pub fn duration(duration: Duration) -> String {
     }
 }
 
+/// For an estimate: `40 seconds`, `25 minutes`, `16 hours`, `3 days`.
+pub fn rough_duration(duration: Duration) -> String {
+    let (unit, name) = match duration.as_secs() {
+        ..100 => (1, "second"),
+        100..6000 => (60, "minute"),
+        6000..172_800 => (3600, "hour"),
+        _ => (86_400, "day"),
+    };
+    counted(duration.as_secs().saturating_add(unit / 2) / unit, name)
+}
+
 /// `digits`, of which there are more than `decimals`, with a point before the last `decimals` of them.
 /// Incidents have many figures, and `format!` takes several times as long.
 fn figure(digits: u64, decimals: usize, unit: &str) -> String {
@@ -50,8 +61,13 @@ pub fn counted(count: u64, noun: &str) -> String {
 
 /// `2,942 lines`.
 pub fn counted_in_thousands(count: u64, noun: &str) -> String {
-    let mut text = counted(count, noun);
-    let digits = count.checked_ilog10().unwrap_or(0) as usize + 1;
+    [in_thousands(count).as_str(), " ", noun, if count == 1 { "" } else { "s" }].concat()
+}
+
+/// `2,942`.
+pub fn in_thousands(count: u64) -> String {
+    let mut text = count.to_string();
+    let digits = text.len();
     (1..digits).rev().filter(|at| (digits - at).is_multiple_of(3)).for_each(|at| text.insert(at, ','));
     text
 }

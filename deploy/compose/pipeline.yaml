@@ -7,11 +7,14 @@ sources:
   log_1: { type: file, include: ["${ETCD_LOGS:-/var/log/etcd}/etcd-1.log"], follow: true }
   log_2: { type: file, include: ["${ETCD_LOGS:-/var/log/etcd}/etcd-2.log"], follow: true }
   log_3: { type: file, include: ["${ETCD_LOGS:-/var/log/etcd}/etcd-3.log"], follow: true }
+  metrics_1: { type: etcd_metrics, endpoints: ["http://etcd-1:2379"] }
+  metrics_2: { type: etcd_metrics, endpoints: ["http://etcd-2:2379"] }
+  metrics_3: { type: etcd_metrics, endpoints: ["http://etcd-3:2379"] }
 
 transforms:
-  etcd_1: { type: parse_etcd, inputs: [log_1], cluster_name: demo, member_name: etcd-1, heartbeat: 15s }
-  etcd_2: { type: parse_etcd, inputs: [log_2], cluster_name: demo, member_name: etcd-2, heartbeat: 15s }
-  etcd_3: { type: parse_etcd, inputs: [log_3], cluster_name: demo, member_name: etcd-3, heartbeat: 15s }
+  etcd_1: { type: parse_etcd, inputs: [log_1, metrics_1], cluster_name: demo, member_name: etcd-1, heartbeat: 15s }
+  etcd_2: { type: parse_etcd, inputs: [log_2, metrics_2], cluster_name: demo, member_name: etcd-2, heartbeat: 15s }
+  etcd_3: { type: parse_etcd, inputs: [log_3, metrics_3], cluster_name: demo, member_name: etcd-3, heartbeat: 15s }
   tagged: { type: incidents, inputs: [etcd_1, etcd_2, etcd_3] }
 
 # With a buffer each, either goes on while the other is starting or stopped.

@@ -29,6 +29,8 @@ spec:
         - { name: CLUSTER_NAME, value: "" }
         # As the node resolves it: not a Service's name.
         - { name: LOKI_URL, value: "http://loki.example.com:3100" }
+        # etcd's --listen-metrics-urls, as kubeadm sets it.
+        - { name: METRICS_URL, value: "http://127.0.0.1:2381" }
         # This is the node's own network. For Prometheus, use 0.0.0.0:9598 behind a firewall.
         - { name: TELEMETRY, value: "127.0.0.1:9598" }
         - name: NODE_NAME

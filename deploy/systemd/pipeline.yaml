@@ -12,11 +12,19 @@ sources:
     type: journald
     # Never etcdship's own unit: each complaint about a sink would be one more record for it.
     include_units: ["${ETCD_UNIT:-etcd.service}"]
+  # Shows a dead member and a space alarm, of which the log says nothing.
+  metrics:
+    type: etcd_metrics
+    endpoints: ["${METRICS_URL:-http://127.0.0.1:2379}"]
+    # Under cgroup v2, and v1.
+    cgroups:
+      - /sys/fs/cgroup/system.slice/${ETCD_UNIT:-etcd.service}
+      - /sys/fs/cgroup/cpu/system.slice/${ETCD_UNIT:-etcd.service}
 
 transforms:
   parsed:
     type: parse_etcd
-    inputs: [etcd]
+    inputs: [etcd, metrics]
     cluster_name: ${CLUSTER_NAME:-}
     # Tells a quiet etcd from a dead shipper.
     heartbeat: 1m
@@ -35,7 +43,8 @@ sinks:
 tests:
   - name: a journal entry arrives with its host and its duration
     inputs:
-      - lines: |
+      - insert_at: etcd
+        lines: |
           {"__REALTIME_TIMESTAMP":"1767607202000000","_HOSTNAME":"cp-1","_TRANSPORT":"stdout","SYSLOG_IDENTIFIER":"etcd","MESSAGE":"{\"level\":\"warn\",\"ts\":\"2026-01-05T10:00:02Z\",\"msg\":\"slow fdatasync\",\"took\":\"2.5s\"}"}
     outputs:
       - extract_from: loki
@@ -45,7 +54,8 @@ tests:
 
   - name: a full database is a critical incident
     inputs:
-      - lines: |
+      - insert_at: etcd
+        lines: |
           {"level":"warn","ts":"2026-01-05T10:00:05.000Z","msg":"alarm raised","alarm":"NOSPACE","from":"a1"}
     outputs:
       - extract_from: loki

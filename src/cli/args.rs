@@ -115,6 +115,12 @@ pub struct Filter {
     /// Keep reading, across rotation, and never give up on a destination
     #[arg(short, long, conflicts_with = "from_loki", help_heading = "Following")]
     pub follow: bool,
+    /// Sample this member's /metrics and /health, like http://127.0.0.1:2381; repeatable; implies -f
+    #[arg(long, value_name = "URL", help_heading = "Following")]
+    pub metrics: Vec<String>,
+    /// Print or send the samples too, as an etcdship further on needs them
+    #[arg(long, help_heading = "Following")]
+    pub include_samples: bool,
     /// Where a first run starts in the files that are there [default: beginning]
     #[arg(long, value_name = "beginning|end", value_parser = ["beginning", "end"], hide_possible_values = true, requires = "follow", help_heading = "Following")]
     pub read_from: Option<String>,

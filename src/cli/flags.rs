@@ -14,6 +14,7 @@ const FLAGS: &[(&str, &str, &str)] = &[
     ("from_loki", "endpoint", "--from-loki"),
     ("from_loki", "tenant_id", "--loki-tenant"),
     ("from_loki", "request", "--header"),
+    ("metrics", "endpoints", "--metrics"),
     ("parsed", "cluster_name", "--cluster"),
     ("parsed", "member_name", "--member"),
     ("selected", "tags", "--tag"),
@@ -165,7 +166,16 @@ impl Filter {
             json!({ "state_dir": self.state_dir, "drain_for": self.drain_for, "telemetry": telemetry });
         tree.transforms["parsed"]["heartbeat"] = json!(self.heartbeat);
         if self.input.from_loki.is_none() {
-            tree.sources.values_mut().for_each(|source| source["follow"] = json!(self.follow));
+            tree.sources
+                .values_mut()
+                .for_each(|source| source["follow"] = json!(self.follow || !self.metrics.is_empty()));
+        }
+        let reads_terminal = self.input.is_terminal() && self.metrics.is_empty();
+        if !self.metrics.is_empty() {
+            tree.sources.retain(|name, _| name != "stdin" || !self.input.is_terminal());
+            tree.sources
+                .insert("metrics".into(), json!({ "type": "etcd_metrics", "endpoints": self.metrics }));
+            tree.transforms["parsed"]["inputs"] = json!(Vec::from_iter(tree.sources.keys()));
         }
         tree.complete_loki_source(self.loki_source_flags()).map_err(|problem| vec![problem])?;
         if let (Some(files), Some(read_from)) = (tree.sources.get_mut("files"), &self.read_from) {
@@ -191,8 +201,11 @@ impl Filter {
             tree.sinks.values_mut().for_each(|sink| sink["buffer"] = buffer.clone());
         }
         tree.print(self.format);
+        if self.include_samples {
+            tree.sinks.values_mut().for_each(|sink| sink["include_samples"] = json!(true));
+        }
         let description = tree.describe()?;
-        if self.input.is_terminal() {
+        if reads_terminal {
             tracing::info!("no input was named, so reading what you type or paste; Ctrl-D ends it");
         }
         Ok(description)

@@ -30,6 +30,10 @@ impl Sink for Collecting {
             done.send(collector).map_err(|_| anyhow::anyhow!("nobody waits for the report"))
         })
     }
+
+    fn takes_samples(&self) -> bool {
+        true
+    }
 }
 
 impl ReportFlags {

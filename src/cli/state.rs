@@ -9,6 +9,8 @@ use anyhow::Context;
 use super::{Status, print};
 use crate::delivery::{dead_letters, disk};
 use crate::record::text::printable;
+use crate::state::Format;
+use crate::state::formats::ENDPOINT_POSITION;
 use crate::wording::{bytes, counted};
 use crate::{sources, state};
 
@@ -32,6 +34,10 @@ pub fn show(dir: &Path) -> Status {
         {
             if let Some(cursor) = position["state"]["cursor"].as_str() {
                 lines.push(format!("source {source}: {key}: after cursor {cursor}"));
+                continue;
+            }
+            if Format::name_of(position) == Some(ENDPOINT_POSITION.name) {
+                lines.push(format!("source {source}: {key}: sampled"));
                 continue;
             }
             let files = sources::progress(key, position);

@@ -1,5 +1,6 @@
 //! One aligned line a record, for a person: time, level, member, duration, what happened, tags.
 
+use crate::apiserver;
 use crate::record::{Condensed, Level, MemberId, Record, RecordType, RequestLine, Tag, Value, text};
 use crate::wording::{self, Ink};
 
@@ -44,6 +45,9 @@ pub fn write(record: Record<'_>, colour: bool, out: &mut Vec<u8>) {
         line.tags(record);
         match fields.request.line {
             Some(kind) => line.request(record, kind),
+            None if apiserver::is_request(fields.event_name) && fields.k8s_verb.is_some() => {
+                line.api_request(record)
+            }
             None => line.message(record),
         }
         line.trouble(record);
@@ -104,6 +108,15 @@ impl Line<'_> {
         }
         self.field(record, "client_address", Ink::Dim, "from ");
         self.step(record);
+    }
+
+    fn api_request(&mut self, record: Record<'_>) {
+        self.put(Ink::Dim, "apiserver");
+        self.field(record, "k8s_verb", Ink::Bold, "");
+        self.put(Ink::Cyan, &wording::object(record).unwrap_or_else(|| record.message().into_owned()));
+        let client = if record.fields.request.client_user.is_some() { "client_user" } else { "user_agent" };
+        self.field(record, client, Ink::Plain, "by ");
+        self.field(record, "status_code", Ink::Dim, "status ");
     }
 
     fn step(&mut self, record: Record<'_>) {
@@ -200,7 +213,9 @@ fn level_ink(level: Level) -> Ink {
 fn member(record: Record<'_>) -> String {
     let origin = record.origin;
     let (field, known, otherwise) = match record.fields.record_type {
-        RecordType::Log | RecordType::Summary => ("member_name", &origin.member_name, &*origin.instance),
+        RecordType::Log | RecordType::Summary | RecordType::Sample => {
+            ("member_name", &origin.member_name, &*origin.instance)
+        }
         _ => ("cluster_name", &origin.cluster_name, "cluster"),
     };
     let name = match record.changes().find(|(name, _)| *name == field) {

@@ -20,6 +20,8 @@ pub enum FrameKind {
     Dump,
     /// One of etcdship's own records.
     Record,
+    /// A member's metrics at one moment.
+    Scrape,
 }
 
 /// A stretch of the input, or, past the input's length, of the text that framing had to write.

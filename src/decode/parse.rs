@@ -2,12 +2,13 @@
 
 use super::frames::{Frame, FrameKind, Frames, Run};
 use super::wrappers::past_joined_wrapper;
+use crate::apiserver::audit;
 use crate::codecs::RecordDecoder;
 use crate::etcd::formats::{self, Entry};
 use crate::etcd::time::{self, Written};
-use crate::etcd::{Parser, enrich, journal, mask, own_record};
+use crate::etcd::{Parser, enrich, journal, mask, own_record, scrape};
 use crate::record::text::{offset_in, unescape};
-use crate::record::{Batch, Clock, Fields, MAX_RECORD_BYTES, ParseProblem, RecordId, Timestamp};
+use crate::record::{Batch, Clock, Draft, Fields, MAX_RECORD_BYTES, ParseProblem, RecordId, Timestamp};
 
 /// Records that still lack their context.
 pub struct Parsed {
@@ -59,6 +60,7 @@ pub fn parse(parser: &Parser, mut frames: Frames) -> Parsed {
             let piece = Piece { raw: texts.get(frame.raw), content: texts.get(frame.content), id: None };
             match past_limit_as_json(piece.content) {
                 _ if frame.kind == FrameKind::Record => parsing.own_records(frame, piece),
+                _ if frame.kind == FrameKind::Scrape => parsing.sample(frame, piece),
                 None => parsing.records(frame, piece),
                 Some(end) => parsing.cut_record(frame, piece, end),
             }
@@ -92,6 +94,13 @@ impl Parsing<'_> {
         }
         let offset = frame.offset + (piece.content.len() - rest.len()) as u64;
         self.records(&Frame { offset, ..*frame }, Piece { raw: rest, content: rest, id: None });
+    }
+
+    #[cold]
+    fn sample(&mut self, frame: &Frame, piece: Piece<'_>) {
+        let id = RecordId::new(frame.first_line_hash, frame.offset, piece.content.as_bytes());
+        scrape::fill(piece.content, &self.parser.calendar, &mut start_record(&mut self.batch, frame, "", id));
+        self.infos.push(LineInfo { sender: frame.sender, is_record: false, zone: Zone::Unknown });
     }
 
     /// Without an exact time of its own, a line says too little to be known by its bytes.
@@ -137,6 +146,11 @@ impl Parsing<'_> {
 
     #[inline]
     fn first_record(&mut self, frame: &Frame, piece: Piece<'_>, offset: u64) -> usize {
+        if audit::starts(piece.content)
+            && let Some(length) = self.audit_event(frame, piece, offset)
+        {
+            return length;
+        }
         let (mut raw, mut id, mut may_leak) = (piece.raw, RecordId::default(), true);
         let is_dump = frame.kind == FrameKind::Dump;
         let length = formats::read(piece.content, is_dump, &self.parser.calendar, |entry, length| {
@@ -145,12 +159,7 @@ impl Parsing<'_> {
             if frame.has_others_in_raw {
                 raw = &piece.content[..length];
             }
-            let mut draft = self.batch.draft(raw);
-            (draft.fields.record_id, draft.fields.log_line, draft.fields.parse_problem) =
-                (id, frame.line, frame.problem);
-            if let Some((time, clock)) = frame.time {
-                (draft.fields.timestamp, draft.fields.clock) = (time, clock);
-            }
+            let mut draft = start_record(&mut self.batch, frame, raw, id);
             if let Some(level) = frame.level {
                 (draft.fields.level, draft.fields.level_is_known) = (level, true);
             }
@@ -163,10 +172,39 @@ impl Parsing<'_> {
             let only_keys = draft.fields.request.shows_only_keys && draft.fields.parse_problem.is_none();
             may_leak = !only_keys || memchr::memchr(b'@', &piece.content.as_bytes()[..length]).is_some();
         });
-        if may_leak && self.parser.mask_credentials && piece.id.is_none() {
+        if !may_leak || piece.id.is_some() {
+            return length;
+        }
+        if let Some(length) = self.replace_with_audit_event(frame, piece, offset) {
+            return length;
+        }
+        if self.parser.mask_credentials {
             self.mask_last(frame, Piece { raw, content: &piece.content[..length], id: Some(id) });
         }
         length
+    }
+
+    #[inline(never)]
+    fn audit_event(&mut self, frame: &Frame, piece: Piece<'_>, offset: u64) -> Option<usize> {
+        audit::read(piece.content, self.parser.mask_credentials, |event, length| {
+            let raw = raw_up_to(piece, length);
+            let id = piece.id.unwrap_or_else(|| RecordId::new(frame.first_line_hash, offset, raw.as_bytes()));
+            let raw = if event.is_reduced || frame.has_others_in_raw { event.text } else { raw };
+            event.fill(&self.parser.calendar, &mut start_record(&mut self.batch, frame, raw, id));
+            self.infos.push(LineInfo { sender: frame.sender, is_record: false, zone: Zone::Unknown });
+        })
+    }
+
+    /// For the last record, if it was not understood and is an audit event in another spelling, or part of one.
+    #[inline]
+    fn replace_with_audit_event(&mut self, frame: &Frame, piece: Piece<'_>, offset: u64) -> Option<usize> {
+        let is_unclear =
+            matches!(self.batch.fields_mut(self.batch.len() - 1).event_name, "foreign" | "unknown");
+        (is_unclear && audit::may_be_in(piece.content)).then_some(())?;
+        audit::read(piece.content, false, |_, _| {})?;
+        self.batch.discard_last();
+        self.infos.pop();
+        self.audit_event(frame, piece, offset)
     }
 
     fn mask_last(&mut self, frame: &Frame, piece: Piece<'_>) {
@@ -185,6 +223,18 @@ impl Parsing<'_> {
         self.infos.pop();
         self.records(frame, Piece { raw: raw.as_ref().unwrap_or(&content), content: &content, id: piece.id });
     }
+}
+
+/// Starts the batch's next record, with what its frame says.
+#[inline(always)]
+fn start_record<'a>(batch: &'a mut Batch, frame: &Frame, raw: &'a str, id: RecordId) -> Draft<'a> {
+    let draft = batch.draft(raw);
+    (draft.fields.record_id, draft.fields.log_line, draft.fields.parse_problem) =
+        (id, frame.line, frame.problem);
+    if let Some((time, clock)) = frame.time {
+        (draft.fields.timestamp, draft.fields.clock) = (time, clock);
+    }
+    draft
 }
 
 /// The zone of a line's own time. If it names none, its wrapper's time may show it, and the record's is corrected.

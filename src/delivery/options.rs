@@ -1,4 +1,4 @@
-//! The options that every sink has, for records that it cannot deliver now, or ever.
+//! The options that every sink has.
 
 use std::path::PathBuf;
 
@@ -7,6 +7,7 @@ use serde::Deserialize;
 
 use super::{Sink, SinkContext};
 use crate::options::{ByteSize, Fault};
+use crate::record::{Record, RecordType};
 
 const MIN_BUFFER_BYTES: u64 = 64 << 10;
 
@@ -20,10 +21,13 @@ pub struct CommonSinkOptions {
     pub dead_letter_path: Option<PathBuf>,
     /// The most that this file may hold. Default: `256MiB`.
     pub(super) dead_letter_max_size: Option<ByteSize>,
+    /// Whether to send `sample` records too, as an etcdship further on needs them. Default: `false`.
+    #[serde(default)]
+    include_samples: bool,
 }
 
 impl CommonSinkOptions {
-    pub const KEYS: [&str; 3] = ["buffer", "dead_letter_path", "dead_letter_max_size"];
+    pub const KEYS: [&str; 4] = ["buffer", "dead_letter_path", "dead_letter_max_size", "include_samples"];
 
     pub fn buffers_on_disk(&self) -> bool {
         self.buffer.is_some_and(|buffer| buffer.medium == Medium::Disk)
@@ -98,7 +102,28 @@ impl From<Box<dyn Sink>> for ConfiguredSink {
     }
 }
 
+/// The kinds of record that only some sinks are given.
+#[derive(Clone, Copy, Default)]
+pub struct Extras {
+    pub reminders: bool,
+    pub samples: bool,
+}
+
+impl Extras {
+    pub fn admit(self, record: Record<'_>) -> bool {
+        (self.reminders || !record.fields.is_reminder)
+            && (self.samples || record.fields.record_type != RecordType::Sample)
+    }
+}
+
 impl ConfiguredSink {
+    pub fn extras(&self) -> Extras {
+        Extras {
+            reminders: self.sink.takes_reminders(),
+            samples: self.options.include_samples || self.sink.takes_samples(),
+        }
+    }
+
     /// The buffer that was configured, or else the default one.
     pub(super) fn buffer(&self, context: &SinkContext) -> Option<BufferOptions> {
         let medium = if context.state_dir.is_some() { Medium::Disk } else { Medium::Memory };

@@ -1,6 +1,5 @@
 //! Runs one sink of a pipeline: feeds it from its buffer, swaps it in a reload, and keeps what it leaves.
 
-use std::sync::atomic::{AtomicBool, Ordering};
 use std::sync::{Arc, Mutex};
 use std::time::Duration;
 
@@ -13,7 +12,7 @@ use tokio_util::sync::CancellationToken;
 use super::buffer::Buffer;
 use super::dead_letters::{DeadLetters, REPLAY_DESTINATION};
 use super::sink::{AckEvent, AckSender};
-use super::{Ack, ConfiguredSink, Delivery, Reason, SinkContext, SinkCounters, SinkInput};
+use super::{Ack, ConfiguredSink, Delivery, Extras, Reason, SinkContext, SinkCounters, SinkInput};
 use crate::record::Batch;
 use crate::warnings::WarningLimiter;
 use crate::wording::{counted, shell_word};
@@ -36,8 +35,8 @@ pub struct RunnerHandle {
     pub acknowledged: watch::Receiver<u64>,
     pub replacements: mpsc::Sender<Replacement>,
     pub counters: Arc<SinkCounters>,
-    /// What the current sink says of [`super::Sink::takes_reminders`].
-    pub takes_reminders: Arc<AtomicBool>,
+    /// Those of the current sink.
+    pub extras: watch::Receiver<Extras>,
     /// These three are for the pipeline to cancel. See [`SinkInput`].
     pub removed: CancellationToken,
     pub stopping: CancellationToken,
@@ -50,7 +49,7 @@ pub struct Runner {
     name: String,
     context: Arc<SinkContext>,
     counters: Arc<SinkCounters>,
-    takes_reminders: Arc<AtomicBool>,
+    extras: watch::Sender<Extras>,
     batches: mpsc::Receiver<Arc<Batch>>,
     has_input_ended: bool,
     /// Absent once a sink has let go of a batch that nobody else has.
@@ -85,16 +84,21 @@ type Running = BoxFuture<'static, anyhow::Result<()>>;
 
 impl Runner {
     /// The replacements are for [`Self::run`].
-    pub fn new(name: &str, context: &Arc<SinkContext>) -> (Self, mpsc::Receiver<Replacement>, RunnerHandle) {
+    pub fn new(
+        name: &str,
+        extras: Extras,
+        context: &Arc<SinkContext>,
+    ) -> (Self, mpsc::Receiver<Replacement>, RunnerHandle) {
         let (batch_sender, batches) = mpsc::channel(1);
         let (replacement_sender, replacements) = mpsc::channel(1);
         let (acknowledged, acknowledged_receiver) = watch::channel(0);
+        let extras = watch::Sender::new(extras);
         let handle = RunnerHandle {
             batches: batch_sender,
             acknowledged: acknowledged_receiver,
             replacements: replacement_sender,
             counters: Arc::default(),
-            takes_reminders: Arc::default(),
+            extras: extras.subscribe(),
             removed: CancellationToken::new(),
             stopping: context.draining.child_token(),
             out_of_time: CancellationToken::new(),
@@ -106,7 +110,7 @@ impl Runner {
             name: name.to_owned(),
             context: Arc::clone(context),
             counters: Arc::clone(&handle.counters),
-            takes_reminders: Arc::clone(&handle.takes_reminders),
+            extras,
             batches,
             has_input_ended: false,
             acknowledged: Some(acknowledged),
@@ -166,7 +170,7 @@ impl Runner {
     }
 
     fn start(&self, sink: ConfiguredSink) -> (Running, SinkLink) {
-        self.takes_reminders.store(sink.sink.takes_reminders(), Ordering::Relaxed);
+        self.extras.send_replace(sink.extras());
         let (delivery_sender, deliveries) = mpsc::channel(1);
         let (ack_sender, acks) = mpsc::unbounded_channel();
         let link = SinkLink {

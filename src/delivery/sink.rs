@@ -41,6 +41,12 @@ pub trait Sink: Send + 'static {
         false
     }
 
+    /// Whether it is given `sample` records, whatever its options say.
+    #[doc(hidden)]
+    fn takes_samples(&self) -> bool {
+        false
+    }
+
     /// Tells where a record would have gone, for its dead letter.
     #[doc(hidden)]
     fn router(&self) -> Option<Router> {

@@ -11,6 +11,7 @@ pub mod json;
 pub mod mask;
 pub mod own_record;
 mod parser;
+pub mod scrape;
 pub mod time;
 
 pub use author::Author;

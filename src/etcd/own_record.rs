@@ -6,6 +6,7 @@ use std::sync::LazyLock;
 use memchr::memmem::Finder;
 
 use super::enrich;
+use crate::apiserver;
 pub use crate::codecs::RecordDecoder;
 use crate::codecs::Unwritten;
 use crate::record::{Batch, Clock, Fields, Raw, RecordType};
@@ -39,8 +40,10 @@ pub fn read(json: &str, decoder: &mut RecordDecoder, batch: &mut Batch) -> Optio
         enrich::regain(fields, text);
         fields.clock = likely_clock(fields);
     }
-    if fields.record_type == RecordType::Log {
-        fields.raw = Raw::rebuilt();
+    match fields.record_type {
+        RecordType::Log => fields.raw = Raw::rebuilt(),
+        RecordType::Sample => fields.clock = Clock::Own,
+        _ => {}
     }
     Some(length)
 }
@@ -48,7 +51,7 @@ pub fn read(json: &str, decoder: &mut RecordDecoder, batch: &mut Batch) -> Optio
 /// zap names a caller and capnslog a package, and both give fractions of a second. Go's logger gives none.
 /// Any other line has its time from a wrapper, or from the line before it.
 fn likely_clock(fields: &Fields) -> Clock {
-    if fields.caller.is_some() {
+    if fields.caller.is_some() || fields.event_name == apiserver::AUDIT {
         Clock::Own
     } else if fields.timestamp.micros() % 1_000_000 == 0 {
         Clock::OwnCoarse

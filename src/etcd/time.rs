@@ -131,18 +131,29 @@ impl Calendar {
             text.split_once(' ').filter(|(month, _)| (3..=12).contains(&month.len()) && is_word(month))?;
         let (day, rest) = rest.trim_start_matches(' ').split_once(' ').filter(|(day, _)| day.len() <= 2)?;
         let day: u32 = day.parse().ok()?;
-        let (time, has_fraction, after) = split_time_of_day(rest.as_bytes())?;
-        let moment = month_number(month).and_then(|month| {
-            let now = self.now();
-            let this_year = year_of(now) as u32;
-            // Eight years back always reach a 29 February.
-            let candidates = (0..=8).filter_map(|back| days_since_1970(this_year - back, month, day));
-            let written =
-                |days| Written { micros: days * 86_400_000_000 + time, offset_seconds: None, has_fraction };
-            // A day's grace, for a writer whose zone is ahead of the one assumed.
-            candidates.map(|days| self.resolve(written(days))).find(|time| time.since(now).as_secs() < 86_400)
-        });
+        let (time, _, after) = split_time_of_day(rest.as_bytes())?;
+        let moment = month_number(month).and_then(|month| self.in_latest_year(month, day, time));
         Some((moment, &rest[rest.len() - after.len()..]))
+    }
+
+    /// The same for klog's `0312 09:07:06.412007`.
+    pub fn read_month_and_day(&self, text: &str) -> Option<Timestamp> {
+        let (date, rest) = text.as_bytes().split_first_chunk::<5>()?;
+        self.in_latest_year(pair(date, 0)?, pair(date, 2)?, split_time_of_day(rest)?.0)
+    }
+
+    fn in_latest_year(&self, month: u32, day: u32, micros_of_day: i64) -> Option<Timestamp> {
+        let now = self.now();
+        let this_year = year_of(now) as u32;
+        // Eight years back always reach a 29 February.
+        let candidates = (0..=8).filter_map(|back| days_since_1970(this_year - back, month, day));
+        let written = |days| Written {
+            micros: days * 86_400_000_000 + micros_of_day,
+            offset_seconds: None,
+            has_fraction: true,
+        };
+        // A day's grace, for a writer whose zone is ahead of the one assumed.
+        candidates.map(|days| self.resolve(written(days))).find(|time| time.since(now).as_secs() < 86_400)
     }
 }
 

@@ -8,6 +8,7 @@ use super::evidence::{Downtime, Evidence, EvidenceKind, MemberEvidence, Proven};
 use super::member::{Life, Member, MemberIndex, Roster};
 use super::observe::Loss;
 use super::open_incident::{Cited, OpenIncident, Track};
+use super::series::Forecast;
 use super::{Kind, Scope, Severity, Thresholds};
 use crate::etcd::catalogue::reasons::When;
 use crate::record::Timestamp;
@@ -16,6 +17,8 @@ use crate::record::Timestamp;
 const BLIP: u32 = 3;
 pub const LASTING_IN_TEN: u32 = 4;
 const LASTING_IN_WINDOW: u32 = 30;
+/// A time of day that is further from the present than this needs its date.
+const SAME_DAY: Duration = Duration::from_secs(12 * 3600);
 
 /// Everything that a judgement may rest on.
 #[derive(Clone, Copy)]
@@ -47,16 +50,53 @@ impl Facts<'_> {
             Track::Tls => repeated.then_some((Kind::TlsFailure, Severity::Warning))?,
             Track::Auth => repeated.then_some((Kind::AuthFailure, Severity::Warning))?,
             Track::Drift => (Kind::ClockDrift, Severity::Warning),
-            // Without its start-up lines, a member's quota is a guess.
-            Track::Risk if self.roster.members.iter().all(|member| member.settings.quota_bytes.is_none()) => {
-                (Kind::Risk, Severity::Info)
+            Track::Endpoints if !evidence.has(EvidenceKind::UnusableEndpoint) => return None,
+            Track::Risk | Track::Slowing | Track::Version | Track::Endpoints => {
+                (Kind::Risk, if self.is_grave_risk() { Severity::Warning } else { Severity::Info })
             }
-            Track::Risk => (Kind::Risk, Severity::Warning),
             Track::Errors => {
                 self.has_repeated(When::Error).then_some((Kind::RepeatedError, Severity::Warning))?
             }
         };
         Some(Assessment { kind, scope: self.scope(kind), severity })
+    }
+
+    fn is_grave_risk(&self) -> bool {
+        let mut members = self.roster.members.iter();
+        match (self.track, self.space_risk()) {
+            // Without a sample or its start-up lines, a member's quota is a guess.
+            (_, Some(EvidenceKind::NearQuota | EvidenceKind::Growing)) => {
+                members.any(|it| it.settings.quota_bytes.is_some())
+            }
+            (_, Some(EvidenceKind::NoCompaction)) => members.any(|member| member.sampled.is_some()),
+            (Track::Slowing, _) => {
+                members.any(|it| it.trends.as_ref().is_some_and(|it| it.slowing_fsyncs().is_some()))
+            }
+            (track, _) => track == Track::Endpoints,
+        }
+    }
+
+    /// The gravest that a member still has, or else that one has had.
+    pub fn space_risk(&self) -> Option<EvidenceKind> {
+        let marked = || EvidenceKind::SPACE_RISKS.into_iter().filter(|&risk| self.evidence.has(risk));
+        let lasts = |&risk: &EvidenceKind| self.roster.voting().any(|(_, member)| member.has_risk(risk));
+        marked().find(lasts).or(marked().next())
+    }
+
+    /// Of the member that is full first.
+    pub fn forecast(&self) -> Option<Forecast> {
+        let forecasts = self.roster.voting().filter_map(|(_, member)| member.trends.as_ref()?.forecast);
+        forecasts.filter(|_| self.track == Track::Risk).min_by_key(|forecast| forecast.exhausted_at)
+    }
+
+    /// `09:14:02 UTC`, with the date if that is not the present one.
+    pub fn time(&self, time: Timestamp) -> String {
+        let text = time.rfc3339();
+        let text = str::from_utf8(&text).unwrap_or_default();
+        match self.now.since(time).max(time.since(self.now)) < SAME_DAY {
+            true => [&text[11..19], " UTC"].concat(),
+            false => [&text[..10], " ", &text[11..19], " UTC"].concat(),
+        }
     }
 
     /// The most severe thing that holds names the incident.
@@ -111,6 +151,9 @@ impl Facts<'_> {
             }
             seen if seen.has(EvidenceKind::ReadStall)
                 || seen.has(EvidenceKind::FailedRequest)
+                || seen.has(EvidenceKind::ReadSurge)
+                || seen.has(EvidenceKind::WriteSurge)
+                || seen.has(EvidenceKind::SlowLink)
                 || seen.seconds.count >= BLIP =>
             {
                 Some(Kind::Latency)
@@ -231,6 +274,7 @@ impl Facts<'_> {
     fn is_lasting_slowness(&self) -> bool {
         let Evidence { seconds, worst_unexplained, .. } = self.evidence;
         self.evidence.has(EvidenceKind::SlowFsync)
+            || self.evidence.any(MemberEvidence::is_measured_slow)
             || seconds.densest >= LASTING_IN_TEN
             || seconds.most_in_window >= LASTING_IN_WINDOW
             || *worst_unexplained >= self.thresholds.very_slow.0
@@ -265,7 +309,11 @@ impl Facts<'_> {
         let downtime = self.downtime();
         let allowed =
             if downtime.after_crash { self.thresholds.outage_after } else { self.thresholds.planned_grace };
-        if self.lost_quorum() || self.all_vanished() || downtime.length() >= allowed.0 || self.cannot_serve()
+        if self.evidence.was_all_silent
+            || self.lost_quorum()
+            || self.all_vanished()
+            || downtime.length() >= allowed.0
+            || self.cannot_serve()
         {
             return true;
         }
@@ -276,7 +324,7 @@ impl Facts<'_> {
         let others_serve = self
             .roster
             .voting()
-            .any(|(who, member)| member.log.is_some() && member.is_up() && !blocked.contains(&who));
+            .any(|(who, member)| member.is_observed() && member.is_up() && !blocked.contains(&who));
         !others_serve || blocked.len() >= self.roster.blocking_count()
     }
 
@@ -284,7 +332,7 @@ impl Facts<'_> {
     fn blocked(&self) -> Vec<MemberIndex> {
         let stalled = |who: MemberIndex| self.evidence.stalled_together.contains(&who);
         // One log cannot show that a peer was down, only that it could not be reached.
-        let down = |who: MemberIndex| self.roster[who].log.is_some() && self.was_down(who);
+        let down = |who: MemberIndex| self.roster[who].is_observed() && self.was_down(who);
         self.evidence.those(|who| (stalled(who) || down(who)) && self.roster.votes(who))
     }
 
@@ -297,6 +345,8 @@ impl Facts<'_> {
         conduct.has(EvidenceKind::Crashed)
             || conduct.has(EvidenceKind::Vanished)
             || dropped
+            || conduct.has(EvidenceKind::NoAnswer)
+                && conduct.measured.as_ref().is_some_and(|it| it.seems_ended())
             || self.is_overdue(who)
     }
 
@@ -311,9 +361,12 @@ impl Facts<'_> {
             && since().is_some_and(|since| self.now.since(since) >= self.thresholds.planned_grace.0)
     }
 
-    /// The members that their peers could not reach, for no planned reason.
+    /// The members that could not be reached, for no planned reason.
     pub fn away(&self) -> Vec<MemberIndex> {
-        self.evidence.those(|who| self.evidence.by_member[who].unreachable || self.is_overdue(who))
+        self.evidence.those(|who| {
+            let own = &self.evidence.by_member[who];
+            own.unreachable || own.has(EvidenceKind::NoAnswer) || self.is_overdue(who)
+        })
     }
 
     /// The members that went on seeking a leader, the most persistent first.
@@ -330,13 +383,17 @@ impl Facts<'_> {
         let slow = evidence
             .by_member
             .iter()
-            .filter(|member| member.slow_requests > 0 || member.late_heartbeats > 0)
+            .filter(|member| {
+                member.slow_requests > 0 || member.late_heartbeats > 0 || member.is_measured_slow()
+            })
             .count();
         let reporters =
             evidence.by_member.iter().filter(|member| member.has(EvidenceKind::Tls) || member.blamed).count();
         let by_count = |affected: usize| match affected {
             _ if affected >= roster.blocking_count() => Scope::Cluster,
-            _ if roster.logs() > affected => Scope::Member,
+            _ if roster.voting().filter(|(_, member)| member.is_observed()).count() > affected => {
+                Scope::Member
+            }
             _ => Scope::Unknown,
         };
         match kind {
@@ -361,6 +418,8 @@ impl Facts<'_> {
                 Scope::Cluster
             }
             Kind::LeaderChange | Kind::Planned | Kind::Risk => Scope::Cluster,
+            Kind::PeerUnreachable if roster.lone_silence(evidence).is_some() => Scope::Unknown,
+            Kind::Latency if evidence.has(EvidenceKind::WriteSurge) => Scope::Cluster,
             Kind::Latency => by_count(slow),
             Kind::TlsFailure | Kind::AuthFailure if self.track != Track::Service => by_count(reporters),
             _ => Scope::Member,

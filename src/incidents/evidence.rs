@@ -6,9 +6,13 @@ use std::time::Duration;
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
+use super::Offender;
+use super::load::{Direction, Surge, Surges};
 use super::member::{MemberIndex, Roster};
 use super::model::words;
 use super::observe::{Loss, Proof};
+use super::sampled::Measured;
+use crate::etcd::K8S_VERBS;
 use crate::record::Timestamp;
 
 words!(
@@ -24,11 +28,21 @@ words!(
         Exhausted "exhausted", Mismatch "mismatch", Tls "tls", Auth "auth", Drift "drift",
         StartWaits "start_waits", Awaited "awaited", DataLost "data_lost", Removed "removed",
         SelfRemoved "self_removed", RestartLoop "restart_loop", Error "error", NearQuota "near_quota", StartedEmpty "started_empty",
+        NoAnswer "no_answer", Answers "answers", SlowDisk "slow_disk", Throttled "throttled", CpuWait "cpu_wait",
+        MemoryWait "memory_wait", SlowLink "slow_link", ReadSurge "read_surge", WriteSurge "write_surge",
+        Growing "growing", NoCompaction "no_compaction", Fragmented "fragmented", Slowing "slowing",
+        BadVersion "bad_version", UnusableEndpoint "unusable_endpoint",
     }
 );
 
 impl EvidenceKind {
-    pub const ABSENCE: [Self; 3] = [Self::PeerLost, Self::Stopped, Self::Crashed];
+    pub const ABSENCE: [Self; 4] = [Self::PeerLost, Self::Stopped, Self::Crashed, Self::NoAnswer];
+    /// The gravest first.
+    pub const SPACE_RISKS: [Self; 4] = [Self::NearQuota, Self::Growing, Self::NoCompaction, Self::Fragmented];
+
+    pub fn is_surge(self) -> bool {
+        matches!(self, Self::ReadSurge | Self::WriteSurge)
+    }
 
     pub fn is_mild_slowness(self) -> bool {
         matches!(
@@ -47,7 +61,7 @@ impl EvidenceKind {
 
     /// Whether it shows that a member was lost, and not on purpose.
     pub fn is_loss(self) -> bool {
-        matches!(self, Self::PeerLost | Self::Crashed | Self::Vanished)
+        matches!(self, Self::PeerLost | Self::Crashed | Self::Vanished | Self::NoAnswer)
     }
 
     /// Whether it happens at one moment, and does not build up out of slowness.
@@ -84,6 +98,10 @@ impl EvidenceKinds {
 
     pub fn all(self, test: impl Fn(EvidenceKind) -> bool) -> bool {
         EvidenceKind::ALL.iter().all(|&kind| !self.has(kind) || test(kind))
+    }
+
+    pub fn remove(&mut self, mark: EvidenceKind) {
+        self.0 &= !(1 << mark as u32);
     }
 
     /// True the first time.
@@ -166,7 +184,7 @@ impl Seconds {
     }
 }
 
-#[derive(Clone, Copy, Debug, Default, Serialize, Deserialize)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Serialize, Deserialize)]
 pub struct Stretch {
     pub from: Timestamp,
     pub to: Timestamp,
@@ -222,11 +240,17 @@ pub struct MemberEvidence {
     pub is_stuck: bool,
     /// Whether a line puts the fault of the incident's own kind on it.
     pub blamed: bool,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub measured: Option<Box<Measured>>,
 }
 
 impl MemberEvidence {
     pub fn has(&self, mark: EvidenceKind) -> bool {
         self.marks.has(mark)
+    }
+
+    pub fn is_measured_slow(&self) -> bool {
+        self.measured.as_ref().is_some_and(|measured| measured.is_severe)
     }
 
     /// Only what shows that it is away, for the incident that takes over from an outage.
@@ -245,6 +269,13 @@ impl MemberEvidence {
             outlived_loss,
             crashes,
             failed_starts,
+            measured: self.measured.as_ref().map(|it| {
+                Box::new(Measured {
+                    was_refused: it.was_refused,
+                    stayed_connected: it.stayed_connected,
+                    ..Measured::default()
+                })
+            }),
             ..Self::default()
         }
     }
@@ -343,6 +374,21 @@ pub struct Evidence {
     pub is_heaviest_write: bool,
     pub has_hash_mismatch: bool,
     pub proofs: Vec<Proven>,
+    /// How many keys the heaviest request returned.
+    pub heaviest_keys: Option<u64>,
+    /// Whether a sampled member gave no answer for long, with nothing heard of its peers.
+    pub was_all_silent: bool,
+    pub slow_links: Vec<SlowLink>,
+    /// The surges of load that may explain it.
+    pub surges: Option<Box<Surges>>,
+}
+
+/// The slowest round trip that one member has measured to another.
+#[derive(Clone, Copy, Debug, Serialize, Deserialize)]
+pub struct SlowLink {
+    pub from: MemberIndex,
+    pub to: MemberIndex,
+    pub took: Duration,
 }
 
 impl Evidence {
@@ -377,6 +423,28 @@ impl Evidence {
         Some(seconds.count).filter(|&count| count > before)
     }
 
+    pub fn note_slow_link(&mut self, link: SlowLink) {
+        match self.slow_links.iter_mut().find(|known| (known.from, known.to) == (link.from, link.to)) {
+            Some(known) => known.took = known.took.max(link.took),
+            None => self.slow_links.push(link),
+        }
+    }
+
+    pub fn surge(&self, direction: Direction) -> Option<&Surge> {
+        self.surges.as_ref()?.get(direction)
+    }
+
+    pub fn heaviest_of(&self, direction: Direction) -> Option<&(String, u64)> {
+        self.heaviest.as_ref().filter(|_| self.is_heaviest_write == (direction == Direction::Writes))
+    }
+
+    /// The verb and the resource of the heaviest request, if its key is of Kubernetes.
+    pub fn heaviest_object(&self, direction: Direction) -> Option<Offender> {
+        let mut words = self.heaviest_of(direction)?.0.split(' ').map(str::to_owned);
+        let verb = words.next().filter(|verb| K8S_VERBS.contains(&verb.as_str()))?;
+        Some(Offender { user: None, user_agent: None, resource: words.next()?, verb })
+    }
+
     /// Forgets why a member's earlier attempts to start have failed.
     pub fn forget_exits(&mut self, who: MemberIndex) {
         self.proofs
@@ -406,8 +474,18 @@ impl Evidence {
         let MemberEvidence { marks, lost_at, first_loss, timed_out, refused, unreachable, blamed, .. } =
             *self.of(known);
         let (marks, blamed) = (EvidenceKinds(marks.0 | own.marks.0), blamed || own.blamed);
-        *self.of(known) =
-            MemberEvidence { marks, lost_at, first_loss, timed_out, refused, unreachable, blamed, ..own };
+        let measured = self.of(known).measured.take();
+        *self.of(known) = MemberEvidence {
+            marks,
+            lost_at,
+            first_loss,
+            timed_out,
+            refused,
+            unreachable,
+            blamed,
+            measured,
+            ..own
+        };
         let renamed = |who: MemberIndex| if who == nameless { known } else { who };
         self.stalled_together.iter_mut().for_each(|who| *who = renamed(*who));
         self.proofs.iter_mut().for_each(|proven| proven.who = renamed(proven.who));

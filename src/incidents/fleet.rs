@@ -244,8 +244,22 @@ impl Fleet {
 
     /// For a line that has been judged before, the request that it belonged to.
     pub fn find_copy(&self, origin: &Origin, id: RecordId, time: Timestamp) -> Option<Option<RecordId>> {
-        let (cluster, who) = self.streams[*self.stream_named.get(&name_of(origin))?].place?;
+        let (cluster, who) = self.place_of(origin)?;
         self.clusters[cluster].roster[who].seen.find(id, time)
+    }
+
+    /// The cluster and the member of a log.
+    pub(super) fn place_of(&self, origin: &Origin) -> Option<(usize, MemberIndex)> {
+        self.streams[*self.stream_named.get(&name_of(origin))?].place
+    }
+
+    pub(super) fn move_streams(&mut self, from: (usize, MemberIndex), to: MemberIndex) {
+        let moved = self.streams.iter_mut().filter(|stream| stream.place == Some(from));
+        moved.for_each(|stream| stream.place = Some((from.0, to)));
+    }
+
+    pub(super) fn has_cluster(&self, name: &Option<String>) -> bool {
+        self.clusters_named.contains_key(name)
     }
 
     #[inline]
@@ -267,7 +281,7 @@ impl Fleet {
                 stream.start = Some(observation.at);
                 return None;
             }
-            (None, Signal::HostExit) => return None,
+            (None, Signal::HostExit | Signal::ClientError) => return None,
             // The kernel's log is no member of its own.
             (None, Signal::Killed) if stream.start.is_none() => return self.only_member_on_node(index),
             (None, Signal::Other | Signal::Raft) if !observation.has_tags && observation.proof.is_none() => {
@@ -313,6 +327,10 @@ impl Fleet {
         let who = match (origin.member_id.and_then(|id| roster.find(id)), previous) {
             (Some(known), _) => known,
             (None, Some(previous)) if roster[previous].id.is_none() => previous,
+            // Only its samples have given its id.
+            (None, Some(previous)) if origin.member_id.is_none() && roster[previous].sampled.is_some() => {
+                previous
+            }
             // A start that fails early gives no id, but its peers may know its name.
             (None, _) if origin.member_id.is_none() => {
                 let is_namesake = |who: &MemberIndex| {
@@ -369,7 +387,7 @@ impl Fleet {
     }
 
     /// Streams are one cluster unless their names or cluster ids say otherwise.
-    fn cluster_for(&self, origin: &Origin, before: Option<(usize, MemberIndex)>) -> Option<usize> {
+    pub(super) fn cluster_for(&self, origin: &Origin, before: Option<(usize, MemberIndex)>) -> Option<usize> {
         let named = || self.clusters_named.get(&origin.cluster_name).into_iter().flatten().copied();
         if origin.cluster_name.is_some() {
             return named().next();
@@ -404,7 +422,7 @@ impl Fleet {
         stays.map(|(at, _)| at).or_else(by_id).or_else(by_member).or_else(undecided).or_else(only_one)
     }
 
-    fn add_cluster(&mut self, origin: &Origin) -> usize {
+    pub(super) fn add_cluster(&mut self, origin: &Origin) -> usize {
         self.clusters_named.entry(origin.cluster_name.clone()).or_default().push(self.clusters.len());
         self.clusters.push(Cluster::new(origin.cluster_name.clone(), origin.cluster_id));
         self.clusters.len() - 1

@@ -32,6 +32,13 @@ impl Incident {
         if let Some(reason) = &self.reason {
             put!(out: r#","reason":"#, reason);
         }
+        if let Some(offender) = &self.offender {
+            put!(out: r#","offender":"#);
+            serde_json::to_writer(&mut *out, offender).expect("memory takes any text");
+        }
+        if let Some(time) = self.exhausted_at {
+            put!(out: r#","exhausted_at":"#, time);
+        }
         put!(out: r#","confidence":""#, self.confidence.name());
         put!(out: r#"","suspects":"#, &self.suspects, r#","summary":"#, &self.summary);
         put!(out: r#","reasoning":"#, &self.reasoning, r#","evidence":"#, &self.evidence);
@@ -116,7 +123,9 @@ where
 
 #[cfg(test)]
 mod tests {
-    use super::super::{Cause, CloseReason, Confidence, EvidenceKind, Kind, Scope, Severity, Status};
+    use super::super::{
+        Cause, CloseReason, Confidence, EvidenceKind, Kind, Offender, Scope, Severity, Status,
+    };
     use super::*;
     use crate::record::RecordId;
 
@@ -160,6 +169,13 @@ mod tests {
                 worst_ms: random.u64(..9),
                 cause: Cause::SlowDisk,
                 reason: random.bool().then(|| text(random)),
+                offender: random.bool().then(|| Offender {
+                    user: None,
+                    user_agent: Some(text(random)),
+                    resource: text(random),
+                    verb: text(random),
+                }),
+                exhausted_at: random.bool().then(|| time(3)),
                 confidence: Confidence::Low,
                 suspects: (0..number % 4).filter_map(|_| MemberId::new(random.u64(..))).collect(),
                 summary: text(random),

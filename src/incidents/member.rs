@@ -5,10 +5,12 @@ use std::time::Duration;
 
 use serde::{Deserialize, Serialize};
 
-use super::evidence::Latest;
+use super::evidence::{Evidence, EvidenceKind, Latest};
 use super::observe::{DatabaseSize, Settings};
 use super::requests::Waiting;
+use super::sampled::{PressureTotals, Sampled};
 use super::seen::Seen;
+use super::trends::Trends;
 use crate::record::{MemberId, Timestamp};
 use crate::wording::listed;
 
@@ -91,6 +93,12 @@ pub struct Member {
     pub retrying: Option<(Timestamp, Timestamp)>,
     pub waiting: Waiting,
     pub seen: Seen,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub sampled: Option<Box<Sampled>>,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub pressure: Option<Box<PressureTotals>>,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub trends: Option<Box<Trends>>,
 }
 
 impl Member {
@@ -101,20 +109,60 @@ impl Member {
             Life::Stopped(_) | Life::Crashed(_) => true,
             _ => {
                 let is_on_its_way = self.starts.is_waiting || self.starts.is_awaited;
-                is_on_its_way || self.leaderless_since.is_some() || self.inactive_since.is_some()
+                is_on_its_way
+                    || self.leaderless_since.is_some()
+                    || self.inactive_since.is_some()
+                    || self.silent_since().is_some()
             }
         }
     }
 
     /// Takes over what a log has shown of its writer, and keeps what the peers have said.
     pub fn take_own_account(&mut self, own: Self) {
-        let Self { id, name, address, added_at, was_ever_active, reached_at, inactive_since, .. } =
-            std::mem::take(self);
-        *self = Self { id, name, address, added_at, was_ever_active, reached_at, inactive_since, ..own };
+        let known = std::mem::take(self);
+        let Self { id, address, added_at, was_ever_active, reached_at, inactive_since, sampled, .. } = known;
+        *self = Self { id, address, added_at, was_ever_active, reached_at, inactive_since, sampled, ..own };
+        self.name = known.name.or(self.name.take());
+        self.pressure = known.pressure.or(self.pressure.take());
+        self.trends = self.trends.take().or(known.trends);
+    }
+
+    /// Since when it has answered no sample, if it is taken to be down for that.
+    #[inline]
+    pub fn silent_since(&self) -> Option<Timestamp> {
+        self.sampled.as_ref()?.silent_since
+    }
+
+    /// Since when it has been down, and whether that was not on purpose.
+    #[inline]
+    pub fn down_since(&self) -> Option<(Timestamp, bool)> {
+        match self.life {
+            Life::Stopped(time) => Some((time, false)),
+            Life::Crashed(time) => Some((time, true)),
+            _ => Some((self.silent_since()?, true)),
+        }
+    }
+
+    /// Whether anything is read of it but what its peers say.
+    pub fn is_observed(&self) -> bool {
+        self.log.is_some() || self.sampled.is_some()
+    }
+
+    pub fn has_risk(&self, risk: EvidenceKind) -> bool {
+        match (risk, &self.trends) {
+            (EvidenceKind::NearQuota, _) => self.is_near_quota(),
+            (EvidenceKind::Growing, Some(trends)) => trends.forecast.is_some(),
+            (EvidenceKind::NoCompaction, Some(trends)) => trends.compactions.are_missing,
+            (EvidenceKind::Fragmented, Some(trends)) => trends.stays_fragmented,
+            (EvidenceKind::Slowing, Some(trends)) => trends.is_slowing(),
+            _ => false,
+        }
     }
 
     pub fn is_up(&self) -> bool {
-        matches!(self.life, Life::Unknown | Life::Running) && self.unclaimed_start.is_none()
+        matches!(self.life, Life::Unknown | Life::Running)
+            && self.unclaimed_start.is_none()
+            && self.silent_since().is_none()
     }
 
     pub fn started_within(&self, span: Duration, now: Timestamp) -> bool {
@@ -125,6 +173,9 @@ impl Member {
     pub fn label(&self) -> Cow<'_, str> {
         match (self.name.as_ref().or(self.address.as_ref()).or(self.node.as_ref()), self.id, &self.log) {
             (Some(known), ..) => known.into(),
+            (None, ..) if let Some(sampled) = &self.sampled => {
+                format!("the etcd of {}", sampled.endpoint.rsplit('/').next().unwrap_or_default()).into()
+            }
             (None, Some(id), _) => id.to_string().into(),
             (None, None, Some(log)) => {
                 format!("the etcd of {}", log.rsplit('/').next().unwrap_or(log)).into()
@@ -218,7 +269,9 @@ impl Roster {
         let is_unseen = |&id: &MemberId| self.find(id).is_none_or(|voter| self.members[voter].log.is_none());
         let is_listed =
             || member.id.map_or_else(|| self.voters.iter().any(is_unseen), |id| self.voters.contains(&id));
-        member.life != Life::Removed && (self.voters.is_empty() || is_listed())
+        let is_learner =
+            || member.sampled.as_ref().and_then(|it| it.metrics.as_ref()).is_some_and(|it| it.is_learner);
+        member.life != Life::Removed && if self.voters.is_empty() { !is_learner() } else { is_listed() }
     }
 
     pub fn voting(&self) -> impl Iterator<Item = (MemberIndex, &Member)> {
@@ -236,25 +289,33 @@ impl Roster {
         voters - voters / 2
     }
 
-    /// Since when too many voters for a majority have been stopped or crashed, and whether any crashed.
+    /// Since when too many voters for a majority have been down, and whether any is not on purpose.
     #[inline]
     pub fn majority_down(&self) -> Option<(Timestamp, bool)> {
-        let is_down = |member: &Member| matches!(member.life, Life::Stopped(_) | Life::Crashed(_));
+        let is_down = |member: &Member| member.down_since().is_some();
         if self.members.iter().any(is_down) { self.majority_down_since() } else { None }
     }
 
     fn majority_down_since(&self) -> Option<(Timestamp, bool)> {
-        let ends = || {
-            self.voting().filter_map(|(_, member)| match member.life {
-                Life::Stopped(time) => Some((time, false)),
-                Life::Crashed(time) => Some((time, true)),
-                _ => None,
-            })
-        };
+        let ends = || self.voting().filter_map(|(_, member)| member.down_since());
         let blocks =
             |time: &Timestamp| ends().filter(|(end, _)| end <= time).count() >= self.blocking_count();
         let since = ends().map(|(time, _)| time).filter(blocks).min()?;
         Some((since, ends().any(|(_, crashed)| crashed)))
+    }
+
+    /// Since when a sampled member has given no answer, if no peer has answered since or has told of its loss.
+    pub fn lone_silence(&self, evidence: &Evidence) -> Option<Timestamp> {
+        let is_unreported =
+            |who: MemberIndex| evidence.by_member.get(who).is_none_or(|own| own.lost_at.is_none());
+        let silent =
+            self.voting().filter_map(|(who, member)| Some((member.silent_since()?, is_unreported(who))));
+        let (since, is_unreported) = silent.max()?;
+        let is_heard = |(_, member): (MemberIndex, &Member)| {
+            let answered_at = member.sampled.as_ref().map(|sampled| sampled.answered_at);
+            member.is_up() && answered_at.max(Some(member.last_line)) > Some(since)
+        };
+        (is_unreported && !self.voting().any(is_heard)).then_some(since)
     }
 
     /// `a, b and c`, or `etcd` where there is only one that has no name.

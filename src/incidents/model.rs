@@ -80,6 +80,11 @@ pub struct Incident {
     /// The thing to fix within the cause, where the evidence shows one.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub reason: Option<String>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub offender: Option<Offender>,
+    /// On a `risk`: when the quota will be reached at the present rate.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub exhausted_at: Option<Timestamp>,
     pub confidence: Confidence,
     pub suspects: Vec<MemberId>,
     pub summary: String,
@@ -87,6 +92,17 @@ pub struct Incident {
     pub reasoning: String,
     pub evidence: Vec<Citation>,
     pub next_steps: Vec<String>,
+}
+
+/// The requests that caused an incident, and their client if an input names it.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
+pub struct Offender {
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub user: Option<String>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub user_agent: Option<String>,
+    pub resource: String,
+    pub verb: String,
 }
 
 /// A line that an incident rests on.

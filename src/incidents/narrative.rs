@@ -60,6 +60,8 @@ pub fn describe(
         worst_ms: millis(evidence.worst),
         cause: diagnosis.cause,
         reason: diagnosis.reason.map(str::to_owned),
+        offender: diagnosis.finding.offender(facts),
+        exhausted_at: facts.forecast().map(|forecast| forecast.exhausted_at),
         confidence: diagnosis.finding.confidence,
         suspects: diagnosis.finding.suspects.iter().filter_map(|&who| roster[who].id).collect(),
         summary: Summary { case, facts, assessment, diagnosis, state }.write(),

@@ -6,7 +6,7 @@ use std::time::Duration;
 use super::assess::Facts;
 use super::open_incident::OpenIncident;
 use super::placeholders::{Placeholders, inert};
-use super::rules::{Advice, Diagnosis, Finding, REPLACE, Repeat, Source};
+use super::rules::{Advice, Diagnosis, REPLACE, Repeat, Source};
 use super::{Cause, Citation, Confidence, turning_points};
 use crate::etcd::catalogue::reasons::When;
 use crate::record::Timestamp;
@@ -57,8 +57,11 @@ pub fn next_steps(
             );
         }
     }
-    if diagnosis.cause == Cause::ExpensiveRequest {
-        steps.push(lines(" --tag large_request", "the stats lines name the client"));
+    if diagnosis.cause == Cause::ExpensiveRequest
+        && facts.evidence.heaviest.is_some()
+        && diagnosis.finding.culprit(facts).is_none()
+    {
+        steps.push(lines(" --tag large_request", "the stats lines give its address"));
     }
     steps.push(lines(&only_turning_points(citations).unwrap_or_default(), "its lines"));
     steps
@@ -77,7 +80,7 @@ fn add_advice(advice: &[Advice], placeholders: Placeholders<'_>, steps: &mut Vec
         };
         members.sort_by_key(|&who| Some(who) == facts.leader);
         for who in members {
-            let finding = Finding { suspects: vec![who], ..diagnosis.finding };
+            let finding = diagnosis.finding.for_suspect(who);
             let diagnosis = &Diagnosis { finding, ..*diagnosis };
             steps.push(Placeholders { facts, diagnosis }.in_step(advice.command, advice.purpose));
         }

@@ -7,6 +7,9 @@ use crate::wording::duration;
 
 /// Every event words all its notes, so they are joined from pieces: `format!` takes four times as long.
 pub fn note(cited: &Cited, roster: &Roster) -> String {
+    if cited.mark == EvidenceKind::UnusableEndpoint {
+        return cited.detail.clone().unwrap_or_default();
+    }
     let who = &*roster.names(&[cited.who]);
     let other = &*cited.other.map_or("a peer".into(), |other| roster[other].label());
     let detail = cited.detail.as_deref().unwrap_or_default();
@@ -45,6 +48,21 @@ pub fn note(cited: &Cited, roster: &Roster) -> String {
         EvidenceKind::Removed | EvidenceKind::SelfRemoved => &[who, " learns that it was removed, and stops"],
         EvidenceKind::RestartLoop => &[who, " restarts for the fourth time or more in half an hour"],
         EvidenceKind::NearQuota => &["the database of ", who, " has ", detail],
+        EvidenceKind::Growing => &["the database of ", who, " grows steadily, and has ", detail],
+        EvidenceKind::NoCompaction => &["a compaction is overdue on ", who],
+        EvidenceKind::Fragmented => &["half of the ", detail, " of ", who, " is unused"],
+        EvidenceKind::Slowing => &[who, " has had a second slow day"],
+        EvidenceKind::BadVersion => &[who, " runs etcd ", detail],
+        EvidenceKind::UnusableEndpoint => &[detail],
+        EvidenceKind::NoAnswer => &[who, " gives ", detail],
+        EvidenceKind::Answers => &[who, " shows that it runs again"],
+        EvidenceKind::SlowDisk => &[who, " takes ", detail, " on average to sync to disk"],
+        EvidenceKind::Throttled => &["a CPU limit throttles ", who, " in ", detail, " of the periods"],
+        EvidenceKind::CpuWait => &["tasks on ", who, " wait for a CPU ", detail, " of the time"],
+        EvidenceKind::MemoryWait => &["tasks on ", who, " wait for memory ", detail, " of the time"],
+        EvidenceKind::SlowLink => &["a round trip from ", who, " to ", other, " takes ", took],
+        EvidenceKind::ReadSurge => &[who, " sends its clients ", detail, " a second"],
+        EvidenceKind::WriteSurge => &[who, " applies ", detail],
         EvidenceKind::StartedEmpty => &[who, " starts with an empty data directory"],
         EvidenceKind::Membership => &[who, " is ", detail],
         EvidenceKind::Defrag => &[who, " defragments"],
@@ -55,13 +73,12 @@ pub fn note(cited: &Cited, roster: &Roster) -> String {
         EvidenceKind::CorruptAlarm if cited.other.is_some() => {
             &["the corruption alarm is raised for ", other]
         }
+        EvidenceKind::Alarm | EvidenceKind::CorruptAlarm => &[who, " reports: ", detail],
         EvidenceKind::Tls if cited.other.is_some() => {
             &["TLS fails between ", who, " and ", other, ": ", detail]
         }
-        EvidenceKind::Alarm
-        | EvidenceKind::DataLost
+        EvidenceKind::DataLost
         | EvidenceKind::Error
-        | EvidenceKind::CorruptAlarm
         | EvidenceKind::DiskFull
         | EvidenceKind::Corrupt
         | EvidenceKind::Exhausted

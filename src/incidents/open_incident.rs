@@ -10,7 +10,7 @@ use super::assess::Assessment;
 use super::evidence::{Evidence, EvidenceKind};
 use super::member::{MemberIndex, Roster};
 use super::observe::Line;
-use super::{Cause, Severity};
+use super::{Cause, Offender, Severity};
 use crate::record::{IncidentStamp, Origin, RecordId, Timestamp};
 
 /// Lines cited for one incident.
@@ -27,7 +27,12 @@ pub enum Track {
     Auth = 2,
     Drift = 3,
     Errors = 4,
+    /// The risks of a database's size.
     Risk = 5,
+    Slowing = 6,
+    Version = 7,
+    /// Addresses that give no samples.
+    Endpoints = 8,
 }
 
 /// A line that an incident rests on. Its note is written late, when more names may be known.
@@ -67,6 +72,7 @@ pub struct OpenIncident {
     /// What its last event said. Absent while it is too small to speak of.
     pub told: Option<(Assessment, Cause)>,
     pub told_reason: Option<String>,
+    pub told_client: Option<Offender>,
     pub events: u64,
     /// Its last evidence when an input last ended, so that a run with nothing new does not report it again.
     pub ongoing_as_of: Option<Timestamp>,
@@ -111,6 +117,7 @@ impl OpenIncident {
             files: BTreeSet::new(),
             told: None,
             told_reason: None,
+            told_client: None,
             events: 0,
             ongoing_as_of: None,
             is_settling: false,
@@ -153,7 +160,11 @@ impl OpenIncident {
         let is_first_of_any = self.evidence.marks.add(mark);
         if matches!(
             mark,
-            EvidenceKind::SlowFsync | EvidenceKind::Mismatch | EvidenceKind::Tls | EvidenceKind::Exhausted
+            EvidenceKind::SlowFsync
+                | EvidenceKind::SlowDisk
+                | EvidenceKind::Mismatch
+                | EvidenceKind::Tls
+                | EvidenceKind::Exhausted
         ) {
             self.last_fault = Some(time);
         }

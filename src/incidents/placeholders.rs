@@ -3,14 +3,14 @@
 use std::borrow::Cow;
 
 use super::assess::Facts;
-use super::etcdctl;
 use super::member::{Member, MemberIndex};
 use super::observe::TlsFiles;
 use super::open_incident::Track;
 use super::rules::Diagnosis;
+use super::{etcdctl, offender};
 
 /// The names that [`Placeholders`] gives a meaning, whatever fields a line has.
-const RESERVED: [&str; 16] = [
+const RESERVED: [&str; 17] = [
     "member",
     "reporter",
     "holder",
@@ -27,6 +27,7 @@ const RESERVED: [&str; 16] = [
     "others",
     "suspect",
     "other_id",
+    "offender",
 ];
 
 /// What paths and URLs have, and a shell does not act on.
@@ -65,6 +66,7 @@ pub fn in_general(template: &str) -> String {
         "etcdctl" => Some("etcdctl --endpoints=ALL".into()),
         "others" => Some("etcdctl --endpoints=OTHERS".into()),
         "suspect" => Some("etcdctl --endpoints=MEMBER".into()),
+        "offender" => Some("the client".into()),
         "certificate" => Some("a certificate".into()),
         _ => None,
     })
@@ -137,6 +139,12 @@ impl<'a> Placeholders<'a> {
                     roster.voting().filter(|(who, it)| !self.suspects().contains(who) && it.is_up());
                 Some(others.find_map(|(_, member)| member.id)?.to_string().into())
             }
+            "offender" => Some(match self.diagnosis.finding.culprit(self.facts) {
+                Some(culprit) => {
+                    offender::name(&culprit.offender).replace(" (", ", program ").replace(')', ",").into()
+                }
+                None => "the client".into(),
+            }),
             "version" => known(suspect?.version.as_ref()),
             "data_dir" => known(suspect?.settings.data_dir.as_ref()),
             "path" => self.logged(name).map(Cow::Borrowed).or_else(|| self.value("data_dir")),

@@ -5,7 +5,7 @@
 use std::borrow::Cow;
 
 use super::assess::{Assessment, Facts};
-use super::evidence::EvidenceKind;
+use super::evidence::{EvidenceKind, MemberEvidence};
 use super::member::{Life, MemberIndex};
 use super::narrative::State;
 use super::open_incident::{OpenIncident, Track};
@@ -13,11 +13,9 @@ use super::placeholders::Placeholders;
 use super::rules::{Basis, Diagnosis, Source};
 use super::{Cause, Confidence, Kind, Scope, Severity};
 use crate::record::Timestamp;
-use crate::wording::{counted, duration, shortened};
+use crate::wording::{counted, duration, listed, shortened};
 
 const MAX_CHARACTERS: usize = 300;
-/// A time of day that is older than this needs its date.
-const SAME_DAY: std::time::Duration = std::time::Duration::from_secs(12 * 3600);
 
 pub struct Summary<'a> {
     pub case: &'a OpenIncident,
@@ -219,12 +217,40 @@ impl Summary<'_> {
             Kind::RepeatedError => {
                 lasting(&format!("An error on {suspects}"), "has kept coming", "kept coming")
             }
-            Kind::Risk => lasting(
-                &format!("The database of {suspects}"),
-                "has been near its quota",
-                "was near its quota",
-            ),
+            Kind::Risk => self.risk(&suspects),
         }
+    }
+
+    fn risk(&self, suspects: &str) -> String {
+        let risk = self.facts.space_risk();
+        let first = self.case.cited.iter().find(|cited| Some(cited.mark) == risk);
+        let since = self.time(first.map_or(self.case.started_at, |cited| cited.time));
+        let database = format!("The database of {suspects}");
+        let (subject, present, past) = match (self.case.track, risk) {
+            (Track::Endpoints, _) => {
+                let endpoints = listed(self.case.cited.iter().map(|cited| &cited.file));
+                (
+                    format!("etcdship's setup is at fault: {endpoints}"),
+                    format!("has given no metrics since {since}"),
+                    "gave no metrics",
+                )
+            }
+            (Track::Version, _) => {
+                (suspects.to_owned(), "should be upgraded".to_owned(), "ran a release that can lose data")
+            }
+            (Track::Slowing, _) => {
+                (format!("etcd on {suspects}"), "is getting slower".to_owned(), "was getting slower")
+            }
+            (_, Some(EvidenceKind::Growing)) => {
+                (database, "is growing towards its quota".to_owned(), "was growing towards its quota")
+            }
+            (_, Some(EvidenceKind::NoCompaction)) => {
+                (database, "keeps all its history".to_owned(), "was not compacted for a while")
+            }
+            (_, Some(EvidenceKind::Fragmented)) => (database, "is fragmented".to_owned(), "was fragmented"),
+            _ => (database, format!("has been near its quota since {since}"), "was near its quota"),
+        };
+        [subject.as_str(), " ", if self.state.goes_on { present.as_str() } else { past }].concat()
     }
 
     fn quorum_loss(&self) -> String {
@@ -285,8 +311,19 @@ impl Summary<'_> {
         let facts = self.facts;
         let slow = facts.evidence.members(|member| member.slow_requests > 0 || member.has(ReadStall));
         if slow.is_empty() {
-            let who = self.with(&[SlowFsync, LateHeartbeat, MissedTick, SlowRequest, FailedRequest]);
-            return [&who, " fell behind"].concat();
+            let kinds = [SlowFsync, LateHeartbeat, MissedTick, SlowRequest, FailedRequest];
+            let is_behind =
+                |member: &MemberEvidence| member.is_measured_slow() || kinds.iter().any(|&it| member.has(it));
+            let (subject, present, past) = match facts.evidence.members(is_behind) {
+                behind if !behind.is_empty() => return [&self.names(&behind), " fell behind"].concat(),
+                _ if facts.evidence.surges.is_none() => ("Round trips", "have been slow", "were slow"),
+                _ => ("The load", "has been far above the usual", "was far above the usual"),
+            };
+            return if self.state.goes_on {
+                format!("{subject} {present} since {since}")
+            } else {
+                format!("{subject} {past}")
+            };
         }
         match (self.names(&slow), facts.longest_unanswered()) {
             (slow, longest) if longest >= facts.thresholds.outage_after.0 => {
@@ -318,7 +355,11 @@ impl Summary<'_> {
                 format!("{} was cut off from the leader for {took}", self.names(&[who]))
             }
             (None, true) => {
-                format!("There has been no answer from {} since {since}", self.names(&facts.away()))
+                let doubt = match facts.roster.lone_silence(facts.evidence) {
+                    Some(_) => ", and nothing shows whether the other members serve",
+                    None => "",
+                };
+                format!("There has been no answer from {} since {since}{doubt}", self.names(&facts.away()))
             }
             (None, false) => format!("{} could not be reached", self.names(&facts.away())),
         }
@@ -420,13 +461,7 @@ impl Summary<'_> {
         self.names(&self.facts.evidence.members(|member| kinds.iter().any(|&kind| member.has(kind))))
     }
 
-    /// `09:14:02 UTC`.
     fn time(&self, time: Timestamp) -> String {
-        let text = time.rfc3339();
-        let text = str::from_utf8(&text).unwrap_or_default();
-        match self.facts.now.since(time) < SAME_DAY {
-            true => [&text[11..19], " UTC"].concat(),
-            false => [&text[..10], " ", &text[11..19], " UTC"].concat(),
-        }
+        self.facts.time(time)
     }
 }

@@ -11,6 +11,8 @@ use crate::options::Period;
 pub struct Thresholds {
     /// How long requests must go unanswered, or a cluster be without a leader, to be critical.
     pub outage_after: Period,
+    /// How long a sampled member may give no answer, while nothing is heard of its peers either, before that is critical.
+    pub silent_after: Period,
     /// One request this slow makes slowness a warning.
     pub very_slow: Period,
     /// The silence that closes slowness and repeated failures.
@@ -34,6 +36,7 @@ impl Default for Thresholds {
         let seconds = |seconds| Period(Duration::from_secs(seconds));
         Self {
             outage_after: seconds(3),
+            silent_after: seconds(60),
             very_slow: seconds(1),
             quiet_after: seconds(300),
             settle_after: seconds(30),

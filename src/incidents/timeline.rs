@@ -27,11 +27,20 @@ pub fn turning_points(citations: &[Citation]) -> Vec<&Citation> {
 
 fn is_turning_point(kind: EvidenceKind) -> bool {
     use EvidenceKind::{
-        Corrupt, DataLost, Disarmed, Elected, RestartLoop, SelfRemoved, SlowFsync, SteppedDown, Transfer,
+        Answers, Corrupt, DataLost, Disarmed, Elected, RestartLoop, SelfRemoved, SlowFsync, SteppedDown,
+        Transfer,
     };
     kind.is_sudden() && kind != Transfer
         || matches!(
             kind,
-            SteppedDown | Elected | Disarmed | Corrupt | DataLost | SelfRemoved | RestartLoop | SlowFsync
+            Answers
+                | SteppedDown
+                | Elected
+                | Disarmed
+                | Corrupt
+                | DataLost
+                | SelfRemoved
+                | RestartLoop
+                | SlowFsync
         )
 }

@@ -56,6 +56,9 @@ struct Judging<'a> {
 
 impl Judge for Judging<'_> {
     fn judge(&mut self, line: Line<'_>, arrival: Arrival, place: Option<RecordIndex>) -> Outcome {
+        if line.observation.signal.is_of_other_witness() {
+            return self.fleet.judge_witness(line, Some(arrival), self.thresholds, &mut self.found.events);
+        }
         let stream = self.fleet.stream(line.origin);
         let outcome = self.fleet.judge(stream, line, Some(arrival), self.thresholds, &mut self.found.events);
         if let Some((_, index)) = place.filter(|(batch, _)| Some(*batch) == self.found.batch) {
@@ -95,13 +98,15 @@ impl IncidentTracker {
         let (mut backlogs, mut latest) = (std::mem::take(&mut self.state.backlogs), None);
         for index in 0..count {
             let record = batch.record(index);
-            if record.fields.record_type != RecordType::Log
-                || record.fields.event_name == "foreign" && !observe::is_host_exit(record)
-            {
-                if record.fields.record_type == RecordType::Heartbeat && record.fields.is_unordered {
-                    backlogs.note_heartbeat(record.origin, record.fields.timestamp);
+            match record.fields.record_type {
+                RecordType::Log if record.fields.event_name != "foreign" || observe::is_host_exit(record) => {
                 }
-                continue;
+                RecordType::Sample => {}
+                RecordType::Heartbeat => {
+                    self.read_heartbeat(batch, index, &mut backlogs);
+                    continue;
+                }
+                _ => continue,
             }
             if record.origin.is_shared && !observe::holds_without_writer(record) {
                 continue;
@@ -135,6 +140,17 @@ impl IncidentTracker {
         batch.place_last(&positions);
     }
 
+    /// A log cannot tell that its member has been killed, and would name the last leader for ever.
+    fn read_heartbeat(&self, batch: &mut Batch, index: usize, backlogs: &mut Backlogs) {
+        let record = batch.record(index);
+        if record.fields.is_unordered {
+            backlogs.note_heartbeat(record.origin, record.fields.timestamp);
+        }
+        if record.fields.leader_id.is_some_and(|leader| self.state.is_leader_gone(record.origin, leader)) {
+            batch.fields_mut(index).leader_id = None;
+        }
+    }
+
     /// `latest` is the origin of the record before, and its stream.
     #[inline]
     fn judge_in_order(
@@ -143,16 +159,19 @@ impl IncidentTracker {
         latest: &mut Option<(usize, usize)>,
         events: &mut Vec<Event>,
     ) -> Outcome {
-        let stream = match *latest {
-            Some((origin, stream)) if origin == record.origin_index() => stream,
-            _ => latest.insert((record.origin_index(), self.state.stream(record.origin))).1,
-        };
         let mut observation = Observation::of(record);
         if let Some(time) = record.fields.corrected_time {
             observation.correct_time(time);
         }
         let line =
             Line { observation: &observation, origin: record.origin, excerpt: Excerpt::Record(record) };
+        if observation.signal.is_of_other_witness() {
+            return self.state.judge_witness(line, None, &self.thresholds, events);
+        }
+        let stream = match *latest {
+            Some((origin, stream)) if origin == record.origin_index() => stream,
+            _ => latest.insert((record.origin_index(), self.state.stream(record.origin))).1,
+        };
         self.state.judge(stream, line, None, &self.thresholds, events)
     }
 

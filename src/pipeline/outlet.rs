@@ -1,7 +1,6 @@
 //! A sink's task, and the two ends by which it is held: the driver's and the run's.
 
 use std::sync::Arc;
-use std::sync::atomic::{AtomicBool, Ordering};
 use std::time::Duration;
 
 use anyhow::anyhow;
@@ -11,9 +10,9 @@ use tokio_util::sync::{CancellationToken, DropGuard};
 
 use super::SinkSummary;
 use crate::delivery::{
-    ConfiguredSink, Replacement, Runner, RunnerHandle, SHUTDOWN_GRACE, SinkContext, SinkCounters,
+    ConfiguredSink, Extras, Replacement, Runner, RunnerHandle, SHUTDOWN_GRACE, SinkContext, SinkCounters,
 };
-use crate::record::{Batch, Record};
+use crate::record::Batch;
 
 /// How much longer a runner may take to write what its sink has left. A pipe's lines are nowhere else.
 const KEEPING_GRACE: Duration = Duration::from_secs(60);
@@ -24,7 +23,7 @@ pub struct Outlet {
     /// For all that it has been given.
     pending: PendingAck,
     counters: Arc<SinkCounters>,
-    takes_reminders: Arc<AtomicBool>,
+    extras: watch::Receiver<Extras>,
     _let_go: DropGuard,
 }
 
@@ -49,12 +48,9 @@ impl PendingAck {
 impl Outlet {
     pub async fn give(&mut self, mut batch: Arc<Batch>) -> PendingAck {
         let logs = super::logs_in(&batch);
-        let is_reminder = |record: Record<'_>| record.fields.is_reminder;
-        if logs < batch.len() as u64
-            && !self.takes_reminders.load(Ordering::Relaxed)
-            && batch.iter().any(is_reminder)
-        {
-            Arc::make_mut(&mut batch).retain(|record| !is_reminder(record));
+        let extras = *self.extras.borrow();
+        if logs < batch.len() as u64 && !batch.iter().all(|record| extras.admit(record)) {
+            Arc::make_mut(&mut batch).retain(|record| extras.admit(record));
         }
         self.counters.add_given(batch.len() as u64, batch.len() as u64 - logs);
         // A sink that has ended never acknowledges it, which holds back every later barrier.
@@ -95,13 +91,13 @@ impl RunningSink {
         context: &Arc<SinkContext>,
         after: Option<CancellationToken>,
     ) -> (Self, Outlet) {
-        let (runner, replacement_receiver, handle) = Runner::new(name, context);
+        let (runner, replacement_receiver, handle) = Runner::new(name, sink.extras(), context);
         let RunnerHandle {
             batches,
             acknowledged,
             replacements,
             counters,
-            takes_reminders,
+            extras,
             removed,
             stopping,
             out_of_time,
@@ -130,7 +126,7 @@ impl RunningSink {
             batches,
             pending: PendingAck { acknowledged, batches: 0 },
             counters: Arc::clone(&counters),
-            takes_reminders,
+            extras,
             _let_go: let_go.clone().drop_guard(),
         };
         let name = name.to_owned();

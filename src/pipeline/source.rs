@@ -57,6 +57,8 @@ pub struct Feed {
     /// Set if the source spreads its messages over several feeds. The decoder's state is then an object by routing
     /// key, and each part is saved under its own key, not under the feed's.
     pub shard: Option<Shard>,
+    /// False for a member's samples, which need no heartbeat.
+    pub is_log: bool,
     pub inputs: BoxStream<'static, SourceEvent>,
 }
 
@@ -85,7 +87,7 @@ impl Feed {
         parallelism: usize,
         inputs: BoxStream<'static, SourceEvent>,
     ) -> Self {
-        Self { key, name, place, parallelism, shard: None, inputs }
+        Self { key, name, place, parallelism, shard: None, is_log: true, inputs }
     }
 
     /// It is dropped after all that came of it has been passed on.

@@ -49,17 +49,19 @@ pub enum RecordType {
     Summary,
     /// Shows that a stream is being followed.
     Heartbeat,
+    /// What a member's endpoints showed at one moment.
+    Sample,
 }
 
 impl RecordType {
-    pub const NAMES: &[&str] = &["log", "incident", "gap", "summary", "heartbeat"];
+    pub const NAMES: &[&str] = &["log", "incident", "gap", "summary", "heartbeat", "sample"];
 
     pub fn name(self) -> &'static str {
         Self::NAMES[self as usize]
     }
 
     pub fn named(name: &str) -> Option<Self> {
-        let all = [Self::Log, Self::Incident, Self::Gap, Self::Summary, Self::Heartbeat];
+        let all = [Self::Log, Self::Incident, Self::Gap, Self::Summary, Self::Heartbeat, Self::Sample];
         all.into_iter().find(|record_type| record_type.name() == name)
     }
 }
@@ -182,6 +184,9 @@ pub struct Request {
     pub response_count: Option<u64>,
     pub client_address: Option<Span>,
     pub client_user: Option<Span>,
+    /// These two only for a request to the API server.
+    pub user_agent: Option<Span>,
+    pub status_code: Option<u64>,
 }
 
 #[derive(Clone, Copy, Debug, Default)]
@@ -258,6 +263,8 @@ pub struct Fields {
     pub is_cited: bool,
     /// The members of the `incident` object, without its braces.
     pub incident: Option<Span>,
+    /// The same for the `sample` object.
+    pub sample: Option<Span>,
     pub logger: Option<Span>,
     pub caller: Option<Span>,
     /// The members of the `etcd` object, without its braces.

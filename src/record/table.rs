@@ -63,11 +63,16 @@ macro_rules! field_table {
                 client_address: text(request.client_address);
                 /// The user who asked
                 client_user: text(request.client_user);
+                /// What a client of the API server calls itself
+                user_agent: text(request.user_agent);
+                /// The HTTP status of the API server's answer
+                status_code: integer(request.status_code);
                 /// The step of a trace that took longest
                 slowest_step: text(slowest_step?.name);
                 /// The time of that step
                 slowest_step_ms: millis(slowest_step?.duration);
-                /// `get`, `list`, `count`, `create`, `update` or `delete`
+                /// `get`, `list`, `count`, `create`, `update` or `delete`; at the API server also `patch`,
+                /// `watch` and `deletecollection`
                 k8s_verb: word(k8s_verb);
                 /// The API group of the Kubernetes object behind the key. The core group is absent
                 k8s_group: text(k8s_group);
@@ -92,6 +97,8 @@ macro_rules! field_table {
                 incident_severity: word(incident_stamp?.severity);
                 /// On an incident event only: all that is known of the incident so far
                 incident: object(incident);
+                /// On a `sample` only: what the member's endpoints and its host showed
+                sample: object(sample);
                 /// The leader, as far as the stream has told. Absent while there is none
                 leader_id: member_id(leader_id);
                 /// The latest term that the stream has told
@@ -123,7 +130,7 @@ macro_rules! field_table {
                 /// On a `summary`: the time of the first repeat. `timestamp` is that of the last
                 first_timestamp: time(condensed?.first_timestamp);
                 /// `log`, read from the input; `incident`, an event that etcdship adds; `gap`, a known loss;
-                /// `summary`, the repeats of a line; or `heartbeat`, a sign of life
+                /// `summary`, the repeats of a line; `heartbeat`, a sign of life; or `sample`, a member's metrics
                 record_type: record_type(record_type) required;
                 /// 32 hex digits to deduplicate on
                 record_id: record_id(record_id) required;

@@ -1,21 +1,24 @@
-//! A lane for each member over a stretch of time: leadership, incidents, slow requests and starts.
+//! A lane for each member over a stretch of time: leadership, incidents, slow requests, starts, fsync time and database size.
 
 use std::collections::BTreeMap;
 
 use maud::{Markup, html};
 
 use super::Report;
+use super::history::Bucket;
 use super::incidents::MAX_WITH_LINES;
-use super::model::{Bucket, Member};
+use super::model::Member;
 use super::outline::{self, millis};
 use crate::incidents::{Incident, Scope};
 use crate::record::Timestamp;
 use crate::record::text::printable;
-use crate::wording::{counted, shortened};
+use crate::wording::{bytes, counted, shortened};
 
 const WIDTH: f64 = 1000.0;
 const LABELS: f64 = 150.0;
-const LANE: f64 = 54.0;
+const LANE: f64 = 62.0;
+/// The height of a curve at its largest, which leaves room for the bar of leadership.
+const CURVE: f64 = LANE - 16.0;
 const AXIS: f64 = 22.0;
 /// The width of a bar of slow requests.
 const BAR: f64 = 3.0;
@@ -38,6 +41,9 @@ impl Chart<'_> {
             .iter()
             .filter(|member| self.about.is_none_or(|incident| is_in_cluster(member, incident)));
         let members: Vec<&Member> = members.take(MAX_LANES).collect();
+        let sizes =
+            members.iter().flat_map(|member| &member.history.buckets).map(|(_, bucket)| bucket.db_bytes);
+        let largest_database = sizes.fold(1, u64::max);
         let height = AXIS + LANE * members.len() as f64;
         html! {
             svg viewBox={ "0 0 " (WIDTH) " " (height) } role="img" aria-label="Leadership, incidents and slow requests of each member over time" {
@@ -46,13 +52,13 @@ impl Chart<'_> {
                     text.tick x=(self.x(time)) y="12" { (label) }
                 }
                 @for (index, member) in members.iter().enumerate() {
-                    g transform={ "translate(0 " (AXIS + LANE * index as f64) ")" } { (self.lane(member)) }
+                    g transform={ "translate(0 " (AXIS + LANE * index as f64) ")" } { (self.lane(member, largest_database)) }
                 }
             }
         }
     }
 
-    fn lane(&self, member: &Member) -> Markup {
+    fn lane(&self, member: &Member, largest_database: u64) -> Markup {
         let incidents =
             self.report.incidents.iter().enumerate().filter(|(_, incident)| concerns(incident, member));
         let bands = incidents.filter_map(|(rank, incident)| {
@@ -60,10 +66,11 @@ impl Chart<'_> {
         });
         let bands: Vec<_> = bands.take(MAX_BANDS).collect();
         let terms = self.report.leaders.iter().filter(|leader| Some(leader.leader_id) == member.member_id);
+        let columns = self.columns(member);
         html! {
             line.grid x1="0" x2=(WIDTH) y1=(LANE) y2=(LANE) {}
-            text.name x="0" y="24" { (printable(&shortened(&member.label(), 21))) }
-            @if !member.log_seen { text.note x="0" y="40" { "log not read" } }
+            text.name x="0" y="16" { (printable(&shortened(&member.label(), 21))) }
+            @for (row, note) in notes(member, &columns).enumerate() { text.note x="0" y=(30 + 13 * row) { (note) } }
             // The gravest is drawn last, on top.
             @for (rank, incident, (x, width)) in bands.into_iter().rev() {
                 a href=[(rank < MAX_WITH_LINES).then(|| format!("#i{}", incident.id))] {
@@ -75,27 +82,30 @@ impl Chart<'_> {
                     rect.leads x=(x) width=(width) y="3" height="6" rx="3" { title { "leads in term " (leader.raft_term) } }
                 }
             }
-            @for (column, bucket) in self.bars(member) {
+            @for (&column, bucket) in columns.iter().filter(|(_, bucket)| bucket.worst_ms > 0.0) {
                 // From 100 ms to 10 s, on a logarithmic scale.
                 @let height = (4.0 + 17.0 * (bucket.worst_ms / 100.0).log10().clamp(0.0, 2.0)).round();
                 rect class=(if bucket.failed > 0 { "failed" } else { "slow" }) x=(column as f64 * BAR) width=(BAR - 0.5) y=(LANE - height) height=(height) {
                     title { (counted(bucket.requests.into(), "slow request")) ", worst " (millis(bucket.worst_ms)) ", " (bucket.failed) " unserved" }
                 }
             }
+            (curve("size", &columns, |bucket| bucket.db_bytes as f64 / largest_database as f64))
+            // From 0.1 ms to 1 s, on a logarithmic scale.
+            (curve("fsync", &columns, |bucket| if bucket.fsync_ms > 0.0 { (bucket.fsync_ms.log10().max(-0.99) + 1.0) / 4.0 } else { 0.0 }))
             @for &start in member.starts.iter().filter(|start| (self.from..=self.to).contains(start)) {
                 path.start d={ "M" (self.x(start)) " 13l8 5l-8 5z" } { title { "starts at " (outline::date_time(start)) } }
             }
         }
     }
 
-    fn bars(&self, member: &Member) -> BTreeMap<i64, Bucket> {
-        let (bits, mut bars) = (member.slowness.width_bits, BTreeMap::<i64, Bucket>::new());
+    fn columns(&self, member: &Member) -> BTreeMap<i64, Bucket> {
+        let (bits, mut columns) = (member.history.width_bits, BTreeMap::<i64, Bucket>::new());
         let shown = self.from.micros() >> bits..=self.to.micros() >> bits;
-        for (start, bucket) in member.slowness.buckets.iter().filter(|(start, _)| shown.contains(start)) {
+        for (start, bucket) in member.history.buckets.iter().filter(|(start, _)| shown.contains(start)) {
             let column = (self.x(Timestamp::from_micros(start << bits)).min(WIDTH - BAR) / BAR) as i64;
-            bars.entry(column).or_default().add(*bucket);
+            columns.entry(column).or_default().add(*bucket);
         }
-        bars
+        columns
     }
 
     fn x(&self, time: Timestamp) -> f64 {
@@ -133,6 +143,26 @@ impl Chart<'_> {
     }
 }
 
+/// `share` is of the full height, and 0 where nothing was measured.
+fn curve(class: &str, columns: &BTreeMap<i64, Bucket>, share: impl Fn(&Bucket) -> f64) -> Markup {
+    let shares = columns.iter().map(|(&column, bucket)| (column as f64 * BAR, share(bucket).min(1.0)));
+    let points = shares.filter(|(_, share)| *share > 0.0);
+    let points = Vec::from_iter(points.map(|(x, share)| format!("{x},{:.1}", LANE - 2.0 - CURVE * share)));
+    html! { @if points.len() > 1 { polyline class=(class) points=(points.join(" ")) {} } }
+}
+
+/// What stands under a member's name. The peaks give the curves their scale.
+fn notes(member: &Member, columns: &BTreeMap<i64, Bucket>) -> impl Iterator<Item = String> {
+    let mut peak = Bucket::default();
+    columns.values().for_each(|bucket| peak.add(*bucket));
+    let notes = [
+        (!member.log_seen).then(|| "log not read".to_owned()),
+        (peak.fsync_ms > 0.0).then(|| format!("fsync up to {}", millis(peak.fsync_ms))),
+        (peak.db_bytes > 0).then(|| format!("database up to {}", bytes(peak.db_bytes))),
+    ];
+    notes.into_iter().flatten()
+}
+
 fn is_in_cluster(member: &Member, incident: &Incident) -> bool {
     let ids = member.cluster_id.zip(incident.cluster_id).filter(|_| incident.cluster_name.is_none());
     member.cluster_name == incident.cluster_name && ids.is_none_or(|(own, other)| own == other)
@@ -144,6 +174,8 @@ fn concerns(incident: &Incident, member: &Member) -> bool {
         Scope::Member if !incident.suspects.is_empty() => {
             member.member_id.is_some_and(|id| incident.suspects.contains(&id))
         }
-        scope => is_in_cluster(member, incident) && (member.log_seen || scope == Scope::Cluster),
+        scope => {
+            is_in_cluster(member, incident) && (member.log_seen || member.sampled || scope == Scope::Cluster)
+        }
     }
 }

@@ -1,9 +1,10 @@
 use super::incidents::Incidents;
 use super::members::Members;
-use super::model::{Coverage, Report};
+use super::model::{Coverage, Report, WitnessKind};
 use super::requests::RequestTally;
 use super::unexplained::UnexplainedWarnings;
 use super::verdict::{blind_spots, verdict};
+use super::witnesses::{self, Witnesses};
 use crate::record::{Batch, Clock, Record, RecordType, Timestamp};
 use crate::wording::counted;
 
@@ -16,6 +17,7 @@ pub struct Collector {
     requests: RequestTally,
     incidents: Incidents,
     unexplained: UnexplainedWarnings,
+    witnesses: Witnesses,
 }
 
 impl Collector {
@@ -31,6 +33,7 @@ impl Collector {
             requests,
             incidents: Incidents::new(since, until),
             unexplained: UnexplainedWarnings::default(),
+            witnesses: Witnesses::default(),
         }
     }
 
@@ -41,7 +44,7 @@ impl Collector {
             if fields.record_type == RecordType::Gap {
                 self.count_gap(record);
             }
-            if fields.record_type != RecordType::Log {
+            if !matches!(fields.record_type, RecordType::Log | RecordType::Sample) {
                 self.incidents.read(record);
                 continue;
             }
@@ -51,6 +54,15 @@ impl Collector {
             let in_window = (self.since..=self.until).contains(&fields.timestamp);
             if fields.event_name == "foreign" {
                 self.log.foreign_records += u64::from(in_window);
+                continue;
+            }
+            if fields.record_type == RecordType::Sample {
+                self.read_sample(record, in_window);
+                continue;
+            }
+            if let Some(kind) = witnesses::of_api_server(record) {
+                self.witnesses.add(kind, u64::from(in_window));
+                self.log.damaged_records += u64::from(in_window && fields.parse_problem.is_some());
                 continue;
             }
             let member =
@@ -65,14 +77,27 @@ impl Collector {
             self.log.records += 1;
             self.log.damaged_records += u64::from(fields.parse_problem.is_some());
             if fields.clock != Clock::Reading {
-                self.log.from =
-                    Some(self.log.from.map_or(fields.timestamp, |from| from.min(fields.timestamp)));
-                self.log.to = self.log.to.max(Some(fields.timestamp));
+                self.cover(fields.timestamp);
             }
             self.unexplained.read(record);
             self.requests.read(record);
             self.members.note_request(member, record);
         }
+    }
+
+    #[inline]
+    fn cover(&mut self, time: Timestamp) {
+        self.log.from = Some(self.log.from.map_or(time, |from| from.min(time)));
+        self.log.to = self.log.to.max(Some(time));
+    }
+
+    fn read_sample(&mut self, record: Record<'_>, in_window: bool) {
+        self.log.outside_window += u64::from(!in_window);
+        let Some(sample) = record.sample().filter(|_| in_window) else { return };
+        self.log.damaged_records += u64::from(record.fields.parse_problem.is_some());
+        self.witnesses.add_sample(&sample);
+        self.members.read_sample(record, &sample);
+        self.cover(record.timestamp());
     }
 
     fn count_gap(&mut self, gap: Record<'_>) {
@@ -84,10 +109,14 @@ impl Collector {
         }
     }
 
-    /// An input without etcd's lines is an error, never a clean bill of health.
-    pub fn finish(self) -> Result<Report, String> {
+    /// An input without etcd's lines or metrics is an error, never `ok`.
+    pub fn finish(mut self) -> Result<Report, String> {
         let Coverage { records, foreign_records, outside_window, .. } = self.log;
-        match (records, outside_window, foreign_records) {
+        self.witnesses.add(WitnessKind::EtcdLog, records);
+        let samples = self.witnesses.count(WitnessKind::Metrics);
+        let others = [WitnessKind::Pressure, WitnessKind::ApiServerLog, WitnessKind::AuditLog];
+        let others = foreign_records + others.map(|kind| self.witnesses.count(kind)).iter().sum::<u64>();
+        match (records + samples, outside_window, others) {
             (1.., _, _) => {}
             (0, 1.., _) => {
                 return Err(format!(
@@ -99,18 +128,21 @@ impl Collector {
             (0, 0, _) => {
                 return Err(format!(
                     "the input has no etcd lines, only {} of something else",
-                    counted(foreign_records, "line")
+                    counted(others, "line")
                 ));
             }
         }
         let (incidents, incident_groups, cited_lines) = self.incidents.finish();
         let (members, leaders, leader_changes, risky_settings) = self.members.finish(self.since);
         let unexplained_warnings = self.unexplained.finish(&members);
-        let verdict = verdict(incidents.first(), &self.log, &members, &unexplained_warnings);
+        let verdict = verdict(incidents.first(), (&self.log, samples), &members, &unexplained_warnings);
+        let missing_witness = incidents.first().and_then(|first| self.witnesses.missing(first, &members));
         let (log, requests) = (self.log, self.requests.finish());
         Ok(Report {
             verdict,
             log,
+            witnesses: self.witnesses.finish(),
+            missing_witness,
             unexplained_warnings,
             blind_spots: blind_spots(&members),
             members,

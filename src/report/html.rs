@@ -30,9 +30,10 @@ pub fn render(report: &Report) -> String {
                     span.badge { (verdict.severity) }
                     h1 { (printable(&verdict.summary)) }
                     p.soft { (outline::coverage(report)) }
+                    @if let Some(missing) = &report.missing_witness { p.soft { (printable(missing)) } }
                 }
                 @if let (Some(from), Some(to)) = (report.log.from, report.log.to) {
-                    figure { (Chart { report, from, to, about: None }.draw()) (legend()) }
+                    figure { (Chart { report, from, to, about: None }.draw()) (legend(report)) }
                 }
                 @if shown > 0 { h2 { "Incidents" } }
                 @for (index, each) in report.incidents[..shown].iter().enumerate() {
@@ -69,12 +70,16 @@ pub fn render(report: &Report) -> String {
     page.into_string() + "\n"
 }
 
-fn legend() -> Markup {
+fn legend(report: &Report) -> Markup {
+    let buckets =
+        || report.members.iter().flat_map(|member| &member.history.buckets).map(|(_, bucket)| bucket);
     html! {
         figcaption.soft {
             span { i.leads {} "leads" }
             span { i.slow {} "slow request, taller if slower" }
             span { i.failed {} "failed or abandoned" }
+            @if buckets().any(|bucket| bucket.fsync_ms > 0.0) { span { i.fsync {} "fsync time, 0.1 ms to 1 s" } }
+            @if buckets().any(|bucket| bucket.db_bytes > 0) { span { i.size {} "database size" } }
             span { i.band.warning {} "incident" }
             span { "▶ start" }
             span { "times in UTC" }
@@ -101,6 +106,7 @@ fn incident(report: &Report, incident: &Incident, is_open: bool) -> Markup {
             dl {
                 dt { "Impact" } dd { (outline::impact(incident)) }
                 dt { "Cause" } dd { (printable(&outline::cause(incident))) }
+                @if let Some(offender) = outline::offender(incident) { dt { "Client" } dd { (printable(&offender)) } }
                 dt { "Evidence" }
                 dd {
                     @for cited in &incident.evidence {

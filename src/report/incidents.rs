@@ -33,15 +33,29 @@ pub struct Incidents {
     least_with_lines: Option<Rank>,
 }
 
-type Rank = (Severity, u64, Confidence, u64, u64, Reverse<Timestamp>);
+type Rank = (Severity, Urgency, u64, Confidence, u64, u64, Reverse<Timestamp>);
+
+/// Among incidents of one severity. A full quota is an outage to come, and any other risk can wait.
+#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
+enum Urgency {
+    Risk,
+    Trouble,
+    QuotaRisk,
+}
 
 /// Outages go by their harm. Among lesser ones, an explained incident is the better one to read first.
 fn rank(incident: &Incident) -> Rank {
     let failures = incident.failed_requests + incident.abandoned_requests;
     let harm =
         if incident.severity == Severity::Critical { failures + incident.leaderless_ms / 100 } else { 0 };
+    let urgency = match (incident.kind, incident.reason.as_deref()) {
+        (Kind::Risk, Some("quota_near" | "quota_forecast")) => Urgency::QuotaRisk,
+        (Kind::Risk, _) => Urgency::Risk,
+        _ => Urgency::Trouble,
+    };
     (
         incident.severity,
+        urgency,
         harm,
         incident.confidence,
         failures + incident.slow_requests,

@@ -16,6 +16,7 @@ pub fn render(report: &Report) -> String {
         plain(&verdict.summary),
         plain(&outline::coverage(report))
     );
+    report.missing_witness.iter().for_each(|missing| page += &format!("\n{}\n", plain(missing)));
     let (featured, others) = outline::featured(report, MAX_INCIDENTS);
     featured.iter().for_each(|each| page += &incident(report, each));
     if others > 0 {
@@ -63,8 +64,10 @@ fn incident(report: &Report, incident: &Incident) -> String {
         Table { header: &["time", "what", "line"], rows: incident.evidence.iter().map(row).collect() };
     // An indented block has no fence for a file's name to close.
     let steps: String = incident.next_steps.iter().map(|step| format!("    {}\n", printable(step))).collect();
+    let client = outline::offender(incident).map(|client| format!("- **Client:** {}\n", plain(&client)));
+    let client = client.unwrap_or_default();
     format!(
-        "\n## {}: {}\n\n{}\n\n- **Impact:** {}\n- **Cause:** {}\n\n{}\nNext steps:\n\n{steps}",
+        "\n## {}: {}\n\n{}\n\n- **Impact:** {}\n- **Cause:** {}\n{client}\n{}\nNext steps:\n\n{steps}",
         incident.severity.name(),
         plain(&outline::title(report, incident)),
         plain(&incident.summary),

@@ -4,10 +4,11 @@ use std::collections::{BTreeMap, BTreeSet, VecDeque};
 
 use foldhash::HashMap;
 
-use super::model::{Bucket, Leadership, Member, Setting, Slowness};
+use super::history::Bucket;
+use super::model::{Leadership, Member, Setting};
 use super::settings;
 use crate::etcd::json;
-use crate::record::{Level, MemberId, Origin, Record, Tag, Timestamp};
+use crate::record::{Level, MemberId, Origin, Record, Sample, Tag, Timestamp};
 
 /// Past this, further members are counted under the last.
 const MAX_MEMBERS: usize = 8192;
@@ -94,15 +95,15 @@ impl Members {
 
     /// Joins what a stream logged before it gave its id to the member that others had told of.
     fn absorb(&mut self, early: usize, known: usize) -> usize {
-        let Member { quota_bytes, slowness, .. } = std::mem::take(&mut self.members[early]);
+        let Member { quota_bytes, history, .. } = std::mem::take(&mut self.members[early]);
         let member = &mut self.members[known];
         self.unclaimed_starts
             .values_mut()
             .filter(|(_, index)| *index == early)
             .for_each(|(_, index)| *index = known);
         member.quota_bytes = quota_bytes.or(member.quota_bytes);
-        if member.slowness.buckets.is_empty() {
-            member.slowness = slowness;
+        if member.history.buckets.is_empty() {
+            member.history = history;
         }
         self.settings.values_mut().filter(|members| members.contains(&early)).for_each(|members| {
             *members = members.iter().map(|&at| if at == early { known } else { at }).collect()
@@ -131,7 +132,8 @@ impl Members {
             }
             "quota.configured" => member.quota_bytes = number("quota-size-bytes").or(member.quota_bytes),
             "compaction.finished" | "defrag.finished" => {
-                member.db_bytes = number("current-db-size-bytes").or(member.db_bytes);
+                let db_bytes = number("current-db-size-bytes");
+                member.db_bytes = db_bytes.or(member.db_bytes);
                 member.db_in_use_bytes = number("current-db-size-in-use-bytes").or(member.db_in_use_bytes);
                 if let (Some(took), "compaction.finished", true) =
                     (fields.duration, fields.event_name, in_window)
@@ -140,6 +142,9 @@ impl Members {
                     let is_copy = member.last_compaction.replace(fields.timestamp) == Some(fields.timestamp);
                     member.compactions += u64::from(!is_copy);
                     member.slowest_compaction_ms = member.slowest_compaction_ms.max(took.as_secs_f64() * 1e3);
+                }
+                if let Some(db_bytes) = db_bytes.filter(|_| in_window) {
+                    self.add_to_history(index, fields.timestamp, Bucket { db_bytes, ..Bucket::default() });
                 }
             }
             "member.removed" => {
@@ -229,12 +234,41 @@ impl Members {
                 requests: u32::from(request.primary),
                 failed,
                 worst_ms: duration.as_secs_f64() * 1e3,
+                ..Bucket::default()
             };
             self.has_run[index] = true;
             (self.members[index].is_server, self.members[index].start_unfinished) = (true, false);
-            let most = (MAX_BUCKETS / self.members.len()).clamp(8, 4096);
-            self.members[index].slowness.add(record.fields.timestamp, bucket, most);
+            self.add_to_history(index, record.fields.timestamp, bucket);
         }
+    }
+
+    #[inline]
+    fn add_to_history(&mut self, index: usize, time: Timestamp, bucket: Bucket) {
+        let most = (MAX_BUCKETS / self.members.len()).clamp(8, 4096);
+        self.members[index].history.add(time, bucket, most);
+    }
+
+    pub fn read_sample(&mut self, record: Record<'_>, sample: &Sample) {
+        let origin = record.origin;
+        let (Some(id), Some(metrics)) = (origin.member_id, &sample.metrics) else { return };
+        metrics.peers.iter().filter(|peer| peer.is_active).for_each(|peer| _ = self.peer(origin, peer.id));
+        let member = self.peer(origin, id);
+        member.sampled = true;
+        member.has_health_samples |= sample.health.is_some();
+        member.member_name = member.member_name.take().or_else(|| origin.member_name.clone());
+        member.etcd_version = member.etcd_version.take().or_else(|| origin.etcd_version.clone());
+        let exported = |bytes: u64| Some(bytes).filter(|&bytes| bytes > 0);
+        member.db_bytes = exported(metrics.db_bytes).or(member.db_bytes);
+        member.db_in_use_bytes = exported(metrics.db_in_use_bytes).or(member.db_in_use_bytes);
+        member.quota_bytes = exported(metrics.quota_bytes).or(member.quota_bytes);
+        let earlier = member.fsync_totals.replace((metrics.fsyncs, metrics.fsync_micros));
+        let fsync_micros = earlier.and_then(|(count, micros)| {
+            metrics.fsync_micros.checked_sub(micros)?.checked_div(metrics.fsyncs.checked_sub(count)?)
+        });
+        let fsync_ms = fsync_micros.unwrap_or(0) as f64 / 1e3;
+        let index = self.find(Key::Id(origin.cluster_name.clone(), id));
+        let bucket = Bucket { fsync_ms, db_bytes: metrics.db_bytes, ..Bucket::default() };
+        self.add_to_history(index, record.timestamp(), bucket);
     }
 
     pub fn finish(mut self, since: Timestamp) -> (Vec<Member>, Vec<Leadership>, u64, Vec<Setting>) {
@@ -257,44 +291,5 @@ impl Members {
         let leaders =
             self.leaders.into_iter().filter(|leader| leader.to.is_none_or(|to| to >= since)).collect();
         (members, leaders, self.leader_changes, settings)
-    }
-}
-
-impl Slowness {
-    #[inline]
-    fn add(&mut self, time: Timestamp, more: Bucket, most_buckets: usize) {
-        let start = time.micros() >> self.width_bits;
-        // Nearly every request belongs in the last bucket, or after it.
-        let at = match self.buckets.last() {
-            Some((last, _)) if *last == start => self.buckets.len() - 1,
-            Some((last, _)) if *last > start => self.buckets.partition_point(|(known, _)| *known < start),
-            _ => self.buckets.len(),
-        };
-        match self.buckets.get_mut(at) {
-            Some((known, bucket)) if *known == start => bucket.add(more),
-            _ => self.buckets.insert(at, (start, more)),
-        }
-        while self.buckets.len() > most_buckets {
-            self.widen();
-        }
-    }
-
-    fn widen(&mut self) {
-        self.width_bits += 2;
-        self.buckets.iter_mut().for_each(|(start, _)| *start >>= 2);
-        self.buckets.dedup_by(|(start, bucket), (kept_start, kept)| {
-            if start == kept_start {
-                kept.add(*bucket);
-            }
-            start == kept_start
-        });
-    }
-}
-
-impl Bucket {
-    pub fn add(&mut self, more: Self) {
-        (self.requests, self.failed) =
-            (self.requests.saturating_add(more.requests), self.failed.saturating_add(more.failed));
-        self.worst_ms = self.worst_ms.max(more.worst_ms);
     }
 }

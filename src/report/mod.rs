@@ -5,6 +5,7 @@
 
 mod chart;
 mod collector;
+mod history;
 mod html;
 mod incidents;
 mod markdown;
@@ -16,6 +17,7 @@ mod settings;
 mod text;
 mod unexplained;
 mod verdict;
+mod witnesses;
 
 use crate::record::text::printable_json;
 pub use collector::Collector;

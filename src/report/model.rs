@@ -3,13 +3,19 @@ use std::collections::HashMap;
 use schemars::JsonSchema;
 use serde::Serialize;
 
-use crate::incidents::{Cause, Confidence, Incident, Severity};
+use super::history::History;
+use crate::incidents::{Cause, Confidence, Incident, Offender, Severity};
 use crate::record::{MemberId, RecordId, Timestamp};
 
 #[derive(Serialize, JsonSchema)]
 pub struct Report {
     pub verdict: Verdict,
     pub log: Coverage,
+    /// The kinds of input that were read.
+    pub witnesses: Vec<Witness>,
+    /// What else to collect, if it would settle a doubt in the verdict.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub missing_witness: Option<String>,
     pub members: Vec<Member>,
     pub requests: Requests,
     /// The latest changes of leader, oldest first.
@@ -45,8 +51,28 @@ pub struct Diagnosis {
     pub cause: Cause,
     #[serde(skip_serializing_if = "Option::is_none")]
     pub reason: Option<String>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub offender: Option<Offender>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub exhausted_at: Option<Timestamp>,
     pub confidence: Confidence,
     pub suspects: Vec<MemberId>,
+}
+
+#[derive(Serialize, JsonSchema)]
+pub struct Witness {
+    pub kind: WitnessKind,
+    pub records: u64,
+}
+
+#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Serialize, JsonSchema)]
+#[serde(rename_all = "snake_case")]
+pub enum WitnessKind {
+    EtcdLog,
+    Metrics,
+    Pressure,
+    ApiServerLog,
+    AuditLog,
 }
 
 #[derive(Default, Serialize, JsonSchema)]
@@ -92,6 +118,8 @@ pub struct Member {
     #[serde(skip_serializing_if = "Option::is_none")]
     pub etcd_version: Option<String>,
     pub log_seen: bool,
+    /// Whether samples of its metrics were read.
+    pub sampled: bool,
     #[serde(skip_serializing_if = "Option::is_none")]
     pub log_stream: Option<String>,
     pub removed: bool,
@@ -110,7 +138,7 @@ pub struct Member {
     #[serde(skip_serializing_if = "Option::is_none")]
     pub quota_bytes: Option<u64>,
     #[serde(skip)]
-    pub slowness: Slowness,
+    pub history: History,
     /// Whether a line shows that the log is a server's, and not that of a proxy, a client or another program.
     #[serde(skip)]
     pub is_server: bool,
@@ -118,6 +146,11 @@ pub struct Member {
     pub node: Option<String>,
     #[serde(skip)]
     pub last_compaction: Option<Timestamp>,
+    #[serde(skip)]
+    pub has_health_samples: bool,
+    /// The count and the microseconds in its last sample.
+    #[serde(skip)]
+    pub fsync_totals: Option<(u64, u64)>,
 }
 
 impl Member {
@@ -130,22 +163,6 @@ impl Member {
             .or_else(|| self.member_id.map(|id| id.to_string()));
         known.or_else(|| Some(self.log_stream.as_ref()?.rsplit('/').next()?.to_owned())).unwrap_or_default()
     }
-}
-
-/// A member's slow requests over time, in buckets that widen so that there are never many.
-#[derive(Clone, Default)]
-pub struct Slowness {
-    /// A bucket is two to this power microseconds wide.
-    pub width_bits: u32,
-    /// In order of their starts, which are counted in widths.
-    pub buckets: Vec<(i64, Bucket)>,
-}
-
-#[derive(Clone, Copy, Default)]
-pub struct Bucket {
-    pub requests: u32,
-    pub failed: u32,
-    pub worst_ms: f64,
 }
 
 /// Requests, not lines. All are lower bounds: etcd logs only the slow tail, and samples in a storm.

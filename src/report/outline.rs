@@ -3,8 +3,8 @@
 use std::time::Duration;
 
 use super::Report;
-use super::model::{Leadership, Member, RequestGroup, Times, UnexplainedWarning};
-use crate::incidents::{Citation, Incident, Scope, Severity};
+use super::model::{Leadership, Member, RequestGroup, Times, UnexplainedWarning, WitnessKind};
+use crate::incidents::{Citation, Incident, Offender, Scope, Severity};
 use crate::record::Timestamp;
 use crate::wording::{self, bytes, counted, listed};
 
@@ -44,6 +44,16 @@ pub fn coverage(report: &Report) -> String {
     let logs = report.members.iter().filter(|member| member.log_seen).count() as u64;
     let mut text =
         format!("{} from {}", wording::counted_in_thousands(log.records, "line"), counted(logs, "member"));
+    for witness in &report.witnesses {
+        let noun = match witness.kind {
+            WitnessKind::EtcdLog => continue,
+            WitnessKind::Metrics => "metrics sample",
+            WitnessKind::Pressure => "pressure sample",
+            WitnessKind::ApiServerLog => "API server line",
+            WitnessKind::AuditLog => "audit event",
+        };
+        text += &format!(", {}", wording::counted_in_thousands(witness.records, noun));
+    }
     if let (Some(from), Some(to)) = (log.from, log.to) {
         let (from, to) = (date_time(from), date_time(to));
         text += &format!(", {from} to {} UTC", to.strip_prefix(&from[..11]).unwrap_or(&to));
@@ -126,6 +136,14 @@ pub fn cause(incident: &Incident) -> String {
         incident.confidence.name(),
         incident.reasoning
     )
+}
+
+/// In full, as the summary may have shortened the names.
+pub fn offender(incident: &Incident) -> Option<String> {
+    let Offender { user, user_agent, resource, verb } = incident.offender.as_ref()?;
+    let names = [("user", user), ("user agent", user_agent)];
+    let names = names.into_iter().filter_map(|(what, name)| Some(format!("{what} {}, ", name.as_ref()?)));
+    Some(format!("{}{verb} {resource}", String::from_iter(names)))
 }
 
 /// `file:line`, with as much of the path as tells the incident's files apart.

@@ -18,9 +18,14 @@ const RULES: &[Rule] = &[
             argument.ends_with("-unsafe-no-fsync") || argument.ends_with("-unsafe-no-fsync=true")
         })
     }),
-    ("etcd 3.5.0 to 3.5.2 can leave members with different data after a crash", |etcd| {
-        matches!(json::member_text(etcd, "etcd-version"), Some("3.5.0" | "3.5.1" | "3.5.2"))
-    }),
+    (
+        "etcd advises at least 3.4.22 or 3.5.6: in earlier releases, a crash can in rare cases lose data",
+        |etcd| {
+            let patch =
+                |minor| json::member_text(etcd, "etcd-version")?.strip_prefix(minor)?.parse::<u32>().ok();
+            matches!((patch("3.4."), patch("3.5.")), (Some(..22), _) | (_, Some(..6)))
+        },
+    ),
     ("pre-vote is off: a member that was cut off forces an election when it returns", |etcd| {
         json::member(etcd, "pre-vote") == Some("false")
     }),

@@ -96,6 +96,12 @@ impl Page {
         }
         self.paragraph(Ink::Dim, "  impact", Ink::Plain, &outline::impact(incident));
         self.paragraph(Ink::Dim, "  cause", Ink::Plain, &outline::cause(incident));
+        if let Some(offender) = outline::offender(incident) {
+            self.paragraph(Ink::Dim, "  client", Ink::Plain, &offender);
+        }
+        if let Some(missing) = report.missing_witness.as_ref().filter(|_| index == 0) {
+            self.paragraph(Ink::Dim, "  missing", Ink::Plain, missing);
+        }
         let shown = turning_points(&incident.evidence);
         for (index, cited) in shown.iter().enumerate() {
             let (time, place) = (

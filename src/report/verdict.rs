@@ -8,7 +8,7 @@ use crate::wording::{counted, counted_in_thousands, listed, shortened};
 /// `ok` means that nothing is unexplained, and that no start was left unfinished.
 pub fn verdict(
     first: Option<&Incident>,
-    log: &Coverage,
+    (log, samples): (&Coverage, u64),
     members: &[Member],
     unexplained: &[UnexplainedWarning],
 ) -> Verdict {
@@ -17,6 +17,8 @@ pub fn verdict(
             incident_id: first.id,
             cause: first.cause,
             reason: first.reason.clone(),
+            offender: first.offender.clone(),
+            exhausted_at: first.exhausted_at,
             confidence: first.confidence,
             suspects: first.suspects.clone(),
         };
@@ -38,7 +40,13 @@ pub fn verdict(
         let count = counted(unexplained.iter().map(|warning| warning.count).sum(), "warning");
         doubts.push(format!("nothing explains {count}, such as '{}'", shortened(&most_frequent.message, 80)));
     }
-    let calm = format!("No incidents in {}", counted_in_thousands(log.records, "etcd log line"));
+    if members.is_empty() {
+        doubts.push("no member answered".to_owned());
+    }
+    let read =
+        [(log.records, "etcd log line"), (samples, "sample")].into_iter().filter(|(count, _)| *count > 0);
+    let read = Vec::from_iter(read.map(|(count, noun)| counted_in_thousands(count, noun)));
+    let calm = format!("No incidents in {}", listed(read.iter()));
     match doubts.is_empty() {
         true => Verdict { severity: "ok", diagnosis: None, summary: calm + "." },
         false => {
@@ -52,11 +60,12 @@ pub fn blind_spots(members: &[Member]) -> Vec<&'static str> {
     let minors = members.iter().filter_map(|member| minor_version(member.etcd_version.as_ref()?));
     let spots = [
         (
-            minors.max().is_none_or(|minor| minor >= 6),
-            "From 3.6 on, etcd's log may be silent about a space alarm. `etcdctl alarm list` shows one.",
+            minors.max().is_none_or(|minor| minor >= 6)
+                && !members.iter().any(|member| member.has_health_samples),
+            "From 3.6 on, etcd's log may be silent about a space alarm. --metrics URL, or `etcdctl alarm list`, shows one.",
         ),
         (
-            members.iter().any(|member| !member.log_seen && !member.removed),
+            members.iter().any(|member| !member.log_seen && !member.sampled && !member.removed),
             "Some members' logs were not read, so their own trouble shows only as their peers saw it.",
         ),
     ];

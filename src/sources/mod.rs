@@ -1,5 +1,6 @@
 //! Where lines come from.
 
+mod etcd_metrics;
 mod file;
 pub mod host;
 mod http;
@@ -24,5 +25,6 @@ pub const KINDS: &[Kind<Box<dyn Source>>] = &[
     #[cfg(feature = "kafka")]
     Kind::of::<kafka::KafkaOptions>("kafka"),
     Kind::with_shared::<loki::LokiOptions, ConnectionOptions>("loki"),
+    Kind::with_shared::<etcd_metrics::EtcdMetricsOptions, ConnectionOptions>("etcd_metrics"),
     Kind::of::<host::HostOptions>("host"),
 ];

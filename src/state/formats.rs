@@ -15,6 +15,7 @@ pub const BUFFER_MARKER: Format = Format { name: "buffer_marker", migrations: &[
 
 pub const FILE_POSITION: Format = Format { name: "file_position", migrations: &[] };
 pub const JOURNAL_POSITION: Format = Format { name: "journal_position", migrations: &[] };
+pub const ENDPOINT_POSITION: Format = Format { name: "endpoint_position", migrations: &[] };
 pub const STREAMS: Format = Format { name: "streams", migrations: &[migrations::streams_v2] };
 
 // A transform's format has the name of its `type`, by which a renamed transform finds its state.
@@ -25,8 +26,17 @@ pub const THROTTLE: Format = Format { name: "throttle", migrations: &[] };
 pub const REDACT: Format = Format { name: "redact", migrations: &[] };
 
 /// The states that a checkpoint or a partition's state holds.
-const NESTED: [Format; 8] =
-    [FILE_POSITION, JOURNAL_POSITION, STREAMS, INCIDENTS, CONDENSE, DEDUPE, THROTTLE, REDACT];
+const NESTED: [Format; 9] = [
+    FILE_POSITION,
+    JOURNAL_POSITION,
+    ENDPOINT_POSITION,
+    STREAMS,
+    INCIDENTS,
+    CONDENSE,
+    DEDUPE,
+    THROTTLE,
+    REDACT,
+];
 
 /// Refuses nested states of which any is from a newer release, before some are used and others overwritten.
 pub fn check_versions<'a>(nested: impl IntoIterator<Item = &'a Value>) -> Result<(), LoadError> {

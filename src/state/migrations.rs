@@ -154,7 +154,10 @@ pub fn incidents_v2(fleet: &mut Value) -> Option<()> {
         fill_in(cluster, json!({ "last_repeated_loss": null }))?;
         name_positions(cluster.get_mut("last_closed")?, &["Service", "Tls", "Auth", "Drift"])?;
         for incident in rename(cluster, "cases", "incidents")?.as_array_mut()? {
-            fill_in(incident, json!({ "ongoing_as_of": null, "is_settling": false, "told_reason": null }))?;
+            fill_in(
+                incident,
+                json!({ "ongoing_as_of": null, "is_settling": false, "told_reason": null, "told_client": null }),
+            )?;
             for cited in incident.get_mut("cited").and_then(Value::as_array_mut).into_iter().flatten() {
                 fill_in(cited, json!({ "record_id": null }))?;
             }
@@ -164,6 +167,10 @@ pub fn incidents_v2(fleet: &mut Value) -> Option<()> {
             fill_in(
                 evidence,
                 json!({ "is_heaviest_write": false, "has_hash_mismatch": false, "proofs": [] }),
+            )?;
+            fill_in(
+                evidence,
+                json!({ "heaviest_keys": null, "was_all_silent": false, "slow_links": [], "surges": null }),
             )?;
             for name in ["seconds", "failures"] {
                 if let Some(seconds) = evidence.get_mut(name) {

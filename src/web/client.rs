@@ -98,6 +98,12 @@ impl Client {
         self.exchange(request, secrets, self.timeout, max_bytes).await
     }
 
+    /// The same for another URL of the same server.
+    pub async fn get_from(&self, url: &Url, max_bytes: usize) -> Result<Reply, Failure> {
+        let (request, secrets) = self.request(Method::GET, url, Body::default()).map_err(misconfigured)?;
+        self.exchange(request, secrets, self.timeout, max_bytes).await
+    }
+
     /// Posts a body that holds no records, or without one asks for the headers only.
     pub async fn probe(&self, body: Option<Body>) -> anyhow::Result<Reply> {
         let method = if body.is_some() { Method::POST } else { Method::HEAD };

@@ -10,6 +10,7 @@ mod loki_double;
 mod receiver;
 
 #[cfg(feature = "kafka")]
+mod api_server;
 mod destinations;
 #[cfg(feature = "kafka")]
 mod docs;

@@ -10,7 +10,7 @@ set -euo pipefail
 case ${1-} in
     "")
         programs=(etcdship etcd kube-apiserver kubectl kustomize docker-compose prometheus promtool jq openssl)
-        modules=(check_manifests check_monitoring check_kubernetes)
+        modules=(check_manifests check_monitoring check_kubernetes check_offender)
         ;;
     loki) programs=(etcdship loki) modules=(check_loki) ;;
     *) echo "usage: $0 [loki]" >&2 && exit 2 ;;

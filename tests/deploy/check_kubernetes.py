@@ -1,17 +1,12 @@
 """A real kube-apiserver on a real etcd: it judges the manifests, and the objects' names."""
 
 import json
-import os
-import secrets
-import shlex
-import ssl
 import time
-import urllib.request
-from pathlib import Path
 
+from api_server import WithApiServer
 from check_manifests import STATIC_POD, built, objects
-from programs import Json, fetch, free_port, run
-from shipping import CLUSTER, WithShipper, write_pod_log
+from programs import Json, run
+from shipping import CLUSTER, write_pod_log
 
 Resource = tuple[str, str]
 
@@ -21,63 +16,11 @@ NOT_STORED = {("events.k8s.io", "events"), ("", "componentstatuses")}
 REQUESTS_PER_SECOND = 30
 
 
-class RealApiServer(WithShipper):
-    url: str
-    token: str
-    etcd_log: Path
-
-    @classmethod
-    def setUpClass(cls) -> None:
-        super().setUpClass()
-        etcd, peer = (f"http://127.0.0.1:{free_port()}" for _ in range(2))
-        cls.etcd_log = cls.start(
-            "etcd",
-            "--logger=zap",
-            "--log-outputs=stderr",
-            # So that every request is logged as slow.
-            "--experimental-warning-apply-duration=1ns",
-            f"--listen-client-urls={etcd}",
-            f"--advertise-client-urls={etcd}",
-            f"--listen-peer-urls={peer}",
-            f"--initial-advertise-peer-urls={peer}",
-            f"--initial-cluster=default={peer}",
-        )
-        cls.wait_for("etcd", lambda: "true" in fetch(f"{etcd}/health"))
-        port, cls.token = free_port(), secrets.token_hex()
-        cls.url = f"https://127.0.0.1:{port}"
-        (cls.folder / "tokens.csv").write_text(f"{cls.token},admin,1,system:masters\n")
-        (cls.folder / "accounts.key").write_text(run("openssl", "genrsa", "2048"))
-        cls.start(
-            "kube-apiserver",
-            f"--etcd-servers={etcd}",
-            "--bind-address=127.0.0.1",
-            "--advertise-address=127.0.0.1",
-            "--endpoint-reconciler-type=none",
-            f"--secure-port={port}",
-            "--cert-dir=.",
-            "--token-auth-file=tokens.csv",
-            "--authorization-mode=RBAC",
-            "--service-account-issuer=test",
-            "--service-account-key-file=accounts.key",
-            "--service-account-signing-key-file=accounts.key",
-            "--service-cluster-ip-range=10.96.0.0/24",
-            # Lists and watches then go to etcd.
-            "--watch-cache=false",
-            # To try alpha resources: --runtime-config=api/all=true
-            # --feature-gates=AllAlpha=true,AllBeta=true
-            *shlex.split(os.environ.get("KUBE_APISERVER_FLAGS", "")),
-        )
-        cls.wait_for("kube-apiserver", lambda: cls.get("/readyz") == b"ok")
-
-    @classmethod
-    def get(cls, path: str) -> bytes:
-        trust = ssl.create_default_context(cafile=cls.folder / "apiserver.crt")
-        direct = urllib.request.build_opener(
-            urllib.request.ProxyHandler({}), urllib.request.HTTPSHandler(context=trust)
-        )
-        direct.addheaders = [("Authorization", f"Bearer {cls.token}")]
-        with direct.open(cls.url + path, timeout=30) as answer:
-            return bytes(answer.read())
+class RealApiServer(WithApiServer):
+    # So that every request is logged as slow.
+    etcd_flags = ("--experimental-warning-apply-duration=1ns",)
+    # Lists and watches then go to etcd.
+    api_server_flags = ("--watch-cache=false",)
 
     def get_slowly(self, path: str) -> bytes:
         time.sleep(1 / REQUESTS_PER_SECOND)
@@ -87,7 +30,7 @@ class RealApiServer(WithShipper):
         run(
             "kubectl",
             f"--server={self.url}",
-            f"--token={self.token}",
+            f"--token={self.token}admin",
             f"--certificate-authority={self.folder}/apiserver.crt",
             f"--cache-dir={self.folder}/kubectl",
             "apply",

@@ -55,6 +55,7 @@ class WithShipper(WithServers):
             "POD_LOGS": str(cls.folder / "pods"),
             "CLUSTER_NAME": CLUSTER,
             "TELEMETRY": address,
+            "METRICS_URL": f"http://127.0.0.1:{free_port()}",
         }
         cls.start("etcdship", "run", f"{base}.yaml", env=defaults | variables)
         return address

@@ -17,6 +17,7 @@ mod identity;
 mod incidents;
 mod journald;
 mod lines;
+mod metrics;
 mod modes;
 mod packing;
 mod rotating;

@@ -143,10 +143,7 @@ fn a_database_near_its_quota_is_a_risk_until_it_has_shrunk() {
     let near = compact(9000.0, 900_000_000);
     assert_eq!(gists(&near), ["warning risk ongoing"]);
     assert!(
-        near["verdict"]["summary"]
-            .as_str()
-            .unwrap()
-            .ends_with("(90%), and a defragmentation would free 50% of that.")
+        near["verdict"]["summary"].as_str().unwrap().ends_with("(90%). A defragmentation would free 50%.")
     );
     assert!(near["incidents"][0]["next_steps"][0].as_str().unwrap().contains(" defrag "));
     compact(9300.0, 500_000_000);

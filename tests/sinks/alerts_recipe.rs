@@ -68,7 +68,7 @@ fn a_full_buffer_is_paged_and_the_alarm_behind_it_follows_once_loki_is_back() {
 }
 
 /// The alerts that Alertmanager lists, or `None` if it does not answer.
-fn listed(address: &str) -> Option<Vec<Value>> {
+pub fn listed(address: &str) -> Option<Vec<Value>> {
     let (mut stream, mut answer) = (TcpStream::connect(address).ok()?, String::new());
     stream.write_all(b"GET /api/v2/alerts HTTP/1.0\r\n\r\n").ok()?;
     stream.read_to_string(&mut answer).ok()?;
@@ -76,7 +76,7 @@ fn listed(address: &str) -> Option<Vec<Value>> {
 }
 
 /// With its address.
-fn real_alertmanager(route: &str, on_call: &Receiver) -> (Running, String) {
+pub fn real_alertmanager(route: &str, on_call: &Receiver) -> (Running, String) {
     let program = std::env::var("ALERTMANAGER_BIN").expect("ALERTMANAGER_BIN is not set");
     let address = listen().0;
     let config = format!(

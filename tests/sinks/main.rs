@@ -12,6 +12,7 @@ mod loki_double;
 mod receiver;
 
 mod alerts;
+mod alerts_real_etcd;
 mod alerts_recipe;
 mod buffer;
 mod buffer_damage;

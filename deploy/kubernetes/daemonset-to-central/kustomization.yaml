@@ -12,6 +12,8 @@ configMapGenerator:
     literals:
       # Give a name that no other cluster has.
       - CLUSTER_NAME=
+      # etcd's --listen-metrics-urls, as kubeadm sets it.
+      - METRICS_URL=http://127.0.0.1:2381
       - CENTRAL_URL=https://etcdship-central.etcdship-central:8686
   - name: etcdship-pipeline
     behavior: replace

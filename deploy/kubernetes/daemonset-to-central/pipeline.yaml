@@ -10,11 +10,15 @@ sources:
     follow: true
     # A first rollout can take longer than the central tier waits for the other members' old logs.
     read_from: end
+  # Shows a dead member and a space alarm, of which the log says nothing.
+  metrics:
+    type: etcd_metrics
+    endpoints: ["${METRICS_URL:-http://127.0.0.1:2381}"]
 
 transforms:
   parsed:
     type: parse_etcd
-    inputs: [etcd]
+    inputs: [etcd, metrics]
     cluster_name: ${CLUSTER_NAME:-}
     node_name: ${NODE_NAME:-unknown}
     heartbeat: 1m
@@ -25,6 +29,7 @@ sinks:
     inputs: [parsed]
     uri: ${CENTRAL_URL:-https://localhost:8686}/?cluster_name=${CLUSTER_NAME:-}
     compression: gzip
+    include_samples: true
     tls:
       ca_file: ${CA_FILE:-/run/secrets/etcdship/ca.crt}
     auth:
@@ -35,7 +40,8 @@ sinks:
 tests:
   - name: a line at level info is sent, and no incident is
     inputs:
-      - lines: |
+      - insert_at: etcd
+        lines: |
           2026-01-05T10:00:00.1Z stderr F {"level":"info","ts":"2026-01-05T10:00:00.000Z","logger":"raft","msg":"raft.node: a1 lost leader b2 at term 2"}
     outputs:
       - extract_from: central

@@ -17,6 +17,9 @@ spec:
       nodeSelector: { node-role.kubernetes.io/control-plane: "" }
       # A node in trouble is tainted, and that is when its log matters.
       tolerations: [{ operator: Exists }]
+      # kubeadm's etcd serves its metrics on the node's loopback only.
+      hostNetwork: true
+      dnsPolicy: ClusterFirstWithHostNet
       priorityClassName: system-node-critical
       automountServiceAccountToken: false
       enableServiceLinks: false
@@ -33,6 +36,7 @@ spec:
           envFrom:
             - configMapRef: { name: etcdship-settings }
           env:
+            # For /metrics, on the node's own addresses. /incidents answers only on loopback.
             - { name: TELEMETRY, value: "0.0.0.0:9598" }
             - name: NODE_NAME
               valueFrom: { fieldRef: { fieldPath: spec.nodeName } }

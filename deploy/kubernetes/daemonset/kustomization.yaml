@@ -5,13 +5,14 @@ namespace: etcdship
 resources:
   - namespace.yaml
   - daemonset.yaml
-  - network-policy.yaml
 configMapGenerator:
   # A change restarts the pods, as variables are read only once.
   - name: etcdship-settings
     literals:
       # Give a name that no other cluster has.
       - CLUSTER_NAME=
+      # etcd's --listen-metrics-urls, as kubeadm sets it.
+      - METRICS_URL=http://127.0.0.1:2381
       - LOKI_URL=http://loki.monitoring:3100
   # A change is reloaded in place.
   - name: etcdship-pipeline

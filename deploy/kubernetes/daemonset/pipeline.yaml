@@ -8,11 +8,15 @@ sources:
     type: file
     include: ["${POD_LOGS:-/var/log/pods}/kube-system_etcd-*/etcd"]
     follow: true
+  # Shows a dead member and a space alarm, of which the log says nothing.
+  metrics:
+    type: etcd_metrics
+    endpoints: ["${METRICS_URL:-http://127.0.0.1:2381}"]
 
 transforms:
   parsed:
     type: parse_etcd
-    inputs: [etcd]
+    inputs: [etcd, metrics]
     cluster_name: ${CLUSTER_NAME:-}
     node_name: ${NODE_NAME:-unknown}
     heartbeat: 1m
@@ -31,7 +35,8 @@ sinks:
 tests:
   - name: a slow read that the runtime cut in two arrives whole, with its object
     inputs:
-      - lines: |
+      - insert_at: etcd
+        lines: |
           2026-01-05T10:00:03.1Z stderr P {"level":"warn","ts":"2026-01-05T10:00:03.000Z","msg":"apply request took too long",
           2026-01-05T10:00:03.1Z stderr F "took":"1.5s","prefix":"read-only range ","request":"key:\"/registry/minions/n1\" "}
     outputs:

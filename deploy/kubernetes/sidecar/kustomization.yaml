@@ -22,6 +22,8 @@ configMapGenerator:
     literals:
       # Give a name that no other cluster has.
       - CLUSTER_NAME=
+      # etcd's --listen-metrics-urls, or its client URL if that has no TLS.
+      - METRICS_URL=http://127.0.0.1:2379
       - LOKI_URL=http://loki.monitoring:3100
   - name: etcdship-pipeline
     files: [pipeline.yaml]

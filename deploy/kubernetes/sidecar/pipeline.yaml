@@ -8,11 +8,15 @@ sources:
     type: file
     include: ["${ETCD_LOGS:-/var/log/etcd}"]
     follow: true
+  # Shows a dead member and a space alarm, of which the log says nothing.
+  metrics:
+    type: etcd_metrics
+    endpoints: ["${METRICS_URL:-http://127.0.0.1:2379}"]
 
 transforms:
   parsed:
     type: parse_etcd
-    inputs: [etcd]
+    inputs: [etcd, metrics]
     cluster_name: ${CLUSTER_NAME:-}
     node_name: ${NODE_NAME:-unknown}
     pod_name: ${POD_NAME:-etcd-0}
@@ -33,7 +37,8 @@ sinks:
 tests:
   - name: a full database names its pod, and is an incident
     inputs:
-      - lines: |
+      - insert_at: etcd
+        lines: |
           {"level":"warn","ts":"2026-01-05T10:00:05.000Z","msg":"alarm raised","alarm":"NOSPACE","from":"a1"}
     outputs:
       - extract_from: loki

@@ -2,7 +2,8 @@
 
 use super::Channel;
 use crate::decode::frames::{Frame, FrameKind, Output};
-use crate::etcd::formats::{self, crash};
+use crate::etcd::formats::{self, crash, klog};
+use crate::etcd::scrape::{self, Part};
 use crate::record::{MAX_RECORD_BYTES, ParseProblem};
 
 /// Past this, a dump goes on in another record.
@@ -21,6 +22,12 @@ pub enum Kind {
     Json {
         depth: usize,
     },
+    /// One of klog's.
+    Trace {
+        has_ended: bool,
+    },
+    /// Its lines are taken by [`Open::add_to_scrape`].
+    Scrape,
 }
 
 impl Kind {
@@ -35,8 +42,14 @@ impl Kind {
             "{" | "[{" => Some(Self::Json { depth: 1 }),
             line if crash::starts_crash(line) => Some(Self::CrashHead),
             line if crash::starts_goroutine(line) => Some(Self::Goroutines),
+            line if klog::starts_trace(line) => Some(Self::Trace { has_ended: false }),
+            line if line.starts_with(scrape::START) => Some(Self::Scrape),
             _ => None,
         }
+    }
+
+    pub fn has_ended(self) -> bool {
+        matches!(self, Self::Json { depth: 0 } | Self::Trace { has_ended: true })
     }
 
     /// The state after `line`, or `None` if it is no part of the record.
@@ -56,7 +69,10 @@ impl Kind {
                 let is_word = matches!(line.trim_end_matches(','), "" | "true" | "false" | "null");
                 (is_value || is_word).then(|| Self::Json { depth: depth_after(depth, line) })
             }
-            Self::Parts(_) => None,
+            Self::Trace { .. } => {
+                klog::continues_trace(line).then(|| Self::Trace { has_ended: klog::ends_trace(line) })
+            }
+            Self::Parts(_) | Self::Scrape => None,
         }
     }
 }
@@ -114,11 +130,28 @@ impl Open {
         self.lines += 1;
     }
 
+    /// Keeps only what a sample holds. `None` for the first line of something else.
+    pub fn add_to_scrape(&mut self, line: &str) -> Option<Part> {
+        let part = scrape::part_of(line);
+        let is_log = || line.starts_with('{') || formats::is_native(line) || klog::split(line).is_some();
+        match part {
+            _ if line.starts_with(scrape::START) => return None,
+            Part::Unreadable if is_log() => return None,
+            Part::Unreadable => self.frame.problem = Some(ParseProblem::Truncated),
+            Part::Needed if self.content.len() + line.len() >= MAX_RECORD_BYTES => {
+                self.frame.problem = Some(ParseProblem::TooLong)
+            }
+            Part::Needed => self.add(None, line, None),
+            Part::Unneeded | Part::End => {}
+        }
+        Some(part)
+    }
+
     pub fn emit(self, output: &mut Output<'_>) {
-        let kind = if matches!(self.kind, Kind::CrashHead | Kind::Goroutines) {
-            FrameKind::Dump
-        } else {
-            FrameKind::Line
+        let kind = match self.kind {
+            Kind::CrashHead | Kind::Goroutines => FrameKind::Dump,
+            Kind::Scrape => FrameKind::Scrape,
+            _ => FrameKind::Line,
         };
         let raw = self.raw.trim_end();
         // A slice of `raw`, where it can be one, lets masking keep the lines as they were.

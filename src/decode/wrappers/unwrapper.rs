@@ -11,7 +11,7 @@ use super::{MAX_JOINED_LINES, Part, has_metadata, is_bare, prefixes};
 use crate::decode::envelope::{Content, Envelope, Expected, Opener};
 use crate::decode::frames::{Frame, FrameKind, Output};
 use crate::etcd::time::Calendar;
-use crate::etcd::{Author, formats, own_record};
+use crate::etcd::{Author, formats, own_record, scrape};
 use crate::record::{Clock, MAX_RECORD_BYTES, ParseProblem, text};
 
 /// Wrappers inside wrappers.
@@ -165,6 +165,13 @@ impl Unwrapper {
     fn peel<'a>(&mut self, mut line: Line<'a>, indented: &'a str, output: &mut Output<'_>) {
         // logrotate's copytruncate can leave a run of NULs before a line.
         let text = indented.trim_start_matches(|c: char| c.is_whitespace() || matches!(c, '\u{feff}' | '\0'));
+        if let Some(index) = self.open.iter().position(|open| open.kind == Kind::Scrape) {
+            match self.open[index].add_to_scrape(text.trim_ascii_end()) {
+                Some(scrape::Part::End) => return self.close(index, output),
+                Some(_) => return,
+                None => self.close(index, output),
+            }
+        }
         let is_native = formats::is_native(text);
         line.layers += 1;
         if is_native || text.is_empty() || line.layers > MAX_LAYERS {
@@ -194,7 +201,7 @@ impl Unwrapper {
             unknown::read(prefix, &self.calendar, &mut line.envelope);
             return self.peel(line, unknown::without_closing(prefix, rest), output);
         }
-        if continued.is_some() || starts_object(text) {
+        if continued.is_some() || starts_object(text) || text.starts_with(scrape::START) {
             return self.content(line, indented, text, false, output);
         }
         let start = unknown::find_line(text);
@@ -330,14 +337,15 @@ impl Unwrapper {
                 (Some(kind), None) => {
                     open.add(line.own_raw(), indented.trim_ascii_end(), frame.problem);
                     open.kind = kind;
-                    if kind == (Kind::Json { depth: 0 }) {
+                    if kind.has_ended() {
                         self.close(index, output);
                     }
                     return;
                 }
                 (Some(kind), limit) => {
                     open.frame.problem = limit;
-                    starts = (!matches!(kind, Kind::Json { .. })).then_some(Kind::Goroutines);
+                    starts =
+                        (!matches!(kind, Kind::Json { .. } | Kind::Trace { .. })).then_some(Kind::Goroutines);
                 }
                 (None, _) => {}
             }

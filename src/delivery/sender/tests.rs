@@ -91,7 +91,7 @@ impl Follower {
             RetryingSender::boxed(Scripted { attempts: sender, overlaps }, &batch, Period(Duration::ZERO));
         let mut sink = crate::delivery::ConfiguredSink::from(sink);
         sink.options.dead_letter_path = Some(state_dir.path().join("dead"));
-        let (runner, replacements, handle) = Runner::new("out", &context);
+        let (runner, replacements, handle) = Runner::new("out", Default::default(), &context);
         Self { handle, attempts, task: tokio::spawn(runner.run(sink, replacements)), state_dir }
     }
 

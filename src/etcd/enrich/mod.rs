@@ -12,7 +12,8 @@ use super::catalogue::pattern::{Captures, Shape};
 use super::catalogue::{self, Event};
 use super::formats::{self, Entry, Likeness, LineFields, Message};
 use super::{Author, Parser, duration, json};
-use crate::record::{Draft, Level, MemberId, ParseProblem, Span, Tag, Tags, text};
+use crate::apiserver;
+use crate::record::{Clock, Draft, Level, MemberId, ParseProblem, Span, Tag, Tags, text};
 pub use regain::{regain, rename_event};
 pub use request::{K8S_VERBS, request_ops};
 
@@ -29,7 +30,10 @@ pub fn fill(entry: &Entry<'_>, author: Author, parser: &Parser, scratch: &mut St
             Cow::Borrowed(plain)
         }
     };
-    if let Some(time) = entry.time {
+    // A wrapper's time is better than one without a year.
+    if let Some(time) =
+        entry.time.filter(|(_, clock)| *clock != Clock::Yearless || *clock < draft.fields.clock)
+    {
         (draft.fields.timestamp, draft.fields.clock) = time;
     }
     draft.fields.level = entry.level.unwrap_or(draft.fields.level);
@@ -67,7 +71,9 @@ pub fn fill(entry: &Entry<'_>, author: Author, parser: &Parser, scratch: &mut St
             interpret(&captured);
         }
     }
-    if is_etcd && entry.level.is_none() && !draft.fields.level_is_known {
+    if !is_etcd {
+        apiserver::interpret(&message, entry.fields, &parser.calendar, draft);
+    } else if entry.level.is_none() && !draft.fields.level_is_known {
         if event.is_none() {
             note_error(&message, draft);
         }

@@ -222,7 +222,8 @@ const OPS: &[(&str, &str, &str)] = &[
 ];
 
 /// Every value of `k8s_verb`.
-pub const K8S_VERBS: [&str; 6] = ["get", "list", "count", "create", "update", "delete"];
+pub const K8S_VERBS: [&str; 9] =
+    ["get", "list", "count", "create", "update", "delete", "patch", "watch", "deletecollection"];
 
 /// Every value of `request_op`.
 pub fn request_ops() -> impl Iterator<Item = &'static str> {

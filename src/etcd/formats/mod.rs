@@ -4,12 +4,14 @@ mod bracketed;
 mod console;
 pub mod crash;
 mod fields;
+pub mod klog;
 mod plain;
 mod syslog;
 mod zap;
 
-use super::Author;
 use super::time::{Calendar, Written};
+use super::{Author, json};
+use crate::apiserver::{self, audit};
 use crate::record::{Clock, Level, ParseProblem, Timestamp};
 pub use console::can_have_stack as console_can_have_stack;
 pub use fields::LineFields;
@@ -69,6 +71,9 @@ impl<'a> Entry<'a> {
 
     /// Whether a line that the catalogue does not know is still etcd's.
     pub fn seems_etcds(&self, author: Author) -> bool {
+        if self.fields.and_then(|fields| json::string(fields.logger)) == Some(apiserver::ETCD_CLIENT_LOGGER) {
+            return false;
+        }
         let by_format = match self.likeness {
             Likeness::Etcd | Likeness::Crash => author != Author::Other,
             Likeness::Bare => author == Author::Etcd,
@@ -110,6 +115,7 @@ fn read_other(
     let read = plain::read(text, calendar, take)
         .or_else(|| console::read(text, calendar, take))
         .or_else(|| bracketed::read(text, calendar, take))
+        .or_else(|| klog::read(text, calendar, take))
         .or_else(|| zap::read_unusual(text, calendar, take));
     read.unwrap_or_else(|| {
         take(&plain::unformatted(text, calendar), text.len());
@@ -117,13 +123,14 @@ fn read_other(
     })
 }
 
-/// Whether `text` starts in a format of etcd's, so that there is no wrapper left to take off.
+/// Whether `text` starts in a format of etcd's or as an audit event, so that there is no wrapper left to take off.
 #[inline]
 pub fn is_native(text: &str) -> bool {
     text.starts_with("{\"level\":\"")
         || plain::starts(text)
         || console::starts(text)
         || bracketed::starts(text)
+        || audit::starts(text)
 }
 
 /// A level in any of the spellings of zap, raft and gRPC.

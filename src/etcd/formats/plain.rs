@@ -119,19 +119,12 @@ fn split_level(text: &str) -> (Option<Level>, &str) {
     }
 }
 
-/// A message alone, or another program's line, of which the two most common kinds give their level.
+/// A message alone, or another program's line.
 pub fn unformatted<'a>(text: &'a str, calendar: &Calendar) -> Entry<'a> {
     if let Some(entry) = logrus(text, calendar).or_else(|| capnslog_tail(text)) {
         return entry;
     }
-    let level = match text.as_bytes() {
-        [letter @ (b'I' | b'W' | b'E' | b'F'), b'0' | b'1', _, _, _, b' ', _, _, b':', ..] => {
-            let levels = [(b'W', Level::Warn), (b'E', Level::Error), (b'F', Level::Fatal)];
-            let level = levels.into_iter().find(|(known, _)| known == letter).map(|(_, level)| level);
-            return Entry { level, ..Entry::new(Likeness::Foreign, text) };
-        }
-        _ => text.starts_with("[WARNING] ").then_some(Level::Warn),
-    };
+    let level = text.starts_with("[WARNING] ").then_some(Level::Warn);
     Entry { level, ..Entry::new(Likeness::Bare, text) }
 }
 

@@ -10,12 +10,14 @@ use crate::wording::bytes;
 
 impl Visit<'_> {
     pub(super) fn database_measured(&mut self, size: DatabaseSize) {
+        self.note_size(size);
+        let hears_of_alarms = self.cluster.hears_of_alarms(self.time);
         let (who, member) = (self.who, &mut self.cluster.roster[self.who]);
-        let was_near = member.is_near_quota();
         member.database = Some(size);
-        let is_silent = member.version.as_deref().and_then(minor_version).is_none_or(|minor| minor >= 6);
-        let is_near = member.is_near_quota();
-        // From 3.6, neither the alarm nor its end may be logged.
+        let is_logged = member.log.is_some()
+            && member.version.as_deref().and_then(minor_version).is_some_and(|minor| minor < 6);
+        let is_silent = !is_logged && !hears_of_alarms;
+        // From 3.6, neither the alarm nor its end may be logged, so without a health check they are inferred.
         if member.settings.quota_bytes.is_some_and(|quota| size.bytes >= quota) && is_silent {
             self.mark(EvidenceKind::Alarm, who, |cited| {
                 cited.detail = Some(format!("its database has {}", bytes(size.bytes)))
@@ -31,13 +33,8 @@ impl Visit<'_> {
                     "the database is well under its quota again, so the alarm is taken to be over",
                 ));
             }
-        } else if is_near {
-            self.mark_in(Track::Risk, EvidenceKind::NearQuota, who, |cited| {
-                cited.detail = Some(bytes(size.bytes))
-            });
-        } else if was_near && self.cluster.incidents.iter().any(|case| case.track == Track::Risk) {
-            let (time, case) = (self.time, self.case(Track::Risk));
-            case.last_trouble = Some(time);
+        } else {
+            self.check_space();
         }
     }
 

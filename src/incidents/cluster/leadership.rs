@@ -16,7 +16,8 @@ pub const SKEW: Duration = Duration::from_secs(5);
 const LONG_WAIT: Duration = Duration::from_secs(3);
 
 impl Visit<'_> {
-    pub(super) fn leaderless(&mut self, signal: Signal) {
+    /// `from` is the first moment that shows it.
+    pub(super) fn leaderless(&mut self, signal: Signal, from: Timestamp) {
         let (campaigns, stepped_down) = (signal == Signal::Campaign, signal == Signal::SteppedDown);
         let (who, time, grace) = (self.who, self.time, self.thresholds.startup_grace.0);
         let member = &self.cluster.roster[who];
@@ -24,7 +25,7 @@ impl Visit<'_> {
             Life::Stopped(_) | Life::Crashed(_) | Life::Removed => return,
             Life::Starting if member.started_within(grace, time) => return,
             Life::Starting => member.started_at.unwrap_or(time),
-            Life::Unknown | Life::Running => time,
+            Life::Unknown | Life::Running => from,
         };
         let is_new = member.leaderless_since.is_none();
         if is_new {
@@ -255,7 +256,7 @@ impl Visit<'_> {
         }
     }
 
-    fn has_leader_again(&mut self) {
+    pub(super) fn has_leader_again(&mut self) {
         if let Some(since) = self.cluster.roster[self.who].leaderless_since {
             self.unanswered_since(since);
             let member = &mut self.cluster.roster[self.who];

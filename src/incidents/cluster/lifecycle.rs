@@ -64,8 +64,7 @@ impl Cluster {
     pub(super) fn deadline(&self, case: &OpenIncident, thresholds: &Thresholds) -> Option<Timestamp> {
         let in_trouble = || match case.track {
             Track::Service => self.is_in_trouble(),
-            Track::Risk => self.roster.members.iter().any(Member::is_near_quota),
-            _ => false,
+            track => self.has_risk(track) == Some(true),
         };
         let quiet = match case.severity() {
             // An outage ends with itself, so that a page resolves. What lesser trouble remains is a new incident.
@@ -85,6 +84,7 @@ impl Cluster {
                 return (serves || !in_trouble()).then(|| ended.plus(wait));
             }
             _ if in_trouble() => return None,
+            _ if case.track == Track::Endpoints => return Some(case.last_evidence.plus(BLIP_QUIET + SKEW)),
             // etcd tries its housekeeping again only every few minutes.
             _ if case.track == Track::Errors => thresholds.quiet_after.0 * STALL_PATIENCE,
             Some(Severity::Warning | Severity::Critical) => thresholds.quiet_after.0,
@@ -113,6 +113,7 @@ impl Cluster {
             || self.corruption_alarm
             || case.evidence.gap.is_some_and(|gap| gap.is_open && gap.witness.is_none())
             || self.roster.majority_down().is_some()
+            || case.evidence.was_all_silent && self.roster.lone_silence(&case.evidence).is_some()
     }
 
     /// Lets time pass without a record.
@@ -223,7 +224,10 @@ impl Cluster {
     pub fn judge(&mut self, now: Timestamp, thresholds: &Thresholds, events: &mut Vec<Event>) {
         for index in 0..self.incidents.len() {
             let case = &self.incidents[index];
-            if case.is_due || now.micros() - case.judged_at.micros() >= 1_000_000 {
+            // Time alone changes nothing in the other tracks.
+            if case.is_due
+                || case.track == Track::Service && now.micros() - case.judged_at.micros() >= 1_000_000
+            {
                 self.judge_again(index, now, thresholds, events);
             }
         }
@@ -249,7 +253,9 @@ impl Cluster {
         let (in_trouble, leader) = (self.is_in_trouble(), self.leader());
         if in_trouble {
             self.notice_stuck_starts(now, false, thresholds);
+            self.notice_lone_silence(now, thresholds);
         }
+        self.share_surges(index);
         let case = &mut self.incidents[index];
         (case.is_due, case.judged_at) = (false, now);
         if in_trouble && case.track == Track::Service {
@@ -257,10 +263,11 @@ impl Cluster {
         }
         let (facts, before) = (Facts::of(case, &self.roster, leader, thresholds), case.told);
         if let Some(assessment) = facts.assess() {
-            let rules::Diagnosis { cause, reason, .. } = rules::diagnose(&facts, assessment.kind);
+            let rules::Diagnosis { cause, reason, finding, .. } = rules::diagnose(&facts, assessment.kind);
+            let client = finding.culprit(&facts).map(|culprit| culprit.offender.clone());
             case.told = Some((assessment, cause));
-            if case.told_reason.as_deref() != reason {
-                case.told_reason = reason.map(str::to_owned);
+            if case.told_reason.as_deref() != reason || case.told_client != client {
+                (case.told_reason, case.told_client) = (reason.map(str::to_owned), client);
                 return true;
             }
         } else if let Some((assessment, _)) = &mut case.told {
@@ -296,7 +303,7 @@ impl Cluster {
         let (facts, told) = (Facts::of(case, &self.roster, self.leader(), thresholds), case.told?.0);
         let goes_on = status != Status::Closed
             && match told.kind {
-                Kind::Risk => self.roster.members.iter().any(Member::is_near_quota),
+                Kind::Risk => self.has_risk(case.track) != Some(false),
                 _ if case.track != Track::Service => true,
                 Kind::QuorumLoss => self.is_critical(case) || !facts.not_started().is_empty(),
                 Kind::NoSpace if case.evidence.has(EvidenceKind::Alarm) => self.space_alarm,
@@ -377,7 +384,8 @@ impl Cluster {
     fn status_at_end(&self, case: &OpenIncident, thresholds: &Thresholds) -> Status {
         let recovered = case.ends_in_recovery(thresholds.settle_after.0);
         let only_planned = case.told.is_some_and(|(assessment, _)| assessment.kind == Kind::Planned);
-        let is_over = case.track == Track::Service && !self.is_in_trouble() && (recovered || only_planned);
+        let is_over = case.track == Track::Service && !self.is_in_trouble() && (recovered || only_planned)
+            || self.has_risk(case.track) == Some(false);
         if is_over { Status::Closed } else { Status::Ongoing }
     }
 

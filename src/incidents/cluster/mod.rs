@@ -5,8 +5,12 @@ mod faults;
 mod late;
 mod leadership;
 mod lifecycle;
+mod load;
 mod members;
 mod proofs;
+mod resources;
+mod risks;
+mod samples;
 mod settling;
 mod slowness;
 mod starts;
@@ -26,6 +30,7 @@ use crate::record::{IncidentStamp, MemberId, Timestamp};
 pub use late::Arrival;
 use late::History;
 pub use lifecycle::Event;
+use load::Load;
 pub use settling::Unread;
 
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
@@ -57,6 +62,8 @@ pub struct Cluster {
     /// The start of the last incident in which a member was lost again, soon after it had come back.
     last_repeated_loss: Option<Timestamp>,
     history: History,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    load: Option<Box<Load>>,
 }
 
 /// What the tracker adds to a record.
@@ -114,6 +121,26 @@ impl Cluster {
             observation.is_time_rough && member.last_line.since(observation.at) < Duration::from_secs(1);
         let time = if follows { observation.at.max(member.last_line) } else { observation.at };
         member.last_line = time;
+        self.visit(
+            line,
+            (who, time),
+            thresholds,
+            events,
+            #[inline(always)]
+            |visit| visit.read(observation.signal),
+        )
+    }
+
+    /// Lets time pass up to a record, has `read` take its evidence, and judges the incidents with that.
+    #[inline(always)]
+    fn visit(
+        &mut self,
+        line: Line<'_>,
+        (who, time): (MemberIndex, Timestamp),
+        thresholds: &Thresholds,
+        events: &mut Vec<Event>,
+        read: impl FnOnce(&mut Visit<'_>),
+    ) -> Outcome {
         self.advance(time, thresholds, events);
         let mut visit = Visit {
             cluster: self,
@@ -125,7 +152,7 @@ impl Cluster {
             track: None,
             outcome: Outcome::default(),
         };
-        visit.read(observation.signal);
+        read(&mut visit);
         let Visit { track, mut outcome, .. } = visit;
         self.judge(time, thresholds, events);
         outcome.stamp =
@@ -170,12 +197,23 @@ impl Cluster {
     }
 
     fn leader(&self) -> Option<MemberIndex> {
-        self.leader.and_then(|(leader, _)| self.roster.find(leader))
+        let leads = |member: &Member| {
+            member.is_up()
+                && member.sampled.as_ref().and_then(|it| it.metrics.as_ref()).is_some_and(|it| it.is_leader)
+        };
+        self.leader
+            .and_then(|(leader, _)| self.roster.find(leader))
+            .or_else(|| self.roster.members.iter().position(leads))
     }
 
     /// The time of the latest record, which ticks do not move.
     pub fn last_heard(&self) -> Timestamp {
-        self.roster.members.iter().map(|member| member.last_line).max().unwrap_or(self.clock)
+        self.roster
+            .members
+            .iter()
+            .map(|member| member.sampled.as_ref().map_or(member.last_line, |it| it.at.max(member.last_line)))
+            .max()
+            .unwrap_or(self.clock)
     }
 
     fn election_timeout(&self) -> Duration {
@@ -190,6 +228,9 @@ impl Cluster {
 impl Visit<'_> {
     #[inline(always)]
     fn read(&mut self, signal: Signal) {
+        if signal == Signal::ClientError {
+            return self.accompany();
+        }
         if self.cluster.roster[self.who].unclaimed_start.is_some() {
             self.claim_start(signal);
         }
@@ -208,7 +249,7 @@ impl Visit<'_> {
             // These come again each second, and at a wrong time would make a long gap of a short one.
             Signal::Leaderless | Signal::SteppedDown | Signal::Campaign
                 if self.line.observation.is_misdated() => {}
-            Signal::Leaderless | Signal::SteppedDown | Signal::Campaign => self.leaderless(signal),
+            Signal::Leaderless | Signal::SteppedDown | Signal::Campaign => self.leaderless(signal, self.time),
             Signal::Elected => self.elected(),
             Signal::Transfer | Signal::TransferReceived => self.transfer(signal == Signal::TransferReceived),
             Signal::Healthy => self.served(self.time, true),
@@ -234,13 +275,15 @@ impl Visit<'_> {
             Signal::SpaceAlarmDisarmed | Signal::CorruptionAlarmDisarmed => self.alarm_disarmed(signal),
             Signal::ClockDrift => self.clock_drift(),
             Signal::Compacted => {
+                self.compacted();
                 if let Some(Value::Database(size)) = self.line.observation.value {
                     self.database_measured(size);
                 }
             }
             Signal::Symptom => self.accompany(),
             Signal::Raft if self.line.observation.has_tags => self.accompany(),
-            Signal::Raft | Signal::Other => {}
+            Signal::Other => self.check_compactions(),
+            Signal::Raft | Signal::Sample | Signal::ApiRequest | Signal::ClientError => {}
         }
         if let Some(fault) = self.line.observation.fault {
             self.named_fault(fault, signal);

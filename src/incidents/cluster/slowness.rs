@@ -6,6 +6,7 @@ use super::Visit;
 use crate::incidents::Kind;
 use crate::incidents::assess::LASTING_IN_TEN;
 use crate::incidents::evidence::{EvidenceKind, Stretch};
+use crate::incidents::load::Direction;
 use crate::incidents::member::Life;
 use crate::incidents::observe::{Line, SlowRequest, Spent};
 use crate::incidents::open_incident::{OpenIncident, Track};
@@ -105,7 +106,15 @@ impl Visit<'_> {
                 let evidence = self.evidence();
                 if evidence.heaviest.as_ref().is_none_or(|(_, most)| bytes > *most) {
                     evidence.heaviest = Some((excerpt.request_name(), bytes));
-                    evidence.is_heaviest_write = request.is_write;
+                    (evidence.is_heaviest_write, evidence.heaviest_keys) = (request.is_write, excerpt.keys());
+                }
+                self.heavy_request(
+                    if request.is_write { Direction::Writes } else { Direction::Reads },
+                    request.start,
+                );
+                if !request.is_write {
+                    let time = self.time;
+                    self.trends().note_list(time, bytes, || excerpt.request_name());
                 }
             }
             RequestLine::Apply => {
@@ -140,7 +149,7 @@ impl Visit<'_> {
 
     /// Whether something planned explains slowness that began at `start`.
     #[inline]
-    fn is_excused(&self, start: Timestamp) -> bool {
+    pub(super) fn is_excused(&self, start: Timestamp) -> bool {
         let (cluster, member) = (&*self.cluster, &self.cluster.roster[self.who]);
         !member.is_up()
             || member.started_within(CATCHING_UP, start)

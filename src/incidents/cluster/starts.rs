@@ -99,6 +99,9 @@ impl Visit<'_> {
         }
         self.end_downtime(time);
         let member = &mut self.cluster.roster[who];
+        if let Some(sampled) = &mut member.sampled {
+            (sampled.silent_since, sampled.failing_since) = (None, None);
+        }
         member.starts.follows_removal = member.life == Life::Removed && member.log.is_some();
         (member.starts.is_waiting, member.starts.is_closing) = (false, false);
         // It counts as away until it has a leader or a peer.
@@ -109,7 +112,7 @@ impl Visit<'_> {
         (member.leaderless_since, member.retrying, member.followed) = (None, None, None);
     }
 
-    fn end_downtime(&mut self, start: Timestamp) {
+    pub(super) fn end_downtime(&mut self, start: Timestamp) {
         let thresholds = self.thresholds;
         let Cluster { incidents, roster, .. } = &mut *self.cluster;
         let Some(case) = incidents.iter_mut().find(|case| case.track == Track::Service) else { return };
@@ -150,6 +153,7 @@ impl Visit<'_> {
         let time = self.time;
         self.mark(EvidenceKind::Stopped, who, |_| {});
         self.planned_step(false);
+        self.excuse_silence(who);
         let member = &mut self.cluster.roster[who];
         (member.life, member.leaderless_since, member.is_defragmenting) = (Life::Stopped(time), None, false);
         member.starts.is_waiting = false;
@@ -218,6 +222,7 @@ impl Visit<'_> {
         let member = &mut self.cluster.roster[self.who];
         (member.is_ready, member.was_ever_ready) = (true, true);
         self.end_wait(self.who);
+        self.check_version();
     }
 
     /// Opens an incident that is told only if the start outlasts its grace.

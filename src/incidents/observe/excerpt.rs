@@ -2,8 +2,9 @@
 
 use serde::{Deserialize, Serialize};
 
-use super::{Observation, Signal, Spent};
-use crate::record::Record;
+use super::{Observation, Signal, Spent, Value};
+use crate::incidents::Offender;
+use crate::record::{Record, Sample};
 use crate::wording;
 
 /// Most lines are never quoted, so the words are copied only from those that are, or that must wait.
@@ -23,12 +24,15 @@ pub struct SavedExcerpt {
     /// Absent from all but a few lines.
     #[serde(skip_serializing_if = "Option::is_none")]
     details: Option<Box<RequestDetails>>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    client: Option<Box<Offender>>,
 }
 
 #[derive(Clone, Debug, Serialize, Deserialize)]
 struct RequestDetails {
     error: String,
     step: Option<String>,
+    keys: Option<u64>,
 }
 
 impl SavedExcerpt {
@@ -39,21 +43,32 @@ impl SavedExcerpt {
             observation.signal,
             Signal::Crash | Signal::PeerLost(..) | Signal::StartWaits | Signal::StartWaitsForLock
         );
-        if is_quoted || observation.fault.is_some() || observation.proof.is_some() {
+        if let Some(Value::Call(_)) = observation.value {
+            saved.client = excerpt.client().map(Box::new);
+        }
+        if is_quoted
+            || observation.sample().is_some_and(Sample::shows_trouble)
+            || observation.fault.is_some()
+            || observation.proof.is_some()
+        {
             saved.gist = excerpt.gist().into();
         }
         if let Some(request) = observation.request() {
             saved.request = excerpt.request_name().into();
-            if request.has_failed || request.is_unanswered || request.spent == Some(Spent::Compute) {
-                saved.details =
-                    Some(Box::new(RequestDetails { error: excerpt.error(), step: excerpt.slowest_step() }));
+            if request.has_failed
+                || request.is_unanswered
+                || request.spent == Some(Spent::Compute)
+                || request.heavy_bytes.is_some()
+            {
+                let (error, step, keys) = (excerpt.error(), excerpt.slowest_step(), excerpt.keys());
+                saved.details = Some(Box::new(RequestDetails { error, step, keys }));
             }
         }
         saved
     }
 
     pub fn is_empty(&self) -> bool {
-        self.request.is_empty() && self.gist.is_empty()
+        self.request.is_empty() && self.gist.is_empty() && self.client.is_none()
     }
 }
 
@@ -89,6 +104,30 @@ impl Excerpt<'_> {
         };
         let error = record.fields.error_message.map(|error| record.plain(error));
         wording::shortened(error.as_deref().unwrap_or("no response"), 80).into_owned()
+    }
+
+    /// How many keys a response had.
+    pub fn keys(self) -> Option<u64> {
+        match self {
+            Self::Record(record) => record.fields.request.response_count,
+            Self::Saved(saved) => saved.details.as_ref()?.keys,
+        }
+    }
+
+    /// Who has asked the API server for what.
+    pub fn client(self) -> Option<Offender> {
+        let record = match self {
+            Self::Record(record) => record,
+            Self::Saved(saved) => return saved.client.as_deref().cloned(),
+        };
+        let (fields, text) =
+            (record.fields, |span| wording::shortened(&record.plain(span), 256).into_owned());
+        Some(Offender {
+            user: fields.request.client_user.map(text),
+            user_agent: fields.request.user_agent.map(text),
+            resource: text(fields.k8s_resource?),
+            verb: fields.k8s_verb?.to_owned(),
+        })
     }
 
     pub fn slowest_step(self) -> Option<String> {

@@ -1,5 +1,6 @@
 //! Takes from a record all that the tracker needs of it. Nothing past this module reads log text.
 
+mod call;
 mod excerpt;
 mod fault;
 mod proof;
@@ -15,7 +16,8 @@ use serde::{Deserialize, Serialize};
 use xxhash_rust::xxh3::xxh3_64_with_seed;
 
 use crate::etcd::{duration, json};
-use crate::record::{Clock, Level, MemberId, Origin, Record, RecordId, Timestamp};
+use crate::record::{Clock, Level, MemberId, Origin, ParseProblem, Record, RecordId, Sample, Timestamp};
+pub use call::ApiCall;
 pub use excerpt::{Excerpt, SavedExcerpt};
 pub use fault::{Corruption, Fault, NoSpace};
 pub use proof::Proof;
@@ -84,6 +86,8 @@ pub enum Value {
     PeerError {
         is_refusal: bool,
     },
+    Sample(Box<Sample>),
+    Call(ApiCall),
 }
 
 /// As of a compaction or a defragmentation.
@@ -116,6 +120,7 @@ pub fn holds_without_writer(record: Record<'_>) -> bool {
     let signal = Signal::of(record);
     matches!(signal, SlowRequest | FailedApply | ReadRetry | SlowFsync | LateHeartbeat)
         || matches!(signal, ClockDrift | SpaceAlarmDisarmed | CorruptionAlarmDisarmed | Crash | Ready)
+        || signal.is_of_other_witness()
         || Fault::of(record, signal).is_some()
 }
 
@@ -168,6 +173,10 @@ impl Observation {
         if let Some(Value::Settings(settings)) = &self.value { Some(settings) } else { None }
     }
 
+    pub fn sample(&self) -> Option<&Sample> {
+        if let Some(Value::Sample(sample)) = &self.value { Some(sample) } else { None }
+    }
+
     /// Whether it shows only that its member was running at that time.
     pub fn is_plain(&self) -> bool {
         self.signal == Signal::Other && !self.has_tags && !self.names_writer && self.proof.is_none()
@@ -181,6 +190,7 @@ impl Observation {
             || matches!(self.signal, Signal::Crash | Signal::Killed | Signal::ReadRetry)
             || is_alarm
             || has_waited
+            || self.sample().is_some_and(Sample::shows_trouble)
     }
 }
 
@@ -197,6 +207,9 @@ impl Value {
             }
             Signal::DefragFinished | Signal::Compacted => database_size(record).map(Self::Database),
             Signal::ClockDrift => drift(record),
+            Signal::Sample if record.fields.parse_problem == Some(ParseProblem::InvalidTime) => None,
+            Signal::Sample => record.sample().map(Box::new).map(Self::Sample),
+            Signal::ApiRequest => ApiCall::of(record).map(Self::Call),
             Signal::PeerLost(..) => record.fields.error_message.is_some().then_some(Self::PeerError {
                 is_refusal: record.fields.error_type == Some("connection_refused"),
             }),

@@ -38,6 +38,7 @@ impl Proof {
             | Signal::StartWaits
             | Signal::StartWaitsForLock => true,
             Signal::Other if record.fields.level >= Level::Warn => true,
+            Signal::ClientError => false,
             _ => record.fields.error_type.is_some(),
         };
         is_suspect.then(|| Self::find(record, signal)).flatten()

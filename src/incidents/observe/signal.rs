@@ -2,6 +2,7 @@
 
 use serde::{Deserialize, Serialize};
 
+use crate::apiserver;
 use crate::etcd::{Author, json};
 use crate::record::{Level, Record, Tag, Tags};
 
@@ -71,6 +72,11 @@ pub enum Signal {
     SpaceAlarmDisarmed,
     CorruptionAlarmDisarmed,
     ClockDrift,
+    /// These two are not of an etcd log, and have no stream in the tracker.
+    Sample,
+    ApiRequest,
+    /// A client says that a call to etcd has failed, perhaps to another cluster.
+    ClientError,
     /// Raft's own chatter, which a member also writes while it is cut off or just waking.
     Raft,
     Other,
@@ -85,6 +91,9 @@ impl Signal {
         }
         match fields.event_name {
             "foreign" => Self::HostExit,
+            "sample" => Self::Sample,
+            apiserver::AUDIT | apiserver::TRACE | apiserver::HTTP => Self::ApiRequest,
+            "client.retrying" if apiserver::is_etcd_client_line(record) => Self::ClientError,
             "process.oom_killed" => Self::Killed,
             "process.panic" if !may_be_server(record) => Self::Other,
             _ if fields.level >= Level::Panic || fields.tags.has(Tag::Crash) => Self::Crash,
@@ -157,6 +166,11 @@ impl Signal {
             true => Self::CorruptionAlarmDisarmed,
             false => Self::SpaceAlarmDisarmed,
         }
+    }
+
+    #[inline]
+    pub fn is_of_other_witness(self) -> bool {
+        matches!(self, Self::Sample | Self::ApiRequest)
     }
 
     pub fn lacks_leader(self) -> bool {

@@ -91,9 +91,16 @@ impl Backlog {
         judge: &mut impl Judge,
     ) -> Outcome {
         let mut observation = Observation::of(record);
+        let is_members =
+            !observation.signal.is_of_other_witness() && observation.signal != Signal::ClientError;
+        // Most requests to the API server cannot load etcd.
+        if observation.signal.is_of_other_witness() && observation.value.is_none() {
+            return Outcome::default();
+        }
         let Some(index) = self.stream_of(record.origin, observation.at) else {
             return judge_at_once(record, &observation, Arrival::Live, judge);
         };
+        self.streams[index].is_members_log |= is_members;
         if let Some(id) = self.find_copy(index, &observation, judge) {
             return Outcome {
                 request: RequestCounts { id, ..RequestCounts::default() },
@@ -266,7 +273,8 @@ impl Backlog {
         if self.streams.iter().enumerate().any(is_behind) {
             return true;
         }
-        let nameless = self.streams.iter().filter(|stream| stream.origin.member_id.is_none()).count();
+        let nameless =
+            self.streams.iter().filter(|it| it.is_members_log && it.origin.member_id.is_none()).count();
         let is_unclear = !self.is_past_start && self.streams.iter().all(|stream| !stream.is_live);
         self.named.missing(is_recent) > nameless || is_unclear && is_recent(self.heard_in)
     }
@@ -329,6 +337,7 @@ impl Backlog {
     pub fn note_heartbeat(&mut self, origin: &Arc<Origin>, time: Timestamp) {
         if let Some(index) = self.stream_of(origin, time) {
             let stream = &mut self.streams[index];
+            stream.is_members_log = true;
             if stream.heartbeat.replace(time).is_none() {
                 stream.heard_in = self.second;
             }

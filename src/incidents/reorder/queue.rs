@@ -9,12 +9,15 @@ use serde::{Deserialize, Serialize};
 use super::pace::Pace;
 use super::{Judge, RecordIndex};
 use crate::incidents::cluster::Arrival;
-use crate::incidents::observe::{Excerpt, Line, Observation, SavedExcerpt};
+use crate::incidents::observe::{Excerpt, Line, Observation, SavedExcerpt, Value};
 use crate::incidents::requests::Waiting;
 use crate::record::{Dating, Origin, Record, RecordId, Timestamp};
 
 /// An origin takes about as much room as this many observations.
 const ORIGIN_WEIGHT: usize = 8;
+/// The same for a sample, and for a request to the API server with its client.
+const SAMPLE_WEIGHT: usize = 6;
+const CALL_WEIGHT: usize = 2;
 /// Of the lines within this time that show only that a member runs, the first and the last are enough.
 const PLAIN_EVERY: Duration = Duration::from_secs(1);
 /// How many of the latest observations are searched for a line that is sent again. The cluster finds other copies.
@@ -47,6 +50,8 @@ pub struct StreamQueue {
     pub complete_until: Timestamp,
     /// The time of the stream's last heartbeat, unless a line has come since.
     pub heartbeat: Option<Timestamp>,
+    /// Whether it has had a line that a member may have written.
+    pub is_members_log: bool,
 }
 
 #[derive(Clone, Debug, Serialize, Deserialize)]
@@ -66,7 +71,12 @@ struct Entry {
 
 impl Entry {
     fn weight(&self) -> usize {
-        1 + if self.origin.is_some() { ORIGIN_WEIGHT } else { 0 }
+        let own = match self.observation.value {
+            Some(Value::Sample(_)) => SAMPLE_WEIGHT,
+            Some(Value::Call(_)) => CALL_WEIGHT,
+            _ => 1,
+        };
+        own + if self.origin.is_some() { ORIGIN_WEIGHT } else { 0 }
     }
 }
 
@@ -87,6 +97,7 @@ impl StreamQueue {
             is_live: false,
             complete_until: Timestamp::default(),
             heartbeat: None,
+            is_members_log: false,
         }
     }
 

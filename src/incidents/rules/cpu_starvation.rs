@@ -27,6 +27,10 @@ fn check(facts: &Facts<'_>) -> Option<Finding> {
             Confidence::Medium,
             "{member} kept the others waiting but timed almost nothing as slow itself, as when a whole process is paused.",
         )
+    } else if own.measured.as_ref().is_some_and(|it| it.has_sound_disk())
+        && inferred_slow_disk::own_slowness(own) >= 3
+    {
+        (Confidence::Medium, "{member} was slow itself, while its metrics show that its disk was not.")
     } else if own.compute_waits > 0 {
         (
             medium_if(facts.sees_all_sides() && own.compute_waits >= 3),

@@ -20,6 +20,9 @@ pub const RULE: Rule = Rule {
 
 fn check(facts: &Facts<'_>) -> Option<Finding> {
     let (who, own) = slowest(facts).filter(|(_, own)| !seems_paused(facts, own))?;
+    if own.measured.as_ref().is_some_and(|measured| measured.has_sound_disk()) {
+        return None;
+    }
     let waits_for_disk = disk_signs(own) > own.compute_waits * 2
         && (is_behind_commits(own) || own.lock_waits >= 3 || own.slow_applies < 8);
     let reasoning = match own.lock_waits {
@@ -41,15 +44,16 @@ fn fault(facts: &Facts<'_>, finding: &Finding) -> String {
 
 /// The member with most slowness of its own.
 pub fn slowest<'a>(facts: &Facts<'a>) -> Option<(MemberIndex, &'a MemberEvidence)> {
-    let own_slowness = |own: &MemberEvidence| {
-        own.late_heartbeats
-            + own.slow_write_applies
-            + own.lock_waits
-            + own.compute_waits
-            + u32::from(own.has(EvidenceKind::MissedTick))
-    };
     let members = facts.evidence.by_member.iter().enumerate();
     members.filter(|(_, own)| own_slowness(own) > 0).max_by_key(|(_, own)| own_slowness(own))
+}
+
+pub fn own_slowness(own: &MemberEvidence) -> u32 {
+    own.late_heartbeats
+        + own.slow_write_applies
+        + own.lock_waits
+        + own.compute_waits
+        + u32::from(own.has(EvidenceKind::MissedTick))
 }
 
 /// Whether it kept the others waiting, but timed almost nothing as slow itself.

@@ -9,7 +9,7 @@ pub const RULE: Rule = Rule {
     reason: None,
     subject: SERVICE,
     basis: Basis::Ended,
-    about: "A member started again without a stop, its connections were dropped or refused, or it did not come back from a stop. Medium confidence, as whatever ended it is the real cause.",
+    about: "A member started again without a stop, stopped answering samples, its connections were dropped or refused, or it did not come back from a stop. Medium confidence, as whatever ended it is the real cause.",
     check,
     fault,
     advice: &[
@@ -33,6 +33,9 @@ fn check(facts: &Facts<'_>) -> Option<Finding> {
         }
         () if any(EvidenceKind::Vanished) => {
             "{member} started again without having logged a stop: a kill, the out-of-memory killer or a reboot."
+        }
+        () if any(EvidenceKind::NoAnswer) => {
+            "{member} stopped answering at its metrics endpoint, and logged no stop."
         }
         () if facts.is_overdue(down[0]) => "{member} stopped on purpose, and did not come back.",
         () => {

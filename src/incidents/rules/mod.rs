@@ -2,12 +2,16 @@
 //! All are tried, and the finding with the firmest [`Basis`] is the answer.
 
 mod catalogue;
+mod load;
+mod space;
 
 use super::assess::Facts;
 use super::evidence::{EvidenceKind, Proven};
+use super::load::{Culprit, Direction};
 use super::member::MemberIndex;
 use super::open_incident::Track;
-use super::{Cause, Confidence, Kind};
+use super::sampled::Measured;
+use super::{Cause, Confidence, Kind, Offender};
 use crate::etcd::catalogue::reasons::Row;
 pub use catalogue::{REPLACE, cause_of, confidence_of};
 
@@ -36,13 +40,20 @@ rules![
     member_down,
     too_many_stopped,
     voter_added,
+    cpu_throttled,
+    frozen,
+    sampled_slow_disk,
     measured_slow_disk,
     stale_members,
     cut_off,
     login_storm,
     large_list,
     large_object,
+    write_flood,
+    memory_pressure,
+    slow_link,
     inferred_slow_disk,
+    cpu_pressure,
     cpu_starvation,
     fell_behind,
     unanswering_peer,
@@ -53,6 +64,13 @@ rules![
     auth_failure,
     clock_drift,
     quota_near,
+    quota_forecast,
+    no_compaction,
+    fragmentation,
+    slower_fsyncs,
+    slower_compactions,
+    known_bad_version,
+    unusable_endpoint,
     unknown,
 ];
 
@@ -69,6 +87,8 @@ pub enum Basis {
     Quoted,
     /// A process ended, which explains what its peers saw.
     Ended,
+    /// Samples show which resource a member lacked.
+    Measured,
     /// etcd measured or logged the fault's own effect.
     Observed,
     /// Only the pattern of symptoms points to it.
@@ -138,11 +158,32 @@ pub struct Finding {
     pub suspects: Vec<MemberIndex>,
     /// Why that cause, and why no more firmly. It may hold placeholders.
     pub reasoning: &'static str,
+    /// The kind of load that is to blame, if any is. Only then is a client named.
+    load: Option<Direction>,
 }
 
 impl Finding {
     fn new(confidence: Confidence, suspects: Vec<MemberIndex>, reasoning: &'static str) -> Self {
-        Self { confidence, suspects, reasoning }
+        Self { confidence, suspects, reasoning, load: None }
+    }
+
+    fn with_load(self, direction: Direction) -> Self {
+        Self { load: Some(direction), ..self }
+    }
+
+    pub fn for_suspect(&self, who: MemberIndex) -> Self {
+        Self { suspects: vec![who], ..*self }
+    }
+
+    #[inline]
+    pub fn culprit<'a>(&self, facts: &Facts<'a>) -> Option<&'a Culprit> {
+        facts.evidence.surge(self.load?)?.client.as_ref().filter(|_| self.confidence > Confidence::Low)
+    }
+
+    /// Where no input names the client, etcd's keys may still show what it asked for.
+    pub fn offender(&self, facts: &Facts<'_>) -> Option<Offender> {
+        let named = self.culprit(facts).map(|culprit| culprit.offender.clone());
+        named.or_else(|| facts.evidence.heaviest_object(self.load?))
     }
 }
 
@@ -201,6 +242,20 @@ fn some(members: Vec<MemberIndex>) -> Option<Vec<MemberIndex>> {
 #[inline]
 fn marked(facts: &Facts<'_>, kind: EvidenceKind) -> Option<Vec<MemberIndex>> {
     facts.evidence.has(kind).then(|| facts.evidence.members(|member| member.has(kind))).and_then(some)
+}
+
+/// The members with this kind of evidence whose measurements pass the test.
+#[inline]
+fn measured(facts: &Facts<'_>, kind: EvidenceKind, test: fn(&Measured) -> bool) -> Option<Vec<MemberIndex>> {
+    let mut members = marked(facts, kind)?;
+    members.retain(|&who| worst(facts, &[who], test));
+    some(members)
+}
+
+/// The highest value among the measurements of some members.
+fn worst<T: Ord + Default>(facts: &Facts<'_>, members: &[MemberIndex], value: fn(&Measured) -> T) -> T {
+    let measured = members.iter().filter_map(|&who| facts.evidence.by_member.get(who)?.measured.as_deref());
+    measured.map(value).max().unwrap_or_default()
 }
 
 /// Those that a line blames, else those that every dispute has in common.

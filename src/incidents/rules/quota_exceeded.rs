@@ -1,7 +1,8 @@
-use super::{Advice, Basis, Finding, Repeat, Rule, SERVICE, blamed, marked};
+use super::{Advice, Basis, Finding, Repeat, Rule, SERVICE, blamed, marked, space};
 use crate::incidents::assess::Facts;
 use crate::incidents::evidence::EvidenceKind;
-use crate::incidents::{Cause, Confidence};
+use crate::incidents::load::Direction;
+use crate::incidents::{Cause, Confidence, offender};
 use crate::wording::bytes;
 
 pub const RULE: Rule = Rule {
@@ -13,6 +14,7 @@ pub const RULE: Rule = Rule {
     check,
     fault,
     advice: &[
+        space::STOP_THE_CLIENT,
         Advice::new(
             r#"{etcdctl} compact --physical --command-timeout=10m "$({etcdctl} endpoint status -w json | grep -o '"revision":[0-9]*' | cut -d: -f2 | sort -n | head -1)""#,
             "first drop the history",
@@ -31,12 +33,17 @@ pub const RULE: Rule = Rule {
 
 fn check(facts: &Facts<'_>) -> Option<Finding> {
     let reasoning = "The database reached its quota, so etcd refuses writes until the alarm is disarmed.";
-    marked(facts, EvidenceKind::Alarm).map(|_| Finding::new(Confidence::High, blamed(facts), reasoning))
+    marked(facts, EvidenceKind::Alarm)
+        .map(|_| Finding::new(Confidence::High, blamed(facts), reasoning).with_load(Direction::Writes))
 }
 
-fn fault(facts: &Facts<'_>, _: &Finding) -> String {
+fn fault(facts: &Facts<'_>, finding: &Finding) -> String {
     let quota = facts.roster.members.iter().find_map(|member| member.settings.quota_bytes);
     // A restart may have raised it.
     let quota = quota.filter(|_| !facts.evidence.has(EvidenceKind::Restarted));
-    quota.map(|quota| format!("--quota-backend-bytes is {}", bytes(quota))).unwrap_or_default()
+    let quota = quota.map(|quota| format!("--quota-backend-bytes is {}", bytes(quota)));
+    let client = finding.culprit(facts).map(|culprit| {
+        format!("{} filled it with {}", offender::name(&culprit.offender), culprit.offender.resource)
+    });
+    Vec::from_iter(quota.into_iter().chain(client)).join(", and ")
 }

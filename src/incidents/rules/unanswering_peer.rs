@@ -1,5 +1,6 @@
 use super::{Basis, Finding, Rule, SERVICE, cut_off, some};
 use crate::incidents::assess::Facts;
+use crate::incidents::evidence::EvidenceKind;
 use crate::incidents::{Cause, Confidence};
 
 pub const RULE: Rule = Rule {
@@ -14,7 +15,11 @@ pub const RULE: Rule = Rule {
 };
 
 fn check(facts: &Facts<'_>) -> Option<Finding> {
-    let suspects = some(facts.evidence.members(|member| member.unreachable && member.timed_out))?;
+    let suspects = some(
+        facts
+            .evidence
+            .members(|member| member.unreachable && member.timed_out || member.has(EvidenceKind::NoAnswer)),
+    )?;
     let reasoning =
         "Connections to {member} timed out. A frozen process or a host that lost power looks the same.";
     Some(Finding::new(Confidence::Low, suspects, reasoning))

@@ -105,6 +105,8 @@ impl AlertTemplates {
             ("scope", plain(told("scope"))),
             ("cause", plain(told("cause"))),
             ("reason", plain(told("reason"))),
+            ("offender", incident.rest.get("offender").map(|it| plain(&it.to_string())).unwrap_or_default()),
+            ("exhausted_at", plain(told("exhausted_at"))),
             ("confidence", plain(told("confidence"))),
             ("close_reason", plain(told("close_reason"))),
         ];

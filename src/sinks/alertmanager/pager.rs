@@ -229,7 +229,7 @@ mod tests {
         let own = AlertmanagerOptions::deserialize(options).unwrap();
         let sink = Box::new(WithConnection { own, shared: Default::default() }).build().unwrap();
         let context = Arc::new(SinkContext::default());
-        let (runner, replacements, handle) = Runner::new("pager", &context);
+        let (runner, replacements, handle) = Runner::new("pager", Default::default(), &context);
         tokio::spawn(runner.run(sink.into(), replacements));
         (context.blocked_sinks.clone(), handle)
     }

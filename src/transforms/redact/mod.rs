@@ -19,7 +19,7 @@ use objects::Objects;
 use tokens::Tokens;
 
 /// The members of an incident that hold etcdship's own words, ids and times, which sinks read.
-const INCIDENT_WORDS: [&str; 13] = [
+const INCIDENT_WORDS: [&str; 14] = [
     "id",
     "status",
     "close_reason",
@@ -29,6 +29,7 @@ const INCIDENT_WORDS: [&str; 13] = [
     "cluster_id",
     "started_at",
     "ended_at",
+    "exhausted_at",
     "cause",
     "confidence",
     "suspects",
@@ -125,6 +126,8 @@ impl Transform for Redact {
             let is_incident = record.fields.record_type == RecordType::Incident;
             batch.push_rewritten(&[redacted], |name, escaped, out| match name {
                 "etcd" | "incident" => self.json(name, escaped, out),
+                // It has only numbers, ids and etcdship's own words.
+                "sample" => out.push_str(escaped),
                 "message" if is_incident => self.escaped("summary", escaped, out),
                 _ => self.escaped(name, escaped, out),
             });

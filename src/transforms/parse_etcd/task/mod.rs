@@ -81,7 +81,7 @@ impl FeedTask {
         }
         Self {
             export: ExportBuffer::new(parser.calendar.clone(), lane.is_live),
-            heartbeat: heartbeat.filter(|_| lane.is_live),
+            heartbeat: heartbeat.filter(|_| lane.is_live && feed.is_log),
             parser,
             decoder,
             lane,

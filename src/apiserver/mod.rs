@@ -1,0 +1,41 @@
+//! What kube-apiserver's log and audit log say of its clients' requests. etcd sees only the API server, so these are
+//! the only witnesses that name a client.
+//!
+//! Their records have an `event_name` that starts with [`EVENT_PREFIX`], and the same fields whichever line they are from.
+
+pub mod audit;
+mod log;
+mod request;
+
+pub use log::interpret;
+
+use crate::record::Record;
+
+const EVENT_PREFIX: &str = "apiserver.";
+pub const AUDIT: &str = "apiserver.audit";
+pub const TRACE: &str = "apiserver.trace";
+pub const HTTP: &str = "apiserver.http";
+
+/// The name under which a program logs through etcd's client library, in the very format of etcd's own lines.
+pub const ETCD_CLIENT_LOGGER: &str = "etcd-client";
+
+pub fn is_request(event_name: &str) -> bool {
+    event_name.starts_with(EVENT_PREFIX)
+}
+
+/// Whether one of etcd's clients wrote this line, which then says nothing of any member's state.
+pub fn is_etcd_client_line(record: Record<'_>) -> bool {
+    record.event_name() == "client.retrying"
+        && record.fields.logger.is_some_and(|logger| record.escaped(logger) == ETCD_CLIENT_LOGGER)
+}
+
+/// Whether the API server has answered a list from its cache, as far as the record shows.
+pub fn is_served_from_cache(record: Record<'_>) -> bool {
+    let message = record.escaped(record.fields.message);
+    if record.event_name() == TRACE {
+        return message.contains("cacher") && !message.contains("etcd3");
+    }
+    // Events have no cache.
+    let is_cached = record.fields.k8s_resource.is_some_and(|resource| record.escaped(resource) != "events");
+    is_cached && message.split(['?', '&', '\\']).any(|parameter| parameter == "resourceVersion=0")
+}
