@@ -71,11 +71,13 @@ fn without_bodies(text: &str) -> Option<(String, usize, bool, Option<ParseProble
         });
         return Some((format!("{{{}}}", kept.join(",")), whole.length, members.has_body, None));
     }
-    let first_body = BODIES.iter().filter_map(|name| text.find(name)).min();
-    let kept: Cow<'_, str> = match (first_body, text.find(AFTER_BODIES)) {
-        // The line starts inside a body.
-        (_, Some(after)) if !text[..first_body.unwrap_or(after)].contains("auditID") => {
-            text[text.rfind(AFTER_BODIES).unwrap_or(after)..].into()
+    let first_body = |text: &str| BODIES.iter().filter_map(|name| text.find(name)).min();
+    let has_head = |start: &str| start.contains("audit.k8s.io/v1") && start.contains("auditID");
+    let kept: Cow<'_, str> = match (first_body(text), text.find(AFTER_BODIES)) {
+        // The line starts inside a body, and may run into the next event.
+        (body, Some(after)) if !has_head(&text[..body.unwrap_or(after).min(after)]) => {
+            let rest = &text[after..];
+            rest[..first_body(rest).unwrap_or(rest.len())].into()
         }
         (Some(body), _) if starts(text) => {
             json::normalize(text[..body].trim_end_matches([',', '"'])).object.into()
@@ -150,7 +152,7 @@ impl Event<'_> {
             verb: text(members.verb),
             user: json::member_text(inside(members.user), "username").unwrap_or_default(),
             user_agent: text(members.user_agent),
-            // A client can forge the others.
+            // The last is the connection's address. The earlier ones are from headers, which a client can forge.
             address: json::strings(members.source_ips).last().unwrap_or_default(),
             status_code: json::member(inside(members.status), "code").and_then(|code| code.parse().ok()),
             duration: start.zip(end).filter(|_| has_ended).map(|(start, end)| end.since(start)),

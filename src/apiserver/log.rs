@@ -32,7 +32,7 @@ fn trace(header: &str, calendar: &Calendar, draft: &mut Draft<'_>) -> Option<()>
     let (verb, rest) = header.split_once(": \\\"")?.1.split_once("\\\" ")?;
     let (rest, total) = rest.rsplit_once(") (total time: ")?;
     let (fields, start) = rest.rsplit_once('(')?;
-    // Values are not escaped, and a user agent has commas. Up to 1.25 it is not the last but one.
+    // A user agent has unescaped commas, so it ends where the next field starts. Which that is depends on the version.
     let (before, after) = fields.split_once("user-agent:")?;
     let ends = [after.rfind(",verb:"), after.rfind(",audit-id:"), after.rfind(",client:")];
     let (user_agent, after) = after.split_at(ends.into_iter().flatten().next()?);

@@ -35,7 +35,23 @@ pub fn is_served_from_cache(record: Record<'_>) -> bool {
     if record.event_name() == TRACE {
         return message.contains("cacher") && !message.contains("etcd3");
     }
+    let (version, matching) =
+        (parameter(record, "resourceVersion="), parameter(record, "resourceVersionMatch="));
+    let is_exact =
+        matching.map_or(version != Some("0") && parameter(record, "limit=").is_some(), |it| it == "Exact");
     // Events have no cache.
-    let is_cached = record.fields.k8s_resource.is_some_and(|resource| record.escaped(resource) != "events");
-    is_cached && message.split(['?', '&', '\\']).any(|parameter| parameter == "resourceVersion=0")
+    record.fields.k8s_resource.is_some_and(|resource| record.escaped(resource) != "events")
+        && version.is_some_and(|version| !version.is_empty())
+        && !is_exact
+        && parameter(record, "continue=").is_none()
+}
+
+pub fn is_dry_run(record: Record<'_>) -> bool {
+    parameter(record, "dryRun=").is_some()
+}
+
+/// A value of the query, which is in the message. `name` ends with its `=`.
+fn parameter<'a>(record: Record<'a>, name: &str) -> Option<&'a str> {
+    let (_, query) = record.escaped(record.fields.message).split_once('?')?;
+    query.split(['&', '\\']).find_map(|parameter| parameter.strip_prefix(name))
 }

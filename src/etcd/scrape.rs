@@ -26,12 +26,20 @@ pub const HEALTH: &str = "# health ";
 pub const FILE: &str = "# file ";
 pub const END: &str = "# EOF";
 /// A reply without this is not etcd's.
-pub const TELLING_METRIC: &str = "etcd_server_has_leader";
+pub const REQUIRED_METRIC: &str = "etcd_server_has_leader";
 
 /// etcd advises at most seven members. The rest is room for those that were replaced.
 const MAX_PEERS: usize = 16;
 const MAX_CAUSE_CHARACTERS: usize = 300;
 const MAX_VERSION_BYTES: usize = 64;
+
+pub fn is_loopback(endpoint: &str) -> bool {
+    match url::Url::parse(endpoint).as_ref().map(url::Url::host) {
+        Ok(Some(url::Host::Ipv4(address))) => address.is_loopback(),
+        Ok(Some(url::Host::Ipv6(address))) => address.is_loopback(),
+        host => host == Ok(Some(url::Host::Domain("localhost"))),
+    }
+}
 
 /// Where a metric goes.
 enum Slot {
@@ -51,7 +59,7 @@ fn slot_of(name: &str, labels: &str) -> Option<Slot> {
         "etcd_server_id" => Slot::Id,
         "etcd_server_version" => Slot::Version,
         "process_start_time_seconds" => Number(|it| &mut it.process_start_seconds),
-        TELLING_METRIC => Flag(|it| &mut it.has_leader),
+        REQUIRED_METRIC => Flag(|it| &mut it.has_leader),
         "etcd_server_is_leader" => Flag(|it| &mut it.is_leader),
         "etcd_server_is_learner" => Flag(|it| &mut it.is_learner),
         "etcd_disk_defrag_inflight" => Flag(|it| &mut it.is_defragmenting),
@@ -116,14 +124,15 @@ fn split_metric(line: &str) -> Option<(&str, &str, f64)> {
     let is_in_name = |byte: &u8| byte.is_ascii_alphanumeric() || matches!(byte, b'_' | b':' | b'.');
     let (name, rest) = line.split_at(line.bytes().take_while(is_in_name).count());
     let (labels, rest) = rest.strip_prefix('{').map_or(Some(("", rest)), |rest| rest.rsplit_once('}'))?;
-    Some((name, labels, rest.strip_prefix(' ')?.split(' ').next()?.parse().ok()?))
+    let (value, time) = rest.strip_prefix(' ').map(|rest| rest.split_once(' ').unwrap_or((rest, "0")))?;
+    Some((name, labels, value.parse().ok().filter(|_| time.parse::<i64>().is_ok())?))
 }
 
 fn label<'a>(labels: &'a str, name: &str) -> Option<&'a str> {
     labels.split(',').find_map(|pair| pair.strip_prefix(name)?.strip_prefix("=\"")?.strip_suffix('"'))
 }
 
-fn word<'a, T: Deserialize<'a>>(text: &'a str) -> Option<T> {
+fn parse_variant<'a, T: Deserialize<'a>>(text: &'a str) -> Option<T> {
     T::deserialize(IntoDeserializer::<value::Error>::into_deserializer(text)).ok()
 }
 
@@ -143,15 +152,15 @@ impl<'a> Scrape<'a> {
         for line in lines {
             if let Some(rest) = line.strip_prefix(FAILED) {
                 let (kind, cause) = rest.trim_start().split_once(' ').unwrap_or((rest.trim_start(), ""));
-                (scrape.sample.failure, scrape.cause) = (word(kind), cause);
+                (scrape.sample.failure, scrape.cause) = (parse_variant(kind), cause);
             } else if let Some(health) = line.strip_prefix(HEALTH) {
-                scrape.sample.health = word(health);
+                scrape.sample.health = parse_variant(health);
             } else if let Some(path) = line.strip_prefix(FILE) {
                 file = Some(path);
             } else if let Some(path) = file {
                 scrape.add_pressure(path, line);
             } else if let Some((name, labels, value)) = split_metric(line) {
-                is_etcds |= name == TELLING_METRIC;
+                is_etcds |= name == REQUIRED_METRIC;
                 scrape.add_metric(name, labels, value, &mut metrics);
             }
         }

@@ -418,7 +418,7 @@ impl Facts<'_> {
                 Scope::Cluster
             }
             Kind::LeaderChange | Kind::Planned | Kind::Risk => Scope::Cluster,
-            Kind::PeerUnreachable if roster.lone_silence(evidence).is_some() => Scope::Unknown,
+            Kind::PeerUnreachable if roster.unconfirmed_down_since(evidence).is_some() => Scope::Unknown,
             Kind::Latency if evidence.has(EvidenceKind::WriteSurge) => Scope::Cluster,
             Kind::Latency => by_count(slow),
             Kind::TlsFailure | Kind::AuthFailure if self.track != Track::Service => by_count(reporters),

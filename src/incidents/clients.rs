@@ -46,7 +46,8 @@ pub struct Clients {
 struct Requests {
     call: ApiCall,
     who: Offender,
-    /// Their time in milliseconds, on top of that of the kind whose place they took. It fades.
+    /// Decides which entry is evicted: the milliseconds of these requests, halved with each bucket. A new entry starts
+    /// with the weight of the one that it evicts, as in the space-saving algorithm.
     weight: u64,
     /// The bucket's number, how many ended in it, and their milliseconds.
     buckets: VecDeque<(i64, u32, u32)>,
@@ -139,15 +140,26 @@ impl Clients {
         candidates.retain(|it| {
             has_user(it) || audited.iter().all(|who| who.user_agent != it.requests.who.user_agent)
         });
-        let first = candidates.iter().max_by(|a, b| a.added_load.total_cmp(&b.added_load))?;
+        // A flood is made by the number of requests. Large objects and lists show in the time that they take.
+        let is_flood = direction == Direction::Writes && surge.large_object_bytes().is_none();
+        let share = |it: &Candidate<'_>| if is_flood { it.added_per_second } else { it.added_load };
+        let first = candidates.iter().max_by(|a, b| share(a).total_cmp(&share(b)))?;
         let who = &first.requests.who;
         let is_rival = |it: &&Candidate<'_>| {
             (&it.requests.who.user, &it.requests.who.user_agent) != (&who.user, &who.user_agent)
         };
-        let rivals_load: f64 = candidates.iter().filter(is_rival).map(|it| it.added_load).sum();
+        let rivals_share: f64 = candidates.iter().filter(is_rival).map(share).sum();
         let is_named = who.user.is_some() || who.user_agent.is_some();
-        (is_named && first.added_load >= rivals_load * FACTOR)
+        (is_named && share(first) >= rivals_share * FACTOR)
             .then(|| Culprit { offender: who.clone(), requests_per_hour: (first.per_second * 3600.0) as u64 })
+    }
+
+    /// Whether a witness that has every request has been read through the stretch, and has none of these in it.
+    pub fn is_idle(&self, client: &Offender, stretch: Stretch) -> bool {
+        let since = bucket_of(stretch.from)..=self.bucket;
+        self.complete_from.is_some()
+            && self.bucket >= bucket_of(stretch.to)
+            && self.kinds.iter().all(|it| it.who != *client || it.total(since.clone()).0 == 0)
     }
 
     fn rise_of<'a>(&self, requests: &'a Requests, stretch: Stretch) -> Option<Candidate<'a>> {

@@ -7,6 +7,7 @@ use serde::{Deserialize, Serialize};
 use super::Offender;
 use super::evidence::Stretch;
 use super::series::per_second;
+use crate::record::Timestamp;
 
 /// A surge that pauses for less than this goes on. Many controllers list once a minute.
 const MAX_PAUSE: Duration = Duration::from_secs(75);
@@ -35,6 +36,8 @@ pub struct Rates {
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 pub struct Surge {
     pub stretch: Stretch,
+    /// The end of its last pause, if it has had one.
+    pub resumed_at: Timestamp,
     pub usual: Rates,
     pub peak: Rates,
     /// All that was written, or that all members sent.
@@ -89,6 +92,9 @@ impl Surges {
             let stretch = Stretch { from: interval.from, to: interval.from };
             *surge = Surge { stretch, usual: surge.peak, ..Surge::default() };
         }
+        if interval.from > surge.stretch.to {
+            surge.resumed_at = interval.from;
+        }
         // Every member stores the same writes.
         let counted = match direction {
             Direction::Reads => interval.length(),
@@ -104,6 +110,16 @@ impl Surges {
 }
 
 impl Surge {
+    /// Starts afresh if the load has gone on for a while without its client, and so is another's.
+    pub fn restart_if_client_is_idle(&mut self, is_idle_since: impl FnOnce(&Offender, Timestamp) -> bool) {
+        let from = self.stretch.to.minus(RAMP_UP);
+        if from >= self.resumed_at && self.client.as_ref().is_some_and(|it| is_idle_since(&it.offender, from))
+        {
+            let total_bytes = self.peak.bytes.saturating_mul(RAMP_UP.as_secs());
+            *self = Self { stretch: Stretch { from, ..self.stretch }, total_bytes, client: None, ..*self };
+        }
+    }
+
     pub fn added_puts(&self) -> u64 {
         self.peak.puts.saturating_sub(self.usual.puts)
     }

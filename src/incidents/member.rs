@@ -102,6 +102,11 @@ pub struct Member {
 }
 
 impl Member {
+    /// Those of its last answer.
+    pub fn metrics(&self) -> Option<&crate::record::Metrics> {
+        self.sampled.as_ref()?.metrics.as_ref()
+    }
+
     /// Whether something about it keeps an incident from closing.
     pub fn is_in_trouble(&self) -> bool {
         match self.life {
@@ -269,8 +274,7 @@ impl Roster {
         let is_unseen = |&id: &MemberId| self.find(id).is_none_or(|voter| self.members[voter].log.is_none());
         let is_listed =
             || member.id.map_or_else(|| self.voters.iter().any(is_unseen), |id| self.voters.contains(&id));
-        let is_learner =
-            || member.sampled.as_ref().and_then(|it| it.metrics.as_ref()).is_some_and(|it| it.is_learner);
+        let is_learner = || member.metrics().is_some_and(|it| it.is_learner);
         member.life != Life::Removed && if self.voters.is_empty() { !is_learner() } else { is_listed() }
     }
 
@@ -305,7 +309,7 @@ impl Roster {
     }
 
     /// Since when a sampled member has given no answer, if no peer has answered since or has told of its loss.
-    pub fn lone_silence(&self, evidence: &Evidence) -> Option<Timestamp> {
+    pub fn unconfirmed_down_since(&self, evidence: &Evidence) -> Option<Timestamp> {
         let is_unreported =
             |who: MemberIndex| evidence.by_member.get(who).is_none_or(|own| own.lost_at.is_none());
         let silent =

@@ -23,7 +23,7 @@ pub fn name(Offender { user, user_agent, .. }: &Offender) -> String {
 }
 
 /// `monitoring/ops-dashboard (python) lists 42,000 events twice a second`.
-pub fn deed(Culprit { offender, requests_per_hour }: &Culprit, keys: Option<u64>) -> String {
+pub fn describe_requests(Culprit { offender, requests_per_hour }: &Culprit, keys: Option<u64>) -> String {
     let does = match offender.verb.as_str() {
         "patch" => "patches".to_owned(),
         "deletecollection" => "deletes".to_owned(),

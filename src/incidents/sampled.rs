@@ -12,21 +12,21 @@ use crate::record::{MemberId, Metrics, Pressure, Timestamp};
 pub struct Sampled {
     /// Its URL, or the file of its scrapes.
     pub endpoint: String,
-    /// Of the last sample, and of the last that was an answer.
+    /// The times of the last sample, and of the last one that the member answered.
     pub at: Timestamp,
     pub answered_at: Timestamp,
-    /// Of that answer.
+    /// The metrics in that answer.
     pub metrics: Option<Metrics>,
-    /// The first of the samples since that answer.
+    /// The time of the first failed sample since then.
     pub failing_since: Option<Timestamp>,
-    /// The same, once it is taken to be down for that.
+    /// Set to that time once the failures count as the member being down.
     pub silent_since: Option<Timestamp>,
     /// Whether its log has shown it running while its endpoint did not answer.
     pub is_endpoint_in_doubt: bool,
     /// When it last told of its health, and so of any alarm.
     pub health_at: Option<Timestamp>,
     pub was_ever_healthy: bool,
-    /// The first of a run of such samples.
+    /// The first of the samples in a row without a leader, and with a failed health check.
     pub leaderless_since: Option<Timestamp>,
     pub unhealthy_since: Option<Timestamp>,
     pub fsync_micros: Baseline,
@@ -96,9 +96,4 @@ impl Measured {
 pub fn stem(stream: &str) -> Option<&str> {
     let plain = [".gz", ".zst", ".xz"].into_iter().find_map(|it| stream.strip_suffix(it)).unwrap_or(stream);
     plain.rsplit_once('.').filter(|(_, ending)| !ending.contains(['/', ':'])).map(|(stem, _)| stem)
-}
-
-pub fn is_loopback(endpoint: &str) -> bool {
-    let host = endpoint.split_once("://").map_or("", |(_, host)| host);
-    ["127.", "localhost", "[::1]"].iter().any(|loopback| host.starts_with(loopback))
 }

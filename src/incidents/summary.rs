@@ -312,8 +312,10 @@ impl Summary<'_> {
         let slow = facts.evidence.members(|member| member.slow_requests > 0 || member.has(ReadStall));
         if slow.is_empty() {
             let kinds = [SlowFsync, LateHeartbeat, MissedTick, SlowRequest, FailedRequest];
-            let is_behind =
-                |member: &MemberEvidence| member.is_measured_slow() || kinds.iter().any(|&it| member.has(it));
+            let is_behind = |member: &MemberEvidence| {
+                member.is_measured_slow() && !member.has(EvidenceKind::SlowLink)
+                    || kinds.iter().any(|&it| member.has(it))
+            };
             let (subject, present, past) = match facts.evidence.members(is_behind) {
                 behind if !behind.is_empty() => return [&self.names(&behind), " fell behind"].concat(),
                 _ if facts.evidence.surges.is_none() => ("Round trips", "have been slow", "were slow"),
@@ -355,7 +357,7 @@ impl Summary<'_> {
                 format!("{} was cut off from the leader for {took}", self.names(&[who]))
             }
             (None, true) => {
-                let doubt = match facts.roster.lone_silence(facts.evidence) {
+                let doubt = match facts.roster.unconfirmed_down_since(facts.evidence) {
                     Some(_) => ", and nothing shows whether the other members serve",
                     None => "",
                 };

@@ -5,7 +5,8 @@ use super::cluster::{Arrival, Cluster, Event, Outcome};
 use super::fleet::Fleet;
 use super::member::{Life, Member, MemberIndex, Roster};
 use super::observe::{Line, Signal};
-use super::sampled::{is_loopback, stem};
+use super::sampled::stem;
+use crate::etcd::scrape::is_loopback;
 use crate::record::{MemberId, Origin};
 
 impl Fleet {
@@ -42,7 +43,7 @@ impl Fleet {
                 cluster.note_unusable_endpoint(line, thresholds, events);
                 return Outcome::default();
             }
-            None => match only_one(&cluster.roster, |member| is_beside(member, origin)) {
+            None => match only_one(&cluster.roster, |member| is_same_instance(member, origin)) {
                 Some(who) => who,
                 None => return Outcome::default(),
             },
@@ -89,7 +90,7 @@ fn only_one(roster: &Roster, test: impl Fn(&Member) -> bool) -> Option<MemberInd
 }
 
 /// Whether the user's names for them, or their files' names, put the member and the samples of `origin` together.
-fn is_beside(member: &Member, origin: &Origin) -> bool {
+fn is_same_instance(member: &Member, origin: &Origin) -> bool {
     let streams = member.log.iter().chain(member.sampled.as_ref().map(|sampled| &sampled.endpoint));
     let has_same_stem =
         streams.filter_map(|stream| stem(stream)).any(|it| Some(it) == stem(&origin.log_stream));
@@ -107,9 +108,11 @@ fn is_beside(member: &Member, origin: &Origin) -> bool {
 fn own_log(roster: &Roster, who: MemberIndex, origin: &Origin) -> Option<MemberIndex> {
     let is_nameless = |member: &Member| member.id.is_none() && member.log.is_some();
     let is_local = |member: &Member| member.sampled.as_ref().is_some_and(|it| is_loopback(&it.endpoint));
-    let by_place = only_one(roster, |member| is_nameless(member) && is_beside(member, origin)).filter(|_| {
-        only_one(roster, |member| member.sampled.is_some() && is_beside(member, origin)) == Some(who)
-    });
+    let by_place =
+        only_one(roster, |member| is_nameless(member) && is_same_instance(member, origin)).filter(|_| {
+            only_one(roster, |member| member.sampled.is_some() && is_same_instance(member, origin))
+                == Some(who)
+        });
     // One log and one member on this host, where nothing says that the log is from elsewhere.
     let is_alone = only_one(roster, is_local) == Some(who) && origin.place.node_name.is_none();
     by_place

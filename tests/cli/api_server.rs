@@ -42,6 +42,8 @@ fn a_body_is_never_kept_however_its_event_is_cut_or_wrapped() {
         json!({ "log": format!("{AUDIT}\n"), "stream": "stdout", "time": "2026-03-12T09:07:04.3Z" })
             .to_string(),
         serde_json::from_str::<Value>(AUDIT).unwrap().to_string(),
+        format!("{second}{first}"),
+        format!("\"auditID\":\"in a body\",\"key\":\"{second}"),
         AUDIT.replace("\":", "\": "),
     ];
     let input: String = cut.map(str::to_owned).chain(wrapped).map(|line| line + "\n").collect();

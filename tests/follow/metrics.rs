@@ -24,7 +24,7 @@ fn member(has_alarm: &Arc<AtomicBool>) -> Receiver {
 /// `with` is sent the samples, and `without` has the default.
 fn sampler(url: &str, with: &Receiver, without: &Receiver) -> Invocation {
     let pipeline = json!({
-        "state_dir": "state",
+        "state_dir": "${STATE:-state}",
         "sources": { "member": {
             "type": "etcd_metrics", "endpoints": [url], "scrape_interval_secs": 1, "cgroups": ["cgroup", "absent"],
         } },
@@ -92,4 +92,18 @@ fn an_address_without_metrics_is_said_to_be_so_and_a_redirect_is_not_followed() 
         assert!(running.stderr().contains(cause), "{}", running.stderr());
     }
     assert!(elsewhere.requests().is_empty());
+}
+
+#[test]
+fn a_later_run_knows_that_an_address_has_answered() {
+    let (member, with, without) = (member(&Arc::default()), Receiver::accepting(), Receiver::accepting());
+    let (url, state) = (member.url.clone(), tempfile::tempdir().unwrap());
+    let start = || sampler(&url, &with, &without).env("STATE", state.path()).start();
+    let running = start();
+    first(&with, |record| record["record_type"] == "sample");
+    running.signal(Signal::TERM);
+    running.finish().exits(0);
+    drop(member);
+    let _running = start();
+    assert_eq!(first(&without, |_| true)["incident"]["cause"], "member_down");
 }

@@ -97,3 +97,50 @@ fn without_an_audit_log_the_resource_comes_from_the_keys_with_the_setting_that_w
     assert_eq!(report["verdict"]["offender"], json!({ "resource": "events", "verb": "list" }));
     assert!(report["incidents"][0]["next_steps"].to_string().contains("--audit-policy-file"));
 }
+
+#[test]
+fn a_flood_is_blamed_on_the_number_of_writes_and_not_on_their_time() {
+    let slow =
+        Client { request: ("ci:runner", "update", "pods"), per_second: 48.0, took: 0.3, during: FAULT };
+    let verdict = verdict(&Story::new(), &[BUSY_WRITER, FLOODER, slow], |shown| shown.puts = 200.0);
+    assert_eq!(verdict["offender"]["user"], "system:serviceaccount:policy:reporter");
+}
+
+#[test]
+fn a_flood_that_follows_another_is_not_blamed_on_the_first_client() {
+    let floods = [(100.0, 115.0), (170.0, 400.0)];
+    let mut files = files(&Story::new(), &[0, 1, 2], (5.0, 400.0), |at, _, shown| {
+        if floods.iter().any(|(from, to)| at > *from && at <= *to) {
+            shown.puts = 160.0;
+        }
+    });
+    let first = Client { request: ("ci:deploy", "create", "pods"), during: floods[0], ..FLOODER };
+    files.push(audit_log(&[
+        Client { during: (5.0, 400.0), ..BUSY_WRITER },
+        first,
+        Client { during: floods[1], ..FLOODER },
+    ]));
+    let incidents = report(&files)["incidents"].clone();
+    let ongoing =
+        incidents.as_array().unwrap().iter().find(|incident| incident["status"] == "ongoing").unwrap();
+    assert_eq!(ongoing["offender"]["user"], "system:serviceaccount:policy:reporter");
+}
+
+#[test]
+fn requests_that_never_reach_etcd_name_nobody() {
+    let lister =
+        Client { request: ("ops:dashboard", "list", "nodes"), per_second: 2.0, took: 0.4, during: FAULT };
+    for (client, query) in
+        [(FLOODER, "dryRun=All"), (lister, "resourceVersion=7&resourceVersionMatch=NotOlderThan")]
+    {
+        let mut files = files(&Story::new(), &[0, 1, 2], (5.0, 150.0), |at, _, shown| {
+            if at > FAULT.0 && at <= FAULT.1 {
+                (shown.puts, shown.sent_bytes) = (160.0, 30e6);
+            }
+        });
+        let path = format!("/api/v1/{}", client.request.2);
+        files.push(audit_log(&[BUSY_WRITER, client]).replace(&path, &format!("{path}?{query}")));
+        let verdict = &report(&files)["verdict"];
+        assert!(verdict["reason"].is_string() && verdict["offender"]["user"].is_null(), "{verdict}");
+    }
+}

@@ -67,6 +67,12 @@ fn a_database_that_is_defragmented_every_night_is_no_risk() {
 }
 
 #[test]
+fn growth_that_has_stopped_short_before_is_forecast_only_the_first_time() {
+    let size = |at: f64| 400e6 + 100e6 * ((at % DAY) / HOUR - 6.0).clamp(0.0, 8.0);
+    assert!(reasons(&logged(7.0, |at| (size(at), 350e6))).len() <= 1);
+}
+
+#[test]
 fn a_file_that_stays_mostly_unused_is_fragmented() {
     assert_eq!(reasons(&logged(3.0, |_| (1000e6, 200e6))), ["fragmentation"]);
 }

@@ -70,7 +70,7 @@ fn a_member_that_has_logged_a_clean_stop_is_not_critical() {
     let mut files = files(&story, &[1], (5.0, 300.0), killed_at_100);
     files.remove(2);
     files.remove(0);
-    assert!(events(&files).iter().all(|event| event["incident"]["severity"] != "critical"));
+    assert_eq!(verdict(&files), "info planned");
 }
 
 #[test]
@@ -143,5 +143,16 @@ fn samples_alone_make_a_report_and_a_damaged_one_is_counted() {
     let report = report(&files);
     assert_eq!(report["verdict"]["summary"], "No incidents in 57 samples.");
     assert_eq!(report["members"].as_array().unwrap().len(), 3);
-    assert!(report["log"]["damaged_records"].as_u64() >= Some(1), "{}", report["log"]);
+    assert_eq!(report["log"]["damaged_records"], 1);
+}
+
+#[test]
+fn a_log_that_follows_a_scrape_is_no_part_of_it() {
+    let line = r#"{"level":"info","ts":"2026-01-01T00:00:09Z","msg":"compact tree index"}"#;
+    for prefix in
+        ["Jan  1 00:00:09 cp-1 etcd[7]: ", "Jan 1 00:00:09 cp-1 etcd[7]: ", "[pod/etcd-1/etcd] ", "etcd-1 | "]
+    {
+        let input = format!("# scraped_at {}\netcd_server_has_leader 1\n{prefix}{line}\n", time(5.0));
+        assert_eq!(crate::binary::etcdship(&[]).feed(input).logs().len(), 1, "{prefix}");
+    }
 }

@@ -133,7 +133,9 @@ impl Open {
     /// Keeps only what a sample holds. `None` for the first line of something else.
     pub fn add_to_scrape(&mut self, line: &str) -> Option<Part> {
         let part = scrape::part_of(line);
-        let is_log = || line.starts_with('{') || formats::is_native(line) || klog::split(line).is_some();
+        let is_log = || {
+            line.starts_with('{') || line.split(' ').count() > 3 || super::unknown::find_line(line).is_some()
+        };
         match part {
             _ if line.starts_with(scrape::START) => return None,
             Part::Unreadable if is_log() => return None,

@@ -11,12 +11,12 @@ use crate::wording::bytes;
 impl Visit<'_> {
     pub(super) fn database_measured(&mut self, size: DatabaseSize) {
         self.note_size(size);
-        let hears_of_alarms = self.cluster.hears_of_alarms(self.time);
+        let has_recent_health_sample = self.cluster.has_recent_health_sample(self.time);
         let (who, member) = (self.who, &mut self.cluster.roster[self.who]);
         member.database = Some(size);
         let is_logged = member.log.is_some()
             && member.version.as_deref().and_then(minor_version).is_some_and(|minor| minor < 6);
-        let is_silent = !is_logged && !hears_of_alarms;
+        let is_silent = !is_logged && !has_recent_health_sample;
         // From 3.6, neither the alarm nor its end may be logged, so without a health check they are inferred.
         if member.settings.quota_bytes.is_some_and(|quota| size.bytes >= quota) && is_silent {
             self.mark(EvidenceKind::Alarm, who, |cited| {

@@ -113,7 +113,7 @@ impl Cluster {
             || self.corruption_alarm
             || case.evidence.gap.is_some_and(|gap| gap.is_open && gap.witness.is_none())
             || self.roster.majority_down().is_some()
-            || case.evidence.was_all_silent && self.roster.lone_silence(&case.evidence).is_some()
+            || case.evidence.was_all_silent && self.roster.unconfirmed_down_since(&case.evidence).is_some()
     }
 
     /// Lets time pass without a record.
@@ -253,7 +253,7 @@ impl Cluster {
         let (in_trouble, leader) = (self.is_in_trouble(), self.leader());
         if in_trouble {
             self.notice_stuck_starts(now, false, thresholds);
-            self.notice_lone_silence(now, thresholds);
+            self.notice_unconfirmed_outage(now, thresholds);
         }
         self.share_surges(index);
         let case = &mut self.incidents[index];

@@ -16,20 +16,25 @@ use crate::incidents::series::{Baseline, Rise, per_second};
 use crate::record::{Metrics, Timestamp};
 use crate::wording::{bytes, counted};
 
-/// A rate has risen from these values by the second, if it is so many times the usual.
-const RISEN_PUTS: (u64, u64) = (20, 3);
-const RISEN_PUT_BYTES: (u64, u64) = (50_000, 5);
-const RISEN_SENT_BYTES: (u64, u64) = (2_000_000, 5);
+/// A rate by the second is high if it is at least `floor`, and `factor` times the usual.
+struct Threshold {
+    floor: u64,
+    factor: u64,
+}
+
+const RISEN_PUTS: Threshold = Threshold { floor: 20, factor: 3 };
+const RISEN_PUT_BYTES: Threshold = Threshold { floor: 50_000, factor: 5 };
+const RISEN_SENT_BYTES: Threshold = Threshold { floor: 2_000_000, factor: 5 };
 /// Writes are worth an incident of their own from these.
-const MAJOR_PUTS: (u64, u64) = (50, 5);
+const MAJOR_PUTS: Threshold = Threshold { floor: 50, factor: 5 };
 const MAJOR_PUT_BYTES: u64 = 1_000_000;
 /// In so many intervals. A backup, or the start of an API server, is one burst of reads.
 const LASTING_WRITES: u32 = 2;
 const LASTING_READS: u32 = 3;
 /// Each watcher is sent every write, with the value before it.
 const WATCH_FACTOR: u64 = 10;
-/// A load that has hurt nobody for this long is no news any more.
-const NEWS_FOR: Duration = Duration::from_secs(900);
+/// A load that has hurt nobody for this long no longer keeps an incident open.
+const MAX_REPORTED_SURGE_AGE: Duration = Duration::from_secs(900);
 /// A surge can explain an incident that begins within this time of its end.
 const AFTERMATH: Duration = Duration::from_secs(15);
 /// A surge explains a full database if it has written this share of the quota.
@@ -46,7 +51,8 @@ pub struct Load {
 }
 
 fn is_flood(rise: Rise, puts: u64) -> bool {
-    rise.streak.count >= LASTING_WRITES && puts >= MAJOR_PUTS.0.max(rise.usual.saturating_mul(MAJOR_PUTS.1))
+    rise.streak.count >= LASTING_WRITES
+        && puts >= MAJOR_PUTS.floor.max(rise.usual.saturating_mul(MAJOR_PUTS.factor))
 }
 
 impl Cluster {
@@ -63,7 +69,8 @@ impl Cluster {
             ended.filter(|_| self.roster.members.iter().all(|it| it.sampled.is_none()))
         {
             let puts = per_second(writes, interval.length());
-            if let Some(rise) = load.audited_writes.note(puts, interval, RISEN_PUTS.0, RISEN_PUTS.1) {
+            if let Some(rise) = load.audited_writes.note(puts, interval, RISEN_PUTS.floor, RISEN_PUTS.factor)
+            {
                 let (usual, rates) = (Rates { puts: rise.usual, bytes: 0 }, Rates { puts, bytes: 0 });
                 load.surges.note(Direction::Writes, rise.streak.stretch, interval, usual, rates).is_major |=
                     is_flood(rise, puts);
@@ -82,6 +89,12 @@ impl Cluster {
         let Some(load) = &mut self.load else { return };
         load.attributed_at = now;
         for direction in [Direction::Reads, Direction::Writes] {
+            if let Some((surge, clients)) = load.surges.slot(direction).as_mut().zip(load.clients.as_ref()) {
+                let until = surge.stretch.to;
+                surge.restart_if_client_is_idle(|client, from| {
+                    clients.is_idle(client, Stretch { from, to: until })
+                });
+            }
             let is_recent = |surge: &&mut Surge| now.since(surge.stretch.from) <= ATTRIBUTED_WITHIN;
             let Some(surge) = load.surges.slot(direction).as_mut().filter(is_recent) else { continue };
             let logged = heaviest.and_then(|evidence| evidence.heaviest_object(direction));
@@ -163,8 +176,9 @@ impl Visit<'_> {
     fn writes(&mut self, rates: Rates, interval: Stretch) {
         let sampled = self.sampled();
         let usual = Rates { puts: sampled.puts.usual(), bytes: sampled.put_bytes.usual() };
-        let of_puts = sampled.puts.note(rates.puts, interval, RISEN_PUTS.0, RISEN_PUTS.1);
-        let of_bytes = sampled.put_bytes.note(rates.bytes, interval, RISEN_PUT_BYTES.0, RISEN_PUT_BYTES.1);
+        let of_puts = sampled.puts.note(rates.puts, interval, RISEN_PUTS.floor, RISEN_PUTS.factor);
+        let of_bytes =
+            sampled.put_bytes.note(rates.bytes, interval, RISEN_PUT_BYTES.floor, RISEN_PUT_BYTES.factor);
         let rises = [of_puts, of_bytes].into_iter().flatten();
         let Some(rise) = rises.map(|rise| rise.streak.stretch).min_by_key(|stretch| stretch.from) else {
             return;
@@ -185,8 +199,8 @@ impl Visit<'_> {
 
     fn reads(&mut self, sent_bytes: u64, put_bytes: u64, interval: Stretch) {
         let sampled = self.sampled();
-        let floor = RISEN_SENT_BYTES.0.max(put_bytes.saturating_mul(WATCH_FACTOR));
-        let rise = sampled.sent_bytes.note(sent_bytes, interval, floor, RISEN_SENT_BYTES.1);
+        let floor = RISEN_SENT_BYTES.floor.max(put_bytes.saturating_mul(WATCH_FACTOR));
+        let rise = sampled.sent_bytes.note(sent_bytes, interval, floor, RISEN_SENT_BYTES.factor);
         let is_backup =
             |rise: &Rise| sampled.backup_at >= Some(rise.streak.stretch.from.minus(interval.length()));
         let Some(rise) = rise.filter(|rise| !is_backup(rise)) else { return };
@@ -203,7 +217,7 @@ impl Visit<'_> {
         if let Some((surge, detail)) = surge.zip(detail) {
             surge.is_major = true;
             let from = surge.stretch.from;
-            if time.since(from) <= NEWS_FOR {
+            if time.since(from) <= MAX_REPORTED_SURGE_AGE {
                 let mark = if direction == Direction::Reads {
                     EvidenceKind::ReadSurge
                 } else {

@@ -197,10 +197,7 @@ impl Cluster {
     }
 
     fn leader(&self) -> Option<MemberIndex> {
-        let leads = |member: &Member| {
-            member.is_up()
-                && member.sampled.as_ref().and_then(|it| it.metrics.as_ref()).is_some_and(|it| it.is_leader)
-        };
+        let leads = |member: &Member| member.is_up() && member.metrics().is_some_and(|it| it.is_leader);
         self.leader
             .and_then(|(leader, _)| self.roster.find(leader))
             .or_else(|| self.roster.members.iter().position(leads))

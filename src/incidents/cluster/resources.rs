@@ -14,12 +14,12 @@ use crate::record::{Metrics, Pressure, Sample};
 /// Means over an interval. A sound disk syncs within 10 ms, and etcd's alerts warn of commits from 250 ms.
 const SLOW_FSYNC: Duration = Duration::from_millis(50);
 const SLOW_COMMIT: Duration = Duration::from_millis(250);
-/// This explains slowness, if it is so many times the usual.
+/// A sync that takes this long, and `SLOWER_FACTOR` times the usual, explains slowness but opens no incident.
 const SLOWER_FSYNC: Duration = Duration::from_millis(20);
 const SLOWER_FACTOR: u64 = 3;
 /// etcd's alerts warn from this round trip.
 const SLOW_ROUND_TRIP: Duration = Duration::from_millis(150);
-/// This is a blip, if it is so many times the one before.
+/// A round trip that takes this long, and so many times the one before, is an incident of severity `info`.
 const SLOWER_ROUND_TRIP: Duration = Duration::from_millis(25);
 const SLOWER_ROUND_TRIP_FACTOR: u32 = 4;
 /// etcd measures a round trip every 30 s, so it can show this long after the trouble.

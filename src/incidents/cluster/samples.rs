@@ -14,6 +14,8 @@ use crate::record::{Health, Metrics, Sample, ScrapeFailure, Timestamp};
 
 /// A sample that is this much older than the last is from a clock that has been set back, and not a copy.
 const CLOCK_STEP: Duration = Duration::from_secs(60);
+/// Twice the longest interval between samples.
+const HEALTH_VALID_FOR: Duration = Duration::from_secs(120);
 /// A sample has the time at which it was asked for, so a line may tell of a change that it does not show yet.
 const SAMPLE_TAKES: Duration = Duration::from_secs(2);
 
@@ -83,11 +85,11 @@ impl Cluster {
     }
 
     /// A member that is down, and of whose peers nothing has been heard since, may have died with all of them.
-    pub(super) fn notice_lone_silence(&mut self, now: Timestamp, thresholds: &Thresholds) {
+    pub(super) fn notice_unconfirmed_outage(&mut self, now: Timestamp, thresholds: &Thresholds) {
         let roster = &self.roster;
         let Some(case) = self.incidents.iter_mut().find(|case| case.track == Track::Service) else { return };
         if roster
-            .lone_silence(&case.evidence)
+            .unconfirmed_down_since(&case.evidence)
             .is_some_and(|since| now.since(since) >= thresholds.silent_after.0)
         {
             (case.evidence.was_all_silent, case.last_critical) = (true, Some(now));
@@ -95,9 +97,9 @@ impl Cluster {
     }
 
     /// Whether any member tells of alarms itself, so that none need be inferred.
-    pub(super) fn hears_of_alarms(&self, now: Timestamp) -> bool {
+    pub(super) fn has_recent_health_sample(&self, now: Timestamp) -> bool {
         let mut sampled = self.roster.members.iter().filter_map(|member| member.sampled.as_ref()?.health_at);
-        sampled.any(|at| now.since(at) < 2 * CLOCK_STEP)
+        sampled.any(|at| now.since(at) < HEALTH_VALID_FOR)
     }
 }
 

@@ -28,7 +28,9 @@ impl ApiCall {
             "list" if !(400..500).contains(&status) && !apiserver::is_served_from_cache(record) => {
                 Direction::Reads
             }
-            "create" | "update" | "patch" | "delete" | "deletecollection" if status < 400 => {
+            "create" | "update" | "patch" | "delete" | "deletecollection"
+                if status < 400 && !apiserver::is_dry_run(record) =>
+            {
                 Direction::Writes
             }
             _ => return None,

@@ -18,9 +18,9 @@ fn check(facts: &Facts<'_>) -> Option<Finding> {
     let mut suspects = measured(facts, EvidenceKind::CpuWait, |it| it.slow_disk_intervals == 0)?;
     let most = worst(facts, &suspects, |it| it.cpu_wait_percent);
     suspects.retain(|&who| worst(facts, &[who], |it| it.cpu_wait_percent) >= most / 4 * 3);
-    let is_fair = worst(facts, &suspects, |it| it.has_sound_disk());
+    let has_sound_disk = worst(facts, &suspects, |it| it.has_sound_disk());
     let reasoning = "The kernel counts the time in which tasks waited for a CPU on {member}.";
-    (facts.evidence.slow_requests > 0).then(|| Finding::new(medium_if(is_fair), suspects, reasoning))
+    (facts.evidence.slow_requests > 0).then(|| Finding::new(medium_if(has_sound_disk), suspects, reasoning))
 }
 
 fn fault(facts: &Facts<'_>, finding: &Finding) -> String {

@@ -27,7 +27,7 @@ fn check(facts: &Facts<'_>) -> Option<Finding> {
         };
         let was_still =
             measured.stayed_connected == Some(true) || facts.roster[who].log.is_some() && own.campaigns < 2;
-        was_still && own.slow_fsyncs < 3 && measured.slow_disk_intervals < 2
+        was_still && !measured.was_refused && own.slow_fsyncs < 3 && measured.slow_disk_intervals < 2
     };
     let reasoning = "{member} answered nothing while its process lived on, as when it is stopped, swapped out or on a paused machine.";
     Some(Finding::new(Confidence::Medium, some(facts.evidence.those(is_frozen))?, reasoning))

@@ -35,8 +35,8 @@ fn fault(facts: &Facts<'_>, finding: &Finding) -> String {
     let rate = rate.map(|rate| format!("{}/s", bytes(rate)));
     let keys = facts.evidence.heaviest_keys.filter(|_| !facts.evidence.is_heaviest_write);
     match (finding.culprit(facts), heaviest(facts, Direction::Reads), rate) {
-        (Some(culprit), _, Some(rate)) => format!("{}, {rate}", offender::deed(culprit, keys)),
-        (Some(culprit), _, None) => offender::deed(culprit, keys),
+        (Some(culprit), _, Some(rate)) => format!("{}, {rate}", offender::describe_requests(culprit, keys)),
+        (Some(culprit), _, None) => offender::describe_requests(culprit, keys),
         (None, Some(heaviest), _) => heaviest,
         (None, None, rate) => format!("large reads of {}", rate.unwrap_or_default()),
     }

@@ -34,8 +34,8 @@ fn fault(facts: &Facts<'_>, finding: &Finding) -> String {
         .zip(surge)
         .map(|(each, surge)| format!("about {} each, {}/s", bytes(each), bytes(surge.peak.bytes)));
     match (finding.culprit(facts), large_list::heaviest(facts, Direction::Writes), sizes) {
-        (Some(culprit), _, Some(sizes)) => format!("{}, {sizes}", offender::deed(culprit, None)),
-        (Some(culprit), _, None) => offender::deed(culprit, None),
+        (Some(culprit), _, Some(sizes)) => format!("{}, {sizes}", offender::describe_requests(culprit, None)),
+        (Some(culprit), _, None) => offender::describe_requests(culprit, None),
         (None, Some(heaviest), _) => heaviest,
         (None, None, sizes) => format!("large writes of {}", sizes.unwrap_or_default()),
     }

@@ -82,7 +82,7 @@ pub fn outlook(facts: &Facts<'_>, finding: &Finding) -> String {
     }
     let trends = facts.roster.members.iter().filter_map(|member| member.trends.as_ref());
     if let Some(culprit) = finding.culprit(facts) {
-        text += &format!(". {}", offender::deed(culprit, None));
+        text += &format!(". {}", offender::describe_requests(culprit, None));
     } else if member.has_risk(EvidenceKind::NoCompaction) {
         text += ". Its history is not being compacted";
     } else if let Some(list) = trends.into_iter().find_map(|trends| trends.growing_list(facts.now)) {

@@ -30,7 +30,7 @@ fn fault(facts: &Facts<'_>, finding: &Finding) -> String {
     let Some(surge) = facts.evidence.surge(Direction::Writes) else { return String::new() };
     let flood = format!("a flood of {} writes a second, up from {}", surge.peak.puts, surge.usual.puts);
     match finding.culprit(facts) {
-        Some(culprit) => format!("{flood}: {}", offender::deed(culprit, None)),
+        Some(culprit) => format!("{flood}: {}", offender::describe_requests(culprit, None)),
         None => flood,
     }
 }

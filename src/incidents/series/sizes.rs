@@ -33,6 +33,8 @@ pub struct SizeHistory {
     has_shrunk: bool,
     /// Between the last two defragmentations.
     period: Duration,
+    /// The size just before the last defragmentation.
+    last_peak: u64,
 }
 
 impl SizeHistory {
@@ -43,7 +45,7 @@ impl SizeHistory {
             // Only a defragmentation makes the file smaller.
             Some(&(last, before)) if now > last && bytes < before / 20 * 19 => {
                 let period = if self.has_shrunk { time.since(self.since) } else { Duration::ZERO };
-                *self = Self { points: Vec::new(), since: time, has_shrunk: true, period };
+                *self = Self { points: Vec::new(), since: time, has_shrunk: true, period, last_peak: before };
             }
             Some(&(last, _)) if now > last => {}
             _ => *self = Self { since: time, ..Self::default() },
@@ -66,6 +68,10 @@ impl SizeHistory {
     /// From the shortest stretch of steady growth that reaches the present, and is long enough to go by.
     pub fn forecast(&self, quota: u64) -> Option<Forecast> {
         let &(now, size) = self.points.last().filter(|(_, size)| *size < quota)?;
+        // The database has been this large before, and stopped well short of its quota.
+        if size <= self.last_peak / 10 * 11 && self.last_peak < quota / 10 * 7 {
+            return None;
+        }
         let starts = &self.points[..self.points.len().saturating_sub(FEWEST_STEPS)];
         let (window, growth, time_left) = starts.iter().rev().find_map(|&(from, before)| {
             let growth = size.checked_sub(before).filter(|_| now - from >= SHORTEST_WINDOW_MILLIS)?;

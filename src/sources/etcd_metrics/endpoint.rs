@@ -6,7 +6,7 @@ use std::time::Duration;
 use hyper::StatusCode;
 use serde::Deserialize;
 use tokio::time::{Instant, sleep, timeout_at};
-use url::{Host, Position, Url};
+use url::{Position, Url};
 
 use crate::delivery::ErrorKind;
 use crate::etcd::scrape::{self, Part};
@@ -68,14 +68,6 @@ impl Endpoint {
         })
     }
 
-    pub fn is_on_this_host(&self) -> bool {
-        match self.metrics_url.host() {
-            Some(Host::Ipv4(address)) => address.is_loopback(),
-            Some(Host::Ipv6(address)) => address.is_loopback(),
-            host => host == Some(Host::Domain("localhost")),
-        }
-    }
-
     /// Appends its part of a scrape.
     pub async fn scrape(&mut self, out: &mut String) {
         let deadline = Instant::now() + self.timeout;
@@ -85,7 +77,7 @@ impl Endpoint {
                 let is_needed = |line: &&str| !line.starts_with('#') && scrape::part_of(line) == Part::Needed;
                 out.extend(metrics.lines().filter(is_needed).flat_map(|line| [line, "\n"]));
                 if let Some(health) = self.health(deadline).await {
-                    let _ = writeln!(out, "{}{}", scrape::HEALTH, word(health));
+                    let _ = writeln!(out, "{}{}", scrape::HEALTH, variant_name(health));
                 }
             }
             Err(Failure(kind, cause)) => {
@@ -93,7 +85,7 @@ impl Endpoint {
                 if (!self.has_answered || kind == ScrapeFailure::Unusable) && self.warning.is_due() {
                     tracing::warn!("no metrics from {}: {cause}", self.name);
                 }
-                let _ = writeln!(out, "{} {} {cause}", scrape::FAILED, word(kind));
+                let _ = writeln!(out, "{} {} {cause}", scrape::FAILED, variant_name(kind));
             }
         }
     }
@@ -123,8 +115,8 @@ impl Endpoint {
                 Err(Failure(kind, format!("the reply is over {} MiB", MAX_METRICS_BYTES >> 20)))
             }
             None if !reply.whole => Err(Failure(ScrapeFailure::Unknown, "the reply is cut short".into())),
-            None if !reply.text.contains(scrape::TELLING_METRIC) => {
-                Err(Failure(kind, format!("the reply lacks {}", scrape::TELLING_METRIC)))
+            None if !reply.text.contains(scrape::REQUIRED_METRIC) => {
+                Err(Failure(kind, format!("the reply lacks {}", scrape::REQUIRED_METRIC)))
             }
             None => Ok(reply.text),
         }
@@ -136,7 +128,12 @@ impl Endpoint {
             Ok(Err(failure)) if failure.kind == ErrorKind::Config => {
                 Err(Failure(ScrapeFailure::Unusable, failure.cause))
             }
-            Ok(Err(failure)) => Err(Failure(ScrapeFailure::Refused, failure.cause)),
+            Ok(Err(failure))
+                if ["refused", "reset", "closed"].iter().any(|it| failure.cause.contains(it)) =>
+            {
+                Err(Failure(ScrapeFailure::Refused, failure.cause))
+            }
+            Ok(Err(failure)) => Err(Failure(ScrapeFailure::Unknown, failure.cause)),
             Err(_) => Err(Failure(
                 ScrapeFailure::Timeout,
                 format!("none within {}", wording::duration(self.timeout)),
@@ -184,6 +181,6 @@ impl Endpoint {
     }
 }
 
-fn word(value: impl serde::Serialize) -> String {
+fn variant_name(value: impl serde::Serialize) -> String {
     serde_json::to_string(&value).unwrap_or_default().replace('"', "")
 }

@@ -69,7 +69,7 @@ impl Options<Box<dyn Source>> for WithConnection<EtcdMetricsOptions> {
         let interval = Duration::from_secs_f64(options.interval_secs());
         let sampler = |url: &String| {
             let endpoint = Endpoint::new(url, interval * 4 / 5, &connection)?;
-            let files = pressure::files(&options.cgroups, endpoint.is_on_this_host());
+            let files = pressure::files(&options.cgroups, scrape::is_loopback(&endpoint.name));
             Ok(Sampler { endpoint, files, ticks: ticks(interval) })
         };
         Ok(Box::new(EtcdMetrics(options.endpoints.iter().map(sampler).collect::<anyhow::Result<_>>()?)))

@@ -352,11 +352,11 @@ impl Member {
         }
     }
 
-    fn tell(&self, deed: &str, partitions: &[Partition], rest: &str) {
+    fn tell(&self, describe_requests: &str, partitions: &[Partition], rest: &str) {
         if !partitions.is_empty() {
             let (count, names) = (partitions.len() as u64, listed(partitions.iter().map(Partition::name)));
             tracing::info!(
-                "{}: {deed} {} ({names}){rest}",
+                "{}: {describe_requests} {} ({names}){rest}",
                 self.subscription.name,
                 counted(count, "partition")
             );
