@@ -4,7 +4,8 @@
 #
 # The counts add up to the lines that were read:
 #
-#   jq -n '[inputs | select(.record_type == "log" or .record_type == "summary") | .line_count // 1] | add'
+#   ENCODING=json etcdship run pipelines/low-volume.yaml |
+#     jq -n '[inputs | select(.record_type == "log" or .record_type == "summary") | .line_count // 1] | add'
 
 # Resume where the last run stopped, with whatever `condense` was holding back.
 # state_dir: /var/lib/etcdship
@@ -32,26 +33,18 @@ transforms:
     type: condense
     inputs: [tagged]
     window: ${WINDOW:-1h}
-  # What is the same on every line of its kind, or is in the record already under another name.
+  # The place in etcd's source follows from the version and the event.
   lean:
     type: fields
     inputs: [condensed]
-    remove:
-      - etcd.start time
-      - etcd.time spent
-      - etcd.remote
-      - etcd.request size
-      - etcd.response size
-      - etcd.response count
-      - etcd.end
-      - etcd.step_count
-      - etcd.expected-duration
+    remove: [caller]
 
 sinks:
   # Put your own sink here; pipelines/loki.yaml and the others show how.
   out:
     type: stdout
     inputs: [lean]
+    encoding: { codec: "${ENCODING:-compact}" }
 
 tests:
   - name: the three lines of a request become one record with the facts of each
@@ -70,7 +63,6 @@ tests:
             slowest_step_ms: 1900
             duration_ms: 2000.3
             client_address: 192.0.2.7:51664
-            etcd.remote: null
   - name: repeats become a summary, but another client is not a repeat
     inputs:
       - lines: |

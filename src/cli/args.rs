@@ -109,7 +109,7 @@ pub enum Subject {
 pub struct Filter {
     #[command(flatten)]
     pub input: InputFlags,
-    /// json, pretty, logfmt or raw [default: pretty on a terminal, else json]
+    /// json, pretty, compact, logfmt or raw [default: pretty on a terminal, else json]
     #[arg(long, value_enum, hide_possible_values = true)]
     pub format: Option<Format>,
     /// Keep reading, across rotation, and never give up on a destination
@@ -281,6 +281,9 @@ pub struct Destinations {
     /// A header for --http, or without that for --from-loki; repeatable
     #[arg(long, value_name = "'NAME: VALUE'", requires = "takes_headers")]
     pub header: Vec<String>,
+    /// How destinations get each record: json, compact, logfmt or raw [default: json]
+    #[arg(long, value_enum, hide_possible_values = true)]
+    pub encoding: Option<Format>,
     /// How long to retry a server that is down [default: 30s]
     #[arg(long, value_name = "DURATION", requires = "any_server")]
     pub retry_for: Option<String>,

@@ -117,8 +117,10 @@ impl Tree {
     }
 
     /// Adds standard output, if it is asked for or there is no other sink.
-    fn print(&mut self, format: Option<Format>) {
+    /// Without a destination, standard output is the one that `encoding` is for.
+    fn print(&mut self, format: Option<Format>, encoding: Option<Format>) {
         if format.is_some() || self.sinks.is_empty() {
+            let format = format.or(encoding);
             self.add_sink("stdout", json!({ "encoding": format.map(|format| json!({ "codec": format })) }));
         }
     }
@@ -200,7 +202,7 @@ impl Filter {
             let buffer = json!({ "type": medium, "max_size": self.buffer, "when_full": when_full });
             tree.sinks.values_mut().for_each(|sink| sink["buffer"] = buffer.clone());
         }
-        tree.print(self.format);
+        tree.print(self.format, self.destinations.encoding);
         if self.include_samples {
             tree.sinks.values_mut().for_each(|sink| sink["include_samples"] = json!(true));
         }
@@ -244,7 +246,7 @@ impl ReplayFlags {
         }
         let mut tree = Tree::reading(&InputFlags::default());
         self.destinations.add_to(&mut tree).map_err(|problem| vec![problem])?;
-        tree.print(self.format);
+        tree.print(self.format, self.destinations.encoding);
         tree.describe()
     }
 }
@@ -290,6 +292,9 @@ impl Destinations {
         if let Some(uri) = &self.http {
             let request = request_options(&self.header)?;
             tree.add_sink("http", json!({ "uri": uri, "request": request, "retry_for": retry_for }));
+        }
+        if let Some(codec) = self.encoding {
+            tree.sinks.values_mut().for_each(|sink| sink["encoding"] = json!({ "codec": codec }));
         }
         Ok(())
     }

@@ -130,7 +130,7 @@ impl Mutator {
 /// What `codec` writes for each record, without the line end.
 fn written(batch: &Batch, format: Format, terminal: bool) -> Vec<String> {
     let (mut out, mut ends) = (Vec::new(), vec![0]);
-    Codec { format, terminal, colour: false }.write_lines(batch, &mut out, |end| ends.push(end));
+    Codec { format, terminal, ..Codec::default() }.write_lines(batch, &mut out, |end| ends.push(end));
     let text = |ends: &[usize]| str::from_utf8(&out[ends[0]..ends[1]]).unwrap();
     ends.windows(2).map(|ends| text(ends).strip_suffix('\n').unwrap_or_default().to_owned()).collect()
 }

@@ -32,6 +32,11 @@ pub trait Destination: Encode {
         false
     }
 
+    /// As [`super::Sink::takes_only_logs`].
+    fn takes_only_logs(&self) -> bool {
+        false
+    }
+
     /// Records whose [`Item::record_bytes`] is more are cut to fit.
     fn max_record_bytes(&self) -> usize {
         usize::MAX

@@ -107,12 +107,14 @@ impl From<Box<dyn Sink>> for ConfiguredSink {
 pub struct Extras {
     pub reminders: bool,
     pub samples: bool,
+    pub only_logs: bool,
 }
 
 impl Extras {
     pub fn admit(self, record: Record<'_>) -> bool {
         (self.reminders || !record.fields.is_reminder)
             && (self.samples || record.fields.record_type != RecordType::Sample)
+            && (!self.only_logs || record.fields.record_type == RecordType::Log)
     }
 }
 
@@ -121,6 +123,7 @@ impl ConfiguredSink {
         Extras {
             reminders: self.sink.takes_reminders(),
             samples: self.options.include_samples || self.sink.takes_samples(),
+            only_logs: self.sink.takes_only_logs(),
         }
     }
 

@@ -47,6 +47,12 @@ pub trait Sink: Send + 'static {
         false
     }
 
+    /// Whether it is spared the records that etcdship makes, as they have no raw form.
+    #[doc(hidden)]
+    fn takes_only_logs(&self) -> bool {
+        false
+    }
+
     /// Tells where a record would have gone, for its dead letter.
     #[doc(hidden)]
     fn router(&self) -> Option<Router> {

@@ -6,21 +6,12 @@ use std::sync::Arc;
 
 use anyhow::{Context, bail};
 use rustix::event::{PollFd, PollFlags};
-use schemars::JsonSchema;
-use serde::Deserialize;
 use tokio::sync::oneshot;
 
-use crate::codecs::{Codec, Format};
+use crate::codecs::Codec;
 use crate::delivery::{Encode, Encoded, EncodedBatches, Item};
 use crate::pipeline::SinkInput;
 use crate::record::Batch;
-
-#[derive(Default, Deserialize, JsonSchema)]
-#[serde(deny_unknown_fields)]
-pub struct Encoding {
-    /// `json`, `pretty`, `logfmt` or `raw`.
-    pub codec: Option<Format>,
-}
 
 impl Encode for Codec {
     fn encode(&self, batch: &Batch, out: &mut Encoded) {

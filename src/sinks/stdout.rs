@@ -15,8 +15,8 @@ use rustix::io::retry_on_intr;
 use schemars::JsonSchema;
 use serde::Deserialize;
 
-use super::lines::{self, Encoding};
-use crate::codecs::{Codec, Format};
+use super::lines;
+use crate::codecs::{Codec, Encoding, Format};
 use crate::delivery::{Ack, EncodedBatches};
 use crate::options::Options;
 use crate::pipeline::{Sink, SinkCounters, SinkInput};
@@ -39,7 +39,12 @@ impl Options<Box<dyn Sink>> for StdoutOptions {
     fn build(self: Box<Self>) -> anyhow::Result<Box<dyn Sink>> {
         let terminal = io::stdout().is_terminal();
         let format = self.encoding.codec.unwrap_or(if terminal { Format::Pretty } else { Format::Json });
-        Ok(Box::new(Stdout(Codec { format, colour: wording::wants_colour(terminal), terminal })))
+        Ok(Box::new(Stdout(Codec {
+            format,
+            colour: wording::wants_colour(terminal),
+            terminal,
+            ..Codec::default()
+        })))
     }
 }
 

@@ -1,5 +1,6 @@
 //! A request body made of the encoded batches themselves.
 
+use std::cell::RefCell;
 use std::collections::VecDeque;
 use std::convert::Infallible;
 use std::io::Write;
@@ -12,6 +13,7 @@ use http_body::{Frame, SizeHint};
 use hyper::header::{CONTENT_ENCODING, HeaderMap, HeaderName, HeaderValue};
 use schemars::JsonSchema;
 use serde::Deserialize;
+use zstd::zstd_safe::{CCtx, CParameter};
 
 use crate::delivery::Entry;
 
@@ -22,6 +24,7 @@ pub enum Compression {
     #[default]
     None,
     Gzip,
+    Zstd,
 }
 
 #[derive(Default)]
@@ -61,7 +64,24 @@ impl Body {
         match compression {
             Compression::None => self,
             Compression::Gzip => self.gzip(),
+            Compression::Zstd => self.zstd(),
         }
+    }
+
+    fn zstd(self) -> Self {
+        thread_local! {
+            /// Setting one up costs as much as compressing a small request.
+            static CONTEXT: RefCell<CCtx<'static>> = RefCell::new(CCtx::create());
+        }
+        let compressed = CONTEXT.with_borrow_mut(|context| {
+            let mut encoder = zstd::Encoder::with_context(Vec::with_capacity(self.len() / 8), context);
+            encoder.set_parameter(CParameter::CompressionLevel(1))?;
+            encoder.set_pledged_src_size(Some(self.len() as u64))?;
+            self.pieces.iter().try_for_each(|piece| encoder.write_all(piece))?;
+            encoder.finish()
+        });
+        Self { pieces: [compressed.expect("writing to memory cannot fail").into()].into(), ..self }
+            .with_header(CONTENT_ENCODING, HeaderValue::from_static("zstd"))
     }
 
     pub fn gzip(self) -> Self {

@@ -119,6 +119,10 @@ impl<D: Destination> Sink for RetryingSender<D> {
         true
     }
 
+    fn takes_only_logs(&self) -> bool {
+        self.destination.takes_only_logs()
+    }
+
     fn router(&self) -> Option<Router> {
         let destination = Arc::clone(&self.destination);
         Some(Arc::new(move |record| destination.route(record)))

@@ -16,6 +16,7 @@ use crate::apiserver;
 use crate::record::{Clock, Draft, Level, MemberId, ParseProblem, Span, Tag, Tags, text};
 pub use regain::{regain, rename_event};
 pub use request::{K8S_VERBS, request_ops};
+pub use trace::{READ_LOOP, read_step};
 
 /// Fills in everything that the line alone can tell. `scratch` is working space.
 #[inline]

@@ -127,7 +127,7 @@ fn fill_steps(steps: &str, draft: &mut Draft<'_>) {
 
 /// `trace[1] 'name' {fields} (duration: 41.5ms)`. One name holds an apostrophe, but none before a space.
 #[inline]
-fn read_step(step: &str) -> Option<(&str, Duration)> {
+pub fn read_step(step: &str) -> Option<(&str, Duration)> {
     let bytes = step.as_bytes();
     let open = text::find_byte(bytes, 0, b'\'')?;
     let mut close = text::find_byte(bytes, open + 1, b'\'')?;

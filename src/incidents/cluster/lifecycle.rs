@@ -13,6 +13,8 @@ use crate::incidents::open_incident::{OpenIncident, Track};
 use crate::incidents::{CloseReason, Incident, Kind, Severity, Status, Thresholds, narrative, rules};
 use crate::record::{Origin, RecordId, Timestamp};
 
+/// Without a new kind of evidence or a new assessment, the rules are run only this often. They cost more than the rest.
+const DIAGNOSE_EVERY: Duration = Duration::from_secs(5);
 /// How long a blip or a planned step waits for more.
 const BLIP_QUIET: Duration = Duration::from_secs(60);
 /// A sudden event this long after a blip has nothing to do with it.
@@ -257,12 +259,17 @@ impl Cluster {
         }
         self.share_surges(index);
         let case = &mut self.incidents[index];
+        let period = |time: Timestamp| time.micros() / DIAGNOSE_EVERY.as_micros() as i64;
+        let is_cause_due = case.is_due || period(now) != period(case.judged_at);
         (case.is_due, case.judged_at) = (false, now);
         if in_trouble && case.track == Track::Service {
             case.last_trouble = Some(now);
         }
         let (facts, before) = (Facts::of(case, &self.roster, leader, thresholds), case.told);
         if let Some(assessment) = facts.assess() {
+            if !is_cause_due && before.is_some_and(|(told, _)| told == assessment) {
+                return false;
+            }
             let rules::Diagnosis { cause, reason, finding, .. } = rules::diagnose(&facts, assessment.kind);
             let client = finding.culprit(&facts).map(|culprit| culprit.offender.clone());
             case.told = Some((assessment, cause));

@@ -13,9 +13,9 @@ use rustix::io::Errno;
 use schemars::JsonSchema;
 use serde::Deserialize;
 
-use super::lines::{self, Encoding};
+use super::lines;
 use super::template::{Names, Naming, Template};
-use crate::codecs::Codec;
+use crate::codecs::{Codec, Encoding};
 use crate::delivery::{Encode, Encoded, Sink, SinkInput};
 use crate::options::{Fault, Mention, Options};
 use crate::record::Batch;
@@ -71,7 +71,7 @@ impl Options<Box<dyn Sink>> for FileOptions {
     }
 
     fn build(self: Box<Self>) -> anyhow::Result<Box<dyn Sink>> {
-        let codec = Codec { format: self.encoding.codec.unwrap_or_default(), ..Codec::default() };
+        let codec = self.encoding.codec();
         let mode = match self.readable_by {
             Readers::Owner => 0o600,
             Readers::Group => 0o640,

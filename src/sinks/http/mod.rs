@@ -1,4 +1,4 @@
-//! Any HTTP endpoint that takes JSON.
+//! Any HTTP endpoint that takes JSON or lines.
 
 mod message;
 
@@ -8,7 +8,7 @@ use schemars::JsonSchema;
 use serde::Deserialize;
 
 use super::template::{Names, Naming, Template};
-use crate::codecs::json::JsonEncoder;
+use crate::codecs::{Codec, Encoding, Format};
 use crate::delivery::{
     BatchOptions, Destination, Encode, Encoded, Entry, ErrorKind, Failure, Item, Outcome, RetryingSender,
     default_retry_for,
@@ -47,9 +47,12 @@ pub struct HttpOptions {
     /// `false` lets several requests to one URI be in flight, for a distant server that does not need the order.
     /// Default: `true`.
     ordered: Option<bool>,
-    /// `none` or `gzip`. Default: `none`.
+    /// `none`, `gzip` or `zstd`. Default: `none`.
     #[serde(default)]
     compression: Compression,
+    /// How records are written. Default: `json`.
+    #[serde(default)]
+    encoding: Encoding,
     #[serde(default)]
     batch: BatchOptions,
     /// How long a run that ends by itself retries without any progress. Default: `30s`.
@@ -83,6 +86,11 @@ impl Options<Box<dyn Sink>> for WithConnection<HttpOptions> {
         if options.body.is_some() && options.format.is_some() {
             faults.push(Fault::new(&["format"], "this has no meaning beside `body`"));
         }
+        if options.encoding.codec().format != Format::Json
+            && (options.body.is_some() || options.format == Some(Layout::JsonArray))
+        {
+            faults.push(Fault::new(&["encoding"], "beside `body` or `json_array`, this can only be `json`"));
+        }
         faults
     }
 
@@ -98,7 +106,12 @@ impl Options<Box<dyn Sink>> for WithConnection<HttpOptions> {
         let message = message.map_err(|fault| anyhow::anyhow!(fault.message))?;
         let (layout, is_webhook) = (options.format.unwrap_or_default(), message.is_some());
         let is_lines = layout == Layout::Ndjson && !is_webhook;
-        let content_type = if is_lines { "application/x-ndjson" } else { "application/json" };
+        let codec = options.encoding.codec();
+        let content_type = match codec.format {
+            Format::Json if is_lines => "application/x-ndjson",
+            Format::Json => "application/json",
+            _ => "text/plain; charset=utf-8",
+        };
         let uris = URIS.names(&options.uri, options.max_uris)?;
         let client = Client::new(web::parse_url(uris.example())?, content_type, &connection)?;
         let mut batch = options.batch;
@@ -108,6 +121,7 @@ impl Options<Box<dyn Sink>> for WithConnection<HttpOptions> {
         let endpoint = Endpoint {
             name: client.shown_url(),
             client,
+            codec,
             layout,
             message,
             uris,
@@ -122,6 +136,7 @@ struct Endpoint {
     name: String,
     client: Client,
     uris: Names,
+    codec: Codec,
     layout: Layout,
     /// For a webhook.
     message: Option<Message>,
@@ -131,13 +146,13 @@ struct Endpoint {
 
 impl Encode for Endpoint {
     fn encode(&self, batch: &Batch, out: &mut Encoded) {
-        let (json, mut uris) = (JsonEncoder::new(batch), self.uris.of_batch(&mut out.groups));
+        let (writer, mut uris) = (self.codec.writer(batch), self.uris.of_batch(&mut out.groups));
         for record in batch.iter() {
             let start = out.bytes.len();
             if let Some(message) = &self.message {
                 message.write(record, &mut out.bytes);
             } else {
-                json.write(record, &mut out.bytes);
+                writer.write(record, &mut out.bytes);
                 out.bytes.push(if self.layout == Layout::Ndjson { b'\n' } else { b',' });
             }
             out.items.push(Item {
@@ -187,6 +202,10 @@ impl Destination for Endpoint {
 
     fn may_overlap(&self, _: Duration) -> bool {
         !self.is_ordered
+    }
+
+    fn takes_only_logs(&self) -> bool {
+        self.codec.format == Format::Raw
     }
 
     async fn probe(&self) -> anyhow::Result<String> {

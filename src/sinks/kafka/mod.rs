@@ -9,7 +9,7 @@ use schemars::JsonSchema;
 use serde::Deserialize;
 
 use super::template::{Names, Naming, Template};
-use crate::codecs::json::JsonEncoder;
+use crate::codecs::{Codec, Encoding};
 use crate::delivery::{BatchOptions, Encoded, Item, RetryingSender, default_retry_for};
 use crate::kafka::{Connection, SaslOptions, TOPIC_RULE, TlsOptions, is_topic};
 use crate::options::{Fault, Mention, Name, Options, Period, Secret};
@@ -69,6 +69,9 @@ pub struct KafkaOptions {
     /// Passed to librdkafka, over all other options. The values are treated as secrets.
     #[serde(default)]
     librdkafka_options: BTreeMap<String, Secret>,
+    /// How records are written. Default: `json`.
+    #[serde(default)]
+    encoding: Encoding,
     #[serde(default)]
     batch: BatchOptions,
     /// How long a run that ends by itself retries without any progress. Default: `30s`.
@@ -119,7 +122,11 @@ impl Options<Box<dyn Sink>> for KafkaOptions {
     fn build(self: Box<Self>) -> anyhow::Result<Box<dyn Sink>> {
         let key = self.key.as_deref().map(Template::parse).transpose().map_err(anyhow::Error::msg)?;
         let key = key.or_else(|| self.key_field.as_deref().map(Template::field));
-        let encoder = MessageEncoder { key, topics: TOPICS.names(&self.topic, self.max_topics)? };
+        let encoder = MessageEncoder {
+            codec: self.encoding.codec(),
+            key,
+            topics: TOPICS.names(&self.topic, self.max_topics)?,
+        };
         let name = format!("Kafka at {}/{}", self.bootstrap_servers, self.topic);
         Ok(RetryingSender::boxed(Cluster::new(name, encoder, self.config()?)?, &self.batch, self.retry_for))
     }
@@ -137,21 +144,22 @@ impl KafkaOptions {
     }
 }
 
-/// Writes each record as its id, its key and its JSON.
+/// Writes each record as its id, its key and its value.
 struct MessageEncoder {
+    codec: Codec,
     key: Option<Template>,
     topics: Names,
 }
 
 impl MessageEncoder {
     fn encode(&self, batch: &Batch, out: &mut Encoded) {
-        let (json, mut topics) = (JsonEncoder::new(batch), self.topics.of_batch(&mut out.groups));
+        let (writer, mut topics) = (self.codec.writer(batch), self.topics.of_batch(&mut out.groups));
         for record in batch.iter() {
             let start = out.bytes.len();
             out.bytes.extend_from_slice(record.fields.record_id.hex().as_flattened());
             self.write_key(record, &mut out.bytes);
             let line_start = out.bytes.len();
-            json.write(record, &mut out.bytes);
+            writer.write(record, &mut out.bytes);
             let (end, group) = (out.bytes.len(), topics.index(record));
             out.items.push(Item {
                 bytes: start..end,

@@ -12,6 +12,7 @@ use rdkafka::producer::{BaseProducer, BaseRecord, DeliveryResult, Producer as _,
 use rdkafka::{ClientConfig, ClientContext};
 
 use super::{ID_BYTES, LONGEST_KEY, MessageEncoder};
+use crate::codecs::Format;
 use crate::delivery::{Destination, Encode, Encoded, Entry, ErrorKind, Failure, Outcome};
 use crate::kafka;
 use crate::record::Batch;
@@ -165,6 +166,10 @@ impl Destination for Cluster {
                 return Outcome::Failed(Failure { possibly_stored: false, ..Failure::new(kind, cause) });
             }
         }
+    }
+
+    fn takes_only_logs(&self) -> bool {
+        self.encoder.codec.format == Format::Raw
     }
 
     fn max_record_bytes(&self) -> usize {

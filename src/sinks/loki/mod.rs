@@ -11,6 +11,8 @@ use schemars::JsonSchema;
 use serde::Deserialize;
 
 use super::template::{Changes, Pairs, Text, cap_fault};
+use crate::codecs::compact::Held;
+use crate::codecs::{Codec, Encoding, Format};
 use crate::delivery::{
     BatchOptions, Destination, Encode, Encoded, Entry, ErrorKind, Failure, Outcome, RetryingSender,
     default_retry_for,
@@ -45,7 +47,7 @@ pub struct LokiOptions {
     /// `null` removes a default.
     #[serde(default)]
     labels: Changes,
-    /// Added likewise to `level`, `event_name`, `record_id`, `incident_id` and `tags`.
+    /// Added likewise to `level`, `event_name`, `record_id`, `incident_id` and `tags`. `compact` has no `record_id`.
     #[serde(default)]
     structured_metadata: Changes,
     /// Default: yes, until Loki says that it does not allow any.
@@ -59,6 +61,9 @@ pub struct LokiOptions {
     /// `snappy` sends protobuf; `gzip` and `none` send JSON. Default: `snappy`.
     #[serde(default)]
     compression: Compression,
+    /// How records are written. Default: `json`.
+    #[serde(default)]
+    encoding: Encoding,
     #[serde(default)]
     batch: BatchOptions,
     /// How long a run that ends by itself retries without any progress. Default: `30s`.
@@ -120,13 +125,29 @@ impl Options<Box<dyn Sink>> for WithConnection<LokiOptions> {
         let content_type = if json { "application/json" } else { "application/x-protobuf" };
         let client = Client::new(url, content_type, &connection)?;
         let tenant = options.tenant_id.map(|tenant| tenant.0);
+        let (codec, labels) = (options.encoding.codec(), LABELS.with(&options.labels).0);
+        let mut metadata = METADATA.with(&options.structured_metadata).0;
+        if codec.format == Format::Compact && !options.structured_metadata.contains_key("record_id") {
+            metadata.retain(|(name, _)| name != "record_id");
+        }
+        let codec_beside = |metadata: &[_]| {
+            let is_sent = |name: &str| {
+                labels.iter().chain(metadata).any(|(own, value)| own == name && value.is_field(name))
+            };
+            let held = Held::of(|name| {
+                is_sent(name) || name == "timestamp" && matches!(options.timestamp, Stamp::Event)
+            });
+            Codec { held, ..codec }
+        };
         let loki = Loki {
+            codec: codec_beside(&metadata),
+            codec_without_metadata: codec_beside(&[]),
             name: format!("Loki at {}", client.shown_url()),
             client,
             compression: options.compression,
-            streams: Streams::new(LABELS.with(&options.labels).0, tenant, options.max_streams, json),
+            streams: Streams::new(labels, tenant, options.max_streams, json),
             stamp: options.timestamp,
-            metadata: METADATA.with(&options.structured_metadata).0,
+            metadata,
             sends_metadata: AtomicBool::new(options.send_structured_metadata != Some(false)),
             insists_on_metadata: options.send_structured_metadata == Some(true),
             max_line_bytes: AtomicUsize::new(options.max_line_size.0 as usize),
@@ -141,6 +162,8 @@ impl Options<Box<dyn Sink>> for WithConnection<LokiOptions> {
 struct Loki {
     name: String,
     client: Client,
+    codec: Codec,
+    codec_without_metadata: Codec,
     compression: Compression,
     streams: Streams,
     stamp: Stamp,
@@ -154,9 +177,12 @@ struct Loki {
 
 impl Encode for Loki {
     fn encode(&self, batch: &Batch, out: &mut Encoded) {
-        let metadata = if self.sends_metadata.load(Ordering::SeqCst) { &self.metadata[..] } else { &[] };
+        let (metadata, codec) = match self.sends_metadata.load(Ordering::SeqCst) {
+            true => (&self.metadata[..], self.codec),
+            false => (&[][..], self.codec_without_metadata),
+        };
         let json = self.compression != Compression::Snappy;
-        EntryEncoder { streams: &self.streams, metadata, stamp: self.stamp, json }.encode(batch, out);
+        EntryEncoder { streams: &self.streams, codec, metadata, stamp: self.stamp, json }.encode(batch, out);
     }
 
     fn revision(&self) -> u32 {
@@ -218,6 +244,10 @@ impl Destination for Loki {
 
     fn may_overlap(&self, span: Duration) -> bool {
         span <= MAX_OVERLAP_SPAN
+    }
+
+    fn takes_only_logs(&self) -> bool {
+        self.codec.format == Format::Raw
     }
 
     fn max_record_bytes(&self) -> usize {

@@ -9,7 +9,8 @@ use std::cell::RefCell;
 
 use super::labels::{LONGEST_VALUE, Streams};
 use super::{Compression, Stamp};
-use crate::codecs::json::{JsonEncoder, write_string};
+use crate::codecs::json::write_string;
+use crate::codecs::{Codec, Format, RecordWriter};
 use crate::delivery::{Encoded, Entry, Item};
 use crate::record::{Batch, Record, Timestamp, text};
 use crate::sinks::protobuf::{Field, write_varint};
@@ -18,6 +19,7 @@ use crate::web::Body;
 
 pub struct EntryEncoder<'a> {
     pub streams: &'a Streams,
+    pub codec: Codec,
     pub metadata: &'a [(String, Template)],
     pub stamp: Stamp,
     pub json: bool,
@@ -25,7 +27,7 @@ pub struct EntryEncoder<'a> {
 
 impl EntryEncoder<'_> {
     pub fn encode(&self, batch: &Batch, out: &mut Encoded) {
-        let (lines, mut streams) = (JsonEncoder::new(batch), self.streams.of_batch(&mut out.groups));
+        let (lines, mut streams) = (self.codec.writer(batch), self.streams.of_batch(&mut out.groups));
         let mut scratch = (Vec::new(), String::new());
         for (index, record) in batch.iter().enumerate() {
             let time = match self.stamp {
@@ -43,15 +45,22 @@ impl EntryEncoder<'_> {
         }
     }
 
+    /// Loki keeps only one of equal entries. A compact line has no id, so its number in its file goes into the
+    /// nanoseconds, which no record has. That also keeps the order among lines of one time.
     #[inline]
-    fn write_protobuf(&self, record: Record<'_>, lines: &JsonEncoder, item: &mut Item, out: &mut Vec<u8>) {
+    fn nanos(&self, record: Record<'_>) -> u64 {
+        if self.codec.format == Format::Compact { record.fields.log_line % 1000 } else { 0 }
+    }
+
+    #[inline]
+    fn write_protobuf(&self, record: Record<'_>, lines: &RecordWriter, item: &mut Item, out: &mut Vec<u8>) {
         let (start, micros) = (out.len(), item.time.micros() as u64);
         let entry = Field::<4>::open(2, out);
         let time = Field::<1>::open(1, out);
         out.push(1 << 3);
         write_varint(micros / 1_000_000, out);
         out.push(2 << 3);
-        write_varint(micros % 1_000_000 * 1000, out);
+        write_varint(micros % 1_000_000 * 1000 + self.nanos(record), out);
         time.close(out);
         let line = Field::<4>::open(2, out);
         lines.write(record, out);
@@ -78,7 +87,7 @@ impl EntryEncoder<'_> {
     fn write_json(
         &self,
         record: Record<'_>,
-        lines: &JsonEncoder,
+        lines: &RecordWriter,
         item: &mut Item,
         (value, escaped): &mut (Vec<u8>, String),
         out: &mut Vec<u8>,
@@ -89,7 +98,8 @@ impl EntryEncoder<'_> {
         item.record_bytes = value.len();
         escaped.clear();
         text::escape_into(&String::from_utf8_lossy(value), escaped);
-        for piece in ["[\"", itoa::Buffer::new().format(item.time.micros()), "000\",\"", escaped, "\",{"] {
+        let nanos = i128::from(item.time.micros()) * 1000 + i128::from(self.nanos(record));
+        for piece in ["[\"", itoa::Buffer::new().format(nanos), "\",\"", escaped, "\",{"] {
             out.extend_from_slice(piece.as_bytes());
         }
         for (name, template) in self.metadata {

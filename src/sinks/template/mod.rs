@@ -119,6 +119,11 @@ impl Template {
         parts.into_iter().filter_map(mention).collect()
     }
 
+    /// Whether it is this field and nothing else.
+    pub fn is_field(&self, field: &str) -> bool {
+        matches!(&self.0[..], [Part::Field { name, .. }] if name == field)
+    }
+
     pub fn is_constant(&self) -> bool {
         self.0.iter().all(|part| matches!(part, Part::Text(_)))
     }

@@ -8,10 +8,11 @@ use std::time::{Duration, Instant};
 use hyper::header::{HeaderMap, HeaderName, HeaderValue};
 use serde::Deserialize;
 
+use crate::codecs::compact;
 use crate::delivery::{ErrorKind, Failure, Outage};
 use crate::loki::{OVER_GRPC_LIMIT, TENANT_HEADER};
 use crate::pipeline::Reading;
-use crate::record::Labels;
+use crate::record::{Labels, Timestamp};
 use crate::web::{self, Client, ConnectionOptions, Reply};
 use crate::wording::quoted;
 
@@ -32,6 +33,20 @@ pub struct Row {
 }
 
 impl Row {
+    /// The lines that a compact one stands for, and any other as it is.
+    pub fn expanded(self) -> Vec<Self> {
+        if !compact::is_compact(&self.line) {
+            return vec![self];
+        }
+        let held = [&self.metadata[..], &self.labels].concat();
+        let Some(lines) = compact::expand(&self.line, &held, Timestamp::from_micros(self.nanos / 1000))
+        else {
+            return vec![self];
+        };
+        let row = |line| Self { nanos: self.nanos, labels: self.labels.clone(), metadata: Vec::new(), line };
+        lines.into_iter().map(row).collect()
+    }
+
     /// About what it takes in memory once it is an entry, which has its own labels if it has metadata.
     pub fn bytes(&self) -> usize {
         let shared = if self.metadata.is_empty() { &[][..] } else { &self.labels };

@@ -167,7 +167,7 @@ impl Query {
             Some(Ok(Some(mut rows))) => {
                 self.has_entries = true;
                 order::sort_ties(&mut rows);
-                return Some(rows);
+                return Some(rows.into_iter().flat_map(Row::expanded).collect());
             }
             Some(Ok(None)) if self.has_entries => {}
             Some(Ok(None)) => tracing::warn!(

@@ -1,0 +1,265 @@
+//! The `compact` encoding: one logfmt line that starts with a sentence, and has each fact of etcd's line once.
+//!
+//! A line depends on nothing but its record, so one that is sent again is the same line. [`expand`] turns it back
+//! into what etcd logged.
+
+mod expand;
+mod forms;
+mod pairs;
+mod request;
+#[cfg(test)]
+mod tests;
+
+pub use expand::{expand, is_compact};
+use pairs::Pairs;
+
+use crate::apiserver;
+use crate::etcd::catalogue::{self, pattern::Captures};
+use crate::etcd::json;
+use crate::record::{Clock, MemberId, Record, RecordType, text};
+
+/// What a line has only if its destination does not hold it apart, as Loki does in labels and metadata.
+pub const CONTEXT: [&str; 8] =
+    ["timestamp", "level", "event_name", "tags", "incident_id", "record_type", "cluster_name", "instance"];
+/// Fields that only say where a line is from, or that follow from the lines around it.
+const NOT_OF_THE_LINE: &[&str] = &[
+    "request_id",
+    "incident_kind",
+    "incident_severity",
+    "leader_id",
+    "raft_term",
+    "peer_name",
+    "labels",
+    "cluster_id",
+    "member_id",
+    "member_name",
+    "etcd_version",
+    "node_name",
+    "pod_namespace",
+    "pod_name",
+    "container_name",
+    "log_stream",
+    "log_file",
+];
+/// A shorter run of hex digits could be a count or a word.
+const SHORTEST_ID: usize = 12;
+
+/// Which of [`CONTEXT`] a destination holds.
+#[derive(Clone, Copy, Debug, Default)]
+pub struct Held([bool; CONTEXT.len()]);
+
+impl Held {
+    pub fn of(holds: impl Fn(&str) -> bool) -> Self {
+        Self(CONTEXT.map(holds))
+    }
+}
+
+#[inline]
+pub fn write(record: Record<'_>, held: Held, out: &mut Vec<u8>) {
+    let (fields, mut pairs) = (record.fields, Pairs(out));
+    if !record.has_current_types() {
+        write_by_name(record, &mut pairs);
+    } else if fields.record_type == RecordType::Incident {
+        write_incident(record, &mut pairs);
+    } else if is_etcd_line(fields.record_type, fields.event_name) {
+        match request::line_of(fields.event_name) {
+            Some(line) => request::write(record, line, &mut pairs),
+            None => write_message(record, &mut pairs),
+        }
+        write_rest(record, &mut pairs);
+    } else {
+        write_by_name(record, &mut pairs);
+    }
+    if held.0 != [true; CONTEXT.len()] {
+        write_context(record, held, &mut pairs);
+    }
+    // Loki tells equal lines apart by their line numbers, which is enough only if few can have the same time.
+    let has_own_time = fields.caller.or(fields.logger).is_some() || fields.clock == Clock::Own;
+    let has_exact_time = has_own_time && fields.timestamp.micros() % 1_000_000 != 0;
+    if held.0[0] && fields.record_type == RecordType::Log && !(has_exact_time && fields.log_line > 0) {
+        pairs.name("id");
+        pairs.0.extend_from_slice(&fields.record_id.hex()[0][..10]);
+    }
+}
+
+#[inline]
+fn is_etcd_line(record_type: RecordType, event_name: &str) -> bool {
+    matches!(record_type, RecordType::Log | RecordType::Summary)
+        && event_name != "foreign"
+        && !apiserver::is_request(event_name)
+}
+
+fn start(escaped: &str, pairs: &mut Pairs<'_>) {
+    pairs.put("msg=\"");
+    pairs.put(escaped);
+    pairs.put("\"");
+}
+
+/// For any of etcd's lines but a request's.
+fn write_message(record: Record<'_>, pairs: &mut Pairs<'_>) {
+    let (fields, message) = (record.fields, record.escaped(record.fields.message));
+    let (members, origin) = (fields.etcd.map_or("", |members| record.escaped(members)), record.origin);
+    let name_of = |id: MemberId| {
+        let own = origin.member_name.as_deref().filter(|_| origin.member_id == Some(id));
+        let name = own.or_else(|| origin.peer(id)?.name.as_deref())?;
+        // The name must be found again as a word, to put the id back.
+        let is_word = !name.is_empty() && name.bytes().all(is_in_name);
+        (is_word && !message.contains(name)).then_some(name)
+    };
+    let roles = [
+        (origin.member_id, "member_id", "member_name"),
+        (fields.peer_id, "peer_id", "peer_name"),
+        (fields.leader_id, "leader_id", "leader_name"),
+    ];
+    let mut named: [Option<(MemberId, &str)>; 3] = [None; 3];
+    pairs.put("msg=\"");
+    let mut written = 0;
+    for (at, word) in long_words(message) {
+        let Some(id) = MemberId::from_hex(word) else { continue };
+        let Some((role, name)) = roles.iter().position(|role| role.0 == Some(id)).zip(name_of(id)) else {
+            continue;
+        };
+        if named.iter().flatten().all(|other| other.0 == id || other.1 != name) {
+            named[role] = Some((id, name));
+            pairs.put(&message[written..at]);
+            pairs.put(name);
+            written = at + word.len();
+        }
+    }
+    pairs.put(&message[written..]);
+    pairs.put("\"");
+    for ((_, id_field, name_field), named) in roles.into_iter().zip(named) {
+        if let Some((id, name)) = named {
+            pairs.word(name_field, name);
+            pairs.id(id_field, id);
+        }
+    }
+    if let Some(name) = fields.peer_id.filter(|_| written == 0).and_then(name_of) {
+        pairs.word("peer_name", name);
+    }
+    let mut duration = fields.duration;
+    duration.into_iter().for_each(|duration| pairs.duration("duration_ms", duration));
+    if members.is_empty() || are_captures(message, members) {
+        return;
+    }
+    json::scan_members(members, 0, |member| {
+        let id = || json::string(member.value).and_then(MemberId::from_hex).filter(|_| written == 0);
+        match member.name {
+            "took" | "duration" | "exceeded-duration" if duration.take().is_some() => {}
+            "local-member-id" if let Some(id) = id() => pairs.id("member_id", id),
+            "remote-peer-id" if let Some(id) = id() => pairs.id("peer_id", id),
+            name => pairs.member("etcd", name, member.value),
+        }
+    });
+}
+
+fn is_in_name(byte: u8) -> bool {
+    byte.is_ascii_alphanumeric() || matches!(byte, b'-' | b'_' | b'.')
+}
+
+/// The words that may be members' ids, each with its position.
+fn long_words(text: &str) -> impl Iterator<Item = (usize, &str)> {
+    let mut at = 0;
+    text.as_bytes().split(|&byte| !is_in_name(byte)).filter_map(move |word| {
+        let start = at;
+        at += word.len() + 1;
+        let is_long = (SHORTEST_ID..=16).contains(&word.len()) && word[0] != b'0';
+        is_long.then(|| (start, &text[start..start + word.len()]))
+    })
+}
+
+/// Whether the members were taken from the message, and so tell nothing more.
+fn are_captures(message: &str, members: &str) -> bool {
+    let value = text::find_byte(members.as_bytes(), 0, b':').map_or("", |colon| &members[colon + 1..]);
+    if !message.contains(value.trim_start_matches('"').split([',', '"', '\\']).next().unwrap_or_default()) {
+        return false;
+    }
+    let (plain, mut are_all) = (text::unescape(message), true);
+    let mut captures = Captures::default();
+    catalogue::find(&plain, &mut captures);
+    json::scan_members(members, 0, |member| {
+        are_all &= captures.iter().any(|(capture, _)| capture.name == member.name)
+            && message.contains(json::string(member.value).unwrap_or(member.value));
+    });
+    are_all
+}
+
+/// What any of etcd's lines may have.
+#[inline]
+fn write_rest(record: Record<'_>, pairs: &mut Pairs<'_>) {
+    let fields = record.fields;
+    fields.error_type.into_iter().for_each(|kind| pairs.word("error_type", kind));
+    let mut text =
+        |name, span: Option<_>| span.into_iter().for_each(|span| pairs.text(name, record.escaped(span)));
+    text("error_message", fields.error_message);
+    text("logger", fields.logger);
+    text("caller", fields.caller);
+    text("stacktrace", fields.stacktrace);
+    fields.parse_problem.into_iter().for_each(|problem| pairs.word("parse_problem", problem.name()));
+    if let Some(condensed) = &fields.condensed {
+        pairs.word("line_count", itoa::Buffer::new().format(condensed.line_count));
+        condensed
+            .first_timestamp
+            .into_iter()
+            .for_each(|time| pairs.word("first_timestamp", &time.to_string()));
+    }
+    record.added().for_each(|(name, value)| pairs.field(name, value));
+}
+
+/// Its evidence is left out, as the lines have the incident's id, and so are all steps but the fix of an outage.
+fn write_incident(record: Record<'_>, pairs: &mut Pairs<'_>) {
+    let (fields, mut is_critical) = (record.fields, false);
+    start(record.escaped(fields.message), pairs);
+    json::scan_members(fields.incident.map_or("", |it| record.escaped(it)), 0, |member| {
+        is_critical |= (member.name, member.value) == ("severity", "\"critical\"");
+        match member.name {
+            "kind" | "severity" => pairs.member("", &["incident_", member.name].concat(), member.value),
+            "id" | "cluster_name" | "ended_at" | "summary" | "reasoning" | "evidence" => {}
+            _ if matches!(member.value, "0" | "[]") => {}
+            "suspects" => {
+                pairs.text("incident.suspects", &Vec::from_iter(json::strings(member.value)).join(","))
+            }
+            "offender" => {
+                _ = json::scan(member.value, 0, |it| pairs.member("incident.offender", it.name, it.value))
+            }
+            "next_steps" => {
+                let fix = json::strings(member.value)
+                    .next()
+                    .filter(|_| is_critical && fields.event_name != "incident.closed");
+                fix.into_iter().for_each(|step| pairs.text("incident.next_step", step));
+            }
+            name => pairs.member("incident", name, member.value),
+        }
+    });
+    record.added().for_each(|(name, value)| pairs.field(name, value));
+}
+
+/// For a record that is not one of etcd's lines, or whose own fields a transform has covered. One that etcdship has
+/// made, such as a heartbeat, says what is constant for its stream.
+#[cold]
+fn write_by_name(record: Record<'_>, pairs: &mut Pairs<'_>) {
+    start(&text::escape(&record.get("message").map(|it| it.to_string()).unwrap_or_default()), pairs);
+    let is_line = matches!(record.fields.record_type, RecordType::Log | RecordType::Summary);
+    for (name, value) in record.all() {
+        let is_left_out = CONTEXT.contains(&name)
+            || matches!(name, "message" | "record_id" | "log_line")
+            || is_line && NOT_OF_THE_LINE.contains(&name);
+        if !is_left_out {
+            pairs.field(name, &value);
+        }
+    }
+}
+
+fn write_context(record: Record<'_>, held: Held, pairs: &mut Pairs<'_>) {
+    for (name, _) in CONTEXT.into_iter().zip(held.0).filter(|(_, is_held)| !is_held) {
+        let value = match name {
+            "instance" => Some(record.origin.instance.as_str().into()),
+            "record_type" if record.fields.record_type == RecordType::Log => None,
+            name => record.get(name).map(|value| std::borrow::Cow::from(value.to_string())),
+        };
+        value
+            .filter(|value| !value.is_empty())
+            .into_iter()
+            .for_each(|value| pairs.text(name, &text::escape(&value)));
+    }
+}
