@@ -110,6 +110,39 @@ pub fn shortened(text: &str, most_characters: usize) -> Cow<'_, str> {
     }
 }
 
+/// At most `width` characters, of which the last says if it was cut.
+pub fn fitted(text: &str, width: usize) -> Cow<'_, str> {
+    if text.chars().nth(width).is_some() { shortened(text, width.saturating_sub(1)) } else { text.into() }
+}
+
+/// Breaks a shell command between its words, with backslashes, so that it can still be copied.
+pub fn wrapped_command(command: &str, width: usize) -> Vec<String> {
+    let (mut lines, mut is_quoted) = (Vec::<String>::new(), false);
+    let is_gap = |each: char| {
+        is_quoted ^= each == '\'';
+        each == ' ' && !is_quoted
+    };
+    for word in command.split(is_gap).filter(|word| !word.is_empty()) {
+        match lines.last_mut() {
+            Some(line) if line.chars().count() + word.chars().count() + 3 <= width => {
+                line.extend([" ", word])
+            }
+            Some(line) => {
+                line.push_str(" \\");
+                lines.push(format!("  {word}"));
+            }
+            None => lines.push(word.to_owned()),
+        }
+    }
+    lines
+}
+
+/// The columns of standard output, if it is a terminal that tells them. Fewer than 40 hold no layout.
+pub fn terminal_width() -> Option<usize> {
+    let columns = rustix::termios::tcgetwinsize(std::io::stdout()).ok()?.ws_col;
+    (columns > 0).then(|| usize::from(columns).max(40))
+}
+
 /// Breaks `text` at spaces into lines of about `width` characters.
 pub fn wrapped(text: &str, width: usize) -> Vec<String> {
     let mut lines: Vec<String> = Vec::new();

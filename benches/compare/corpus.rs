@@ -9,8 +9,6 @@ use jiff::SignedDuration;
 use jiff::civil::{DateTime, date};
 use regex::{Captures, Regex};
 
-/// One member only, as a stream that changed its identity all the time would be no real log.
-pub const JSON: &[&str] = &["examples/outage/etcd-2.log"];
 pub const CAPNSLOG: &[&str] = &["tests/fixtures/versions/3.4-capnslog.log"];
 
 /// Writes `lines` lines. Each recording starts a second after the one before has ended.

@@ -6,6 +6,7 @@ mod measure;
 mod peers;
 mod rows;
 mod startup;
+mod troubled;
 
 use std::num::NonZeroUsize;
 use std::path::PathBuf;
@@ -65,7 +66,7 @@ fn main() -> Result<()> {
         ["json.log", "cri.log", "capnslog.log", "jq.log"].map(|name| folder.path().join(name));
     if arguments.input.is_none() {
         let lines = arguments.lines.unwrap_or(if arguments.bench { 1_000_000 } else { 2000 });
-        corpus::generate(corpus::JSON, lines, &generated)?;
+        troubled::generate(lines, &generated)?;
     }
     let json = std::path::absolute(arguments.input.unwrap_or(generated))?;
     let lines = corpus::wrap_in_cri(&json, &cri)?;
@@ -85,6 +86,7 @@ fn main() -> Result<()> {
         let fill = |word: &str| {
             word.replace("{etcdship}", binary)
                 .replace("{kafka}", &format!("{}/{}", broker.as_deref().unwrap_or_default(), kcat::TOPIC))
+                .replace("{benches}", peers::FOLDER)
                 .replace("{input}", &input.to_string_lossy())
                 .replace("{loki}", &format!("http://127.0.0.1:{}", server.port))
         };

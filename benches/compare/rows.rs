@@ -19,7 +19,8 @@ pub struct Row {
     pub name: &'static str,
     pub input: Input,
     pub output: Output,
-    /// With `{etcdship}`, `{input}`, `{loki}` for the server's URL, `{kafka}` for the broker and topic, and
+    /// With `{etcdship}`, `{input}`, `{loki}` for the server's URL, `{kafka}` for the broker and topic, `{benches}` for
+    /// this folder, and
     /// `{scratch}` for a folder that is new in each run.
     pub command: &'static str,
 }
@@ -36,6 +37,18 @@ pub const ROWS: &[Row] = &[
     row("tag", Input::Json, Output::Ndjson, "{etcdship} {input} --tag no_leader"),
     row("report", Input::Json, Output::Ndjson, "{etcdship} report {input}"),
     row("loki", Input::Json, Output::Loki, "{etcdship} {input} --loki {loki} --state-dir {scratch}"),
+    row(
+        "loki-compact",
+        Input::Json,
+        Output::Loki,
+        "{etcdship} {input} --loki {loki} --encoding compact --state-dir {scratch}",
+    ),
+    row(
+        "http-zstd",
+        Input::Json,
+        Output::Loki,
+        "env IN={input} URL={loki} {etcdship} run {benches}/http-zstd.yaml",
+    ),
     row(
         "kafka",
         Input::Json,

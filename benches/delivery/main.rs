@@ -56,7 +56,11 @@ fn main() -> Result<()> {
     if wanted("one-stream") {
         let generated = folder.path().join("etcd.log");
         if input.is_none() {
-            corpus::generate(corpus::JSON, lines.unwrap_or(if bench { 200_000 } else { 2000 }), &generated)?;
+            corpus::generate(
+                &["examples/outage/etcd-2.log"],
+                lines.unwrap_or(if bench { 200_000 } else { 2000 }),
+                &generated,
+            )?;
         }
         one_stream(&binaries, &input.unwrap_or(generated))?;
     }

@@ -95,6 +95,15 @@ pub enum Command {
     Man,
 }
 
+#[derive(Clone, Copy, Default, ValueEnum)]
+#[value(rename_all = "snake_case")]
+pub enum Measure {
+    #[default]
+    Count,
+    TotalMs,
+    WorstMs,
+}
+
 #[derive(Clone, Copy, ValueEnum)]
 pub enum Subject {
     Config,
@@ -112,6 +121,18 @@ pub struct Filter {
     /// json, pretty, compact, logfmt or raw [default: pretty on a terminal, else json]
     #[arg(long, value_enum, hide_possible_values = true)]
     pub format: Option<Format>,
+    /// Only these fields, in this order; on a terminal, in columns
+    #[arg(long, value_name = "A,B,…", value_delimiter = ',')]
+    pub fields: Vec<String>,
+    /// Rank the values of these fields, in place of printing records. A request counts once
+    #[arg(long, value_name = "FIELD[,…]", value_delimiter = ',', conflicts_with_all = ["destination", "state_dir"], help_heading = "Ranking")]
+    pub top: Vec<String>,
+    /// What to rank by
+    #[arg(long, value_enum, default_value_t, requires = "top", help_heading = "Ranking")]
+    pub by: Measure,
+    /// How many to list
+    #[arg(long, value_name = "N", default_value = "10", requires = "top", help_heading = "Ranking")]
+    pub limit: std::num::NonZeroUsize,
     /// Keep reading, across rotation, and never give up on a destination
     #[arg(short, long, conflicts_with = "from_loki", help_heading = "Following")]
     pub follow: bool,
@@ -158,10 +179,13 @@ pub struct ReportFlags {
     /// How to write the report
     #[arg(long, value_enum, default_value_t)]
     pub format: crate::report::Format,
+    /// How many resources, keys and clients to rank, up to 100
+    #[arg(long, value_name = "N", value_parser = clap::value_parser!(u8).range(1..=100))]
+    pub limit: Option<u8>,
     /// Exit with status 3 if there is an incident of this severity or worse
     #[arg(long, value_name = "SEVERITY", value_parser = ["warning", "critical"])]
     pub fail_on: Option<String>,
-    /// From this time (2026-03-30T20:45:10Z), or a span back from now (15m)
+    /// From this time (2026-03-30T20:45:10Z), time of day (20:45:10), or a span back from now (15m)
     #[arg(long, value_name = "TIME", allow_hyphen_values = true)]
     pub since: Option<String>,
     /// Up to this time, or a span back from now
@@ -239,7 +263,7 @@ pub struct Selection {
     /// With this tag; repeatable: any of them
     #[arg(long, value_delimiter = ',')]
     pub tag: Vec<String>,
-    /// From this time (2026-03-30T20:45:10Z), or a span back from now (15m)
+    /// From this time (2026-03-30T20:45:10Z), time of day (20:45:10), or a span back from now (15m)
     #[arg(long, value_name = "TIME", allow_hyphen_values = true)]
     pub since: Option<String>,
     /// Up to this time, or a span back from now
@@ -254,6 +278,15 @@ pub struct Selection {
     /// Only the events that open, update and close incidents
     #[arg(long)]
     pub incidents: bool,
+    /// With this regular expression in the line as it was logged, or in any field; repeatable: any of them
+    #[arg(long, value_name = "PATTERN", allow_hyphen_values = true)]
+    pub grep: Vec<String>,
+    /// Only this incident's lines and events; the start of its id is enough
+    #[arg(long, value_name = "ID")]
+    pub incident: Option<String>,
+    /// Also N lines of the same stream before and after each match
+    #[arg(short = 'C', long, value_name = "N")]
+    pub context: Option<usize>,
 }
 
 #[derive(Args)]

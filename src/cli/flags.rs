@@ -6,8 +6,13 @@ use std::path::Path;
 use serde_json::{Map, Value, json};
 
 use super::args::{Destinations, Filter, InputFlags, ReplayFlags, Selection};
+use super::one_member::OneMember;
+use super::top::{MEASURES, Top};
 use crate::codecs::Format;
 use crate::config::{Description, Problem};
+use crate::pipeline::Pipeline;
+use crate::record::{Field, RecordType};
+use crate::wording::{listed, quoted, suggestion};
 
 /// The flag behind each option, for messages: the component, the key, and the flag.
 const FLAGS: &[(&str, &str, &str)] = &[
@@ -19,6 +24,7 @@ const FLAGS: &[(&str, &str, &str)] = &[
     ("parsed", "member_name", "--member"),
     ("selected", "tags", "--tag"),
     ("selected", "condition", "--where"),
+    ("stdout", "encoding", "--fields"),
     ("loki", "endpoint", "--loki"),
     ("loki", "tenant_id", "--loki-tenant"),
     ("kafka", "type", "--kafka (this build may be without Kafka)"),
@@ -104,6 +110,14 @@ impl Tree {
         self.transforms.insert(name.into(), self.joined(options));
     }
 
+    fn join_requests(&mut self) {
+        // A request's lines follow each other at once, and a longer wait would move it far from its place.
+        self.add_transform(
+            "joined",
+            json!({ "type": "condense", "repeats": false, "request_wait": "100ms" }),
+        );
+    }
+
     fn add_sink(&mut self, kind: &str, mut options: Value) {
         options["type"] = json!(kind);
         self.sinks.insert(kind.into(), self.joined(options));
@@ -151,6 +165,7 @@ fn in_terms_of_flags(problem: &Problem) -> String {
         [key] => ("", key),
         _ => return problem.to_string(),
     };
+    let component = if key == "encoding" { "stdout" } else { component };
     let flag = FLAGS.iter().find(|(name, option, _)| *name == component && option == key);
     let flag = flag.map_or_else(|| format!("--{}", key.replace('_', "-")), |(.., flag)| (*flag).to_owned());
     let message = match problem.path.get(2..).unwrap_or_default() {
@@ -191,7 +206,15 @@ impl Filter {
                 "--incidents: incident events have no raw form; use another --format".to_owned(),
             ]);
         }
+        // Alone, the terminal or a ranking has the requests joined first, so that a test sees all of a request's fields.
+        let joins_first = self.joins_requests() && !self.destinations.has_any();
+        if joins_first {
+            tree.join_requests();
+        }
         self.selection.add_to(&mut tree, &self.input);
+        if self.selection.context.is_some() && !tree.transforms.contains_key("selected") {
+            return Err(vec!["--context: give something to match too, such as --grep or --tag".to_owned()]);
+        }
         self.destinations.add_to(&mut tree).map_err(|problem| vec![problem])?;
         if let Some(folder) = &self.destinations.dead_letters {
             tree.keep_dead_letters(folder);
@@ -202,7 +225,15 @@ impl Filter {
             let buffer = json!({ "type": medium, "max_size": self.buffer, "when_full": when_full });
             tree.sinks.values_mut().for_each(|sink| sink["buffer"] = buffer.clone());
         }
-        tree.print(self.format, self.destinations.encoding);
+        if self.joins_requests() && !joins_first {
+            tree.join_requests();
+        }
+        if self.top.is_empty() {
+            tree.print(self.format, self.destinations.encoding);
+        }
+        for sink in tree.sinks.values_mut().filter(|_| !self.fields.is_empty()) {
+            sink["encoding"]["only_fields"] = json!(self.fields);
+        }
         if self.include_samples {
             tree.sinks.values_mut().for_each(|sink| sink["include_samples"] = json!(true));
         }
@@ -211,6 +242,49 @@ impl Filter {
             tracing::info!("no input was named, so reading what you type or paste; Ctrl-D ends it");
         }
         Ok(description)
+    }
+
+    /// Whether each request is wanted once, and not as its lines.
+    fn joins_requests(&self) -> bool {
+        let by_default =
+            (std::io::stdout().is_terminal() && !self.destinations.has_any()).then_some(Format::Pretty);
+        let format = self.format.or(self.destinations.encoding).or(by_default);
+        !self.no_incidents && (!self.top.is_empty() || format == Some(Format::Pretty))
+    }
+
+    /// The sink for `--top`, if that is given.
+    pub fn ranking(&self) -> Result<Option<Top>, Vec<String>> {
+        let columns = Vec::from_iter(self.top.iter().cloned().chain(MEASURES.map(str::to_owned)));
+        let names = || Field::ALL.iter().map(|field| field.name);
+        let is_unknown = |name: &&String| Field::named(name.split('.').next().unwrap_or(name)).is_none();
+        let problem =
+            match (self.top.iter().find(is_unknown), self.fields.iter().find(|name| !columns.contains(name)))
+            {
+                _ if self.top.is_empty() => return Ok(None),
+                (Some(name), _) => {
+                    format!("--top: there is no field `{}`{}", quoted(name), suggestion(name, names()))
+                }
+                (_, Some(name)) => format!(
+                    "--fields: the ranking has no `{}`, only {}",
+                    quoted(name),
+                    listed(columns.iter())
+                ),
+                (None, None) => {
+                    let shown = if self.fields.is_empty() { columns } else { self.fields.clone() };
+                    let record_type =
+                        if self.selection.incidents { RecordType::Incident } else { RecordType::Log };
+                    let (format, limit) = (self.format.or(self.destinations.encoding), self.limit.get());
+                    return Ok(Some(Top {
+                        fields: self.top.clone(),
+                        shown,
+                        by: self.by,
+                        limit,
+                        record_type,
+                        format,
+                    }));
+                }
+            };
+        Err(vec![problem])
     }
 
     fn loki_source_flags(&self) -> LokiSourceFlags<'_> {
@@ -223,6 +297,13 @@ impl Filter {
 }
 
 impl InputFlags {
+    pub fn guarded(&self, mut pipeline: Pipeline) -> Pipeline {
+        if self.member.is_some() {
+            pipeline.insert_after("parsed", "one_member", OneMember::default());
+        }
+        pipeline
+    }
+
     /// Whether the input would be what the user types.
     pub fn is_terminal(&self) -> bool {
         self.inputs.is_empty() && self.from_loki.is_none() && std::io::stdin().is_terminal()
@@ -253,11 +334,13 @@ impl ReplayFlags {
 
 impl Selection {
     fn add_to(&self, tree: &mut Tree, input: &InputFlags) {
-        let Self { level, tag, since, until, slower_than, condition, incidents } = self;
+        let Self { level, tag, since, until, slower_than, condition, incidents, grep, incident, context } =
+            self;
         let [since, until] = [since, until].map(|limit| input.record_limit(limit));
         if *incidents
             || !tag.is_empty()
-            || [level, since, until, slower_than, condition].iter().any(|flag| flag.is_some())
+            || !grep.is_empty()
+            || [level, since, until, slower_than, condition, incident].iter().any(|flag| flag.is_some())
         {
             let mut options = json!({
                 "type": "filter",
@@ -268,6 +351,9 @@ impl Selection {
                 "timezone": input.timezone,
                 "slower_than": slower_than,
                 "condition": condition,
+                "grep": grep,
+                "incident": incident,
+                "context": context,
                 "record_type": incidents.then_some("incident"),
             });
             options.as_object_mut().into_iter().for_each(|given| given.retain(|_, value| !value.is_null()));
@@ -277,6 +363,10 @@ impl Selection {
 }
 
 impl Destinations {
+    fn has_any(&self) -> bool {
+        self.loki.is_some() || self.kafka.is_some() || self.http.is_some()
+    }
+
     fn add_to(&self, tree: &mut Tree) -> Result<(), String> {
         let retry_for = &self.retry_for;
         if let Some(endpoint) = &self.loki {

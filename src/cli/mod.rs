@@ -6,11 +6,13 @@ mod diagnostics;
 mod explain;
 mod flags;
 mod generated;
+mod one_member;
 mod reload;
 mod replay;
 mod report;
 mod session;
 mod state;
+mod top;
 
 use std::io::{IsTerminal, Write};
 use std::process::ExitCode;
@@ -40,9 +42,10 @@ pub fn main() -> ExitCode {
         None if std::env::args_os().len() == 1 && std::io::stdin().is_terminal() => {
             Arguments::command().print_help().map_or(Status::Incomplete, |()| Status::Done)
         }
-        None => run(arguments.filter.describe()),
+        None => filter(&arguments.filter).unwrap_or_else(|problems| refuse(&problems)),
         Some(Command::Report(flags)) => report::report(&flags),
-        Some(Command::Run { pipeline }) => run(Description::from_file(&pipeline)),
+        Some(Command::Run { pipeline }) => Description::from_file(&pipeline)
+            .map_or_else(|problems| refuse(&problems), |it| session::run(it, Ok)),
         Some(Command::Validate { pipelines, connect }) => checks::validate(&pipelines, connect),
         Some(Command::Test { pipelines }) => checks::test(&pipelines),
         Some(Command::Schema { subject, markdown }) => generated::schema(subject, markdown),
@@ -55,8 +58,14 @@ pub fn main() -> ExitCode {
     ExitCode::from(status as u8)
 }
 
-fn run(description: Result<Description, Vec<String>>) -> Status {
-    description.map_or_else(|problems| refuse(&problems), session::run)
+fn filter(flags: &args::Filter) -> Result<Status, Vec<String>> {
+    let (ranking, description) = (flags.ranking()?, flags.describe()?);
+    Ok(session::run(description, |mut pipeline| {
+        if let Some(ranking) = ranking {
+            pipeline.add_last_sink("top", ranking)?;
+        }
+        Ok(flags.input.guarded(pipeline))
+    }))
 }
 
 fn refuse(problems: &[String]) -> Status {

@@ -11,10 +11,9 @@ use super::flags::{LokiSourceFlags, Tree};
 use super::{Status, print, refuse, session};
 use crate::config::Description;
 use crate::incidents::Severity;
-use crate::options::Moment;
+use crate::options::{Moment, Window};
 use crate::pipeline::{Sink, SinkInput};
-use crate::record::Timestamp;
-use crate::report::Collector;
+use crate::report::{Collector, Layout};
 use crate::wording;
 
 struct Collecting(Collector, oneshot::Sender<Collector>);
@@ -49,26 +48,25 @@ impl ReportFlags {
         tree.describe()
     }
 
-    fn window(&self) -> Result<[Option<Timestamp>; 2], Vec<String>> {
+    fn window(&self) -> Result<Window, Vec<String>> {
         let zone = self.input.timezone.as_ref().and_then(|zone| zone.parse().ok());
         let resolve = |flag: &str, limit| {
             let moment = self.input.record_limit(limit).as_deref().map(str::parse::<Moment>).transpose();
-            let moment = moment.map_err(|why| vec![format!("{flag}: {}", wording::quoted(&why))])?;
-            Ok::<_, Vec<String>>(moment.map(|moment| moment.resolve(zone.as_ref())))
+            moment.map_err(|why| vec![format!("{flag}: {}", wording::quoted(&why))])
         };
-        Ok([resolve("--since", &self.since)?, resolve("--until", &self.until)?])
+        Ok(Window::new(resolve("--since", &self.since)?, resolve("--until", &self.until)?, zone))
     }
 }
 
 pub fn report(flags: &ReportFlags) -> Status {
-    let (description, [since, until]) = match (flags.describe(), flags.window()) {
+    let (description, window) = match (flags.describe(), flags.window()) {
         (Ok(description), Ok(window)) => (description, window),
         (Err(problems), _) | (_, Err(problems)) => return refuse(&problems),
     };
     let (done, mut collected) = oneshot::channel();
     let build = || {
-        let mut pipeline = description.build()?;
-        pipeline.add_sink("report", &["incidents"], Collecting(Collector::new(since, until), done))?;
+        let mut pipeline = flags.input.guarded(description.build()?);
+        pipeline.add_sink("report", &["incidents"], Collecting(Collector::new(window), done))?;
         Ok(pipeline)
     };
     let summary = match session::run_pipeline(build, &Default::default(), false) {
@@ -87,7 +85,9 @@ pub fn report(flags: &ReportFlags) -> Status {
     if let Some(zone) = &flags.input.timezone {
         report.add_to_steps(&format!(" --timezone={}", wording::shell_word(zone).trim_start_matches("./")));
     }
-    let printed = print(&report.render(flags.format, wording::wants_colour(std::io::stdout().is_terminal())));
+    let colour = wording::wants_colour(std::io::stdout().is_terminal());
+    let layout = Layout { colour, width: wording::terminal_width(), limit: flags.limit.map(usize::from) };
+    let printed = print(&report.render(flags.format, layout));
     let threshold = flags
         .fail_on
         .as_deref()

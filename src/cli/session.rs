@@ -24,11 +24,12 @@ const BAR_FROM_BYTES: u64 = 32 << 20;
 /// A longer drain would look like a hang.
 const QUIET_DRAIN: Duration = Duration::from_millis(1500);
 
-pub fn run(description: Description) -> Status {
+/// `complete` adds to the built pipeline what no file can describe.
+pub fn run(description: Description, complete: impl FnOnce(Pipeline) -> anyhow::Result<Pipeline>) -> Status {
     let (prints, ships) = (description.prints, description.ships);
     let options = description.run.clone();
     let watcher = description.file.clone().map(|file| Watcher::new(file, options.clone()));
-    match run_watched(|| description.build(), &options, prints, watcher) {
+    match run_watched(|| complete(description.build()?), &options, prints, watcher) {
         Ok(summary) => conclude(&summary, ships),
         Err(status) => status,
     }
@@ -56,7 +57,6 @@ fn run_watched(
     // The merge holds one file of every stream open. A refusal shows later, as an error that names a file.
     let most_files = getrlimit(Resource::Nofile).maximum;
     let _ = setrlimit(Resource::Nofile, Rlimit { current: most_files, maximum: most_files });
-    keep_freed_memory();
     let workers = std::thread::available_parallelism().map_or(1, usize::from).min(MAX_WORKERS);
     let runtime = tokio::runtime::Builder::new_multi_thread().worker_threads(workers).enable_all().build();
     let runtime = runtime.map_err(|error| fail(Status::Incomplete, error.into()))?;
@@ -80,12 +80,6 @@ fn run_watched(
     runtime.shutdown_background();
     PROGRESS.get().inspect(|bar| bar.finish_and_clear());
     summary
-}
-
-/// glibc gives a freed batch's pages back to the kernel, and the next batch faults them in again, which
-/// costs a tenth of all CPU. Once it has seen a large block freed, it keeps up to twice that much instead.
-fn keep_freed_memory() {
-    drop(std::hint::black_box(Vec::<u8>::with_capacity(4 << 20)));
 }
 
 pub fn conclude(summary: &Summary, ships: bool) -> Status {

@@ -1,9 +1,9 @@
 //! A record as `name=value` pairs. Objects are flattened to `etcd.took=…`.
 
-use crate::record::{Record, Value, text};
+use crate::record::{Value, text};
 
-pub fn write(record: Record<'_>, out: &mut Vec<u8>) {
-    for (name, value) in record.all() {
+pub fn write<'n, 'v>(fields: impl Iterator<Item = (&'n str, Value<'v>)>, out: &mut Vec<u8>) {
+    for (name, value) in fields {
         if matches!(value, Value::Json(_)) {
             value.members().iter().for_each(|(member, value)| pair(&format!("{name}.{member}"), value, out));
         } else {

@@ -1,5 +1,6 @@
 //! Records to bytes. A codec does not know where the bytes go.
 
+pub mod columns;
 pub mod compact;
 mod decode;
 pub mod json;
@@ -8,10 +9,13 @@ mod pretty;
 #[cfg(test)]
 mod tests;
 
+use std::sync::Arc;
+
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
-use crate::record::{Batch, Record, RecordType, text};
+use crate::options::{Fault, Mention, Name};
+use crate::record::{Batch, Record, RecordType, Value, text};
 pub use decode::{RecordDecoder, Unwritten};
 use json::JsonEncoder;
 
@@ -37,17 +41,38 @@ pub enum Format {
 pub struct Encoding {
     /// `json`, `compact`, `logfmt`, `raw` or `pretty`.
     pub codec: Option<Format>,
+    /// Only these fields, in this order. `pretty` puts them in columns. Default: all.
+    #[serde(default)]
+    pub only_fields: Vec<String>,
 }
 
 impl Encoding {
     /// JSON, unless another is given.
     pub fn codec(&self) -> Codec {
-        Codec { format: self.codec.unwrap_or_default(), ..Codec::default() }
+        Codec {
+            format: self.codec.unwrap_or_default(),
+            only_fields: self.only_fields[..].into(),
+            ..Codec::default()
+        }
+    }
+
+    pub fn check(&self) -> Option<Fault> {
+        (self.codec == Some(Format::Raw) && !self.only_fields.is_empty())
+            .then(|| Fault::new(&["encoding", "only_fields"], "a raw line has no fields; use another format"))
+    }
+
+    pub fn mentions(&self) -> Vec<Mention> {
+        let fields = self.only_fields.iter().enumerate();
+        fields
+            .map(|(index, name)| {
+                Name::Field(name.clone()).at(&["encoding", "only_fields", &index.to_string()])
+            })
+            .collect()
     }
 }
 
 /// A format, with what it needs to know of its reader.
-#[derive(Clone, Copy, Debug, Default)]
+#[derive(Clone, Debug, Default)]
 pub struct Codec {
     pub format: Format,
     pub colour: bool,
@@ -55,30 +80,55 @@ pub struct Codec {
     pub terminal: bool,
     /// What `compact` can leave out.
     pub held: compact::Held,
+    /// The terminal's, which `pretty` fits its lines to.
+    pub width: Option<usize>,
+    /// Empty for all.
+    pub only_fields: Arc<[String]>,
 }
 
 /// Writes the records of one batch.
-pub struct RecordWriter {
-    codec: Codec,
+pub struct RecordWriter<'a> {
+    codec: &'a Codec,
     json: Option<JsonEncoder>,
 }
 
-impl RecordWriter {
+impl RecordWriter<'_> {
     /// Appends the record, without a line end.
     #[inline]
     pub fn write(&self, record: Record<'_>, out: &mut Vec<u8>) {
         match self.codec.format {
+            format if !self.codec.only_fields.is_empty() => {
+                write_fields(&self.codec.only_fields, |name| record.get(name), format, out)
+            }
             Format::Json => self.json.iter().for_each(|json| json.write(record, out)),
             Format::Compact => compact::write(record, self.codec.held, out),
-            Format::Pretty => pretty::write(record, self.codec.colour, out),
-            Format::Logfmt => logfmt::write(record, out),
+            Format::Pretty => pretty::write(record, self.codec.colour, self.codec.width, out),
+            Format::Logfmt => logfmt::write(record.all(), out),
             Format::Raw => out.extend_from_slice(record.raw().as_bytes()),
         }
     }
 }
 
+/// Appends the named fields. For `pretty`, they are the cells of a row that [`columns::Columns`] aligns.
+pub fn write_fields<'a>(
+    names: &[String],
+    get: impl Fn(&str) -> Option<Value<'a>>,
+    format: Format,
+    out: &mut Vec<u8>,
+) {
+    let present = names.iter().filter_map(|name| Some((name.as_str(), get(name)?)));
+    match format {
+        Format::Pretty => {
+            let cells = Vec::from_iter(names.iter().map(|name| columns::cell(name, get(name).as_ref())));
+            out.extend(cells.join(&columns::SEPARATOR.to_string()).bytes());
+        }
+        Format::Json => json::write_object(present, out),
+        Format::Compact | Format::Logfmt | Format::Raw => logfmt::write(present, out),
+    }
+}
+
 impl Codec {
-    pub fn writer(self, batch: &Batch) -> RecordWriter {
+    pub fn writer(&self, batch: &Batch) -> RecordWriter<'_> {
         RecordWriter { codec: self, json: (self.format == Format::Json).then(|| JsonEncoder::new(batch)) }
     }
 

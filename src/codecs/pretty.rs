@@ -1,13 +1,17 @@
 //! One aligned line a record, for a person: time, level, member, duration, what happened, tags.
 
 use crate::apiserver;
-use crate::record::{Condensed, Level, MemberId, Record, RecordType, RequestLine, Tag, Value, text};
+use crate::record::{Condensed, Level, MemberId, Record, RecordType, Tag, Value, text};
 use crate::wording::{self, Ink};
 
 const MEMBER_WIDTH: usize = 12;
+/// On a narrower terminal the date is left out, and the tags come last.
+const WIDE: usize = 150;
+const NARROW_MEMBER_WIDTH: usize = 7;
 const DURATION_WIDTH: usize = 7;
 /// Longer values of etcd's own fields are cut; the JSON format has them whole.
 const VALUE_WIDTH: usize = 64;
+const INDENT: &str = "             ";
 const MAX_FIELDS: usize = 5;
 const STEP: [&str; 2] = ["slowest_step", "slowest_step_ms"];
 
@@ -28,13 +32,18 @@ const UNSHOWN: &[&str] = &[
     "round-tripper-name",
 ];
 
-pub fn write(record: Record<'_>, colour: bool, out: &mut Vec<u8>) {
-    let (fields, mut line) = (record.fields, Line { out, colour });
-    let time = fields.timestamp.to_string();
-    line.put(Ink::Dim, &format!("{} {}", &time[..10], &time[11..23]));
+/// With a `width`, the line is cut to fit it, and an incident's summary goes on lines of its own.
+pub fn write(record: Record<'_>, colour: bool, width: Option<usize>, out: &mut Vec<u8>) {
+    let (fields, mut line) = (record.fields, Line { out, colour, width, used: 0 });
+    let (time, is_narrow) = (fields.timestamp.to_string(), width.is_some_and(|width| width < WIDE));
+    line.put(
+        Ink::Dim,
+        &if is_narrow { time[11..23].to_owned() } else { format!("{} {}", &time[..10], &time[11..23]) },
+    );
     let level = record.get("level").map(|level| level.to_string().to_uppercase()).unwrap_or_default();
     line.put(level_ink(fields.level), &format!("{level:5}"));
-    line.put(Ink::Blue, &format!("{:MEMBER_WIDTH$}", member(record)));
+    let member_width = if is_narrow { NARROW_MEMBER_WIDTH } else { MEMBER_WIDTH };
+    line.put(Ink::Blue, &format!("{:member_width$}", member(record, member_width)));
     let duration = fields.duration.map(wording::duration).unwrap_or_default();
     let slow = fields.duration.is_some_and(|duration| duration.as_secs() >= 1);
     line.put(if slow { Ink::BoldRed } else { Ink::Yellow }, &format!("{duration:>DURATION_WIDTH$}"));
@@ -42,15 +51,20 @@ pub fn write(record: Record<'_>, colour: bool, out: &mut Vec<u8>) {
         line.incident(record);
     } else {
         // Tags come before the text, which can be long enough to push them out of sight.
-        line.tags(record);
+        if !is_narrow {
+            line.tags(record);
+        }
         match fields.request.line {
-            Some(kind) => line.request(record, kind),
+            Some(_) => line.request(record),
             None if apiserver::is_request(fields.event_name) && fields.k8s_verb.is_some() => {
                 line.api_request(record)
             }
             None => line.message(record),
         }
-        line.trouble(record);
+        line.field(record, "parse_problem", Ink::Red, "damaged: ");
+        if is_narrow {
+            line.tags(record);
+        }
     }
     fields.condensed.iter().for_each(|condensed| line.condensed(condensed));
     record.added().for_each(|(name, value)| line.put(Ink::Dim, &format!("{name}={value}")));
@@ -60,11 +74,21 @@ pub fn write(record: Record<'_>, colour: bool, out: &mut Vec<u8>) {
 struct Line<'a> {
     out: &'a mut Vec<u8>,
     colour: bool,
+    width: Option<usize>,
+    /// The characters on the line so far.
+    used: usize,
 }
 
 impl Line<'_> {
     fn put(&mut self, ink: Ink, text: &str) {
-        self.out.extend_from_slice(ink.paint(&text::printable(text), self.colour).as_bytes());
+        let (text, room) =
+            (text::printable(text), self.width.map_or(usize::MAX, |width| width.saturating_sub(self.used)));
+        if room == 0 {
+            return;
+        }
+        let text = wording::fitted(&text, room);
+        self.used += text.chars().count() + 1;
+        self.out.extend_from_slice(ink.paint(&text, self.colour).as_bytes());
         self.out.push(b' ');
     }
 
@@ -84,22 +108,21 @@ impl Line<'_> {
     }
 
     fn condensed(&mut self, condensed: &Condensed) {
-        let note = match condensed.first_timestamp.map(|time| time.to_string()) {
-            Some(time) => {
-                format!("({} since {})", wording::counted(condensed.line_count, "repeat"), &time[11..23])
-            }
-            None => format!("({} lines)", condensed.line_count),
-        };
-        self.put(Ink::Dim, &note);
+        if let Some(time) = condensed.first_timestamp.map(|time| time.to_string()) {
+            self.put(
+                Ink::Dim,
+                &format!("({} since {})", wording::counted(condensed.line_count, "repeat"), &time[11..23]),
+            );
+        }
     }
 
-    fn request(&mut self, record: Record<'_>, kind: RequestLine) {
+    fn request(&mut self, record: Record<'_>) {
         let (fields, request) = (record.fields, &record.fields.request);
-        self.put(Ink::Dim, kind.name());
         self.put(Ink::Bold, fields.k8s_verb.or(request.op).unwrap_or("request"));
         if let Some(object) = wording::object(record) {
             self.put(Ink::Cyan, &object);
         }
+        self.error(record);
         if let Some(count) = request.response_count.filter(|&count| count > 1) {
             self.put(Ink::Plain, &format!("{count} keys"));
         }
@@ -139,6 +162,7 @@ impl Line<'_> {
         {
             self.put(Ink::Cyan, &format!("peer={peer}"));
         }
+        self.error(record);
         if record.fields.slowest_step.is_some() {
             return self.step(record);
         }
@@ -157,14 +181,13 @@ impl Line<'_> {
         }
     }
 
-    fn trouble(&mut self, record: Record<'_>) {
+    fn error(&mut self, record: Record<'_>) {
         let (fields, error) = (record.fields, record.fields.error_message.map(|error| record.plain(error)));
         if let Some(error) =
             error.filter(|error| fields.request.line.is_some() || !record.message().contains(&**error))
         {
             self.put(Ink::Red, &format!("error: {error}"));
         }
-        self.field(record, "parse_problem", Ink::Red, "damaged: ");
     }
 
     fn incident(&mut self, record: Record<'_>) {
@@ -179,7 +202,14 @@ impl Line<'_> {
             ink,
             &format!(">> INCIDENT {status}: {} {} <<", part("incident_severity"), part("incident_kind")),
         );
-        self.put(Ink::Bold, &record.message());
+        self.put(Ink::Dim, &format!("{:.8}", part("incident_id")));
+        let Some(width) = self.width else { return self.put(Ink::Bold, &record.message()) };
+        for text in wording::wrapped(&text::printable(&record.message()), width - INDENT.len()) {
+            self.out.pop_if(|last| *last == b' ');
+            self.out.extend(["\n", INDENT].concat().bytes());
+            self.used = INDENT.len();
+            self.put(Ink::Bold, &text);
+        }
     }
 }
 
@@ -210,7 +240,7 @@ fn level_ink(level: Level) -> Ink {
 }
 
 /// The end of the name, which is where the members of a cluster differ.
-fn member(record: Record<'_>) -> String {
+fn member(record: Record<'_>, width: usize) -> String {
     let origin = record.origin;
     let (field, known, otherwise) = match record.fields.record_type {
         RecordType::Log | RecordType::Summary | RecordType::Sample => {
@@ -225,9 +255,7 @@ fn member(record: Record<'_>) -> String {
     let name = text::printable(&name);
     let name = name.rsplit('/').next().unwrap_or_default();
     match name.chars().count() {
-        length if length > MEMBER_WIDTH => {
-            "…".chars().chain(name.chars().skip(length + 1 - MEMBER_WIDTH)).collect()
-        }
+        length if length > width => "…".chars().chain(name.chars().skip(length + 1 - width)).collect(),
         _ => name.to_owned(),
     }
 }

@@ -15,20 +15,21 @@ pub struct Comparison {
     test: Test,
     /// The orders of its sides for which it holds; none for `==` and `!=`.
     orders: &'static [Ordering],
+    /// `!=` is the negation of `==`, and so holds for an absent field.
+    is_negated: bool,
 }
 
 impl Comparison {
     pub fn named(operator: &str) -> Option<Self> {
         let (test, orders): (Test, &[_]) = match operator {
-            EQUALS => (|a, b| Some(a.equals(b)), &[]),
-            NOT_EQUALS => (|a, b| Some(!a.equals(b)), &[]),
+            EQUALS | NOT_EQUALS => (|a, b| Some(a.equals(b)), &[]),
             LESS => (|a, b| a.compare(b).map(Ordering::is_lt), &[Less]),
             LESS_EQUALS => (|a, b| a.compare(b).map(Ordering::is_le), &[Less, Equal]),
             GREATER => (|a, b| a.compare(b).map(Ordering::is_gt), &[Greater]),
             GREATER_EQUALS => (|a, b| a.compare(b).map(Ordering::is_ge), &[Greater, Equal]),
             _ => return None,
         };
-        Some(Self { test, orders })
+        Some(Self { test, orders, is_negated: operator == NOT_EQUALS })
     }
 
     pub fn between(&self, left: Typed, right: Typed) -> Result<Node, String> {
@@ -45,7 +46,8 @@ impl Comparison {
             check_ordered(&left, &right)?;
             check_ordered(&right, &left)?;
         }
-        Ok(Node::Test(self.test, [left.node, right.node].into()))
+        let test = Node::Test(self.test, [left.node, right.node].into());
+        Ok(if self.is_negated { Node::Not(test.into()) } else { test })
     }
 
     /// `level >= "error"` becomes `level in ["error", "panic", "fatal"]`.

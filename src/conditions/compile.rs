@@ -14,7 +14,7 @@ use super::functions::{Body, FUNCTIONS, Function};
 use super::syntax::{NOT, Source};
 use super::tree::Node;
 use super::types::{Type, Typed};
-use crate::options::Name;
+use crate::options::{Mention, Name};
 use crate::wording;
 
 const MATCHES: &str = "matches";
@@ -39,6 +39,25 @@ pub struct Names {
 pub fn condition(whole: &IdedExpr, source: &Source) -> Result<(Node, Names), String> {
     let mut compiler = Compiler { source, names: Names::default(), variables: Vec::new() };
     Ok((compiler.boolean(whole)?, compiler.names))
+}
+
+pub fn expression(whole: &IdedExpr, source: &Source) -> Result<(Typed, Names), String> {
+    let mut compiler = Compiler { source, names: Names::default(), variables: Vec::new() };
+    compiler.note_unquoted(whole);
+    match compiler.part(whole)? {
+        Typed { holds: Type::Duration, .. } => {
+            Err(source.fault(whole, "no field holds a duration; use duration_ms".to_owned()))
+        }
+        typed => Ok((typed, compiler.names)),
+    }
+}
+
+impl Names {
+    pub fn mentions(&self, path: &[&str]) -> Vec<Mention> {
+        let mention =
+            |name: &Name| Mention { may_be_text: self.unquoted.contains(name), ..name.clone().at(path) };
+        self.all.iter().map(mention).collect()
+    }
 }
 
 struct Compiler<'a> {
@@ -134,7 +153,7 @@ impl<'a> Compiler<'a> {
             }
             (EXISTS | ALL, [list, IdedExpr { expr: Expr::Ident(variable), .. }, test]) => {
                 let list = self.part(list)?;
-                if !list.holds.fits(Type::List) {
+                if !list.holds.fits(Type::List) && list.holds != Type::Object {
                     return Err(fault(format!("`{name}` needs a list, not {list}")));
                 }
                 self.variables.push(variable);
@@ -219,8 +238,26 @@ fn choice(test: Node, then: Typed, otherwise: Typed) -> Result<Typed, String> {
     Typed::new(Node::Choose([test, then.node, otherwise.node].into()), holds)
 }
 
-fn regex(pattern: &str) -> Result<Regex, String> {
-    Regex::new(pattern).map_err(|error| {
+/// Reads a pattern as RE2 does, where Rust's syntax gives the same text another meaning.
+pub fn regex(pattern: &str) -> Result<Regex, String> {
+    let (mut translated, mut characters) = (String::new(), pattern.chars());
+    while let Some(character) = characters.next() {
+        match (character == '\\').then(|| characters.next()).flatten() {
+            None => translated.push(character),
+            Some(sign @ ('<' | '>')) => translated.push(sign),
+            Some(edge @ ('b' | 'B')) => translated += &format!(r"(?-u:\{edge})"),
+            Some(class @ ('d' | 'D' | 'w' | 'W' | 's' | 'S')) => {
+                let name = match class.to_ascii_lowercase() {
+                    'd' => "digit",
+                    'w' => "word",
+                    _ => "space",
+                };
+                translated += &format!("[[:{}{name}:]]", if class.is_uppercase() { "^" } else { "" });
+            }
+            Some(other) => translated.extend([character, other]),
+        }
+    }
+    Regex::new(&translated).map_err(|error| {
         // The lines before the last draw the pattern.
         let drawn = error.to_string();
         format!("bad pattern: {}", drawn.lines().last().unwrap_or_default().trim_start_matches("error: "))

@@ -6,6 +6,7 @@ use std::sync::Arc;
 
 use serde_json::value::RawValue;
 
+use crate::codecs::json::write_value;
 use crate::record::{Timestamp, Value, text};
 
 #[derive(Clone, Debug)]
@@ -22,6 +23,8 @@ pub enum Datum<'a> {
     List(Arc<[Datum<'static>]>),
     /// As JSON, which is read only if a member is asked for.
     Object(Cow<'a, str>),
+    /// Only as an item of a list, where it keeps the others in their places.
+    Null,
 }
 
 impl<'a> Datum<'a> {
@@ -48,7 +51,7 @@ impl<'a> Datum<'a> {
             b'{' => Self::Object(Cow::Borrowed(json)),
             b'[' => {
                 let items: Vec<&RawValue> = serde_json::from_str(json).ok()?;
-                Self::list(items.into_iter().filter_map(|item| Self::from_json(item.get())))
+                Self::list(items.into_iter().map(|item| Self::from_json(item.get()).unwrap_or(Self::Null)))
             }
             b't' | b'f' => Self::Bool(json == "true"),
             _ => json.parse().map(Self::Integer).or_else(|_| json.parse().map(Self::Float)).ok()?,
@@ -72,6 +75,7 @@ impl<'a> Datum<'a> {
             Self::Time(nanos) => Datum::Time(nanos),
             Self::Duration(nanos) => Datum::Duration(nanos),
             Self::List(items) => Datum::List(items),
+            Self::Null => Datum::Null,
             Self::Object(json) => Datum::Object(Cow::Owned(json.into_owned())),
         }
     }
@@ -100,6 +104,50 @@ impl<'a> Datum<'a> {
         }
     }
 
+    /// Of a list, or the names in an object.
+    pub fn items(&self) -> Option<Arc<[Datum<'static>]>> {
+        match self {
+            Self::List(items) => Some(Arc::clone(items)),
+            Self::Object(json) => Some(
+                Value::Json(Cow::Borrowed(json))
+                    .members()
+                    .into_keys()
+                    .map(|name| Datum::Text(name.into()))
+                    .collect(),
+            ),
+            _ => None,
+        }
+    }
+
+    /// As a field. `None` for what no field can hold.
+    #[inline]
+    pub fn into_value(self) -> Option<Value<'static>> {
+        Some(match self {
+            Self::Bool(flag) => Value::Bool(flag),
+            Self::Integer(integer) => u64::try_from(integer)
+                .map_or_else(|_| Value::Json(integer.to_string().into()), Value::Integer),
+            Self::Float(float) => Value::Number(Some(float).filter(|float| float.is_finite())?),
+            Self::Text(text) => Value::Text(text.into_owned().into()),
+            Self::Time(nanos) => {
+                Value::Text(Timestamp::from_micros((nanos / 1000).try_into().ok()?).to_string().into())
+            }
+            Self::List(items) => {
+                let mut json = Vec::new();
+                for item in items.iter() {
+                    json.push(if json.is_empty() { b'[' } else { b',' });
+                    write_value(&item.clone().into_value().unwrap_or(Value::Json("null".into())), &mut json);
+                }
+                Value::parse(&if json.is_empty() {
+                    "[]".into()
+                } else {
+                    String::from_utf8_lossy(&json) + "]"
+                })
+            }
+            Self::Object(json) => Value::Json(json.into_owned().into()),
+            Self::Duration(_) | Self::Null => return None,
+        })
+    }
+
     pub fn member(&self, name: &str) -> Option<Datum<'static>> {
         let Self::Object(json) = self else { return None };
         Datum::from_value(Value::Json(Cow::Borrowed(json)).members().remove(name)?)
@@ -122,7 +170,13 @@ impl<'a> Datum<'a> {
     #[inline]
     pub fn equals(&self, other: &Self) -> bool {
         match (self, other) {
-            (Self::Text(one), Self::Text(other)) | (Self::Object(one), Self::Object(other)) => one == other,
+            (Self::Text(one), Self::Text(other)) => one == other,
+            (Self::Object(one), Self::Object(other)) => {
+                let [one, other] =
+                    [one, other].map(|json| serde_json::from_str::<serde_json::Value>(json).ok());
+                one == other
+            }
+            (Self::Null, Self::Null) => true,
             (Self::List(one), Self::List(other)) => {
                 one.len() == other.len() && one.iter().zip(other.iter()).all(|(one, other)| one.equals(other))
             }

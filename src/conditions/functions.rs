@@ -9,7 +9,6 @@ use super::tree::{Binary, Test, Unary};
 use super::types::Type::{self, Any, Bool, Duration, List, Number, Object, Text, Time};
 use crate::etcd::duration;
 use crate::options::Moment;
-use crate::record::Timestamp;
 
 #[derive(Clone, Copy)]
 pub enum Body {
@@ -38,6 +37,7 @@ pub const FUNCTIONS: &[Function] = &[
     row("lowerAscii", &[Text], Text, Body::Unary(lower_ascii)),
     row("size", &[Text], Number, Body::Unary(size)),
     row("size", &[List], Number, Body::Unary(size)),
+    row("size", &[Object], Number, Body::Unary(size)),
     row("int", &[Number], Number, Body::Unary(to_integer)),
     row("int", &[Text], Number, Body::Unary(to_integer)),
     row("double", &[Number], Number, Body::Unary(to_float)),
@@ -85,16 +85,21 @@ fn lower_ascii(text: Datum<'_>) -> Option<Datum<'_>> {
 }
 
 fn size(value: Datum<'_>) -> Option<Datum<'_>> {
-    let size = if let Datum::List(items) = &value { items.len() } else { value.text()?.chars().count() };
+    let size = if let Some(items) = value.items() { items.len() } else { value.text()?.chars().count() };
     Some(Datum::Integer(size as i128))
 }
 
 fn to_integer(value: Datum<'_>) -> Option<Datum<'_>> {
     match value {
         Datum::Integer(_) => Some(value),
-        Datum::Float(float) => float.is_finite().then_some(Datum::Integer(float as i128)),
+        Datum::Float(float) => float.is_finite().then_some(float as i128).and_then(without_overflow),
         _ => value.text()?.parse().ok().map(Datum::Integer),
     }
+}
+
+/// Whole numbers are those of CEL's `int` and `uint` together.
+fn without_overflow(integer: i128) -> Option<Datum<'static>> {
+    (i64::MIN.into()..=u64::MAX.into()).contains(&integer).then_some(Datum::Integer(integer))
 }
 
 fn to_float(value: Datum<'_>) -> Option<Datum<'_>> {
@@ -107,8 +112,8 @@ fn to_text(value: Datum<'_>) -> Option<Datum<'_>> {
         Datum::Bool(flag) => flag.to_string(),
         Datum::Integer(integer) => integer.to_string(),
         Datum::Float(float) => float.to_string(),
-        Datum::Time(nanos) => Timestamp::from_micros((nanos / 1000).try_into().ok()?).to_string(),
-        Datum::Duration(_) | Datum::List(_) | Datum::Object(_) => return None,
+        Datum::Time(nanos) => jiff::Timestamp::from_nanosecond(nanos).ok()?.to_string(),
+        Datum::Duration(_) | Datum::List(_) | Datum::Object(_) | Datum::Null => return None,
     })))
 }
 
@@ -118,7 +123,7 @@ pub fn to_time(value: Datum<'_>) -> Option<Datum<'_>> {
     }
     match value.text()?.parse().ok()? {
         // It would stay at the start of the run, which nobody who follows a log means.
-        Moment::Ago(_) => None,
+        Moment::Ago(_) | Moment::TimeOfDay(_) => None,
         moment => Some(Datum::time(moment.resolve(None))),
     }
 }
@@ -131,7 +136,9 @@ pub fn to_duration(value: Datum<'_>) -> Option<Datum<'_>> {
 
 fn index(whole: &Datum<'_>, key: &Datum<'_>) -> Option<Datum<'static>> {
     match (whole, key) {
-        (Datum::List(items), Datum::Integer(at)) => items.get(usize::try_from(*at).ok()?).cloned(),
+        (Datum::List(items), Datum::Integer(at)) => {
+            items.get(usize::try_from(*at).ok()?).filter(|it| !matches!(it, Datum::Null)).cloned()
+        }
         _ => whole.member(key.text()?),
     }
 }
@@ -162,7 +169,7 @@ fn numbers(
     on_floats: fn(f64, f64) -> f64,
 ) -> Option<Datum<'static>> {
     match (one, other) {
-        (Datum::Integer(one), Datum::Integer(other)) => on_integers(*one, *other).map(Datum::Integer),
+        (Datum::Integer(one), Datum::Integer(other)) => on_integers(*one, *other).and_then(without_overflow),
         _ => Some(Datum::Float(on_floats(one.float()?, other.float()?))),
     }
 }

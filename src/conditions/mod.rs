@@ -7,6 +7,7 @@ mod any_tag;
 mod comparisons;
 mod compile;
 mod datum;
+mod expression;
 mod functions;
 mod path;
 mod syntax;
@@ -16,6 +17,8 @@ mod tree;
 mod types;
 
 pub use any_tag::AnyTag;
+pub use compile::regex;
+pub use expression::Expression;
 pub use path::FieldPath;
 
 use std::borrow::Cow;
@@ -25,7 +28,7 @@ use schemars::{JsonSchema, Schema, SchemaGenerator, json_schema};
 use serde::de::Error;
 use serde::{Deserialize, Deserializer};
 
-use crate::options::{Mention, Name};
+use crate::options::Mention;
 use crate::record::Record;
 use tree::{Node, Scope};
 
@@ -44,19 +47,15 @@ impl Condition {
         Ok(Self { tree: Arc::new(tree), names })
     }
 
-    /// False also if the answer depends on a field that the record lacks.
+    /// A test of a field that the record lacks is false, and its negation true.
     #[inline]
     pub fn matches(&self, record: Record<'_>) -> bool {
-        self.tree.truth(&Scope::of(record)) == Some(true)
+        self.tree.truth(&Scope::of(record))
     }
 
     /// The fields and tags that it reads, each once, for the option at `path`.
     pub fn mentions(&self, path: &[&str]) -> Vec<Mention> {
-        let mention = |name: &Name| Mention {
-            may_be_text: self.names.unquoted.contains(name),
-            ..name.clone().at(path)
-        };
-        self.names.all.iter().map(mention).collect()
+        self.names.mentions(path)
     }
 }
 

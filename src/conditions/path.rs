@@ -20,7 +20,7 @@ pub struct FieldPath {
     way: Way,
 }
 
-/// How to read it from a record that no transform has edited.
+/// How to read it from a record whose own fields no transform has covered.
 #[derive(Clone, Debug)]
 enum Way {
     Own(Field),
@@ -64,16 +64,16 @@ impl FieldPath {
     #[inline]
     pub(super) fn read<'a>(&self, record: Record<'a>) -> Option<Datum<'a>> {
         match &self.way {
-            Way::Timestamp | Way::StartedAt if record.is_edited() => {
+            Way::Timestamp | Way::StartedAt if !record.has_current_types() => {
                 functions::to_time(Datum::from_value(record.get(&self.name)?)?)
             }
             Way::Timestamp => Some(Datum::time(record.fields.timestamp)),
             Way::StartedAt => record.fields.started_at.map(Datum::time),
             Way::Own(field) => Datum::from_value(field.of(record)?),
-            Way::Etcd(member) if !record.is_edited() => {
+            Way::Etcd(member) if record.has_current_types() => {
                 Datum::from_json(json::member(record.escaped(record.fields.etcd?), member)?)
             }
-            Way::Label(label) if !record.is_edited() => {
+            Way::Label(label) if record.has_current_types() => {
                 record.origin.labels.get(label).map(|value| Datum::Text(Cow::Borrowed(value)))
             }
             _ => Datum::from_value(record.get(&self.name)?),
@@ -84,6 +84,7 @@ impl FieldPath {
 fn hash(value: &Datum<'_>, seed: u64) -> u64 {
     match value {
         Datum::Text(text) | Datum::Object(text) => xxh3_64_with_seed(text.as_bytes(), seed),
+        Datum::Null => seed,
         Datum::Bool(flag) => xxh3_64_with_seed(&[u8::from(*flag)], seed),
         Datum::Float(float) => xxh3_64_with_seed(&float.to_le_bytes(), seed),
         Datum::Integer(whole) | Datum::Time(whole) | Datum::Duration(whole) => {

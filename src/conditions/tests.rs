@@ -1,10 +1,11 @@
 use std::collections::HashMap;
 
 use super::*;
+use crate::options::Name;
 use crate::record::{Batch, Value};
 use crate::{IncidentTracker, LogReader};
 
-const SLOW_READ: &str = r#"{"level":"warn","ts":"2026-01-05T10:00:03.500000Z","caller":"etcdserver/util.go:170","msg":"apply request took too long","took":"5.5s","expected-duration":"100ms","prefix":"read-only range ","request":"key:\"/registry/leases/kube-system/lock\" limit:1 ","response":"","error":"etcdserver: leader changed","id":18446744073709551615,"n":-3,"on":true,"nil":null,"urls":["a","b"],"deep":{"er":{"est":"é\n"}}}
+const SLOW_READ: &str = r#"{"level":"warn","ts":"2026-01-05T10:00:03.500000Z","caller":"etcdserver/util.go:170","msg":"apply request took too long","took":"5.5s","expected-duration":"100ms","prefix":"read-only range ","request":"key:\"/registry/leases/kube-system/lock\" limit:1 ","response":"","error":"etcdserver: leader changed","id":18446744073709551615,"n":-3,"on":true,"gaps":[null,2],"one":{"a":1,"b":2},"other":{"b":2,"a":1},"nil":null,"urls":["a","b"],"deep":{"er":{"est":"é\n"}}}
 "#;
 
 /// The record as it was read, and as an unrelated edit leaves it, since the two are read in different ways.
@@ -25,7 +26,7 @@ fn parsed(text: &str) -> Condition {
 }
 
 #[track_caller]
-fn assert_truths(wanted: Option<bool>, conditions: &[&str]) {
+fn assert_truths(wanted: bool, conditions: &[&str]) {
     for record in slow_reads().iter() {
         for text in conditions {
             assert_eq!(parsed(text).tree.truth(&Scope::of(record)), wanted, "{text}");
@@ -36,7 +37,7 @@ fn assert_truths(wanted: Option<bool>, conditions: &[&str]) {
 #[test]
 fn these_hold() {
     assert_truths(
-        Some(true),
+        true,
         &[
             r#"k8s_resource == "leases" && duration_ms > 5000"#,
             r#".k8s_resource in ['pods', 'leases'] && duration_ms == 5500"#,
@@ -63,18 +64,31 @@ fn these_hold() {
 }
 
 #[test]
-fn an_absent_field_leaves_the_answer_open_unless_the_other_side_decides_it() {
-    let open = [r#"peer_id == "a""#, r#"peer_id != "a""#, r#"!(peer_id == "a")"#, "etcd.took > 5", "etcd.n"];
-    assert_truths(None, &open);
+fn a_test_of_an_absent_field_is_false_and_its_negation_true() {
+    let tests = [
+        r#"peer_id == "a""#,
+        "raft_term > 1",
+        "etcd.took > 5",
+        "etcd.n",
+        r#"peer_id in ["a"]"#,
+        "etcd.no.all(it, true)",
+    ];
+    assert_truths(false, &tests);
+    tests.iter().for_each(|test| assert_truths(true, &[&format!("!({test})")]));
+    assert_truths(true, &[r#"peer_id != "a""#, "raft_term > 1 || true", "(raft_term > 1 ? 1 : 2) == 2"]);
+}
+
+#[test]
+fn patterns_objects_lists_and_numbers_mean_what_they_do_in_cel() {
     assert_truths(
-        None,
-        &["raft_term > 1 && true", "false || raft_term > 1", r#"incident.cause == "network""#],
+        true,
+        &[
+            r#""txn:<compare".matches(r"txn:\<compare") && !"٣".matches(r"\d") && "a-1".matches(r"^[\w-]+\b$")"#,
+            r#"size(etcd.deep) == 1 && etcd.deep.exists(name, name == "er") && etcd.one == etcd.other"#,
+            r#"etcd.gaps[1] == 2 && size(etcd.gaps) == 2 && !has(etcd.gaps[0])"#,
+            r#"string(timestamp) == "2026-01-05T10:00:03.5Z" && !has(etcd.id + 1)"#,
+        ],
     );
-    assert_truths(
-        Some(true),
-        &["raft_term > 1 || true", "true || raft_term > 1", "!(raft_term > 1 && false)"],
-    );
-    assert!(open.iter().all(|text| !parsed(text).matches(slow_reads().record(0))));
 }
 
 #[test]
@@ -173,7 +187,7 @@ fn no_depth_overflows_the_stack() {
         }
     }
     let deepest = format!("{}true{}", "!(false || true && ".repeat(20), ")".repeat(20));
-    assert_truths(Some(true), &[&deepest, &format!("{}true", "raft_term == 1 || ".repeat(1000))]);
+    assert_truths(true, &[&deepest, &format!("{}true", "raft_term == 1 || ".repeat(1000))]);
 }
 
 #[test]
@@ -240,7 +254,12 @@ fn answers_agree_with_the_interpreter_of_the_cel_crate() {
         let (ours, theirs) = (parsed(&text), cel::Program::compile(&text).unwrap());
         for (record, context) in &records {
             let wanted = theirs.execute(context).ok().map(|value| value == cel::Value::Bool(true));
-            assert_eq!(ours.tree.truth(&Scope::of(*record)), wanted, "{text} on {}", record.raw());
+            // Where CEL has an error, a test here is false.
+            assert!(
+                wanted.is_none_or(|wanted| ours.matches(*record) == wanted),
+                "{text} on {}",
+                record.raw()
+            );
             *answers.entry(wanted).or_default() += 1;
         }
     }

@@ -1,7 +1,6 @@
 //! A compiled condition, and its evaluation.
 //!
-//! `None` stands for CEL's error value: a field is absent, or an operation has no result. It spreads
-//! through everything but `has`, and an `&&` or `||` that its other side decides.
+//! A value is `None` if a field is absent, or an operation has no result. A test of such a value is false.
 
 use regex::Regex;
 
@@ -82,18 +81,23 @@ impl Node {
             Self::Binary(function, operands) => {
                 function(&operands[0].value(scope)?, &operands[1].value(scope)?)
             }
-            Self::Choose(parts) => parts[if parts[0].truth(scope)? { 1 } else { 2 }].value(scope),
+            Self::Choose(parts) => parts[if parts[0].truth(scope) { 1 } else { 2 }].value(scope),
             Self::Test(..)
             | Self::Tagged(_)
             | Self::Has(_)
             | Self::Matches(..)
             | Self::Not(_)
             | Self::Join { .. }
-            | Self::Quantify { .. } => self.truth(scope).map(Datum::Bool),
+            | Self::Quantify { .. } => Some(Datum::Bool(self.truth(scope))),
         }
     }
 
-    pub fn truth(&self, scope: &Scope<'_>) -> Option<bool> {
+    #[inline]
+    pub fn truth(&self, scope: &Scope<'_>) -> bool {
+        self.answer(scope) == Some(true)
+    }
+
+    fn answer(&self, scope: &Scope<'_>) -> Option<bool> {
         match self {
             Self::Test(test, operands) => match &**operands {
                 [left, Self::Constant(right)] => test(&left.value(scope)?, right),
@@ -105,36 +109,26 @@ impl Node {
                 member => member.value(scope).is_some(),
             }),
             Self::Matches(operand, pattern) => Some(pattern.is_match(operand.value(scope)?.text()?)),
-            Self::Not(operand) => operand.truth(scope).map(|truth| !truth),
-            Self::Join { decided_by, sides } => join(*decided_by, sides.iter().map(|side| side.truth(scope))),
+            Self::Not(operand) => Some(!operand.truth(scope)),
+            Self::Join { decided_by, sides } => {
+                Some(join(*decided_by, sides.iter().map(|side| side.truth(scope))))
+            }
             Self::Quantify { decided_by, list, test } => {
-                let Datum::List(items) = list.value(scope)? else { return None };
+                let items = list.value(scope)?.items()?;
                 let truth_for = |item| {
                     test.truth(&Scope {
                         record: scope.record,
                         variables: &[scope.variables, &[item]].concat(),
                     })
                 };
-                join(*decided_by, items.iter().map(truth_for))
+                Some(join(*decided_by, items.iter().map(truth_for)))
             }
-            _ => match self.value(scope)? {
-                Datum::Bool(truth) => Some(truth),
-                _ => None,
-            },
+            _ => Some(matches!(self.value(scope)?, Datum::Bool(true))),
         }
     }
 }
 
-/// A deciding part wins over an unknown one, wherever it stands.
 #[inline]
-fn join(decided_by: bool, parts: impl Iterator<Item = Option<bool>>) -> Option<bool> {
-    let mut otherwise = Some(!decided_by);
-    for part in parts {
-        match part {
-            Some(truth) if truth == decided_by => return part,
-            Some(_) => {}
-            None => otherwise = None,
-        }
-    }
-    otherwise
+fn join(decided_by: bool, mut parts: impl Iterator<Item = bool>) -> bool {
+    parts.any(|part| part == decided_by) == decided_by
 }

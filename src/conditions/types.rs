@@ -142,6 +142,8 @@ fn type_in_incident(member: &str) -> Result<Type, String> {
     Ok(match member.rsplit('_').next() {
         Some("at") => Type::Time,
         Some("ms" | "requests") => Type::Number,
+        Some("offender") => Type::Object,
+        Some("settling") => Type::Bool,
         Some("suspects" | "evidence" | "steps") => Type::List,
         _ => Type::Text,
     })

@@ -4,6 +4,7 @@ use anyhow::Context;
 
 use super::Description;
 use super::components::{Declared, Role, Unbuilt};
+use super::reach::is_pushed_to;
 use crate::delivery::ConfiguredSink;
 use crate::pipeline::{Component, Node, Pipeline, Sink, Source};
 
@@ -43,6 +44,11 @@ impl Description {
             );
         }
         Ok(Pipeline::new(nodes.0))
+    }
+
+    /// Whether senders push to the source of this name, or else to the first.
+    pub fn is_pushed_to(&self, name: Option<&str>) -> bool {
+        is_pushed_to(name, &self.components)
     }
 
     pub fn sink_names(&self) -> Vec<&str> {

@@ -39,6 +39,11 @@ fn misplaced(case: &Case, components: &[Declared]) -> Vec<Fault> {
     let sources: Vec<&str> = sources.map(|source| source.name.as_str()).collect();
     let mut faults = Vec::new();
     for (index, input) in case.inputs.iter().enumerate() {
+        if input.cluster_name.is_some() && !super::reach::is_pushed_to(input.insert_at.as_deref(), components)
+        {
+            let why = "only a sender to an `http`, `kafka` or `host` source names its cluster";
+            faults.push(Fault::new(&["inputs", &index.to_string(), "cluster_name"], why));
+        }
         let message = match input.insert_at.as_deref() {
             None if sources.len() > 1 => {
                 format!("say which source this stands in for: {}", sources.join(", "))

@@ -16,6 +16,7 @@ mod schema;
 mod secrets;
 mod shape;
 mod snippet;
+mod templates;
 mod topology;
 mod variables;
 mod yaml;
@@ -128,6 +129,7 @@ impl Description {
         for (index, component) in declared.iter().enumerate() {
             names::check(&component.mentions, index, &declared, &mut problems);
             reach::check(component, &declared, &mut problems);
+            templates::check(component, &mut problems);
         }
         let tests = cases::read(tests.unwrap_or_default(), &declared, &mut problems);
         if !problems.is_empty() {

@@ -12,6 +12,13 @@ const RELAYS: [&str; 3] = ["http", "kafka", "host"];
 /// The transforms that make records of their own, whatever was removed before them.
 const MAKERS: [&str; 2] = ["incidents", "condense"];
 
+pub fn is_pushed_to(source: Option<&str>, components: &[Declared]) -> bool {
+    let mut sources = components.iter().filter(|it| it.role == Role::Source);
+    sources
+        .find(|it| source.is_none_or(|name| name == it.name))
+        .is_some_and(|it| RELAYS.contains(&it.kind.as_str()))
+}
+
 pub fn check(component: &Declared, components: &[Declared], problems: &mut Vec<Problem>) {
     for Mention { path, name, .. } in &component.mentions {
         // One of its own rules may add what another reads.

@@ -39,6 +39,14 @@ pub fn value(written: &str, path: &[String], shape: Option<&Shape>) -> String {
                 false => written.to_owned(),
             }
         }
+        // Of the transforms, only `redact` has a secret, and its key may be misspelt.
+        _ if path.first().is_some_and(|section| section == "transforms")
+            && path.len() > 3
+            && !is_named(&["key", "file"])
+            && !is_named(GUARDED) =>
+        {
+            written.to_owned()
+        }
         _ => MASK.to_owned(),
     }
 }

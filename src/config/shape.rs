@@ -73,6 +73,7 @@ impl Shape {
                 kinds.iter().find(|(name, _)| tree["type"] == *name).or(kinds.last())?.1.at(path, tree)
             }
             Self::Either(shapes) => shapes.iter().find_map(|shape| shape.at(path, tree)),
+            Self::Anything => Some(self),
             _ => None,
         }
     }
@@ -80,7 +81,7 @@ impl Shape {
     /// Whether a single value that stands in its place is no secret. One in place of a mapping may be.
     pub fn is_open(&self) -> bool {
         match self {
-            Self::Scalar(_) | Self::Choice(_) => true,
+            Self::Scalar(_) | Self::Choice(_) | Self::Anything => true,
             Self::List(item) => item.is_open(),
             Self::Either(shapes) => shapes.iter().any(Self::is_open) && !shapes.contains(&Self::Secret),
             _ => false,
@@ -104,6 +105,7 @@ impl Types {
                 "Secret" => Shape::Secret,
                 "Period" => Shape::Scalar("duration".to_owned()),
                 "ByteSize" => Shape::Scalar("size".to_owned()),
+                "Expression" => Shape::Scalar("expression".to_owned()),
                 "Moment" => Shape::Scalar("time".to_owned()),
                 "Condition" => Shape::Scalar("condition".to_owned()),
                 _ => self.definitions.get(name).map_or(Shape::Anything, |it| self.shape(it, depth + 1)),

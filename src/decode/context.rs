@@ -29,6 +29,10 @@ pub struct Given {
     pub member_id: Option<MemberId>,
     pub labels: BTreeMap<String, String>,
     pub place: Place,
+    /// Whether the request has named the cluster, so that no envelope can name another.
+    pub is_cluster_fixed: bool,
+    /// The labels of envelopes to keep.
+    pub envelope_labels: Vec<String>,
 }
 
 impl Given {
@@ -199,7 +203,8 @@ impl Context {
 
     #[cold]
     fn meet(&mut self, index: usize, sender: &Sender, given: &Given) -> usize {
-        let member = self.find_or_add(sender, given);
+        let cluster_name = sender.cluster_name.clone().filter(|_| !given.is_cluster_fixed);
+        let member = self.find_or_add(&Sender { cluster_name, ..sender.clone() }, given);
         self.member_of.resize(self.member_of.len().max(index + 1), None);
         self.member_of[index] = member.try_into().ok();
         member

@@ -4,6 +4,7 @@ use std::sync::Arc;
 
 use bytes::Bytes;
 
+use super::envelope::labels::{KeptLabels, LabelSet};
 use crate::etcd::Author;
 use crate::record::{Clock, Level, MessageMetadata, ParseProblem, Timestamp, text};
 
@@ -44,6 +45,7 @@ pub struct Frame {
     pub offset: u64,
     pub line: u64,
     pub sender: u16,
+    pub labels: LabelSet,
     pub author: Author,
     pub time: Option<(Timestamp, Clock)>,
     pub level: Option<Level>,
@@ -71,6 +73,8 @@ pub struct Frames {
     written: String,
     pub(super) frames: Vec<Frame>,
     pub(super) runs: Vec<Run>,
+    /// What their label sets stand for. It stays with the decoder when they are taken.
+    pub(super) labels: KeptLabels,
 }
 
 impl Frames {
@@ -87,6 +91,7 @@ impl Frames {
         let room = Self {
             written: String::with_capacity(self.written.len().min(MAX_WRITTEN_BYTES)),
             frames: Vec::with_capacity(self.frames.len().min(MAX_FRAMES)),
+            labels: std::mem::take(&mut self.labels),
             ..Self::default()
         };
         std::mem::replace(self, room)

@@ -1,5 +1,6 @@
 //! The pure step: frames in, records out.
 
+use super::envelope::labels::LabelSet;
 use super::frames::{Frame, FrameKind, Frames, Run};
 use super::wrappers::past_joined_wrapper;
 use crate::apiserver::audit;
@@ -23,6 +24,7 @@ pub struct Parsed {
 #[derive(Clone, Copy)]
 pub struct LineInfo {
     pub sender: u16,
+    pub labels: LabelSet,
     /// Whether it was one of etcdship's own records already.
     pub is_record: bool,
     pub zone: Zone,
@@ -86,7 +88,12 @@ impl Parsing<'_> {
     fn own_records(&mut self, frame: &Frame, piece: Piece<'_>) {
         let mut rest = piece.content;
         while let Some(length) = own_record::read(rest, &mut self.decoder, &mut self.batch) {
-            self.infos.push(LineInfo { sender: 0, is_record: true, zone: Zone::Unknown });
+            self.infos.push(LineInfo {
+                sender: 0,
+                labels: frame.labels,
+                is_record: true,
+                zone: Zone::Unknown,
+            });
             rest = rest[length..].trim_start_matches(|c: char| c.is_whitespace() || matches!(c, ',' | ']'));
             if rest.is_empty() {
                 return;
@@ -100,7 +107,12 @@ impl Parsing<'_> {
     fn sample(&mut self, frame: &Frame, piece: Piece<'_>) {
         let id = RecordId::new(frame.first_line_hash, frame.offset, piece.content.as_bytes());
         scrape::fill(piece.content, &self.parser.calendar, &mut start_record(&mut self.batch, frame, "", id));
-        self.infos.push(LineInfo { sender: frame.sender, is_record: false, zone: Zone::Unknown });
+        self.infos.push(LineInfo {
+            sender: frame.sender,
+            labels: frame.labels,
+            is_record: false,
+            zone: Zone::Unknown,
+        });
     }
 
     /// Without an exact time of its own, a line says too little to be known by its bytes.
@@ -165,7 +177,7 @@ impl Parsing<'_> {
             }
             enrich::fill(entry, frame.author, self.parser, &mut self.scratch, &mut draft);
             let zone = settle_zone(entry, frame, draft.fields);
-            self.infos.push(LineInfo { sender: frame.sender, is_record: false, zone });
+            self.infos.push(LineInfo { sender: frame.sender, labels: frame.labels, is_record: false, zone });
             if entry.time.is_none() {
                 journal::note_suppression(piece.content, draft.fields);
             }
@@ -191,7 +203,12 @@ impl Parsing<'_> {
             let id = piece.id.unwrap_or_else(|| RecordId::new(frame.first_line_hash, offset, raw.as_bytes()));
             let raw = if event.is_reduced || frame.has_others_in_raw { event.text } else { raw };
             event.fill(&self.parser.calendar, &mut start_record(&mut self.batch, frame, raw, id));
-            self.infos.push(LineInfo { sender: frame.sender, is_record: false, zone: Zone::Unknown });
+            self.infos.push(LineInfo {
+                sender: frame.sender,
+                labels: frame.labels,
+                is_record: false,
+                zone: Zone::Unknown,
+            });
         })
     }
 
@@ -210,7 +227,11 @@ impl Parsing<'_> {
     fn mask_last(&mut self, frame: &Frame, piece: Piece<'_>) {
         // In a text that was not understood, a line may stand inside a string, whose escapes would hide its secrets.
         let is_foreign = self.batch.fields_mut(self.batch.len() - 1).event_name == "foreign";
-        let is_escaped = is_foreign && piece.content.contains("\\\"");
+        let hides_more = || {
+            let plain = unescape(mask::mask(piece.content).as_deref().unwrap_or(piece.content)).into_owned();
+            mask::mask(&plain).is_some_and(|masked| masked != plain)
+        };
+        let is_escaped = is_foreign && piece.content.contains("\\\"") && hides_more();
         let unescaped = is_escaped.then(|| unescape(piece.content));
         let Some(content) = unescaped.and_then(|it| mask::mask(&it)).or_else(|| mask::mask(piece.content))
         else {

@@ -84,6 +84,9 @@ impl RelayedStreams {
             stream.told = Arc::clone(told);
         }
         batch.set_origin(index, &stream.origin);
+        if named.is_some() {
+            batch.forget_change(index, "cluster_name");
+        }
     }
 
     pub fn len(&self) -> usize {

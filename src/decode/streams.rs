@@ -202,6 +202,7 @@ impl Streams {
         let cluster_name = (metadata.cluster_name.clone().or_else(|| plain_name(envelope.cluster)))
             .or_else(|| metadata.default_cluster_name.clone());
         let slot = self.slot_of(stream, cluster_name.map(|name| short_name(&name).to_owned()), &place);
+        self.named.visit(slot).given.is_cluster_fixed |= metadata.cluster_name.is_some();
         if is_shared {
             let Stream { context, given, .. } = self.named.visit(slot);
             context.share(given);

@@ -418,7 +418,11 @@ impl Facts<'_> {
                 Scope::Cluster
             }
             Kind::LeaderChange | Kind::Planned | Kind::Risk => Scope::Cluster,
-            Kind::PeerUnreachable if roster.unconfirmed_down_since(evidence).is_some() => Scope::Unknown,
+            Kind::PeerUnreachable
+                if roster.is_outage_unconfirmed() && !evidence.has(EvidenceKind::PeerLost) =>
+            {
+                Scope::Unknown
+            }
             Kind::Latency if evidence.has(EvidenceKind::WriteSurge) => Scope::Cluster,
             Kind::Latency => by_count(slow),
             Kind::TlsFailure | Kind::AuthFailure if self.track != Track::Service => by_count(reporters),

@@ -26,8 +26,11 @@ const MAX_KINDS: usize = 64;
 /// An offender has made so many requests, at so many times its earlier rate, and as many times the load of any other.
 const FEWEST_REQUESTS: u64 = 3;
 const FACTOR: f64 = 3.0;
-/// It accounts for this share of the added writes. The log may be that of one API server among three.
-const LEAST_SHARE: f64 = 0.25;
+/// It accounts for this share of the added writes. A client keeps its connection, so one API server sees them all.
+const LEAST_SHARE: f64 = 0.5;
+/// Objects of these resources have about a kilobyte, so they cannot explain writes that have many times that.
+const SMALL_RESOURCES: [&str; 2] = ["leases", "events"];
+const NOT_SMALL_BYTES: u64 = 10_000;
 /// The API server reads no faster than this from etcd, in bytes a second.
 const FASTEST_READ: f64 = 2e9;
 
@@ -123,17 +126,21 @@ impl Clients {
 
     /// `None` unless one client alone fits. `resource` is what etcd's own log has shown the large requests to be for.
     pub fn culprit(&self, direction: Direction, surge: &Surge, resource: Option<&str>) -> Option<Culprit> {
-        let is_plausible = |it: &Candidate<'_>| match direction {
-            // Slow requests alone say nothing of how many there were.
-            Direction::Writes if it.requests.call.is_slow_only => self.complete_from.is_none(),
-            Direction::Writes => it.added_per_second >= surge.added_puts() as f64 * LEAST_SHARE,
-            Direction::Reads => it.added_load >= surge.mean_bytes_per_second() as f64 / FASTEST_READ,
-        };
         let fitting = self.kinds.iter().filter(|requests| {
             requests.call.direction == direction && resource.is_none_or(|it| it == requests.who.resource)
         });
-        let mut candidates =
-            Vec::from_iter(fitting.filter_map(|it| self.rise_of(it, surge.stretch)).filter(is_plausible));
+        let has_size = direction == Direction::Writes && surge.mean_write_bytes() >= NOT_SMALL_BYTES;
+        let (too_small, mut candidates): (Vec<_>, Vec<_>) = fitting
+            .filter_map(|it| self.rise_of(it, surge.stretch))
+            .partition(|it| has_size && SMALL_RESOURCES.contains(&it.requests.who.resource.as_str()));
+        let unexplained =
+            surge.added_puts() as f64 - too_small.iter().map(|it| it.added_per_second).sum::<f64>();
+        candidates.retain(|it| match direction {
+            // Slow requests alone say nothing of how many there were.
+            Direction::Writes if it.requests.call.is_slow_only => self.complete_from.is_none(),
+            Direction::Writes => it.added_per_second >= unexplained * LEAST_SHARE,
+            Direction::Reads => it.added_load >= surge.mean_bytes_per_second() as f64 / FASTEST_READ,
+        });
         // Only the audit log has the user, and a trace only the requests that were slow.
         let has_user = |it: &Candidate<'_>| it.requests.who.user.is_some();
         let audited = Vec::from_iter(candidates.iter().filter(|it| has_user(it)).map(|it| &it.requests.who));
@@ -141,7 +148,7 @@ impl Clients {
             has_user(it) || audited.iter().all(|who| who.user_agent != it.requests.who.user_agent)
         });
         // A flood is made by the number of requests. Large objects and lists show in the time that they take.
-        let is_flood = direction == Direction::Writes && surge.large_object_bytes().is_none();
+        let is_flood = direction == Direction::Writes && !has_size;
         let share = |it: &Candidate<'_>| if is_flood { it.added_per_second } else { it.added_load };
         let first = candidates.iter().max_by(|a, b| share(a).total_cmp(&share(b)))?;
         let who = &first.requests.who;

@@ -128,10 +128,13 @@ impl Surge {
         per_second(self.total_bytes, self.stretch.length())
     }
 
-    /// The mean size of the added writes, if they are large.
+    /// Of the added writes.
+    pub fn mean_write_bytes(&self) -> u64 {
+        self.peak.bytes.saturating_sub(self.usual.bytes) / self.added_puts().max(1)
+    }
+
     pub fn large_object_bytes(&self) -> Option<u64> {
-        let size = self.peak.bytes.saturating_sub(self.usual.bytes) / self.added_puts().max(1);
-        (size >= LARGE_OBJECT_BYTES).then_some(size)
+        Some(self.mean_write_bytes()).filter(|&size| size >= LARGE_OBJECT_BYTES)
     }
 
     /// Whether it would strain a sound member.

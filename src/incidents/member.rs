@@ -5,7 +5,7 @@ use std::time::Duration;
 
 use serde::{Deserialize, Serialize};
 
-use super::evidence::{Evidence, EvidenceKind, Latest};
+use super::evidence::{EvidenceKind, Latest};
 use super::observe::{DatabaseSize, Settings};
 use super::requests::Waiting;
 use super::sampled::{PressureTotals, Sampled};
@@ -308,18 +308,25 @@ impl Roster {
         Some((since, ends().any(|(_, crashed)| crashed)))
     }
 
-    /// Since when a sampled member has given no answer, if no peer has answered since or has told of its loss.
-    pub fn unconfirmed_down_since(&self, evidence: &Evidence) -> Option<Timestamp> {
-        let is_unreported =
-            |who: MemberIndex| evidence.by_member.get(who).is_none_or(|own| own.lost_at.is_none());
-        let silent =
-            self.voting().filter_map(|(who, member)| Some((member.silent_since()?, is_unreported(who))));
-        let (since, is_unreported) = silent.max()?;
-        let is_heard = |(_, member): (MemberIndex, &Member)| {
-            let answered_at = member.sampled.as_ref().map(|sampled| sampled.answered_at);
-            member.is_up() && answered_at.max(Some(member.last_line)) > Some(since)
+    /// While a sampled member gives no answer: when any member was last heard. A peer that runs answers its samples,
+    /// or logs every 5 s that it cannot reach the member.
+    pub fn last_heard_during_outage(&self) -> Option<Timestamp> {
+        let since = self.voting().filter_map(|(_, member)| member.silent_since()).max()?;
+        let heard = |member: &Member| {
+            member.sampled.as_ref().map_or(member.last_line, |it| it.answered_at.max(member.last_line))
         };
-        (is_unreported && !self.voting().any(is_heard)).then_some(since)
+        Some(
+            self.voting()
+                .filter(|(_, member)| member.is_up())
+                .map(|(_, member)| heard(member))
+                .fold(since, Ord::max),
+        )
+    }
+
+    /// Whether a sampled member gives no answer, and no other has been heard since.
+    pub fn is_outage_unconfirmed(&self) -> bool {
+        let since = self.voting().filter_map(|(_, member)| member.silent_since()).max();
+        since.is_some() && self.last_heard_during_outage() == since
     }
 
     /// `a, b and c`, or `etcd` where there is only one that has no name.

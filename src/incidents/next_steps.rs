@@ -63,7 +63,9 @@ pub fn next_steps(
     {
         steps.push(lines(" --tag large_request", "the stats lines give its address"));
     }
-    steps.push(lines(&only_turning_points(citations).unwrap_or_default(), "its lines"));
+    let samples =
+        if facts.roster.members.iter().any(|it| it.sampled.is_some()) { " --include-samples" } else { "" };
+    steps.push(lines(&[samples, &only_turning_points(citations).unwrap_or_default()].concat(), "its lines"));
     steps
 }
 

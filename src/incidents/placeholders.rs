@@ -141,7 +141,7 @@ impl<'a> Placeholders<'a> {
             }
             "offender" => Some(match self.diagnosis.finding.culprit(self.facts) {
                 Some(culprit) => {
-                    offender::name(&culprit.offender).replace(" (", ", program ").replace(')', ",").into()
+                    offender::name(&culprit.offender).replace(" (", " with ").replace(')', "").into()
                 }
                 None => "the client".into(),
             }),

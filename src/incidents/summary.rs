@@ -103,6 +103,13 @@ impl Summary<'_> {
         }
         self.add_impact(&mut summary);
         summary.push('.');
+        let slow_disks = self
+            .facts
+            .evidence
+            .members(|member| member.measured.as_ref().is_some_and(|it| it.slow_disk_intervals >= 2));
+        if self.diagnosis.cause == Cause::MemberDown && !slow_disks.is_empty() {
+            summary.extend([" The disk of ", &self.names(&slow_disks), " was slow too."]);
+        }
         let lead = match (self.diagnosis.cause, self.diagnosis.finding.confidence) {
             _ if is_stated => return summary,
             (Cause::Unknown, _) if self.facts.missing_logs().is_empty() => " The logs do not show why.",
@@ -357,22 +364,33 @@ impl Summary<'_> {
                 format!("{} was cut off from the leader for {took}", self.names(&[who]))
             }
             (None, true) => {
-                let doubt = match facts.roster.unconfirmed_down_since(facts.evidence) {
-                    Some(_) => ", and nothing shows whether the other members serve",
-                    None => "",
-                };
-                format!("There has been no answer from {} since {since}{doubt}", self.names(&facts.away()))
+                let mut away = facts.away();
+                if away.iter().any(|&who| facts.roster[who].silent_since().is_some()) {
+                    away.retain(|&who| {
+                        facts.roster[who].sampled.is_none() || facts.roster[who].silent_since().is_some()
+                    });
+                }
+                let silent_since = away.iter().filter_map(|&who| facts.roster[who].silent_since()).min();
+                let is_alone =
+                    facts.roster.is_outage_unconfirmed() && !facts.evidence.has(EvidenceKind::PeerLost);
+                let doubt = if is_alone { ", and nothing shows whether the other members serve" } else { "" };
+                let since = silent_since.map_or(since, |time| self.time(time));
+                format!("There has been no answer from {} since {since}{doubt}", self.names(&away))
             }
             (None, false) => format!("{} could not be reached", self.names(&facts.away())),
         }
     }
 
     fn crash(&self) -> String {
-        use EvidenceKind::{Crashed, PeerLost, RestartLoop, SelfRemoved, Vanished};
+        use EvidenceKind::{Crashed, NoAnswer, PeerLost, RestartLoop, SelfRemoved, Vanished};
         let (facts, evidence) = (self.facts, self.facts.evidence);
         let (who, start) = (self.with(&[Crashed, Vanished, SelfRemoved]), self.time(self.case.started_at));
         let crashes: u32 = evidence.by_member.iter().map(|member| member.crashes).sum();
-        let was_seen = self.case.cited.iter().find(|cited| cited.mark == PeerLost);
+        let restart = self.case.cited.iter().find(|cited| cited.mark == Vanished);
+        let was_seen = self.case.cited.iter().find(|cited| {
+            matches!(cited.mark, PeerLost | NoAnswer)
+                && restart.is_none_or(|it| [Some(cited.who), cited.other].contains(&Some(it.who)))
+        });
         match (crashes, was_seen) {
             (0, _) if evidence.has(RestartLoop) => {
                 let looping = evidence.members(|member| member.has(RestartLoop));

@@ -5,11 +5,13 @@ mod names;
 mod quantities;
 mod schemas;
 mod secret;
+mod window;
 
 pub use moment::{Moment, Zone};
 pub use names::{Mention, Name};
 pub use quantities::{ByteSize, Period};
 pub use secret::Secret;
+pub use window::Window;
 
 use schemars::{JsonSchema, Schema, SchemaGenerator};
 use serde::de::DeserializeOwned;

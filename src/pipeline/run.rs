@@ -94,6 +94,25 @@ impl Pipeline {
         Ok(())
     }
 
+    /// For a straight pipeline without a sink.
+    pub(crate) fn add_last_sink(&mut self, name: &str, sink: impl Sink) -> anyhow::Result<()> {
+        let last = self.nodes.last().map(|node| node.name.clone()).unwrap_or_default();
+        self.add_sink(name, &[&last], sink)
+    }
+
+    /// Puts a transform between a component and all that read it.
+    pub(crate) fn insert_after(&mut self, input: &str, name: &str, transform: impl super::Transform) {
+        let Some(at) = self.nodes.iter().position(|node| node.name == input) else { return };
+        self.nodes
+            .iter_mut()
+            .flat_map(|node| &mut node.inputs)
+            .filter(|input| **input >= at)
+            .for_each(|input| *input += 1);
+        let component = Component::Transform(Box::new(transform));
+        self.nodes
+            .insert(at + 1, Node { name: name.to_owned(), inputs: vec![at], settings: ().into(), component });
+    }
+
     /// Gives all that one source has to each of the sinks.
     pub(crate) fn from_source_to_sinks(
         source: impl super::Source,

@@ -263,6 +263,12 @@ impl<'a> Record<'a> {
         start..start + span.length()
     }
 
+    /// All of its own text: the line as it was read, and the fields that were taken from it.
+    #[inline]
+    pub(crate) fn text(&self) -> &'a str {
+        &self.batch_text[self.fields.text.start as usize..self.fields.text.end as usize]
+    }
+
     /// The text that the spans count in, and whatever follows it in the batch.
     #[inline]
     pub(crate) fn text_onwards(&self) -> &'a [u8] {

@@ -38,6 +38,8 @@ pub struct Field {
     pub name: &'static str,
     pub holds: FieldType,
     pub span: Option<SpanPlace>,
+    /// Whether all records with one origin have the same.
+    pub is_of_origin: bool,
     pub(super) meaning: &'static str,
     pub(super) is_required: bool,
     pub(super) constraint: Option<Constraint>,
@@ -127,6 +129,7 @@ macro_rules! field {
             name: stringify!($name),
             holds: field_type!($kind),
             span: span_place!($kind $place),
+            is_of_origin: matches!(stringify!($owner).as_bytes(), b"origin"),
             meaning: $meaning.trim_ascii_start(),
             is_required: !stringify!($($required)?).is_empty(),
             constraint: constraint!($kind),

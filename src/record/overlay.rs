@@ -14,6 +14,14 @@ pub struct Overlay {
 }
 
 impl Overlay {
+    #[inline]
+    fn put(&mut self, name: &str, value: Option<Value<'static>>) {
+        match self.changes.iter_mut().find(|(changed, _)| **changed == *name) {
+            Some((_, old)) => *old = value,
+            None => self.changes.push((name.into(), value)),
+        }
+    }
+
     pub(super) fn change(&self, name: &str) -> Option<Option<&Value<'static>>> {
         self.changes.iter().find(|(changed, _)| **changed == *name).map(|(_, value)| value.as_ref())
     }
@@ -78,10 +86,13 @@ impl Batch {
     pub(crate) fn overlay(&mut self, index: usize, name: &str, value: Option<Value<'static>>) {
         let overlay = self.fields_mut(index).overlay.get_or_insert_default();
         overlay.hides_own |= Field::named(name).is_some();
-        match overlay.changes.iter_mut().find(|(changed, _)| **changed == *name) {
-            Some((_, old)) => *old = value,
-            None => overlay.changes.push((name.into(), value)),
-        }
+        overlay.put(name, value);
+    }
+
+    /// As [`Self::set`], for a name that is known not to be one of etcdship's own.
+    #[inline]
+    pub(crate) fn add(&mut self, index: usize, name: &str, value: Value<'static>) {
+        self.fields_mut(index).overlay.get_or_insert_default().put(name, Some(value));
     }
 
     /// Has an added field written before one of etcdship's own, rather than last.
@@ -101,7 +112,7 @@ impl Batch {
         }
     }
 
-    fn forget_change(&mut self, index: usize, name: &str) {
+    pub(crate) fn forget_change(&mut self, index: usize, name: &str) {
         self.fields_mut(index).overlay.take_if(|overlay| {
             overlay.changes.retain(|(changed, _)| **changed != *name);
             overlay.changes.is_empty()

@@ -5,11 +5,14 @@ use super::requests::RequestTally;
 use super::unexplained::UnexplainedWarnings;
 use super::verdict::{blind_spots, verdict};
 use super::witnesses::{self, Witnesses};
+use crate::options::Window;
 use crate::record::{Batch, Clock, Record, RecordType, Timestamp};
 use crate::wording::counted;
 
 /// Takes the output of the `incidents` transform, so that a report cannot differ from the stream.
 pub struct Collector {
+    window: Window,
+    /// Its limits, which may depend on the first record.
     since: Timestamp,
     until: Timestamp,
     log: Coverage,
@@ -22,16 +25,17 @@ pub struct Collector {
 
 impl Collector {
     /// Counts only what falls in the window, and lists the incidents that reach into it.
-    pub fn new(since: Option<Timestamp>, until: Option<Timestamp>) -> Self {
-        let (since, until) = (since.unwrap_or_default(), until.unwrap_or(Timestamp::from_micros(i64::MAX)));
+    pub fn new(window: Window) -> Self {
+        let (since, until) = Default::default();
         let (members, requests) = (Members::default(), RequestTally::default());
         Self {
+            window,
             since,
             until,
             log: Coverage::default(),
             members,
             requests,
-            incidents: Incidents::new(since, until),
+            incidents: Incidents::default(),
             unexplained: UnexplainedWarnings::default(),
             witnesses: Witnesses::default(),
         }
@@ -41,17 +45,18 @@ impl Collector {
         let mut member_of = vec![None; batch.origins().len()];
         for record in batch.iter() {
             let fields = record.fields;
+            let in_window = self.window.admits(fields.timestamp, fields.clock != Clock::Reading);
+            [self.since, self.until] = self.window.known_limits();
             if fields.record_type == RecordType::Gap {
                 self.count_gap(record);
             }
             if !matches!(fields.record_type, RecordType::Log | RecordType::Sample) {
-                self.incidents.read(record);
+                self.incidents.read(record, [self.since, self.until]);
                 continue;
             }
             if fields.is_cited {
                 self.incidents.keep_line(record);
             }
-            let in_window = (self.since..=self.until).contains(&fields.timestamp);
             if fields.event_name == "foreign" {
                 self.log.foreign_records += u64::from(in_window);
                 continue;
@@ -120,8 +125,9 @@ impl Collector {
             (1.., _, _) => {}
             (0, 1.., _) => {
                 return Err(format!(
-                    "none of the {} is between --since and --until",
-                    counted(outside_window, "etcd line")
+                    "none of the {} is between --since and --until{}",
+                    counted(outside_window, "etcd line"),
+                    self.window.span().map(|span| format!(": {span}")).unwrap_or_default()
                 ));
             }
             (0, 0, 0) => return Err("the input has no etcd lines: it is empty".to_owned()),
@@ -132,6 +138,7 @@ impl Collector {
                 ));
             }
         }
+        self.window.note().inspect(|note| tracing::info!("{note}"));
         let (incidents, incident_groups, cited_lines) = self.incidents.finish();
         let (members, leaders, leader_changes, risky_settings) = self.members.finish(self.since);
         let unexplained_warnings = self.unexplained.finish(&members);

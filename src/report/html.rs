@@ -62,7 +62,7 @@ pub fn render(report: &Report) -> String {
                 @if report.requests.slow > 0 {
                     h2 { "Slow requests" }
                     p.soft { (outline::requests_caveat(report)) }
-                    div.figures { (table(&outline::requests(report, 8))) }
+                    div.figures { (table(&outline::requests(report))) }
                 }
             }
         }

@@ -19,9 +19,8 @@ const LINE_CHARACTERS: usize = 2000;
 
 pub type CitedLines = HashMap<(String, u64), String>;
 
+#[derive(Default)]
 pub struct Incidents {
-    since: Timestamp,
-    until: Timestamp,
     /// The most severe first, and among equals the first to end.
     listed: BTreeMap<(Reverse<Rank>, u64), Box<Incident>>,
     ended: u64,
@@ -65,19 +64,6 @@ fn rank(incident: &Incident) -> Rank {
 }
 
 impl Incidents {
-    pub fn new(since: Timestamp, until: Timestamp) -> Self {
-        Self {
-            since,
-            until,
-            listed: BTreeMap::new(),
-            ended: 0,
-            groups: BTreeMap::new(),
-            fresh_lines: Default::default(),
-            lines: HashMap::new(),
-            least_with_lines: None,
-        }
-    }
-
     pub fn keep_line(&mut self, record: Record<'_>) {
         if self.fresh_lines.len() == MAX_LINES {
             self.fresh_lines.pop_front();
@@ -90,7 +76,7 @@ impl Incidents {
     }
 
     /// Every incident of a finite input ends with one `closed` or `ongoing` event.
-    pub fn read(&mut self, event: Record<'_>) {
+    pub fn read(&mut self, event: Record<'_>, [since, until]: [Timestamp; 2]) {
         let object = event
             .fields
             .incident
@@ -100,7 +86,7 @@ impl Incidents {
         });
         let reaches_window = |incident: &Incident| {
             let lasts = incident.close_reason.is_none() && incident.kind != Kind::Latency;
-            incident.started_at <= self.until && (incident.ended_at >= self.since || lasts)
+            incident.started_at <= until && (incident.ended_at >= since || lasts)
         };
         let Some(incident) = incident.filter(reaches_window) else { return };
         let Incident { severity, kind, cause, started_at, .. } = incident;

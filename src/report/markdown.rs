@@ -6,7 +6,7 @@ use crate::incidents::{Citation, Incident};
 use crate::record::text::printable;
 
 const MAX_INCIDENTS: usize = 10;
-const MAX_ROWS: usize = 50;
+const MAX_ROWS: usize = 301;
 
 pub fn render(report: &Report) -> String {
     let verdict = &report.verdict;
@@ -46,7 +46,7 @@ pub fn render(report: &Report) -> String {
         page += &format!(
             "\n## Slow requests\n\n{}\n\n{}",
             outline::requests_caveat(report),
-            table(&outline::requests(report, 5))
+            table(&outline::requests(report))
         );
     }
     page

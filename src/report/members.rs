@@ -254,6 +254,7 @@ impl Members {
         metrics.peers.iter().filter(|peer| peer.is_active).for_each(|peer| _ = self.peer(origin, peer.id));
         let member = self.peer(origin, id);
         member.sampled = true;
+        member.endpoint = origin.log_stream.rsplit('/').next().map(str::to_owned);
         member.has_health_samples |= sample.health.is_some();
         member.member_name = member.member_name.take().or_else(|| origin.member_name.clone());
         member.etcd_version = member.etcd_version.take().or_else(|| origin.etcd_version.clone());

@@ -22,6 +22,7 @@ mod witnesses;
 use crate::record::text::printable_json;
 pub use collector::Collector;
 pub use model::Report;
+use model::Requests;
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, clap::ValueEnum)]
 pub enum Format {
@@ -30,6 +31,16 @@ pub enum Format {
     Json,
     Markdown,
     Html,
+}
+
+/// What the reader wants of a report's looks.
+#[derive(Clone, Copy, Default)]
+pub struct Layout {
+    pub colour: bool,
+    /// The terminal's.
+    pub width: Option<usize>,
+    /// The rows of each ranking. Each format has a default.
+    pub limit: Option<usize>,
 }
 
 impl Report {
@@ -41,9 +52,19 @@ impl Report {
         }
     }
 
-    pub fn render(&self, format: Format, colour: bool) -> String {
+    pub fn render(&mut self, format: Format, layout: Layout) -> String {
+        let usual = match format {
+            Format::Text => 3,
+            Format::Markdown => 5,
+            Format::Html => 8,
+            Format::Json => 20,
+        };
+        let Requests { by_resource, by_key, by_client, .. } = &mut self.requests;
+        [by_resource, by_key, by_client]
+            .into_iter()
+            .for_each(|groups| groups.truncate(layout.limit.unwrap_or(usual)));
         match format {
-            Format::Text => text::render(self, colour),
+            Format::Text => text::render(self, layout),
             Format::Json => {
                 let json = serde_json::to_string_pretty(self).expect("a report is plain data");
                 printable_json(&json).into_owned() + "\n"

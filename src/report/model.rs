@@ -147,6 +147,8 @@ pub struct Member {
     #[serde(skip)]
     pub last_compaction: Option<Timestamp>,
     #[serde(skip)]
+    pub endpoint: Option<String>,
+    #[serde(skip)]
     pub has_health_samples: bool,
     /// The count and the microseconds in its last sample.
     #[serde(skip)]
@@ -160,6 +162,7 @@ impl Member {
             .clone()
             .or_else(|| self.address.clone())
             .or_else(|| self.node.clone())
+            .or_else(|| self.endpoint.clone())
             .or_else(|| self.member_id.map(|id| id.to_string()));
         known.or_else(|| Some(self.log_stream.as_ref()?.rsplit('/').next()?.to_owned())).unwrap_or_default()
     }

@@ -95,11 +95,12 @@ pub fn title(report: &Report, incident: &Incident) -> String {
         .or_else(|| incident.cluster_id.map(|id| id.to_string()))
         .filter(|_| !is_one_cluster);
     format!(
-        "{}{}, {} UTC, {}, {state}",
+        "{}{}, {} UTC, {}, {state}, id {:.8}",
         incident.kind.name(),
         cluster.map(|cluster| format!(" in cluster {cluster}")).unwrap_or_default(),
         date_time(incident.started_at),
-        millis(incident.duration_ms as f64)
+        millis(incident.duration_ms as f64),
+        incident.id.to_string()
     )
 }
 
@@ -261,8 +262,8 @@ pub fn leaders(report: &Report, most: usize) -> String {
     lead + &each.collect::<Vec<_>>().join(", then ")
 }
 
-/// The slow requests in all, then the top `most` of each grouping.
-pub fn requests(report: &Report, most: usize) -> Table {
+/// The slow requests in all, then the top of each grouping.
+pub fn requests(report: &Report) -> Table {
     let requests = &report.requests;
     let row = |by: &str, name: &str, slow: u64, failed: u64, times: Times| {
         let times = [times.p50_ms, times.p90_ms, times.p99_ms, times.worst_ms].map(millis);
@@ -278,7 +279,7 @@ pub fn requests(report: &Report, most: usize) -> Table {
         let group_row = |(index, group): (usize, &RequestGroup)| {
             row(if index == 0 { by } else { "" }, &group.name, group.slow, group.failed, group.times)
         };
-        rows.extend(groups.iter().take(most).enumerate().map(group_row));
+        rows.extend(groups.iter().enumerate().map(group_row));
     }
     Table { header: &["by", "", "slow", "failed", "p50", "p90", "p99", "worst"], rows }
 }

@@ -12,7 +12,7 @@ use crate::record::{Record, RecordId, RequestLine, text};
 
 /// Groups of one kind. Past this the smaller half is forgotten, which leaves the top of the list right.
 const MAX_GROUPS: usize = 4096;
-const MAX_LISTED: usize = 20;
+const MAX_LISTED: usize = 100;
 const NAME_BYTES: usize = 512;
 /// Requests that may still get another line.
 const MAX_PENDING: usize = 32;

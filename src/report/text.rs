@@ -1,12 +1,14 @@
 //! The report for a terminal: the verdict first, and about one screen in all.
 
-use super::Report;
 use super::outline::{self, Table};
+use super::{Layout, Report};
+use crate::codecs::columns;
 use crate::incidents::{Incident, Severity, turning_points};
 use crate::record::text::printable;
 use crate::wording::{self, Ink};
 
-const WIDTH: usize = 110;
+/// Without a terminal.
+const USUAL_WIDTH: usize = 110;
 const LABEL_WIDTH: usize = 10;
 const MAX_INCIDENTS: usize = 3;
 const MAX_ROWS: usize = 9;
@@ -14,10 +16,18 @@ const MAX_ROWS: usize = 9;
 struct Page {
     text: String,
     colour: bool,
+    width: usize,
+    /// Whether nothing may be wider than that.
+    is_terminal: bool,
 }
 
-pub fn render(report: &Report, colour: bool) -> String {
-    let mut page = Page { text: String::new(), colour };
+pub fn render(report: &Report, Layout { colour, width, .. }: Layout) -> String {
+    let mut page = Page {
+        text: String::new(),
+        colour,
+        width: width.unwrap_or(USUAL_WIDTH),
+        is_terminal: width.is_some(),
+    };
     let severity = report.verdict.severity;
     page.paragraph(ink_of(severity), &severity.to_uppercase(), Ink::Bold, &report.verdict.summary);
     page.paragraph(Ink::Plain, "", Ink::Dim, &outline::coverage(report));
@@ -34,7 +44,7 @@ pub fn render(report: &Report, colour: bool) -> String {
                 ink_of(&row[0]),
                 &format!("  {}", row[0]),
                 Ink::Plain,
-                &wording::shortened(&text, WIDTH - LABEL_WIDTH - 3),
+                &wording::shortened(&text, page.width - LABEL_WIDTH - 3),
             );
         }
     }
@@ -52,11 +62,11 @@ pub fn render(report: &Report, colour: bool) -> String {
         page.paragraph(Ink::Dim, "not shown", Ink::Dim, spot);
     }
     if report.requests.slow > 0 {
-        page.heading(&format!(
-            "Slow requests. {}",
-            Ink::Dim.paint(&outline::requests_caveat(report), colour)
-        ));
-        page.table(&outline::requests(report, 2), MAX_ROWS);
+        page.heading("Slow requests");
+        for line in wording::wrapped(&outline::requests_caveat(report), page.width) {
+            page.text += &format!("{}\n", Ink::Dim.paint(&line, colour));
+        }
+        page.table(&outline::requests(report), usize::MAX);
     }
     page.text
 }
@@ -81,7 +91,9 @@ impl Page {
     }
 
     fn paragraph(&mut self, label_ink: Ink, label: &str, ink: Ink, text: &str) {
-        for (index, line) in wording::wrapped(&printable(text), WIDTH - LABEL_WIDTH - 1).iter().enumerate() {
+        for (index, line) in
+            wording::wrapped(&printable(text), self.width - LABEL_WIDTH - 1).iter().enumerate()
+        {
             self.line(label_ink, if index == 0 { label } else { "" }, &ink.paint(line, self.colour));
         }
     }
@@ -108,11 +120,19 @@ impl Page {
                 outline::clock(cited.timestamp, incident.started_at),
                 printable(&outline::place(cited, incident)).into_owned(),
             );
-            let room = (WIDTH - LABEL_WIDTH - 5).saturating_sub(time.len() + place.chars().count()).max(80);
-            let note = printable(&wording::shortened(&cited.note, room)).into_owned();
-            let text =
-                format!("{} {note}  {}", Ink::Dim.paint(&time, colour), Ink::Dim.paint(&place, colour));
-            self.line(Ink::Dim, if index == 0 { "  timeline" } else { "" }, &text);
+            let (label, room) = (
+                if index == 0 { "  timeline" } else { "" },
+                self.width.saturating_sub(LABEL_WIDTH + 4 + time.len()),
+            );
+            let place = wording::fitted(&place, room / 2);
+            let room = (room - place.chars().count()).max(if self.is_terminal { 0 } else { 80 });
+            let lines = wording::wrapped(&printable(&cited.note), room);
+            let Some((first, rest)) = lines.split_first() else { continue };
+            let (time, place) = (Ink::Dim.paint(&time, colour), Ink::Dim.paint(&place, colour));
+            self.line(Ink::Dim, label, &format!("{time} {}  {place}", wording::fitted(first, room)));
+            if !rest.is_empty() {
+                self.line(Ink::Dim, "", &format!("{:12} {}", "", wording::fitted(&rest.join(" "), room)));
+            }
         }
         if shown.len() < incident.evidence.len() {
             self.paragraph(
@@ -122,21 +142,21 @@ impl Page {
                 &format!("({} more in the other formats)", incident.evidence.len() - shown.len()),
             );
         }
-        // Commands are not wrapped, so that they can be copied.
         for (index, step) in incident.next_steps.iter().enumerate() {
             let step = printable(step);
             let (command, purpose) = step.rsplit_once("# ").unwrap_or((&step, ""));
             let (command, label) = (command.trim_end(), if index == 0 { "  next" } else { "" });
-            if !command.is_empty() && LABEL_WIDTH + step.chars().count() < WIDTH {
+            if !command.is_empty() && LABEL_WIDTH + step.chars().count() < self.width {
                 let purpose = Ink::Dim.paint(&format!("# {purpose}"), colour).into_owned();
                 self.line(Ink::Dim, label, &format!("{}  {purpose}", Ink::Cyan.paint(command, colour)));
                 continue;
             }
-            for (row, line) in wording::wrapped(purpose, WIDTH - LABEL_WIDTH - 3).iter().enumerate() {
+            for (row, line) in wording::wrapped(purpose, self.width - LABEL_WIDTH - 3).iter().enumerate() {
                 self.line(Ink::Dim, if row == 0 { label } else { "" }, &format!("# {line}"));
             }
-            if !command.is_empty() {
-                self.line(Ink::Dim, "", &Ink::Cyan.paint(command, colour));
+            let room = if self.is_terminal { self.width - LABEL_WIDTH - 1 } else { usize::MAX };
+            for line in wording::wrapped_command(command, room) {
+                self.line(Ink::Dim, "", &Ink::Cyan.paint(&line, colour));
             }
         }
     }
@@ -151,21 +171,33 @@ impl Page {
             .into_iter()
             .chain(table.rows.iter().take(most_rows).map(|row| row.iter().map(|text| cell(text)).collect()))
             .collect();
-        let width = |column: usize| rows.iter().map(|row| row[column].chars().count()).max().unwrap_or(0);
         let is_number = |column: usize| table.header.contains(&"worst") && column >= 2;
+        let width = |column: usize| rows.iter().map(|row| row[column].chars().count()).max().unwrap_or(0);
+        let mut widths = Vec::from_iter((0..table.header.len()).map(width));
+        // Notes that do not fit beside the other columns go below them.
+        let has_notes_below = self.is_terminal
+            && table.header.last() == Some(&"notes")
+            && widths.iter().map(|width| width + 2).sum::<usize>() > self.width;
+        widths.truncate(widths.len() - usize::from(has_notes_below));
+        let widths = columns::fitted(widths, self.is_terminal.then_some(self.width));
         for (index, row) in rows.iter().enumerate() {
-            let pad = |(column, text): (usize, &String)| {
-                if is_number(column) {
-                    format!("{text:>0$}", width(column))
-                } else {
-                    format!("{text:0$}", width(column))
-                }
+            let pad = |(column, (text, &width)): (usize, (&String, &usize))| {
+                let text = wording::fitted(text, width);
+                if is_number(column) { format!("{text:>width$}") } else { format!("{text:width$}") }
             };
-            let line = row.iter().enumerate().map(pad).collect::<Vec<_>>().join("  ");
+            let line = row.iter().zip(&widths).enumerate().map(pad).collect::<Vec<_>>().join("  ");
             self.text += &format!(
                 "{}\n",
                 if index == 0 { Ink::Dim } else { Ink::Plain }.paint(line.trim_end(), self.colour)
             );
+            for notes in row
+                .last()
+                .filter(|_| has_notes_below && index > 0)
+                .iter()
+                .flat_map(|it| wording::wrapped(it, self.width - 2))
+            {
+                self.text += &format!("  {notes}\n");
+            }
         }
         if table.rows.len() > most_rows {
             self.text += &format!("({} more in the other formats)\n", table.rows.len() - most_rows);

@@ -65,6 +65,10 @@ pub fn blind_spots(members: &[Member]) -> Vec<&'static str> {
             "From 3.6 on, etcd's log may be silent about a space alarm. --metrics URL, or `etcdctl alarm list`, shows one.",
         ),
         (
+            !members.iter().any(|member| member.sampled),
+            "Without samples of the metrics, a load or a growth that slows no request goes unseen.",
+        ),
+        (
             members.iter().any(|member| !member.log_seen && !member.sampled && !member.removed),
             "Some members' logs were not read, so their own trouble shows only as their peers saw it.",
         ),

@@ -16,9 +16,10 @@ use schemars::JsonSchema;
 use serde::Deserialize;
 
 use super::lines;
+use crate::codecs::columns::Columns;
 use crate::codecs::{Codec, Encoding, Format};
 use crate::delivery::{Ack, EncodedBatches};
-use crate::options::Options;
+use crate::options::{Fault, Mention, Options};
 use crate::pipeline::{Sink, SinkCounters, SinkInput};
 use crate::wording;
 
@@ -36,6 +37,14 @@ pub struct StdoutOptions {
 }
 
 impl Options<Box<dyn Sink>> for StdoutOptions {
+    fn check(&self) -> Vec<Fault> {
+        Vec::from_iter(self.encoding.check())
+    }
+
+    fn mentions(&self) -> Vec<Mention> {
+        self.encoding.mentions()
+    }
+
     fn build(self: Box<Self>) -> anyhow::Result<Box<dyn Sink>> {
         let terminal = io::stdout().is_terminal();
         let format = self.encoding.codec.unwrap_or(if terminal { Format::Pretty } else { Format::Json });
@@ -43,7 +52,8 @@ impl Options<Box<dyn Sink>> for StdoutOptions {
             format,
             colour: wording::wants_colour(terminal),
             terminal,
-            ..Codec::default()
+            width: wording::terminal_width(),
+            ..self.encoding.codec()
         })))
     }
 }
@@ -53,13 +63,16 @@ struct Stdout(Codec);
 impl Sink for Stdout {
     fn run(self: Box<Self>, input: SinkInput) -> BoxFuture<'static, anyhow::Result<()>> {
         let (counters, has_checkpoints) = (input.counters(), input.context.state_dir.is_some());
+        let Codec { format, ref only_fields, width, colour, .. } = self.0;
+        let columns = (format == Format::Pretty && !only_fields.is_empty())
+            .then(|| Columns::new(only_fields, width, colour));
         let write = move |batches| {
             // A descriptor of its own avoids the standard library's line buffer.
             let stdout = File::from(io::stdout().as_fd().try_clone_to_owned()?);
             if has_checkpoints && stdout.metadata()?.file_type().is_fifo() {
-                print_to_pipe(&stdout, batches, &counters)
+                print_to_pipe(&stdout, batches, columns, &counters)
             } else {
-                print(&stdout, batches, &counters, |_, ack| ack.confirm())
+                print(&stdout, batches, columns, &counters, |_, ack| ack.confirm())
             }
         };
         Box::pin(lines::write_on_thread("standard output", input, self.0, write))
@@ -70,29 +83,38 @@ impl Sink for Stdout {
 fn print(
     stdout: &File,
     mut batches: EncodedBatches,
+    mut columns: Option<Columns>,
     counters: &SinkCounters,
     mut on_written: impl FnMut(u64, Ack),
 ) -> anyhow::Result<()> {
     while let Some((batch, ack)) = batches.blocking_next()? {
-        match lines::write_all(stdout, &batch.bytes) {
+        let bytes = columns
+            .as_mut()
+            .map_or(batch.bytes.clone(), |it| it.align(&String::from_utf8_lossy(&batch.bytes)).into());
+        match lines::write_all(stdout, &bytes) {
             Err(error) if error.kind() == ErrorKind::BrokenPipe => break,
             written => written?,
         }
-        counters.add_bytes(batch.bytes.len());
+        counters.add_bytes(bytes.len());
         counters.add_delivered(batch.items.len() as u64);
-        on_written(batch.bytes.len() as u64, ack);
+        on_written(bytes.len() as u64, ack);
     }
     Ok(())
 }
 
 /// A line in a pipe is not delivered yet. It counts as read once it has left the pipe and the reader is still
 /// there a moment later, as `head` takes more than it shows and then exits.
-fn print_to_pipe(pipe: &File, batches: EncodedBatches, counters: &SinkCounters) -> anyhow::Result<()> {
+fn print_to_pipe(
+    pipe: &File,
+    batches: EncodedBatches,
+    columns: Option<Columns>,
+    counters: &SinkCounters,
+) -> anyhow::Result<()> {
     std::thread::scope(|scope| {
         // The runner bounds the batches that are not acknowledged.
         let (sender, written) = mpsc::channel();
         let confirming = scope.spawn(move || confirm_as_read(pipe, &written));
-        print(pipe, batches, counters, move |bytes, ack| drop(sender.send((bytes, ack))))?;
+        print(pipe, batches, columns, counters, move |bytes, ack| drop(sender.send((bytes, ack))))?;
         Ok(confirming.join().map_err(|_| anyhow!("the thread that watches its reader panicked"))??)
     })
 }

@@ -30,7 +30,9 @@ pub struct Case {
 pub struct Input {
     /// The source that it stands in for. Default: the only one.
     pub insert_at: Option<String>,
-    /// The lines themselves.
+    /// For an `http`, `kafka` or `host` source: the cluster that the sender names. Default: none.
+    pub cluster_name: Option<String>,
+    /// The lines themselves: what a file would hold, or what a sender would push.
     pub lines: Option<String>,
     /// Or a file, folder, archive or glob, from the pipeline file's folder.
     pub file: Option<PathBuf>,

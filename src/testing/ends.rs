@@ -11,20 +11,51 @@ use xxhash_rust::xxh3::xxh3_64;
 
 use super::case;
 use crate::pipeline::{Feed, Sink, SinkInput, Source, SourceEvent, SourceOutput};
-use crate::record::{Batch, Block, Place};
+use crate::record::{Batch, Block, Body, Message, MessageMetadata, Place};
 use crate::sources;
 
 /// The most records that a test may see at one place, as it holds them all.
 const MAX_RECORDS: usize = 100_000;
 
 /// `number` tells the inputs of a test apart, and `folder` is the pipeline file's.
-pub fn source(input: &case::Input, number: usize, folder: &Path) -> anyhow::Result<Box<dyn Source>> {
+pub fn source(
+    input: &case::Input,
+    number: usize,
+    folder: &Path,
+    is_pushed: bool,
+) -> anyhow::Result<Box<dyn Source>> {
+    if is_pushed && (input.file.is_none() || input.cluster_name.is_some()) {
+        let path = input.file.as_ref().map(|file| folder.join(file));
+        let read =
+            |path: &Path| std::fs::read(path).with_context(|| format!("cannot read {}", path.display()));
+        let body =
+            path.as_deref().map_or_else(|| Ok(input.lines.clone().unwrap_or_default().into()), read)?;
+        let (cluster_name, default_stream) = (input.cluster_name.clone(), format!("input-{number}"));
+        let metadata =
+            Arc::new(MessageMetadata { cluster_name, default_stream, ..MessageMetadata::default() });
+        return Ok(Box::new(Pushed(Message { body: Body::Text(body.into()), metadata, position: 0 })));
+    }
     let Some(file) = &input.file else {
         let text = input.lines.clone().unwrap_or_default();
         return Ok(Box::new(Lines { stream: format!("input-{number}"), text }));
     };
     let files = sources::KINDS.iter().find(|kind| kind.name == "file").context("there is no file source")?;
     (files.read)(&json!({ "include": [folder.join(file).to_string_lossy()] }))?.build()
+}
+
+/// One request or message.
+struct Pushed(Message);
+
+impl Source for Pushed {
+    fn is_live(&self) -> bool {
+        false
+    }
+
+    fn run(self: Box<Self>, output: SourceOutput) -> BoxFuture<'static, ()> {
+        let name = self.0.metadata.default_stream.clone();
+        let feed = Feed::of_messages(name, futures_util::stream::iter([SourceEvent::Message(self.0)]));
+        Box::pin(async move { output.announce(feed).await })
+    }
 }
 
 struct Lines {

@@ -22,7 +22,8 @@ pub async fn run(case: &Case, description: Description) -> anyhow::Result<Vec<Fa
     let folder = description.file.as_deref().and_then(Path::parent).unwrap_or(Path::new(""));
     let mut sources = Vec::new();
     for (input, number) in case.inputs.iter().zip(1..) {
-        sources.push((input.insert_at.as_deref(), ends::source(input, number, folder)?));
+        let name = input.insert_at.as_deref();
+        sources.push((name, ends::source(input, number, folder, description.is_pushed_to(name))?));
     }
     let taps: BTreeMap<&str, Tap> = case.taps().into_iter().map(|name| (name, Tap::default())).collect();
     let sinks = taps.iter().map(|(name, tap)| (*name, Box::new(tap.clone()) as Box<dyn Sink>)).collect();

@@ -1,4 +1,4 @@
-//! The `fields` transform: copies, renames, removes and adds fields, in that order.
+//! The `fields` transform: copies, renames, removes, adds and sets fields, and then keeps some, in that order.
 
 use std::collections::BTreeMap;
 
@@ -6,6 +6,7 @@ use schemars::JsonSchema;
 use serde::Deserialize;
 
 use crate::codecs::json::write_member;
+use crate::conditions::Expression;
 use crate::etcd::json;
 use crate::options::{Fault, Mention, Name, Options};
 use crate::pipeline::Transform;
@@ -29,9 +30,26 @@ pub struct FieldsOptions {
     /// Constants to put on every record, in place of any field with the same name. Default: none.
     #[serde(default)]
     add: BTreeMap<String, serde_json::Value>,
+    /// Fields to compute, as `name: expression`, from the record as it arrives. Where a field that the expression
+    /// needs is absent, nothing is set. Default: none.
+    #[serde(default)]
+    set: BTreeMap<String, Expression>,
+    /// Fields to keep, beside `timestamp`, `record_id`, `record_type` and what the other options give. Default: all.
+    #[serde(default)]
+    keep: Vec<String>,
 }
 
 impl FieldsOptions {
+    fn targets(&self) -> impl Iterator<Item = &String> {
+        self.moves().map(|(.., to)| to).chain(self.add.keys()).chain(self.set.keys())
+    }
+
+    /// Empty if all are kept.
+    fn kept(&self) -> Vec<String> {
+        let all = self.keep.iter().chain(self.targets()).cloned().chain(FIXED.map(str::to_owned));
+        all.filter(|_| !self.keep.is_empty()).collect()
+    }
+
     /// Each copy and rename: its option, its source and its target.
     fn moves(&self) -> impl Iterator<Item = (&'static str, &String, &String)> {
         let options = [("copy", &self.copy), ("rename", &self.rename)].into_iter();
@@ -49,7 +67,10 @@ impl Options<Box<dyn Transform>> for FieldsOptions {
             let holds = Field::named(from).map(|field| field.holds);
             note(&[option, from], if option == "rename" { check_editable(from) } else { Ok(()) });
             note(&[option, from], check_editable(to).and_then(|()| check_fits(to, holds)));
-            if self.add.contains_key(to) || self.moves().take(index).any(|(.., other)| other == to) {
+            if self.add.contains_key(to)
+                || self.set.contains_key(to)
+                || self.moves().take(index).any(|(.., other)| other == to)
+            {
                 note(&[option, from], Err(format!("`{to}` is given two values")));
             }
         }
@@ -59,8 +80,23 @@ impl Options<Box<dyn Transform>> for FieldsOptions {
         for (name, value) in &self.add {
             note(&["add", name], check_editable(name).and_then(|()| check_constant(name, value)));
         }
-        if self.moves().next().is_none() && self.remove.is_empty() && self.add.is_empty() {
-            note(&[], Err("it changes nothing; give `add`, `copy`, `rename` or `remove`".into()));
+        for (name, expression) in &self.set {
+            let once = if self.add.contains_key(name) {
+                Err(format!("`{name}` is given two values"))
+            } else {
+                Ok(())
+            };
+            note(&["set", name], check_editable(name).and(check_fits(name, expression.gives())).and(once));
+        }
+        for (index, name) in self.keep.iter().enumerate().filter(|(_, name)| !FIXED.contains(&name.as_str()))
+        {
+            note(&["keep", &index.to_string()], check_editable(name));
+        }
+        if self.targets().next().is_none() && self.remove.is_empty() && self.keep.is_empty() {
+            note(
+                &[],
+                Err("it changes nothing; give `add`, `set`, `copy`, `rename`, `remove` or `keep`".into()),
+            );
         }
         faults
     }
@@ -70,17 +106,32 @@ impl Options<Box<dyn Transform>> for FieldsOptions {
         let removed = self.remove.iter().enumerate();
         let removed =
             removed.map(|(index, name)| Name::Field(name.clone()).at(&["remove", &index.to_string()]));
-        moved.chain(removed).collect()
+        let kept =
+            self.keep.iter().enumerate().filter(|(_, name)| self.targets().all(|target| target != *name));
+        let kept = kept.map(|(index, name)| Name::Field(name.clone()).at(&["keep", &index.to_string()]));
+        let read = self.set.iter().flat_map(|(name, expression)| expression.mentions(&["set", name]));
+        moved.chain(removed).chain(kept).chain(read).collect()
     }
 
     fn additions(&self) -> Vec<Name> {
-        let fields = self.moves().map(|(.., to)| to).chain(self.add.keys()).cloned().map(Name::Field);
+        let fields = self.targets().cloned().map(Name::Field);
         let tags = self.add.get("tags").and_then(|tags| tags.as_array()).into_iter().flatten();
         fields.chain(tags.filter_map(|tag| Some(Name::Tag(tag.as_str()?.to_owned())))).collect()
     }
 
     fn removals(&self) -> Vec<Name> {
-        self.rename.keys().chain(&self.remove).cloned().map(Name::Field).collect()
+        let kept = self.kept();
+        let others = Field::ALL
+            .iter()
+            .map(|field| field.name)
+            .filter(|name| !kept.is_empty() && !keeps_any_of(&kept, name));
+        self.rename
+            .keys()
+            .chain(&self.remove)
+            .cloned()
+            .chain(others.map(str::to_owned))
+            .map(Name::Field)
+            .collect()
     }
 
     fn build(self: Box<Self>) -> anyhow::Result<Box<dyn Transform>> {
@@ -93,8 +144,14 @@ impl Options<Box<dyn Transform>> for FieldsOptions {
             }
         }
         let constants = self.add.iter().map(|(name, value)| (name.clone(), constant(value))).collect();
-        Ok(Box::new(Edits { moves, removals, etcd_removals, constants }))
+        let (kept, computed) = (self.kept(), self.set.into_iter().collect());
+        Ok(Box::new(Edits { moves, computed, removals, etcd_removals, constants, kept }))
     }
+}
+
+/// Whether the field, or a member of it, is kept.
+fn keeps_any_of(kept: &[String], field: &str) -> bool {
+    kept.iter().any(|name| name.split('.').next() == Some(field))
 }
 
 fn constant(value: &serde_json::Value) -> Value<'static> {
@@ -133,7 +190,7 @@ fn check_constant(name: &str, value: &serde_json::Value) -> Result<(), String> {
     let given = match constant(value) {
         _ if value.is_null() => return Err("a field is absent rather than null; use `remove`".into()),
         _ if has_template(value) => {
-            return Err("`add` takes constants, and would send the braces as they are; `copy: { FIELD: NAME }` gives a field a second name".into());
+            return Err("`add` takes constants, and would send the braces as they are; `copy: { FIELD: NAME }` gives a field a second name, and `set` computes one".into());
         }
         level if name == "level" && Level::named(&level.to_string()).is_none() => {
             return Err("a level is debug, info, warn, error, panic or fatal".into());
@@ -158,30 +215,61 @@ fn has_template(value: &serde_json::Value) -> bool {
 
 struct Edits {
     moves: Vec<(String, String)>,
+    computed: Vec<(String, Expression)>,
     removals: Vec<String>,
     /// Escaped, and apart from the others so that the object is written only once.
     etcd_removals: Vec<String>,
     constants: Vec<(String, Value<'static>)>,
+    kept: Vec<String>,
 }
 
 impl Transform for Edits {
     fn apply(&mut self, batch: &mut Batch) {
         // All are read before any is written, so that two fields can swap their names.
         let read = |from: &str| batch.iter().map(|record| record.get(from).map(Value::into_owned)).collect();
-        let moved: Vec<Vec<_>> = self.moves.iter().map(|(from, _)| read(from)).collect();
+        let compute = |expression: &Expression| batch.iter().map(|record| expression.value(record)).collect();
+        let mut values: Vec<(&String, Vec<_>)> =
+            self.moves.iter().map(|(from, to)| (to, read(from))).collect();
+        values.extend(self.computed.iter().map(|(name, expression)| (name, compute(expression))));
         self.removals.iter().for_each(|name| edit_all(batch, name, None));
         if !self.etcd_removals.is_empty() {
             let unwanted = |member: &str| self.etcd_removals.iter().any(|name| name == member);
             (0..batch.len()).for_each(|index| edit_members(batch, index, "etcd", unwanted, None));
         }
-        for ((_, to), values) in self.moves.iter().zip(moved) {
-            let is_text = is_text(to);
-            for (index, value) in values.into_iter().enumerate().filter(|(_, value)| value.is_some()) {
-                edit(batch, index, to, if is_text { value.map(as_text) } else { value });
+        for (to, values) in values {
+            let (is_text, is_new) = (is_text(to), Field::named(to).is_none() && !to.contains('.'));
+            for (index, value) in values.into_iter().enumerate() {
+                match value {
+                    Some(value) if is_new => batch.add(index, to, value),
+                    Some(value) => edit(batch, index, to, Some(if is_text { as_text(value) } else { value })),
+                    None => {}
+                }
             }
         }
         for (name, value) in &self.constants {
             edit_all(batch, name, Some(if is_text(name) { as_text(value.clone()) } else { value.clone() }));
+        }
+        if !self.kept.is_empty() {
+            (0..batch.len()).for_each(|index| self.remove_others(batch, index));
+        }
+    }
+}
+
+impl Edits {
+    fn remove_others(&self, batch: &mut Batch, index: usize) {
+        let others = batch
+            .record(index)
+            .all()
+            .map(|(name, _)| name)
+            .filter(|name| self.kept.iter().all(|kept| kept != name));
+        for name in Vec::from_iter(others.map(str::to_owned)) {
+            if keeps_any_of(&self.kept, &name) {
+                let is_unwanted =
+                    |member: &str| !self.kept.contains(&format!("{name}.{}", text::unescape(member)));
+                edit_members(batch, index, &name, is_unwanted, None);
+            } else {
+                batch.remove(index, &name);
+            }
         }
     }
 }

@@ -53,12 +53,20 @@ impl Client {
             headers.extend(route.authorization.clone().map(|value| (PROXY_AUTHORIZATION, value)));
         }
         let header = |(name, value): (&String, &Secret)| anyhow::Ok((name.parse()?, value.clone()));
+        let is_constant =
+            |(name, _): &(&String, _)| options.templated_headers().all(|(other, _)| other != *name);
         let client = Self {
             pool: Pool::new(is_https, &options.tls, route)?,
             url,
             proxy,
             headers,
-            secret_headers: options.request.headers.iter().map(header).collect::<Result<_, _>>()?,
+            secret_headers: options
+                .request
+                .headers
+                .iter()
+                .filter(is_constant)
+                .map(header)
+                .collect::<Result<_, _>>()?,
             basic: options.auth.as_ref().and_then(|auth| auth.user.clone().zip(auth.password.clone())),
             bearer: options.auth.as_ref().and_then(|auth| auth.token.clone()),
             timeout: Duration::try_from_secs_f64(options.request.timeout_secs)?,

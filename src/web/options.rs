@@ -60,7 +60,7 @@ pub struct ProxyOptions {
 #[derive(Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields, default)]
 pub struct RequestOptions {
-    /// Added to every request. The values are treated as secrets.
+    /// Added to every request. The values are treated as secrets. For the `loki` and `http` sinks, one may hold `{{ field }}`.
     pub(super) headers: BTreeMap<String, Secret>,
     /// The longest that one attempt may take. Default: 30.
     pub(super) timeout_secs: f64,
@@ -91,6 +91,16 @@ impl SharedOptions for ConnectionOptions {
 pub type WithConnection<O> = WithShared<O, ConnectionOptions>;
 
 impl ConnectionOptions {
+    /// The names and the values of the headers that hold a `{{ field }}`, which a sink fills in itself.
+    pub fn templated_headers(&self) -> impl Iterator<Item = (&str, &str)> {
+        self.request.headers.iter().filter_map(|(name, value)| match value {
+            Secret::Given(text) if text.split_once("{{").is_some_and(|(_, rest)| rest.contains("}}")) => {
+                Some((name.as_str(), text.as_str()))
+            }
+            _ => None,
+        })
+    }
+
     pub fn check(&self, url_key: &str, urls: &[impl AsRef<str>]) -> Vec<Fault> {
         let (mut faults, url_path) = (Vec::new(), [url_key]);
         if !(1..=MAX_URLS).contains(&urls.len()) {

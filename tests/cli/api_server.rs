@@ -47,7 +47,7 @@ fn a_body_is_never_kept_however_its_event_is_cut_or_wrapped() {
         AUDIT.replace("\":", "\": "),
     ];
     let input: String = cut.map(str::to_owned).chain(wrapped).map(|line| line + "\n").collect();
-    for format in ["json", "pretty", "logfmt", "raw"] {
+    for format in ["json", "pretty", "compact", "logfmt", "raw"] {
         etcdship(&["--format", format]).feed(&input).exits(0).prints("alice").hides("aHVu");
     }
 }
@@ -69,4 +69,28 @@ fn the_api_server_is_no_member_and_its_etcd_client_is_not_etcd() {
         json!(witnesses.map(|(kind, records)| json!({ "kind": kind, "records": records })))
     );
     etcdship(&["report"]).feed(api_server).says("no etcd lines");
+}
+
+#[test]
+fn redact_hides_an_objects_names_wherever_a_request_has_them() {
+    let pipeline = json!({
+        "sources": { "in": { "type": "stdin" } },
+        "transforms": {
+            "parsed": { "type": "parse_etcd", "inputs": ["in"] },
+            "hidden": { "type": "redact", "inputs": ["parsed"], "hash": ["object_names"], "key": "0123456789abcdef0123" },
+        },
+        "sinks": { "out": { "type": "stdout", "inputs": ["hidden"] } },
+    });
+    let input =
+        [AUDIT.replace("/ci/", "/shop/").replace("\"ci\"", "\"shop\""), HTTP_TEXT.replace("/a/", "/shop/")];
+    let run = etcdship(&["run", "p.yaml"]).file("p.yaml", pipeline.to_string());
+    run.feed(input.join("\n") + "\n").exits(0).prints("/deployments").hides("shop");
+}
+
+#[test]
+fn masking_a_flag_leaves_a_json_line_whole() {
+    let line =
+        r#"{"ts":1773306428000.5,"caller":"flag/flags.go:64","msg":"FLAG: --tls-sni-cert-key=\"[]\"","v":1}"#;
+    let record = &etcdship(&[]).feed(format!("{line}\n")).logs()[0];
+    assert_eq!((&record["event_name"], &record["parse_problem"]), (&json!("foreign"), &Value::Null));
 }

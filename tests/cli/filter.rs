@@ -74,7 +74,7 @@ fn an_unusual_kubernetes_prefix_can_be_named() {
 #[test]
 fn credentials_are_masked_in_every_format_unless_asked() {
     let (log, secret) = (repository("tests/fixtures/versions/3.4-auth.log"), "made-up-root-password");
-    for format in ["json", "pretty", "logfmt", "raw"] {
+    for format in ["json", "pretty", "compact", "logfmt", "raw"] {
         etcdship(&[&log, "--format", format]).run().is_quiet().hides(secret);
         etcdship(&[&log, "--format", format, "--no-mask"]).run().prints(secret);
     }

@@ -9,17 +9,19 @@ mod loki_double;
 #[path = "../support/receiver.rs"]
 mod receiver;
 
-#[cfg(feature = "kafka")]
 mod api_server;
+#[cfg(feature = "kafka")]
 mod destinations;
 #[cfg(feature = "kafka")]
 mod docs;
+mod encodings;
 mod explain;
 mod filter;
 mod formats;
 mod from_loki;
 mod pipeline_files;
 mod process;
+mod questions;
 mod real_etcd;
 mod samples;
 mod shipping;

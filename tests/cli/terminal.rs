@@ -4,7 +4,11 @@ use crate::binary::Invocation;
 use crate::samples::{STORY, line};
 
 fn on_terminal(arguments: &str) -> Invocation {
-    let command = format!("\"$ETCDSHIP\" {arguments}");
+    after("true", arguments)
+}
+
+fn after(setup: &str, arguments: &str) -> Invocation {
+    let command = format!("{setup}; \"$ETCDSHIP\" {arguments}");
     let run = Invocation::of("script", &["--quiet", "--return", "--command", &command, "/dev/null"]);
     run.env("ETCDSHIP", env!("CARGO_BIN_EXE_etcdship")).env("TERM", "xterm").file("etcd.log", STORY)
 }
@@ -31,7 +35,7 @@ fn records_are_pretty_and_coloured() {
 #[test]
 fn no_format_passes_control_characters() {
     let log = line(jiff::Timestamp::UNIX_EPOCH, "a\u{9b}b") + "plain \x1b[2J text\n";
-    for format in ["json", "pretty", "logfmt", "raw"] {
+    for format in ["json", "pretty", "compact", "logfmt", "raw"] {
         let run = on_terminal(&format!("odd.log --format {format}")).file("odd.log", &log);
         run.start().wait().exits(0).prints("plain ").hides("\x1b[2J").hides("\u{9b}");
     }
@@ -43,5 +47,19 @@ fn the_end_of_input_is_heard_even_with_the_first_line() {
         let mut running = on_terminal("--format json").start();
         running.write(typed);
         assert_eq!(running.wait().exits(0).stdout.contains("record_id"), typed.len() > 1);
+    }
+}
+
+#[test]
+fn records_tables_and_the_report_fit_the_width() {
+    let outage = crate::binary::repository("examples/outage");
+    for width in [80, 100, 200] {
+        for arguments in ["", "report", "--top request_key,error_message", "--fields timestamp,message,etcd"]
+        {
+            let run = after(&format!("stty cols {width} rows 50"), &format!("{arguments} '{outage}'"));
+            let outcome = run.env("NO_COLOR", "1").start().wait();
+            let widest = outcome.exits(0).stdout.lines().max_by_key(|line| line.chars().count()).unwrap();
+            assert!((41..=width).contains(&widest.chars().count()), "{arguments} at {width}: {widest}");
+        }
     }
 }

@@ -1,10 +1,13 @@
 """The LogQL of the dashboard, the recipes and the rules, on a real Loki with the demo's settings."""
 
 import json
+import re
 import shutil
 import time
 from collections import Counter
 from collections.abc import Iterable
+from datetime import UTC, datetime, timedelta
+from functools import partial
 
 import expressions
 from programs import DEPLOY, Json, fetch, free_port
@@ -14,10 +17,30 @@ MEMBERS = ["etcd-cp-1", "etcd-cp-2", "etcd-cp-3"]
 
 
 def ids(records: Iterable[Json]) -> list[str]:
-    return sorted(record["record_id"] for record in records)
+    """Of records or of rows. A compact line has no id, so its time stands for it."""
+    return sorted(
+        f"{micros(each)} {each['event_name']} {each.get('incident_id')}"
+        for each in records
+    )
+
+
+def micros(each: Json) -> int:
+    if "time" in each:
+        return int(each["time"]) // 1000
+    since = datetime.fromisoformat(each["timestamp"]) - datetime.fromtimestamp(0, UTC)
+    return since // timedelta(microseconds=1)
+
+
+def whole(values: dict[str, float]) -> dict[str, int]:
+    return {name: int(value) for name, value in values.items()}
+
+
+def has_line(url: str, line: str) -> bool:
+    return line in fetch(url)
 
 
 class RealLoki(WithShipper):
+    codec = "json"
     url: str
     records: list[Json]
     requests: list[Json]
@@ -47,16 +70,21 @@ class RealLoki(WithShipper):
         logs = recent_outage()
         for node, log in logs.items():
             write_pod_log(cls.folder / "pods", node, log)
-        telemetry = cls.ship("daemonset", LOKI_URL=cls.url)
+        double = cls.start_loki_double()
+        sink = {"type": "loki", "inputs": ["tagged"], "endpoint": cls.url}
+        real = json.dumps(sink | {"encoding": {"codec": cls.codec}})
+        telemetry = cls.ship("daemonset", f"  real: {real}\n", LOKI_URL=double.url)
         lines = sum(len(log.splitlines()) for log in logs.values())
         everything = '{job="etcd", record_type="log"}'
         cls.wait_for("every line", lambda: len(cls.lines(everything)) == lines)
         beats = '{record_type="heartbeat"}'
         cls.wait_for("heartbeats", lambda: len(cls.lines(beats)) >= len(MEMBERS))
-        settled = 'etcdship_sink_pending_records{component="loki"} 0\n'
-        cls.wait_for("events", lambda: settled in fetch(f"http://{telemetry}/metrics"))
+        settled = 'etcdship_sink_pending_records{component="%s"} 0\n'
+        metrics = f"http://{telemetry}/metrics"
+        for name in ["real", "loki"]:
+            cls.wait_for(name, partial(has_line, metrics, settled % name))
         # The expected rows are worked out from these, with no LogQL.
-        cls.records = [json.loads(row["line"]) for row in cls.lines('{job="etcd"}')]
+        cls.records = double.records
         cls.requests = [r for r in cls.records if r.get("request_primary")]
         cls.incident = cls.where(record_type="incident")[-1]["incident_id"]
 
@@ -98,7 +126,7 @@ class RealLoki(WithShipper):
         events = self.where(record_type="incident")
 
         rows = self.lines(query.pop("Incidents"))
-        self.assert_same(ids(rows), ids(events))
+        self.assert_same(sorted(r["time"] // 1000 for r in rows), sorted(map(micros, events)))
         last = events[-1]["incident"] | {"cluster_name": CLUSTER}
         last |= {"started": last["started_at"], "incident_id": last["id"]}
         steps = expressions.DASHBOARD["panels"][0]["transformations"]
@@ -115,12 +143,8 @@ class RealLoki(WithShipper):
 
         rows = self.lines(query.pop("Leader timeline"))
         self.assertEqual(
-            {m: [row["line"] for row in rows if row["instance"] == m] for m in MEMBERS},
-            {
-                "etcd-cp-1": ["follower", "no leader", "leader"],
-                "etcd-cp-2": ["leader", "follower"],
-                "etcd-cp-3": ["follower", "no leader", "follower"],
-            },
+            {row["instance"]: row["line"] for row in rows},
+            {"etcd-cp-1": "leader", "etcd-cp-2": "follower", "etcd-cp-3": "follower"},
         )
 
         worst: dict[str, float] = {}
@@ -130,9 +154,8 @@ class RealLoki(WithShipper):
             worst[resource] = max(worst.get(resource, 0), request["duration_ms"])
             slow[resource] += "slow_request" in request["tags"]
         top = dict(sorted(worst.items(), key=lambda item: -item[1])[:10])
-        self.assert_same(
-            self.values(query.pop("Slowest resources"), "k8s_resource"), top
-        )
+        slowest = self.values(query.pop("Slowest resources"), "k8s_resource")
+        self.assert_same(whole(slowest), whole(top))
         self.assert_same(self.values(query.pop("Slow requests"), "k8s_resource"), +slow)
 
         rows = self.lines(query.pop("Logs of one incident"))
@@ -142,8 +165,7 @@ class RealLoki(WithShipper):
         evidence = [r for r in self.records if "incident_id" in r]
         self.assert_same(ids(self.lines(unchosen)), ids(evidence))
 
-        heard = self.values(query.pop("Heartbeats"), "instance")
-        self.assertEqual(sorted(heard), MEMBERS)
+        self.assertEqual(self.values(query.pop("Silent members"), "instance"), {})
         self.assertEqual(query, {}, "these queries have no expectation")
 
     def test_the_recipes(self) -> None:
@@ -163,8 +185,11 @@ class RealLoki(WithShipper):
             ids(r for r in self.records if "no_leader" in r["tags"]),
         )
         self.assertEqual(
-            [row["line"] for row in self.lines(query.pop("Who became leader?"))],
-            ["cp-2 leads in term 2", "cp-1 leads in term 3"],
+            [
+                re.sub(r": \S+", "", row["line"])
+                for row in self.lines(query.pop("Who became leader?"))
+            ],
+            ["etcd-cp-2 became leader at term 2", "etcd-cp-1 became leader at term 3"],
         )
         leases = [r for r in self.requests if r.get("k8s_resource") == "leases"]
         self.assert_same(
@@ -178,8 +203,8 @@ class RealLoki(WithShipper):
         )
         syncs = [r["duration_ms"] for r in self.records if "slow_disk" in r["tags"]]
         self.assertEqual(
-            self.values(query.pop("Whose disk is slow?"), "instance"),
-            {"etcd-cp-2": max(syncs)},
+            whole(self.values(query.pop("Whose disk is slow?"), "instance")),
+            {"etcd-cp-2": int(max(syncs))},
         )
         heard = self.values(query.pop("Which members are heard from?"), "instance")
         self.assertEqual(sorted(heard), MEMBERS)
@@ -196,3 +221,23 @@ class RealLoki(WithShipper):
         self.wait_for("the alert", lambda: self.alerts("EtcdshipHeartbeatMissing"))
         (alert,) = self.alerts("EtcdshipHeartbeatMissing")
         self.assertIn("gone in lab", alert["annotations"]["summary"])
+
+    def test_with_a_thousand_clusters_no_panel_fails(self) -> None:
+        for cluster in range(1000):
+            labels = {"job": "etcd", "record_type": "heartbeat"}
+            labels |= {"cluster_name": f"prod-{cluster}"}
+            at = time.time_ns() - (1200 if cluster == 7 else 0) * 10**9
+            streams = [
+                {"stream": labels | {"instance": name}, "values": [[str(at), "{}"]]}
+                for name in MEMBERS
+            ]
+            fetch(f"{self.url}/loki/api/v1/push", {"streams": streams})
+        queries = expressions.in_dashboard("loki")
+        for query in queries.values():
+            self.result("query_range", query)
+        silent = self.values(queries["Silent members"], "cluster_name")
+        self.assertEqual(silent, {"prod-7": 1})
+
+
+class RealLokiWithCompactLines(RealLoki):
+    codec = "compact"

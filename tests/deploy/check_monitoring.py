@@ -134,7 +134,7 @@ class TwoTiers(WithShipper):
     def test_each_label_field_event_and_tag_in_logql_exists(self) -> None:
         fields = {name for record in self.loki.records for name in record}
         for event in self.loki.of_type("incident"):
-            fields |= {f"incident.{name}" for name in event["incident"]}
+            fields |= {f"incident_{name}" for name in event["incident"]}
         explained = set(run("etcdship", "explain").split())
         queries = expressions.in_dashboard("loki") | expressions.in_docs("logql")
         queries |= expressions.in_rules(DEPLOY / "loki/rules.yaml")
@@ -142,11 +142,9 @@ class TwoTiers(WithShipper):
             with self.subTest(title):
                 selectors = " ".join(re.findall(r"\{job=.*?\}", query))
                 self.assertLessEqual(words(r"(\w+)=", selectors), self.loki.labels)
-                parsed = " ".join(re.findall(r"\| json([^|[]*)", query))
-                read = words(r'(?:\w+=")?([\w.]+)', parsed)
-                self.assertLessEqual(read | words(r'`"(\w+)":', query), fields)
                 known = self.loki.labels | self.loki.metadata | {"__error__"}
-                known |= fields if "| json |" in query else words(r"\w+", parsed)
+                known |= fields | {"msg"} if "| json | logfmt" in query else set()
+                self.assertLessEqual(words(r"=(incident_\w+)", query), known)
                 used = words(r"(?:\||and) (\w+) ?[=!>]", query)
                 used |= words(r"by \((.*?)\)", query) | words(r"unwrap (\w+)", query)
                 self.assertLessEqual(used | words(r" \.(\w+)", query), known)

@@ -43,11 +43,12 @@ def recent_outage() -> dict[str, str]:
 
 class WithShipper(WithServers):
     @classmethod
-    def ship(cls, base: str, **variables: str) -> str:
+    def ship(cls, base: str, more_sinks: str = "", **variables: str) -> str:
         """Runs a base's pipeline on the folder `pods`. Returns its telemetry's address."""
         pipeline = (DEPLOY / "kubernetes" / base / "pipeline.yaml").read_text()
         # The only change: Loki is sent JSON, which needs no library to read.
         pipeline = pipeline.replace("type: loki", "type: loki\n    compression: gzip")
+        pipeline = pipeline.replace("\nsinks:\n", f"\nsinks:\n{more_sinks}")
         (cls.folder / f"{base}.yaml").write_text(pipeline)
         address = f"127.0.0.1:{free_port()}"
         defaults = {

@@ -107,3 +107,15 @@ fn a_later_run_knows_that_an_address_has_answered() {
     let _running = start();
     assert_eq!(first(&without, |_| true)["incident"]["cause"], "member_down");
 }
+
+#[test]
+fn an_election_that_ends_between_two_health_checks_of_3_4_is_no_alarm() {
+    let mut answers = ["false"].into_iter().chain(std::iter::repeat("true"));
+    let member = Receiver::answering(move |request| match request.target.as_str() {
+        "/metrics" => Reply::new(200, METRICS),
+        _ => Reply::new(200, json!({ "health": answers.next() }).to_string()),
+    });
+    let with = Receiver::accepting();
+    let _running = sampler(&member.url, &with, &Receiver::accepting()).start();
+    assert_eq!(first(&with, |record| record["record_type"] == "sample")["sample"]["health"], "failing");
+}

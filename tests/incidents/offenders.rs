@@ -144,3 +144,15 @@ fn requests_that_never_reach_etcd_name_nobody() {
         assert!(verdict["reason"].is_string() && verdict["offender"]["user"].is_null(), "{verdict}");
     }
 }
+
+#[test]
+fn many_small_writes_are_not_blamed_for_large_ones() {
+    let large =
+        Client { request: ("ci:runner", "create", "secrets"), per_second: 8.0, took: 0.005, during: FAULT };
+    let small =
+        Client { request: ("x:elector", "update", "leases"), per_second: 32.0, took: 0.005, during: FAULT };
+    let verdict = verdict(&Story::new(), &[BUSY_WRITER, large, small], |shown| {
+        (shown.puts, shown.bytes_per_put) = (50.0, 60e3)
+    });
+    assert_eq!(verdict["offender"]["user"], "system:serviceaccount:ci:runner");
+}

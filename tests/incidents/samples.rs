@@ -156,3 +156,14 @@ fn a_log_that_follows_a_scrape_is_no_part_of_it() {
         assert_eq!(crate::binary::etcdship(&[]).feed(input).logs().len(), 1, "{prefix}");
     }
 }
+
+#[test]
+fn peers_that_fall_silent_after_telling_of_a_death_may_be_dead_too() {
+    let severity = |peers_die_at: f64| {
+        let mut story = Story::new();
+        story.disconnect(99.0, 2, &[0, 1], "EOF");
+        every(5.0, 100.0, peers_die_at).for_each(|at| story.probe_fails(at, 2, 0));
+        report(&files(&story, &[2], (5.0, 300.0), killed_at_100))["verdict"]["severity"].clone()
+    };
+    assert_eq!([severity(300.0), severity(125.0)], ["warning", "critical"]);
+}

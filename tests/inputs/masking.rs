@@ -7,7 +7,7 @@ const SECRETS: [&str; 3] = ["made-up-root-password", "MadeUpStaleToken.5", "LLUE
 
 #[test]
 fn no_output_format_shows_a_credential_unless_asked_to() {
-    for format in ["json", "pretty", "logfmt", "raw"] {
+    for format in ["json", "pretty", "compact", "logfmt", "raw"] {
         let output = printed(fixture("3.4-auth"), &["--format", format]);
         assert!(
             output.contains("[masked]") && !SECRETS.iter().any(|secret| output.contains(secret)),

@@ -6,7 +6,7 @@ use serde_json::{Value, json};
 
 use crate::binary::{Outcome, etcdship, repository};
 
-const CODECS: [&str; 4] = ["json", "logfmt", "pretty", "raw"];
+const CODECS: [&str; 5] = ["json", "compact", "logfmt", "pretty", "raw"];
 const HASH_ALL: &str = "type: redact, hash: [object_names, addresses, member_names], key: sixteen-bytes-long";
 const LINE: &str = r#"{"level":"warn","ts":"2026-01-05T10:00:02Z","caller":"a.go:1","msg":"hello","took":"2s","n":1,"error":"oops"}"#;
 
@@ -274,7 +274,7 @@ fn odd_spacing_and_quotes_hide_no_name_from_redact() {
 
 #[test]
 fn a_users_tag_is_in_every_codec_that_has_tags() {
-    for codec in ["json", "logfmt", "pretty"] {
+    for codec in ["json", "compact", "logfmt", "pretty"] {
         let sink = format!("type: stdout, encoding: {{ codec: {codec} }}");
         assert!(
             edit(LINE, "type: tag, rules: { mine: true }", &sink).exits(0).stdout.contains("mine"),
@@ -291,4 +291,34 @@ fn a_long_field_of_one_repeated_piece_is_read_once() {
         let error = edit(&line, HASH_ALL, "type: stdout").logs()[0]["error_message"].to_string();
         assert!(!error.contains("fd00") && error.contains(" host-"), "{piece}");
     }
+}
+
+#[test]
+fn set_computes_from_the_record_as_it_came_and_skips_what_is_absent() {
+    let transform = r#"type: fields, remove: [duration_ms], set: { seconds: duration_ms / 1000.0, short: size(k8s_name),
+        labels.pager: 'level >= "error" ? "loud" : "quiet"', message: 'message + "!"', both: '[1, 2]' }"#;
+    let record = &edit(LINE, transform, "type: stdout").logs()[0];
+    let got = ["/seconds", "/short", "/labels/pager", "/message", "/both"].map(|name| record.pointer(name));
+    assert_eq!(json!(got), json!([2.0, null, "quiet", "hello!", [1, 2]]));
+    edit(LINE, "type: fields, set: { a: duraton_ms }", "type: stdout").exits(2).says("`duration_ms`");
+    edit(LINE, "type: fields, set: { duration_ms: message }", "type: stdout").exits(2).says("duration_ms");
+}
+
+#[test]
+fn keep_leaves_the_named_fields_and_those_that_sinks_need() {
+    let outcome = edit(LINE, "type: fields, keep: [level, etcd.n], add: { team: a }", "type: stdout");
+    let record = &outcome.logs()[0];
+    let names = BTreeSet::from_iter(record.as_object().unwrap().keys().map(String::as_str));
+    assert_eq!(names, ["etcd", "level", "record_id", "record_type", "team", "timestamp"].into());
+    assert_eq!(record["etcd"], json!({ "n": 1 }));
+}
+
+#[test]
+fn the_named_labels_of_an_envelope_are_kept_and_cut() {
+    let envelope = json!({ "log": LINE, "env": "test", "region": "x".repeat(300), "other": 1, "kubernetes": { "labels": { "app": "etcd" } } });
+    let yaml = pipeline("etcd.log", "type: dedupe", "type: stdout")
+        .replace("type: parse_etcd,", "type: parse_etcd, envelope_labels: [env, region, app],");
+    let run = etcdship(&["run", "p.yaml"]).file("p.yaml", yaml).file("etcd.log", format!("{envelope}\n"));
+    let wanted = json!({ "env": "prod", "zone": "a", "app": "etcd", "region": "x".repeat(256) });
+    assert_eq!(run.run().logs()[0]["labels"], wanted);
 }

@@ -127,3 +127,17 @@ fn a_wrong_setup_rejects_nothing() {
         outcome.exits(1).says(advice).says("0 rejected, 5 not delivered");
     }
 }
+
+#[test]
+fn a_body_can_be_compressed_with_zstd() {
+    let receiver = Receiver::accepting();
+    ship(
+        &log(3000),
+        json!({"type": "http", "uri": receiver.url, "compression": "zstd", "batch": {"max_events": 500}}),
+    )
+    .settles(3000, 0);
+    let requests = receiver.requests();
+    assert!(requests.iter().all(|request| request.header("content-encoding") == "zstd"));
+    let lines = requests.iter().flat_map(|request| zstd::decode_all(&request.body[..]).unwrap());
+    assert_eq!(lines.filter(|&byte| byte == b'\n').count(), 3000);
+}

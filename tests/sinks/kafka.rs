@@ -103,6 +103,15 @@ fn messages_have_the_documented_layout() {
 }
 
 #[test]
+fn the_value_can_have_any_encoding() {
+    for (codec, start) in [("compact", "msg=\""), ("logfmt", "timestamp="), ("raw", "{\"level\":")] {
+        let (topic, _cluster) = Topic::mock();
+        topic.ship(&log(1), json!({"encoding": {"codec": codec}})).settles(1, 0);
+        assert!(topic.messages()[0].payload().unwrap().starts_with(start.as_bytes()), "{codec}");
+    }
+}
+
+#[test]
 fn the_key_can_be_any_field() {
     let (topic, _cluster) = Topic::mock();
     topic.ship(&log(1), json!({"key_field": "etcd.n"})).settles(1, 0);

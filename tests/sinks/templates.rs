@@ -74,3 +74,41 @@ fn a_webhooks_path_is_a_secret() {
         ship(&log(1), sink).exits(1).says(base).hides("sesame");
     }
 }
+
+#[test]
+fn records_share_a_request_by_their_headers_which_stay_text_and_are_capped() {
+    let (receiver, log) = (Receiver::accepting(), log_of(&["a", "b\r\nX-Other: 1", "a", "c"]));
+    let options = json!({"request": {"headers": {"X-Team": "of {{ message }}"}}, "max_uris": 2});
+    ship(&log, sink(&receiver, options)).settles(4, 0).says("max_uris");
+    let mut sent = Vec::from_iter(
+        receiver.requests().iter().map(|it| (it.header("x-team").to_owned(), numbers(&it.records()))),
+    );
+    sent.sort();
+    let wanted = [("of a", vec![0, 2]), ("of b__X-Other__1", vec![1]), ("of overflow", vec![3])];
+    assert_eq!(sent, wanted.map(|(header, numbers)| (header.to_owned(), numbers)));
+}
+
+#[test]
+fn each_loki_tenant_gets_its_own_records() {
+    let receiver = Receiver::accepting();
+    let sink = json!({"type": "loki", "endpoint": receiver.url, "tenant_id": "{{ message }}", "max_tenants": 2, "compression": "none"});
+    ship(&log_of(&["eu", "../us|eu", "eu", "more"]), sink).settles(4, 0);
+    let entries = |body: &[u8]| {
+        serde_json::from_slice::<Value>(body).unwrap()["streams"][0]["values"].as_array().unwrap().len()
+    };
+    let mut sent = Vec::from_iter(
+        receiver.requests().iter().map(|it| format!("{} {}", it.header("x-scope-orgid"), entries(&it.body))),
+    );
+    sent.sort();
+    assert_eq!(sent, ["eu 2", "overflow 1", "us_eu 1"]);
+}
+
+#[test]
+fn a_template_is_refused_where_it_would_be_sent_as_it_is() {
+    for sink in [
+        json!({"type": "loki", "endpoint": "http://127.0.0.1:1/{{ level }}"}),
+        json!({"type": "otlp", "endpoint": "http://127.0.0.1:1", "request": {"headers": {"a": "{{ level }}"}}}),
+    ] {
+        ship(&log(1), sink).exits(2).says("takes no `{{ field }}`");
+    }
+}

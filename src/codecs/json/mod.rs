@@ -88,8 +88,12 @@ pub fn write_string(plain: &str, out: &mut Vec<u8>) {
 
 /// The general path, for records whose own fields a transform has covered.
 fn write_by_name(record: Record<'_>, out: &mut Vec<u8>) {
+    write_object(record.all(), out);
+}
+
+pub fn write_object<'n, 'v>(fields: impl Iterator<Item = (&'n str, Value<'v>)>, out: &mut Vec<u8>) {
     out.push(b'{');
-    for (index, (name, value)) in record.all().enumerate() {
+    for (index, (name, value)) in fields.enumerate() {
         if index > 0 {
             out.push(b',');
         }
@@ -110,6 +114,10 @@ fn write_added(record: Record<'_>, out: &mut Vec<u8>) {
 pub fn write_member(name: &str, value: &Value<'_>, out: &mut Vec<u8>) {
     write_string(name, out);
     out.push(b':');
+    write_value(value, out);
+}
+
+pub fn write_value(value: &Value<'_>, out: &mut Vec<u8>) {
     let written = match value {
         Value::Text(text) => return write_string(text, out),
         Value::Json(json) => return out.extend_from_slice(json.as_bytes()),

@@ -59,7 +59,8 @@ impl StreamDecoder {
     /// A message has any number of streams, so the outermost envelope names the stream.
     #[inline]
     pub(super) fn frame_pushed(&mut self, entry: EntryRef<'_>, message: &mut Pushed) {
-        let outer = entry.envelope();
+        let outer =
+            Envelope { kept_labels: self.frames.labels.of_pairs(entry.stored_labels()), ..entry.envelope() };
         let text = match simdutf8::basic::from_utf8(entry.line) {
             Ok(text) => text.into(),
             // An envelope still names its stream. A bare line is left to the unwrapper, which marks it.
@@ -76,8 +77,10 @@ impl StreamDecoder {
         let (calendar, mut rest) = (self.calendar.clone(), &*text);
         let opener = Opener { calendar: &calendar, expected: Expected::Envelope };
         while !is_bare(rest, message.may_have_metadata)
-            && let Some(length) = opener
-                .open(rest, &outer, &mut |envelope, it, _| self.frame_pushed_content(&it, envelope, message))
+            && let Some(length) = opener.open(rest, &outer, &mut |envelope, content, length| {
+                let kept_labels = self.frames.labels.of_object(&rest[..length], envelope.kept_labels);
+                self.frame_pushed_content(&content, &Envelope { kept_labels, ..*envelope }, message)
+            })
         {
             rest = rest[length..].trim_ascii_start();
         }
@@ -92,7 +95,8 @@ impl StreamDecoder {
             Content::Lines(lines, part) => self.frame_pushed_lines(lines, envelope, Some(*part), message),
             Content::Record(json) => {
                 self.in_stream(&Envelope::default(), message, |unwrapper, seed, _, output| {
-                    let frame = Frame { first_line_hash: seed, ..Frame::default() };
+                    let frame =
+                        Frame { first_line_hash: seed, labels: envelope.kept_labels, ..Frame::default() };
                     unwrapper.content_of_envelope(
                         Line::new(frame, json, Envelope::default()),
                         content,
@@ -138,7 +142,13 @@ impl StreamDecoder {
             let count = line_counts.entry(xxh3_64(line) ^ seed).or_default();
             // A line can hold several records, whose offsets count on from this.
             let offset = std::mem::replace(count, *count + 1) << 32;
-            let frame = Frame { first_line_hash: seed, offset, time: envelope.time, ..Frame::default() };
+            let frame = Frame {
+                first_line_hash: seed,
+                offset,
+                time: envelope.time,
+                labels: envelope.kept_labels,
+                ..Frame::default()
+            };
             let Envelope { time, level, author, label, .. } = *envelope;
             match simdutf8::basic::from_utf8(line) {
                 Ok(text)

@@ -6,6 +6,7 @@ use foldhash::HashMap;
 
 use super::context::Given;
 use super::envelope::Expected;
+use super::envelope::labels::{KeptLabels, LabelSet};
 use super::exports::{Delivery, Entries, EntryRef, Layout};
 use super::frames::{Frame, Frames, MAX_FRAMES, Output, Run};
 use super::parse::Parsed;
@@ -62,11 +63,13 @@ pub struct StreamDecoder {
 impl StreamDecoder {
     /// `given` describes the feed's own stream, and fills in what a message or a record leaves open.
     pub fn new(given: Given, calendar: &Calendar) -> Self {
+        let mut frames = Frames::default();
+        frames.labels = KeptLabels::new(given.envelope_labels.clone());
         Self {
             relayed: RelayedStreams::new(given.cluster_name.clone()),
             streams: Streams::new(given, calendar),
             calendar: calendar.clone(),
-            frames: Frames::default(),
+            frames,
             unfinished: HashMap::default(),
         }
     }
@@ -138,7 +141,9 @@ impl StreamDecoder {
     fn frame_exported(&mut self, entry: EntryRef<'_>, start: &Block, expected: Expected) {
         let (offset, line) =
             (start.offset + entry.offset as u64, start.lines_before + entry.lines_before + 1);
-        let frame = Frame { first_line_hash: start.first_line_hash, offset, line, ..Frame::default() };
+        let labels = self.frames.labels.of_pairs(entry.stored_labels());
+        let frame =
+            Frame { first_line_hash: start.first_line_hash, offset, line, labels, ..Frame::default() };
         let mut output = Output { input: "", frames: &mut self.frames, may_have_metadata: true };
         let unwrapper = &mut self.streams.own.unwrapper;
         match simdutf8::basic::from_utf8(entry.line) {
@@ -200,7 +205,26 @@ impl StreamDecoder {
             }
             start = run.end;
         }
+        if infos.iter().any(|info| info.labels != LabelSet::default()) {
+            self.add_labels(&mut batch, infos.iter().map(|info| info.labels));
+        }
         batch
+    }
+
+    /// The configured labels overrule an envelope's.
+    fn add_labels(&self, batch: &mut Batch, sets: impl Iterator<Item = LabelSet>) {
+        let mut origins = HashMap::default();
+        for (index, set) in sets.enumerate() {
+            let (record, Some(labels)) = (batch.record(index), self.frames.labels.get(set)) else { continue };
+            let origin = origins.entry((record.origin_index(), set)).or_insert_with(|| {
+                let labels = labels.clone().into_iter().chain(record.origin.labels.clone()).collect();
+                std::sync::Arc::new(crate::record::Origin {
+                    labels,
+                    ..crate::record::Origin::clone(record.origin)
+                })
+            });
+            batch.set_origin(index, origin);
+        }
     }
 
     /// A `gap` record in the feed's own stream.
@@ -219,7 +243,7 @@ impl StreamDecoder {
 
     /// Whether it is time to [`Self::forget_idle`].
     pub fn is_crowded(&self) -> bool {
-        self.streams.is_crowded() || self.relayed.is_crowded()
+        self.streams.is_crowded() || self.relayed.is_crowded() || self.frames.labels.is_crowded()
     }
 
     /// Only when all open records are ended, and all frames have had their context. `seconds` count from any fixed
@@ -227,6 +251,7 @@ impl StreamDecoder {
     pub fn forget_idle(&mut self, seconds: u64) {
         self.streams.forget_idle(seconds);
         self.relayed.forget_idle(seconds);
+        self.frames.labels.forget();
     }
 
     pub fn save(&self) -> SavedStreams {

@@ -1,6 +1,7 @@
 //! The JSON that shippers and log stores put around a line, and how to take it off. Which member means what is data,
 //! in `names.tsv`.
 
+pub mod labels;
 mod members;
 mod names;
 mod parsed;
@@ -36,6 +37,8 @@ pub struct Envelope<'a> {
     pub file: &'a str,
     /// Any other name that tells members apart: a compose service, a file that grep names.
     pub label: &'a str,
+    /// Only that of a message's entry. Elsewhere it travels in the frame.
+    pub kept_labels: labels::LabelSet,
 }
 
 impl<'a> Envelope<'a> {

@@ -176,6 +176,10 @@ pub struct EntryRef<'a> {
 }
 
 impl<'a> EntryRef<'a> {
+    pub fn stored_labels(&self) -> &'a [(String, String)] {
+        self.stored.map_or(&[], |entry| &entry.labels)
+    }
+
     /// What the store has said of it.
     #[inline]
     pub fn envelope(&self) -> Envelope<'a> {

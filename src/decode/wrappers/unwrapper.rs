@@ -241,7 +241,11 @@ impl Unwrapper {
         let (outer, mut raw) = (line.envelope, Some(line.raw));
         while let Some(length) = opener.open(text, &outer, &mut |envelope, content, length| {
             let raw = raw.filter(|_| past_value(text, length).is_empty()).unwrap_or(&text[..length]);
-            self.content_of_envelope(Line { raw, envelope: *envelope, ..line }, &content, output);
+            let frame = Frame {
+                labels: output.frames.labels.of_object(&text[..length], line.frame.labels),
+                ..line.frame
+            };
+            self.content_of_envelope(Line { frame, raw, envelope: *envelope, ..line }, &content, output);
         }) {
             (text, raw) = (past_value(text, length), None);
             line.frame.offset += length as u64;

@@ -115,7 +115,11 @@ impl Cluster {
             || self.corruption_alarm
             || case.evidence.gap.is_some_and(|gap| gap.is_open && gap.witness.is_none())
             || self.roster.majority_down().is_some()
-            || case.evidence.was_all_silent && self.roster.unconfirmed_down_since(&case.evidence).is_some()
+            || case.evidence.was_all_silent
+                && self
+                    .roster
+                    .last_heard_during_outage()
+                    .is_some_and(|heard| Some(heard) < case.last_critical)
     }
 
     /// Lets time pass without a record.

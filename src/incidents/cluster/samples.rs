@@ -64,12 +64,12 @@ impl Cluster {
     }
 
     fn add_unusable_endpoint(&mut self, line: Line<'_>, thresholds: &Thresholds) {
-        // A member that cannot start does not answer either.
-        if self.is_in_trouble() {
-            return;
-        }
         let (time, endpoint) = (line.observation.at, &line.origin.log_stream);
         let index = self.incidents.iter().position(|case| case.track == Track::Endpoints);
+        // A member that cannot start does not answer either.
+        if index.is_none() && self.is_in_trouble() {
+            return;
+        }
         let index = index.unwrap_or_else(|| self.open(Track::Endpoints, line, time, thresholds));
         let case = &mut self.incidents[index];
         case.last_evidence = case.last_evidence.max(time);
@@ -89,7 +89,7 @@ impl Cluster {
         let roster = &self.roster;
         let Some(case) = self.incidents.iter_mut().find(|case| case.track == Track::Service) else { return };
         if roster
-            .unconfirmed_down_since(&case.evidence)
+            .last_heard_during_outage()
             .is_some_and(|since| now.since(since) >= thresholds.silent_after.0)
         {
             (case.evidence.was_all_silent, case.last_critical) = (true, Some(now));

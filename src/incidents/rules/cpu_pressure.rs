@@ -20,7 +20,8 @@ fn check(facts: &Facts<'_>) -> Option<Finding> {
     suspects.retain(|&who| worst(facts, &[who], |it| it.cpu_wait_percent) >= most / 4 * 3);
     let has_sound_disk = worst(facts, &suspects, |it| it.has_sound_disk());
     let reasoning = "The kernel counts the time in which tasks waited for a CPU on {member}.";
-    (facts.evidence.slow_requests > 0).then(|| Finding::new(medium_if(has_sound_disk), suspects, reasoning))
+    // Any busy host waits, so one hiccup is no sign of it.
+    (facts.evidence.seconds.count >= 4).then(|| Finding::new(medium_if(has_sound_disk), suspects, reasoning))
 }
 
 fn fault(facts: &Facts<'_>, finding: &Finding) -> String {

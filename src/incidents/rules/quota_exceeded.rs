@@ -1,4 +1,4 @@
-use super::{Advice, Basis, Finding, Repeat, Rule, SERVICE, blamed, marked, space};
+use super::{Advice, Basis, Finding, Repeat, Rule, SERVICE, blamed, load, marked, space};
 use crate::incidents::assess::Facts;
 use crate::incidents::evidence::EvidenceKind;
 use crate::incidents::load::Direction;
@@ -28,6 +28,7 @@ pub const RULE: Rule = Rule {
             "{etcdctl} alarm disarm",
             "last, allow writes again. If the live keys fill the quota, delete some or raise --quota-backend-bytes",
         ),
+        load::NAME_THE_CLIENT,
     ],
 };
 

@@ -79,6 +79,9 @@ impl Options<Box<dyn Sink>> for WithConnection<ElasticsearchOptions> {
         let mut faults = connection.check("endpoints", &options.endpoints);
         faults.extend(INDICES.check(&options.bulk.index, options.max_indices));
         faults.extend(options.batch.check());
+        if matches!(options.compression, Compression::Zstd) {
+            faults.push(Fault::new(&["compression"], "Elasticsearch takes only `gzip`"));
+        }
         faults
     }
 

@@ -63,11 +63,11 @@ fn default_max_files() -> usize {
 
 impl Options<Box<dyn Sink>> for FileOptions {
     fn check(&self) -> Vec<Fault> {
-        PATHS.check(&self.path, self.max_files)
+        PATHS.check(&self.path, self.max_files).into_iter().chain(self.encoding.check()).collect()
     }
 
     fn mentions(&self) -> Vec<Mention> {
-        Template::mentions(&self.path, PATHS.path)
+        [Template::mentions(&self.path, PATHS.path), self.encoding.mentions()].concat()
     }
 
     fn build(self: Box<Self>) -> anyhow::Result<Box<dyn Sink>> {

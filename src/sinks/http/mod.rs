@@ -2,12 +2,14 @@
 
 mod message;
 
+use std::sync::Arc;
 use std::time::Duration;
 
+use foldhash::HashMap;
 use schemars::JsonSchema;
 use serde::Deserialize;
 
-use super::template::{Names, Naming, Template};
+use super::template::{Headers, Names, Naming, Template};
 use crate::codecs::{Codec, Encoding, Format};
 use crate::delivery::{
     BatchOptions, Destination, Encode, Encoded, Entry, ErrorKind, Failure, Item, Outcome, RetryingSender,
@@ -33,7 +35,7 @@ const URIS: Naming = Naming {
 pub struct HttpOptions {
     /// Where to POST. Its path and query may hold `{{ field }}`.
     uri: String,
-    /// The most URIs in a day. Further records share one. Default: 100.
+    /// The most URIs in a day, and the most values of each header. Further records share one. Default: 100.
     #[serde(default = "default_max_uris")]
     max_uris: usize,
     /// `ndjson`, one record a line; or `json_array`. Default: `ndjson`.
@@ -81,7 +83,8 @@ impl Options<Box<dyn Sink>> for WithConnection<HttpOptions> {
         if faults.is_empty() {
             faults = connection.check("uri", &[example]);
         }
-        faults.extend(options.batch.check());
+        faults
+            .extend(options.batch.check().chain(options.encoding.check()).chain(Headers::check(connection)));
         faults.extend(options.body.iter().flat_map(|body| Message::new(body, options.escape).err()));
         if options.body.is_some() && options.format.is_some() {
             faults.push(Fault::new(&["format"], "this has no meaning beside `body`"));
@@ -97,7 +100,12 @@ impl Options<Box<dyn Sink>> for WithConnection<HttpOptions> {
     fn mentions(&self) -> Vec<Mention> {
         let options = &self.own;
         let in_body = options.body.iter().flat_map(Message::mentions);
-        Template::mentions(&options.uri, URIS.path).into_iter().chain(in_body).collect()
+        Template::mentions(&options.uri, URIS.path)
+            .into_iter()
+            .chain(in_body)
+            .chain(options.encoding.mentions())
+            .chain(Headers::mentions(&self.shared))
+            .collect()
     }
 
     fn build(self: Box<Self>) -> anyhow::Result<Box<dyn Sink>> {
@@ -121,6 +129,7 @@ impl Options<Box<dyn Sink>> for WithConnection<HttpOptions> {
         let endpoint = Endpoint {
             name: client.shown_url(),
             client,
+            headers: Headers::new(&connection, "max_uris", options.max_uris)?,
             codec,
             layout,
             message,
@@ -136,6 +145,7 @@ struct Endpoint {
     name: String,
     client: Client,
     uris: Names,
+    headers: Headers,
     codec: Codec,
     layout: Layout,
     /// For a webhook.
@@ -161,6 +171,17 @@ impl Encode for Endpoint {
                 ..Item::default()
             });
         }
+        if !self.headers.is_empty() {
+            let (uris, mut keys) = (std::mem::take(&mut out.groups), HashMap::default());
+            for (item, record) in out.items.iter_mut().zip(batch.iter()) {
+                item.group = *keys
+                    .entry(self.headers.add_to_key(record, &uris[item.group]))
+                    .or_insert_with_key(|key| {
+                        out.groups.push(Arc::clone(key));
+                        out.groups.len() - 1
+                    });
+            }
+        }
     }
 }
 
@@ -173,13 +194,13 @@ impl Endpoint {
         body.compressed(self.compression)
     }
 
-    async fn post(&self, uri: &str, entries: &[Entry<'_>]) -> Outcome {
-        let reply = match web::parse_url(uri) {
-            Ok(url) => self.client.post_to(&url, self.body(entries)).await,
+    async fn post(&self, key: &str, entries: &[Entry<'_>]) -> Outcome {
+        let reply = match web::parse_url(self.headers.rest_of(key)) {
+            Ok(url) => self.client.post_to(&url, self.headers.add_to_body(key, self.body(entries))).await,
             Err(error) => Err(Failure::new(ErrorKind::Refused, error.to_string())),
         };
         // Of several URIs, one may well be missing or forbidden.
-        let is_about_key = self.uris.constant().is_none()
+        let is_about_key = (self.uris.constant().is_none() || !self.headers.is_empty())
             && reply.as_ref().is_ok_and(|reply| matches!(reply.status.as_u16(), 403 | 404 | 410));
         let failure = reply.map_or_else(Some, |reply| reply.usual_failure());
         failure.map_or(Outcome::STORED, |failure| Outcome::Failed(Failure { is_about_key, ..failure }))
@@ -210,7 +231,7 @@ impl Destination for Endpoint {
 
     async fn probe(&self) -> anyhow::Result<String> {
         // Any POST to a webhook could show as a message, and one to a made-up path could create it.
-        let can_post = self.uris.constant().is_some() && self.message.is_none();
+        let can_post = self.uris.constant().is_some() && self.headers.is_empty() && self.message.is_none();
         let reply = self.client.probe(can_post.then(|| self.body(&[]))).await?;
         let status = reply.status.as_u16();
         match reply.usual_failure() {

@@ -96,7 +96,7 @@ enum Compression {
 
 impl Options<Box<dyn Sink>> for KafkaOptions {
     fn check(&self) -> Vec<Fault> {
-        let mut faults: Vec<Fault> = self.batch.check().collect();
+        let mut faults: Vec<Fault> = self.batch.check().chain(self.encoding.check()).collect();
         faults.extend(self.connection().check());
         faults.extend(TOPICS.check(&self.topic, self.max_topics));
         faults.extend(
@@ -116,6 +116,7 @@ impl Options<Box<dyn Sink>> for KafkaOptions {
         mentions.extend(self.key.iter().flat_map(|key| Template::mentions(key, &["key"])));
         let field = self.key_field.clone().filter(|field| field != "instance");
         mentions.extend(field.map(|field| Name::Field(field).at(&["key_field"])));
+        mentions.extend(self.encoding.mentions());
         mentions
     }
 

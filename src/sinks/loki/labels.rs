@@ -8,7 +8,7 @@ use foldhash::HashMap;
 
 use crate::codecs::json::write_string;
 use crate::record::{Record, Route};
-use crate::sinks::template::{Cap, Defaults, Pairs, Template};
+use crate::sinks::template::{Cap, Defaults, Headers, Names, Pairs, Template};
 
 /// Half of Loki's limit on a label. With the most pairs, metadata stays under its limit too.
 pub const LONGEST_VALUE: usize = 1024;
@@ -42,10 +42,11 @@ pub const METADATA: Defaults = Defaults {
     most: 48,
 };
 
-/// Gives each record its stream's key: the tenant, a line end, and the label set as a push needs it.
+/// Gives each record its stream's key: the values of any headers, the tenant, a line end, and the label set as a push needs it.
 pub struct Streams {
     labels: Pairs,
-    pub tenant: Option<String>,
+    pub tenant: Option<Names>,
+    pub headers: Headers,
     steady: bool,
     json: bool,
     cap: Cap,
@@ -53,15 +54,25 @@ pub struct Streams {
     overflow_cap: Cap,
 }
 
-/// The tenant and the label set.
-pub fn split_key(key: &str) -> (Option<&str>, &str) {
-    let (tenant, labels) = key.rsplit_once('\n').unwrap_or_default();
-    (Some(tenant).filter(|tenant| !tenant.is_empty()), labels)
-}
-
 impl Streams {
-    pub fn new(labels: Pairs, tenant: Option<String>, max_streams: usize, json: bool) -> Self {
-        let steady = labels.iter().all(|(_, template)| template.is_steady());
+    /// The tenant and the label set.
+    pub fn split_key<'a>(&self, key: &'a str) -> (Option<&'a str>, &'a str) {
+        let (tenant, labels) = self.headers.rest_of(key).rsplit_once('\n').unwrap_or_default();
+        (Some(tenant).filter(|tenant| !tenant.is_empty()), labels)
+    }
+
+    fn templates(&self) -> impl Iterator<Item = &Template> {
+        let names = self.tenant.iter().chain(self.headers.names());
+        self.labels.iter().map(|(_, template)| template).chain(names.map(Names::template))
+    }
+
+    pub fn new(
+        labels: Pairs,
+        tenant: Option<Names>,
+        headers: Headers,
+        max_streams: usize,
+        json: bool,
+    ) -> Self {
         let warning = format!(
             "the labels make more than {max_streams} Loki streams, so further ones are merged under overflow=\"true\"; \
              move fields with many values to `structured_metadata`, or raise `max_streams`"
@@ -71,7 +82,9 @@ impl Streams {
         );
         let [cap, overflow_cap] =
             [warning, overflow_warning].map(|warning| Cap::new(max_streams, STREAM_MEMORY, warning));
-        Self { labels, tenant, steady, json, cap, overflow_cap }
+        let streams = Self { labels, tenant, headers, steady: false, json, cap, overflow_cap };
+        let steady = streams.templates().all(Template::is_steady);
+        Self { steady, ..streams }
     }
 
     pub fn of_batch<'a>(&'a self, keys: &'a mut Vec<Arc<str>>) -> BatchStreams<'a> {
@@ -91,8 +104,9 @@ impl Streams {
     /// The record's stream, and its key.
     fn admit(&self, record: Record<'_>) -> (Route, Arc<str>) {
         let with_key = |labels, tenant: Option<&String>| {
-            let route = Route { labels, tenant: tenant.or(self.tenant.as_ref()).cloned() };
-            let key = self.key(&route);
+            let tenant = tenant.cloned().or_else(|| Some(self.tenant.as_ref()?.of(record).to_string()));
+            let route = Route { labels, tenant };
+            let key = self.headers.add_to_key(record, &self.key(&route));
             (route, key)
         };
         if let Some(route) = record.origin.route.as_ref().filter(|route| !route.labels.is_empty()) {
@@ -162,16 +176,18 @@ impl BatchStreams<'_> {
             self.keys.push(self.streams.admit(record).1);
             self.keys.len() - 1
         };
-        if self.streams.steady && !record.is_edited() || record.origin.route.is_some() {
+        if self.streams.steady && record.has_current_types() || record.origin.route.is_some() {
             return *self
                 .by_origin
                 .entry((record.origin_index(), record.fields.record_type as u8))
                 .or_insert_with(add);
         }
         self.values.clear();
-        for (_, template) in &self.streams.labels {
-            template.write(record, LONGEST_VALUE, &mut self.values);
-            // No UTF-8 text holds this byte.
+        for template in self.streams.templates() {
+            template.write_with(record, &mut self.values, |text, out| {
+                out.extend(text[..text.floor_char_boundary(LONGEST_VALUE)].bytes().chain([0xfe]));
+            });
+            // No UTF-8 text holds these two bytes.
             self.values.push(0xff);
         }
         self.by_values.get(&self.values).copied().unwrap_or_else(|| {

@@ -10,7 +10,7 @@ use std::time::Duration;
 use schemars::JsonSchema;
 use serde::Deserialize;
 
-use super::template::{Changes, Pairs, Text, cap_fault};
+use super::template::{Changes, Headers, Naming, Pairs, Template, Text, cap_fault};
 use crate::codecs::compact::Held;
 use crate::codecs::{Codec, Encoding, Format};
 use crate::delivery::{
@@ -33,13 +33,25 @@ pub const MAX_OVERLAP_SPAN: Duration = Duration::from_secs(20 * 60);
 /// A record's own fields take about half of this.
 const MIN_LINE_BYTES: u64 = 1024;
 
+const TENANTS: Naming = Naming {
+    path: &["tenant_id"],
+    cap_key: "max_tenants",
+    has_dates: false,
+    is_lower_case: false,
+    is_sound: is_tenant,
+    rule: TENANT_RULE,
+};
+
 #[derive(Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields)]
 pub struct LokiOptions {
     /// Loki's base URL, or a full URL that ends in `/push`.
     endpoint: String,
-    /// Sent as `X-Scope-OrgID`.
+    /// Sent as `X-Scope-OrgID`. It may hold `{{ field }}`.
     tenant_id: Option<Text>,
+    /// The most tenants in a day, and the most values of each header. Further records share one. Default: 1000.
+    #[serde(default = "default_max_streams")]
+    max_tenants: usize,
     /// Each entry's time: the record's (`event`), or when it is shipped (`now`). Default: `event`.
     #[serde(default)]
     timestamp: Stamp,
@@ -103,9 +115,10 @@ impl Options<Box<dyn Sink>> for WithConnection<LokiOptions> {
         faults.extend(options.batch.check());
         faults.extend(LABELS.with(&options.labels).1);
         faults.extend(METADATA.with(&options.structured_metadata).1);
-        if options.tenant_id.as_ref().is_some_and(|tenant| !is_tenant(&tenant.0)) {
-            faults.push(Fault::new(&["tenant_id"], TENANT_RULE));
-        }
+        faults.extend(
+            TENANTS.check(options.tenant_id.as_ref().map_or("any", |tenant| &tenant.0), options.max_tenants),
+        );
+        faults.extend(options.encoding.check().into_iter().chain(Headers::check(connection)));
         faults.extend(cap_fault("max_streams", options.max_streams));
         if options.max_line_size.0 < MIN_LINE_BYTES {
             faults.push(Fault::new(&["max_line_size"], "this must be at least 1KiB"));
@@ -115,7 +128,11 @@ impl Options<Box<dyn Sink>> for WithConnection<LokiOptions> {
 
     fn mentions(&self) -> Vec<Mention> {
         let options = &self.own;
-        [LABELS.mentions(&options.labels), METADATA.mentions(&options.structured_metadata)].concat()
+        let of_tenant =
+            Template::mentions(options.tenant_id.as_ref().map_or("", |tenant| &tenant.0), TENANTS.path);
+        let of_pairs =
+            [LABELS.mentions(&options.labels), METADATA.mentions(&options.structured_metadata)].concat();
+        [of_pairs, of_tenant, Headers::mentions(&self.shared), options.encoding.mentions()].concat()
     }
 
     fn build(self: Box<Self>) -> anyhow::Result<Box<dyn Sink>> {
@@ -124,10 +141,15 @@ impl Options<Box<dyn Sink>> for WithConnection<LokiOptions> {
         let json = options.compression != Compression::Snappy;
         let content_type = if json { "application/json" } else { "application/x-protobuf" };
         let client = Client::new(url, content_type, &connection)?;
-        let tenant = options.tenant_id.map(|tenant| tenant.0);
+        let tenant =
+            options.tenant_id.map(|tenant| TENANTS.names(&tenant.0, options.max_tenants)).transpose()?;
+        let headers = Headers::new(&connection, TENANTS.cap_key, options.max_tenants)?;
         let (codec, labels) = (options.encoding.codec(), LABELS.with(&options.labels).0);
         let mut metadata = METADATA.with(&options.structured_metadata).0;
-        if codec.format == Format::Compact && !options.structured_metadata.contains_key("record_id") {
+        if codec.format == Format::Compact
+            && codec.only_fields.is_empty()
+            && !options.structured_metadata.contains_key("record_id")
+        {
             metadata.retain(|(name, _)| name != "record_id");
         }
         let codec_beside = |metadata: &[_]| {
@@ -137,7 +159,7 @@ impl Options<Box<dyn Sink>> for WithConnection<LokiOptions> {
             let held = Held::of(|name| {
                 is_sent(name) || name == "timestamp" && matches!(options.timestamp, Stamp::Event)
             });
-            Codec { held, ..codec }
+            Codec { held, ..codec.clone() }
         };
         let loki = Loki {
             codec: codec_beside(&metadata),
@@ -145,7 +167,7 @@ impl Options<Box<dyn Sink>> for WithConnection<LokiOptions> {
             name: format!("Loki at {}", client.shown_url()),
             client,
             compression: options.compression,
-            streams: Streams::new(labels, tenant, options.max_streams, json),
+            streams: Streams::new(labels, tenant, headers, options.max_streams, json),
             stamp: options.timestamp,
             metadata,
             sends_metadata: AtomicBool::new(options.send_structured_metadata != Some(false)),
@@ -178,8 +200,8 @@ struct Loki {
 impl Encode for Loki {
     fn encode(&self, batch: &Batch, out: &mut Encoded) {
         let (metadata, codec) = match self.sends_metadata.load(Ordering::SeqCst) {
-            true => (&self.metadata[..], self.codec),
-            false => (&[][..], self.codec_without_metadata),
+            true => (&self.metadata[..], &self.codec),
+            false => (&[][..], &self.codec_without_metadata),
         };
         let json = self.compression != Compression::Snappy;
         EntryEncoder { streams: &self.streams, codec, metadata, stamp: self.stamp, json }.encode(batch, out);
@@ -191,7 +213,8 @@ impl Encode for Loki {
 }
 
 impl Loki {
-    async fn push(&self, tenant: Option<&str>, body: Body, entries: &[Entry<'_>]) -> Outcome {
+    async fn push(&self, key: &str, body: Body, entries: &[Entry<'_>]) -> Outcome {
+        let (tenant, body) = (self.streams.split_key(key).0, self.streams.headers.add_to_body(key, body));
         let reply = match with_tenant(body, tenant) {
             Ok(body) => self.client.post(body).await,
             Err(failure) => Err(failure),
@@ -234,12 +257,12 @@ impl Destination for Loki {
     }
 
     async fn send(&self, entries: &[Entry<'_>]) -> Outcome {
-        let (tenant, labels) = labels::split_key(entries[0].group());
-        self.push(tenant, wire::push(labels, entries, self.compression), entries).await
+        let key = entries[0].group();
+        self.push(key, wire::push(self.streams.split_key(key).1, entries, self.compression), entries).await
     }
 
     async fn send_empty(&self, key: &str) -> Option<Outcome> {
-        Some(self.push(labels::split_key(key).0, wire::empty_push(self.compression), &[]).await)
+        Some(self.push(key, wire::empty_push(self.compression), &[]).await)
     }
 
     fn may_overlap(&self, span: Duration) -> bool {
@@ -259,7 +282,10 @@ impl Destination for Loki {
     }
 
     async fn probe(&self) -> anyhow::Result<String> {
-        let body = with_tenant(wire::empty_push(self.compression), self.streams.tenant.as_deref());
+        let body = with_tenant(
+            wire::empty_push(self.compression),
+            self.streams.tenant.as_ref().map(|it| it.example()),
+        );
         let reply = self.client.probe(Some(body.map_err(|failure| self.client.error(&failure))?)).await?;
         match answer::interpret(&reply, &[]) {
             Outcome::Failed(failure) => Err(self.client.error(&failure)),

@@ -19,7 +19,7 @@ use crate::web::Body;
 
 pub struct EntryEncoder<'a> {
     pub streams: &'a Streams,
-    pub codec: Codec,
+    pub codec: &'a Codec,
     pub metadata: &'a [(String, Template)],
     pub stamp: Stamp,
     pub json: bool,
@@ -53,7 +53,13 @@ impl EntryEncoder<'_> {
     }
 
     #[inline]
-    fn write_protobuf(&self, record: Record<'_>, lines: &RecordWriter, item: &mut Item, out: &mut Vec<u8>) {
+    fn write_protobuf(
+        &self,
+        record: Record<'_>,
+        lines: &RecordWriter<'_>,
+        item: &mut Item,
+        out: &mut Vec<u8>,
+    ) {
         let (start, micros) = (out.len(), item.time.micros() as u64);
         let entry = Field::<4>::open(2, out);
         let time = Field::<1>::open(1, out);
@@ -87,7 +93,7 @@ impl EntryEncoder<'_> {
     fn write_json(
         &self,
         record: Record<'_>,
-        lines: &RecordWriter,
+        lines: &RecordWriter<'_>,
         item: &mut Item,
         (value, escaped): &mut (Vec<u8>, String),
         out: &mut Vec<u8>,

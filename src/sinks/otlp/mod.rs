@@ -24,7 +24,7 @@ use crate::web::{self, Body, Client, Compression, Reply, WithConnection};
 pub struct OtlpOptions {
     /// The receiver's base URL, usually with port 4318, or a full URL that ends in `/logs`.
     endpoint: String,
-    /// `none` or `gzip`. Default: `none`.
+    /// `none`, `gzip` or `zstd`. Default: `none`.
     #[serde(default)]
     compression: Compression,
     #[serde(default)]

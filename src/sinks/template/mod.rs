@@ -1,6 +1,7 @@
 //! Text with `{{ field }}` in it, for labels, keys, names and bodies.
 
 mod cap;
+mod headers;
 mod names;
 mod pairs;
 
@@ -10,6 +11,7 @@ use std::ops::Range;
 use crate::options::{Mention, Name};
 use crate::record::{Record, Value};
 pub use cap::{Cap, cap_fault};
+pub use headers::Headers;
 pub use names::{Names, Naming};
 pub use pairs::{Changes, Defaults, Pairs, Text};
 
@@ -203,7 +205,7 @@ impl Part {
         match self {
             Self::Text(text) => out.extend_from_slice(text.as_bytes()),
             Self::Date(range) => out.extend_from_slice(&record.fields.timestamp.rfc3339()[range.clone()]),
-            Self::Field { shortcut: Some(write), .. } if !record.is_edited() => write(record, out),
+            Self::Field { shortcut: Some(write), .. } if record.has_current_types() => write(record, out),
             Self::Field { name, .. } => write_by_name(record, name, out),
         }
     }

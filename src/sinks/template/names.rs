@@ -88,6 +88,17 @@ impl Names {
         &self.overflow
     }
 
+    pub fn template(&self) -> &Template {
+        &self.template
+    }
+
+    /// For one record alone.
+    pub fn of(&self, record: Record<'_>) -> Arc<str> {
+        let mut found = Vec::new();
+        let index = self.of_batch(&mut found).index(record);
+        found.swap_remove(index)
+    }
+
     pub fn of_batch<'a>(&'a self, found: &'a mut Vec<Arc<str>>) -> BatchNames<'a> {
         found.extend(self.is_constant.then(|| Arc::clone(&self.overflow)));
         BatchNames { names: self, found, positions: HashMap::default(), name: Vec::new() }

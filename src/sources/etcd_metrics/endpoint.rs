@@ -156,16 +156,27 @@ impl Endpoint {
         for (alarm, health) in [("NOSPACE", Health::SpaceAlarm), ("CORRUPT", Health::CorruptionAlarm)] {
             let stands = match &reply.reason {
                 Some(reason) => reason.contains(alarm),
-                // 3.4 gives no reason, but is healthy without the alarm that is at fault.
-                None => {
-                    matches!(self.ask_for_health(Some(alarm), deadline).await, Ok(Some(it)) if it.health == "true")
-                }
+                None => self.fails_only_for(alarm, deadline).await,
             };
             if stands {
                 return Some(health);
             }
         }
         Some(Health::Failing)
+    }
+
+    /// 3.4 gives no reason, but is healthy without the alarm that is at fault. An election can end between any two
+    /// requests, so both answers must come twice.
+    async fn fails_only_for(&self, alarm: &str, deadline: Instant) -> bool {
+        for (excluded, expected) in
+            [(Some(alarm), "true"), (None, "false"), (Some(alarm), "true"), (None, "false")]
+        {
+            if !matches!(self.ask_for_health(excluded, deadline).await, Ok(Some(reply)) if reply.health == expected)
+            {
+                return false;
+            }
+        }
+        true
     }
 
     async fn ask_for_health(

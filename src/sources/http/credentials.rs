@@ -1,28 +1,36 @@
 //! Tokens and certificates.
 
+use std::collections::BTreeMap;
 use std::path::PathBuf;
 
 use anyhow::ensure;
 use base64::prelude::{BASE64_STANDARD, Engine};
 use hyper::header::{AUTHORIZATION, HeaderMap};
-use openssl::memcmp;
 use openssl::ssl::{SslAcceptor, SslMethod, SslOptions, SslSessionCacheMode, SslVerifyMode};
 use schemars::JsonSchema;
 use serde::Deserialize;
 use sha2::{Digest as _, Sha256};
 
 use super::HttpOptions;
+use super::refusal::Refusal;
 use crate::options::{Fault, Secret};
+use crate::record::MAX_NAME_BYTES;
 use crate::tls;
 
-type Digest = sha2::digest::Output<Sha256>;
+/// The cluster that each is bound to, by its digest, so that the time of a search tells nothing of a token.
+type Tokens = BTreeMap<sha2::digest::Output<Sha256>, Option<String>>;
 
 #[derive(Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields)]
 pub struct AuthOptions {
     /// A request needs `Authorization: Bearer` with any one of them, or has one as its basic password. A file
     /// may hold several, one to a line.
+    #[serde(default)]
     tokens: Vec<Secret>,
+    /// More tokens, by the name of the cluster that each is bound to. All that is sent with one gets that
+    /// `cluster_name`, and a request that names another is refused.
+    #[serde(default)]
+    clusters: BTreeMap<String, Vec<Secret>>,
 }
 
 #[derive(Deserialize, JsonSchema)]
@@ -37,21 +45,44 @@ pub struct ServerTlsOptions {
 }
 
 impl AuthOptions {
+    /// Each secret, with the cluster that it is bound to.
+    fn secrets(&self) -> impl Iterator<Item = (&Secret, Option<&String>)> {
+        let bound =
+            self.clusters.iter().flat_map(|(name, secrets)| secrets.iter().map(move |it| (it, Some(name))));
+        self.tokens.iter().map(|secret| (secret, None)).chain(bound)
+    }
+
     pub fn check(&self) -> Option<Fault> {
         let is_empty = |token: &Secret| matches!(token, Secret::Given(token) if token.trim().is_empty());
-        (self.tokens.is_empty() || self.tokens.iter().any(is_empty))
+        if self.clusters.keys().any(|name| !(1..=MAX_NAME_BYTES).contains(&name.len())) {
+            return Some(Fault::new(
+                &["auth", "clusters"],
+                format!("a cluster's name has 1 to {MAX_NAME_BYTES} bytes"),
+            ));
+        }
+        (self.secrets().next().is_none() || self.secrets().any(|(token, _)| is_empty(token)))
             .then(|| Fault::new(&["auth", "tokens"], "needs at least one token, and none may be empty"))
     }
 
-    fn read(&self) -> anyhow::Result<Vec<Digest>> {
-        let mut digests = Vec::new();
-        for (secret, number) in self.tokens.iter().zip(1..) {
-            let text = secret.reveal()?;
-            ensure!(!text.trim().is_empty(), "entry {number} of `auth.tokens` is empty");
-            let tokens = text.lines().map(str::trim).filter(|token| !token.is_empty());
-            digests.extend(tokens.map(Sha256::digest));
+    fn read(&self) -> anyhow::Result<Tokens> {
+        let mut tokens = Tokens::new();
+        for ((secret, cluster), number) in self.secrets().zip(1..) {
+            let (text, place) = (
+                secret.reveal()?,
+                cluster.map_or(format!("entry {number} of `auth.tokens`"), |name| {
+                    format!("a token of `{name}`")
+                }),
+            );
+            ensure!(!text.trim().is_empty(), "{place} is empty");
+            for token in text.lines().map(str::trim).filter(|token| !token.is_empty()) {
+                let earlier = tokens.insert(Sha256::digest(token), cluster.cloned());
+                ensure!(
+                    earlier.is_none_or(|earlier| earlier.as_ref() == cluster),
+                    "{place} is also given for another cluster, or for all"
+                );
+            }
         }
-        Ok(digests)
+        Ok(tokens)
     }
 }
 
@@ -74,8 +105,7 @@ impl ServerTlsOptions {
 }
 
 pub struct Credentials {
-    /// Digests have one length, so that the time of a comparison does not tell a token's.
-    tokens: Option<Vec<Digest>>,
+    tokens: Option<Tokens>,
     pub tls: Option<SslAcceptor>,
 }
 
@@ -87,12 +117,11 @@ impl Credentials {
         })
     }
 
-    pub fn admit(&self, headers: &HeaderMap) -> bool {
-        let Some(tokens) = &self.tokens else { return true };
-        shown_token(headers).is_some_and(|token| {
-            let shown = Sha256::digest(token.trim_ascii());
-            tokens.iter().filter(|it| memcmp::eq(it, &shown)).count() > 0
-        })
+    /// Returns the cluster that the request's token is bound to.
+    pub fn admit(&self, headers: &HeaderMap) -> Result<Option<String>, Refusal> {
+        let Some(tokens) = &self.tokens else { return Ok(None) };
+        let known = shown_token(headers).and_then(|token| tokens.get(&Sha256::digest(token.trim_ascii())));
+        known.cloned().ok_or(Refusal::Unauthenticated)
     }
 }
 

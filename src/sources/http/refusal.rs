@@ -38,6 +38,8 @@ pub enum Refusal {
         "the request needs `Authorization: Bearer` with one of `auth.tokens`, or one as its basic password"
     )]
     Unauthenticated,
+    #[error("the token is bound to another `cluster_name`")]
+    OtherCluster,
     #[error("logs are taken by POST or PUT")]
     Method,
     #[error("the request did not arrive within `read_timeout`")]
@@ -90,6 +92,7 @@ impl Refusal {
             | Self::Labels
             | Self::TooManyLabels => StatusCode::BAD_REQUEST,
             Self::Unauthenticated => StatusCode::UNAUTHORIZED,
+            Self::OtherCluster => StatusCode::FORBIDDEN,
             Self::Method => StatusCode::METHOD_NOT_ALLOWED,
             Self::Slow => StatusCode::REQUEST_TIMEOUT,
             Self::TooLarge(..) | Self::TooManyLines => StatusCode::PAYLOAD_TOO_LARGE,

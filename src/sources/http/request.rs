@@ -94,15 +94,17 @@ impl RequestHandler {
         head: &Parts,
         body: &mut Incoming,
     ) -> Result<(Message, MemoryClaim), Refusal> {
-        if !self.credentials.borrow().admit(&head.headers) {
-            return Err(Refusal::Unauthenticated);
-        }
+        let bound_to = self.credentials.borrow().admit(&head.headers)?;
         if !matches!(head.method, Method::POST | Method::PUT) {
             return Err(Refusal::Method);
         }
         let HttpOptions { max_body_size, max_unpacked_size, max_memory, .. } = &*self.options;
         let (protocol, declared) = (Protocol::of(head)?, Compression::declared(&head.headers)?);
-        let metadata = metadata(peer, head);
+        let mut metadata = metadata(peer, head);
+        if bound_to.is_some() && metadata.cluster_name.is_some() && metadata.cluster_name != bound_to {
+            return Err(Refusal::OtherCluster);
+        }
+        metadata.cluster_name = bound_to.or(metadata.cluster_name);
         let mut claim = self.memory.claim((peer, metadata.cluster_name.clone()), 0)?;
         let mut bytes = body::read(body, max_body_size.0, &mut claim).await?;
         let outer = declared.or_else(|| Compression::detected(&bytes));

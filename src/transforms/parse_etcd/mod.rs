@@ -10,7 +10,7 @@ use futures_util::future::BoxFuture;
 use schemars::JsonSchema;
 use serde::Deserialize;
 
-use crate::decode::Given;
+use crate::decode::{Given, MAX_LABEL_NAMES};
 use crate::etcd::Parser;
 use crate::etcd::time::Calendar;
 use crate::options::{Fault, Options, Period, Zone};
@@ -38,6 +38,10 @@ pub struct ParseEtcdOptions {
     /// Put on every record as `labels`.
     #[serde(default)]
     labels: BTreeMap<String, String>,
+    /// Up to 16 names of labels that an agent's envelope or a store has, such as `env` or a pod's `app`, to keep in
+    /// `labels` too. Values are cut at 256 bytes.
+    #[serde(default)]
+    envelope_labels: Vec<String>,
     /// The zone of times that name none. Default: UTC.
     timezone: Option<Zone>,
     /// The API server's `--etcd-prefix`, if it is not a usual one.
@@ -56,7 +60,9 @@ impl Options<Box<dyn Decoder>> for ParseEtcdOptions {
         let empty = names.into_iter().filter(|(_, name)| name.as_deref() == Some(""));
         let is_rapid = self.heartbeat.is_some_and(|Period(every)| every < Duration::from_secs(1));
         let rapid = is_rapid.then(|| Fault::new(&["heartbeat"], "this must be at least 1s"));
-        empty.map(|(key, _)| Fault::new(&[key], "the name is empty")).chain(rapid).collect()
+        let too_many = (self.envelope_labels.len() > MAX_LABEL_NAMES)
+            .then(|| Fault::new(&["envelope_labels"], format!("give at most {MAX_LABEL_NAMES} names")));
+        empty.map(|(key, _)| Fault::new(&[key], "the name is empty")).chain(rapid).chain(too_many).collect()
     }
 
     fn build(self: Box<Self>) -> anyhow::Result<Box<dyn Decoder>> {
@@ -69,12 +75,21 @@ impl Options<Box<dyn Decoder>> for ParseEtcdOptions {
             pod_name,
             pod_namespace,
             labels,
+            envelope_labels,
             ..
         } = *self.clone();
         let cluster_name = cluster_name.filter(|name| !name.is_empty());
         let place = Place { node_name, pod_name, pod_namespace, container_name: None };
-        let given =
-            Given { stream: String::new(), cluster_name, member_name, cluster_id, member_id, labels, place };
+        let given = Given {
+            cluster_name,
+            member_name,
+            cluster_id,
+            member_id,
+            labels,
+            place,
+            envelope_labels,
+            ..Given::default()
+        };
         let parser = Parser {
             calendar: Calendar { zone: self.timezone.map(|Zone(zone)| zone), now: None },
             k8s_prefixes: self

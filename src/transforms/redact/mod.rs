@@ -11,6 +11,7 @@ use regex::{NoExpand, Regex};
 use schemars::JsonSchema;
 use serde::Deserialize;
 
+use crate::apiserver;
 use crate::options::{Fault, Options, Secret};
 use crate::pipeline::{Keys, State, Transform};
 use crate::record::{Batch, Origin, Place, Raw, RecordType, Value, text};
@@ -101,6 +102,7 @@ impl Options<Box<dyn Transform>> for RedactOptions {
                 .map(|tokens| Hosts::new(tokens, addresses, members)),
             patterns: self.patterns.iter().map(|pattern| Regex::new(pattern)).collect::<Result<_, _>>()?,
             replacement: self.replacement.unwrap_or_else(|| "[redacted]".to_owned()),
+            request_names: None,
         }))
     }
 }
@@ -110,6 +112,8 @@ struct Redact {
     hosts: Option<Hosts>,
     patterns: Vec<Regex>,
     replacement: String,
+    /// While a record of the API server's is redacted: the names of its object.
+    request_names: Option<Vec<String>>,
 }
 
 impl Transform for Redact {
@@ -123,6 +127,10 @@ impl Transform for Redact {
             }
             let mut redacted = record;
             redacted.origin = origin.get_or_insert_with(|| Arc::new(self.origin(record.origin)));
+            self.request_names = apiserver::is_request(record.fields.event_name).then(|| {
+                let names = [record.fields.k8s_namespace, record.fields.k8s_name].into_iter().flatten();
+                names.map(|name| record.plain(name).into_owned()).collect()
+            });
             let is_incident = record.fields.record_type == RecordType::Incident;
             batch.push_rewritten(&[redacted], |name, escaped, out| match name {
                 "etcd" | "incident" => self.json(name, escaped, out),
@@ -161,7 +169,11 @@ impl Redact {
     /// The plain text of the field, or the member, called `name`.
     /// Patterns come last, as they could remove what a key or an address is recognised by.
     fn plain<'a>(&self, name: &str, plain: &'a str) -> Cow<'a, str> {
-        let mut text = self.objects.as_ref().map_or(plain.into(), |objects| objects.hide(name, plain));
+        let mut text = match (&self.objects, &self.request_names) {
+            (Some(objects), Some(names)) => objects.hide_in_request(name, plain, names),
+            (Some(objects), None) => objects.hide(name, plain),
+            (None, _) => plain.into(),
+        };
         if let Some(hosts) = &self.hosts {
             text = then(text, |text| hosts.hide(name, text));
         }

@@ -2,7 +2,7 @@
 
 use std::borrow::Cow;
 
-use regex::Regex;
+use regex::{Captures, Regex};
 
 use super::tokens::{Splice, Tokens};
 
@@ -20,6 +20,8 @@ pub struct Objects {
     traced_end: Regex,
     /// A request as `incidents` names it.
     told_request: Regex,
+    /// A path of Kubernetes' API, up to its version, and then the rest with any query.
+    api_path: Regex,
 }
 
 impl Objects {
@@ -31,6 +33,7 @@ impl Objects {
                 r#"(?:key|Key|Path|range_begin|range_end|range-end|RangeEnd)(?:\\*")?[:=] ?\\*"|[{ ](?:key|range_begin|range_end):"#,
                 r"|/(?:registry|kubernetes\.io|openshift\.io)/",
             )),
+            api_path: regex(r#"(/api/v1/|/apis/[^/\s]+/[^/\s]+/)([^\s",?]*)(\?[^\s"]*)?"#),
             traced_end: regex(r"; (?:[a-z_]+:|\})"),
             told_request: regex(concat!(
                 r"(?s)(?:^|such as |fails on .* after \S+: )",
@@ -49,6 +52,34 @@ impl Objects {
             "request_range_end" | "range_end" | "range-end" => self.write_key(text, true, &mut out),
             "summary" | "note" => return self.hide_told(text),
             _ => return self.hide_keys(text),
+        }
+        out.into()
+    }
+
+    /// The same for a record of the API server's, which names an object in its path, its key and its errors.
+    pub fn hide_in_request<'a>(&self, name: &str, text: &'a str, names: &[String]) -> Cow<'a, str> {
+        if matches!(name, "k8s_namespace" | "k8s_name") {
+            return self.hide(name, text);
+        }
+        let hide_path = |found: &Captures<'_>| {
+            let mut out = found[1].to_owned();
+            // Resources and names take turns. A query can select by any name.
+            for (index, part) in found[2].split('/').enumerate() {
+                out.extend((index > 0).then_some('/'));
+                if index % 2 == 1 { self.write_name(part, &mut out) } else { out.push_str(part) }
+            }
+            out
+        };
+        let (text, mut out) = (self.api_path.replace_all(text, hide_path), String::new());
+        let is_gap = |each: char| each.is_whitespace() || "\"'/,:=()[]".contains(each);
+        for piece in text.split_inclusive(is_gap) {
+            let (word, gap) = piece.split_at(piece.trim_end_matches(is_gap).len());
+            if names.iter().any(|name| name == word) {
+                self.write_name(word, &mut out)
+            } else {
+                out.push_str(word)
+            }
+            out.push_str(gap);
         }
         out.into()
     }

@@ -103,3 +103,18 @@ fn a_renewed_certificate_is_served() {
     new.save(&folder, "server.pem");
     wait_until(|| send().status == Some(0));
 }
+
+#[test]
+fn a_bound_token_writes_only_into_its_own_cluster() {
+    let site = Site::new(json!({ "auth": { "clusters": { "eu": ["sesame"], "us": ["other"] } } }));
+    let tier = site.start();
+    let post =
+        |target: &str, body: &str| tier.send(target, "authorization: Bearer sesame\r\n", body).answer();
+    post("/?cluster_name=us", &line("x")).is(403, "another `cluster_name`");
+    let record = crate::binary::etcdship(&["--cluster", "us"]).feed(line("relayed")).stdout.clone();
+    let envelope = json!({ "cluster_name": "us", "cluster": "us", "host": "a", "log": line("wrapped") });
+    for body in [line("bare"), record, envelope.to_string()] {
+        post("/", &body).is_ok();
+    }
+    assert_eq!(Vec::from_iter(site.logs().iter().map(|record| record["cluster_name"].clone())), ["eu"; 3]);
+}

@@ -1,0 +1,101 @@
+//! Searches a record's line as it was logged, and each of its fields.
+
+use foldhash::HashMap;
+use regex::Regex;
+
+use crate::conditions;
+use crate::record::{Batch, Field, Raw, Record, Value};
+
+pub struct Grep {
+    pattern: Regex,
+    /// Whether it can only match text that stands as it is in a record's buffer, among its words, or in its origin.
+    is_plain: bool,
+    /// The answers for etcdship's own words, such as tags, by their addresses and lengths.
+    words: HashMap<(usize, usize), bool>,
+    /// The answer for each origin of the current batch.
+    origins: Vec<Option<bool>>,
+}
+
+impl Grep {
+    pub fn new(patterns: &[String]) -> Result<Self, String> {
+        patterns.iter().try_for_each(|pattern| conditions::regex(pattern).map(drop))?;
+        let any = Vec::from_iter(patterns.iter().map(|pattern| format!("(?:{pattern})"))).join("|");
+        // Anchors and escapes need each field apart. Ids, times and numbers are not kept as text.
+        let is_plain = |pattern: &String| {
+            !pattern.replace("\\.", "").contains(['^', '$', '"', '\\', '[', '\t', '\n'])
+                && pattern
+                    .split('|')
+                    .all(|it| it.contains(|each: char| each.is_alphabetic() && !each.is_ascii_hexdigit()))
+        };
+        let (pattern, is_plain) = (conditions::regex(&any)?, patterns.iter().all(is_plain));
+        Ok(Self { pattern, is_plain, words: HashMap::default(), origins: Vec::new() })
+    }
+
+    pub fn start_batch(&mut self, batch: &Batch) {
+        self.origins = vec![None; batch.origins().len()];
+    }
+
+    #[inline]
+    pub fn finds(&mut self, record: Record<'_>) -> bool {
+        // One search of the whole buffer rules out nearly every record.
+        let may_match = !self.is_plain
+            || record.is_edited()
+            || self.pattern.is_match(record.text())
+            || self.finds_word(record)
+            || self.finds_in_origin(record)
+            || matches!(record.fields.raw, Raw::Rebuilt(_)) && self.pattern.is_match(record.raw());
+        may_match
+            && (self.pattern.is_match(record.raw()) || record.all().any(|(_, value)| self.finds_in(&value)))
+    }
+
+    fn finds_in(&self, value: &Value<'_>) -> bool {
+        match value {
+            Value::Text(text) => self.pattern.is_match(text),
+            Value::List(items) => items.iter().any(|item| self.pattern.is_match(item)),
+            Value::Json(json) if json.starts_with('{') => {
+                value.members().values().any(|it| self.finds_in(it))
+            }
+            other => self.pattern.is_match(&other.to_string()),
+        }
+    }
+
+    #[inline]
+    fn finds_word(&mut self, record: Record<'_>) -> bool {
+        let (fields, stamp) = (record.fields, record.fields.incident_stamp);
+        let always = [fields.event_name, fields.level.name(), fields.record_type.name()];
+        let problem = fields.parse_problem.map(|problem| problem.name());
+        let some = [
+            fields.request.op,
+            fields.k8s_verb,
+            fields.error_type,
+            problem,
+            stamp.map(|it| it.kind),
+            stamp.map(|it| it.severity),
+        ];
+        let mut words = always
+            .into_iter()
+            .chain(some.into_iter().flatten())
+            .chain(fields.tags.iter().map(|tag| tag.name()));
+        words.any(|word| {
+            *self
+                .words
+                .entry((word.as_ptr().addr(), word.len()))
+                .or_insert_with(|| self.pattern.is_match(word))
+        })
+    }
+
+    #[inline]
+    fn finds_in_origin(&mut self, record: Record<'_>) -> bool {
+        let index = record.origin_index();
+        let known = self.origins[index].unwrap_or_else(|| {
+            let mut own =
+                Field::ALL.iter().filter(|field| field.is_of_origin).filter_map(|field| field.of(record));
+            own.any(|value| self.finds_in(&value))
+        });
+        self.origins[index] = Some(known);
+        known
+            || record
+                .peer()
+                .is_some_and(|peer| peer.name.iter().chain(&peer.address).any(|it| self.pattern.is_match(it)))
+    }
+}
