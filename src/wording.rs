@@ -115,6 +115,32 @@ pub fn fitted(text: &str, width: usize) -> Cow<'_, str> {
     if text.chars().nth(width).is_some() { shortened(text, width.saturating_sub(1)) } else { text.into() }
 }
 
+/// Raft's messages speak only of ids. This puts in the names that the stream has told.
+pub fn message_with_names(record: Record<'_>) -> String {
+    // A shorter run of hex digits is more likely a count or a word.
+    const SHORTEST_ID: usize = 12;
+    let name = |word: &str| {
+        let id = crate::record::MemberId::from_hex(word).filter(|_| word.len() >= SHORTEST_ID)?;
+        record.origin.peer(id)?.name.as_deref()
+    };
+    let is_gap = |c: char| !c.is_ascii_alphanumeric();
+    let message = record.message();
+    let parts = message.trim_end().split_inclusive(is_gap).flat_map(|part| {
+        let (word, gap) = part.split_at(part.trim_end_matches(is_gap).len());
+        [name(word).unwrap_or(word), gap]
+    });
+    parts.collect()
+}
+
+/// As [`fitted`], but cuts the middle, since keys and paths often differ only at the end.
+pub fn fitted_in_middle(text: &str, width: usize) -> Cow<'_, str> {
+    let (length, start) = (text.chars().count(), width.saturating_sub(1) / 3);
+    if length <= width {
+        return text.into();
+    }
+    text.chars().take(start).chain(['…']).chain(text.chars().skip(length + start + 1 - width)).collect()
+}
+
 /// Breaks a shell command between its words, with backslashes, so that it can still be copied.
 pub fn wrapped_command(command: &str, width: usize) -> Vec<String> {
     let (mut lines, mut is_quoted) = (Vec::<String>::new(), false);

@@ -125,7 +125,7 @@ pub struct Filter {
     #[arg(long, value_name = "A,B,…", value_delimiter = ',')]
     pub fields: Vec<String>,
     /// Rank the values of these fields, in place of printing records. A request counts once
-    #[arg(long, value_name = "FIELD[,…]", value_delimiter = ',', conflicts_with_all = ["destination", "state_dir"], help_heading = "Ranking")]
+    #[arg(long, value_name = "FIELD[,…]", value_delimiter = ',', conflicts_with_all = ["destination", "state_dir", "context"], help_heading = "Ranking")]
     pub top: Vec<String>,
     /// What to rank by
     #[arg(long, value_enum, default_value_t, requires = "top", help_heading = "Ranking")]

@@ -59,7 +59,8 @@ pub fn main() -> ExitCode {
 }
 
 fn filter(flags: &args::Filter) -> Result<Status, Vec<String>> {
-    let (ranking, description) = (flags.ranking()?, flags.describe()?);
+    let (ranking, mut description) = (flags.ranking()?, flags.describe()?);
+    description.ships &= ranking.is_none();
     Ok(session::run(description, |mut pipeline| {
         if let Some(ranking) = ranking {
             pipeline.add_last_sink("top", ranking)?;

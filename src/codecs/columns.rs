@@ -54,7 +54,11 @@ impl Columns {
     fn row(&self, row: &str, widths: &[usize]) -> String {
         let cells =
             row.split(SEPARATOR).zip(widths).zip(&self.is_number).map(|((cell, &width), &is_number)| {
-                let cell = wording::fitted(cell, width);
+                let cell = if cell.contains(' ') {
+                    wording::fitted(cell, width)
+                } else {
+                    wording::fitted_in_middle(cell, width)
+                };
                 if is_number { format!("{cell:>width$}") } else { format!("{cell:width$}") }
             });
         Vec::from_iter(cells).join(&" ".repeat(GAP)).trim_end().to_owned()

@@ -1,7 +1,7 @@
 //! One aligned line a record, for a person: time, level, member, duration, what happened, tags.
 
 use crate::apiserver;
-use crate::record::{Condensed, Level, MemberId, Record, RecordType, Tag, Value, text};
+use crate::record::{Condensed, Level, Record, RecordType, Tag, Value, text};
 use crate::wording::{self, Ink};
 
 const MEMBER_WIDTH: usize = 12;
@@ -44,7 +44,13 @@ pub fn write(record: Record<'_>, colour: bool, width: Option<usize>, out: &mut V
     line.put(level_ink(fields.level), &format!("{level:5}"));
     let member_width = if is_narrow { NARROW_MEMBER_WIDTH } else { MEMBER_WIDTH };
     line.put(Ink::Blue, &format!("{:member_width$}", member(record, member_width)));
-    let duration = fields.duration.map(wording::duration).unwrap_or_default();
+    // An incident's event has no duration, and shows the start of its id there, for `--incident`.
+    let id = || record.get("incident_id").filter(|_| fields.record_type == RecordType::Incident);
+    let duration = fields
+        .duration
+        .map(wording::duration)
+        .or_else(|| Some(format!("{:.DURATION_WIDTH$}", id()?.to_string())));
+    let duration = duration.unwrap_or_default();
     let slow = fields.duration.is_some_and(|duration| duration.as_secs() >= 1);
     line.put(if slow { Ink::BoldRed } else { Ink::Yellow }, &format!("{duration:>DURATION_WIDTH$}"));
     if fields.record_type == RecordType::Incident {
@@ -56,6 +62,9 @@ pub fn write(record: Record<'_>, colour: bool, width: Option<usize>, out: &mut V
         }
         match fields.request.line {
             Some(_) => line.request(record),
+            None if fields.request.op.is_some() && fields.tags.has(Tag::RequestFailed) => {
+                line.request(record)
+            }
             None if apiserver::is_request(fields.event_name) && fields.k8s_verb.is_some() => {
                 line.api_request(record)
             }
@@ -154,7 +163,7 @@ impl Line<'_> {
 
     fn message(&mut self, record: Record<'_>) {
         let foreign = record.event_name() == "foreign";
-        let text = with_names(record, record.message().trim_end());
+        let text = wording::message_with_names(record);
         self.put(if foreign { Ink::Dim } else { Ink::Plain }, &text);
         let peer = ["peer_name", "peer_address", "peer_id"].into_iter().find_map(|name| record.get(name));
         if let Some(peer) =
@@ -202,7 +211,6 @@ impl Line<'_> {
             ink,
             &format!(">> INCIDENT {status}: {} {} <<", part("incident_severity"), part("incident_kind")),
         );
-        self.put(Ink::Dim, &format!("{:.8}", part("incident_id")));
         let Some(width) = self.width else { return self.put(Ink::Bold, &record.message()) };
         for text in wording::wrapped(&text::printable(&record.message()), width - INDENT.len()) {
             self.out.pop_if(|last| *last == b' ');
@@ -211,22 +219,6 @@ impl Line<'_> {
             self.put(Ink::Bold, &text);
         }
     }
-}
-
-/// Raft's messages speak only of ids. This puts in the names that the stream has told.
-fn with_names(record: Record<'_>, message: &str) -> String {
-    // A shorter run of hex digits is more likely a count or a word.
-    const SHORTEST_ID: usize = 12;
-    let name = |word: &str| {
-        let id = MemberId::from_hex(word).filter(|_| word.len() >= SHORTEST_ID)?;
-        record.origin.peer(id)?.name.as_deref()
-    };
-    let is_gap = |c: char| !c.is_ascii_alphanumeric();
-    let parts = message.split_inclusive(is_gap).flat_map(|part| {
-        let (word, gap) = part.split_at(part.trim_end_matches(is_gap).len());
-        [name(word).unwrap_or(word), gap]
-    });
-    parts.collect()
 }
 
 fn level_ink(level: Level) -> Ink {

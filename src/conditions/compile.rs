@@ -46,7 +46,7 @@ pub fn expression(whole: &IdedExpr, source: &Source) -> Result<(Typed, Names), S
     compiler.note_unquoted(whole);
     match compiler.part(whole)? {
         Typed { holds: Type::Duration, .. } => {
-            Err(source.fault(whole, "no field holds a duration; use duration_ms".to_owned()))
+            Err(source.fault(whole, "no field holds a duration; use duration_ms"))
         }
         typed => Ok((typed, compiler.names)),
     }

@@ -2,6 +2,7 @@
 
 mod build;
 mod cases;
+mod combinations;
 mod components;
 mod document;
 mod habits;
@@ -105,7 +106,6 @@ impl Description {
         }
         let mut reader = Reader::at(&[], &mut problems);
         let layout = reader.read(tree, |tree| serde_path_to_error::deserialize(tree));
-        // A faulty key may have been meant to give the state folder.
         let is_whole = reader.is_whole();
         let Layout { sources, transforms, sinks, state_dir, drain_for, watch_config, telemetry, tests } =
             layout.unwrap_or_default();
@@ -120,10 +120,7 @@ impl Description {
             watch: watch_config.unwrap_or(true),
             telemetry,
         };
-        for sink in declared.iter().filter(|it| it.buffers_on_disk() && is_whole && run.state_dir.is_none()) {
-            let why = "a disk buffer needs a state folder: `state_dir`, or --state-dir";
-            problems.push(Problem::at_key(&["sinks", &sink.name, "buffer"], why));
-        }
+        combinations::check(&declared, is_whole.then_some(run.state_dir.is_some()), &mut problems);
         declared.extend(tapped.map(Declared::tap));
         let order = topology::check(&declared, &mut problems);
         for (index, component) in declared.iter().enumerate() {

@@ -47,7 +47,7 @@ pub fn check(component: &Declared, problems: &mut Vec<Problem>) {
 
 fn find(value: &Value, path: &mut Vec<String>, found: &mut Vec<Vec<String>>) {
     static TEMPLATE: LazyLock<Regex> =
-        LazyLock::new(|| Regex::new(r"\{\{ *[a-z_.][0-9A-Za-z_.-]* *\}\}").expect("a valid pattern"));
+        LazyLock::new(|| Regex::new(r"\{\{ *[A-Za-z_.][0-9A-Za-z_.-]* *\}\}").expect("a valid pattern"));
     let children: Vec<(String, &Value)> = match value {
         Value::String(text) if TEMPLATE.is_match(text) => return found.push(path.clone()),
         Value::Array(items) => {

@@ -71,6 +71,9 @@ pub struct Context {
     previous_time: Option<Timestamp>,
     /// The last time that came with its year.
     dated_time: Option<Timestamp>,
+    /// The last time that came with a fraction of a second.
+    #[serde(skip)]
+    exact_time: Timestamp,
     /// The zone that the last of etcd's lines stated or its wrapper showed, in seconds east of UTC. One process
     /// writes all its times in one zone.
     utc_offset: Option<i32>,
@@ -143,6 +146,10 @@ impl Context {
             Zone::Unknown => {}
         }
         self.settle_time(batch.fields_mut(index));
+        match batch.fields_mut(index) {
+            Fields { clock: Clock::Own, timestamp, .. } => self.exact_time = *timestamp,
+            _ => batch.fields_mut(index).sort_time = self.sort_time(batch, index, infos.len()),
+        }
         let (fields, text) = batch.unplaced(index);
         let member =
             if self.shared == Some(member) { self.writer(fields, given).unwrap_or(member) } else { member };
@@ -208,6 +215,20 @@ impl Context {
         self.member_of.resize(self.member_of.len().max(index + 1), None);
         self.member_of[index] = member.try_into().ok();
         member
+    }
+
+    /// etcd 3.4 starts with a line without a time, and its raft lines have only seconds. `left` records of the stream
+    /// are in the batch, from this one on.
+    fn sort_time(&self, batch: &mut Batch, index: usize, left: usize) -> Option<Timestamp> {
+        let Fields { clock, timestamp, .. } = *batch.fields_mut(index);
+        if clock == Clock::Reading {
+            return (index..index + left).take(MAX_LOOKAHEAD).find_map(|index| {
+                let next = batch.fields_mut(index);
+                (next.clock != Clock::Reading).then_some(next.timestamp)
+            });
+        }
+        let second = self.exact_time.micros() / 1_000_000 * 1_000_000;
+        (timestamp.micros() == second).then_some(self.exact_time)
     }
 
     /// Moves a time that named no zone from the one that was assumed to the one that the lines around it state.

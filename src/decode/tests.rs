@@ -17,7 +17,7 @@ fn decoder() -> StreamDecoder {
 fn relay(decoder: &mut StreamDecoder, metadata: MessageMetadata, body: impl Into<Vec<u8>>) -> Batch {
     let metadata = Arc::new(MessageMetadata { default_stream: "sender".into(), ..metadata });
     let message = Message { body: Body::Text(body.into().into()), metadata, position: 0 };
-    let mut input = Input::of_message(message, &Default::default());
+    let mut input = Input::of_message(message, decoder);
     while decoder.frame(&mut input) {}
     decoder.end_open_records(true);
     let parsed = parse(&Parser::default(), decoder.take_frames());

@@ -33,7 +33,7 @@ impl Window {
             };
             let since =
                 self.given[0].map_or(Timestamp::default(), |since| resolve(since, first.minus(DAY / 2)));
-            let until = self.given[1].map(|until| resolve(until, since.max(first.minus(DAY / 2))));
+            let until = self.given[1].map(|until| resolve(until, since.max(first).minus(DAY / 2)));
             [since, until.unwrap_or(Timestamp::from_micros(i64::MAX))]
         })
     }

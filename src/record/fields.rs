@@ -228,6 +228,8 @@ pub struct Fields {
     pub is_unordered: bool,
     /// For a line whose date is far from those around it, the time by which it is ordered and judged.
     pub corrected_time: Option<Timestamp>,
+    /// For a line whose time is missing or has only seconds, a neighbour's, which keeps its place in a store that sorts.
+    pub sort_time: Option<Timestamp>,
     pub level: Level,
     /// Whether a wrapper gave the level, for a line that has none of its own.
     pub level_is_known: bool,

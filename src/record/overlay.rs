@@ -63,6 +63,13 @@ impl<'a> Record<'a> {
     }
 }
 
+impl super::Record<'_> {
+    /// Whether a transform has set or removed this field.
+    pub(crate) fn is_changed(&self, name: &str) -> bool {
+        self.fields.overlay.as_ref().is_some_and(|overlay| overlay.change(name).is_some())
+    }
+}
+
 impl Batch {
     /// Adds or replaces a top-level field of the record at `index`.
     pub(crate) fn set(&mut self, index: usize, name: &str, value: Value<'static>) {

@@ -95,7 +95,7 @@ pub fn title(report: &Report, incident: &Incident) -> String {
         .or_else(|| incident.cluster_id.map(|id| id.to_string()))
         .filter(|_| !is_one_cluster);
     format!(
-        "{}{}, {} UTC, {}, {state}, id {:.8}",
+        "{}{}, {} UTC, {}, {state}, id {:.7}",
         incident.kind.name(),
         cluster.map(|cluster| format!(" in cluster {cluster}")).unwrap_or_default(),
         date_time(incident.started_at),

@@ -20,6 +20,8 @@ const MAX_PENDING: usize = 32;
 struct Tally {
     name: String,
     failed: u64,
+    /// Those of the failures that were not slow.
+    quick_failures: u64,
     worst_ms: f64,
     /// In milliseconds, to two digits.
     times: Histogram<u64>,
@@ -30,6 +32,7 @@ impl Tally {
         Self {
             name: name.to_owned(),
             failed: 0,
+            quick_failures: 0,
             worst_ms: 0.0,
             times: Histogram::new(2).expect("two digits are allowed"),
         }
@@ -48,8 +51,9 @@ impl Tally {
         Times { p50_ms, p90_ms, p99_ms, worst_ms: self.worst_ms }
     }
 
+    /// A quick failure weighs as much as a request that is just slow enough to be logged.
     fn total_ms(&self) -> u64 {
-        (self.times.mean() * self.times.len() as f64) as u64
+        (self.times.mean() * self.times.len() as f64) as u64 + self.quick_failures * 100
     }
 }
 
@@ -82,7 +86,7 @@ impl Groups {
         let group = |tally: &Tally| RequestGroup {
             name: text::unescape(&tally.name).into_owned(),
             slow: tally.times.len(),
-            failed: tally.failed,
+            failed: tally.failed + tally.quick_failures,
             times: tally.times(),
         };
         self.tallies.iter().map(group).collect()
@@ -132,15 +136,19 @@ impl RequestTally {
         let (fields, request) = (record.fields, &record.fields.request);
         self.failed += u64::from(request.counts_failed);
         self.abandoned += u64::from(request.counts_abandoned);
-        let Some(id) = request.id else { return };
+        let Some(id) = request.id else {
+            if request.counts_failed {
+                self.make_room();
+                for (groups, name) in self.groups.iter_mut().zip(group_names(record)) {
+                    let Some(group) = name.map(|name| groups.find(name)) else { continue };
+                    groups.tallies[group].quick_failures += 1;
+                }
+            }
+            return;
+        };
         if request.primary {
             self.slow += 1;
-            let is_full = self.groups.iter().any(|groups| groups.tallies.len() >= MAX_GROUPS);
-            self.settle_all_but(if is_full { 0 } else { MAX_PENDING });
-            self.groups
-                .iter_mut()
-                .filter(|groups| is_full && groups.tallies.len() >= MAX_GROUPS)
-                .for_each(|groups| groups.keep_largest(MAX_GROUPS / 2));
+            self.make_room();
             self.pending.push_back(Pending { id, millis: 0.0, failed: false, groups: [None; 3] });
         }
         let millis = fields.duration.map_or(0.0, |duration| duration.as_nanos() as f64 / 1e6);
@@ -149,21 +157,24 @@ impl RequestTally {
         let pending = &mut self.pending[index];
         (pending.millis, pending.failed) =
             (pending.millis.max(millis), pending.failed || request.counts_failed || request.counts_abandoned);
-        let client = request
-            .client_address
-            .map(|address| record.escaped(address))
-            .map(|address| address.rsplit_once(':').map_or(address, |(host, _)| host));
-        let names = [
-            fields.k8s_resource.map(|span| record.escaped(span)),
-            request.key.map(|span| record.escaped(span)),
-            client,
-        ];
-        for ((group, groups), name) in pending.groups.iter_mut().zip(&mut self.groups).zip(names) {
+        for ((group, groups), name) in
+            pending.groups.iter_mut().zip(&mut self.groups).zip(group_names(record))
+        {
             *group = group.or_else(|| Some(groups.find(name?)));
         }
         if request.line == Some(RequestLine::Stats) {
             self.settle(index);
         }
+    }
+
+    fn make_room(&mut self) {
+        let is_full = |groups: &Groups| groups.tallies.len() >= MAX_GROUPS;
+        self.settle_all_but(if self.groups.iter().any(is_full) { 0 } else { MAX_PENDING });
+        // Settling adds no group, and nothing is pending whose group could move.
+        self.groups
+            .iter_mut()
+            .filter(|groups| is_full(groups))
+            .for_each(|groups| groups.keep_largest(MAX_GROUPS / 2));
     }
 
     fn settle_all_but(&mut self, newest: usize) {
@@ -194,4 +205,12 @@ impl RequestTally {
             by_client,
         }
     }
+}
+
+/// Its resource, key and client.
+fn group_names(record: Record<'_>) -> [Option<&str>; 3] {
+    let fields = record.fields;
+    let [resource, key, client] = [fields.k8s_resource, fields.request.key, fields.request.client_address]
+        .map(|span| Some(record.escaped(span?)));
+    [resource, key, client.map(|address| address.rsplit_once(':').map_or(address, |(host, _)| host))]
 }

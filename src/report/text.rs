@@ -11,6 +11,7 @@ use crate::wording::{self, Ink};
 const USUAL_WIDTH: usize = 110;
 const LABEL_WIDTH: usize = 10;
 const MAX_INCIDENTS: usize = 3;
+const MAX_NOTE: usize = 120;
 const MAX_ROWS: usize = 9;
 
 struct Page {
@@ -124,14 +125,20 @@ impl Page {
                 if index == 0 { "  timeline" } else { "" },
                 self.width.saturating_sub(LABEL_WIDTH + 4 + time.len()),
             );
-            let place = wording::fitted(&place, room / 2);
-            let room = (room - place.chars().count()).max(if self.is_terminal { 0 } else { 80 });
-            let lines = wording::wrapped(&printable(&cited.note), room);
-            let Some((first, rest)) = lines.split_first() else { continue };
-            let (time, place) = (Ink::Dim.paint(&time, colour), Ink::Dim.paint(&place, colour));
-            self.line(Ink::Dim, label, &format!("{time} {}  {place}", wording::fitted(first, room)));
-            if !rest.is_empty() {
-                self.line(Ink::Dim, "", &format!("{:12} {}", "", wording::fitted(&rest.join(" "), room)));
+            let (place, room) = (
+                wording::fitted_in_middle(&place, room / 2),
+                if self.is_terminal { room } else { usize::MAX },
+            );
+            let mut lines = wording::wrapped(&printable(&wording::shortened(&cited.note, MAX_NOTE)), room);
+            let place = (place.chars().count(), Ink::Dim.paint(&place, colour));
+            match lines.last_mut().filter(|last| last.chars().count() + 2 + place.0 <= room) {
+                Some(last) => last.extend(["  ", &place.1]),
+                None => lines.push(place.1.into_owned()),
+            }
+            for (row, line) in lines.iter().enumerate() {
+                let (label, time) =
+                    if row == 0 { (label, time.clone()) } else { ("", " ".repeat(time.len())) };
+                self.line(Ink::Dim, label, &format!("{} {line}", Ink::Dim.paint(&time, colour)));
             }
         }
         if shown.len() < incident.evidence.len() {
@@ -182,7 +189,7 @@ impl Page {
         let widths = columns::fitted(widths, self.is_terminal.then_some(self.width));
         for (index, row) in rows.iter().enumerate() {
             let pad = |(column, (text, &width)): (usize, (&String, &usize))| {
-                let text = wording::fitted(text, width);
+                let text = wording::fitted_in_middle(text, width);
                 if is_number(column) { format!("{text:>width$}") } else { format!("{text:width$}") }
             };
             let line = row.iter().zip(&widths).enumerate().map(pad).collect::<Vec<_>>().join("  ");

@@ -149,6 +149,15 @@ impl Options<Box<dyn Transform>> for FieldsOptions {
     }
 }
 
+/// For what the type of a field does not tell.
+fn is_possible(field: &str, value: &Value<'_>) -> bool {
+    match field {
+        "level" => Level::named(&value.to_string()).is_some(),
+        "tags" => matches!(value, Value::List(_)),
+        _ => true,
+    }
+}
+
 /// Whether the field, or a member of it, is kept.
 fn keeps_any_of(kept: &[String], field: &str) -> bool {
     kept.iter().any(|name| name.split('.').next() == Some(field))
@@ -241,6 +250,7 @@ impl Transform for Edits {
             for (index, value) in values.into_iter().enumerate() {
                 match value {
                     Some(value) if is_new => batch.add(index, to, value),
+                    Some(value) if !is_possible(to, &value) => {}
                     Some(value) => edit(batch, index, to, Some(if is_text { as_text(value) } else { value })),
                     None => {}
                 }

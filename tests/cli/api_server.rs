@@ -81,8 +81,17 @@ fn redact_hides_an_objects_names_wherever_a_request_has_them() {
         },
         "sinks": { "out": { "type": "stdout", "inputs": ["hidden"] } },
     });
-    let input =
-        [AUDIT.replace("/ci/", "/shop/").replace("\"ci\"", "\"shop\""), HTTP_TEXT.replace("/a/", "/shop/")];
+    let role = json!({
+        "kind": "Event", "apiVersion": "audit.k8s.io/v1", "level": "Metadata", "auditID": "8", "stage": "ResponseComplete", "verb": "get",
+        "requestURI": "/apis/rbac.authorization.k8s.io/v1/clusterroles/acme:shop", "stageTimestamp": "2026-03-12T09:07:08.000000Z",
+        "objectRef": { "resource": "clusterroles", "name": "acme:shop" },
+        "responseStatus": { "code": 500, "message": "\"acme:shop\" needs /registry/secrets/shop/key" },
+    });
+    let input = [
+        AUDIT.replace("/ci/", "/shop/").replace("\"ci\"", "\"shop\""),
+        HTTP_TEXT.replace("/a/", "/shop/"),
+        role.to_string(),
+    ];
     let run = etcdship(&["run", "p.yaml"]).file("p.yaml", pipeline.to_string());
     run.feed(input.join("\n") + "\n").exits(0).prints("/deployments").hides("shop");
 }

@@ -12,7 +12,12 @@ use crate::samples::line;
 
 fn loki(has_metadata: bool) -> Loki {
     let forever = jiff::SignedDuration::from_hours(24 * 365 * 30);
-    Loki::start(Limits { query_length: forever, allows_metadata: has_metadata, ..Limits::default() })
+    Loki::start(Limits {
+        query_length: forever,
+        age: forever,
+        allows_metadata: has_metadata,
+        ..Limits::default()
+    })
 }
 
 fn ship_compact(loki: &Loki, inputs: &str) {

@@ -21,7 +21,7 @@ fn pretty_aligns_time_level_member_and_duration() {
     let text = printed("pretty");
     for line in [
         "2026-01-05 10:00:01.000 DEBUG cp-1                 hello",
-        "2026-01-05 10:00:03.000 WARN  cp-1           500ms [slow_request] apply get pods shop/cart",
+        "2026-01-05 10:00:03.000 WARN  cp-1           500ms [slow_request] get pods shop/cart",
         "2026-01-05 10:00:05.000 WARN  cp-1           2.00s [slow_disk] slow fdatasync",
     ] {
         assert!(text.lines().any(|printed| printed == line), "no {line:?} in:\n{text}");

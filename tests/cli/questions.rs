@@ -112,7 +112,7 @@ fn top_counts_a_request_once() {
 #[test]
 fn top_keeps_the_leader_and_says_so_when_it_cannot_count_all() {
     let message =
-        |number: usize| if number % 10 == 0 { "often".to_owned() } else { format!("rare {number}") };
+        |number: usize| if number.is_multiple_of(10) { "often".to_owned() } else { format!("rare {number}") };
     let log = String::from_iter((0..130_000).map(|number| message(number) + "\n"));
     let outcome = etcdship(&["--top", "message", "--limit", "1", "--no-incidents"]).feed(log);
     assert_eq!(rows(outcome.says("too many values to count exactly"))[0]["count"], 13_000);
@@ -146,4 +146,41 @@ fn pretty_shows_a_request_once() {
     let flags = [&*repository("examples/outage"), "--where", "has(request_id)", "--format", "pretty"];
     let shown = etcdship(&flags).run().exits(0).stdout.lines().count();
     assert_eq!(outage(&["--where", "has(request_id)", "--top", "record_type"])[0]["count"], shown);
+}
+
+#[test]
+fn grep_finds_what_is_not_kept_as_text_whatever_the_pattern_looks_like() {
+    for (pattern, slow) in [
+        ("(?i)e4207be1", "[e]4207be1"),
+        ("true", "[t]rue"),
+        ("x?e4207be1", "[e]4207be1"),
+        ("25T09:07:1", "25[T]09:07:1"),
+    ] {
+        assert_eq!(outage(&["--grep", pattern]), outage(&["--grep", slow]), "{pattern}");
+    }
+    assert_eq!(outage(&["--grep", "cp-3 lost leader"])[0]["member_name"], "cp-3");
+}
+
+#[test]
+fn what_would_mislead_is_refused_or_explained() {
+    story(&["--since", "10:00:03", "--state-dir", "state"]).exits(2).says("give the date");
+    story(&["--top", "level", "--grep", "a", "-C", "1"]).exits(2).says("--context");
+    story(&["--incident", "ffff"]).says("no incident's id");
+    assert!(story(&["--since", "10:00:04", "--until", "10:00:02"]).says("nothing is in").logs().is_empty());
+}
+
+#[test]
+fn a_quick_failure_counts_for_its_key_and_is_shown_with_its_object() {
+    let failure = r#"{"level":"warn","ts":"2026-01-05T10:00:07Z","caller":"a/b.go:1","msg":"failed to apply request","took":"2µs","request":"header:<ID:7 > put:<key:\"/registry/pods/shop/cart\" value_size:1 >","error":"etcdserver: no space"}"#;
+    let log = format!("{STORY}{failure}\n");
+    etcdship(&["--format", "pretty"]).feed(&log).prints("pods shop/cart error: etcdserver: no space");
+    let report: Value =
+        serde_json::from_str(&etcdship(&["report", "--format", "json"]).feed(&log).stdout).unwrap();
+    let key = &report["requests"]["by_key"][1];
+    assert_eq!(json!([key["name"], key["slow"], key["failed"]]), json!(["/registry/pods/shop/cart", 1, 1]));
+}
+
+#[test]
+fn compact_keeps_the_users_labels() {
+    story(&["--label", "env=prod", "--format", "compact"]).prints("labels.env=prod");
 }

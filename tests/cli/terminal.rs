@@ -58,7 +58,9 @@ fn records_tables_and_the_report_fit_the_width() {
         {
             let run = after(&format!("stty cols {width} rows 50"), &format!("{arguments} '{outage}'"));
             let outcome = run.env("NO_COLOR", "1").start().wait();
-            let widest = outcome.exits(0).stdout.lines().max_by_key(|line| line.chars().count()).unwrap();
+            // A quoted word of a command stays whole, so that it can be copied.
+            let lines = outcome.exits(0).stdout.lines().filter(|line| !line.trim_start().starts_with('\''));
+            let widest = lines.max_by_key(|line| line.chars().count()).unwrap();
             assert!((41..=width).contains(&widest.chars().count()), "{arguments} at {width}: {widest}");
         }
     }

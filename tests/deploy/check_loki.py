@@ -126,7 +126,9 @@ class RealLoki(WithShipper):
         events = self.where(record_type="incident")
 
         rows = self.lines(query.pop("Incidents"))
-        self.assert_same(sorted(r["time"] // 1000 for r in rows), sorted(map(micros, events)))
+        self.assert_same(
+            sorted(r["time"] // 1000 for r in rows), sorted(map(micros, events))
+        )
         last = events[-1]["incident"] | {"cluster_name": CLUSTER}
         last |= {"started": last["started_at"], "incident_id": last["id"]}
         steps = expressions.DASHBOARD["panels"][0]["transformations"]
@@ -236,7 +238,7 @@ class RealLoki(WithShipper):
         for query in queries.values():
             self.result("query_range", query)
         silent = self.values(queries["Silent members"], "cluster_name")
-        self.assertEqual(silent, {"prod-7": 1})
+        self.assertEqual(list(silent), ["prod-7"])
 
 
 class RealLokiWithCompactLines(RealLoki):

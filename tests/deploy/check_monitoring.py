@@ -145,6 +145,7 @@ class TwoTiers(WithShipper):
                 known = self.loki.labels | self.loki.metadata | {"__error__"}
                 known |= fields | {"msg"} if "| json | logfmt" in query else set()
                 self.assertLessEqual(words(r"=(incident_\w+)", query), known)
+                known |= words(r"label_format (\w+)=", query)
                 used = words(r"(?:\||and) (\w+) ?[=!>]", query)
                 used |= words(r"by \((.*?)\)", query) | words(r"unwrap (\w+)", query)
                 self.assertLessEqual(used | words(r" \.(\w+)", query), known)

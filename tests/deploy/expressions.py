@@ -2,6 +2,7 @@
 
 import json
 import re
+import time
 from pathlib import Path
 
 from programs import DEPLOY, ROOT
@@ -14,6 +15,7 @@ def in_dashboard(language: str, incident: str = "") -> dict[str, str]:
     variables = {
         "$cluster": "prod-.*",
         "${incident}": incident,
+        "${__to}": str(time.time_ns() // 10**6),
         "$__range": "1h",
         "$__interval": "1h",
         "$__rate_interval": "1m",

@@ -35,8 +35,8 @@ fn where_selects_records() {
     let cases: &[(&str, &[u64])] = &[
         (r#"k8s_resource == "leases" && duration_ms > 5000"#, &[2]),
         (r#""no_leader" in tags"#, &[1]),
-        (r#"k8s_resource != "leases""#, &[3]),
-        (r#"!has(k8s_resource) || k8s_resource != "leases""#, &[1, 3, 4]),
+        (r#"has(k8s_resource) && k8s_resource != "leases""#, &[3]),
+        (r#"k8s_resource != "leases""#, &[1, 3, 4]),
         (r#"k8s_resource == "pods" || level > "warn""#, &[3, 4]),
         (r#"etcd.took > duration("1s")"#, &[2]),
         (r#"labels.env == "prod" && timestamp >= "2026-01-05T10:00:03Z""#, &[3, 4]),

@@ -296,10 +296,11 @@ fn a_long_field_of_one_repeated_piece_is_read_once() {
 #[test]
 fn set_computes_from_the_record_as_it_came_and_skips_what_is_absent() {
     let transform = r#"type: fields, remove: [duration_ms], set: { seconds: duration_ms / 1000.0, short: size(k8s_name),
-        labels.pager: 'level >= "error" ? "loud" : "quiet"', message: 'message + "!"', both: '[1, 2]' }"#;
+        labels.pager: 'level >= "error" ? "loud" : "quiet"', message: 'message + "!"', both: '[1, 2]', level: message }"#;
     let record = &edit(LINE, transform, "type: stdout").logs()[0];
-    let got = ["/seconds", "/short", "/labels/pager", "/message", "/both"].map(|name| record.pointer(name));
-    assert_eq!(json!(got), json!([2.0, null, "quiet", "hello!", [1, 2]]));
+    let got = ["/seconds", "/short", "/labels/pager", "/message", "/both", "/level"]
+        .map(|name| record.pointer(name));
+    assert_eq!(json!(got), json!([2.0, null, "quiet", "hello!", [1, 2], "warn"]));
     edit(LINE, "type: fields, set: { a: duraton_ms }", "type: stdout").exits(2).says("`duration_ms`");
     edit(LINE, "type: fields, set: { duration_ms: message }", "type: stdout").exits(2).says("duration_ms");
 }
@@ -321,4 +322,17 @@ fn the_named_labels_of_an_envelope_are_kept_and_cut() {
     let run = etcdship(&["run", "p.yaml"]).file("p.yaml", yaml).file("etcd.log", format!("{envelope}\n"));
     let wanted = json!({ "env": "prod", "zone": "a", "app": "etcd", "region": "x".repeat(256) });
     assert_eq!(run.run().logs()[0]["labels"], wanted);
+}
+
+#[test]
+fn the_named_labels_of_lokis_streams_and_entries_are_kept() {
+    let entry = json!(["1767607202000000000", LINE, { "app": "own", "trace": "1" }]);
+    let push = json!({ "streams": [{ "stream": { "host": "a", "app": "shared", "region": "eu" }, "values": [entry] }] });
+    let yaml = pipeline("push.json", "type: dedupe", "type: stdout")
+        .replace("type: parse_etcd,", "type: parse_etcd, envelope_labels: [region, app],");
+    let run = etcdship(&["run", "p.yaml"]).file("p.yaml", yaml).file("push.json", push.to_string());
+    assert_eq!(
+        run.run().logs()[0]["labels"],
+        json!({ "env": "prod", "zone": "a", "app": "own", "region": "eu" })
+    );
 }

@@ -123,9 +123,9 @@ fn misspelt_values_and_etcds_own_names_get_a_hint() {
 
 #[test]
 fn habits_from_vector_get_their_answer() {
-    let loki = "type: loki, endpoint: 'http://h', encoding: {}, healthcheck: false, endpoints: [], buffer: { type: disk }";
+    let loki = "type: loki, endpoint: 'http://h', healthcheck: false, endpoints: [], buffer: { type: disk }";
     let outcome = validate(&format!("data_dir: d\n{}", sending(loki)));
-    outcome.exits(2).says("here it is `state_dir`").says("sends JSON").says("validate --connect");
+    outcome.exits(2).says("here it is `state_dir`").says("validate --connect");
     outcome.hides("did you mean").hides("needs a state folder");
     let outcome = validate(&pipeline("  last: { type: remap, inputs: [parsed] }", "type: console"));
     outcome.exits(2).says("no scripting").says("here it is `stdout`");

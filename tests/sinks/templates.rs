@@ -84,7 +84,8 @@ fn records_share_a_request_by_their_headers_which_stay_text_and_are_capped() {
         receiver.requests().iter().map(|it| (it.header("x-team").to_owned(), numbers(&it.records()))),
     );
     sent.sort();
-    let wanted = [("of a", vec![0, 2]), ("of b__X-Other__1", vec![1]), ("of overflow", vec![3])];
+    let changed = format!("of b__X-Other__1-{:08x}", xxhash_rust::xxh3::xxh3_64(b"b\r\nX-Other: 1") as u32);
+    let wanted = [("of a", vec![0, 2]), (&*changed, vec![1]), ("of overflow", vec![3])];
     assert_eq!(sent, wanted.map(|(header, numbers)| (header.to_owned(), numbers)));
 }
 
@@ -100,7 +101,8 @@ fn each_loki_tenant_gets_its_own_records() {
         receiver.requests().iter().map(|it| format!("{} {}", it.header("x-scope-orgid"), entries(&it.body))),
     );
     sent.sort();
-    assert_eq!(sent, ["eu 2", "overflow 1", "us_eu 1"]);
+    assert_eq!(sent[..2], ["eu 2", "overflow 1"]);
+    assert!(sent[2].starts_with("us_eu-"), "a changed name has a hash: {sent:?}");
 }
 
 #[test]

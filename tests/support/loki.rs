@@ -36,6 +36,7 @@ pub struct Limits {
     pub streams: usize,
     pub entries_a_query: usize,
     pub query_length: SignedDuration,
+    pub age: SignedDuration,
 }
 
 impl Default for Limits {
@@ -51,6 +52,7 @@ impl Default for Limits {
             streams: 5000,
             entries_a_query: 5000,
             query_length: SignedDuration::from_hours(721),
+            age: SignedDuration::from_hours(7 * 24),
         }
     }
 }
@@ -150,7 +152,7 @@ impl Store {
 
     fn validate(&self, entry: &Entry) -> Result<(), String> {
         let (stream, time, now) = (shown(&entry.labels), entry.time, Timestamp::now());
-        let (oldest, limit) = (now - SignedDuration::from_hours(7 * 24), self.limits.line_bytes);
+        let (oldest, limit) = (now - self.limits.age, self.limits.line_bytes);
         let length = entry.line.len();
         Err(if entry.labels.len() > 15 {
             format!("entry for stream '{stream}' has {} label names; limit 15", entry.labels.len())

@@ -20,7 +20,9 @@ pub fn is_compact(line: &str) -> bool {
 /// `None` if it is no compact line. A request that `condense` has joined gives several lines.
 pub fn expand(line: &str, held: &[(String, String)], time: Timestamp) -> Option<Vec<String>> {
     let held = Vec::from_iter(held.iter().map(|(name, value)| (name, text::escape(value))));
-    let (mut pairs, time) = (pairs::read(line).filter(|_| is_compact(line))?, time.to_string());
+    let mut pairs = pairs::read(line).filter(|_| is_compact(line))?;
+    // Raft's lines in etcd 3.4 have only seconds, and must not pass for exact.
+    let time = time.to_string().replace(".000000Z", "Z");
     let own_count = pairs.len();
     pairs.extend(held.iter().map(|(name, escaped)| Pair { name, escaped, has_quotes: true }));
     pairs.push(Pair { name: "timestamp", escaped: &time, has_quotes: true });

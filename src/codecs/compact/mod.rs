@@ -29,7 +29,6 @@ const NOT_OF_THE_LINE: &[&str] = &[
     "leader_id",
     "raft_term",
     "peer_name",
-    "labels",
     "cluster_id",
     "member_id",
     "member_name",
@@ -52,6 +51,10 @@ impl Held {
     pub fn of(holds: impl Fn(&str) -> bool) -> Self {
         Self(CONTEXT.map(holds))
     }
+
+    fn has_time(self) -> bool {
+        self.0[0]
+    }
 }
 
 #[inline]
@@ -70,13 +73,16 @@ pub fn write(record: Record<'_>, held: Held, out: &mut Vec<u8>) {
     } else {
         write_by_name(record, &mut pairs);
     }
+    if !record.origin.labels.is_empty() || record.is_edited() {
+        record.get("labels").into_iter().for_each(|labels| pairs.field("labels", &labels));
+    }
     if held.0 != [true; CONTEXT.len()] {
         write_context(record, held, &mut pairs);
     }
     // Loki tells equal lines apart by their line numbers, which is enough only if few can have the same time.
     let has_own_time = fields.caller.or(fields.logger).is_some() || fields.clock == Clock::Own;
     let has_exact_time = has_own_time && fields.timestamp.micros() % 1_000_000 != 0;
-    if held.0[0] && fields.record_type == RecordType::Log && !(has_exact_time && fields.log_line > 0) {
+    if held.has_time() && fields.record_type == RecordType::Log && !(has_exact_time && fields.log_line > 0) {
         pairs.name("id");
         pairs.0.extend_from_slice(&fields.record_id.hex()[0][..10]);
     }
@@ -242,8 +248,8 @@ fn write_by_name(record: Record<'_>, pairs: &mut Pairs<'_>) {
     let is_line = matches!(record.fields.record_type, RecordType::Log | RecordType::Summary);
     for (name, value) in record.all() {
         let is_left_out = CONTEXT.contains(&name)
-            || matches!(name, "message" | "record_id" | "log_line")
-            || is_line && NOT_OF_THE_LINE.contains(&name);
+            || matches!(name, "message" | "record_id" | "log_line" | "labels")
+            || is_line && NOT_OF_THE_LINE.contains(&name) && !record.is_changed(name);
         if !is_left_out {
             pairs.field(name, &value);
         }

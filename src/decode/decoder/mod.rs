@@ -35,14 +35,22 @@ impl Input {
         Self(Kind::Block(block))
     }
 
-    pub(super) fn of_export(block: Block, calendar: &Calendar) -> Self {
-        Self(Kind::Export(Entries::of_text(block.bytes.clone(), calendar, Delivery::File), block))
+    pub(super) fn of_export(block: Block, calendar: &Calendar, kept_labels: &[String]) -> Self {
+        Self(Kind::Export(
+            Entries::of_text(block.bytes.clone(), calendar, kept_labels, Delivery::File),
+            block,
+        ))
     }
 
-    pub fn of_message(message: Message, calendar: &Calendar) -> Self {
+    pub fn of_message(message: Message, decoder: &StreamDecoder) -> Self {
         let pushed = Pushed::new(&message);
         let entries = match message.body {
-            Body::Text(text) => Entries::of_text(text, calendar, Delivery::Message),
+            Body::Text(text) => Entries::of_text(
+                text,
+                &decoder.calendar,
+                &decoder.streams.own.given.envelope_labels,
+                Delivery::Message,
+            ),
             Body::Entries(entries) => Entries::of_list(entries),
         };
         Self(Kind::Message(entries, pushed))

@@ -47,10 +47,10 @@ impl KeptLabels {
         self.sets.get(usize::from(set.0).checked_sub(1)?)
     }
 
-    /// Those that a store has for a line.
+    /// Those that a store has for a line. The first of a name counts.
     #[inline]
     pub fn of_pairs(&mut self, pairs: &[(String, String)]) -> LabelSet {
-        let wanted = pairs.iter().filter(|(name, _)| self.names.contains(name));
+        let wanted = pairs.iter().rev().filter(|(name, _)| self.names.contains(name));
         self.add(wanted.map(|(name, value)| (name.clone(), cut(value))).collect())
     }
 

@@ -17,6 +17,7 @@ const MAX_MERGED_BYTES: usize = 64 << 20;
 /// Stands between a file's blocks and its decoder. Those of an ordinary log pass straight through.
 pub struct ExportBuffer {
     calendar: Calendar,
+    kept_labels: Vec<String>,
     /// Whether its source waits for more, so that the first line must not wait for the second.
     is_live: bool,
     /// The file whose lines pass, by the hash of its first.
@@ -42,8 +43,8 @@ enum Verdict {
 }
 
 impl ExportBuffer {
-    pub fn new(calendar: Calendar, is_live: bool) -> Self {
-        Self { calendar, is_live, log: None, held: None }
+    pub fn new(calendar: Calendar, kept_labels: Vec<String>, is_live: bool) -> Self {
+        Self { calendar, kept_labels, is_live, log: None, held: None }
     }
 
     pub fn is_empty(&self) -> bool {
@@ -160,7 +161,7 @@ impl ExportBuffer {
         Some(if verdict == Verdict::Log {
             Input::of_block(block)
         } else {
-            Input::of_export(block, &self.calendar)
+            Input::of_export(block, &self.calendar, &self.kept_labels)
         })
     }
 }

@@ -70,10 +70,11 @@ pub fn entries(
     text: &Bytes,
     values: impl Iterator<Item = Range<usize>>,
     calendar: &Calendar,
+    kept_labels: &[String],
     room: usize,
     mut max_unpacked: usize,
 ) -> Option<Vec<Placed>> {
-    let mut reader = Reader { calendar, found: Vec::new(), room };
+    let mut reader = Reader { calendar, kept_labels, found: Vec::new(), room };
     for range in values {
         let (first, value) = (reader.found.len(), text.slice(range.clone()));
         let unpacked = unpack(&value, &mut max_unpacked);
@@ -105,6 +106,7 @@ fn unpack(value: &[u8], budget: &mut usize) -> Option<Bytes> {
 
 struct Reader<'c> {
     calendar: &'c Calendar,
+    kept_labels: &'c [String],
     found: Vec<Placed>,
     room: usize,
 }
@@ -153,7 +155,8 @@ impl Reader<'_> {
         Some(())
     }
 
-    /// `outer`, behind those of the members, or of the members of objects among them, that say whose an entry is.
+    /// `outer`, behind those of the members, or of the members of objects among them, that say whose an entry is or
+    /// that the user keeps.
     fn with_labels<'a>(
         &mut self,
         outer: &Labels,
@@ -161,12 +164,21 @@ impl Reader<'_> {
     ) -> Labels {
         let mut labels = Vec::new();
         for (name, json) in members.filter(|(_, json)| !json.starts_with(b"[")) {
-            collect_labels(name, &serde_json::from_slice(json).map_or(Value::Null, plain), &mut labels);
+            collect_labels(
+                name,
+                &serde_json::from_slice(json).map_or(Value::Null, plain),
+                self.kept_labels,
+                &mut labels,
+            );
         }
         if labels.is_empty() {
             return Labels::clone(outer);
         }
-        let labels: Labels = labels.into_iter().chain(outer.iter().cloned()).take(MAX_LABELS).collect();
+        let labels: Labels = labels
+            .into_iter()
+            .chain(outer.iter().cloned())
+            .take(MAX_LABELS + self.kept_labels.len())
+            .collect();
         if let Some(last) = self.found.last().filter(|last| last.entry.labels == labels) {
             return Labels::clone(&last.entry.labels);
         }
@@ -206,13 +218,13 @@ fn members_of(object: &[u8]) -> Option<Members<'_>> {
     serde_json::from_slice(object).ok()
 }
 
-fn collect_labels(name: &str, value: &Value, labels: &mut Vec<(String, String)>) {
+fn collect_labels(name: &str, value: &Value, kept: &[String], labels: &mut Vec<(String, String)>) {
     match value {
-        Value::String(text) if is_telling_label(name) => {
+        Value::String(text) if is_telling_label(name) || kept.iter().any(|kept| kept == name) => {
             labels.push((short_name(name).to_owned(), short_name(text).to_owned()));
         }
         Value::Object(members) => {
-            members.iter().for_each(|(name, value)| collect_labels(name, value, labels))
+            members.iter().for_each(|(name, value)| collect_labels(name, value, kept, labels))
         }
         _ => {}
     }

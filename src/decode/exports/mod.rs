@@ -90,7 +90,7 @@ enum Source {
 }
 
 impl Entries {
-    pub fn of_text(text: Bytes, calendar: &Calendar, delivery: Delivery) -> Self {
+    pub fn of_text(text: Bytes, calendar: &Calendar, kept_labels: &[String], delivery: Delivery) -> Self {
         let text = text.slice(text.len() - without_bom(&text).len()..);
         let layout = Layout::of(&text);
         let splitter =
@@ -110,7 +110,9 @@ impl Entries {
         let room = text.len() / MIN_ENTRY_BYTES + 1024;
         let listed = match layout {
             Layout::Csv(delimiter) => table::rows(&text, delimiter, room),
-            _ if has_documents => documents::entries(&text, split(), calendar, room, max_unpacked),
+            _ if has_documents => {
+                documents::entries(&text, split(), calendar, kept_labels, room, max_unpacked)
+            }
             _ if is_sorted || is_newest_first() => {
                 let all: Vec<Placed> = split().take(room).map(|entry| placed(&text, entry)).collect();
                 Some(all).filter(|all| all.len() < room)

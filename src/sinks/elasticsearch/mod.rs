@@ -9,7 +9,7 @@ use std::time::Duration;
 use schemars::JsonSchema;
 use serde::Deserialize;
 
-use super::template::{Names, Naming, Template};
+use super::template::{Names, Naming, Spelling, Template};
 use crate::delivery::{
     BatchOptions, Destination, Encode, Encoded, Entry, ErrorKind, Outcome, RetryingSender, default_retry_for,
 };
@@ -22,7 +22,7 @@ const INDICES: Naming = Naming {
     path: &["bulk", "index"],
     cap_key: "max_indices",
     has_dates: true,
-    is_lower_case: true,
+    spelling: Spelling::LowerCase,
     is_sound: |index| {
         let allowed =
             |byte: u8| byte.is_ascii_lowercase() || byte.is_ascii_digit() || b"._-+".contains(&byte);

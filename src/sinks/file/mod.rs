@@ -14,7 +14,7 @@ use schemars::JsonSchema;
 use serde::Deserialize;
 
 use super::lines;
-use super::template::{Names, Naming, Template};
+use super::template::{Names, Naming, Spelling, Template};
 use crate::codecs::{Codec, Encoding};
 use crate::delivery::{Encode, Encoded, Sink, SinkInput};
 use crate::options::{Fault, Mention, Options};
@@ -26,7 +26,7 @@ const PATHS: Naming = Naming {
     path: &["path"],
     cap_key: "max_files",
     has_dates: true,
-    is_lower_case: false,
+    spelling: Spelling::Plain,
     is_sound: |path| Path::new(path).file_name().is_some() && path.split('/').all(|name| name.len() <= 255),
     rule: "this must name a file, with at most 255 bytes between slashes",
 };

@@ -9,7 +9,7 @@ use foldhash::HashMap;
 use schemars::JsonSchema;
 use serde::Deserialize;
 
-use super::template::{Headers, Names, Naming, Template};
+use super::template::{Headers, Names, Naming, Spelling, Template};
 use crate::codecs::{Codec, Encoding, Format};
 use crate::delivery::{
     BatchOptions, Destination, Encode, Encoded, Entry, ErrorKind, Failure, Item, Outcome, RetryingSender,
@@ -25,7 +25,7 @@ const URIS: Naming = Naming {
     path: &["uri"],
     cap_key: "max_uris",
     has_dates: false,
-    is_lower_case: false,
+    spelling: Spelling::Plain,
     is_sound: |uri| !uri.split('/').take(3).any(|start| start.contains(Naming::ANY_FIELD)),
     rule: "a field may stand only after the `/` that follows the server's name",
 };

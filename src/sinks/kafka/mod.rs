@@ -8,7 +8,7 @@ use rdkafka::ClientConfig;
 use schemars::JsonSchema;
 use serde::Deserialize;
 
-use super::template::{Names, Naming, Template};
+use super::template::{Names, Naming, Spelling, Template};
 use crate::codecs::{Codec, Encoding};
 use crate::delivery::{BatchOptions, Encoded, Item, RetryingSender, default_retry_for};
 use crate::kafka::{Connection, SaslOptions, TOPIC_RULE, TlsOptions, is_topic};
@@ -25,7 +25,7 @@ const TOPICS: Naming = Naming {
     path: &["topic"],
     cap_key: "max_topics",
     has_dates: false,
-    is_lower_case: false,
+    spelling: Spelling::Plain,
     is_sound: is_topic,
     rule: TOPIC_RULE,
 };

@@ -10,7 +10,7 @@ use std::time::Duration;
 use schemars::JsonSchema;
 use serde::Deserialize;
 
-use super::template::{Changes, Headers, Naming, Pairs, Template, Text, cap_fault};
+use super::template::{Changes, Headers, Naming, Pairs, Spelling, Template, Text, cap_fault};
 use crate::codecs::compact::Held;
 use crate::codecs::{Codec, Encoding, Format};
 use crate::delivery::{
@@ -37,7 +37,7 @@ const TENANTS: Naming = Naming {
     path: &["tenant_id"],
     cap_key: "max_tenants",
     has_dates: false,
-    is_lower_case: false,
+    spelling: Spelling::Distinct,
     is_sound: is_tenant,
     rule: TENANT_RULE,
 };
@@ -50,7 +50,7 @@ pub struct LokiOptions {
     /// Sent as `X-Scope-OrgID`. It may hold `{{ field }}`.
     tenant_id: Option<Text>,
     /// The most tenants in a day, and the most values of each header. Further records share one. Default: 1000.
-    #[serde(default = "default_max_streams")]
+    #[serde(default = "default_max_tenants")]
     max_tenants: usize,
     /// Each entry's time: the record's (`event`), or when it is shipped (`now`). Default: `event`.
     #[serde(default)]
@@ -85,6 +85,10 @@ pub struct LokiOptions {
 
 fn default_max_line_size() -> ByteSize {
     ByteSize(256 << 10)
+}
+
+fn default_max_tenants() -> usize {
+    1000
 }
 
 fn default_max_streams() -> usize {

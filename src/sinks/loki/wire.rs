@@ -31,7 +31,8 @@ impl EntryEncoder<'_> {
         let mut scratch = (Vec::new(), String::new());
         for (index, record) in batch.iter().enumerate() {
             let time = match self.stamp {
-                Stamp::Event => record.fields.timestamp,
+                // A first line that was stamped with the present would make Loki refuse an old log as too far behind.
+                Stamp::Event => record.fields.sort_time.unwrap_or(record.fields.timestamp),
                 // Distinct times keep the records in order when they are read back.
                 Stamp::Now => Timestamp::from_micros(out.received.micros() + index as i64),
             };

@@ -4,7 +4,7 @@ use std::sync::Arc;
 
 use hyper::header::{HeaderName, HeaderValue};
 
-use super::{Names, Naming, Template};
+use super::{Names, Naming, Spelling, Template};
 use crate::options::{Fault, Mention};
 use crate::record::Record;
 use crate::web::{Body, ConnectionOptions};
@@ -17,7 +17,14 @@ pub struct Headers(Vec<(HeaderName, Names)>);
 fn naming(cap_key: &'static str) -> Naming {
     let rule = "a header's value cannot hold a line end or control character";
     let is_sound = |value: &str| HeaderValue::try_from(value).is_ok();
-    Naming { path: &["request", "headers"], cap_key, has_dates: false, is_lower_case: false, is_sound, rule }
+    Naming {
+        path: &["request", "headers"],
+        cap_key,
+        has_dates: false,
+        spelling: Spelling::Distinct,
+        is_sound,
+        rule,
+    }
 }
 
 impl Headers {

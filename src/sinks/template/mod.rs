@@ -12,7 +12,7 @@ use crate::options::{Mention, Name};
 use crate::record::{Record, Value};
 pub use cap::{Cap, cap_fault};
 pub use headers::Headers;
-pub use names::{Names, Naming};
+pub use names::{Names, Naming, Spelling};
 pub use pairs::{Changes, Defaults, Pairs, Text};
 
 /// Fields that all unedited records with one origin and one `record_type` share.

@@ -16,13 +16,22 @@ const LONGEST_WORD: usize = Naming::ANY_FIELD.len();
 const HASH_DIGITS: usize = 8;
 const MEMORY: Duration = Duration::from_secs(24 * 3600);
 
+/// How a field's text becomes a word.
+#[derive(Clone, Copy, PartialEq)]
+pub enum Spelling {
+    Plain,
+    LowerCase,
+    /// A text that had to be changed ends in a hash, so that two tenants never get one word.
+    Distinct,
+}
+
 /// An option that holds the template of a name.
 pub struct Naming {
     pub path: &'static [&'static str],
     /// The option that limits how many names there are.
     pub cap_key: &'static str,
     pub has_dates: bool,
-    pub is_lower_case: bool,
+    pub spelling: Spelling,
     /// Is asked about the name with [`Self::ANY_FIELD`] for each field.
     pub is_sound: fn(&str) -> bool,
     pub rule: &'static str,
@@ -57,7 +66,7 @@ impl Naming {
         Ok(Names {
             overflow: template.filled_with(OVERFLOW).into(),
             is_constant: template.is_constant(),
-            is_lower_case: self.is_lower_case,
+            spelling: self.spelling,
             template,
             cap: Cap::new(most, MEMORY, warning),
         })
@@ -72,7 +81,7 @@ impl Naming {
 pub struct Names {
     template: Template,
     is_constant: bool,
-    is_lower_case: bool,
+    spelling: Spelling,
     overflow: Arc<str>,
     cap: Cap,
 }
@@ -105,18 +114,21 @@ impl Names {
     }
 
     /// Appends a field's text as a word that is at home in any name, and cannot start a hidden or internal one.
-    fn write_word(&self, text: &str, out: &mut Vec<u8>) {
-        let text = text.trim_start_matches(|c: char| !c.is_ascii_alphanumeric());
+    fn write_word(&self, whole: &str, out: &mut Vec<u8>) {
+        let text = whole.trim_start_matches(|c: char| !c.is_ascii_alphanumeric());
         let start = out.len();
         out.extend(text.chars().take(LONGEST_WORD + 1).map(|c| match c {
-            'A'..='Z' if self.is_lower_case => c.to_ascii_lowercase() as u8,
+            'A'..='Z' if self.spelling == Spelling::LowerCase => c.to_ascii_lowercase() as u8,
             'A'..='Z' | 'a'..='z' | '0'..='9' | '.' | '-' => c as u8,
             _ => b'_',
         }));
+        let is_ambiguous = self.spelling == Spelling::Distinct && out[start..] != *whole.as_bytes();
         if text.is_empty() {
             out.extend_from_slice(ABSENT.as_bytes());
-        } else if out.len() - start > LONGEST_WORD {
-            // Long values, such as paths, often differ only at the end.
+        }
+        // Long values, such as paths, often differ only at the end.
+        if is_ambiguous || out.len() - start > LONGEST_WORD {
+            let text = if is_ambiguous { whole } else { text };
             out.truncate(start + LONGEST_WORD - HASH_DIGITS - 1);
             out.extend(format!("-{:0HASH_DIGITS$x}", xxh3_64(text.as_bytes()) as u32).bytes());
         }

@@ -44,7 +44,8 @@ struct HealthReply {
 fn base_of(endpoint: &str) -> anyhow::Result<Url> {
     let mut url = web::parse_url(endpoint)?;
     let path = url.path().trim_end_matches('/');
-    url.set_path(&path.strip_suffix("/metrics").unwrap_or(path).to_owned());
+    let base = path.strip_suffix("/metrics").unwrap_or(path).to_owned();
+    url.set_path(&base);
     Ok(url)
 }
 

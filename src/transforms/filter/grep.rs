@@ -5,6 +5,7 @@ use regex::Regex;
 
 use crate::conditions;
 use crate::record::{Batch, Field, Raw, Record, Value};
+use crate::wording;
 
 pub struct Grep {
     pattern: Regex,
@@ -14,25 +15,31 @@ pub struct Grep {
     words: HashMap<(usize, usize), bool>,
     /// The answer for each origin of the current batch.
     origins: Vec<Option<bool>>,
+    /// Whether the pattern may have been copied from a message as it is shown, with a name in place of an id.
+    names_a_member: bool,
 }
 
 impl Grep {
     pub fn new(patterns: &[String]) -> Result<Self, String> {
         patterns.iter().try_for_each(|pattern| conditions::regex(pattern).map(drop))?;
         let any = Vec::from_iter(patterns.iter().map(|pattern| format!("(?:{pattern})"))).join("|");
-        // Anchors and escapes need each field apart. Ids, times and numbers are not kept as text.
+        // Anchors and escapes need each field apart. Ids, times, numbers and `true` are not kept as text, so each
+        // alternative must require a letter that none of them has.
         let is_plain = |pattern: &String| {
-            !pattern.replace("\\.", "").contains(['^', '$', '"', '\\', '[', '\t', '\n'])
-                && pattern
-                    .split('|')
-                    .all(|it| it.contains(|each: char| each.is_alphabetic() && !each.is_ascii_hexdigit()))
+            let letters =
+                pattern.trim_start_matches("(?i)").replace("\\.", "").replace(".*", "").to_lowercase();
+            let is_telling = |each: char| each.is_alphabetic() && !"abcdeftzru".contains(each);
+            !letters.contains(['^', '$', '"', '\\', '[', '(', '{', '*', '?', '\t', '\n'])
+                && letters.split('|').all(|alternative| alternative.contains(is_telling))
         };
         let (pattern, is_plain) = (conditions::regex(&any)?, patterns.iter().all(is_plain));
-        Ok(Self { pattern, is_plain, words: HashMap::default(), origins: Vec::new() })
+        Ok(Self { pattern, is_plain, words: HashMap::default(), origins: Vec::new(), names_a_member: false })
     }
 
     pub fn start_batch(&mut self, batch: &Batch) {
         self.origins = vec![None; batch.origins().len()];
+        let mut names = batch.origins().iter().flat_map(|origin| &origin.peers).flat_map(|peer| &peer.name);
+        self.names_a_member = names.any(|name| self.pattern.as_str().contains(name.as_str()));
     }
 
     #[inline]
@@ -46,6 +53,7 @@ impl Grep {
             || matches!(record.fields.raw, Raw::Rebuilt(_)) && self.pattern.is_match(record.raw());
         may_match
             && (self.pattern.is_match(record.raw()) || record.all().any(|(_, value)| self.finds_in(&value)))
+            || self.names_a_member && self.pattern.is_match(&wording::message_with_names(record))
     }
 
     fn finds_in(&self, value: &Value<'_>) -> bool {

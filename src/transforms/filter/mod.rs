@@ -129,7 +129,10 @@ impl Options<Box<dyn Transform>> for FilterOptions {
         let window =
             self.since.or(self.until).map(|_| Window::new(self.since, self.until, self.timezone.clone()));
         let context = (self.context > 0).then(|| Context::new(self.context));
-        Ok(Box::new(Filter { tests: Tests { tags, grep, window, options: *self }, context }))
+        Ok(Box::new(Filter {
+            tests: Tests { tags, grep, window, has_met_incident: false, options: *self },
+            context,
+        }))
     }
 }
 
@@ -143,16 +146,18 @@ struct Tests {
     tags: Option<AnyTag>,
     grep: Option<Grep>,
     window: Option<Window>,
+    has_met_incident: bool,
 }
 
 impl Tests {
     #[inline]
     fn pass(&mut self, record: Record<'_>) -> bool {
         let (fields, options) = (record.fields, &self.options);
-        let is_of_incident = |start: &String| {
+        let is_of_incident = options.incident.as_ref().is_none_or(|start| {
             (fields.incident_stamp.is_some() || record.is_edited())
                 && record.get("incident_id").is_some_and(|id| id.to_string().starts_with(start))
-        };
+        });
+        self.has_met_incident |= is_of_incident;
         self.window
             .as_mut()
             .is_none_or(|window| window.admits(fields.timestamp, fields.clock != Clock::Reading))
@@ -162,7 +167,7 @@ impl Tests {
             && options
                 .slower_than
                 .is_none_or(|Period(least)| fields.request.line.is_some() && fields.duration > Some(least))
-            && options.incident.as_ref().is_none_or(is_of_incident)
+            && is_of_incident
             && options.condition.as_ref().is_none_or(|condition| condition.matches(record))
             && self.grep.as_mut().is_none_or(|grep| grep.finds(record))
     }
@@ -180,6 +185,13 @@ impl Transform for Filter {
     fn flush(&mut self, why: Flush<'_>) -> Batch {
         if let (Flush::End, Some(note)) = (why, self.tests.window.as_ref().and_then(Window::note)) {
             tracing::info!("{note}");
+        }
+        if let (Flush::End, Some(id), false) =
+            (why, &self.tests.options.incident, self.tests.has_met_incident)
+        {
+            tracing::info!(
+                "no incident's id starts with {id}; ids depend on which logs are read, so give the same as to `report`"
+            );
         }
         Batch::default()
     }

@@ -70,16 +70,22 @@ impl Objects {
             }
             out
         };
-        let (text, mut out) = (self.api_path.replace_all(text, hide_path), String::new());
-        let is_gap = |each: char| each.is_whitespace() || "\"'/,:=()[]".contains(each);
-        for piece in text.split_inclusive(is_gap) {
-            let (word, gap) = piece.split_at(piece.trim_end_matches(is_gap).len());
-            if names.iter().any(|name| name == word) {
-                self.write_name(word, &mut out)
-            } else {
-                out.push_str(word)
+        let text = self.api_path.replace_all(text, hide_path);
+        let (text, mut out) = (self.hide_keys(&text), String::new());
+        let is_gap = |each: char| each.is_whitespace() || "\"'\\/,:=()[]".contains(each);
+        let mut rest = &*text;
+        while let Some(word) = rest.split_inclusive(is_gap).next() {
+            // A name can hold a gap, as those of roles do.
+            let is_here = |name: &&String| {
+                !name.is_empty()
+                    && rest.strip_prefix(*name).is_some_and(|after| after.chars().next().is_none_or(is_gap))
+            };
+            let name = names.iter().filter(is_here).max_by_key(|name| name.len());
+            match name {
+                Some(name) => self.write_name(name, &mut out),
+                None => out.push_str(word),
             }
-            out.push_str(gap);
+            rest = &rest[name.map_or(word.len(), String::len)..];
         }
         out.into()
     }

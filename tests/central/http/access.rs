@@ -118,3 +118,14 @@ fn a_bound_token_writes_only_into_its_own_cluster() {
     }
     assert_eq!(Vec::from_iter(site.logs().iter().map(|record| record["cluster_name"].clone())), ["eu"; 3]);
 }
+
+#[test]
+fn bound_tokens_do_not_page_with_the_senders_own_events() {
+    let source = json!({ "type": "http", "auth": { "clusters": { "eu": ["sesame"] } } });
+    let pipeline = json!({
+        "sources": { "in": source },
+        "transforms": { "parsed": { "type": "parse_etcd", "inputs": ["in"] } },
+        "sinks": { "out": { "type": "alertmanager", "inputs": ["parsed"], "endpoints": ["http://127.0.0.1:1"] } },
+    });
+    invoke("validate", &pipeline).run().exits(2).says("add an `incidents` transform");
+}

@@ -69,6 +69,7 @@ impl FeedTask {
         feed: &Feed,
         mut lane: Lane,
     ) -> Self {
+        let export = ExportBuffer::new(parser.calendar.clone(), given.envelope_labels.clone(), lane.is_live);
         let (mut decoder, now) = (StreamDecoder::new(given, &parser.calendar), Instant::now());
         match lane.restored.take() {
             Some(Value::Object(by_routing_key)) if feed.shard.is_some() => {
@@ -80,7 +81,7 @@ impl FeedTask {
             None => {}
         }
         Self {
-            export: ExportBuffer::new(parser.calendar.clone(), lane.is_live),
+            export,
             heartbeat: heartbeat.filter(|_| lane.is_live && feed.is_log),
             parser,
             decoder,
@@ -135,7 +136,7 @@ impl FeedTask {
             SourceEvent::Message(message) => {
                 (self.is_pushed, self.deadline) = (true, None);
                 self.lane.reading.bytes_read.fetch_add(message.body.bytes() as u64, Ordering::Relaxed);
-                self.frame(Input::of_message(message, &self.parser.calendar)).await
+                self.frame(Input::of_message(message, &self.decoder)).await
             }
             SourceEvent::Gap(loss, position) => {
                 // What is open can never be completed.
