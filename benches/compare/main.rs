@@ -46,7 +46,7 @@ struct Entry {
     job: Job,
     output: Output,
     /// The entries of the peers that it is compared with.
-    rivals: Vec<usize>,
+    rivals: Vec<Option<usize>>,
 }
 
 fn main() -> Result<()> {
@@ -101,14 +101,17 @@ fn main() -> Result<()> {
     }
     for peer in &peers {
         for (index, row) in rows.iter().enumerate() {
-            let output = peer.nearest(row.output);
+            let Some(output) = peer.nearest(row.output) else {
+                entries[index].rivals.push(None);
+                continue;
+            };
             let name = format!("{}{}", peer.version, if output == Output::Loki { ", loki" } else { "" });
             let rival = entries.iter().position(|entry| entry.name == name).unwrap_or(entries.len());
             if rival == entries.len() {
                 let job = peer.job(output, &json, &only_json, server.port);
                 entries.push(Entry { name, job, output, rivals: Vec::new() });
             }
-            entries[index].rivals.push(rival);
+            entries[index].rivals.push(Some(rival));
         }
     }
     if let Some(broker) = broker.filter(|_| rows.iter().any(|row| row.output == Output::Kafka)) {
@@ -137,10 +140,14 @@ fn main() -> Result<()> {
 fn measure_all(entries: &[Entry], runs: usize, server: &Server) -> Result<Vec<(String, Cost)>> {
     let warm_up = |entry: &Entry| {
         let (lines, pushed) = (entry.job.count()?, server.bytes.swap(0, Ordering::Relaxed));
-        ensure!(entry.output != Output::Loki || pushed > 0, "{} pushed nothing", entry.name);
+        ensure!(
+            !matches!(entry.output, Output::Loki | Output::Http) || pushed > 0,
+            "{} pushed nothing",
+            entry.name
+        );
         Ok(match entry.output {
             Output::Ndjson => format!("{lines} lines"),
-            Output::Loki => format!("{:.1} MB", pushed as f64 / 1e6),
+            Output::Loki | Output::Http => format!("{:.1} MB", pushed as f64 / 1e6),
             Output::Kafka => "acknowledged".to_owned(),
         })
     };
@@ -159,7 +166,13 @@ fn print_table(entries: &[Entry], results: &[(String, Cost)], peers: &[peers::Pe
     let headings: String = peers.iter().map(|peer| format!(" CPU ÷ {} |", peer.version)).collect();
     println!("| Row | Out | CPU s | Wall s | Peak MiB |{headings}\n|---|{}", "--:|".repeat(4 + peers.len()));
     for (entry, (output, cost)) in entries.iter().zip(results) {
-        let ratio = |peer| match entry.rivals.get(peer).map(|&rival: &usize| results[rival].1.cpu_seconds) {
+        let ratio = |peer: usize| match entry
+            .rivals
+            .get(peer)
+            .copied()
+            .flatten()
+            .map(|rival| results[rival].1.cpu_seconds)
+        {
             Some(theirs) if theirs > 0.0 => format!(" {:.3} |", cost.cpu_seconds / theirs),
             _ => " |".to_owned(),
         };

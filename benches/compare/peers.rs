@@ -14,6 +14,7 @@ pub const FOLDER: &str = concat!(env!("CARGO_MANIFEST_DIR"), "/benches/compare")
 enum Kind {
     Jq,
     FluentBit,
+    Vlagent,
 }
 
 pub struct Peer {
@@ -23,12 +24,12 @@ pub struct Peer {
     program: String,
 }
 
-/// jq if it is installed, and Fluent Bit if the environment names it.
+/// jq if it is installed, and the others if the environment names them.
 pub fn find() -> Result<Vec<Peer>> {
     let mut peers = Vec::from_iter(Peer::new(Kind::Jq, "jq".into()).ok());
-    if let Some(program) = std::env::var_os("FLUENT_BIT_BIN") {
-        let program = std::path::absolute(program)?.display().to_string();
-        peers.push(Peer::new(Kind::FluentBit, program).context("FLUENT_BIT_BIN")?);
+    for (kind, variable) in [(Kind::FluentBit, "FLUENT_BIT_BIN"), (Kind::Vlagent, "VLAGENT_BIN")] {
+        let Some(program) = std::env::var_os(variable) else { continue };
+        peers.push(Peer::new(kind, std::path::absolute(program)?.display().to_string()).context(variable)?);
     }
     Ok(peers)
 }
@@ -37,12 +38,22 @@ impl Peer {
     fn new(kind: Kind, program: String) -> Result<Self> {
         let said = String::from_utf8(Command::new(&program).arg("--version").output()?.stdout)?;
         let version = said.split(['\n', '(']).next().unwrap_or_default().trim().to_owned();
+        // A build from source does not know its version.
+        let version = if version.is_empty() {
+            program.rsplit('/').next().unwrap_or_default().to_owned()
+        } else {
+            version
+        };
         Ok(Self { version, kind, program })
     }
 
-    /// Its work that is nearest to `output`.
-    pub fn nearest(&self, output: Output) -> Output {
-        if self.is_jq() || output == Output::Kafka { Output::Ndjson } else { output }
+    /// Its work that is nearest to `output`, if it has any.
+    pub fn nearest(&self, output: Output) -> Option<Output> {
+        match (self.kind, output) {
+            (Kind::Vlagent, _) => (output == Output::Http).then_some(output),
+            (Kind::FluentBit, Output::Loki) => Some(output),
+            (Kind::FluentBit | Kind::Jq, _) => Some(Output::Ndjson),
+        }
     }
 
     pub fn is_jq(&self) -> bool {
@@ -54,12 +65,19 @@ impl Peer {
         let arguments = match self.kind {
             Kind::Jq => vec!["-c".into(), ".".into(), only_json.display().to_string()],
             Kind::FluentBit => vec!["-qc".into(), format!("fluent-bit-{name}.yaml")],
+            Kind::Vlagent => vec![
+                "-httpListenAddr=127.0.0.1:0".into(),
+                "-tmpDataPath={scratch}".into(),
+                format!("-fileCollector.glob={}", log.display()),
+                format!("-remoteWrite.url=http://127.0.0.1:{loki_port}/insert/jsonline"),
+                "-remoteWrite.format=jsonline".into(),
+            ],
         };
         Job {
             words: [vec![self.program.clone()], arguments].concat(),
             variables: vec![("IN", log.display().to_string()), ("LOKI_PORT", loki_port.to_string())],
             directory: Some(Path::new(FOLDER).join("peers")),
-            never_ends: false,
+            never_ends: self.kind == Kind::Vlagent,
         }
     }
 }

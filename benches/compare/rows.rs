@@ -12,6 +12,7 @@ pub enum Input {
 pub enum Output {
     Ndjson,
     Loki,
+    Http,
     Kafka,
 }
 
@@ -20,8 +21,7 @@ pub struct Row {
     pub input: Input,
     pub output: Output,
     /// With `{etcdship}`, `{input}`, `{loki}` for the server's URL, `{kafka}` for the broker and topic, `{benches}` for
-    /// this folder, and
-    /// `{scratch}` for a folder that is new in each run.
+    /// this folder, and `{scratch}` for a folder that is new in each run.
     pub command: &'static str,
 }
 
@@ -35,6 +35,8 @@ pub const ROWS: &[Row] = &[
     row("cri", Input::Cri, Output::Ndjson, "{etcdship} {input}"),
     row("capnslog", Input::Capnslog, Output::Ndjson, "{etcdship} {input}"),
     row("tag", Input::Json, Output::Ndjson, "{etcdship} {input} --tag no_leader"),
+    row("grep", Input::Json, Output::Ndjson, "{etcdship} {input} --grep kube-scheduler"),
+    row("set", Input::Json, Output::Ndjson, "env IN={input} {etcdship} run {benches}/set.yaml"),
     row("report", Input::Json, Output::Ndjson, "{etcdship} report {input}"),
     row("loki", Input::Json, Output::Loki, "{etcdship} {input} --loki {loki} --state-dir {scratch}"),
     row(
@@ -46,7 +48,7 @@ pub const ROWS: &[Row] = &[
     row(
         "http-zstd",
         Input::Json,
-        Output::Loki,
+        Output::Http,
         "env IN={input} URL={loki} {etcdship} run {benches}/http-zstd.yaml",
     ),
     row(
