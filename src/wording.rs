@@ -3,7 +3,7 @@
 use std::borrow::Cow;
 use std::time::Duration;
 
-use crate::record::Record;
+use crate::record::{MemberId, Record};
 
 /// About three digits: `850µs`, `494ms`, `5.87s`, `2m05s`.
 pub fn duration(duration: Duration) -> String {
@@ -117,10 +117,8 @@ pub fn fitted(text: &str, width: usize) -> Cow<'_, str> {
 
 /// Raft's messages speak only of ids. This puts in the names that the stream has told.
 pub fn message_with_names(record: Record<'_>) -> String {
-    // A shorter run of hex digits is more likely a count or a word.
-    const SHORTEST_ID: usize = 12;
     let name = |word: &str| {
-        let id = crate::record::MemberId::from_hex(word).filter(|_| word.len() >= SHORTEST_ID)?;
+        let id = MemberId::from_hex(word).filter(|_| word.len() >= MemberId::FEWEST_DIGITS_IN_TEXT)?;
         record.origin.peer(id)?.name.as_deref()
     };
     let is_gap = |c: char| !c.is_ascii_alphanumeric();

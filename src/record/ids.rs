@@ -12,6 +12,9 @@ use super::digits::{hex, read_hex};
 pub struct MemberId(NonZeroU64);
 
 impl MemberId {
+    /// A shorter run of hex digits is more likely a count or a word.
+    pub(crate) const FEWEST_DIGITS_IN_TEXT: usize = 12;
+
     pub fn new(id: u64) -> Option<Self> {
         NonZeroU64::new(id).map(Self)
     }

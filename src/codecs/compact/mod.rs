@@ -16,32 +16,14 @@ use pairs::Pairs;
 use crate::apiserver;
 use crate::etcd::catalogue::{self, pattern::Captures};
 use crate::etcd::json;
-use crate::record::{Clock, MemberId, Record, RecordType, text};
+use crate::record::{Clock, Field, MemberId, Record, RecordType, text};
 
 /// What a line has only if its destination does not hold it apart, as Loki does in labels and metadata.
 pub const CONTEXT: [&str; 8] =
     ["timestamp", "level", "event_name", "tags", "incident_id", "record_type", "cluster_name", "instance"];
-/// Fields that only say where a line is from, or that follow from the lines around it.
-const NOT_OF_THE_LINE: &[&str] = &[
-    "request_id",
-    "incident_kind",
-    "incident_severity",
-    "leader_id",
-    "raft_term",
-    "peer_name",
-    "cluster_id",
-    "member_id",
-    "member_name",
-    "etcd_version",
-    "node_name",
-    "pod_namespace",
-    "pod_name",
-    "container_name",
-    "log_stream",
-    "log_file",
-];
-/// A shorter run of hex digits could be a count or a word.
-const SHORTEST_ID: usize = 12;
+/// Fields that follow from the lines around a line.
+const FROM_OTHER_LINES: [&str; 6] =
+    ["request_id", "incident_kind", "incident_severity", "leader_id", "raft_term", "peer_name"];
 
 /// Which of [`CONTEXT`] a destination holds.
 #[derive(Clone, Copy, Debug, Default)]
@@ -169,7 +151,7 @@ fn long_words(text: &str) -> impl Iterator<Item = (usize, &str)> {
     text.as_bytes().split(|&byte| !is_in_name(byte)).filter_map(move |word| {
         let start = at;
         at += word.len() + 1;
-        let is_long = (SHORTEST_ID..=16).contains(&word.len()) && word[0] != b'0';
+        let is_long = (MemberId::FEWEST_DIGITS_IN_TEXT..=16).contains(&word.len()) && word[0] != b'0';
         is_long.then(|| (start, &text[start..start + word.len()]))
     })
 }
@@ -249,11 +231,15 @@ fn write_by_name(record: Record<'_>, pairs: &mut Pairs<'_>) {
     for (name, value) in record.all() {
         let is_left_out = CONTEXT.contains(&name)
             || matches!(name, "message" | "record_id" | "log_line" | "labels")
-            || is_line && NOT_OF_THE_LINE.contains(&name) && !record.is_changed(name);
+            || is_line && !is_of_the_line(name) && !record.is_changed(name);
         if !is_left_out {
             pairs.field(name, &value);
         }
     }
+}
+
+fn is_of_the_line(field: &str) -> bool {
+    !FROM_OTHER_LINES.contains(&field) && Field::named(field).is_none_or(|field| !field.is_of_origin)
 }
 
 fn write_context(record: Record<'_>, held: Held, pairs: &mut Pairs<'_>) {

@@ -105,7 +105,7 @@ fn every_recorded_line_is_read_back_with_all_its_facts() {
         assert_eq!(again.len(), batch.len(), "{path}");
         for ((mut before, after), line) in objects(&batch).into_iter().zip(again).zip(&lines) {
             if before["event_name"] == "foreign" {
-                before.retain(|name, _| !NOT_OF_THE_LINE.contains(&name.as_str()));
+                before.retain(|name, _| is_of_the_line(name.as_str()));
             }
             compare(&before, &after).unwrap_or_else(|difference| panic!("{path}: {difference}\n{line}"));
             compared += 1;

@@ -9,29 +9,16 @@ use std::io::Write;
 use std::ops::Range;
 
 use crate::options::{Mention, Name};
-use crate::record::{Record, Value};
+use crate::record::{Field, Record, Value};
 pub use cap::{Cap, cap_fault};
 pub use headers::Headers;
 pub use names::{Names, Naming, Spelling};
 pub use pairs::{Changes, Defaults, Pairs, Text};
 
-/// Fields that all unedited records with one origin and one `record_type` share.
-const STEADY: &[&str] = &[
-    "instance",
-    "record_type",
-    "cluster_name",
-    "labels",
-    "cluster_id",
-    "member_id",
-    "member_name",
-    "etcd_version",
-    "node_name",
-    "pod_namespace",
-    "pod_name",
-    "container_name",
-    "log_stream",
-    "log_file",
-];
+/// Whether all unedited records with one origin and one `record_type` share this field.
+fn is_steady(field: &str) -> bool {
+    matches!(field, "instance" | "record_type") || Field::named(field).is_some_and(|field| field.is_of_origin)
+}
 
 /// Appends a field that is read without a search by name or an allocation, if the record has it.
 type Shortcut = fn(Record<'_>, &mut Vec<u8>);
@@ -135,7 +122,7 @@ impl Template {
         self.0.iter().all(|part| match part {
             Part::Text(_) => true,
             Part::Date(_) => false,
-            Part::Field { name, .. } => STEADY.contains(&name.split('.').next().unwrap_or(name)),
+            Part::Field { name, .. } => is_steady(name.split('.').next().unwrap_or(name)),
         })
     }
 
