@@ -1,7 +1,8 @@
 //! Encodes batches on all cores and hands them on in order.
 
 use std::ops::Range;
-use std::sync::{Arc, Mutex, PoisonError};
+use std::sync::Arc;
+use std::sync::atomic::{AtomicUsize, Ordering};
 use std::time::Duration;
 
 use anyhow::Context;
@@ -9,17 +10,16 @@ use bytes::Bytes;
 use tokio::sync::{mpsc, oneshot};
 
 use super::{Ack, Delivery, SinkInput};
-use crate::record::{Batch, Timestamp};
+use crate::record::{Batch, Pool, Timestamp};
 
 /// Batches that are being encoded or wait for the sink. Each takes about a megabyte.
 const MAX_AHEAD: usize = 2;
-/// Buffers kept for reuse: faulting in a new one costs about as much as filling it.
-const MAX_SPARE_BUFFERS: usize = 6;
-const MAX_SPARE_BYTES: usize = 4 << 20;
-/// Fewer records than this are not worth waking another thread or tying up a large buffer.
+/// Fewer records than this are not worth waking another thread.
 const SMALL_BATCH: usize = 16;
-const USUAL_RECORD_BYTES: usize = 1280;
+const MAX_RESERVED_BYTES: usize = 4 << 20;
 const ENCODER_PANICKED: &str = "a batch could not be encoded";
+
+static BUFFERS: Pool<u8> = Pool::new();
 
 /// How a sink turns records into bytes.
 pub trait Encode: Send + Sync + 'static {
@@ -67,18 +67,22 @@ pub struct EncodedBatch {
 
 impl EncodedBatch {
     pub fn new(records: Arc<Batch>, received: Timestamp, encoder: &dyn Encode) -> Self {
-        Self::with_spares(records, received, encoder, Spares::default())
+        Self::with_capacity(records, received, encoder, 0)
     }
 
-    fn with_spares(records: Arc<Batch>, received: Timestamp, encoder: &dyn Encode, spares: Spares) -> Self {
-        let spare = spares.lock().unwrap_or_else(PoisonError::into_inner).pop();
-        let mut out = Encoded { bytes: spare.unwrap_or_default(), received, ..Encoded::default() };
-        out.bytes.reserve(records.len() * USUAL_RECORD_BYTES);
+    fn with_capacity(records: Arc<Batch>, received: Timestamp, encoder: &dyn Encode, bytes: usize) -> Self {
+        let mut out = Encoded { bytes: BUFFERS.take(bytes), received, ..Encoded::default() };
         out.items.reserve(records.len());
         let revision = encoder.revision();
         encoder.encode(&records, &mut out);
-        let bytes = Bytes::from_owner(PooledBuffer { buffer: out.bytes, spares });
-        Self { bytes, items: out.items, groups: out.groups, records, revision, positions: None }
+        Self {
+            bytes: BUFFERS.share(out.bytes),
+            items: out.items,
+            groups: out.groups,
+            records,
+            revision,
+            positions: None,
+        }
     }
 
     /// Where in `items` and `records` the record is that came at this position.
@@ -167,7 +171,7 @@ async fn feed(
     queue: mpsc::Sender<Encoding>,
     finish: fn(EncodedBatch) -> EncodedBatch,
 ) {
-    let (spares, mut clock) = (Spares::default(), Timestamp::default());
+    let (estimate, mut clock) = (Arc::new(SizeEstimate::default()), Timestamp::default());
     while let Ok(place) = queue.reserve().await {
         let delivery = tokio::select! {
             delivery = input.next() => delivery,
@@ -182,35 +186,33 @@ async fn feed(
         if batch.len() < SMALL_BATCH {
             let _ = done.send((finish(EncodedBatch::new(batch, received, &*encoder)), ack));
         } else {
-            let (encoder, spares) = (Arc::clone(&encoder), Arc::clone(&spares));
+            let (encoder, estimate) = (Arc::clone(&encoder), Arc::clone(&estimate));
             tokio::spawn(async move {
-                let _ =
-                    done.send((finish(EncodedBatch::with_spares(batch, received, &*encoder, spares)), ack));
+                let capacity = estimate.capacity_for(&batch);
+                let encoded = EncodedBatch::with_capacity(batch, received, &*encoder, capacity);
+                estimate.learn(&encoded);
+                let _ = done.send((finish(encoded), ack));
             });
         }
     }
 }
 
-type Spares = Arc<Mutex<Vec<Vec<u8>>>>;
-
-/// A buffer that goes back among the spares when its last reader is done.
-struct PooledBuffer {
-    buffer: Vec<u8>,
-    spares: Spares,
+/// The bytes that a record has lately taken, which differ by a factor of five between encodings. A buffer that is too
+/// small is copied, and one that is too large takes memory for as long as its batch waits.
+#[derive(Default)]
+struct SizeEstimate {
+    record_bytes: AtomicUsize,
 }
 
-impl AsRef<[u8]> for PooledBuffer {
-    fn as_ref(&self) -> &[u8] {
-        &self.buffer
+impl SizeEstimate {
+    fn capacity_for(&self, batch: &Batch) -> usize {
+        (self.record_bytes.load(Ordering::Relaxed) * batch.len() * 9 / 8).min(MAX_RESERVED_BYTES)
     }
-}
 
-impl Drop for PooledBuffer {
-    fn drop(&mut self) {
-        let mut spares = self.spares.lock().unwrap_or_else(PoisonError::into_inner);
-        if spares.len() < MAX_SPARE_BUFFERS && self.buffer.capacity() <= MAX_SPARE_BYTES {
-            self.buffer.clear();
-            spares.push(std::mem::take(&mut self.buffer));
-        }
+    /// The estimate rises at once and falls slowly.
+    fn learn(&self, encoded: &EncodedBatch) {
+        let latest = encoded.bytes.len() / encoded.records.len().max(1);
+        let earlier = self.record_bytes.load(Ordering::Relaxed);
+        self.record_bytes.store(latest.max(earlier - earlier / 32), Ordering::Relaxed);
     }
 }

@@ -6,6 +6,7 @@ use std::borrow::Cow;
 
 use super::member::{Member, MemberIndex, Roster, host_of};
 use super::placeholders::{IN_COMMANDS, inert};
+use crate::record::text;
 
 /// For the voters that pass the test.
 pub fn command(roster: &Roster, is_wanted: impl Fn(MemberIndex) -> bool) -> String {
@@ -39,5 +40,7 @@ fn client_url<'a>(member: &'a Member, example: &Member) -> Option<Cow<'a, str>> 
     }
     let (url, host) = (example.settings.client_url.as_ref()?, host_of(member.address.as_ref()?));
     let example_host = host_of(example.address.as_ref()?);
-    (host_of(url) == example_host && host != example_host).then(|| url.replacen(example_host, host, 1).into())
+    let own_host = Some(host_of(url)).filter(|own| *own == example_host && host != example_host)?;
+    let start = text::offset_in(url, own_host)?;
+    Some([&url[..start], host, &url[start + own_host.len()..]].concat().into())
 }

@@ -8,6 +8,7 @@ use super::observe::TlsFiles;
 use super::open_incident::Track;
 use super::rules::Diagnosis;
 use super::{etcdctl, offender};
+use crate::record::text;
 
 /// The names that [`Placeholders`] gives a meaning, whatever fields a line has.
 const RESERVED: [&str; 17] = [
@@ -39,9 +40,14 @@ pub fn is_reserved(name: &str) -> bool {
 
 /// The pieces of a template: some text, and the name that follows it, which is empty at the end.
 fn pieces(template: &str) -> impl Iterator<Item = (&str, &str)> {
-    template
-        .split_inclusive('}')
-        .map(|piece| piece.strip_suffix('}').and_then(|piece| piece.rsplit_once('{')).unwrap_or((piece, "")))
+    let mut rest = template;
+    std::iter::from_fn(move || {
+        let end = text::find_byte(rest.as_bytes(), 0, b'}').map_or(rest.len(), |brace| brace + 1);
+        let piece;
+        (piece, rest) = rest.split_at(end);
+        let opening = text::rfind_byte(piece.as_bytes(), b'{').filter(|_| piece.ends_with('}'));
+        (end > 0).then(|| opening.map_or((piece, ""), |brace| (&piece[..brace], &piece[brace + 1..end - 1])))
+    })
 }
 
 pub fn names_in(template: &str) -> impl Iterator<Item = &str> {
@@ -79,7 +85,17 @@ pub fn inert<'a>(value: Cow<'a, str>, also_allowed: &[char]) -> Cow<'a, str> {
             && !matches!(each, '.' | ',' | ':' | '-' | '_' | '/')
             && !also_allowed.contains(&each)
     };
-    if value.contains(is_live) { value.replace(is_live, "_").into() } else { value }
+    // Letters, and the digits and signs from the comma to the colon, are nearly all that a value has.
+    let is_unusual = |block| {
+        !(text::is_between(block, b'a', b'z')
+            | text::is_between(block, b'A', b'Z')
+            | text::is_between(block, b',', b':'))
+    };
+    if text::find_where(value.as_bytes(), 0, is_unusual).is_some_and(|at| value[at..].contains(is_live)) {
+        value.replace(is_live, "_").into()
+    } else {
+        value
+    }
 }
 
 /// The values for one incident.

@@ -291,10 +291,11 @@ impl IncidentTracker {
 }
 
 fn append(Event { id, time, origin, incident }: &Event, object: &mut Vec<u8>, batch: &mut Batch) {
-    let mut draft = batch.draft("");
-    draft.fields.message = draft.keep_plain(&incident.summary);
     object.clear();
     incident.write_members(object);
+    batch.reserve_derived(incident.summary.len() + object.len());
+    let mut draft = batch.draft("");
+    draft.fields.message = draft.keep_plain(&incident.summary);
     let members = simdutf8::basic::from_utf8(object).expect("JSON is text");
     draft.fields.incident = Some(draft.keep(members));
     let fields = draft.fields;

@@ -3,7 +3,7 @@ use std::fmt;
 use std::ops::Range;
 use std::sync::Arc;
 
-use super::{Fields, Level, Origin, Peer, Raw, Span, Tag, Tags, Timestamp, Value, text};
+use super::{Fields, Level, Origin, Peer, Pool, Raw, Span, Tag, Tags, Timestamp, Value, text};
 
 /// Records that travel together, in order.
 #[derive(Clone, Debug, Default)]
@@ -15,10 +15,20 @@ pub struct Batch {
     origins: Vec<Arc<Origin>>,
 }
 
+static TEXTS: Pool<u8> = Pool::new();
+static FIELDS: Pool<Fields> = Pool::new();
+
+impl Drop for Batch {
+    fn drop(&mut self) {
+        TEXTS.give(std::mem::take(&mut self.text).into_bytes());
+        FIELDS.give(std::mem::take(&mut self.stored));
+    }
+}
+
 impl Batch {
     pub(crate) fn with_capacity(records: usize, text_bytes: usize) -> Self {
-        let (stored, order) = (Vec::with_capacity(records), Vec::with_capacity(records));
-        Self { text: String::with_capacity(text_bytes), stored, order, origins: Vec::new() }
+        let text = String::from_utf8(TEXTS.take(text_bytes)).expect("an empty buffer is text");
+        Self { text, stored: FIELDS.take(records), order: Vec::with_capacity(records), origins: Vec::new() }
     }
 
     /// The number of records.
@@ -110,6 +120,16 @@ impl Batch {
             self.order.push(self.stored.len() as u32);
             self.stored.push(Fields { text: start..self.text.len() as u32, ..fields.clone() });
             self.set_origin(self.len() - 1, &other.origins[fields.origin as usize]);
+        }
+    }
+
+    /// Makes room for a derived record. A batch gets few of them, for which doubling its buffers would waste much.
+    pub(crate) fn reserve_derived(&mut self, text_bytes: usize) {
+        if self.text.capacity() - self.text.len() < text_bytes {
+            self.text.reserve_exact(text_bytes + self.text.len() / 4);
+        }
+        if self.stored.len() == self.stored.capacity() {
+            self.stored.reserve_exact(1 + self.stored.len() / 4);
         }
     }
 

@@ -42,6 +42,11 @@ pub struct Route {
 }
 
 impl Origin {
+    pub fn is_same_stream(&self, other: &Self) -> bool {
+        (&self.log_stream, &self.cluster_name, self.namesake)
+            == (&other.log_stream, &other.cluster_name, other.namesake)
+    }
+
     pub fn peer(&self, id: MemberId) -> Option<&Peer> {
         self.peers.iter().find(|peer| peer.id == id)
     }

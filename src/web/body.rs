@@ -76,6 +76,8 @@ impl Body {
         let compressed = CONTEXT.with_borrow_mut(|context| {
             let mut encoder = zstd::Encoder::with_context(Vec::with_capacity(self.len() / 8), context);
             encoder.set_parameter(CParameter::CompressionLevel(1))?;
+            // A window that holds a whole request of the default size does not wrap, which is quicker and shorter.
+            encoder.set_parameter(CParameter::WindowLog(20))?;
             encoder.set_pledged_src_size(Some(self.len() as u64))?;
             self.pieces.iter().try_for_each(|piece| encoder.write_all(piece))?;
             encoder.finish()

@@ -97,3 +97,24 @@ fn a_destination_gets_what_standard_output_would() {
         assert_eq!(requests[0].header("content-type").starts_with("text/plain"), encoding != "json");
     }
 }
+
+#[test]
+fn an_old_log_of_etcd_3_4_keeps_its_order_in_loki_also_through_another_etcdship() {
+    let log = "[WARNING] Deprecated '--logger=capnslog' flag is set; use '--logger=zap' flag instead\n\
+               2026-01-05 10:00:01.250000 I | etcdserver: starting member 8e9e05c52164694d in cluster cdf818194e3a8c32\n\
+               raft2026/01/05 10:00:01 INFO: 8e9e05c52164694d became follower at term 0\n\
+               2026-01-05 10:00:01.750000 I | etcdserver: setting up the initial cluster version to 3.4\n";
+    let records = etcdship(&[]).feed(log).exits(0).stdout.clone();
+    for input in [log, &records] {
+        let loki = loki(true);
+        etcdship(&["--loki", &loki.receiver.url, "--encoding", "compact"]).feed(input).exits(0);
+        let mut entries = loki.entries();
+        entries.sort_by_key(|entry| entry.time);
+        assert_eq!(entries.len(), 4);
+        for (entry, words) in
+            entries.iter().zip(["Deprecated", "starting member", "became follower", "setting up"])
+        {
+            assert!(entry.line.contains(words), "{}", entry.line);
+        }
+    }
+}

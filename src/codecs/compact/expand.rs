@@ -145,7 +145,7 @@ impl<'a> Line<'a> {
 
     fn request(&self, kind: &str, is_own: bool) -> String {
         let get = |name: &str| self.get(name);
-        let mut forms = FORMS.members.iter().filter(|form| form.line == kind);
+        let mut forms = FORMS.of_line(kind).iter();
         let usual_message = forms.next().and_then(|message| message.rebuild(&get));
         let message = self.get("message").filter(|_| is_own).or(usual_message.as_deref()).unwrap_or("trace");
         self.zap(message, |line| {
@@ -157,7 +157,7 @@ impl<'a> Line<'a> {
                 value.into_iter().for_each(|value| line.json(form.name, &value));
             }
             for (name, pair) in self.members_of("etcd").filter(|_| is_own) {
-                if !FORMS.members.iter().any(|form| is_named(form.name, name)) {
+                if !FORMS.of_line(kind).iter().any(|form| is_named(form.name, name)) {
                     line.json(name, &pair.json());
                 }
             }

@@ -2,8 +2,11 @@
 
 use std::sync::LazyLock;
 
+use wide::u8x16;
+
 use super::pairs::Pairs;
 use crate::etcd::catalogue;
+use crate::record::text;
 
 /// The record's own fields that forms use. They are written first, so a form only checks them.
 pub const RECORD_FIELDS: [&str; 8] = [
@@ -21,14 +24,18 @@ const MAX_FIELDS: usize = 32;
 pub static FORMS: LazyLock<Forms> = LazyLock::new(Forms::new);
 
 pub struct Forms {
-    pub members: Vec<Member>,
+    members: Vec<Member>,
+    /// Each kind of line, with how many of the members are its own.
+    lines: Vec<(&'static str, usize)>,
     /// The names that parts refer to by position.
     fields: Vec<&'static str>,
+    /// For each of those, how its pair starts.
+    pair_starts: Vec<String>,
 }
 
 pub struct Member {
     /// `apply`, `trace`, `loop` or `stats`.
-    pub line: &'static str,
+    line: &'static str,
     pub name: &'static str,
     forms: Vec<Vec<Part>>,
 }
@@ -77,7 +84,7 @@ impl<'a> Found<'a> {
     fn read(&mut self, parts: &[Part], mut rest: &'a str) -> Option<&'a str> {
         for part in parts {
             rest = match *part {
-                Part::Text(text) => rest.strip_prefix(text)?,
+                Part::Text(text) => past(text, rest)?,
                 Part::Fixed { index, value } => {
                     self.get(index).is_none_or(|known| known == value).then(|| self.set(index, value))?;
                     rest
@@ -85,9 +92,7 @@ impl<'a> Found<'a> {
                 Part::Field { index, usual } => match self.get(index) {
                     Some(known) => rest.strip_prefix(known)?,
                     None => {
-                        let is_end = |byte| matches!(byte, b' ' | b'\\' | b'"' | b';' | b'>' | b']');
-                        let (value, rest) =
-                            rest.split_at(rest.bytes().position(is_end).unwrap_or(rest.len()));
+                        let (value, rest) = rest.split_at(value_length(rest));
                         if Some(value) != usual {
                             self.set(index, value);
                         }
@@ -108,13 +113,30 @@ impl<'a> Found<'a> {
 
     #[inline]
     pub fn write(&self, pairs: &mut Pairs<'_>) {
-        let (names, mut left) = (&FORMS.fields, self.present);
+        let (starts, mut left) = (&FORMS.pair_starts, self.present);
         while left != 0 {
             let index = left.trailing_zeros() as usize;
-            pairs.text(names[index], self.values[index]);
+            pairs.text_after(&starts[index], self.values[index]);
             left &= left - 1;
         }
     }
+}
+
+/// What follows `literal` in `text`. Most forms and optional parts do not fit, which their ends show without a call.
+#[inline(always)]
+fn past<'a>(literal: &str, text: &'a str) -> Option<&'a str> {
+    let (start, rest) = text.split_at_checked(literal.len())?;
+    let (start, literal) = (start.as_bytes(), literal.as_bytes());
+    let same_ends = start.first() == literal.first() && start.last() == literal.last();
+    (same_ends && (literal.len() <= 2 || start == literal)).then_some(rest)
+}
+
+#[inline(always)]
+fn value_length(text: &str) -> usize {
+    let is_end = |block: u8x16| {
+        b" \\\";>]".iter().fold(u8x16::splat(0), |found, &end| found | block.simd_eq(u8x16::splat(end)))
+    };
+    text::find_where(text.as_bytes(), 0, is_end).unwrap_or(text.len())
 }
 
 impl Member {
@@ -139,7 +161,12 @@ fn fill<'a>(parts: &[Part], get: &impl Fn(&str) -> Option<&'a str>) -> Option<St
 
 impl Forms {
     fn new() -> Self {
-        let mut forms = Self { members: Vec::new(), fields: RECORD_FIELDS.into() };
+        let mut forms = Self {
+            members: Vec::new(),
+            lines: Vec::new(),
+            fields: RECORD_FIELDS.into(),
+            pair_starts: Vec::new(),
+        };
         for [line, name, mut form] in catalogue::rows(include_str!("forms.tsv")) {
             let parts = forms.parse(&mut form);
             match forms.members.last_mut().filter(|last| (last.line, last.name) == (line, name)) {
@@ -148,7 +175,25 @@ impl Forms {
             }
         }
         assert!(forms.fields.len() <= MAX_FIELDS, "forms.tsv names too many fields");
+        forms.pair_starts = forms.fields.iter().map(|name| format!(" {name}=")).collect();
+        for members in forms.members.chunk_by(|a, b| a.line == b.line) {
+            forms.lines.push((members[0].line, members.len()));
+        }
         forms
+    }
+
+    /// The members of one kind of line.
+    #[inline]
+    pub fn of_line(&self, line: &str) -> &[Member] {
+        let mut rest = &self.members[..];
+        for &(name, count) in &self.lines {
+            let members;
+            (members, rest) = rest.split_at(count);
+            if name == line {
+                return members;
+            }
+        }
+        rest
     }
 
     /// Reads up to the end, or to the end of an optional part.

@@ -147,12 +147,20 @@ fn is_in_name(byte: u8) -> bool {
 
 /// The words that may be members' ids, each with its position.
 fn long_words(text: &str) -> impl Iterator<Item = (usize, &str)> {
-    let mut at = 0;
-    text.as_bytes().split(|&byte| !is_in_name(byte)).filter_map(move |word| {
-        let start = at;
-        at += word.len() + 1;
-        let is_long = (MemberId::FEWEST_DIGITS_IN_TEXT..=16).contains(&word.len()) && word[0] != b'0';
-        is_long.then(|| (start, &text[start..start + word.len()]))
+    let (bytes, mut from) = (text.as_bytes(), 0);
+    std::iter::from_fn(move || {
+        loop {
+            // An id that starts anywhere from `from` to here has a hex digit here.
+            let probe = from + MemberId::FEWEST_DIGITS_IN_TEXT - 1;
+            from = probe + 1;
+            if bytes.get(probe)?.is_ascii_hexdigit() {
+                let start = probe - bytes[..probe].iter().rev().take_while(|&&byte| is_in_name(byte)).count();
+                from = probe + bytes[probe..].iter().take_while(|&&byte| is_in_name(byte)).count();
+                if (MemberId::FEWEST_DIGITS_IN_TEXT..=16).contains(&(from - start)) && bytes[start] != b'0' {
+                    return Some((start, &text[start..from]));
+                }
+            }
+        }
     })
 }
 

@@ -23,6 +23,13 @@ impl Pairs<'_> {
         self.0.push(b'=');
     }
 
+    /// `start` is the space, the name and the equals sign.
+    #[inline(always)]
+    pub fn text_after(&mut self, start: &str, escaped: &str) {
+        self.put(start);
+        self.value(escaped, false);
+    }
+
     /// For a value that needs no quotes.
     #[inline(always)]
     pub fn word(&mut self, name: &str, word: &str) {
@@ -37,15 +44,7 @@ impl Pairs<'_> {
     }
 
     fn value(&mut self, escaped: &str, has_quotes: bool) {
-        let needs_quotes = |block: u8x16| {
-            !text::is_between(block, b'#', b'~')
-                | block.simd_eq(u8x16::splat(b'='))
-                | block.simd_eq(u8x16::splat(b'\\'))
-        };
-        if !has_quotes
-            && !escaped.is_empty()
-            && text::find_where(escaped.as_bytes(), 0, needs_quotes).is_none()
-        {
+        if !has_quotes && !needs_quotes(escaped) {
             return self.put(escaped);
         }
         self.0.push(b'"');
@@ -84,7 +83,11 @@ impl Pairs<'_> {
         self.0.extend((!object.is_empty()).then_some(b'.'));
         // logfmt has no way to quote a name.
         let is_plain = |byte: u8| byte.is_ascii_graphic() && !matches!(byte, b'=' | b'"' | b'\\');
-        self.0.extend(name.bytes().map(|byte| if is_plain(byte) { byte } else { b'_' }));
+        if needs_quotes(name) {
+            self.0.extend(name.bytes().map(|byte| if is_plain(byte) { byte } else { b'_' }));
+        } else {
+            self.put(name);
+        }
         self.0.push(b'=');
         match json::string(value) {
             Some(string) => self.value(string, is_scalar(string)),
@@ -106,6 +109,16 @@ impl Pairs<'_> {
             self.member("", name, &json);
         }
     }
+}
+
+#[inline(always)]
+fn needs_quotes(escaped: &str) -> bool {
+    let is_special = |block: u8x16| {
+        !text::is_between(block, b'#', b'~')
+            | block.simd_eq(u8x16::splat(b'='))
+            | block.simd_eq(u8x16::splat(b'\\'))
+    };
+    escaped.is_empty() || text::find_where(escaped.as_bytes(), 0, is_special).is_some()
 }
 
 /// Whether this text is a number, a flag or `null` in JSON.

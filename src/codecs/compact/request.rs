@@ -50,10 +50,10 @@ pub fn write(record: Record<'_>, line: &str, pairs: &mut Pairs<'_>) {
     for (index, value) in values.into_iter().enumerate() {
         value.into_iter().for_each(|value| found.set(index, value));
     }
-    let (forms, message) = (&FORMS.members, record.escaped(fields.message));
+    let (forms, message) = (FORMS.of_line(line), record.escaped(fields.message));
     // capnslog's sentence has nothing but the members.
     let is_known = fields.caller.is_none() && message.ends_with(") to execute")
-        || forms.iter().any(|form| form.line == line && form.name == "msg" && found.take(form, message));
+        || forms.iter().any(|form| form.name == "msg" && found.take(form, message));
     let (mut others, mut steps, mut has_start) = (Vec::new(), None, false);
     json::scan_members(text(fields.etcd).unwrap_or_default(), 0, |member| {
         let is_taken = match member.name {

@@ -213,6 +213,9 @@ impl StreamDecoder {
             }
             start = run.end;
         }
+        if infos.iter().any(|info| info.is_record) {
+            batch.restore_sort_times();
+        }
         if infos.iter().any(|info| info.labels != LabelSet::default()) {
             self.add_labels(&mut batch, infos.iter().map(|info| info.labels));
         }

@@ -99,5 +99,6 @@ pub fn decode(body: &[u8]) -> Option<(Batch, Vec<String>)> {
             unreadable.push(raw.into_owned());
         }
     }
+    batch.restore_sort_times();
     Some((batch, unreadable))
 }

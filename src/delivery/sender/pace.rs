@@ -36,6 +36,11 @@ impl Pace {
         self.answer_times.iter().min().is_some_and(|fastest| *fastest >= SLOW_ANSWER)
     }
 
+    /// Whether the destination is not slow, and no answer is overdue.
+    pub fn answers_promptly(&self) -> bool {
+        !self.is_slow() && self.in_flight.first().is_none_or(|oldest| oldest.elapsed() < OVERDUE_AFTER)
+    }
+
     /// The least time between the starts of one key's overlapping requests.
     pub fn overlap_after(&self) -> Duration {
         if self.is_slow() { SLOW_ANSWER } else { OVERDUE_AFTER }
@@ -43,7 +48,6 @@ impl Pace {
 
     /// Until when all answers are expected at any moment. `None` if some take their time.
     pub fn prompt_until(&self) -> Option<Instant> {
-        let until = *self.in_flight.first()? + OVERDUE_AFTER;
-        (!self.is_slow() && Instant::now() < until).then_some(until)
+        self.in_flight.first().filter(|_| self.answers_promptly()).map(|oldest| *oldest + OVERDUE_AFTER)
     }
 }

@@ -26,6 +26,8 @@ use crate::warnings::WarningLimiter;
 const MAX_IN_FLIGHT: usize = 256;
 /// Memory for the pending batches, unless `batch.max_bytes` needs more.
 const MAX_PENDING_BYTES: usize = 16 << 20;
+/// The same while the destination answers at once.
+const PROMPT_PENDING_BYTES: usize = 2 << 20;
 /// The most that a record waits for others while its sender waits too.
 const AWAITED_LINGER: Duration = Duration::from_millis(5);
 
@@ -144,7 +146,11 @@ impl<D: Destination> Scheduler<D> {
             if prompt_until.is_some() { self.pending.encoded_bytes } else { self.load.blocking_bytes };
         // The next batch is likely to be the size of the last.
         let next_bytes = self.last_batch_bytes.min(self.limits.bytes / 2);
-        let has_room = !self.is_full() && bytes + next_bytes <= self.limits.bytes;
+        // Records take several times the memory of a short encoding. A prompt destination loses nothing by smaller requests.
+        let holds_enough = self.pace.answers_promptly()
+            && self.load.failing_keys == 0
+            && self.pending.memory_bytes >= PROMPT_PENDING_BYTES.max(self.limits.bytes * 2);
+        let has_room = !self.is_full() && !holds_enough && bytes + next_bytes <= self.limits.bytes;
         (has_room, prompt_until.filter(|_| !has_room))
     }
 

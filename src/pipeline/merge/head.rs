@@ -49,11 +49,6 @@ fn has_time(record: &Record<'_>) -> bool {
     record.fields.clock != Clock::Reading
 }
 
-fn is_same_stream(one: &Origin, other: &Origin) -> bool {
-    (&one.log_stream, &one.cluster_name, one.namesake)
-        == (&other.log_stream, &other.cluster_name, other.namesake)
-}
-
 impl Head {
     pub fn new(rank: Rank, kind: StreamKind, is_latecomer: bool) -> Self {
         Self {
@@ -122,9 +117,9 @@ impl Head {
                     let before = self.dated.checked_sub(1).map(|index| self.batch.record(index).origin);
                     let follows_own = before
                         .or(self.last_origin.as_ref())
-                        .is_some_and(|it| is_same_stream(it, record.origin));
+                        .is_some_and(|it| it.is_same_stream(record.origin));
                     let is_comparable =
-                        |it: &Record<'_>| follows_own || is_same_stream(it.origin, record.origin);
+                        |it: &Record<'_>| follows_own || it.origin.is_same_stream(record.origin);
                     next = successor.filter(is_comparable).map(|it| it.fields.timestamp);
                     if !follows_own {
                         self.dating = Dating::default();

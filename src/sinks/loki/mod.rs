@@ -2,6 +2,7 @@
 
 mod answer;
 mod labels;
+mod metadata;
 mod wire;
 
 use std::sync::atomic::{AtomicBool, AtomicU32, AtomicUsize, Ordering};

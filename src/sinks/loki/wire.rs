@@ -8,6 +8,7 @@
 use std::cell::RefCell;
 
 use super::labels::{LONGEST_VALUE, Streams};
+use super::metadata::MetadataWriter;
 use super::{Compression, Stamp};
 use crate::codecs::json::write_string;
 use crate::codecs::{Codec, Format, RecordWriter};
@@ -29,6 +30,7 @@ impl EntryEncoder<'_> {
     pub fn encode(&self, batch: &Batch, out: &mut Encoded) {
         let (lines, mut streams) = (self.codec.writer(batch), self.streams.of_batch(&mut out.groups));
         let mut scratch = (Vec::new(), String::new());
+        let mut metadata = MetadataWriter::new(self.metadata);
         for (index, record) in batch.iter().enumerate() {
             let time = match self.stamp {
                 // A first line that was stamped with the present would make Loki refuse an old log as too far behind.
@@ -40,7 +42,7 @@ impl EntryEncoder<'_> {
             if self.json {
                 self.write_json(record, &lines, &mut item, &mut scratch, &mut out.bytes);
             } else {
-                self.write_protobuf(record, &lines, &mut item, &mut out.bytes);
+                self.write_protobuf(record, &lines, &mut metadata, &mut item, &mut out.bytes);
             }
             out.items.push(item);
         }
@@ -58,6 +60,7 @@ impl EntryEncoder<'_> {
         &self,
         record: Record<'_>,
         lines: &RecordWriter<'_>,
+        metadata: &mut MetadataWriter<'_>,
         item: &mut Item,
         out: &mut Vec<u8>,
     ) {
@@ -73,20 +76,7 @@ impl EntryEncoder<'_> {
         lines.write(record, out);
         item.record_bytes = out.len() - line.content;
         line.close(out);
-        for (name, template) in self.metadata {
-            let before = out.len();
-            let pair = Field::<2>::open(3, out);
-            let field = Field::<2>::open(1, out);
-            out.extend_from_slice(name.as_bytes());
-            field.close(out);
-            let value = Field::<2>::open(2, out);
-            if template.write(record, LONGEST_VALUE, out) == 0 {
-                out.truncate(before);
-            } else {
-                value.close(out);
-                pair.close(out);
-            }
-        }
+        metadata.write(record, out);
         entry.close(out);
         item.bytes = start..out.len();
     }

@@ -20,8 +20,11 @@ mod skip;
 mod storage;
 mod streams;
 
+use std::convert::Infallible;
 use std::fs::File;
+use std::pin::pin;
 use std::sync::Arc;
+use std::sync::mpsc::{Receiver, RecvTimeoutError};
 use std::time::Duration;
 
 use futures_util::future::BoxFuture;
@@ -29,6 +32,7 @@ use futures_util::stream::FuturesUnordered;
 use futures_util::{FutureExt, StreamExt};
 use schemars::JsonSchema;
 use serde::Deserialize;
+use tokio::sync::mpsc;
 
 use crate::options::{ByteSize, Fault, Options};
 use crate::pipeline::{Source, SourceOutput};
@@ -147,22 +151,52 @@ async fn announce(discovered: Discovered, streams: usize, mode: Mode, output: &S
     pipes.collect::<FuturesUnordered<_>>().collect().await
 }
 
-async fn follow(mut table: FileStreams, output: &SourceOutput) {
+async fn follow(table: FileStreams, output: &SourceOutput) {
+    let (news, mut changes) = mpsc::unbounded_channel();
+    let (_keep_polling, ended) = std::sync::mpsc::channel();
+    let mut polling = pin!(in_thread(move || poll_until(&ended, table, &news)));
     // New streams wait here, so that back-pressure does not stop the poll.
     let mut announcing = FuturesUnordered::new();
     let mut problems = Vec::new();
-    // After a start, a poll may unpack every archive, which can take longer than there is to drain.
-    while let Some((discovered, polled)) = output.stop.run_until_cancelled(poll(table)).await {
-        (problems, table) = (polled.lasting_problems(), polled);
-        announcing.push(announce(discovered, table.len(), Mode::Follow, output).boxed());
-        let until_next_poll = tokio::time::timeout(POLL, async {
-            while announcing.next().await.is_some() {}
-            std::future::pending::<()>().await;
-        });
-        output.stop.run_until_cancelled(until_next_poll).await;
+    loop {
+        tokio::select! {
+            biased;
+            Some(change) = changes.recv() => {
+                problems = change.lasting_problems;
+                announcing.push(announce(change.discovered, change.streams, Mode::Follow, output).boxed());
+            }
+            Some(()) = announcing.next() => {}
+            // After a start, a poll may unpack every archive, which can take longer than there is to drain.
+            () = output.stop.cancelled() => break,
+            () = &mut polling => break,
+        }
     }
     for problem in problems {
         output.reading.fail_unless_unwanted(problem);
+    }
+}
+
+/// What a poll has found that the one before it had not.
+struct Change {
+    discovered: Discovered,
+    streams: usize,
+    lasting_problems: Vec<String>,
+}
+
+/// Polls until the sender of `ended` is dropped. It stays on one thread and wakes no other without news, as waking
+/// threads is most of what a quiet sidecar does.
+fn poll_until(ended: &Receiver<Infallible>, mut table: FileStreams, news: &mpsc::UnboundedSender<Change>) {
+    let mut problems = Vec::new();
+    loop {
+        let discovered = table.poll();
+        let earlier_problems = std::mem::replace(&mut problems, table.lasting_problems());
+        if !discovered.streams.is_empty() || !discovered.pipes.is_empty() || problems != earlier_problems {
+            let _ =
+                news.send(Change { discovered, streams: table.len(), lasting_problems: problems.clone() });
+        }
+        if ended.recv_timeout(POLL) == Err(RecvTimeoutError::Disconnected) {
+            return;
+        }
     }
 }
 
