@@ -66,7 +66,7 @@ impl Embedded {
         let mut runtime = tokio::runtime::Builder::new_multi_thread();
         let runtime = runtime.worker_threads(workers).thread_name("etcdship").enable_all().build()?;
         let (messages, unclaimed) = mpsc::channel(QUEUE);
-        let mut control = crate::state::control(&description.run)?;
+        let mut control = description.run.control()?;
         runtime.block_on(control.serve_telemetry(description.run.telemetry))?;
         let (pipeline, is_fed) = host::feeding(unclaimed, || {
             let _inside = runtime.enter();

@@ -3,8 +3,8 @@
 //! [`LogReader`] turns lines into [`Record`]s. [`pipeline::Pipeline`] runs a pipeline file, with
 //! sinks of your own if you like.
 
-#[doc(hidden)]
 mod apiserver;
+#[doc(hidden)]
 pub mod cli;
 mod codecs;
 mod conditions;
@@ -17,6 +17,7 @@ mod incidents;
 #[cfg(feature = "kafka")]
 mod kafka;
 mod loki;
+mod net;
 mod options;
 mod otlp;
 pub mod pipeline;

@@ -16,9 +16,6 @@ pub const AUDIT: &str = "apiserver.audit";
 pub const TRACE: &str = "apiserver.trace";
 pub const HTTP: &str = "apiserver.http";
 
-/// The name under which a program logs through etcd's client library, in the very format of etcd's own lines.
-pub const ETCD_CLIENT_LOGGER: &str = "etcd-client";
-
 pub fn is_request(event_name: &str) -> bool {
     event_name.starts_with(EVENT_PREFIX)
 }
@@ -26,7 +23,7 @@ pub fn is_request(event_name: &str) -> bool {
 /// Whether one of etcd's clients wrote this line, which then says nothing of any member's state.
 pub fn is_etcd_client_line(record: Record<'_>) -> bool {
     record.event_name() == "client.retrying"
-        && record.fields.logger.is_some_and(|logger| record.escaped(logger) == ETCD_CLIENT_LOGGER)
+        && record.fields.logger.is_some_and(|logger| record.escaped(logger) == crate::etcd::CLIENT_LOGGER)
 }
 
 /// Whether the API server has answered a list from its cache, as far as the record shows.

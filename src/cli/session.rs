@@ -61,7 +61,7 @@ fn run_watched(
     let runtime = tokio::runtime::Builder::new_multi_thread().worker_threads(workers).enable_all().build();
     let runtime = runtime.map_err(|error| fail(Status::Incomplete, error.into()))?;
     let summary = runtime.block_on(async {
-        let mut control = crate::state::control(options).map_err(|error| fail(Status::Misused, error))?;
+        let mut control = options.control().map_err(|error| fail(Status::Misused, error))?;
         let pipeline = build().map_err(|error| fail(Status::Misused, error))?;
         stop_on_signals(control.stop.clone()).map_err(|error| fail(Status::Incomplete, error.into()))?;
         control.serve_telemetry(options.telemetry).await.map_err(|error| fail(Status::Misused, error))?;

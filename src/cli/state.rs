@@ -9,13 +9,13 @@ use anyhow::Context;
 use super::{Status, print};
 use crate::delivery::{dead_letters, disk};
 use crate::record::text::printable;
+use crate::sources;
 use crate::state::Format;
 use crate::state::formats::ENDPOINT_POSITION;
 use crate::wording::{bytes, counted};
-use crate::{sources, state};
 
 pub fn show(dir: &Path) -> Status {
-    let checkpoint = match state::read(dir) {
+    let checkpoint = match crate::pipeline::state_folder::read(dir) {
         Ok(Some(checkpoint)) if checkpoint.was_damaged => return Status::Incomplete,
         Ok(Some(checkpoint)) => checkpoint,
         Ok(None) if dir.join("lock").exists() || !disk::list(dir).is_empty() => Default::default(),

@@ -2,7 +2,7 @@
 
 use serde_json::Value;
 
-use super::habits;
+use super::migration_hints;
 use super::problem::{Problem, choices};
 use super::reader::Reader;
 use crate::delivery::CommonSinkOptions;
@@ -100,7 +100,7 @@ impl Declared {
         };
         let kind = self.kind.as_str();
         if !known.contains(&kind) {
-            let message = match (kind, habits::kind(&self.section, kind)) {
+            let message = match (kind, migration_hints::kind(&self.section, kind)) {
                 (_, Some(answer)) => format!("unknown type `{kind}`; {answer}"),
                 ("", _) => format!("expected one of {}", known.join(", ")),
                 _ => format!("unknown type `{kind}`{}", choices(kind, &known)),

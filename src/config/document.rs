@@ -7,7 +7,7 @@ use serde_json::Value;
 use super::problem::MAX_PROBLEMS;
 use super::snippet::Quoter;
 use super::yaml::{self, Places};
-use super::{Description, Problem, pinpoint, quoting, variables};
+use super::{Description, Problem, variables};
 
 pub struct Document {
     file: Option<PathBuf>,
@@ -30,7 +30,7 @@ impl Document {
         // The parser's places count from after a byte order mark.
         let text = text.trim_start_matches('\u{feff}').to_owned();
         let (tree, places) = yaml::read(&text).map_err(|(place, message)| {
-            vec![place.show(&name, &message) + &quoting::advice(&text, place, &message)]
+            vec![place.show(&name, &message) + &Quoter::of_broken(&text, place).quote(place)]
         })?;
         Ok(Self { file: None, name, text, tree, places })
     }
@@ -53,12 +53,8 @@ impl Document {
 
     fn show(&self, problems: &[Problem]) -> Vec<String> {
         let quoter = Quoter::new(&self.text, &self.tree, &self.places);
-        let place = |problem| {
-            pinpoint::within_value(problem, &self.text, &self.tree, &self.places)
-                .unwrap_or_else(|| self.places.of(problem))
-        };
         let mut placed: Vec<_> =
-            problems.iter().take(MAX_PROBLEMS).map(|problem| (place(problem), problem)).collect();
+            problems.iter().take(MAX_PROBLEMS).map(|problem| (self.places.of(problem), problem)).collect();
         placed.sort_by_key(|(place, _)| *place);
         let show = |(place, problem): (yaml::Place, &Problem)| {
             place.show(&self.name, &problem.to_string()) + &quoter.quote(place)

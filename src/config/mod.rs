@@ -1,23 +1,22 @@
 //! From YAML or flags to one checked description of a pipeline. Every fault is reported at once.
 
 mod build;
-mod cases;
 mod combinations;
 mod components;
 mod document;
-mod habits;
+mod masking;
+mod migration_hints;
 mod names;
-mod pinpoint;
 mod problem;
-mod quoting;
 mod reach;
 mod reader;
 mod reference;
 mod schema;
-mod secrets;
 mod shape;
 mod snippet;
 mod templates;
+pub mod test_case;
+mod tests_section;
 mod topology;
 mod variables;
 mod yaml;
@@ -29,15 +28,15 @@ use serde::Deserialize;
 use serde_json::{Map, Value};
 
 use crate::options::Period;
-use crate::pipeline::Pipeline;
+use crate::pipeline::{Control, Pipeline, state_folder};
 use crate::telemetry::TelemetryOptions;
-use crate::testing::Case;
 use components::{Declared, Role};
 pub use document::Document;
 pub use problem::Problem;
 use reader::Reader;
 pub use reference::reference;
 pub use schema::schema;
+use test_case::Case;
 
 /// A pipeline whose options and topology have been checked, with inputs before their consumers.
 pub struct Description {
@@ -61,6 +60,20 @@ pub struct RunOptions {
     /// Whether to reload the pipeline's file when it changes.
     pub watch: bool,
     pub telemetry: Option<TelemetryOptions>,
+}
+
+impl RunOptions {
+    /// Locks the state folder, if there is one, and resumes from it.
+    pub fn control(&self) -> anyhow::Result<Control> {
+        let mut control = Control::default();
+        if let Some(period) = self.drain_for {
+            control.drain_for = period.0;
+        }
+        if let Some(dir) = &self.state_dir {
+            state_folder::attach(dir.clone(), &mut control)?;
+        }
+        Ok(control)
+    }
 }
 
 /// A pipeline: a graph of named components.
@@ -128,7 +141,7 @@ impl Description {
             reach::check(component, &declared, &mut problems);
             templates::check(component, &mut problems);
         }
-        let tests = cases::read(tests.unwrap_or_default(), &declared, &mut problems);
+        let tests = tests_section::read(tests.unwrap_or_default(), &declared, &mut problems);
         if !problems.is_empty() {
             return Err(problems);
         }

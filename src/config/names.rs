@@ -4,7 +4,7 @@ use std::collections::BTreeSet;
 
 use super::components::{Declared, Role};
 use super::topology::giver;
-use super::{Problem, habits};
+use super::{Problem, migration_hints};
 use crate::incidents::Incident;
 use crate::options::{Mention, Name};
 use crate::record::{Field, FieldType, Tag};
@@ -23,11 +23,11 @@ pub fn check(mentions: &[Mention], index: usize, components: &[Declared], proble
     for Mention { path, name, may_be_text } in mentions {
         let Some((mut message, meant)) = unknown(name, &added) else { continue };
         let elsewhere = components.iter().find(|other| other.additions.contains(name));
-        let habit = if let Name::Field(field) = name { habits::field(field) } else { None };
-        let habit = habit.filter(|_| is_certain && !*may_be_text);
+        let hint = if let Name::Field(field) = name { migration_hints::field(field) } else { None };
+        let hint = hint.filter(|_| is_certain && !*may_be_text);
         message += &match (elsewhere, meant, name) {
             (Some(other), ..) => format!(" here; `{}` adds it, but is not upstream", other.name),
-            _ if habit.is_some() => format!("; {}", habit.unwrap_or_default()),
+            _ if hint.is_some() => format!("; {}", hint.unwrap_or_default()),
             (_, Some(meant), _) if *may_be_text => format!("; text needs quotes, or did you mean `{meant}`?"),
             (_, Some(meant), _) => format!("; did you mean `{meant}`?"),
             _ if !is_certain => continue,

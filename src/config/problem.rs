@@ -1,6 +1,6 @@
 use std::fmt;
 
-use super::secrets;
+use super::masking;
 use crate::wording;
 
 /// No more than these are shown, and no more are looked for in one component.
@@ -37,7 +37,7 @@ impl Problem {
 
 impl fmt::Display for Problem {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        let keys: Vec<_> = self.path.iter().map(|key| secrets::key(key)).collect();
+        let keys: Vec<_> = self.path.iter().map(|key| masking::key(key)).collect();
         match keys.is_empty() {
             true => f.write_str(&self.message),
             false => write!(f, "{}: {}", keys.join("."), self.message),

@@ -7,7 +7,7 @@ use serde_json::{Value, json};
 use serde_path_to_error::Segment;
 
 use super::problem::MAX_PROBLEMS;
-use super::{Problem, habits};
+use super::{Problem, migration_hints};
 use crate::options::Fault;
 use crate::wording;
 
@@ -107,7 +107,7 @@ impl<'a> Reader<'a> {
     /// `beside` is the mapping that the fault is in.
     fn explain(&mut self, path: &[String], message: &str, beside: &Value) {
         let is_key = message.starts_with("unknown field `");
-        if let Some(answer) = habits::key(&[&self.path, path].concat()).filter(|_| is_key) {
+        if let Some(answer) = migration_hints::key(&[&self.path, path].concat()).filter(|_| is_key) {
             return self.report(path, true, format!("unknown key; {answer}"));
         }
         let unknown = message.strip_prefix("unknown field `").or(message.strip_prefix("unknown variant `"));

@@ -97,6 +97,7 @@ fn words_for(shape: &Shape) -> String {
     match shape {
         Shape::Scalar(word) => word.clone(),
         Shape::Secret => "secret".to_owned(),
+        Shape::Address => "address".to_owned(),
         Shape::Choice(words) => format!("`{}`", words.join("`, `")),
         Shape::List(item) => match **item {
             Shape::Choice(_) => format!("list of {}", words_for(item)),
@@ -105,6 +106,6 @@ fn words_for(shape: &Shape) -> String {
         Shape::Map(member) if **member != Shape::Anything => format!("{{ NAME: {} }}", words_for(member)),
         Shape::Map(_) | Shape::Options(_) | Shape::Kinds(_) => "mapping".to_owned(),
         Shape::Either(shapes) => shapes.iter().map(words_for).collect::<Vec<_>>().join(" or "),
-        Shape::Anything => "anything".to_owned(),
+        Shape::Anything | Shape::Opaque => "anything".to_owned(),
     }
 }

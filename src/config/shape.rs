@@ -12,6 +12,10 @@ pub enum Shape {
     /// A single value, by the word for it: `text`, `duration`.
     Scalar(String),
     Secret,
+    /// A URL or a host, which may hold credentials.
+    Address,
+    /// Any JSON, which may hold credentials.
+    Opaque,
     /// One of these words.
     Choice(Vec<String>),
     List(Box<Self>),
@@ -78,6 +82,13 @@ impl Shape {
         }
     }
 
+    pub fn holds_addresses(&self) -> bool {
+        match self {
+            Self::List(item) => item.holds_addresses(),
+            shape => *shape == Self::Address,
+        }
+    }
+
     /// Whether a single value that stands in its place is no secret. One in place of a mapping may be.
     pub fn is_open(&self) -> bool {
         match self {
@@ -103,6 +114,8 @@ impl Types {
         if let Some(name) = schema["$ref"].as_str().and_then(|path| path.rsplit('/').next()) {
             return match name {
                 "Secret" => Shape::Secret,
+                "Address" => Shape::Address,
+                "WebhookBody" => Shape::Opaque,
                 "Period" => Shape::Scalar("duration".to_owned()),
                 "ByteSize" => Shape::Scalar("size".to_owned()),
                 "Expression" => Shape::Scalar("expression".to_owned()),

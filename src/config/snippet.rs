@@ -5,7 +5,7 @@ use std::ops::Range;
 use annotate_snippets::{AnnotationKind, Group, Level, Renderer, Snippet};
 use serde_json::Value;
 
-use super::secrets::{self, MASK};
+use super::masking::{self, MASK};
 use super::shape::Shape;
 use super::yaml::{Place, Places};
 use crate::record::text::printable;
@@ -25,8 +25,8 @@ impl<'a> Quoter<'a> {
         for word in places.words() {
             let Some(written) = text.get(word.span.clone()) else { continue };
             let shown = match word.is_key {
-                true => secrets::key(written).into_owned(),
-                false => secrets::value(written, &word.path, pipeline.at(&word.path, tree)),
+                true => masking::key(written).into_owned(),
+                false => masking::value(written, pipeline.at(&word.path, tree)),
             };
             words.push((word.span.clone(), shown));
         }
@@ -41,7 +41,7 @@ impl<'a> Quoter<'a> {
             let rest = text[line.clone()].trim_start_matches([' ', '\t', '-']);
             let key = rest.split_once(": ").map(|(key, _)| key).or(rest.strip_suffix(':'))?;
             let start = line.end - rest.len();
-            key.chars().all(secrets::is_plain).then(|| (start..start + key.len(), key.to_owned()))
+            key.chars().all(masking::is_plain).then(|| (start..start + key.len(), key.to_owned()))
         });
         Self { text, words: words.into_iter().collect() }
     }
@@ -102,7 +102,7 @@ impl<'a> Quoter<'a> {
 }
 
 /// Without its end. YAML takes a lone carriage return for one too.
-pub fn line(text: &str, place: Place) -> Option<Range<usize>> {
+fn line(text: &str, place: Place) -> Option<Range<usize>> {
     let is_end = |(at, end): &(usize, &str)| *end == "\n" || !text[at + 1..].starts_with('\n');
     let starts = text.match_indices(['\n', '\r']).filter(is_end).map(|(at, _)| at + 1);
     let start = std::iter::once(0).chain(starts).nth(place.line - 1)?;

@@ -19,6 +19,7 @@ use crate::record::text::printable;
 const MAX_BYTES: usize = 8 << 20;
 /// YAML's own limit for a key without `?`.
 const LONGEST_KEY: usize = 1024;
+const QUOTING_HINT: &str = "a value with `!`, `*`, `{`, `\"` or `: ` in it needs single quotes";
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub struct Place {
@@ -33,7 +34,7 @@ impl Place {
         Self { line: (location.line() as usize).max(1), column: (location.column() as usize).max(1) }
     }
 
-    pub fn at(text: &str, offset: usize) -> Self {
+    fn at(text: &str, offset: usize) -> Self {
         let before = text.get(..offset).unwrap_or(text);
         let column = before.chars().rev().take_while(|&sign| sign != '\n').count() + 1;
         Self { line: before.split('\n').count(), column }
@@ -142,7 +143,7 @@ fn as_written(text: &str, node: Spanned<Node>) -> Node {
 
 pub fn read(text: &str) -> Result<(Value, Places), (Place, String)> {
     if let Some(place) = first_tag(text) {
-        return Err((place, "YAML takes a leading `!` for a tag, and drops it".to_owned()));
+        return Err((place, format!("YAML takes a leading `!` for a tag, and drops it; {QUOTING_HINT}")));
     }
     // Without strict booleans, a member called `no` or a label `on` would stop being text.
     let options = serde_saphyr::options! { budget: serde_saphyr::budget! { max_total_scalar_bytes: MAX_BYTES }, strict_booleans: true, with_snippet: false, non_finite_float_policy: NonFiniteFloatPolicy::PassThrough };
@@ -151,7 +152,10 @@ pub fn read(text: &str) -> Result<(Value, Places), (Place, String)> {
         // The library's advice is for programmers.
         let ends = [" at line ", ", set DuplicateKeyPolicy"].map(|end| message.find(end));
         let message = &message[..ends.into_iter().flatten().min().unwrap_or(message.len())];
-        (error.location().map_or(Place::START, Place::of), format!("not valid YAML: {message}"))
+        (
+            error.location().map_or(Place::START, Place::of),
+            format!("not valid YAML: {message}; {QUOTING_HINT}"),
+        )
     })?;
     let mut places = Places::default();
     Ok((places.note(text, &mut Vec::new(), node)?, places))

@@ -11,6 +11,7 @@ mod envelope;
 mod exports;
 mod frames;
 mod large_origin;
+pub mod own_record;
 mod parse;
 mod reader;
 mod relayed;

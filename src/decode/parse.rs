@@ -2,12 +2,13 @@
 
 use super::envelope::labels::LabelSet;
 use super::frames::{Frame, FrameKind, Frames, Run};
+use super::own_record;
 use super::wrappers::past_joined_wrapper;
-use crate::apiserver::audit;
+use crate::apiserver::{self, audit};
 use crate::codecs::RecordDecoder;
 use crate::etcd::formats::{self, Entry};
 use crate::etcd::time::{self, Written};
-use crate::etcd::{Parser, enrich, journal, mask, own_record, scrape};
+use crate::etcd::{Parser, enrich, journal, mask, scrape};
 use crate::record::text::{offset_in, unescape};
 use crate::record::{Batch, Clock, Draft, Fields, MAX_RECORD_BYTES, ParseProblem, RecordId, Timestamp};
 
@@ -176,6 +177,9 @@ impl Parsing<'_> {
                 (draft.fields.level, draft.fields.level_is_known) = (level, true);
             }
             enrich::fill(entry, frame.author, self.parser, &mut self.scratch, &mut draft);
+            if draft.fields.event_name == "foreign" {
+                apiserver::interpret(&entry.message.plain(), entry.fields, &self.parser.calendar, &mut draft);
+            }
             let zone = settle_zone(entry, frame, draft.fields);
             self.infos.push(LineInfo { sender: frame.sender, labels: frame.labels, is_record: false, zone });
             if entry.time.is_none() {

@@ -9,7 +9,6 @@ mod identity;
 pub mod journal;
 pub mod json;
 pub mod mask;
-pub mod own_record;
 mod parser;
 pub mod scrape;
 pub mod time;
@@ -18,6 +17,9 @@ pub use author::Author;
 pub use enrich::{K8S_VERBS, request_ops};
 pub use identity::{Identity, MAX_PEERS};
 pub use parser::Parser;
+
+/// The name under which a program logs through etcd's client library, in the very format of etcd's own lines.
+pub const CLIENT_LOGGER: &str = "etcd-client";
 
 /// The 6 of `3.6.14`.
 pub fn minor_version(version: &str) -> Option<u32> {

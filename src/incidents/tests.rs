@@ -9,8 +9,8 @@ use proptest::test_runner::{Config, RngSeed};
 
 use super::IncidentTracker;
 use crate::LogReader;
-use crate::pipeline::{Reached, Watermark};
 use crate::record::{Batch, Origin, Record, RecordType, Timestamp};
+use crate::record::{Reached, Watermark};
 
 /// The members' logs of each recording.
 static RECORDINGS: LazyLock<Vec<Vec<String>>> = LazyLock::new(|| {

@@ -4,8 +4,8 @@ use std::time::Duration;
 
 use super::IncidentTracker;
 use super::cluster::{Cluster, Event, Unread};
-use crate::pipeline::{Reached, Watermark};
 use crate::record::{Batch, Timestamp};
+use crate::record::{Reached, Watermark};
 
 const SECOND: Duration = Duration::from_secs(1);
 /// A silence may be a sender's delay for this long, before it counts as time that has passed.

@@ -10,6 +10,7 @@ mod window;
 pub use moment::{Moment, Zone};
 pub use names::{Mention, Name};
 pub use quantities::{ByteSize, Period};
+pub use schemas::{Address, WebhookBody};
 pub use secret::Secret;
 pub use window::Window;
 

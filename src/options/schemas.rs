@@ -7,6 +7,10 @@ use schemars::{JsonSchema, Schema, SchemaGenerator, json_schema};
 use super::{ByteSize, Moment, Period, Secret, Zone};
 use crate::record::{MemberId, RecordId, Timestamp};
 
+/// For `#[schemars(with)]` on options that may hold credentials, so that messages do not quote them whole.
+pub enum Address {}
+pub enum WebhookBody {}
+
 macro_rules! schemas {
     ($($type:ident $schema:tt)+) => {
         $(impl JsonSchema for $type {
@@ -29,5 +33,7 @@ schemas! {
     MemberId { "type": "string", "description": "An id in etcd's hex." }
     RecordId { "type": "string", "description": "A record's id: 32 hex digits." }
     Timestamp { "type": "string", "format": "date-time", "description": "RFC 3339, in UTC." }
+    Address { "type": "string" }
+    WebhookBody {}
     Secret { "type": ["string", "object"], "description": "The secret itself, or `{ file: PATH }`." }
 }

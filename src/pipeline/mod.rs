@@ -14,6 +14,7 @@ mod outlet;
 mod reload;
 mod run;
 mod source;
+pub(crate) mod state_folder;
 mod streams;
 mod summary;
 #[cfg(test)]
@@ -31,4 +32,4 @@ pub use run::Pipeline;
 pub(crate) use source::{Feed, MAX_STREAMS, Reading, Shard, Source, SourceEvent, SourceOutput};
 use summary::logs_in;
 pub use summary::{SinkSummary, Summary};
-pub(crate) use transform::{Decoded, Decoder, Flush, Keys, Lane, Reached, State, Transform, Watermark};
+pub(crate) use transform::{Decoded, Decoder, Flush, Keys, Lane, State, Transform};

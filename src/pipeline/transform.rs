@@ -6,7 +6,7 @@ use tokio::sync::{OwnedSemaphorePermit, Semaphore, mpsc};
 use tokio_util::sync::CancellationToken;
 
 use super::{CommitToken, Feed, KeyedState, Reading, ResumePoint};
-use crate::record::{Batch, Timestamp};
+use crate::record::{Batch, Watermark};
 use crate::telemetry::Readings;
 
 /// A step between parsing and the sinks. It must not block: all transforms share one task.
@@ -47,23 +47,6 @@ pub enum Flush<'a> {
     Stop { is_saved: bool },
     /// The input has ended, or a reload removes the transform.
     End,
-}
-
-/// The wall clock, and how near to it the input has been read.
-#[derive(Clone, Copy)]
-pub struct Watermark {
-    pub now: Timestamp,
-    pub reached: Reached,
-}
-
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Reached {
-    /// All that was written until now has been read.
-    Present,
-    /// Old lines are still to come.
-    Backlog,
-    /// Nothing is known to be missing, as when others send the logs.
-    Unknown,
 }
 
 /// Which part of a state is meant.

@@ -27,6 +27,7 @@ mod tags;
 pub(crate) mod text;
 mod time;
 mod value;
+mod watermark;
 
 pub(crate) use batch::Draft;
 pub use batch::{Batch, Record};
@@ -50,3 +51,4 @@ pub(crate) use tags::{Tag, Tags};
 pub(crate) use time::LastDate;
 pub use time::Timestamp;
 pub use value::Value;
+pub(crate) use watermark::{Reached, Watermark};

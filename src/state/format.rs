@@ -41,7 +41,7 @@ impl Format {
         self.tag(self.version(), serde_json::to_string(state).expect("state is plain data").into())
     }
 
-    pub(super) fn tag(&self, version: u64, state: Value) -> Value {
+    pub fn tag(&self, version: u64, state: Value) -> Value {
         let mut tagged = json!({ "format": self.name, "version": version });
         tagged["state"] = state;
         tagged

@@ -32,14 +32,10 @@ pub async fn listen(
         (Arc::new(read), JoinSet::new(), std::collections::VecDeque::new());
     Ok(async move {
         loop {
-            let Ok((stream, client)) = listener.accept().await else {
-                // As when no file descriptor is left.
-                tokio::time::sleep(Duration::from_millis(100)).await;
-                continue;
-            };
+            let (stream, client) = crate::net::accept(&listener, drop).await;
             let read = Arc::clone(&read);
             let service = hyper::service::service_fn(move |request| {
-                std::future::ready(answer(&request, may_see_incidents(options, client.ip()), &*read))
+                std::future::ready(answer(&request, may_see_incidents(options, client), &*read))
             });
             let serving = hyper::server::conn::http1::Builder::new()
                 .keep_alive(false)

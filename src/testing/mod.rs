@@ -1,9 +1,8 @@
 //! Runs the `tests` of a pipeline file through the engine, with stand-ins for its sources and sinks.
 
-mod case;
-mod ends;
-mod judge;
-mod sketch;
+mod diff;
+mod doubles;
+mod expectations;
 
 use std::collections::BTreeMap;
 use std::path::Path;
@@ -11,10 +10,10 @@ use std::path::Path;
 use anyhow::ensure;
 
 use crate::config::Description;
+use crate::config::test_case::Case;
 use crate::pipeline::Sink;
-pub use case::Case;
-use ends::Tap;
-pub use judge::Failure;
+use doubles::Tap;
+pub use expectations::Failure;
 
 /// Uses up `description`, so that no test sees the state that another has left. An error means that
 /// the test could not be run.
@@ -23,7 +22,7 @@ pub async fn run(case: &Case, description: Description) -> anyhow::Result<Vec<Fa
     let mut sources = Vec::new();
     for (input, number) in case.inputs.iter().zip(1..) {
         let name = input.insert_at.as_deref();
-        sources.push((name, ends::source(input, number, folder, description.is_pushed_to(name))?));
+        sources.push((name, doubles::source(input, number, folder, description.is_pushed_to(name))?));
     }
     let taps: BTreeMap<&str, Tap> = case.taps().into_iter().map(|name| (name, Tap::default())).collect();
     let sinks = taps.iter().map(|(name, tap)| (*name, Box::new(tap.clone()) as Box<dyn Sink>)).collect();
@@ -32,5 +31,5 @@ pub async fn run(case: &Case, description: Description) -> anyhow::Result<Vec<Fa
     ensure!(summary.read > 0, "its input has no records");
     ensure!(summary.succeeded(), "it did not run to its end");
     let batches = taps.into_iter().map(|(name, tap)| (name, tap.batches())).collect();
-    Ok(judge::failures(case, &batches))
+    Ok(expectations::failures(case, &batches))
 }

@@ -52,8 +52,10 @@ pub struct ProxyOptions {
     /// `false` connects directly, whatever the environment says. Default: `true`.
     pub(super) enabled: Option<bool>,
     /// The proxy for an `http://` destination. Default: `HTTP_PROXY`, else `ALL_PROXY`.
+    #[schemars(with = "Option<crate::options::Address>")]
     pub(super) http: Option<String>,
     /// The proxy for an `https://` destination. Default: `HTTPS_PROXY`, else `ALL_PROXY`.
+    #[schemars(with = "Option<crate::options::Address>")]
     pub(super) https: Option<String>,
 }
 

@@ -4,7 +4,7 @@ use fastrand::Rng;
 
 use super::*;
 use crate::codecs::{Codec, Format};
-use crate::etcd::own_record;
+use crate::decode::own_record;
 use crate::record::{Clock, Field, Loss, Record, RecordType, Timestamp, Value};
 use crate::{IncidentTracker, LogReader};
 

@@ -9,8 +9,8 @@ use super::{StreamDecoder, any_line};
 use crate::decode::envelope::{Content, Envelope, Expected, Opener};
 use crate::decode::exports::EntryRef;
 use crate::decode::frames::{Frame, Output, Run};
+use crate::decode::own_record;
 use crate::decode::wrappers::{Line, MAX_JOINED_LINES, Part, Unwrapper, has_metadata, is_bare};
-use crate::etcd::own_record;
 use crate::record::{Body, MAX_RECORD_BYTES, Message, MessageMetadata};
 
 /// Different lines of one message among which twins are known.

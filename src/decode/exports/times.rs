@@ -7,9 +7,10 @@ use foldhash::quality::FixedState;
 use regex::bytes::Regex;
 
 use crate::decode::envelope::{Content, Envelope, Expected, Opener};
+use crate::decode::own_record;
 use crate::decode::wrappers::{is_bare, strip_prefix};
+use crate::etcd::json;
 use crate::etcd::time::{Calendar, Written};
-use crate::etcd::{json, own_record};
 use crate::record::{Clock, Entry, Timestamp};
 
 /// A line's time, or its wrapper's, is near its start.

@@ -57,17 +57,23 @@ pub fn is_bare(text: &str, may_have_metadata: bool) -> bool {
 }
 
 pub fn holds_etcd_line(text: &str) -> bool {
-    formats::is_native(text) || unknown::find_line(text).is_some()
+    is_native(text) || unknown::find_line(text).is_some()
 }
 
 /// The rest of a line after its first record, less the wrapper of a second line that was joined to it.
 pub fn past_joined_wrapper(rest: &str) -> &str {
     let mut rest = rest;
     for _ in 0..2 {
-        if rest.starts_with('{') || formats::is_native(rest) {
+        if rest.starts_with('{') || is_native(rest) {
             break;
         }
         rest = &rest[unknown::find_line(rest).unwrap_or(0)..];
     }
     rest
+}
+
+/// Whether `text` starts in a format of etcd's or as an audit event, so that there is no wrapper left to take off.
+#[inline]
+fn is_native(text: &str) -> bool {
+    formats::starts(text) || crate::apiserver::audit::starts(text)
 }

@@ -6,7 +6,6 @@ use serde_json::Value;
 
 use super::{Channel, Part, holds_etcd_line};
 use crate::etcd::catalogue::pattern::quoted_length;
-use crate::etcd::formats;
 use crate::etcd::time::Written;
 use crate::record::text;
 
@@ -86,7 +85,7 @@ fn logrus(text: &str) -> Option<Unquoted> {
     );
     let from_etcd =
         length.is_some_and(|length| quoted[length..].split(' ').any(|pair| pair == "component=etcd"));
-    (from_etcd || formats::is_native(&line)).then(|| Unquoted {
+    (from_etcd || super::is_native(&line)).then(|| Unquoted {
         time: Some(time),
         cut: length.is_none(),
         ..Unquoted::bare(Cow::into_owned(line))

@@ -7,7 +7,7 @@ use regex::Regex;
 use super::prefixes::{cri, name_length};
 use crate::decode::envelope::Envelope;
 use crate::etcd::Author;
-use crate::etcd::formats::{self, crash};
+use crate::etcd::formats::crash;
 use crate::etcd::time::{Calendar, Written};
 use crate::record::Clock;
 
@@ -85,7 +85,7 @@ pub fn find_line(text: &str) -> Option<usize> {
     let is_line = |rest: &str| match rest.starts_with('{') {
         true => rest.contains("\"msg\""),
         false => {
-            formats::is_native(rest)
+            super::is_native(rest)
                 || Written::split(rest).is_some_and(|(_, after)| after.get(1..).and_then(cri).is_some())
         }
     };

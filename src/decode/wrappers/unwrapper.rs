@@ -3,6 +3,7 @@
 use std::borrow::Cow;
 
 use super::characters::CutCharacters;
+use super::is_native;
 use super::multiline::{Kind, Open};
 use super::quoted::{self, Unquoted};
 use super::senders::{Sender, Senders};
@@ -10,8 +11,9 @@ use super::unknown::{self, Shapes};
 use super::{MAX_JOINED_LINES, Part, has_metadata, is_bare, prefixes};
 use crate::decode::envelope::{Content, Envelope, Expected, Opener};
 use crate::decode::frames::{Frame, FrameKind, Output};
+use crate::decode::own_record;
 use crate::etcd::time::Calendar;
-use crate::etcd::{Author, formats, own_record, scrape};
+use crate::etcd::{Author, scrape};
 use crate::record::{Clock, MAX_RECORD_BYTES, ParseProblem, text};
 
 /// Wrappers inside wrappers.
@@ -172,7 +174,7 @@ impl Unwrapper {
                 None => self.close(index, output),
             }
         }
-        let is_native = formats::is_native(text);
+        let is_native = is_native(text);
         line.layers += 1;
         if is_native || text.is_empty() || line.layers > MAX_LAYERS {
             let is_unchecked = || output.may_have_metadata || text::offset_in(output.input, text).is_none();

@@ -6,13 +6,10 @@ mod regain;
 mod request;
 mod trace;
 
-use std::borrow::Cow;
-
 use super::catalogue::pattern::{Captures, Shape};
 use super::catalogue::{self, Event};
 use super::formats::{self, Entry, Likeness, LineFields, Message};
 use super::{Author, Parser, duration, json};
-use crate::apiserver;
 use crate::record::{Clock, Draft, Level, MemberId, ParseProblem, Span, Tag, Tags, text};
 pub use regain::{regain, rename_event};
 pub use request::{K8S_VERBS, request_ops};
@@ -21,15 +18,10 @@ pub use trace::{READ_LOOP, read_step};
 /// Fills in everything that the line alone can tell. `scratch` is working space.
 #[inline]
 pub fn fill(entry: &Entry<'_>, author: Author, parser: &Parser, scratch: &mut String, draft: &mut Draft<'_>) {
-    let message = match entry.message {
-        Message::Escaped(escaped) => {
-            draft.fields.message = draft.keep(escaped);
-            text::unescape(escaped)
-        }
-        Message::Plain(plain) => {
-            draft.fields.message = draft.keep_plain(plain);
-            Cow::Borrowed(plain)
-        }
+    let message = entry.message.plain();
+    draft.fields.message = match entry.message {
+        Message::Escaped(escaped) => draft.keep(escaped),
+        Message::Plain(plain) => draft.keep_plain(plain),
     };
     // A wrapper's time is better than one without a year.
     if let Some(time) =
@@ -72,9 +64,7 @@ pub fn fill(entry: &Entry<'_>, author: Author, parser: &Parser, scratch: &mut St
             interpret(&captured);
         }
     }
-    if !is_etcd {
-        apiserver::interpret(&message, entry.fields, &parser.calendar, draft);
-    } else if entry.level.is_none() && !draft.fields.level_is_known {
+    if is_etcd && entry.level.is_none() && !draft.fields.level_is_known {
         if event.is_none() {
             note_error(&message, draft);
         }

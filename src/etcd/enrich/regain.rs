@@ -12,7 +12,7 @@ use crate::record::{Fields, MemberId, RequestLine, text};
 pub fn regain(fields: &mut Fields, text: &str) {
     // Most lines of a busy member are these, whose named fields say all there is.
     match (fields.event_name, fields.request.op) {
-        ("foreign" | trace::READ_LOOP | crate::apiserver::AUDIT | crate::apiserver::TRACE, _) => return,
+        ("foreign" | trace::READ_LOOP, _) => return,
         ("request.stats", _) => return request::mark_stats(&mut fields.request),
         ("request.trace", Some("range")) => {
             fields.request.line = Some(RequestLine::Trace);

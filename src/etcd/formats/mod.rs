@@ -11,7 +11,6 @@ mod zap;
 
 use super::time::{Calendar, Written};
 use super::{Author, json};
-use crate::apiserver::{self, audit};
 use crate::record::{Clock, Level, ParseProblem, Timestamp};
 pub use console::can_have_stack as console_can_have_stack;
 pub use fields::LineFields;
@@ -21,6 +20,16 @@ pub use plain::{is_etcd_package, past_etcd_package};
 pub enum Message<'a> {
     Escaped(&'a str),
     Plain(&'a str),
+}
+
+impl<'a> Message<'a> {
+    #[inline]
+    pub fn plain(&self) -> std::borrow::Cow<'a, str> {
+        match *self {
+            Self::Escaped(escaped) => crate::record::text::unescape(escaped),
+            Self::Plain(plain) => plain.into(),
+        }
+    }
 }
 
 /// How much the format says about who wrote the line.
@@ -71,7 +80,7 @@ impl<'a> Entry<'a> {
 
     /// Whether a line that the catalogue does not know is still etcd's.
     pub fn seems_etcds(&self, author: Author) -> bool {
-        if self.fields.and_then(|fields| json::string(fields.logger)) == Some(apiserver::ETCD_CLIENT_LOGGER) {
+        if self.fields.and_then(|fields| json::string(fields.logger)) == Some(super::CLIENT_LOGGER) {
             return false;
         }
         let by_format = match self.likeness {
@@ -123,14 +132,13 @@ fn read_other(
     })
 }
 
-/// Whether `text` starts in a format of etcd's or as an audit event, so that there is no wrapper left to take off.
+/// Whether `text` starts in one of etcd's formats.
 #[inline]
-pub fn is_native(text: &str) -> bool {
+pub fn starts(text: &str) -> bool {
     text.starts_with("{\"level\":\"")
         || plain::starts(text)
         || console::starts(text)
         || bracketed::starts(text)
-        || audit::starts(text)
 }
 
 /// A level in any of the spellings of zap, raft and gRPC.

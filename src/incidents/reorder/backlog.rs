@@ -12,7 +12,7 @@ use super::{Judge, RecordIndex, judge_at_once};
 use crate::incidents::cluster::{Arrival, Outcome};
 use crate::incidents::observe::{Observation, Signal};
 use crate::incidents::requests::{Proposals, RequestCounts};
-use crate::pipeline::Reached;
+use crate::record::Reached;
 use crate::record::{MAX_LIVE_AGE, MAX_ZONE_ERROR, Origin, Record, RecordId, Timestamp};
 
 /// Past this, a stream that has nothing waiting gives up its place. If there is none, the new one is not ordered.

@@ -5,8 +5,9 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use super::{MAX_FOR_A_CLUSTER, MAX_HANDED_OVER, MAX_IN_ALL};
-use crate::pipeline::{Flush, Keys, Reached, State, Transform, Watermark};
+use crate::pipeline::{Flush, Keys, State, Transform};
 use crate::record::{Batch, Origin, RecordId, RecordType, Timestamp};
+use crate::record::{Reached, Watermark};
 use crate::{IncidentTracker, LogReader};
 
 const HOUR: i64 = 3600;

@@ -19,11 +19,9 @@ use super::merge::{Merge, Merged};
 use super::outlet::PendingAck;
 use super::streams::Streams;
 use super::transform::LaneMessage;
-use super::{
-    Checkpoint, CommitToken, Decoded, Feed, Flush, KeyedState, Keys, Meters, Reached, Reading, Watermark,
-    logs_in,
-};
+use super::{Checkpoint, CommitToken, Decoded, Feed, Flush, KeyedState, Keys, Meters, Reading, logs_in};
 use crate::record::{Batch, Timestamp};
+use crate::record::{Reached, Watermark};
 use barriers::WAITING_BARRIERS;
 use feeds::LiveSource;
 

@@ -10,10 +10,11 @@ use serde_json::Value;
 use tokio_util::sync::CancellationToken;
 
 use crate::pipeline::{
-    Checkpoint, Component, Control, Decoded, Decoder, Feed, Flush, Keys, Lane, Node, Pipeline, Reached,
-    ResumePoint, Sink, SinkInput, Source, SourceEvent, SourceOutput, State, Transform, Watermark,
+    Checkpoint, Component, Control, Decoded, Decoder, Feed, Flush, Keys, Lane, Node, Pipeline, ResumePoint,
+    Sink, SinkInput, Source, SourceEvent, SourceOutput, State, Transform,
 };
 use crate::record::{Batch, Block, Clock, Origin, Place, RecordType, Timestamp};
+use crate::record::{Reached, Watermark};
 
 #[derive(Clone)]
 pub struct Log {

@@ -42,6 +42,7 @@ const ANNOTATIONS: Defaults = Defaults { key: "annotations", pairs: &[], fewest:
 #[serde(deny_unknown_fields)]
 pub struct AlertmanagerOptions {
     /// The base URL of every Alertmanager of the cluster. Each is sent every alert.
+    #[schemars(with = "Vec<crate::options::Address>")]
     endpoints: Vec<String>,
     /// The least severity that fires, and the `severity` label: `info`, `warning` or `critical`. Default: `critical`.
     min_severity: Option<Severity>,
@@ -61,6 +62,7 @@ pub struct AlertmanagerOptions {
     #[serde(default)]
     annotations: Changes,
     /// The alert's link, such as a query in Grafana. It may hold `{{ field }}`, whose value is percent-encoded.
+    #[schemars(with = "Option<crate::options::Address>")]
     generator_url: Option<String>,
     /// How long a run that ends by itself tries to hand over a page. Default: `30s`.
     #[serde(default = "default_retry_for")]

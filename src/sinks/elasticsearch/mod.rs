@@ -38,6 +38,7 @@ const INDICES: Naming = Naming {
 #[serde(deny_unknown_fields)]
 pub struct ElasticsearchOptions {
     /// The base URLs of one cluster's nodes. After a failure the next is tried.
+    #[schemars(with = "Vec<crate::options::Address>")]
     endpoints: Vec<String>,
     /// Where documents go.
     #[serde(default)]

@@ -34,6 +34,7 @@ const URIS: Naming = Naming {
 #[serde(deny_unknown_fields)]
 pub struct HttpOptions {
     /// Where to POST. Its path and query may hold `{{ field }}`.
+    #[schemars(with = "crate::options::Address")]
     uri: String,
     /// The most URIs in a day, and the most values of each header. Further records share one. Default: 100.
     #[serde(default = "default_max_uris")]
@@ -42,6 +43,7 @@ pub struct HttpOptions {
     format: Option<Layout>,
     /// For a chat webhook: the JSON to send for each record, in a request of its own. Its strings may
     /// hold `{{ field }}`. Default: the records themselves, in batches.
+    #[schemars(with = "Option<crate::options::WebhookBody>")]
     body: Option<serde_json::Value>,
     /// The markup that fields in `body` are kept from using: `slack`, `markdown` or `none`. Default: `slack`.
     #[serde(default)]

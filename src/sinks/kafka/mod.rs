@@ -49,6 +49,7 @@ const SETTINGS: &[(&str, &str)] = &[
 #[serde(deny_unknown_fields)]
 pub struct KafkaOptions {
     /// `HOST:PORT` of one or more brokers, separated by commas.
+    #[schemars(with = "crate::options::Address")]
     bootstrap_servers: String,
     /// The topic to write to. It may hold `{{ field }}`.
     topic: String,

@@ -47,6 +47,7 @@ const TENANTS: Naming = Naming {
 #[serde(deny_unknown_fields)]
 pub struct LokiOptions {
     /// Loki's base URL, or a full URL that ends in `/push`.
+    #[schemars(with = "crate::options::Address")]
     endpoint: String,
     /// Sent as `X-Scope-OrgID`. It may hold `{{ field }}`.
     tenant_id: Option<Text>,

@@ -23,6 +23,7 @@ use crate::web::{self, Body, Client, Compression, Reply, WithConnection};
 #[serde(deny_unknown_fields)]
 pub struct OtlpOptions {
     /// The receiver's base URL, usually with port 4318, or a full URL that ends in `/logs`.
+    #[schemars(with = "crate::options::Address")]
     endpoint: String,
     /// `none`, `gzip` or `zstd`. Default: `none`.
     #[serde(default)]

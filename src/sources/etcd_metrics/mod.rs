@@ -29,6 +29,7 @@ use endpoint::Endpoint;
 #[serde(deny_unknown_fields)]
 pub struct EtcdMetricsOptions {
     /// Each member's URL from `--listen-metrics-urls`, or its client URL. No other address is contacted.
+    #[schemars(with = "Vec<crate::options::Address>")]
     endpoints: Vec<String>,
     /// The time between two samples, from 1 to 60. A member has four fifths of it to answer. Default: 5.
     scrape_interval_secs: Option<f64>,

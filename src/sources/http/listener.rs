@@ -38,7 +38,6 @@ const READ_BUFFER: usize = 16 << 10;
 const MAX_TURNED_AWAY: u64 = 256;
 /// A whole fleet connects at once after a restart.
 const BACKLOG: u32 = 4096;
-const ACCEPT_PAUSE: Duration = Duration::from_millis(100);
 const REREAD_EVERY: Duration = Duration::from_secs(2);
 
 pub struct Listener {
@@ -110,15 +109,9 @@ async fn accept(socket: TcpListener, handler: &Arc<RequestHandler>, connections:
     let [admitted, turned_away] = [handler.options.max_connections as u64, MAX_TURNED_AWAY]
         .map(|most| FairLimiter::new(most, usize::MAX));
     loop {
-        let (stream, peer) = match socket.accept().await {
-            Ok((stream, peer)) => (stream, peer.ip().to_canonical()),
-            Err(error) => {
-                // Mostly for want of file descriptors, which an immediate retry would not find either.
-                handler.warnings.warn("accept", format_args!("cannot accept a connection: {error}"));
-                sleep(ACCEPT_PAUSE).await;
-                continue;
-            }
-        };
+        let warn =
+            |error| handler.warnings.warn("accept", format_args!("cannot accept a connection: {error}"));
+        let (stream, peer) = crate::net::accept(&socket, warn).await;
         while connections.try_join_next().is_some() {}
         let place = admitted.claim(peer, 1);
         let (handler, is_admitted) = (Arc::clone(handler), place.is_ok());

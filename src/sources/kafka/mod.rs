@@ -62,6 +62,7 @@ const RESERVED: &[&str] = &[
 #[serde(deny_unknown_fields)]
 pub struct KafkaOptions {
     /// `HOST:PORT` of one or more brokers, separated by commas.
+    #[schemars(with = "crate::options::Address")]
     bootstrap_servers: String,
     /// The topics to read, keyed by cluster name. One that starts with `^` is a regular expression.
     topics: Vec<String>,

@@ -34,6 +34,7 @@ const POSITION: u64 = 1;
 #[serde(deny_unknown_fields)]
 pub struct LokiOptions {
     /// Loki's base URL, or the full URL of its `/push` or `/query_range`.
+    #[schemars(with = "crate::options::Address")]
     endpoint: String,
     /// Sent as `X-Scope-OrgID`. Several are joined by `|`.
     tenant_id: Option<String>,

@@ -1,35 +1,36 @@
 //! Compares records with the fields that a test gives of them.
 
-use serde_json::{Map, Value};
+use serde_json::Value;
 use similar::TextDiff;
 
-/// Some of a record's fields. `null` stands for an absent one.
-pub type Sketch = Map<String, Value>;
+use crate::config::test_case::{ExpectedFields, leaves};
 
 /// The most lines of a diff that are shown.
 const LONGEST: usize = 60;
 /// Records beyond the expected ones that a diff takes in.
 const MAX_EXTRA: usize = 5;
 
-/// In how many of the sketch's fields the record is different.
-pub fn differences(sketch: &Sketch, record: &Value) -> usize {
-    leaves(sketch).iter().filter(|(path, wanted)| !same(wanted, find(record, path))).count()
+/// In how many of the expected fields the record is different.
+pub fn differences(expected: &ExpectedFields, record: &Value) -> usize {
+    leaves(expected).iter().filter(|(path, wanted)| !same(wanted, find(record, path))).count()
 }
 
-/// Nothing, if each record has the fields of the sketch in its place.
-pub fn diff(sketches: &[Sketch], records: &[&Value]) -> Option<Vec<String>> {
-    let fits = |sketch: &Sketch, record: &Value| differences(sketch, record) == 0;
-    if sketches.len() == records.len() && sketches.iter().zip(records).all(|(it, record)| fits(it, record)) {
+/// Nothing, if each record has the fields that are expected in its place.
+pub fn diff(expected_records: &[ExpectedFields], records: &[&Value]) -> Option<Vec<String>> {
+    let fits = |expected: &ExpectedFields, record: &Value| differences(expected, record) == 0;
+    if expected_records.len() == records.len()
+        && expected_records.iter().zip(records).all(|(it, record)| fits(it, record))
+    {
         return None;
     }
-    let wanted: String = sketches.iter().map(|sketch| written(leaves(sketch))).collect();
-    let (mut found, mut unmet) = (String::new(), Vec::from_iter(sketches));
-    for (index, record) in records.iter().enumerate().take(sketches.len() + MAX_EXTRA) {
+    let wanted: String = expected_records.iter().map(|expected| written(leaves(expected))).collect();
+    let (mut found, mut unmet) = (String::new(), Vec::from_iter(expected_records));
+    for (index, record) in records.iter().enumerate().take(expected_records.len() + MAX_EXTRA) {
         // After one record too many or too few, the others should still line up.
         let met = unmet.iter().position(|it| fits(it, record)).map(|at| unmet.remove(at));
-        let own = sketches.get(index).filter(|own| !fits(own, record));
+        let own = expected_records.get(index).filter(|own| !fits(own, record));
         let mut fields = match met.or(own) {
-            Some(sketch) => leaves(sketch),
+            Some(expected) => leaves(expected),
             None => {
                 let known = ["log_file", "log_line", "event_name", "message"]
                     .map(|name| (name.to_owned(), &record[name]));
@@ -53,7 +54,7 @@ pub fn diff(sketches: &[Sketch], records: &[&Value]) -> Option<Vec<String>> {
     if lines.len() > LONGEST {
         lines.splice(LONGEST.., ["  …".to_owned()]);
     }
-    let more = records.len().saturating_sub(sketches.len() + MAX_EXTRA);
+    let more = records.len().saturating_sub(expected_records.len() + MAX_EXTRA);
     lines.extend((more > 0).then(|| format!("  and {more} more")));
     Some(lines)
 }
@@ -66,20 +67,6 @@ fn written(fields: Vec<(String, &Value)>) -> String {
     } else {
         fields.into_iter().enumerate().map(line).collect()
     }
-}
-
-/// Objects are compared member by member, so `incident: { kind: x }` is `incident.kind: x`.
-pub fn leaves(sketch: &Sketch) -> Vec<(String, &Value)> {
-    let mut found = Vec::new();
-    for (name, value) in sketch {
-        match value.as_object().filter(|members| !members.is_empty()) {
-            Some(members) => {
-                found.extend(leaves(members).into_iter().map(|(path, leaf)| (format!("{name}.{path}"), leaf)))
-            }
-            None => found.push((name.clone(), value)),
-        }
-    }
-    found
 }
 
 /// Null if the record lacks it. A name may itself hold a dot.

@@ -6,11 +6,6 @@ use super::shape::Shape;
 
 pub const MASK: &str = "***";
 
-/// Options of plain text, by the last word of their names: those that may carry a credential, as the
-/// body of a webhook does, and those that hold an address.
-const GUARDED: &[&str] = &["body", "template", "password", "token", "secret", "salt"];
-const ADDRESSES: &[&str] = &["uri", "url", "endpoint", "endpoints", "servers", "http", "https"];
-
 pub fn is_plain(sign: char) -> bool {
     sign.is_ascii_alphanumeric() || matches!(sign, '_' | '-')
 }
@@ -23,30 +18,14 @@ pub fn key(written: &str) -> Cow<'_, str> {
     }
 }
 
-/// `shape` is that of the option at `path`, if there is such an option.
-pub fn value(written: &str, path: &[String], shape: Option<&Shape>) -> String {
+/// `shape` is that of the value's option. Without one the key is unknown, and may be a secret's that is misspelt.
+pub fn value(written: &str, shape: Option<&Shape>) -> String {
     let bare = written.trim_matches(['"', '\'']);
     let variable = bare.strip_prefix("${").and_then(|rest| rest.strip_suffix('}'));
-    let is_named = |names: &[&str]| {
-        let mut options = path.iter().skip(2);
-        options.any(|key| key.rsplit('_').next().is_some_and(|word| names.contains(&word)))
-    };
     match shape {
         _ if variable.is_some_and(|name| name.chars().all(is_plain)) => written.to_owned(),
-        Some(shape) if shape.is_open() && !is_named(GUARDED) => {
-            match is_named(ADDRESSES) || bare.contains("://") || bare.contains('@') {
-                true => written.replacen(bare, &address(bare), 1),
-                false => written.to_owned(),
-            }
-        }
-        // Of the transforms, only `redact` has a secret, and its key may be misspelt.
-        _ if path.first().is_some_and(|section| section == "transforms")
-            && path.len() > 3
-            && !is_named(&["key", "file"])
-            && !is_named(GUARDED) =>
-        {
-            written.to_owned()
-        }
+        Some(shape) if shape.holds_addresses() => written.replacen(bare, &address(bare), 1),
+        Some(shape) if shape.is_open() => written.to_owned(),
         _ => MASK.to_owned(),
     }
 }

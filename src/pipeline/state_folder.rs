@@ -3,28 +3,24 @@
 use std::fs::{self, File, TryLockError};
 use std::io::{self, BufWriter, ErrorKind, Write};
 use std::os::unix::fs::DirBuilderExt;
-use std::path::Path;
+use std::path::{Path, PathBuf};
 use std::time::{Duration, Instant};
 
 use anyhow::{Context, anyhow, bail};
 use serde_json::Value;
 use xxhash_rust::xxh3::{Xxh3, xxh3_64};
 
-use super::formats::{self, CHECKPOINT};
-use super::{LoadError, write_atomically};
-use crate::config::RunOptions;
-use crate::pipeline::{Checkpoint, Control};
+use super::{Checkpoint, Control};
+use crate::state::formats::{self, CHECKPOINT};
+use crate::state::{LoadError, write_atomically};
 
 const FILE: &str = "checkpoint";
 const MAGIC: &str = "etcdship-checkpoint";
 /// A process that was just killed can hold its lock for a moment longer.
 const LOCK_WAIT: Duration = Duration::from_secs(1);
 
-/// How to run with these options: locks the state folder, if there is one, and resumes from it.
-pub fn control(options: &RunOptions) -> anyhow::Result<Control> {
-    let mut control = Control::default();
-    control.drain_for = options.drain_for.map_or(control.drain_for, |period| period.0);
-    let Some(dir) = options.state_dir.clone() else { return Ok(control) };
+/// Locks the folder, and has the run resume from it and save its checkpoints there.
+pub fn attach(dir: PathBuf, control: &mut Control) -> anyhow::Result<()> {
     let lock = lock(&dir).with_context(|| format!("cannot use the state folder {}", dir.display()))?;
     control.restored = read(&dir)?.unwrap_or_default();
     control.state_dir = Some(dir.clone());
@@ -45,7 +41,7 @@ pub fn control(options: &RunOptions) -> anyhow::Result<Control> {
             }
         }
     }));
-    Ok(control)
+    Ok(())
 }
 
 /// Held until the file is closed, also by a kill.

@@ -5,9 +5,9 @@ use std::sync::Arc;
 
 use serde_json::Value;
 
-use super::case::{Case, Expectation};
-use super::sketch;
+use super::diff;
 use crate::codecs::json::JsonEncoder;
+use crate::config::test_case::{Case, Expectation};
 use crate::record::{Batch, Record};
 use crate::wording::{counted, shortened};
 
@@ -90,18 +90,18 @@ fn counts(expected: &Expectation, arrivals: &[Arrival<'_>]) -> Vec<Failure> {
 
 fn fields(expected: &Expectation, arrivals: &[Arrival<'_>]) -> Vec<Failure> {
     let (mut failures, records) = (Vec::new(), arrivals.iter().map(|it| &it.json).collect::<Vec<_>>());
-    if let Some(sketches) = &expected.records
-        && let Some(diff) = sketch::diff(sketches, &records)
+    if let Some(expected_records) = &expected.records
+        && let Some(diff) = diff::diff(expected_records, &records)
     {
-        let message = match sketches.len() {
+        let message = match expected_records.len() {
             wanted if wanted == records.len() => "the records differ".to_owned(),
             wanted => format!("expected {}, got {}", counted(wanted as u64, "record"), records.len()),
         };
         failures.push(Failure::new(&["records"], message, diff));
     }
     for (index, wanted) in expected.contains.iter().enumerate() {
-        let closest = arrivals.iter().min_by_key(|it| sketch::differences(wanted, &it.json));
-        let Some(diff) = sketch::diff(std::slice::from_ref(wanted), closest.map(|it| &it.json).as_slice())
+        let closest = arrivals.iter().min_by_key(|it| diff::differences(wanted, &it.json));
+        let Some(diff) = diff::diff(std::slice::from_ref(wanted), closest.map(|it| &it.json).as_slice())
         else {
             continue;
         };

@@ -4,10 +4,13 @@ use std::path::PathBuf;
 
 use schemars::JsonSchema;
 use serde::Deserialize;
+use serde_json::{Map, Value};
 
-use super::sketch::{Sketch, leaves};
 use crate::conditions::Condition;
 use crate::options::{Fault, Mention, Name};
+
+/// Some of a record's fields. `null` stands for an absent one.
+pub type ExpectedFields = Map<String, Value>;
 
 /// Lines of log, and what should become of them.
 #[derive(Deserialize, JsonSchema)]
@@ -53,10 +56,10 @@ pub struct Expectation {
     /// There are this many or fewer.
     pub at_most: Option<usize>,
     /// These are the records, in order. Each gives the fields to compare; `null` means absent.
-    pub records: Option<Vec<Sketch>>,
+    pub records: Option<Vec<ExpectedFields>>,
     /// For each of these, some record has those fields.
     #[serde(default)]
-    pub contains: Vec<Sketch>,
+    pub contains: Vec<ExpectedFields>,
     /// There are records, and every one meets each of these conditions.
     #[serde(default)]
     pub conditions: Vec<Condition>,
@@ -116,15 +119,30 @@ impl Expectation {
         for (index, condition) in self.conditions.iter().enumerate() {
             add(condition, &["conditions", &index.to_string()]);
         }
-        for (key, sketches) in [("records", self.records.as_deref()), ("contains", Some(&self.contains[..]))]
+        for (key, expected_records) in
+            [("records", self.records.as_deref()), ("contains", Some(&self.contains[..]))]
         {
-            for (index, sketch) in sketches.into_iter().flatten().enumerate() {
+            for (index, expected) in expected_records.into_iter().flatten().enumerate() {
                 let at = |(field, _): (String, _)| {
                     Name::Field(field.clone()).at(&[key, &index.to_string(), &field])
                 };
-                mentions.extend(leaves(sketch).into_iter().map(at));
+                mentions.extend(leaves(expected).into_iter().map(at));
             }
         }
         mentions
     }
+}
+
+/// Objects are compared member by member, so `incident: { kind: x }` is `incident.kind: x`.
+pub fn leaves(expected: &ExpectedFields) -> Vec<(String, &Value)> {
+    let mut found = Vec::new();
+    for (name, value) in expected {
+        match value.as_object().filter(|members| !members.is_empty()) {
+            Some(members) => {
+                found.extend(leaves(members).into_iter().map(|(path, leaf)| (format!("{name}.{path}"), leaf)))
+            }
+            None => found.push((name.clone(), value)),
+        }
+    }
+    found
 }

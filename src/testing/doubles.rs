@@ -9,7 +9,7 @@ use futures_util::future::BoxFuture;
 use serde_json::json;
 use xxhash_rust::xxh3::xxh3_64;
 
-use super::case;
+use crate::config::test_case as case;
 use crate::pipeline::{Feed, Sink, SinkInput, Source, SourceEvent, SourceOutput};
 use crate::record::{Batch, Block, Body, Message, MessageMetadata, Place};
 use crate::sources;

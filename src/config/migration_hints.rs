@@ -1,4 +1,4 @@
-//! The answers of `docs/migrating.md`, for what is written out of habit from Vector or from etcd's own lines.
+//! Hints for names that Vector or etcd's own lines have, and etcdship does not.
 
 /// For a key that is unknown at `path`, from the top of the pipeline.
 pub fn key(path: &[String]) -> Option<&'static str> {
@@ -19,7 +19,6 @@ pub fn key(path: &[String]) -> Option<&'static str> {
 pub fn kind(section: &str, kind: &str) -> Option<&'static str> {
     Some(match (section, kind) {
         ("sources", "kubernetes_logs") => "use `file` on /var/log/pods/kube-system_etcd-*/etcd",
-        ("sources", "journald") => "pipe `journalctl -f -u etcd -o json` into `stdin`",
         ("transforms", "remap" | "lua") => {
             "there is no scripting: `parse_etcd` parses, and `fields`, `redact` and `tag` edit"
         }

@@ -5,10 +5,9 @@ use std::sync::LazyLock;
 
 use memchr::memmem::Finder;
 
-use super::enrich;
 use crate::apiserver;
-pub use crate::codecs::RecordDecoder;
-use crate::codecs::Unwritten;
+use crate::codecs::{RecordDecoder, Unwritten};
+use crate::etcd::enrich;
 use crate::record::{Batch, Clock, Fields, Raw, RecordType};
 
 /// Whether `text` starts as a record does that etcdship wrote and nothing has respelt. [`read`] has the last word.
@@ -37,7 +36,9 @@ pub fn read(json: &str, decoder: &mut RecordDecoder, batch: &mut Batch) -> Optio
         if has_other_name {
             enrich::rename_event(fields, text);
         }
-        enrich::regain(fields, text);
+        if !matches!(fields.event_name, apiserver::AUDIT | apiserver::TRACE) {
+            enrich::regain(fields, text);
+        }
         fields.clock = likely_clock(fields);
     }
     match fields.record_type {

@@ -5,9 +5,9 @@ use serde_json::Value;
 use super::components::{Declared, Role};
 use super::problem::{Problem, choices};
 use super::reader::Reader;
+use super::test_case::Case;
 use super::{names, topology};
 use crate::options::{Fault, Mention};
-use crate::testing::Case;
 
 pub fn read(tests: Vec<Value>, components: &[Declared], problems: &mut Vec<Problem>) -> Vec<Case> {
     let mut cases = Vec::new();
