@@ -217,7 +217,7 @@ pub fn wants_colour(terminal: bool) -> bool {
 
 /// The terminal's own palette, so that light and dark themes both work.
 #[derive(Clone, Copy, PartialEq, Eq)]
-pub enum Ink {
+pub enum Style {
     Plain,
     Bold,
     Dim,
@@ -233,7 +233,7 @@ pub enum Ink {
     OnBlue,
 }
 
-impl Ink {
+impl Style {
     pub fn paint(self, text: &str, colour: bool) -> Cow<'_, str> {
         let codes =
             ["", "1", "2", "31", "1;31", "32", "33", "34", "35", "36", "1;97;41", "1;30;43", "1;97;44"];

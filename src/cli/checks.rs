@@ -12,7 +12,7 @@ use crate::config::{Description, Document};
 use crate::pipeline::Sink;
 use crate::record::text::printable;
 use crate::testing::{self, Failure};
-use crate::wording::{self, Ink};
+use crate::wording::{self, Style};
 
 const PROBE_FOR: Duration = Duration::from_secs(30);
 
@@ -42,8 +42,9 @@ pub fn test(pipelines: &[PathBuf]) -> Status {
             let outcome = testing::run(case, document.describe()?).await;
             let is_passed = outcome.as_ref().is_ok_and(Vec::is_empty);
             *if is_passed { &mut passed } else { &mut failed } += 1;
-            let (ink, verdict) = if is_passed { (Ink::Green, "ok    ") } else { (Ink::BoldRed, "FAILED") };
-            let mut text = format!("{} {}\n", ink.paint(verdict, colour), say_at(&[], &case.name));
+            let (style, verdict) =
+                if is_passed { (Style::Green, "ok    ") } else { (Style::BoldRed, "FAILED") };
+            let mut text = format!("{} {}\n", style.paint(verdict, colour), say_at(&[], &case.name));
             for Failure { path, message, lines } in outcome.iter().flatten() {
                 text += &format!("  {}\n{}", say_at(path, message), painted(lines, colour));
             }
@@ -64,12 +65,12 @@ pub fn test(pipelines: &[PathBuf]) -> Status {
 
 fn painted(lines: &[String], colour: bool) -> String {
     let paint = |line: &String| {
-        let ink = match line.as_bytes().first() {
-            Some(b'-') => Ink::Red,
-            Some(b'+') => Ink::Green,
-            _ => Ink::Plain,
+        let style = match line.as_bytes().first() {
+            Some(b'-') => Style::Red,
+            Some(b'+') => Style::Green,
+            _ => Style::Plain,
         };
-        format!("    {}\n", ink.paint(&printable(line), colour))
+        format!("    {}\n", style.paint(&printable(line), colour))
     };
     lines.iter().map(paint).collect()
 }

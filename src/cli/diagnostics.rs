@@ -14,7 +14,7 @@ use tracing_subscriber::layer::{Context, Layer, SubscriberExt};
 
 use crate::record::Timestamp;
 use crate::record::text::printable;
-use crate::wording::{self, Ink};
+use crate::wording::{self, Style};
 
 /// Each place in the code may say this many messages at once, and then one in every [`PACE`].
 const BURST: u32 = 200;
@@ -40,10 +40,10 @@ pub fn start(format: LogFormat, level: Level) {
 
 /// Says text that is already safe for a terminal, and may have several lines.
 pub fn say_lines(level: Level, text: &str) {
-    let (ink, lead) = match level {
-        Level::ERROR => (Ink::BoldRed, "error: "),
-        Level::WARN => (Ink::Yellow, "warning: "),
-        _ => (Ink::Plain, ""),
+    let (style, lead) = match level {
+        Level::ERROR => (Style::BoldRed, "error: "),
+        Level::WARN => (Style::Yellow, "warning: "),
+        _ => (Style::Plain, ""),
     };
     let line = if FORMAT.get() == Some(&LogFormat::Json) {
         let level = level.as_str().to_lowercase();
@@ -54,7 +54,7 @@ pub fn say_lines(level: Level, text: &str) {
     } else {
         format!(
             "etcdship: {}{text}\n",
-            ink.paint(lead, wording::wants_colour(std::io::stderr().is_terminal()))
+            style.paint(lead, wording::wants_colour(std::io::stderr().is_terminal()))
         )
     };
     // There is nowhere left to report a failure to write.

@@ -5,9 +5,9 @@ use std::io::IsTerminal;
 
 use super::{Status, print};
 use crate::etcd::catalogue::{self, Explanation};
-use crate::incidents::{self, Account};
+use crate::incidents::{self, RuleDescription};
 use crate::record::{Tag, Tags};
-use crate::wording::{self, Ink};
+use crate::wording::{self, Style};
 
 /// Messages shown for one event.
 const MAX_MESSAGES: usize = 6;
@@ -35,9 +35,9 @@ fn topics() -> Vec<Topic> {
 }
 
 /// Each reason with the ways in which it is found, in the order of the catalogue.
-fn reasons(accounts: &[Account]) -> Vec<(&'static str, Vec<&Account>)> {
-    let mut reasons: Vec<(&str, Vec<&Account>)> = Vec::new();
-    for (reason, account) in accounts.iter().filter_map(|account| Some((account.reason?, account))) {
+fn reasons(rule_descriptions: &[RuleDescription]) -> Vec<(&'static str, Vec<&RuleDescription>)> {
+    let mut reasons: Vec<(&str, Vec<&RuleDescription>)> = Vec::new();
+    for (reason, account) in rule_descriptions.iter().filter_map(|account| Some((account.reason?, account))) {
         match reasons.iter_mut().find(|(known, _)| *known == reason) {
             Some((_, known)) if known.iter().any(|known| known.found_when == account.found_when) => {}
             Some((_, known)) => known.push(account),
@@ -50,14 +50,18 @@ fn reasons(accounts: &[Account]) -> Vec<(&'static str, Vec<&Account>)> {
 /// All that can be explained.
 pub fn names() -> BTreeSet<&'static str> {
     let of_topics = topics().into_iter().flat_map(|topic| topic.entries).map(|(about, _)| about.name);
-    of_topics.chain(incidents::accounts().into_iter().filter_map(|account| account.reason)).collect()
+    of_topics.chain(incidents::rule_descriptions().into_iter().filter_map(|account| account.reason)).collect()
 }
 
 pub fn explain(name: Option<&str>, markdown: bool) -> Status {
     let (topics, colour) = (topics(), wording::wants_colour(std::io::stdout().is_terminal()));
-    let accounts = incidents::accounts();
+    let rule_descriptions = incidents::rule_descriptions();
     let Some(name) = name else {
-        return print(&if markdown { page(&topics, &accounts) } else { list(&topics, &accounts, colour) });
+        return print(&if markdown {
+            page(&topics, &rule_descriptions)
+        } else {
+            list(&topics, &rule_descriptions, colour)
+        });
     };
     let name = &*name.to_lowercase();
     let entries = || topics.iter().flat_map(|topic| topic.entries.iter().map(|entry| (topic.kind, entry)));
@@ -65,12 +69,12 @@ pub fn explain(name: Option<&str>, markdown: bool) -> Status {
     let is_exact = entries().any(|(_, (about, _))| about.name == name);
     let is_meant =
         |about: &Explanation| about.name == name || !is_exact && about.name.split('.').next() == Some(name);
-    let of_reasons = reasons(&accounts).into_iter().filter(|(reason, _)| *reason == name);
+    let of_reasons = reasons(&rule_descriptions).into_iter().filter(|(reason, _)| *reason == name);
     let found: Vec<String> = (of_reasons.map(|(reason, ways)| describe_reason(reason, &ways, colour)))
         .chain(
             entries()
                 .filter(|(_, (about, _))| is_meant(about))
-                .map(|(kind, entry)| describe(kind, entry, &accounts, colour)),
+                .map(|(kind, entry)| describe(kind, entry, &rule_descriptions, colour)),
         )
         .collect();
     if found.is_empty() {
@@ -87,26 +91,31 @@ pub fn explain(name: Option<&str>, markdown: bool) -> Status {
 fn add_row(text: &mut String, label: &str, value: &str, colour: bool) {
     for (index, line) in wording::wrapped(value, 84).iter().enumerate() {
         let label = format!("{:11}", if index == 0 { label } else { "" });
-        *text += &format!("  {} {line}\n", Ink::Dim.paint(&label, colour));
+        *text += &format!("  {} {line}\n", Style::Dim.paint(&label, colour));
     }
 }
 
-fn add_account(text: &mut String, account: &Account, colour: bool) {
+fn add_account(text: &mut String, account: &RuleDescription, colour: bool) {
     add_row(text, "Found when", &account.found_when, colour);
     for (index, step) in account.steps.iter().enumerate() {
         add_row(text, if index == 0 { "Steps" } else { "" }, step, colour);
     }
 }
 
-fn describe_reason(reason: &str, ways: &[&Account], colour: bool) -> String {
-    let mut text = format!("{} (reason)\n", Ink::Bold.paint(reason, colour));
+fn describe_reason(reason: &str, ways: &[&RuleDescription], colour: bool) -> String {
+    let mut text = format!("{} (reason)\n", Style::Bold.paint(reason, colour));
     add_row(&mut text, "Cause", ways[0].cause.name(), colour);
     ways.iter().for_each(|account| add_account(&mut text, account, colour));
     text
 }
 
-fn describe(kind: &str, (about, tags): &(Explanation, Tags), accounts: &[Account], colour: bool) -> String {
-    let mut text = format!("{} ({kind})\n", Ink::Bold.paint(about.name, colour));
+fn describe(
+    kind: &str,
+    (about, tags): &(Explanation, Tags),
+    rule_descriptions: &[RuleDescription],
+    colour: bool,
+) -> String {
+    let mut text = format!("{} ({kind})\n", Style::Bold.paint(about.name, colour));
     let mut row = |label: &str, value: &str| add_row(&mut text, label, value, colour);
     row("Meaning", about.meaning);
     row("Harmless", about.harmless);
@@ -124,7 +133,8 @@ fn describe(kind: &str, (about, tags): &(Explanation, Tags), accounts: &[Account
     messages
         .enumerate()
         .for_each(|(index, [_, message])| row(if index == 0 { "Logged as" } else { "" }, message));
-    let of_cause = || accounts.iter().filter(|account| kind == "cause" && account.cause.name() == about.name);
+    let of_cause =
+        || rule_descriptions.iter().filter(|account| kind == "cause" && account.cause.name() == about.name);
     let reasons = BTreeSet::from_iter(of_cause().filter_map(|account| account.reason));
     row("Reasons", &Vec::from_iter(reasons).join(", "));
     of_cause()
@@ -133,28 +143,28 @@ fn describe(kind: &str, (about, tags): &(Explanation, Tags), accounts: &[Account
     text
 }
 
-fn list(topics: &[Topic], accounts: &[Account], colour: bool) -> String {
+fn list(topics: &[Topic], rule_descriptions: &[RuleDescription], colour: bool) -> String {
     let section = |topic: &Topic| {
         let width = topic.entries.iter().map(|(about, _)| about.name.len()).max().unwrap_or(0);
         let rows =
             topic.entries.iter().map(|(about, _)| format!("  {:width$}  {}\n", about.name, about.meaning));
-        format!("{}\n{}", Ink::Bold.paint(topic.heading, colour), rows.collect::<String>())
+        format!("{}\n{}", Style::Bold.paint(topic.heading, colour), rows.collect::<String>())
     };
-    let reasons = reasons(accounts);
+    let reasons = reasons(rule_descriptions);
     let width = reasons.iter().map(|(reason, _)| reason.len()).max().unwrap_or(0);
     let rows = reasons.iter().map(|(reason, ways)| format!("  {reason:width$}  {}\n", ways[0].found_when));
-    let reasons = format!("{}\n{}", Ink::Bold.paint("Reasons", colour), rows.collect::<String>());
+    let reasons = format!("{}\n{}", Style::Bold.paint("Reasons", colour), rows.collect::<String>());
     [reasons].into_iter().chain(topics.iter().map(section)).collect::<Vec<_>>().join("\n")
 }
 
-fn page(topics: &[Topic], accounts: &[Account]) -> String {
+fn page(topics: &[Topic], rule_descriptions: &[RuleDescription]) -> String {
     let mut page = String::from(
         "# What the names mean\n\nGenerated by `etcdship explain --markdown`. The verdicts and the advice are model-written.\n",
     );
     let cell = |text: &str| text.replace('|', "\\|").replace('<', "\\<");
     page += "\n## Reasons and rules\n\n| cause | reason | found when | steps |\n|---|---|---|---|\n";
-    let with_reason = reasons(accounts).into_iter().flat_map(|(_, ways)| ways);
-    for account in with_reason.chain(accounts.iter().filter(|account| account.reason.is_none())) {
+    let with_reason = reasons(rule_descriptions).into_iter().flat_map(|(_, ways)| ways);
+    for account in with_reason.chain(rule_descriptions.iter().filter(|account| account.reason.is_none())) {
         let reason = account.reason.map(|reason| format!("`{reason}`")).unwrap_or_default();
         let steps =
             Vec::from_iter(account.steps.iter().map(|step| format!("`{}`", step.replace('|', "\\|"))));

@@ -11,7 +11,7 @@ use xxhash_rust::xxh3::xxh3_64;
 
 use super::diagnostics;
 use crate::config::{Description, RunOptions};
-use crate::pipeline::{Meters, Reload};
+use crate::pipeline::{Reload, RunMetrics};
 
 /// The file's content is compared, which also sees the kubelet swap a ConfigMap's links.
 const POLL: Duration = Duration::from_millis(500);
@@ -28,13 +28,13 @@ impl Watcher {
         Self { loaded: content_hash(&file), file, running }
     }
 
-    pub fn start(self, meters: Arc<Meters>) -> std::io::Result<mpsc::Receiver<Reload>> {
+    pub fn start(self, meters: Arc<RunMetrics>) -> std::io::Result<mpsc::Receiver<Reload>> {
         let (reloads, receiver) = mpsc::channel(1);
         tokio::spawn(self.run(signal(SignalKind::hangup())?, reloads, meters));
         Ok(receiver)
     }
 
-    async fn run(mut self, mut hangup: Signal, reloads: mpsc::Sender<Reload>, meters: Arc<Meters>) {
+    async fn run(mut self, mut hangup: Signal, reloads: mpsc::Sender<Reload>, meters: Arc<RunMetrics>) {
         let mut seen = self.loaded;
         loop {
             let is_asked = tokio::select! {

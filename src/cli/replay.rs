@@ -15,11 +15,11 @@ use tokio_util::sync::CancellationToken;
 
 use super::args::ReplayFlags;
 use super::{Status, refuse, session};
-use crate::codecs::{RecordDecoder, Unwritten};
+use crate::codecs::{RecordContext, RecordDecoder};
 use crate::config::RunOptions;
 use crate::delivery::dead_letters::{self, Envelope, VERSION};
 use crate::delivery::{ConfiguredSink, disk};
-use crate::pipeline::{Decoded, Decoder, Feed, Lane, Pipeline, Reading, Source, SourceOutput};
+use crate::pipeline::{Decoded, Decoder, DecoderOutput, Feed, Pipeline, Reading, Source, SourceOutput};
 use crate::record::{Batch, Place};
 use crate::wording::counted;
 
@@ -46,7 +46,7 @@ pub fn replay(flags: &ReplayFlags) -> Status {
     // A name of this run's own cannot be that of a file that it reads.
     let suffix = format!("{}-{}", jiff::Timestamp::now().strftime("%Y%m%dT%H%M%S%3fZ"), std::process::id());
     let (prints, ships) = (description.prints, description.ships);
-    let letters = Letters {
+    let replayed = ReplayedFiles {
         files: flags.files.clone(),
         tenant: flags.destinations.loki_tenant.clone(),
         run: Arc::default(),
@@ -58,7 +58,7 @@ pub fn replay(flags: &ReplayFlags) -> Status {
             sink.options.dead_letter_path = Some(folder.join(format!("{name}-{suffix}.ndjson")));
             sinks.push((name, sink));
         }
-        Ok(Pipeline::from_source_to_sinks(letters.clone(), letters, sinks))
+        Ok(Pipeline::from_source_to_sinks(replayed.clone(), replayed, sinks))
     };
     session::run_pipeline(build, &RunOptions::default(), prints)
         .map_or_else(|status| status, |it| session::conclude(&it, ships))
@@ -66,14 +66,14 @@ pub fn replay(flags: &ReplayFlags) -> Status {
 
 /// The files as one stream, so that they are sent in the order given. It is its own decoder.
 #[derive(Clone)]
-struct Letters {
+struct ReplayedFiles {
     files: Vec<PathBuf>,
     /// Replaces the Loki tenant that the dead letters name.
     tenant: Option<String>,
     run: Arc<OnceLock<(Arc<Reading>, CancellationToken)>>,
 }
 
-impl Source for Letters {
+impl Source for ReplayedFiles {
     fn is_live(&self) -> bool {
         false
     }
@@ -86,14 +86,14 @@ impl Source for Letters {
     }
 }
 
-impl Decoder for Letters {
-    fn decode(&self, _: Feed, lane: Lane) -> BoxFuture<'static, ()> {
+impl Decoder for ReplayedFiles {
+    fn decode(&self, _: Feed, output: DecoderOutput) -> BoxFuture<'static, ()> {
         let (Self { files, tenant, run }, runtime) = (self.clone(), Handle::current());
         let read_all = move || {
             let Some((reading, stop)) = run.get() else { return };
             let send = |batch: Batch| {
                 !stop.is_cancelled()
-                    && (batch.is_empty() || runtime.block_on(lane.send(Decoded::Records(batch, None))))
+                    && (batch.is_empty() || runtime.block_on(output.send(Decoded::Records(batch, None))))
             };
             for path in &files {
                 let bad_lines = match path.is_dir() {
@@ -164,7 +164,7 @@ fn decode(
                 route.tenant = Some(tenant.to_owned());
             }
             let (instance, route) = (Some(&*envelope.instance), envelope.loki.as_ref());
-            let unwritten = Unwritten { instance, route, ..Unwritten::default() };
+            let unwritten = RecordContext { instance, route, ..RecordContext::default() };
             decoder.read(record.get(), &unwritten, batch).map(drop).map_err(|why| why.to_string())
         }
         _ => Err("this is not a whole dead letter".to_owned()),

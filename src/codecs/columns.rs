@@ -1,7 +1,7 @@
 //! Chosen fields as aligned columns, for a person.
 
 use crate::record::{Value, text};
-use crate::wording::{self, Ink};
+use crate::wording::{self, Style};
 
 /// Parts the cells of a row until they are aligned. No printable text holds it.
 pub const SEPARATOR: char = '\t';
@@ -43,7 +43,7 @@ impl Columns {
         }
         let widths = fitted(self.widths.clone(), self.page_width);
         let header =
-            header.map(|header| Ink::Dim.paint(&self.row(&header, &widths), self.colour).into_owned());
+            header.map(|header| Style::Dim.paint(&self.row(&header, &widths), self.colour).into_owned());
         header
             .into_iter()
             .chain(rows.lines().map(|row| self.row(row, &widths)))

@@ -16,7 +16,7 @@ use serde::{Deserialize, Serialize};
 
 use crate::options::{Fault, Mention, Name};
 use crate::record::{Batch, Record, RecordType, Value, text};
-pub use decode::{RecordDecoder, Unwritten};
+pub use decode::{RecordContext, RecordDecoder};
 use json::JsonEncoder;
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize, JsonSchema, clap::ValueEnum)]

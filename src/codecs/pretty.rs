@@ -2,7 +2,7 @@
 
 use crate::apiserver;
 use crate::record::{Condensed, Level, Record, RecordType, Tag, Value, text};
-use crate::wording::{self, Ink};
+use crate::wording::{self, Style};
 
 const MEMBER_WIDTH: usize = 12;
 /// On a narrower terminal the date is left out, and the tags come last.
@@ -37,13 +37,13 @@ pub fn write(record: Record<'_>, colour: bool, width: Option<usize>, out: &mut V
     let (fields, mut line) = (record.fields, Line { out, colour, width, used: 0 });
     let (time, is_narrow) = (fields.timestamp.to_string(), width.is_some_and(|width| width < WIDE));
     line.put(
-        Ink::Dim,
+        Style::Dim,
         &if is_narrow { time[11..23].to_owned() } else { format!("{} {}", &time[..10], &time[11..23]) },
     );
     let level = record.get("level").map(|level| level.to_string().to_uppercase()).unwrap_or_default();
-    line.put(level_ink(fields.level), &format!("{level:5}"));
+    line.put(level_style(fields.level), &format!("{level:5}"));
     let member_width = if is_narrow { NARROW_MEMBER_WIDTH } else { MEMBER_WIDTH };
-    line.put(Ink::Blue, &format!("{:member_width$}", member(record, member_width)));
+    line.put(Style::Blue, &format!("{:member_width$}", member(record, member_width)));
     // An incident's event has no duration, and shows the start of its id there, for `--incident`.
     let id = || record.get("incident_id").filter(|_| fields.record_type == RecordType::Incident);
     let duration = fields
@@ -52,7 +52,7 @@ pub fn write(record: Record<'_>, colour: bool, width: Option<usize>, out: &mut V
         .or_else(|| Some(format!("{:.DURATION_WIDTH$}", id()?.to_string())));
     let duration = duration.unwrap_or_default();
     let slow = fields.duration.is_some_and(|duration| duration.as_secs() >= 1);
-    line.put(if slow { Ink::BoldRed } else { Ink::Yellow }, &format!("{duration:>DURATION_WIDTH$}"));
+    line.put(if slow { Style::BoldRed } else { Style::Yellow }, &format!("{duration:>DURATION_WIDTH$}"));
     if fields.record_type == RecordType::Incident {
         line.incident(record);
     } else {
@@ -70,13 +70,13 @@ pub fn write(record: Record<'_>, colour: bool, width: Option<usize>, out: &mut V
             }
             None => line.message(record),
         }
-        line.field(record, "parse_problem", Ink::Red, "damaged: ");
+        line.field(record, "parse_problem", Style::Red, "damaged: ");
         if is_narrow {
             line.tags(record);
         }
     }
     fields.condensed.iter().for_each(|condensed| line.condensed(condensed));
-    record.added().for_each(|(name, value)| line.put(Ink::Dim, &format!("{name}={value}")));
+    record.added().for_each(|(name, value)| line.put(Style::Dim, &format!("{name}={value}")));
     line.out.pop_if(|last| *last == b' ');
 }
 
@@ -89,7 +89,7 @@ struct Line<'a> {
 }
 
 impl Line<'_> {
-    fn put(&mut self, ink: Ink, text: &str) {
+    fn put(&mut self, style: Style, text: &str) {
         let (text, room) =
             (text::printable(text), self.width.map_or(usize::MAX, |width| width.saturating_sub(self.used)));
         if room == 0 {
@@ -97,13 +97,13 @@ impl Line<'_> {
         }
         let text = wording::fitted(&text, room);
         self.used += text.chars().count() + 1;
-        self.out.extend_from_slice(ink.paint(&text, self.colour).as_bytes());
+        self.out.extend_from_slice(style.paint(&text, self.colour).as_bytes());
         self.out.push(b' ');
     }
 
-    fn field(&mut self, record: Record<'_>, name: &str, ink: Ink, lead: &str) {
+    fn field(&mut self, record: Record<'_>, name: &str, style: Style, lead: &str) {
         if let Some(value) = record.get(name) {
-            self.put(ink, &format!("{lead}{value}"));
+            self.put(style, &format!("{lead}{value}"));
         }
     }
 
@@ -112,14 +112,14 @@ impl Line<'_> {
         let names: Vec<&str> = record.tags().collect();
         if !names.is_empty() {
             let is_routine = names.iter().all(|name| ROUTINE.iter().any(|tag| tag.name() == *name));
-            self.put(if is_routine { Ink::Dim } else { Ink::Magenta }, &format!("[{}]", names.join(" ")));
+            self.put(if is_routine { Style::Dim } else { Style::Magenta }, &format!("[{}]", names.join(" ")));
         }
     }
 
     fn condensed(&mut self, condensed: &Condensed) {
         if let Some(time) = condensed.first_timestamp.map(|time| time.to_string()) {
             self.put(
-                Ink::Dim,
+                Style::Dim,
                 &format!("({} since {})", wording::counted(condensed.line_count, "repeat"), &time[11..23]),
             );
         }
@@ -127,35 +127,36 @@ impl Line<'_> {
 
     fn request(&mut self, record: Record<'_>) {
         let (fields, request) = (record.fields, &record.fields.request);
-        self.put(Ink::Bold, fields.k8s_verb.or(request.op).unwrap_or("request"));
+        self.put(Style::Bold, fields.k8s_verb.or(request.op).unwrap_or("request"));
         if let Some(object) = wording::object(record) {
-            self.put(Ink::Cyan, &object);
+            self.put(Style::Cyan, &object);
         }
         self.error(record);
         if let Some(count) = request.response_count.filter(|&count| count > 1) {
-            self.put(Ink::Plain, &format!("{count} keys"));
+            self.put(Style::Plain, &format!("{count} keys"));
         }
         if let Some(bytes) = request.response_bytes.max(request.bytes).filter(|&bytes| bytes >= 10_000) {
-            self.put(Ink::Plain, &wording::bytes(bytes));
+            self.put(Style::Plain, &wording::bytes(bytes));
         }
-        self.field(record, "client_address", Ink::Dim, "from ");
+        self.field(record, "client_address", Style::Dim, "from ");
         self.step(record);
     }
 
     fn api_request(&mut self, record: Record<'_>) {
-        self.put(Ink::Dim, "apiserver");
-        self.field(record, "k8s_verb", Ink::Bold, "");
-        self.put(Ink::Cyan, &wording::object(record).unwrap_or_else(|| record.message().into_owned()));
+        self.put(Style::Dim, "apiserver");
+        self.field(record, "k8s_verb", Style::Bold, "");
+        self.put(Style::Cyan, &wording::object(record).unwrap_or_else(|| record.message().into_owned()));
         let client = if record.fields.request.client_user.is_some() { "client_user" } else { "user_agent" };
-        self.field(record, client, Ink::Plain, "by ");
-        self.field(record, "status_code", Ink::Dim, "status ");
+        self.field(record, client, Style::Plain, "by ");
+        self.field(record, "status_code", Style::Dim, "status ");
     }
 
     fn step(&mut self, record: Record<'_>) {
-        let is_whole = || record.has_current_types() || STEP.iter().all(|name| record.get(name).is_some());
+        let is_whole =
+            || record.has_typed_fields_intact() || STEP.iter().all(|name| record.get(name).is_some());
         if let Some(step) = record.fields.slowest_step.filter(|_| is_whole()) {
             self.put(
-                Ink::Dim,
+                Style::Dim,
                 &format!("{} in '{}'", wording::duration(step.duration), record.plain(step.name)),
             );
         }
@@ -164,12 +165,12 @@ impl Line<'_> {
     fn message(&mut self, record: Record<'_>) {
         let foreign = record.event_name() == "foreign";
         let text = wording::message_with_names(record);
-        self.put(if foreign { Ink::Dim } else { Ink::Plain }, &text);
+        self.put(if foreign { Style::Dim } else { Style::Plain }, &text);
         let peer = ["peer_name", "peer_address", "peer_id"].into_iter().find_map(|name| record.get(name));
         if let Some(peer) =
             peer.map(|peer| peer.to_string()).filter(|peer| !text.split(' ').any(|word| word == peer))
         {
-            self.put(Ink::Cyan, &format!("peer={peer}"));
+            self.put(Style::Cyan, &format!("peer={peer}"));
         }
         self.error(record);
         if record.fields.slowest_step.is_some() {
@@ -183,10 +184,10 @@ impl Line<'_> {
             .map(|(name, value)| (name, value.to_string()))
             .filter(|(_, value)| !message.contains(value));
         for (name, value) in shown.by_ref().take(MAX_FIELDS) {
-            self.put(Ink::Dim, &format!("{name}={}", wording::shortened(&value, VALUE_WIDTH)));
+            self.put(Style::Dim, &format!("{name}={}", wording::shortened(&value, VALUE_WIDTH)));
         }
         if let more @ 1.. = shown.count() {
-            self.put(Ink::Dim, &format!("(+{more} fields)"));
+            self.put(Style::Dim, &format!("(+{more} fields)"));
         }
     }
 
@@ -195,39 +196,39 @@ impl Line<'_> {
         if let Some(error) =
             error.filter(|error| fields.request.line.is_some() || !record.message().contains(&**error))
         {
-            self.put(Ink::Red, &format!("error: {error}"));
+            self.put(Style::Red, &format!("error: {error}"));
         }
     }
 
     fn incident(&mut self, record: Record<'_>) {
-        let ink = match record.level() {
-            Level::Debug | Level::Info => Ink::OnBlue,
-            Level::Warn => Ink::OnYellow,
-            _ => Ink::OnRed,
+        let style = match record.level() {
+            Level::Debug | Level::Info => Style::OnBlue,
+            Level::Warn => Style::OnYellow,
+            _ => Style::OnRed,
         };
         let part = |name| record.get(name).as_ref().map(Value::to_string).unwrap_or_default();
         let status = part("incident.status").to_uppercase();
         self.put(
-            ink,
+            style,
             &format!(">> INCIDENT {status}: {} {} <<", part("incident_severity"), part("incident_kind")),
         );
-        let Some(width) = self.width else { return self.put(Ink::Bold, &record.message()) };
+        let Some(width) = self.width else { return self.put(Style::Bold, &record.message()) };
         for text in wording::wrapped(&text::printable(&record.message()), width - INDENT.len()) {
             self.out.pop_if(|last| *last == b' ');
             self.out.extend(["\n", INDENT].concat().bytes());
             self.used = INDENT.len();
-            self.put(Ink::Bold, &text);
+            self.put(Style::Bold, &text);
         }
     }
 }
 
-fn level_ink(level: Level) -> Ink {
+fn level_style(level: Level) -> Style {
     match level {
-        Level::Debug => Ink::Dim,
-        Level::Info => Ink::Green,
-        Level::Warn => Ink::Yellow,
-        Level::Error => Ink::BoldRed,
-        Level::Panic | Level::Fatal => Ink::OnRed,
+        Level::Debug => Style::Dim,
+        Level::Info => Style::Green,
+        Level::Warn => Style::Yellow,
+        Level::Error => Style::BoldRed,
+        Level::Panic | Level::Fatal => Style::OnRed,
     }
 }
 

@@ -182,7 +182,9 @@ fn check(batch: &Batch) {
             assert!(is_printable(shown), "{shown:?}");
         }
         assert_eq!(raw[index], line);
-        decoder.read(json, &Unwritten::default(), &mut decoded).unwrap_or_else(|why| panic!("{why}: {json}"));
+        decoder
+            .read(json, &RecordContext::default(), &mut decoded)
+            .unwrap_or_else(|why| panic!("{why}: {json}"));
     }
     let again = written(&decoded, Format::Json, false);
     assert_eq!(again.len(), json.len());

@@ -17,12 +17,12 @@ use crate::record::{Field, FieldType, Record, text};
 #[derive(Clone, Debug)]
 pub struct FieldPath {
     name: String,
-    way: Way,
+    accessor: Accessor,
 }
 
 /// How to read it from a record whose own fields no transform has covered.
 #[derive(Clone, Debug)]
-enum Way {
+enum Accessor {
     Own(Field),
     Timestamp,
     StartedAt,
@@ -34,14 +34,14 @@ enum Way {
 
 impl FieldPath {
     pub fn new(name: &str) -> Self {
-        let way = match (name, name.split_once('.')) {
-            ("timestamp", _) => Way::Timestamp,
-            ("started_at", _) => Way::StartedAt,
-            (_, Some(("etcd", member))) => Way::Etcd(text::escape(member).into_owned()),
-            (_, Some(("labels", label))) => Way::Label(label.to_owned()),
-            _ => Field::named(name).map_or(Way::ByName, Way::Own),
+        let accessor = match (name, name.split_once('.')) {
+            ("timestamp", _) => Accessor::Timestamp,
+            ("started_at", _) => Accessor::StartedAt,
+            (_, Some(("etcd", member))) => Accessor::Etcd(text::escape(member).into_owned()),
+            (_, Some(("labels", label))) => Accessor::Label(label.to_owned()),
+            _ => Field::named(name).map_or(Accessor::ByName, Accessor::Own),
         };
-        Self { name: name.to_owned(), way }
+        Self { name: name.to_owned(), accessor }
     }
 
     pub fn as_str(&self) -> &str {
@@ -58,22 +58,22 @@ impl FieldPath {
     }
 
     pub(super) fn is_flag(&self) -> bool {
-        matches!(self.way, Way::Own(field) if field.holds == FieldType::Bool)
+        matches!(self.accessor, Accessor::Own(field) if field.holds == FieldType::Bool)
     }
 
     #[inline]
     pub(super) fn read<'a>(&self, record: Record<'a>) -> Option<Datum<'a>> {
-        match &self.way {
-            Way::Timestamp | Way::StartedAt if !record.has_current_types() => {
+        match &self.accessor {
+            Accessor::Timestamp | Accessor::StartedAt if !record.has_typed_fields_intact() => {
                 functions::to_time(Datum::from_value(record.get(&self.name)?)?)
             }
-            Way::Timestamp => Some(Datum::time(record.fields.timestamp)),
-            Way::StartedAt => record.fields.started_at.map(Datum::time),
-            Way::Own(field) => Datum::from_value(field.of(record)?),
-            Way::Etcd(member) if record.has_current_types() => {
+            Accessor::Timestamp => Some(Datum::time(record.fields.timestamp)),
+            Accessor::StartedAt => record.fields.started_at.map(Datum::time),
+            Accessor::Own(field) => Datum::from_value(field.of(record)?),
+            Accessor::Etcd(member) if record.has_typed_fields_intact() => {
                 Datum::from_json(json::member(record.escaped(record.fields.etcd?), member)?)
             }
-            Way::Label(label) if record.has_current_types() => {
+            Accessor::Label(label) if record.has_typed_fields_intact() => {
                 record.origin.labels.get(label).map(|value| Datum::Text(Cow::Borrowed(value)))
             }
             _ => Datum::from_value(record.get(&self.name)?),

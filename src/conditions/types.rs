@@ -152,13 +152,13 @@ fn type_in_incident(member: &str) -> Result<Type, String> {
 /// The variants of an enum or the fields of a struct, as serde names them, so that no list is kept twice.
 fn names_in<T: DeserializeOwned>() -> Vec<&'static str> {
     let mut names = Vec::new();
-    let _ = T::deserialize(NameTaker(&mut names));
+    let _ = T::deserialize(NameCollector(&mut names));
     names
 }
 
-struct NameTaker<'a>(&'a mut Vec<&'static str>);
+struct NameCollector<'a>(&'a mut Vec<&'static str>);
 
-impl<'de> de::Deserializer<'de> for NameTaker<'_> {
+impl<'de> de::Deserializer<'de> for NameCollector<'_> {
     type Error = de::value::Error;
 
     fn deserialize_any<V: Visitor<'de>>(self, _: V) -> Result<V::Value, Self::Error> {

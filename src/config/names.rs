@@ -3,7 +3,7 @@
 use std::collections::BTreeSet;
 
 use super::components::{Declared, Role};
-use super::topology::giver;
+use super::topology::producer;
 use super::{Problem, migration_hints};
 use crate::incidents::Incident;
 use crate::options::{Mention, Name};
@@ -47,7 +47,7 @@ fn upstream(index: usize, components: &[Declared]) -> BTreeSet<usize> {
     let (mut found, mut waiting) = (BTreeSet::new(), vec![index]);
     while let Some(next) = waiting.pop() {
         if found.insert(next) {
-            waiting.extend(components[next].inputs.iter().filter_map(|input| giver(input, components)));
+            waiting.extend(components[next].inputs.iter().filter_map(|input| producer(input, components)));
         }
     }
     found

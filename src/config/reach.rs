@@ -4,7 +4,7 @@ use std::collections::BTreeSet;
 
 use super::Problem;
 use super::components::{Declared, Role};
-use super::topology::giver;
+use super::topology::producer;
 use crate::options::{Mention, Name};
 
 /// The sources that can take records from an earlier etcdship.
@@ -35,7 +35,7 @@ fn loss(name: &Name, reader: &Declared, components: &[Declared]) -> Option<Strin
     let (mut seen, mut waiting) = (BTreeSet::new(), Vec::from_iter(&reader.inputs));
     let (mut remover, mut has_source) = (None, false);
     while let Some(input) = waiting.pop() {
-        let at = giver(input, components)?;
+        let at = producer(input, components)?;
         let component = &components[at];
         if may_give(component, name) {
             return None;

@@ -25,7 +25,7 @@ pub fn read(tests: Vec<Value>, components: &[Declared], problems: &mut Vec<Probl
                 Mention { path: reader.full_path(&keys), name, may_be_text }
             };
             let of_output: Vec<_> = output.mentions().into_iter().map(from_the_top).collect();
-            mentions.extend(topology::giver(&output.extract_from, components).map(|at| (of_output, at)));
+            mentions.extend(topology::producer(&output.extract_from, components).map(|at| (of_output, at)));
         }
         mentions.iter().for_each(|(mentions, at)| names::check(mentions, *at, components, problems));
         cases.push(case);

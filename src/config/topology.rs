@@ -8,7 +8,7 @@ use crate::wording;
 const UNMATCHED: &str = "_unmatched";
 
 /// Where the component stands that gives `input`, which may be `router.output`.
-pub fn giver(input: &str, components: &[Declared]) -> Option<usize> {
+pub fn producer(input: &str, components: &[Declared]) -> Option<usize> {
     let name = input.split_once('.').map_or(input, |(router, _)| router);
     components.iter().position(|component| component.name == input || component.name == name)
 }
@@ -19,7 +19,7 @@ pub fn absence<'a>(
     components: &[Declared],
     known: impl Iterator<Item = &'a Declared>,
 ) -> Option<String> {
-    let Some(component) = giver(input, components).map(|index| &components[index]) else {
+    let Some(component) = producer(input, components).map(|index| &components[index]) else {
         let names: Vec<String> = known.flat_map(Declared::output_names).collect();
         let hint = choices(input, &names);
         return Some(format!("there is no component `{input}`{hint}"));
@@ -69,7 +69,7 @@ pub fn check(components: &[Declared], problems: &mut Vec<Problem>) -> Vec<usize>
                     Some(format!("`{input}` is listed twice"))
                 }
                 None => {
-                    giver(input, components).and_then(|at| misfit(&components[at], component, components))
+                    producer(input, components).and_then(|at| misfit(&components[at], component, components))
                 }
                 absence => absence,
             };
@@ -161,7 +161,7 @@ fn visit(
         return;
     }
     trail.push(index);
-    for input in component.inputs.iter().filter_map(|input| giver(input, components)) {
+    for input in component.inputs.iter().filter_map(|input| producer(input, components)) {
         visit(input, components, trail, order, problems);
     }
     trail.pop();

@@ -20,7 +20,7 @@ const MAX_WRITERS: usize = 64;
 
 /// What the user and the source say of a stream.
 #[derive(Clone, Debug, Default)]
-pub struct Given {
+pub struct StreamDefaults {
     pub stream: String,
     pub cluster_name: Option<String>,
     pub member_name: Option<String>,
@@ -35,7 +35,7 @@ pub struct Given {
     pub envelope_labels: Vec<String>,
 }
 
-impl Given {
+impl StreamDefaults {
     fn origin_of(&self, sender: &Sender) -> Origin {
         let names: Vec<&str> = sender.names().collect();
         let log_stream = if names.is_empty() {
@@ -87,21 +87,21 @@ pub struct Context {
 
 impl Context {
     /// A saved context, under what the user says now rather than what they said then.
-    pub fn under(mut self, given: &Given) -> Self {
+    pub fn under(mut self, defaults: &StreamDefaults) -> Self {
         for (sender, identity) in &mut self.members {
-            identity.rename(given.origin_of(sender), given.member_name.as_deref());
+            identity.rename(defaults.origin_of(sender), defaults.member_name.as_deref());
         }
         self
     }
 
     /// From now on, what one line tells of its writer is not taken to hold for the next, unless the user has said
     /// whose lines they are.
-    pub fn share(&mut self, given: &Given) {
-        if given.member_name.is_none() && given.member_id.is_none() {
-            let nobody = self.find_or_add(&Sender::default(), given);
+    pub fn share(&mut self, defaults: &StreamDefaults) {
+        if defaults.member_name.is_none() && defaults.member_id.is_none() {
+            let nobody = self.find_or_add(&Sender::default(), defaults);
             // A saved context may have learned one member's identity for all.
             self.members[nobody].1 =
-                Identity::new(Origin { is_shared: true, ..given.origin_of(&Sender::default()) });
+                Identity::new(Origin { is_shared: true, ..defaults.origin_of(&Sender::default()) });
             self.shared = Some(nobody);
         }
     }
@@ -116,13 +116,13 @@ impl Context {
     }
 
     /// For a record about the stream as a whole.
-    pub fn origin(&self, given: &Given) -> Arc<Origin> {
+    pub fn origin(&self, defaults: &StreamDefaults) -> Arc<Origin> {
         let known = self.members.first().map(|(_, identity)| Arc::clone(&identity.origin));
-        known.unwrap_or_else(|| Arc::new(given.origin_of(&Sender::default())))
+        known.unwrap_or_else(|| Arc::new(defaults.origin_of(&Sender::default())))
     }
 
-    pub fn heartbeat(&self, given: &Given, now: Timestamp) -> Batch {
-        let mut batch = Batch::heartbeat(&self.origin(given), now);
+    pub fn heartbeat(&self, defaults: &StreamDefaults, now: Timestamp) -> Batch {
+        let mut batch = Batch::heartbeat(&self.origin(defaults), now);
         if let Some((_, identity)) = self.members.first() {
             let fields = batch.fields_mut(0);
             (fields.leader_id, fields.raft_term) = (identity.leader, identity.term);
@@ -138,7 +138,7 @@ impl Context {
         index: usize,
         member: usize,
         infos: &[LineInfo],
-        given: &Given,
+        defaults: &StreamDefaults,
     ) {
         match infos[0].zone {
             Zone::Stated(offset) => self.utc_offset = Some(offset),
@@ -151,11 +151,14 @@ impl Context {
             _ => batch.fields_mut(index).sort_time = self.sort_time(batch, index, infos.len()),
         }
         let (fields, text) = batch.unplaced(index);
-        let member =
-            if self.shared == Some(member) { self.writer(fields, given).unwrap_or(member) } else { member };
+        let member = if self.shared == Some(member) {
+            self.writer(fields, defaults).unwrap_or(member)
+        } else {
+            member
+        };
         let identity = &mut self.members[member].1;
         if fields.event_name != "foreign" && self.shared != Some(member) {
-            identity.learn(fields, text, given.member_name.as_deref());
+            identity.learn(fields, text, defaults.member_name.as_deref());
             (fields.leader_id, fields.raft_term) = (identity.leader, identity.term);
         }
         if let (None, Some(address)) = (fields.peer_id, fields.peer_address) {
@@ -171,11 +174,11 @@ impl Context {
         index: u16,
         sender: Option<&Sender>,
         file: &Option<Arc<str>>,
-        given: &Given,
+        defaults: &StreamDefaults,
     ) -> usize {
         let member = match self.member_of.get(usize::from(index)) {
             Some(&Some(member)) => usize::from(member),
-            _ => self.meet(usize::from(index), sender.unwrap_or(&Sender::default()), given),
+            _ => self.meet(usize::from(index), sender.unwrap_or(&Sender::default()), defaults),
         };
         let origin = &mut self.members[member].1.origin;
         if origin.log_file.as_deref() != file.as_deref() {
@@ -186,32 +189,32 @@ impl Context {
 
     /// The member that a line of a shared stream names as its writer.
     #[cold]
-    fn writer(&mut self, fields: &Fields, given: &Given) -> Option<usize> {
+    fn writer(&mut self, fields: &Fields, defaults: &StreamDefaults) -> Option<usize> {
         static WARNING: Once = Once::new();
         WARNING.call_once(|| {
             tracing::warn!(
                 "nothing says which member the lines of {} are from, so only those that name their writer get a \
                  member; in Kafka, give each message a `stream` header",
-                quoted(&given.stream)
+                quoted(&defaults.stream)
             );
         });
         let sender = Sender { label: Some(fields.writer_id?.to_string()), ..Sender::default() };
         let has_room =
             self.members.len() <= MAX_WRITERS || self.members.iter().any(|(known, _)| *known == sender);
-        has_room.then(|| self.find_or_add(&sender, given))
+        has_room.then(|| self.find_or_add(&sender, defaults))
     }
 
-    fn find_or_add(&mut self, sender: &Sender, given: &Given) -> usize {
+    fn find_or_add(&mut self, sender: &Sender, defaults: &StreamDefaults) -> usize {
         self.members.iter().position(|(known, _)| known == sender).unwrap_or_else(|| {
-            self.members.push((sender.clone(), Identity::new(given.origin_of(sender))));
+            self.members.push((sender.clone(), Identity::new(defaults.origin_of(sender))));
             self.members.len() - 1
         })
     }
 
     #[cold]
-    fn meet(&mut self, index: usize, sender: &Sender, given: &Given) -> usize {
-        let cluster_name = sender.cluster_name.clone().filter(|_| !given.is_cluster_fixed);
-        let member = self.find_or_add(&Sender { cluster_name, ..sender.clone() }, given);
+    fn meet(&mut self, index: usize, sender: &Sender, defaults: &StreamDefaults) -> usize {
+        let cluster_name = sender.cluster_name.clone().filter(|_| !defaults.is_cluster_fixed);
+        let member = self.find_or_add(&Sender { cluster_name, ..sender.clone() }, defaults);
         self.member_of.resize(self.member_of.len().max(index + 1), None);
         self.member_of[index] = member.try_into().ok();
         member

@@ -22,7 +22,7 @@ mod tests;
 mod wrappers;
 
 use crate::record::MAX_NAME_BYTES;
-pub use context::Given;
+pub use context::StreamDefaults;
 pub use decoder::{Input, StreamDecoder};
 pub use envelope::labels::MAX_NAMES as MAX_LABEL_NAMES;
 pub use exports::{ExportBuffer, MAX_EXPORT_BYTES, is_json_export};

@@ -6,7 +6,7 @@ use std::sync::LazyLock;
 use memchr::memmem::Finder;
 
 use crate::apiserver;
-use crate::codecs::{RecordDecoder, Unwritten};
+use crate::codecs::{RecordContext, RecordDecoder};
 use crate::etcd::enrich;
 use crate::record::{Batch, Clock, Fields, Raw, RecordType};
 
@@ -28,7 +28,7 @@ pub fn is_record(text: &str) -> bool {
 /// `leader_id` and `raft_term` are what the earlier tier knew at this record, so they need no context again.
 /// The origin's peers have the names that this and earlier records of the same origin and decoder gave them.
 pub fn read(json: &str, decoder: &mut RecordDecoder, batch: &mut Batch) -> Option<usize> {
-    let length = decoder.read(json, &Unwritten::default(), batch).ok()?;
+    let length = decoder.read(json, &RecordContext::default(), batch).ok()?;
     let index = batch.len() - 1;
     let has_other_name = batch.record(index).changes().any(|(name, _)| name == "event_name");
     let (fields, text) = batch.unplaced(index);
@@ -37,7 +37,7 @@ pub fn read(json: &str, decoder: &mut RecordDecoder, batch: &mut Batch) -> Optio
             enrich::rename_event(fields, text);
         }
         if !matches!(fields.event_name, apiserver::AUDIT | apiserver::TRACE) {
-            enrich::regain(fields, text);
+            enrich::restore(fields, text);
         }
         fields.clock = likely_clock(fields);
     }

@@ -1,7 +1,7 @@
 use bytes::Bytes;
 use xxhash_rust::xxh3::xxh3_64;
 
-use super::{Given, Input, StreamDecoder, parse};
+use super::{Input, StreamDecoder, StreamDefaults, parse};
 use crate::etcd::Parser;
 use crate::record::{Batch, Block};
 
@@ -24,8 +24,9 @@ pub struct LogReader {
 impl LogReader {
     /// A reader whose records have `stream` as their `log_stream`.
     pub fn new(stream: &str) -> Self {
-        let (parser, given) = (Parser::default(), Given { stream: stream.to_owned(), ..Given::default() });
-        Self { decoder: StreamDecoder::new(given, &parser.calendar), parser, position: Block::default() }
+        let (parser, defaults) =
+            (Parser::default(), StreamDefaults { stream: stream.to_owned(), ..StreamDefaults::default() });
+        Self { decoder: StreamDecoder::new(defaults, &parser.calendar), parser, position: Block::default() }
     }
 
     /// Reads one or more whole lines. A record of several lines comes out once its end has been seen.

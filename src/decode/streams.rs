@@ -7,7 +7,7 @@ use foldhash::HashMap;
 use serde::{Deserialize, Serialize};
 use xxhash_rust::xxh3::xxh3_64;
 
-use super::context::{Context, Given};
+use super::context::{Context, StreamDefaults};
 use super::envelope::Envelope;
 use super::relayed::RelayedStream;
 use super::short_name;
@@ -70,7 +70,7 @@ impl SavedStreams {
 
 #[derive(Debug)]
 pub struct Stream {
-    pub given: Given,
+    pub defaults: StreamDefaults,
     pub unwrapper: Unwrapper,
     pub context: Context,
     /// What its records' ids have in place of a file's first line.
@@ -79,16 +79,16 @@ pub struct Stream {
 }
 
 impl Stream {
-    fn new(given: Given, calendar: &Calendar, seed: u64) -> Self {
+    fn new(defaults: StreamDefaults, calendar: &Calendar, seed: u64) -> Self {
         let (unwrapper, context) = (Unwrapper::new(calendar.clone()), Context::default());
-        Self { given, unwrapper, context, seed, routing_key: Arc::default() }
+        Self { defaults, unwrapper, context, seed, routing_key: Arc::default() }
     }
 
     fn save(&self, stream: &str) -> Option<SavedStream> {
         (!self.context.is_empty()).then(|| SavedStream {
             stream: stream.to_owned(),
-            cluster_name: self.given.cluster_name.clone(),
-            place: self.given.place.clone(),
+            cluster_name: self.defaults.cluster_name.clone(),
+            place: self.defaults.place.clone(),
             context: self.context.clone(),
             routing_key: Arc::clone(&self.routing_key),
         })
@@ -116,9 +116,9 @@ pub struct Streams {
 }
 
 impl Streams {
-    pub fn new(given: Given, calendar: &Calendar) -> Self {
+    pub fn new(defaults: StreamDefaults, calendar: &Calendar) -> Self {
         let (named, addresses, last, spelling, last_unnamed) = Default::default();
-        let own = Stream::new(given, calendar, 0);
+        let own = Stream::new(defaults, calendar, 0);
         Self {
             own,
             named,
@@ -202,26 +202,26 @@ impl Streams {
         let cluster_name = (metadata.cluster_name.clone().or_else(|| plain_name(envelope.cluster)))
             .or_else(|| metadata.default_cluster_name.clone());
         let slot = self.slot_of(stream, cluster_name.map(|name| short_name(&name).to_owned()), &place);
-        self.named.visit(slot).given.is_cluster_fixed |= metadata.cluster_name.is_some();
+        self.named.visit(slot).defaults.is_cluster_fixed |= metadata.cluster_name.is_some();
         if is_shared {
-            let Stream { context, given, .. } = self.named.visit(slot);
-            context.share(given);
+            let Stream { context, defaults, .. } = self.named.visit(slot);
+            context.share(defaults);
         }
         (slot, file.map(Arc::from))
     }
 
     fn slot_of(&mut self, stream: String, cluster_name: Option<String>, place: &Place) -> usize {
-        let configured = &self.own.given;
+        let configured = &self.own.defaults;
         let cluster_name = cluster_name.or_else(|| configured.cluster_name.clone());
         self.named.find_or_add(cluster_name.as_deref(), &stream, |full_name| {
             let (stream, cluster_name) = (stream.clone(), cluster_name.clone());
-            let given = Given {
+            let defaults = StreamDefaults {
                 stream,
                 cluster_name,
                 place: configured.place.clone().or(place),
                 ..configured.clone()
             };
-            Stream::new(given, &self.calendar, xxh3_64(full_name.as_bytes()))
+            Stream::new(defaults, &self.calendar, xxh3_64(full_name.as_bytes()))
         })
     }
 
@@ -250,7 +250,7 @@ impl Streams {
     }
 
     pub fn save(&self) -> Vec<SavedStream> {
-        let named = self.named.iter().filter_map(|stream| stream.save(&stream.given.stream));
+        let named = self.named.iter().filter_map(|stream| stream.save(&stream.defaults.stream));
         self.own.save("").into_iter().chain(named).collect()
     }
 
@@ -258,7 +258,7 @@ impl Streams {
         for SavedStream { stream, cluster_name, place, context, routing_key } in saved {
             let slot = (!stream.is_empty()).then(|| self.slot_of(stream, cluster_name, &place));
             let stream = self.get(slot);
-            (stream.context, stream.routing_key) = (context.under(&stream.given), routing_key);
+            (stream.context, stream.routing_key) = (context.under(&stream.defaults), routing_key);
         }
     }
 }

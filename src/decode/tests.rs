@@ -2,7 +2,7 @@ use std::sync::Arc;
 
 use serde_json::{Value, json};
 
-use super::{Given, Input, StreamDecoder, parse};
+use super::{Input, StreamDecoder, StreamDefaults, parse};
 use crate::codecs::Codec;
 use crate::etcd::Parser;
 use crate::record::{Batch, Body, Message, MessageMetadata, RecordType};
@@ -11,7 +11,7 @@ use crate::{IncidentTracker, LogReader};
 const LINE: &str = r#"{"level":"warn","ts":"2026-03-30T20:45:17.768699Z","caller":"wal/wal.go:805","msg":"slow fdatasync","took":"2s","path":"/var/lib/etcd/db"}"#;
 
 fn decoder() -> StreamDecoder {
-    StreamDecoder::new(Given::default(), &Default::default())
+    StreamDecoder::new(StreamDefaults::default(), &Default::default())
 }
 
 fn relay(decoder: &mut StreamDecoder, metadata: MessageMetadata, body: impl Into<Vec<u8>>) -> Batch {

@@ -26,7 +26,7 @@ mod sink;
 pub use counters::SinkCounters;
 pub use destination::{Destination, Entry, ErrorKind, Failure, Outcome, Reason, Refusal};
 pub use encode::{Encode, Encoded, EncodedBatches, Item};
-pub use options::{CommonSinkOptions, ConfiguredSink, Extras};
+pub use options::{CommonSinkOptions, ConfiguredSink, OptionalRecords};
 pub use retry::{Outage, default_retry_for};
 pub use runner::{Replacement, Runner, RunnerHandle, SHUTDOWN_GRACE};
 pub use sender::{BatchOptions, RetryingSender, seconds_fault};

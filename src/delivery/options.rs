@@ -104,13 +104,13 @@ impl From<Box<dyn Sink>> for ConfiguredSink {
 
 /// The kinds of record that only some sinks are given.
 #[derive(Clone, Copy, Default)]
-pub struct Extras {
+pub struct OptionalRecords {
     pub reminders: bool,
     pub samples: bool,
     pub only_logs: bool,
 }
 
-impl Extras {
+impl OptionalRecords {
     pub fn admit(self, record: Record<'_>) -> bool {
         (self.reminders || !record.fields.is_reminder)
             && (self.samples || record.fields.record_type != RecordType::Sample)
@@ -119,8 +119,8 @@ impl Extras {
 }
 
 impl ConfiguredSink {
-    pub fn extras(&self) -> Extras {
-        Extras {
+    pub fn extras(&self) -> OptionalRecords {
+        OptionalRecords {
             reminders: self.sink.takes_reminders(),
             samples: self.options.include_samples || self.sink.takes_samples(),
             only_logs: self.sink.takes_only_logs(),

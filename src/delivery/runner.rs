@@ -12,7 +12,7 @@ use tokio_util::sync::CancellationToken;
 use super::buffer::Buffer;
 use super::dead_letters::{DeadLetters, REPLAY_DESTINATION};
 use super::sink::{AckEvent, AckSender};
-use super::{Ack, ConfiguredSink, Delivery, Extras, Reason, SinkContext, SinkCounters, SinkInput};
+use super::{Ack, ConfiguredSink, Delivery, OptionalRecords, Reason, SinkContext, SinkCounters, SinkInput};
 use crate::record::Batch;
 use crate::warnings::WarningLimiter;
 use crate::wording::{counted, shell_word};
@@ -36,7 +36,7 @@ pub struct RunnerHandle {
     pub replacements: mpsc::Sender<Replacement>,
     pub counters: Arc<SinkCounters>,
     /// Those of the current sink.
-    pub extras: watch::Receiver<Extras>,
+    pub extras: watch::Receiver<OptionalRecords>,
     /// These three are for the pipeline to cancel. See [`SinkInput`].
     pub removed: CancellationToken,
     pub stopping: CancellationToken,
@@ -49,7 +49,7 @@ pub struct Runner {
     name: String,
     context: Arc<SinkContext>,
     counters: Arc<SinkCounters>,
-    extras: watch::Sender<Extras>,
+    extras: watch::Sender<OptionalRecords>,
     batches: mpsc::Receiver<Arc<Batch>>,
     has_input_ended: bool,
     /// Absent once a sink has let go of a batch that nobody else has.
@@ -86,7 +86,7 @@ impl Runner {
     /// The replacements are for [`Self::run`].
     pub fn new(
         name: &str,
-        extras: Extras,
+        extras: OptionalRecords,
         context: &Arc<SinkContext>,
     ) -> (Self, mpsc::Receiver<Replacement>, RunnerHandle) {
         let (batch_sender, batches) = mpsc::channel(1);

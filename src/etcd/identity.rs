@@ -42,10 +42,10 @@ impl Identity {
             self.starting = false;
         }
         if fields.tells_identity {
-            let told = Told::by(fields, fields.etcd.map_or("", |etcd| &text[etcd.range()]));
+            let stated = StatedIdentity::by(fields, fields.etcd.map_or("", |etcd| &text[etcd.range()]));
             // A member in trouble says the same many times a second, and a change copies the whole origin.
-            if self.is_news(&told) {
-                self.change(given_name, |identity, origin| identity.take(told, origin));
+            if self.is_news(&stated) {
+                self.change(given_name, |identity, origin| identity.take(stated, origin));
             }
         }
         if fields.raft_term > self.term {
@@ -104,30 +104,30 @@ impl Identity {
         origin.member_id = Some(id);
     }
 
-    fn is_news(&self, told: &Told<'_>) -> bool {
+    fn is_news(&self, stated: &StatedIdentity<'_>) -> bool {
         let origin = &*self.origin;
-        told.starts
-            || told.initial_cluster.is_some()
-            || told.name.is_some() && told.name != self.own_name
-            || told.version.is_some() && told.version.as_deref() != origin.etcd_version.as_deref()
-            || told.cluster_id.is_some() && told.cluster_id != origin.cluster_id
-            || told.peer.as_ref().is_some_and(|(id, address)| {
+        stated.starts
+            || stated.initial_cluster.is_some()
+            || stated.name.is_some() && stated.name != self.own_name
+            || stated.version.is_some() && stated.version.as_deref() != origin.etcd_version.as_deref()
+            || stated.cluster_id.is_some() && stated.cluster_id != origin.cluster_id
+            || stated.peer.as_ref().is_some_and(|(id, address)| {
                 origin.peer(*id).is_none_or(|peer| peer.address.as_ref() != Some(address))
             })
     }
 
-    fn take(&mut self, told: Told<'_>, origin: &mut Origin) {
-        if told.starts {
+    fn take(&mut self, stated: StatedIdentity<'_>, origin: &mut Origin) {
+        if stated.starts {
             (self.starting, self.leader) = (true, None);
         }
         // Another member's log follows in the same stream, as after `cat`.
-        if self.starting && told.name.is_some() && self.own_name.is_some() && told.name != self.own_name {
+        if self.starting && stated.name.is_some() && self.own_name.is_some() && stated.name != self.own_name {
             (origin.member_id, origin.cluster_id, self.term) = (None, None, None);
         }
-        self.own_name = told.name.or(self.own_name.take());
-        origin.etcd_version = told.version.map(Cow::into_owned).or(origin.etcd_version.take());
-        origin.cluster_id = told.cluster_id.or(origin.cluster_id);
-        if let Some(list) = told.initial_cluster {
+        self.own_name = stated.name.or(self.own_name.take());
+        origin.etcd_version = stated.version.map(Cow::into_owned).or(origin.etcd_version.take());
+        origin.cluster_id = stated.cluster_id.or(origin.cluster_id);
+        if let Some(list) = stated.initial_cluster {
             let pairs = list
                 .split(',')
                 .filter_map(|pair| pair.split_once('='))
@@ -137,7 +137,7 @@ impl Identity {
                 .take(MAX_PEERS)
                 .collect();
         }
-        if let Some((id, address)) = told.peer {
+        if let Some((id, address)) = stated.peer {
             note_peer(id, address, &mut origin.peers);
         }
     }
@@ -154,7 +154,7 @@ impl Identity {
 }
 
 /// What one line says of its writer and of a peer.
-struct Told<'a> {
+struct StatedIdentity<'a> {
     starts: bool,
     name: Option<String>,
     version: Option<Cow<'a, str>>,
@@ -164,7 +164,7 @@ struct Told<'a> {
     peer: Option<(MemberId, String)>,
 }
 
-impl<'a> Told<'a> {
+impl<'a> StatedIdentity<'a> {
     fn by(fields: &Fields, etcd: &'a str) -> Self {
         let mut members = Vec::with_capacity(16);
         json::scan_members(etcd, 0, |member| members.push((member.name, member.value)));

@@ -5,7 +5,7 @@ use std::time::Duration;
 use serde::{Deserialize, Serialize};
 
 use super::evidence::{Downtime, Evidence, EvidenceKind, MemberEvidence, Proven};
-use super::member::{Life, Member, MemberIndex, Roster};
+use super::member::{Member, MemberIndex, MemberState, Roster};
 use super::observe::Loss;
 use super::open_incident::{Cited, OpenIncident, Track};
 use super::series::Forecast;
@@ -78,9 +78,9 @@ impl Facts<'_> {
 
     /// The gravest that a member still has, or else that one has had.
     pub fn space_risk(&self) -> Option<EvidenceKind> {
-        let marked = || EvidenceKind::SPACE_RISKS.into_iter().filter(|&risk| self.evidence.has(risk));
+        let members_with = || EvidenceKind::SPACE_RISKS.into_iter().filter(|&risk| self.evidence.has(risk));
         let lasts = |&risk: &EvidenceKind| self.roster.voting().any(|(_, member)| member.has_risk(risk));
-        marked().find(lasts).or(marked().next())
+        members_with().find(lasts).or(members_with().next())
     }
 
     /// Of the member that is full first.
@@ -165,7 +165,7 @@ impl Facts<'_> {
     pub fn is_planned(&self) -> bool {
         [EvidenceKind::Stopped, EvidenceKind::Transfer, EvidenceKind::Membership, EvidenceKind::Defrag]
             .into_iter()
-            .any(|mark| self.evidence.has(mark))
+            .any(|evidence_kind| self.evidence.has(evidence_kind))
     }
 
     fn proofs(&self, when: When) -> impl Iterator<Item = &Proven> {
@@ -222,10 +222,11 @@ impl Facts<'_> {
         };
         let not_started = self.not_started();
         let is_out = |(who, member): &(MemberIndex, &Member)| {
-            not_started.contains(who) || matches!(member.life, Life::Stopped(_) | Life::Crashed(_))
+            not_started.contains(who)
+                || matches!(member.life, MemberState::Stopped(_) | MemberState::Crashed(_))
         };
         let others_serve = roster.voting().any(|(_, member)| {
-            member.life == Life::Running && member.log.is_some() && member.leaderless_since.is_none()
+            member.life == MemberState::Running && member.log.is_some() && member.leaderless_since.is_none()
         });
         // One that waits for a leader would hear of any. One that has exited says nothing of the others.
         let is_unaided = |&who: &MemberIndex| match roster[who].starts.is_waiting
@@ -234,7 +235,7 @@ impl Facts<'_> {
             true => !others_serve,
             false => {
                 roster.voting().all(|(other, _)| other == who)
-                    && roster[who].life != Life::Removed
+                    && roster[who].life != MemberState::Removed
                     && roster[who].settings.initial_members.is_none_or(|count| count == 1)
                     && self.proofs(When::Join).next().is_none()
             }
@@ -256,9 +257,9 @@ impl Facts<'_> {
 
     /// An election that nothing planned explains has begun, and has no winner yet.
     fn is_electing(&self) -> bool {
-        let seeks = |(conduct, member): (&MemberEvidence, &Member)| {
+        let seeks = |(member_evidence, member): (&MemberEvidence, &Member)| {
             member.leaderless_since.is_some()
-                && (conduct.campaigns > 0 || conduct.has(EvidenceKind::SteppedDown))
+                && (member_evidence.campaigns > 0 || member_evidence.has(EvidenceKind::SteppedDown))
         };
         !self.is_planned() && self.evidence.by_member.iter().zip(&self.roster.members).any(seeks)
     }
@@ -289,7 +290,11 @@ impl Facts<'_> {
     }
 
     pub fn first_start_without_stop(&self) -> Option<Timestamp> {
-        self.cited.iter().filter(|cited| cited.mark == EvidenceKind::Vanished).map(|cited| cited.time).min()
+        self.cited
+            .iter()
+            .filter(|cited| cited.evidence_kind == EvidenceKind::Vanished)
+            .map(|cited| cited.time)
+            .min()
     }
 
     /// Every voter started again without a stop, and none was lost only after another was back.
@@ -338,26 +343,29 @@ impl Facts<'_> {
 
     /// Whether its process ended, by its own log or by how its connections did.
     pub fn was_down(&self, who: MemberIndex) -> bool {
-        let conduct = &self.evidence.by_member[who];
-        let dropped = (conduct.first_loss == Some(Loss::Dropped) || conduct.refused)
-            && conduct.unreachable
-            && !conduct.outlived_loss;
-        conduct.has(EvidenceKind::Crashed)
-            || conduct.has(EvidenceKind::Vanished)
+        let member_evidence = &self.evidence.by_member[who];
+        let dropped = (member_evidence.first_loss == Some(Loss::Dropped) || member_evidence.refused)
+            && member_evidence.unreachable
+            && !member_evidence.outlived_loss;
+        member_evidence.has(EvidenceKind::Crashed)
+            || member_evidence.has(EvidenceKind::Vanished)
             || dropped
-            || conduct.has(EvidenceKind::NoAnswer)
-                && conduct.measured.as_ref().is_some_and(|it| it.seems_ended())
+            || member_evidence.has(EvidenceKind::NoAnswer)
+                && member_evidence.measured.as_ref().is_some_and(|it| it.seems_ended())
             || self.is_overdue(who)
     }
 
     /// Stopped on purpose, and not back in the time that a restart takes.
     pub fn is_overdue(&self, who: MemberIndex) -> bool {
         let since = || match self.roster[who].life {
-            Life::Stopped(since) => Some(since),
-            Life::Removed => None,
+            MemberState::Stopped(since) => Some(since),
+            MemberState::Removed => None,
             _ => self.roster[who].inactive_since,
         };
-        self.evidence.by_member.get(who).is_some_and(|conduct| conduct.has(EvidenceKind::Stopped))
+        self.evidence
+            .by_member
+            .get(who)
+            .is_some_and(|member_evidence| member_evidence.has(EvidenceKind::Stopped))
             && since().is_some_and(|since| self.now.since(since) >= self.thresholds.planned_grace.0)
     }
 
@@ -434,17 +442,17 @@ impl Facts<'_> {
 impl<'a> Facts<'a> {
     /// As of when the incident was last judged.
     pub fn of(
-        case: &'a OpenIncident,
+        incident: &'a OpenIncident,
         roster: &'a Roster,
         leader: Option<MemberIndex>,
         thresholds: &'a Thresholds,
     ) -> Self {
-        let OpenIncident { track, evidence, cited, judged_at, .. } = case;
+        let OpenIncident { track, evidence, cited, judged_at, .. } = incident;
         Self { track: *track, evidence, cited, roster, leader, thresholds, now: *judged_at }
     }
 
     /// The words of the first line of this kind.
     pub fn detail(&self, kind: EvidenceKind) -> Option<&'a str> {
-        self.cited.iter().find(|cited| cited.mark == kind)?.detail.as_deref()
+        self.cited.iter().find(|cited| cited.evidence_kind == kind)?.detail.as_deref()
     }
 }

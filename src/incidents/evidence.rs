@@ -80,34 +80,34 @@ pub struct EvidenceKinds(u64);
 const _: () = assert!(EvidenceKind::ALL.len() <= u64::BITS as usize);
 
 impl From<Vec<EvidenceKind>> for EvidenceKinds {
-    fn from(marks: Vec<EvidenceKind>) -> Self {
-        Self(marks.into_iter().fold(0, |bits, mark| bits | 1 << mark as u32))
+    fn from(kinds: Vec<EvidenceKind>) -> Self {
+        Self(kinds.into_iter().fold(0, |bits, evidence_kind| bits | 1 << evidence_kind as u32))
     }
 }
 
 impl From<EvidenceKinds> for Vec<EvidenceKind> {
-    fn from(marks: EvidenceKinds) -> Self {
-        EvidenceKind::ALL.iter().copied().filter(|&mark| marks.has(mark)).collect()
+    fn from(kinds: EvidenceKinds) -> Self {
+        EvidenceKind::ALL.iter().copied().filter(|&evidence_kind| kinds.has(evidence_kind)).collect()
     }
 }
 
 impl EvidenceKinds {
-    fn has(self, mark: EvidenceKind) -> bool {
-        self.0 & 1 << mark as u32 != 0
+    fn has(self, evidence_kind: EvidenceKind) -> bool {
+        self.0 & 1 << evidence_kind as u32 != 0
     }
 
     pub fn all(self, test: impl Fn(EvidenceKind) -> bool) -> bool {
         EvidenceKind::ALL.iter().all(|&kind| !self.has(kind) || test(kind))
     }
 
-    pub fn remove(&mut self, mark: EvidenceKind) {
-        self.0 &= !(1 << mark as u32);
+    pub fn remove(&mut self, evidence_kind: EvidenceKind) {
+        self.0 &= !(1 << evidence_kind as u32);
     }
 
     /// True the first time.
-    pub fn add(&mut self, mark: EvidenceKind) -> bool {
-        let is_new = !self.has(mark);
-        self.0 |= 1 << mark as u32;
+    pub fn add(&mut self, evidence_kind: EvidenceKind) -> bool {
+        let is_new = !self.has(evidence_kind);
+        self.0 |= 1 << evidence_kind as u32;
         is_new
     }
 }
@@ -203,7 +203,7 @@ impl Stretch {
 /// What one member did, and what was said of it.
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
 pub struct MemberEvidence {
-    pub marks: EvidenceKinds,
+    pub kinds: EvidenceKinds,
     /// Of the slow requests that nothing planned explains:
     pub slow_requests: u32,
     pub slow_applies: u32,
@@ -245,8 +245,8 @@ pub struct MemberEvidence {
 }
 
 impl MemberEvidence {
-    pub fn has(&self, mark: EvidenceKind) -> bool {
-        self.marks.has(mark)
+    pub fn has(&self, evidence_kind: EvidenceKind) -> bool {
+        self.kinds.has(evidence_kind)
     }
 
     pub fn is_measured_slow(&self) -> bool {
@@ -257,10 +257,13 @@ impl MemberEvidence {
     pub fn absence(&self) -> Self {
         let Self { lost_at, first_loss, timed_out, refused, unreachable, outlived_loss, .. } = *self;
         let Self { crashes, failed_starts, .. } = *self;
-        let mut marks = EvidenceKinds::default();
-        EvidenceKind::ABSENCE.into_iter().filter(|&mark| self.has(mark)).for_each(|mark| _ = marks.add(mark));
+        let mut kinds = EvidenceKinds::default();
+        EvidenceKind::ABSENCE
+            .into_iter()
+            .filter(|&evidence_kind| self.has(evidence_kind))
+            .for_each(|evidence_kind| _ = kinds.add(evidence_kind));
         Self {
-            marks,
+            kinds,
             lost_at,
             first_loss,
             timed_out,
@@ -344,7 +347,7 @@ pub struct Evidence {
     /// By [`MemberIndex`].
     pub by_member: Vec<MemberEvidence>,
     /// Of all members together.
-    pub marks: EvidenceKinds,
+    pub kinds: EvidenceKinds,
     pub slow_requests: u64,
     pub failed_requests: u64,
     pub abandoned_requests: u64,
@@ -464,19 +467,19 @@ impl Evidence {
         self.by_member.resize_with(who + 1, MemberEvidence::default);
     }
 
-    pub fn has(&self, mark: EvidenceKind) -> bool {
-        self.marks.has(mark)
+    pub fn has(&self, evidence_kind: EvidenceKind) -> bool {
+        self.kinds.has(evidence_kind)
     }
 
     /// Joins what a member logged before it gave its id to what its peers said of it.
     pub fn merge(&mut self, nameless: MemberIndex, known: MemberIndex) {
         let own = std::mem::take(self.of(nameless));
-        let MemberEvidence { marks, lost_at, first_loss, timed_out, refused, unreachable, blamed, .. } =
+        let MemberEvidence { kinds, lost_at, first_loss, timed_out, refused, unreachable, blamed, .. } =
             *self.of(known);
-        let (marks, blamed) = (EvidenceKinds(marks.0 | own.marks.0), blamed || own.blamed);
+        let (kinds, blamed) = (EvidenceKinds(kinds.0 | own.kinds.0), blamed || own.blamed);
         let measured = self.of(known).measured.take();
         *self.of(known) = MemberEvidence {
-            marks,
+            kinds,
             lost_at,
             first_loss,
             timed_out,
@@ -495,15 +498,15 @@ impl Evidence {
 
     /// Whether `mark` on `who` is more of what has been seen. Mild slowness is never news, nor severe slowness after
     /// the like. The loss of another member always is.
-    pub fn marks_like(&self, mark: EvidenceKind, who: MemberIndex) -> bool {
-        match mark {
+    pub fn has_similar_kind(&self, evidence_kind: EvidenceKind, who: MemberIndex) -> bool {
+        match evidence_kind {
             EvidenceKind::SlowFsync | EvidenceKind::ReadStall | EvidenceKind::FailedRequest => {
-                self.has(mark) || self.worst_unexplained.as_secs() >= 1
+                self.has(evidence_kind) || self.worst_unexplained.as_secs() >= 1
             }
-            _ if mark.is_loss() => {
-                self.by_member.get(who).is_some_and(|own| !own.marks.all(|kind| !kind.is_loss()))
+            _ if evidence_kind.is_loss() => {
+                self.by_member.get(who).is_some_and(|own| !own.kinds.all(|kind| !kind.is_loss()))
             }
-            _ => self.has(mark) || mark.is_mild_slowness(),
+            _ => self.has(evidence_kind) || evidence_kind.is_mild_slowness(),
         }
     }
 

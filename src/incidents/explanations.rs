@@ -6,7 +6,7 @@ use super::{Cause, Confidence};
 use crate::etcd::catalogue::{self, Explanation, reasons};
 
 /// One way in which a cause or a reason is found.
-pub struct Account {
+pub struct RuleDescription {
     pub cause: Cause,
     pub reason: Option<&'static str>,
     pub found_when: String,
@@ -26,7 +26,7 @@ pub fn other_words() -> impl Iterator<Item = Explanation> {
     catalogue::explanations(include_str!("words.tsv"))
 }
 
-pub fn accounts() -> Vec<Account> {
+pub fn rule_descriptions() -> Vec<RuleDescription> {
     let of_rows = reasons::ROWS.iter().map(|row| {
         let confidence = match rules::confidence_of(row) {
             Confidence::High => "High",
@@ -34,7 +34,7 @@ pub fn accounts() -> Vec<Account> {
             Confidence::Low => "Low",
         };
         let lead = if row.when.is_exit() { "A member exits" } else { "A line shows it" };
-        Account {
+        RuleDescription {
             cause: rules::cause_of(row),
             reason: Some(row.reason),
             found_when: format!("{lead}: {}. {confidence} confidence.", in_general(row.fault)),
@@ -44,7 +44,7 @@ pub fn accounts() -> Vec<Account> {
             },
         }
     });
-    let of_rules = RULES.iter().map(|rule| Account {
+    let of_rules = RULES.iter().map(|rule| RuleDescription {
         cause: rule.cause,
         reason: rule.reason,
         found_when: rule.about.to_owned(),

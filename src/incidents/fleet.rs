@@ -9,7 +9,7 @@ use serde::{Deserialize, Serialize};
 
 use super::Thresholds;
 use super::cluster::{Arrival, Cluster, Event, Outcome};
-use super::member::{Life, MemberIndex};
+use super::member::{MemberIndex, MemberState};
 use super::observe::{Line, Observation, Settings, Signal};
 use super::reorder::Backlogs;
 use crate::record::{MAX_LIVE_AGE, MAX_ZONE_ERROR, Origin, RecordId, Timestamp};
@@ -266,13 +266,14 @@ impl Fleet {
     fn place(&mut self, index: usize, observation: &Observation) -> Option<(usize, MemberIndex)> {
         let stream = &mut self.streams[index];
         stream.last_line = observation.at;
-        if let Some(told) = observation.settings() {
+        if let Some(reported) = observation.settings() {
             let member = stream.place.map(|(cluster, who)| &mut self.clusters[cluster].roster[who]);
-            let is_own = |own: &Settings| told.name.is_none() || own.name.is_none() || own.name == told.name;
+            let is_own =
+                |own: &Settings| reported.name.is_none() || own.name.is_none() || own.name == reported.name;
             // Under another name, it is the next member whose log follows in this stream.
             match member.filter(|member| stream.settings.is_none() && is_own(&member.settings)) {
-                Some(member) => member.settings.update(told),
-                None => stream.settings.get_or_insert_default().update(told),
+                Some(member) => member.settings.update(reported),
+                None => stream.settings.get_or_insert_default().update(reported),
             }
         }
         let (cluster, who) = match (stream.place, observation.signal) {
@@ -348,7 +349,7 @@ impl Fleet {
             // The member has another log already, whose account stands.
             Some(nameless) if roster[nameless].id.is_none() => {
                 self.streams[index].start = roster[nameless].started_at;
-                roster[nameless].life = Life::Removed;
+                roster[nameless].life = MemberState::Removed;
             }
             // A start under the same name and a new id is the end of the old one; else the stream mixes members.
             Some(old) if self.streams[index].start.is_some() && roster[old].name == origin.member_name => {
@@ -367,11 +368,12 @@ impl Fleet {
         if origin.etcd_version.is_some() && origin.etcd_version != member.version {
             member.earlier_version = std::mem::replace(&mut member.version, origin.etcd_version.clone());
         }
-        let is_named_alike = |told: &mut Box<Settings>| told.name.is_none() || told.name == member.name;
-        if let Some(told) =
-            self.streams[index].settings.take_if(|told| before.is_none() || is_named_alike(told))
+        let is_named_alike =
+            |reported: &mut Box<Settings>| reported.name.is_none() || reported.name == member.name;
+        if let Some(reported) =
+            self.streams[index].settings.take_if(|reported| before.is_none() || is_named_alike(reported))
         {
-            member.settings.update(&told);
+            member.settings.update(&reported);
         }
         for peer in &origin.peers {
             let known = roster.find_or_name(peer.id, peer.name.as_deref());

@@ -24,7 +24,7 @@ const NEAR_QUOTA_PERCENT: u64 = 80;
 pub type MemberIndex = usize;
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
-pub enum Life {
+pub enum MemberState {
     #[default]
     Unknown,
     /// Until it first has a leader.
@@ -65,7 +65,7 @@ pub struct Member {
     pub earlier_version: Option<String>,
     pub settings: Box<Settings>,
     pub database: Option<DatabaseSize>,
-    pub life: Life,
+    pub life: MemberState,
     pub starts: Starts,
     pub started_at: Option<Timestamp>,
     /// A start that may yet turn out to be another member's, whose log follows in the same stream.
@@ -110,8 +110,8 @@ impl Member {
     /// Whether something about it keeps an incident from closing.
     pub fn is_in_trouble(&self) -> bool {
         match self.life {
-            Life::Removed => false,
-            Life::Stopped(_) | Life::Crashed(_) => true,
+            MemberState::Removed => false,
+            MemberState::Stopped(_) | MemberState::Crashed(_) => true,
             _ => {
                 let is_on_its_way = self.starts.is_waiting || self.starts.is_awaited;
                 is_on_its_way
@@ -142,8 +142,8 @@ impl Member {
     #[inline]
     pub fn down_since(&self) -> Option<(Timestamp, bool)> {
         match self.life {
-            Life::Stopped(time) => Some((time, false)),
-            Life::Crashed(time) => Some((time, true)),
+            MemberState::Stopped(time) => Some((time, false)),
+            MemberState::Crashed(time) => Some((time, true)),
             _ => Some((self.silent_since()?, true)),
         }
     }
@@ -165,7 +165,7 @@ impl Member {
     }
 
     pub fn is_up(&self) -> bool {
-        matches!(self.life, Life::Unknown | Life::Running)
+        matches!(self.life, MemberState::Unknown | MemberState::Running)
             && self.unclaimed_start.is_none()
             && self.silent_since().is_none()
     }
@@ -191,7 +191,7 @@ impl Member {
 
     /// Whether it has a leader, by its own log.
     pub fn is_serving(&self) -> bool {
-        self.life == Life::Running && self.log.is_some() && !self.is_in_trouble()
+        self.life == MemberState::Running && self.log.is_some() && !self.is_in_trouble()
     }
 
     pub fn quota_bytes(&self) -> u64 {
@@ -205,7 +205,7 @@ impl Member {
             size.bytes >= quota / 100 * NEAR_QUOTA_PERCENT
                 && (size.bytes <= quota || self.settings.quota_bytes.is_some())
         };
-        self.life != Life::Removed && self.database.is_some_and(is_near)
+        self.life != MemberState::Removed && self.database.is_some_and(is_near)
     }
 
     pub fn peer_url(&self) -> Option<Cow<'_, str>> {
@@ -246,7 +246,7 @@ impl Roster {
             member.id.is_none()
                 && name.is_some()
                 && member.name.as_deref() == name
-                && member.life != Life::Removed
+                && member.life != MemberState::Removed
         };
         let Some(known) = self.find(id).or_else(|| self.members.iter().position(is_namesake)) else {
             return self.add(Some(id));
@@ -262,8 +262,9 @@ impl Roster {
             self.members.push(member);
             return self.members.len() - 1;
         }
-        let worth =
-            |who: &MemberIndex| (self.members[*who].life != Life::Removed, self.members[*who].last_line);
+        let worth = |who: &MemberIndex| {
+            (self.members[*who].life != MemberState::Removed, self.members[*who].last_line)
+        };
         let who = (0..MAX_MEMBERS).min_by_key(worth).unwrap_or(0);
         self.members[who] = member;
         who
@@ -275,7 +276,8 @@ impl Roster {
         let is_listed =
             || member.id.map_or_else(|| self.voters.iter().any(is_unseen), |id| self.voters.contains(&id));
         let is_learner = || member.metrics().is_some_and(|it| it.is_learner);
-        member.life != Life::Removed && if self.voters.is_empty() { !is_learner() } else { is_listed() }
+        member.life != MemberState::Removed
+            && if self.voters.is_empty() { !is_learner() } else { is_listed() }
     }
 
     pub fn voting(&self) -> impl Iterator<Item = (MemberIndex, &Member)> {

@@ -44,7 +44,7 @@ mod trends;
 mod witnesses;
 
 pub use evidence::EvidenceKind;
-pub use explanations::{Account, accounts, causes, kinds, other_words};
+pub use explanations::{RuleDescription, causes, kinds, other_words, rule_descriptions};
 pub use model::{
     Cause, Citation, CloseReason, Confidence, Incident, Kind, Offender, Scope, Severity, Status,
 };

@@ -21,7 +21,7 @@ pub struct State<'a> {
 }
 
 pub fn describe(
-    case: &OpenIncident,
+    incident: &OpenIncident,
     facts: &Facts<'_>,
     assessment: Assessment,
     state: State<'_>,
@@ -32,17 +32,17 @@ pub fn describe(
     let millis = |duration: Duration| ((duration.as_micros() + 500) / 1000) as u64;
     let citation = |cited: &Cited| Citation {
         timestamp: cited.time,
-        kind: cited.mark,
+        kind: cited.evidence_kind,
         log_file: cited.file.clone(),
         log_line: cited.line,
         record_id: cited.record_id,
         note: note(cited, roster),
     };
-    let mut citations: Vec<Citation> = case.cited.iter().map(citation).collect();
+    let mut citations: Vec<Citation> = incident.cited.iter().map(citation).collect();
     citations.sort_by_key(|citation| citation.timestamp);
     Incident {
-        settling: case.is_settling && state.status != Status::Closed,
-        id: case.id,
+        settling: incident.is_settling && state.status != Status::Closed,
+        id: incident.id,
         status: state.status,
         close_reason: state.close_reason,
         kind: assessment.kind,
@@ -50,9 +50,9 @@ pub fn describe(
         severity: assessment.severity,
         cluster_name: state.cluster_name.map(str::to_owned),
         cluster_id: None,
-        started_at: case.started_at,
-        ended_at: case.last_evidence,
-        duration_ms: millis(case.last_evidence.since(case.started_at)),
+        started_at: incident.started_at,
+        ended_at: incident.last_evidence,
+        duration_ms: millis(incident.last_evidence.since(incident.started_at)),
         leaderless_ms: millis(evidence.leaderless()),
         slow_requests: evidence.slow_requests,
         failed_requests: evidence.failed_requests,
@@ -64,9 +64,9 @@ pub fn describe(
         exhausted_at: facts.forecast().map(|forecast| forecast.exhausted_at),
         confidence: diagnosis.finding.confidence,
         suspects: diagnosis.finding.suspects.iter().filter_map(|&who| roster[who].id).collect(),
-        summary: Summary { case, facts, assessment, diagnosis, state }.write(),
+        summary: Summary { incident, facts, assessment, diagnosis, state }.write(),
         reasoning: placeholders.in_prose(diagnosis.finding.reasoning),
-        next_steps: next_steps(case, placeholders, &citations),
+        next_steps: next_steps(incident, placeholders, &citations),
         evidence: citations,
     }
 }

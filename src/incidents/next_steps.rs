@@ -17,7 +17,7 @@ use crate::wording::shell_word;
 const ID_DIGITS: usize = 6;
 
 pub fn next_steps(
-    case: &OpenIncident,
+    incident: &OpenIncident,
     placeholders: Placeholders<'_>,
     citations: &[Citation],
 ) -> Vec<String> {
@@ -35,9 +35,10 @@ pub fn next_steps(
             steps.push(placeholders.in_step(row.command.trim_start_matches('-'), row.fix))
         }
     }
-    let inputs = &*inputs(case, facts);
+    let inputs = &*inputs(incident, facts);
     // Some formats give whole seconds only.
-    let times = [case.started_at, case.last_evidence.plus(Duration::from_secs(1))].map(Timestamp::rfc3339);
+    let times =
+        [incident.started_at, incident.last_evidence.plus(Duration::from_secs(1))].map(Timestamp::rfc3339);
     let [since, until] = times.each_ref().map(whole_second);
     let lines = |filter: &str, purpose: &str| {
         ["etcdship", inputs, " --since ", since, "Z --until ", until, "Z", filter, "  # ", purpose].concat()
@@ -100,12 +101,12 @@ fn only_turning_points(citations: &[Citation]) -> Option<String> {
 }
 
 /// The cluster's files as arguments, or a placeholder if its lines came by a pipe.
-fn inputs(case: &OpenIncident, facts: &Facts<'_>) -> String {
-    if case.files.is_empty() {
+fn inputs(incident: &OpenIncident, facts: &Facts<'_>) -> String {
+    if incident.files.is_empty() {
         return " THIS_LOG".to_owned();
     }
     let logs = facts.roster.members.iter().filter_map(|member| member.file.as_ref());
-    let mut files: Vec<&str> = case.files.iter().chain(logs).map(String::as_str).collect();
+    let mut files: Vec<&str> = incident.files.iter().chain(logs).map(String::as_str).collect();
     files.dedup();
     files.iter_mut().for_each(|file| *file = outermost(file));
     files.sort_unstable();

@@ -7,14 +7,14 @@ use crate::wording::duration;
 
 /// Every event words all its notes, so they are joined from pieces: `format!` takes four times as long.
 pub fn note(cited: &Cited, roster: &Roster) -> String {
-    if cited.mark == EvidenceKind::UnusableEndpoint {
+    if cited.evidence_kind == EvidenceKind::UnusableEndpoint {
         return cited.detail.clone().unwrap_or_default();
     }
     let who = &*roster.names(&[cited.who]);
     let other = &*cited.other.map_or("a peer".into(), |other| roster[other].label());
     let detail = cited.detail.as_deref().unwrap_or_default();
     let took = &*cited.duration.map(duration).unwrap_or_default();
-    let words: &[&str] = match cited.mark {
+    let words: &[&str] = match cited.evidence_kind {
         EvidenceKind::SlowRequest => &[detail, " takes ", took, " on ", who],
         EvidenceKind::FailedRequest => &["a request fails on ", who, " after ", took, ": ", detail],
         EvidenceKind::SlowWrite => &[detail, " takes ", took, " to apply on ", who],

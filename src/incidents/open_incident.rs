@@ -38,7 +38,7 @@ pub enum Track {
 /// A line that an incident rests on. Its note is written late, when more names may be known.
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct Cited {
-    pub mark: EvidenceKind,
+    pub evidence_kind: EvidenceKind,
     pub who: MemberIndex,
     pub other: Option<MemberIndex>,
     pub time: Timestamp,
@@ -65,14 +65,14 @@ pub struct OpenIncident {
     /// The last line of a fault that can only end by going quiet, such as a slow sync.
     pub last_fault: Option<Timestamp>,
     /// How many times longer than usual it waits for quiet, because its like keeps coming back.
-    pub patience: u32,
+    pub quiet_factor: u32,
     pub evidence: Evidence,
     pub cited: Vec<Cited>,
     pub files: BTreeSet<String>,
     /// What its last event said. Absent while it is too small to speak of.
-    pub told: Option<(Assessment, Cause)>,
-    pub told_reason: Option<String>,
-    pub told_client: Option<Offender>,
+    pub reported: Option<(Assessment, Cause)>,
+    pub reported_reason: Option<String>,
+    pub reported_client: Option<Offender>,
     pub events: u64,
     /// Its last evidence when an input last ended, so that a run with nothing new does not report it again.
     pub ongoing_as_of: Option<Timestamp>,
@@ -87,7 +87,7 @@ pub struct OpenIncident {
 }
 
 impl OpenIncident {
-    pub fn new(track: Track, line: Line<'_>, time: Timestamp, patience: u32) -> Self {
+    pub fn new(track: Track, line: Line<'_>, time: Timestamp, quiet_factor: u32) -> Self {
         let from = line.origin;
         let origin = Origin {
             log_stream: from.log_stream.clone(),
@@ -98,7 +98,7 @@ impl OpenIncident {
             ..Origin::default()
         };
         let id = line.observation.id.mixed_with(track as u64, u64::MAX);
-        Self { patience, ..Self::blank(id, track, Arc::new(origin), time) }
+        Self { quiet_factor, ..Self::blank(id, track, Arc::new(origin), time) }
     }
 
     fn blank(id: RecordId, track: Track, origin: Arc<Origin>, time: Timestamp) -> Self {
@@ -111,13 +111,13 @@ impl OpenIncident {
             last_critical: None,
             last_trouble: None,
             last_fault: None,
-            patience: 1,
+            quiet_factor: 1,
             evidence: Evidence::default(),
             cited: Vec::new(),
             files: BTreeSet::new(),
-            told: None,
-            told_reason: None,
-            told_client: None,
+            reported: None,
+            reported_reason: None,
+            reported_client: None,
             events: 0,
             ongoing_as_of: None,
             is_settling: false,
@@ -128,38 +128,40 @@ impl OpenIncident {
     }
 
     /// The incident of the members that are still away when this one ends.
-    pub fn sequel(&self, roster: &Roster, time: Timestamp) -> Self {
-        let mut sequel =
+    pub fn follow_up(&self, roster: &Roster, time: Timestamp) -> Self {
+        let mut follow_up =
             Self::blank(self.id.mixed_with(0, u64::MAX), self.track, Arc::clone(&self.origin), time);
         let is_away = |who: MemberIndex| roster[who].is_in_trouble();
-        for (who, conduct) in self.evidence.by_member.iter().enumerate().filter(|(who, _)| is_away(*who)) {
-            *sequel.evidence.of(who) = conduct.absence();
+        for (who, member_evidence) in
+            self.evidence.by_member.iter().enumerate().filter(|(who, _)| is_away(*who))
+        {
+            *follow_up.evidence.of(who) = member_evidence.absence();
         }
         for cited in self
             .cited
             .iter()
-            .filter(|cited| is_away(cited.who) && EvidenceKind::ABSENCE.contains(&cited.mark))
+            .filter(|cited| is_away(cited.who) && EvidenceKind::ABSENCE.contains(&cited.evidence_kind))
         {
-            sequel.evidence.marks.add(cited.mark);
-            sequel.started_at = sequel.started_at.min(cited.time);
-            sequel.cited.push(cited.clone());
+            follow_up.evidence.kinds.add(cited.evidence_kind);
+            follow_up.started_at = follow_up.started_at.min(cited.time);
+            follow_up.cited.push(cited.clone());
         }
-        sequel.evidence.proofs.extend(self.evidence.proofs.iter().filter(|it| is_away(it.who)).cloned());
-        Self { files: self.files.clone(), ..sequel }
+        follow_up.evidence.proofs.extend(self.evidence.proofs.iter().filter(|it| is_away(it.who)).cloned());
+        Self { files: self.files.clone(), ..follow_up }
     }
 
     /// Notes a kind of evidence about `who`. The first of its kind is cited, and returned to be filled in.
     #[inline]
-    pub fn mark(
+    pub fn add_evidence(
         &mut self,
-        mark: EvidenceKind,
+        evidence_kind: EvidenceKind,
         who: MemberIndex,
         line: Line<'_>,
         time: Timestamp,
     ) -> Option<&mut Cited> {
-        let is_first_of_any = self.evidence.marks.add(mark);
+        let is_first_of_any = self.evidence.kinds.add(evidence_kind);
         if matches!(
-            mark,
+            evidence_kind,
             EvidenceKind::SlowFsync
                 | EvidenceKind::SlowDisk
                 | EvidenceKind::Mismatch
@@ -168,13 +170,13 @@ impl OpenIncident {
         ) {
             self.last_fault = Some(time);
         }
-        if !self.evidence.of(who).marks.add(mark) {
+        if !self.evidence.of(who).kinds.add(evidence_kind) {
             return None;
         }
         self.is_due = true;
         // Every member logs these alike.
         let is_shared = matches!(
-            mark,
+            evidence_kind,
             EvidenceKind::Membership
                 | EvidenceKind::Alarm
                 | EvidenceKind::CorruptAlarm
@@ -183,12 +185,12 @@ impl OpenIncident {
                 | EvidenceKind::Auth
                 | EvidenceKind::SlowRequest
         );
-        if is_shared && !is_first_of_any { None } else { self.cite(mark, who, line, time) }
+        if is_shared && !is_first_of_any { None } else { self.cite(evidence_kind, who, line, time) }
     }
 
     pub fn cite(
         &mut self,
-        mark: EvidenceKind,
+        evidence_kind: EvidenceKind,
         who: MemberIndex,
         line: Line<'_>,
         time: Timestamp,
@@ -202,12 +204,14 @@ impl OpenIncident {
             self.files.insert(file.clone());
         }
         // A kind that is not cited yet always gets in, so that a cause never lacks its line.
-        if self.cited.len() >= MAX_CITED && self.cited.iter().any(|cited| cited.mark == mark) {
+        if self.cited.len() >= MAX_CITED
+            && self.cited.iter().any(|cited| cited.evidence_kind == evidence_kind)
+        {
             return None;
         }
         let file = origin.log_file.as_ref().unwrap_or(&origin.log_stream).clone();
         Some(self.cited.push_mut(Cited {
-            mark,
+            evidence_kind,
             who,
             other: None,
             time,
@@ -233,11 +237,11 @@ impl OpenIncident {
     }
 
     pub fn severity(&self) -> Option<Severity> {
-        self.told.map(|(assessment, _)| assessment.severity)
+        self.reported.map(|(assessment, _)| assessment.severity)
     }
 
     pub fn stamp(&self) -> Option<IncidentStamp> {
-        let (Assessment { kind, severity, .. }, _) = self.told?;
+        let (Assessment { kind, severity, .. }, _) = self.reported?;
         Some(IncidentStamp { id: self.id, kind: kind.name(), severity: severity.name() })
     }
 }

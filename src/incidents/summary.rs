@@ -6,7 +6,7 @@ use std::borrow::Cow;
 
 use super::assess::{Assessment, Facts};
 use super::evidence::{EvidenceKind, MemberEvidence};
-use super::member::{Life, MemberIndex};
+use super::member::{MemberIndex, MemberState};
 use super::narrative::State;
 use super::open_incident::{OpenIncident, Track};
 use super::placeholders::Placeholders;
@@ -18,7 +18,7 @@ use crate::wording::{counted, duration, listed, shortened};
 const MAX_CHARACTERS: usize = 300;
 
 pub struct Summary<'a> {
-    pub case: &'a OpenIncident,
+    pub incident: &'a OpenIncident,
     pub facts: &'a Facts<'a>,
     pub assessment: Assessment,
     pub diagnosis: &'a Diagnosis<'a>,
@@ -53,8 +53,12 @@ impl Summary<'_> {
         let goes_on =
             self.state.close_reason.is_none() && failed.iter().any(|who| facts.not_started().contains(who));
         let is_first = |kind| matches!(kind, EvidenceKind::Crashed | EvidenceKind::StartWaits);
-        let first = self.case.cited.iter().find(|cited| failed.contains(&cited.who) && is_first(cited.mark));
-        let first = self.time(first.map_or(self.case.started_at, |cited| cited.time));
+        let first = self
+            .incident
+            .cited
+            .iter()
+            .find(|cited| failed.contains(&cited.who) && is_first(cited.evidence_kind));
+        let first = self.time(first.map_or(self.incident.started_at, |cited| cited.time));
         let attempts =
             failed.iter().map(|&who| facts.evidence.by_member[who].failed_starts).max().unwrap_or(0);
         let when = match (attempts, goes_on) {
@@ -139,7 +143,7 @@ impl Summary<'_> {
     fn headline(&self) -> String {
         let (facts, evidence, goes_on) = (self.facts, self.facts.evidence, self.state.goes_on);
         let (suspects, since) =
-            (self.names(&self.diagnosis.finding.suspects), self.time(self.case.started_at));
+            (self.names(&self.diagnosis.finding.suspects), self.time(self.incident.started_at));
         let lasting = |subject: &str, present: &str, past: &str| match goes_on {
             true => [subject, " ", present, " since ", &since].concat(),
             false => [subject, " ", past].concat(),
@@ -187,7 +191,7 @@ impl Summary<'_> {
                 format!("{suspects} started without its keys at {since}")
             }
             Kind::Corruption => format!("The data of {suspects} is damaged or incomplete"),
-            Kind::TlsFailure if self.case.track == Track::Service => {
+            Kind::TlsFailure if self.incident.track == Track::Service => {
                 lasting("TLS handshakes between members", "have failed", "kept failing")
             }
             Kind::TlsFailure => lasting(
@@ -206,7 +210,7 @@ impl Summary<'_> {
                 _ => format!("The cluster ids of {suspects} differ"),
             },
             Kind::ClockDrift => {
-                let drift = self.case.cited.iter().filter_map(|cited| cited.duration).max();
+                let drift = self.incident.cited.iter().filter_map(|cited| cited.duration).max();
                 format!(
                     "Members' clocks differ by {}",
                     drift.map_or_else(|| "over a second".to_owned(), duration)
@@ -218,7 +222,7 @@ impl Summary<'_> {
             Kind::ResourceExhaustion => {
                 lasting(&self.with(&[EvidenceKind::Exhausted]), "has been at a limit", "reached a limit")
             }
-            Kind::RepeatedError if self.case.track == Track::Service => {
+            Kind::RepeatedError if self.incident.track == Track::Service => {
                 [if goes_on { "Since " } else { "From " }, &since].concat()
             }
             Kind::RepeatedError => {
@@ -230,12 +234,12 @@ impl Summary<'_> {
 
     fn risk(&self, suspects: &str) -> String {
         let risk = self.facts.space_risk();
-        let first = self.case.cited.iter().find(|cited| Some(cited.mark) == risk);
-        let since = self.time(first.map_or(self.case.started_at, |cited| cited.time));
+        let first = self.incident.cited.iter().find(|cited| Some(cited.evidence_kind) == risk);
+        let since = self.time(first.map_or(self.incident.started_at, |cited| cited.time));
         let database = format!("The database of {suspects}");
-        let (subject, present, past) = match (self.case.track, risk) {
+        let (subject, present, past) = match (self.incident.track, risk) {
             (Track::Endpoints, _) => {
-                let endpoints = listed(self.case.cited.iter().map(|cited| &cited.file));
+                let endpoints = listed(self.incident.cited.iter().map(|cited| &cited.file));
                 (
                     format!("etcdship's setup is at fault: {endpoints}"),
                     format!("has given no metrics since {since}"),
@@ -266,7 +270,9 @@ impl Summary<'_> {
         let open_gap = evidence.gap.filter(|gap| gap.is_open).map(|gap| gap.stretch.from);
         let start = open_gap.filter(|_| !is_down).or(facts.roster.majority_down().map(|(since, _)| since));
         let when = match evidence.leaderless() {
-            _ if self.state.goes_on => ["since ", &self.time(start.unwrap_or(self.case.started_at))].concat(),
+            _ if self.state.goes_on => {
+                ["since ", &self.time(start.unwrap_or(self.incident.started_at))].concat()
+            }
             _ if is_down => ["for ", &duration(facts.downtime().length())].concat(),
             long if long >= facts.thresholds.outage_after.0 => ["for ", &duration(long)].concat(),
             // The figure that made it an outage must be among those given.
@@ -349,7 +355,7 @@ impl Summary<'_> {
     }
 
     fn peer_unreachable(&self) -> String {
-        let (facts, since) = (self.facts, self.time(self.case.started_at));
+        let (facts, since) = (self.facts, self.time(self.incident.started_at));
         let stuck = facts.evidence.members(|member| member.is_stuck);
         match (facts.cut_off().first(), self.state.goes_on) {
             (_, true) if !stuck.is_empty() => {
@@ -384,11 +390,12 @@ impl Summary<'_> {
     fn crash(&self) -> String {
         use EvidenceKind::{Crashed, NoAnswer, PeerLost, RestartLoop, SelfRemoved, Vanished};
         let (facts, evidence) = (self.facts, self.facts.evidence);
-        let (who, start) = (self.with(&[Crashed, Vanished, SelfRemoved]), self.time(self.case.started_at));
+        let (who, start) =
+            (self.with(&[Crashed, Vanished, SelfRemoved]), self.time(self.incident.started_at));
         let crashes: u32 = evidence.by_member.iter().map(|member| member.crashes).sum();
-        let restart = self.case.cited.iter().find(|cited| cited.mark == Vanished);
-        let was_seen = self.case.cited.iter().find(|cited| {
-            matches!(cited.mark, PeerLost | NoAnswer)
+        let restart = self.incident.cited.iter().find(|cited| cited.evidence_kind == Vanished);
+        let was_seen = self.incident.cited.iter().find(|cited| {
+            matches!(cited.evidence_kind, PeerLost | NoAnswer)
                 && restart.is_none_or(|it| [Some(cited.who), cited.other].contains(&Some(it.who)))
         });
         match (crashes, was_seen) {
@@ -396,7 +403,7 @@ impl Summary<'_> {
                 let looping = evidence.members(|member| member.has(RestartLoop));
                 let count = looping
                     .iter()
-                    .map(|&who| facts.roster[who].starts.restarts.count_since(self.case.started_at))
+                    .map(|&who| facts.roster[who].starts.restarts.count_since(self.incident.started_at))
                     .max();
                 format!(
                     "{} keeps restarting, {} since {start}",
@@ -406,7 +413,7 @@ impl Summary<'_> {
             }
             (0, _) if evidence.has(SelfRemoved) => format!("{who} stopped at {start}"),
             (0, _) if facts.all_vanished() && !facts.roster.is_single() => {
-                let back = self.time(facts.first_start_without_stop().unwrap_or(self.case.started_at));
+                let back = self.time(facts.first_start_without_stop().unwrap_or(self.incident.started_at));
                 format!("{} was down until {back}: {who} stopped without logging a shutdown", self.cluster())
             }
             (0, Some(lost)) => format!(
@@ -425,7 +432,7 @@ impl Summary<'_> {
         let (evidence, roster) = (self.facts.evidence, self.facts.roster);
         let mut steps = Vec::new();
         let stopped = evidence.members(|member| member.has(EvidenceKind::Stopped));
-        let is_back = stopped.iter().all(|&who| !matches!(roster[who].life, Life::Stopped(_)));
+        let is_back = stopped.iter().all(|&who| !matches!(roster[who].life, MemberState::Stopped(_)));
         let mut add = |members: Vec<MemberIndex>, verb: &str| {
             if !members.is_empty() {
                 steps.push([&roster.names(&members), " ", verb].concat());
@@ -434,7 +441,8 @@ impl Summary<'_> {
         add(stopped, if is_back { "restarted" } else { "stopped" });
         add(evidence.members(|member| member.has(EvidenceKind::Defrag)), "defragmented");
         for change in ["added", "promoted", "updated", "removed"] {
-            let cited = self.case.cited.iter().filter(|cited| cited.mark == EvidenceKind::Membership);
+            let cited =
+                self.incident.cited.iter().filter(|cited| cited.evidence_kind == EvidenceKind::Membership);
             add(
                 cited
                     .filter(|cited| cited.detail.as_deref() == Some(change))

@@ -3,7 +3,7 @@
 use super::Thresholds;
 use super::cluster::{Arrival, Cluster, Event, Outcome};
 use super::fleet::Fleet;
-use super::member::{Life, Member, MemberIndex, Roster};
+use super::member::{Member, MemberIndex, MemberState, Roster};
 use super::observe::{Line, Signal};
 use super::sampled::stem;
 use crate::etcd::scrape::is_loopback;
@@ -84,8 +84,8 @@ fn name_in(origin: &Origin) -> Option<&String> {
 }
 
 fn only_one(roster: &Roster, test: impl Fn(&Member) -> bool) -> Option<MemberIndex> {
-    let mut found =
-        (0..roster.members.len()).filter(|&who| roster[who].life != Life::Removed && test(&roster[who]));
+    let mut found = (0..roster.members.len())
+        .filter(|&who| roster[who].life != MemberState::Removed && test(&roster[who]));
     found.next().filter(|_| found.next().is_none())
 }
 

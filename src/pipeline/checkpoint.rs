@@ -8,7 +8,7 @@ use serde::{Deserialize, Serialize};
 use serde_json::Value;
 use tokio::sync::{OwnedSemaphorePermit, mpsc};
 
-use super::outlet::PendingAck;
+use super::sink_handle::PendingAck;
 use super::{CommitToken, KeyedState};
 use crate::record::{Batch, Origin, RecordId};
 

@@ -5,14 +5,14 @@ use std::sync::Arc;
 
 use serde_json::{Value, json};
 
-use super::outlet::Outlet;
+use super::sink_handle::SinkHandle;
 use super::{Decoder, Flush, Keys, Source, Transform};
 use crate::delivery::ConfiguredSink;
 use crate::record::Batch;
 use crate::state::Format;
-use crate::telemetry::{Readings, metrics};
+use crate::telemetry::{MetricsSnapshot, metrics};
 
-/// A sink is a [`ConfiguredSink`] until it is started, and then an [`Outlet`].
+/// A sink is a [`ConfiguredSink`] until it is started, and then an [`SinkHandle`].
 pub enum Component<S = ConfiguredSink> {
     Source(Box<dyn Source>),
     Decoder(Box<dyn Decoder>),
@@ -56,7 +56,7 @@ pub fn is_source_kept<C, D>(nodes: &[Node<C>], index: usize, others: &[Node<D>])
 pub type Plan = Vec<Node<Component<PlannedSink>>>;
 
 pub enum PlannedSink {
-    Started(Outlet),
+    Started(SinkHandle),
     /// One that the driver has already, under this name.
     Running(String),
 }
@@ -65,7 +65,7 @@ pub enum Stage {
     Source,
     Decoder(Box<dyn Decoder>),
     Transform(Box<dyn Transform>),
-    Sink(Outlet),
+    Sink(SinkHandle),
 }
 
 /// A batch for the sink at this node.
@@ -131,8 +131,8 @@ impl Graph {
                 (Component::Transform(transform), _) => {
                     restored(transform, &node.name, saved.get(&node.name).copied())
                 }
-                (Component::Sink(PlannedSink::Started(outlet)), _)
-                | (Component::Sink(_), Some(Stage::Sink(outlet))) => Stage::Sink(outlet),
+                (Component::Sink(PlannedSink::Started(sink_handle)), _)
+                | (Component::Sink(_), Some(Stage::Sink(sink_handle))) => Stage::Sink(sink_handle),
                 (Component::Sink(_), _) => unreachable!("only a running sink comes without an outlet"),
             };
             self.nodes.push(node.with(stage).0);
@@ -153,16 +153,16 @@ impl Graph {
         }
     }
 
-    pub fn outlet(&mut self, node: usize) -> Option<&mut Outlet> {
+    pub fn sink_handle(&mut self, node: usize) -> Option<&mut SinkHandle> {
         match &mut self.nodes[node].component {
-            Stage::Sink(outlet) => Some(outlet),
+            Stage::Sink(sink_handle) => Some(sink_handle),
             _ => None,
         }
     }
 
-    pub fn outlets(&self) -> impl Iterator<Item = &Outlet> {
+    pub fn sink_handles(&self) -> impl Iterator<Item = &SinkHandle> {
         self.nodes.iter().filter_map(|node| match &node.component {
-            Stage::Sink(outlet) => Some(outlet),
+            Stage::Sink(sink_handle) => Some(sink_handle),
             _ => None,
         })
     }
@@ -206,8 +206,8 @@ impl Graph {
         })
     }
 
-    pub fn measure(&mut self) -> Readings {
-        let mut readings = Readings::default();
+    pub fn measure(&mut self) -> MetricsSnapshot {
+        let mut readings = MetricsSnapshot::default();
         for (node, &[received, sent]) in self.nodes.iter_mut().zip(&self.counts) {
             let Stage::Transform(transform) = &mut node.component else { continue };
             transform.measure(&mut readings);

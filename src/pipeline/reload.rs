@@ -12,8 +12,8 @@ use tokio::task::JoinSet;
 use tokio_util::sync::CancellationToken;
 
 use super::graph::{Plan, PlannedSink, is_source_kept};
-use super::outlet::RunningSink;
-use super::{Component, Meters, Node, Pipeline, SinkSummary};
+use super::sink_handle::RunningSink;
+use super::{Component, Node, Pipeline, RunMetrics, SinkSummary};
 use crate::delivery::{ConfiguredSink, Replacement, SinkContext, SinkCounters, disk};
 
 const MAX_FAILED: usize = 16;
@@ -30,7 +30,7 @@ enum Role {
 
 pub struct Supervisor {
     context: Arc<SinkContext>,
-    meters: Option<Arc<Meters>>,
+    meters: Option<Arc<RunMetrics>>,
     /// As of the last reload, which the driver may not have caught up with.
     nodes: Vec<Node<Role>>,
     sinks: Vec<RunningSink>,
@@ -42,7 +42,7 @@ pub struct Supervisor {
 }
 
 impl Supervisor {
-    pub fn new(context: SinkContext, meters: Option<Arc<Meters>>) -> Self {
+    pub fn new(context: SinkContext, meters: Option<Arc<RunMetrics>>) -> Self {
         Self {
             context: Arc::new(context),
             meters,
@@ -121,9 +121,9 @@ impl Supervisor {
                 Component::Sink(sink) => {
                     let namesake = self.leaving.iter().rfind(|(name, _)| *name == node.name);
                     let after = namesake.map(|(_, ended)| ended.clone());
-                    let (running, outlet) = RunningSink::start(&node.name, sink, &self.context, after);
+                    let (running, sink_handle) = RunningSink::start(&node.name, sink, &self.context, after);
                     self.sinks.push(running);
-                    Component::Sink(PlannedSink::Started(outlet))
+                    Component::Sink(PlannedSink::Started(sink_handle))
                 }
             };
             node.with(component).0
@@ -148,7 +148,7 @@ impl Supervisor {
 
     fn post_sinks(&self) {
         if let Some(meters) = &self.meters {
-            meters.posted().sinks =
+            meters.published().sinks =
                 self.sinks.iter().map(|it| (it.name.clone(), it.counters.clone())).collect();
         }
     }

@@ -10,11 +10,11 @@ use tokio::task::JoinSet;
 use tokio_util::sync::CancellationToken;
 
 use super::checkpoint::{self, Store};
-use super::driver::{self, Driven, DriverConfig};
+use super::driver::{self, DriverConfig, DriverOutcome};
 use super::reload::Supervisor;
-use super::{Checkpoint, Component, Meters, Node, Reading, Reload, Sink, Summary};
+use super::{Checkpoint, Component, Node, Reading, Reload, RunMetrics, Sink, Summary};
 use crate::delivery::{ConfiguredSink, SinkContext};
-use crate::telemetry::{self, Readings, TelemetryOptions};
+use crate::telemetry::{self, MetricsSnapshot, TelemetryOptions};
 
 /// Barriers and commits that wait for the sinks, each with the acknowledgements before it.
 const AWAITED_QUEUE: usize = 8192;
@@ -33,7 +33,7 @@ pub struct Control {
     pub drain_for: Duration,
     pub reading: Arc<Reading>,
     /// Absent if nobody can read them.
-    pub meters: Option<Arc<Meters>>,
+    pub meters: Option<Arc<RunMetrics>>,
     pub restored: Checkpoint,
     pub store: Option<Store>,
     pub state_dir: Option<PathBuf>,
@@ -64,7 +64,7 @@ impl Control {
         let Some(options) = options else { return Ok(()) };
         let (meters, reading, stop) =
             (Arc::clone(self.meters.insert(Arc::default())), Arc::clone(&self.reading), self.stop.clone());
-        let read = move || Readings { is_stopping: stop.is_cancelled(), ..meters.read(&reading) };
+        let read = move || MetricsSnapshot { is_stopping: stop.is_cancelled(), ..meters.read(&reading) };
         tokio::spawn(telemetry::listen(options, read).await?);
         Ok(())
     }
@@ -182,7 +182,7 @@ impl Pipeline {
         let saver = tokio::spawn(checkpoint::save_in_order(queue, store));
         // On a task of its own, the driver shares the workers' caches and needs no thread woken for it.
         let mut driving = tokio::spawn(driver::drive(plan, restored, config));
-        let Driven { read, superseded, read_all } = loop {
+        let DriverOutcome { read, superseded, read_all } = loop {
             tokio::select! {
                 driven = &mut driving => {
                     break driven.unwrap_or_else(|error| std::panic::resume_unwind(error.into_panic()));

@@ -7,7 +7,7 @@ use tokio_util::sync::CancellationToken;
 
 use super::{CommitToken, Feed, KeyedState, Reading, ResumePoint};
 use crate::record::{Batch, Watermark};
-use crate::telemetry::Readings;
+use crate::telemetry::MetricsSnapshot;
 
 /// A step between parsing and the sinks. It must not block: all transforms share one task.
 pub trait Transform: Send + 'static {
@@ -28,7 +28,7 @@ pub trait Transform: Send + 'static {
     fn note_reload(&mut self) {}
 
     /// Adds its own metrics. Called before the first batch and then once a second, if anyone can read them.
-    fn measure(&mut self, _readings: &mut Readings) {}
+    fn measure(&mut self, _readings: &mut MetricsSnapshot) {}
 
     /// How many records it has dropped that were not read from a log, and so show in no other count.
     fn superseded(&self) -> u64 {
@@ -72,7 +72,7 @@ pub trait State {
 /// Turns a source's lines into records.
 pub trait Decoder: Send + Sync + 'static {
     /// Decodes one stream, in order, until it ends or nobody listens.
-    fn decode(&self, feed: Feed, lane: Lane) -> BoxFuture<'static, ()>;
+    fn decode(&self, feed: Feed, output: DecoderOutput) -> BoxFuture<'static, ()>;
 }
 
 pub enum Decoded {
@@ -93,7 +93,7 @@ pub enum Decoded {
 }
 
 /// What a stream has said, on its way to the merge.
-pub struct LaneMessage {
+pub struct DecoderMessage {
     pub stream: usize,
     pub decoded: Decoded,
     /// The stream can say no more until the merge takes this.
@@ -101,9 +101,9 @@ pub struct LaneMessage {
 }
 
 /// One stream's way to the driver.
-pub struct Lane {
+pub struct DecoderOutput {
     pub(super) index: usize,
-    pub(super) sender: mpsc::Sender<LaneMessage>,
+    pub(super) sender: mpsc::Sender<DecoderMessage>,
     pub(super) room: Arc<Semaphore>,
     /// The decoder's part of the [`ResumePoint`] at which the feed starts.
     pub restored: Option<serde_json::Value>,
@@ -114,7 +114,7 @@ pub struct Lane {
     pub(super) replaced: CancellationToken,
 }
 
-impl Lane {
+impl DecoderOutput {
     /// Whether a later run or source will read an unfinished record again, so that it must not be cut short.
     pub fn leaves_unfinished(&self) -> bool {
         self.is_saved || self.replaced.is_cancelled()
@@ -126,6 +126,6 @@ impl Lane {
             self.reading.count(batch);
         }
         let permit = Arc::clone(&self.room).acquire_owned().await.ok();
-        self.sender.send(LaneMessage { stream: self.index, decoded, _permit: permit }).await.is_ok()
+        self.sender.send(DecoderMessage { stream: self.index, decoded, _permit: permit }).await.is_ok()
     }
 }

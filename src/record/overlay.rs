@@ -36,7 +36,7 @@ impl<'a> Record<'a> {
 
     /// The fields that are not etcdship's own.
     pub(crate) fn added(&self) -> impl Iterator<Item = (&'a str, &'a Value<'static>)> + use<'a> {
-        let only_adds = self.has_current_types();
+        let only_adds = self.has_typed_fields_intact();
         let added = self.changes().filter(move |(name, _)| only_adds || Field::named(name).is_none());
         added.filter_map(|(name, value)| Some((name, value?)))
     }
@@ -58,7 +58,7 @@ impl<'a> Record<'a> {
 
     /// Whether every typed field holds what [`Self::get`] gives for its name.
     #[inline]
-    pub(crate) fn has_current_types(&self) -> bool {
+    pub(crate) fn has_typed_fields_intact(&self) -> bool {
         self.fields.overlay.as_ref().is_none_or(|overlay| !overlay.hides_own)
     }
 }

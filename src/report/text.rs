@@ -5,7 +5,7 @@ use super::{Layout, Report};
 use crate::codecs::columns;
 use crate::incidents::{Incident, Severity, turning_points};
 use crate::record::text::printable;
-use crate::wording::{self, Ink};
+use crate::wording::{self, Style};
 
 /// Without a terminal.
 const USUAL_WIDTH: usize = 110;
@@ -30,8 +30,8 @@ pub fn render(report: &Report, Layout { colour, width, .. }: Layout) -> String {
         is_terminal: width.is_some(),
     };
     let severity = report.verdict.severity;
-    page.paragraph(ink_of(severity), &severity.to_uppercase(), Ink::Bold, &report.verdict.summary);
-    page.paragraph(Ink::Plain, "", Ink::Dim, &outline::coverage(report));
+    page.paragraph(style_of(severity), &severity.to_uppercase(), Style::Bold, &report.verdict.summary);
+    page.paragraph(Style::Plain, "", Style::Dim, &outline::coverage(report));
     let (featured, others) = outline::featured(report, MAX_INCIDENTS);
     for (index, incident) in featured.iter().enumerate() {
         page.incident(report, incident, index);
@@ -42,78 +42,78 @@ pub fn render(report: &Report, Layout { colour, width, .. }: Layout) -> String {
         for row in table.rows.iter().take(MAX_ROWS) {
             let text = format!("{}  {}", row[1], row[2]);
             page.paragraph(
-                ink_of(&row[0]),
+                style_of(&row[0]),
                 &format!("  {}", row[0]),
-                Ink::Plain,
+                Style::Plain,
                 &wording::shortened(&text, page.width - LABEL_WIDTH - 3),
             );
         }
     }
     page.text.push('\n');
     page.table(&outline::members(report), MAX_ROWS);
-    page.paragraph(Ink::Bold, "leaders", Ink::Plain, &outline::leaders(report, 4));
+    page.paragraph(Style::Bold, "leaders", Style::Plain, &outline::leaders(report, 4));
     for setting in outline::settings(report) {
-        page.paragraph(Ink::Yellow, "risky", Ink::Plain, &setting);
+        page.paragraph(Style::Yellow, "risky", Style::Plain, &setting);
     }
     for warning in outline::unexplained_warnings(report, 5) {
-        page.paragraph(Ink::Yellow, "unclear", Ink::Plain, &warning);
+        page.paragraph(Style::Yellow, "unclear", Style::Plain, &warning);
     }
     // Beside an incident they would only distract.
     for spot in report.blind_spots.iter().filter(|_| report.worst_severity() <= Some(Severity::Info)) {
-        page.paragraph(Ink::Dim, "not shown", Ink::Dim, spot);
+        page.paragraph(Style::Dim, "not shown", Style::Dim, spot);
     }
     if report.requests.slow > 0 {
         page.heading("Slow requests");
         for line in wording::wrapped(&outline::requests_caveat(report), page.width) {
-            page.text += &format!("{}\n", Ink::Dim.paint(&line, colour));
+            page.text += &format!("{}\n", Style::Dim.paint(&line, colour));
         }
         page.table(&outline::requests(report), usize::MAX);
     }
     page.text
 }
 
-fn ink_of(severity: &str) -> Ink {
+fn style_of(severity: &str) -> Style {
     match severity {
-        "critical" => Ink::BoldRed,
-        "warning" => Ink::Yellow,
-        _ => Ink::Green,
+        "critical" => Style::BoldRed,
+        "warning" => Style::Yellow,
+        _ => Style::Green,
     }
 }
 
 impl Page {
     fn heading(&mut self, heading: &str) {
-        self.text += &format!("\n{}\n", Ink::Bold.paint(heading, self.colour));
+        self.text += &format!("\n{}\n", Style::Bold.paint(heading, self.colour));
     }
 
-    fn line(&mut self, label_ink: Ink, label: &str, painted: &str) {
+    fn line(&mut self, label_style: Style, label: &str, painted: &str) {
         let label = format!("{label:LABEL_WIDTH$}");
-        self.text += format!("{} {painted}", label_ink.paint(&label, self.colour)).trim_end();
+        self.text += format!("{} {painted}", label_style.paint(&label, self.colour)).trim_end();
         self.text.push('\n');
     }
 
-    fn paragraph(&mut self, label_ink: Ink, label: &str, ink: Ink, text: &str) {
+    fn paragraph(&mut self, label_style: Style, label: &str, style: Style, text: &str) {
         for (index, line) in
             wording::wrapped(&printable(text), self.width - LABEL_WIDTH - 1).iter().enumerate()
         {
-            self.line(label_ink, if index == 0 { label } else { "" }, &ink.paint(line, self.colour));
+            self.line(label_style, if index == 0 { label } else { "" }, &style.paint(line, self.colour));
         }
     }
 
     fn incident(&mut self, report: &Report, incident: &Incident, index: usize) {
         let (severity, colour) = (incident.severity.name(), self.colour);
         self.text.push('\n');
-        self.paragraph(ink_of(severity), severity, Ink::Bold, &outline::title(report, incident));
+        self.paragraph(style_of(severity), severity, Style::Bold, &outline::title(report, incident));
         // The first one's summary is the verdict.
         if index > 0 {
-            self.paragraph(Ink::Dim, "  what", Ink::Plain, &incident.summary);
+            self.paragraph(Style::Dim, "  what", Style::Plain, &incident.summary);
         }
-        self.paragraph(Ink::Dim, "  impact", Ink::Plain, &outline::impact(incident));
-        self.paragraph(Ink::Dim, "  cause", Ink::Plain, &outline::cause(incident));
+        self.paragraph(Style::Dim, "  impact", Style::Plain, &outline::impact(incident));
+        self.paragraph(Style::Dim, "  cause", Style::Plain, &outline::cause(incident));
         if let Some(offender) = outline::offender(incident) {
-            self.paragraph(Ink::Dim, "  client", Ink::Plain, &offender);
+            self.paragraph(Style::Dim, "  client", Style::Plain, &offender);
         }
         if let Some(missing) = report.missing_witness.as_ref().filter(|_| index == 0) {
-            self.paragraph(Ink::Dim, "  missing", Ink::Plain, missing);
+            self.paragraph(Style::Dim, "  missing", Style::Plain, missing);
         }
         let shown = turning_points(&incident.evidence);
         for (index, cited) in shown.iter().enumerate() {
@@ -130,7 +130,7 @@ impl Page {
                 if self.is_terminal { room } else { usize::MAX },
             );
             let mut lines = wording::wrapped(&printable(&wording::shortened(&cited.note, MAX_NOTE)), room);
-            let place = (place.chars().count(), Ink::Dim.paint(&place, colour));
+            let place = (place.chars().count(), Style::Dim.paint(&place, colour));
             match lines.last_mut().filter(|last| last.chars().count() + 2 + place.0 <= room) {
                 Some(last) => last.extend(["  ", &place.1]),
                 None => lines.push(place.1.into_owned()),
@@ -138,14 +138,14 @@ impl Page {
             for (row, line) in lines.iter().enumerate() {
                 let (label, time) =
                     if row == 0 { (label, time.clone()) } else { ("", " ".repeat(time.len())) };
-                self.line(Ink::Dim, label, &format!("{} {line}", Ink::Dim.paint(&time, colour)));
+                self.line(Style::Dim, label, &format!("{} {line}", Style::Dim.paint(&time, colour)));
             }
         }
         if shown.len() < incident.evidence.len() {
             self.paragraph(
-                Ink::Dim,
+                Style::Dim,
                 "",
-                Ink::Dim,
+                Style::Dim,
                 &format!("({} more in the other formats)", incident.evidence.len() - shown.len()),
             );
         }
@@ -154,16 +154,16 @@ impl Page {
             let (command, purpose) = step.rsplit_once("# ").unwrap_or((&step, ""));
             let (command, label) = (command.trim_end(), if index == 0 { "  next" } else { "" });
             if !command.is_empty() && LABEL_WIDTH + step.chars().count() < self.width {
-                let purpose = Ink::Dim.paint(&format!("# {purpose}"), colour).into_owned();
-                self.line(Ink::Dim, label, &format!("{}  {purpose}", Ink::Cyan.paint(command, colour)));
+                let purpose = Style::Dim.paint(&format!("# {purpose}"), colour).into_owned();
+                self.line(Style::Dim, label, &format!("{}  {purpose}", Style::Cyan.paint(command, colour)));
                 continue;
             }
             for (row, line) in wording::wrapped(purpose, self.width - LABEL_WIDTH - 3).iter().enumerate() {
-                self.line(Ink::Dim, if row == 0 { label } else { "" }, &format!("# {line}"));
+                self.line(Style::Dim, if row == 0 { label } else { "" }, &format!("# {line}"));
             }
             let room = if self.is_terminal { self.width - LABEL_WIDTH - 1 } else { usize::MAX };
             for line in wording::wrapped_command(command, room) {
-                self.line(Ink::Dim, "", &Ink::Cyan.paint(&line, colour));
+                self.line(Style::Dim, "", &Style::Cyan.paint(&line, colour));
             }
         }
     }
@@ -195,7 +195,7 @@ impl Page {
             let line = row.iter().zip(&widths).enumerate().map(pad).collect::<Vec<_>>().join("  ");
             self.text += &format!(
                 "{}\n",
-                if index == 0 { Ink::Dim } else { Ink::Plain }.paint(line.trim_end(), self.colour)
+                if index == 0 { Style::Dim } else { Style::Plain }.paint(line.trim_end(), self.colour)
             );
             for notes in row
                 .last()

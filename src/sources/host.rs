@@ -9,7 +9,7 @@ use schemars::JsonSchema;
 use serde::Deserialize;
 use tokio::sync::{mpsc, oneshot};
 
-use super::inlet::Inlet;
+use super::message_sender::MessageSender;
 use crate::options::Options;
 use crate::pipeline::{Source, SourceOutput};
 use crate::record::Message;
@@ -59,17 +59,17 @@ impl Source for Host {
 
     fn run(mut self: Box<Self>, output: SourceOutput) -> BoxFuture<'static, ()> {
         Box::pin(async move {
-            let inlet = Inlet::open(&output).await;
+            let message_sender = MessageSender::open(&output).await;
             let messages = futures_util::stream::poll_fn(move |context| self.0.poll_recv(context));
-            let serve =
-                messages.for_each_concurrent(UNDER_WAY, move |message| pass_on(message, inlet.clone()));
+            let serve = messages
+                .for_each_concurrent(UNDER_WAY, move |message| pass_on(message, message_sender.clone()));
             output.stop.run_until_cancelled(serve).await;
         })
     }
 }
 
-async fn pass_on(HostMessage { message, delivered }: HostMessage, inlet: Inlet) {
-    if inlet.deliver(message).await.is_ok() {
+async fn pass_on(HostMessage { message, delivered }: HostMessage, message_sender: MessageSender) {
+    if message_sender.deliver(message).await.is_ok() {
         // The host may have stopped waiting.
         let _ = delivered.send(());
     }

@@ -4,12 +4,12 @@ mod etcd_metrics;
 mod file;
 pub mod host;
 mod http;
-mod inlet;
 mod journald;
 #[cfg(feature = "kafka")]
 mod kafka;
 mod lines;
 mod loki;
+mod message_sender;
 mod stdin;
 
 use crate::options::Kind;

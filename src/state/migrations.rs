@@ -156,14 +156,17 @@ pub fn incidents_v2(fleet: &mut Value) -> Option<()> {
         for incident in rename(cluster, "cases", "incidents")?.as_array_mut()? {
             fill_in(
                 incident,
-                json!({ "ongoing_as_of": null, "is_settling": false, "told_reason": null, "told_client": null }),
+                json!({ "ongoing_as_of": null, "is_settling": false, "reported_reason": null, "reported_client": null }),
             )?;
             for cited in incident.get_mut("cited").and_then(Value::as_array_mut).into_iter().flatten() {
                 fill_in(cited, json!({ "record_id": null }))?;
+                rename(cited, "mark", "evidence_kind")?;
             }
             rename(incident, "last_grave", "last_critical")?;
+            rename(incident, "told", "reported")?;
+            rename(incident, "patience", "quiet_factor")?;
             let evidence = incident.get_mut("evidence")?;
-            name_bits(evidence.get_mut("marks")?)?;
+            name_bits(rename(evidence, "marks", "kinds")?)?;
             fill_in(
                 evidence,
                 json!({ "is_heaviest_write": false, "has_hash_mismatch": false, "proofs": [] }),
@@ -181,7 +184,7 @@ pub fn incidents_v2(fleet: &mut Value) -> Option<()> {
             for member in rename(evidence, "conduct", "by_member")?.as_array_mut()? {
                 fill_in(member, json!({ "longest_lateness": no_time, "longest_fsync": no_time }))?;
                 fill_in(member, json!({ "slow_logins": 0, "failed_starts": 0, "is_stuck": false }))?;
-                name_bits(member.get_mut("marks")?)?;
+                name_bits(rename(member, "marks", "kinds")?)?;
             }
         }
     }
@@ -248,12 +251,12 @@ mod tests {
     #[test]
     fn positions_become_the_names_that_version_1_gave_them() {
         let evidence = json!({ "marks": 1 | 1 << 21 | 1 << 30, "conduct": [] });
-        let cases = json!([{ "last_grave": null, "evidence": evidence }]);
+        let cases = json!([{ "last_grave": null, "told": null, "patience": 1, "evidence": evidence }]);
         let mut fleet =
             json!({ "clusters": [{ "last_closed": [null, null, ["t", 4], null], "cases": cases }] });
         incidents_v2(&mut fleet).unwrap();
         let cluster = &fleet["clusters"][0];
         assert_eq!(cluster["last_closed"], json!({ "Auth": ["t", 4] }));
-        assert_eq!(cluster["incidents"][0]["evidence"]["marks"], json!(["slow_request", "alarm", "drift"]));
+        assert_eq!(cluster["incidents"][0]["evidence"]["kinds"], json!(["slow_request", "alarm", "drift"]));
     }
 }

@@ -24,7 +24,7 @@ pub struct TelemetryOptions {
 
 /// How things stand.
 #[derive(Clone, Default)]
-pub struct Readings {
+pub struct MetricsSnapshot {
     pub samples: Vec<Sample>,
     /// Each as a JSON object.
     pub open_incidents: Vec<String>,

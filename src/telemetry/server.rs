@@ -12,7 +12,7 @@ use hyper_util::rt::TokioIo;
 use tokio::net::TcpListener;
 use tokio::task::JoinSet;
 
-use super::{Readings, TelemetryOptions, metrics};
+use super::{MetricsSnapshot, TelemetryOptions, metrics};
 
 /// One more ends the oldest, so that idle connections cannot shut a probe out.
 const MAX_CONNECTIONS: usize = 64;
@@ -22,7 +22,7 @@ const TEXT: &str = "text/plain; charset=utf-8";
 /// Listens, and returns what serves for ever.
 pub async fn listen(
     options: TelemetryOptions,
-    read: impl Fn() -> Readings + Send + Sync + 'static,
+    read: impl Fn() -> MetricsSnapshot + Send + Sync + 'static,
 ) -> anyhow::Result<impl Future<Output = ()>> {
     let address = options.address;
     let listener = TcpListener::bind(address).await;
@@ -57,7 +57,7 @@ fn may_see_incidents(options: TelemetryOptions, client: IpAddr) -> bool {
 fn answer<B>(
     request: &Request<B>,
     shows_incidents: bool,
-    read: &impl Fn() -> Readings,
+    read: &impl Fn() -> MetricsSnapshot,
 ) -> Result<Response<String>, Infallible> {
     let (status, content_type, body) = match request.uri().path() {
         _ if ![Method::GET, Method::HEAD].contains(request.method()) => {
@@ -100,7 +100,7 @@ mod tests {
         ] {
             let options = TelemetryOptions { address: ([0; 4], 9598).into(), remote_incidents };
             let shows = may_see_incidents(options, client.parse().unwrap());
-            let response = answer(&Request::get(path).body(()).unwrap(), shows, &Readings::default);
+            let response = answer(&Request::get(path).body(()).unwrap(), shows, &MetricsSnapshot::default);
             assert_eq!(response.unwrap().status(), status, "{client} {path}");
         }
     }

@@ -9,7 +9,7 @@ use futures_util::future::BoxFuture;
 use serde_json::json;
 use xxhash_rust::xxh3::xxh3_64;
 
-use crate::config::test_case as case;
+use crate::config::test_case::Input;
 use crate::pipeline::{Feed, Sink, SinkInput, Source, SourceEvent, SourceOutput};
 use crate::record::{Batch, Block, Body, Message, MessageMetadata, Place};
 use crate::sources;
@@ -19,7 +19,7 @@ const MAX_RECORDS: usize = 100_000;
 
 /// `number` tells the inputs of a test apart, and `folder` is the pipeline file's.
 pub fn source(
-    input: &case::Input,
+    input: &Input,
     number: usize,
     folder: &Path,
     is_pushed: bool,

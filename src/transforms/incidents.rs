@@ -9,7 +9,7 @@ use crate::options::{Fault, Options};
 use crate::pipeline::{Flush, Keys, State, Transform};
 use crate::record::{Batch, Timestamp};
 use crate::state::formats::INCIDENTS;
-use crate::telemetry::{Readings, metrics};
+use crate::telemetry::{MetricsSnapshot, metrics};
 
 impl Options<Box<dyn Transform>> for Thresholds {
     fn check(&self) -> Vec<Fault> {
@@ -52,7 +52,7 @@ impl Transform for IncidentTracker {
         self.remind_soon();
     }
 
-    fn measure(&mut self, readings: &mut Readings) {
+    fn measure(&mut self, readings: &mut MetricsSnapshot) {
         let waiting = self.fleet().backlogs.waiting();
         readings
             .samples

@@ -2,6 +2,7 @@
 
 mod condense;
 mod dedupe;
+mod exemptions;
 mod fields;
 mod filter;
 mod incidents;
@@ -10,7 +11,6 @@ mod redact;
 mod route;
 mod sample;
 mod tag;
-mod thinning;
 mod throttle;
 
 use crate::options::Kind;

@@ -4,7 +4,7 @@ use schemars::JsonSchema;
 use serde::Deserialize;
 use xxhash_rust::xxh3::xxh3_64;
 
-use super::thinning::{self, Spared};
+use super::exemptions::{self, Exemptions};
 use crate::conditions::{Condition, FieldPath};
 use crate::options::{Fault, Mention, Options};
 use crate::pipeline::Transform;
@@ -33,19 +33,23 @@ impl Options<Box<dyn Transform>> for SampleOptions {
     }
 
     fn mentions(&self) -> Vec<Mention> {
-        thinning::mentions(self.key_field.as_ref(), self.exclude.as_ref())
+        exemptions::mentions(self.key_field.as_ref(), self.exclude.as_ref())
     }
 
     fn build(self: Box<Self>) -> anyhow::Result<Box<dyn Transform>> {
         let Self { rate, key_field, exclude, spare_important } = *self;
-        Ok(Box::new(Sample { rate, key_field, spared: Spared { important: spare_important, exclude } }))
+        Ok(Box::new(Sample {
+            rate,
+            key_field,
+            exemptions: Exemptions { important: spare_important, exclude },
+        }))
     }
 }
 
 struct Sample {
     rate: u64,
     key_field: Option<FieldPath>,
-    spared: Spared,
+    exemptions: Exemptions,
 }
 
 impl Sample {
@@ -58,6 +62,7 @@ impl Sample {
 
 impl Transform for Sample {
     fn apply(&mut self, batch: &mut Batch) {
-        batch.retain(|record| self.hash(record).is_multiple_of(self.rate) || self.spared.includes(record));
+        batch
+            .retain(|record| self.hash(record).is_multiple_of(self.rate) || self.exemptions.includes(record));
     }
 }

@@ -5,7 +5,7 @@ use std::collections::BTreeMap;
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
-use super::thinning::{self, Spared};
+use super::exemptions::{self, Exemptions};
 use crate::conditions::{Condition, FieldPath};
 use crate::options::{Fault, Mention, Options};
 use crate::pipeline::{Keys, State, Transform};
@@ -46,7 +46,7 @@ impl Options<Box<dyn Transform>> for ThrottleOptions {
     }
 
     fn mentions(&self) -> Vec<Mention> {
-        thinning::mentions(self.key_field.as_ref(), self.exclude.as_ref())
+        exemptions::mentions(self.key_field.as_ref(), self.exclude.as_ref())
     }
 
     fn build(self: Box<Self>) -> anyhow::Result<Box<dyn Transform>> {
@@ -56,15 +56,15 @@ impl Options<Box<dyn Transform>> for ThrottleOptions {
             key_field: key_field.as_ref().map(|field| field.as_str().to_owned()),
             windows: Vec::new(),
         };
-        let spared = Spared { important: spare_important, exclude };
-        Ok(Box::new(Throttle { threshold, key_field, spared, counts, warning: WarningLimiter::once() }))
+        let exemptions = Exemptions { important: spare_important, exclude };
+        Ok(Box::new(Throttle { threshold, key_field, exemptions, counts, warning: WarningLimiter::once() }))
     }
 }
 
 struct Throttle {
     threshold: u64,
     key_field: Option<FieldPath>,
-    spared: Spared,
+    exemptions: Exemptions,
     counts: Counts,
     warning: WarningLimiter,
 }
@@ -123,7 +123,7 @@ impl Throttle {
 
 impl Transform for Throttle {
     fn apply(&mut self, batch: &mut Batch) {
-        batch.retain(|record| self.spared.includes(record) || self.admits(record));
+        batch.retain(|record| self.exemptions.includes(record) || self.admits(record));
     }
 
     fn state(&mut self) -> Option<&mut dyn State> {

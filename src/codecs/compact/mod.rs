@@ -42,7 +42,7 @@ impl Held {
 #[inline]
 pub fn write(record: Record<'_>, held: Held, out: &mut Vec<u8>) {
     let (fields, mut pairs) = (record.fields, Pairs(out));
-    if !record.has_current_types() {
+    if !record.has_typed_fields_intact() {
         write_by_name(record, &mut pairs);
     } else if fields.record_type == RecordType::Incident {
         write_incident(record, &mut pairs);

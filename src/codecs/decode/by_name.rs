@@ -11,7 +11,7 @@ use serde_json::value::RawValue;
 
 use super::cursor::{Cursor, put};
 use super::origins::{self, Origins};
-use super::{DecodeError, MAX_FIELDS, Unwritten};
+use super::{DecodeError, MAX_FIELDS, RecordContext};
 use crate::etcd::json;
 use crate::record::table::field_table;
 use crate::record::{
@@ -28,7 +28,7 @@ struct Member<'a> {
 #[cold]
 pub fn read(
     json: &str,
-    unwritten: &Unwritten<'_>,
+    unwritten: &RecordContext<'_>,
     origins: &mut Origins,
     batch: &mut Batch,
 ) -> Result<usize, DecodeError> {
@@ -126,7 +126,7 @@ field_table!(field_reader);
 fn origin_of(
     members: &[Member<'_>],
     peer: Option<MemberId>,
-    unwritten: &Unwritten<'_>,
+    unwritten: &RecordContext<'_>,
     origins: &mut Origins,
 ) -> Arc<Origin> {
     let value = |name: &str| members.iter().find(|member| member.name == name).map(|member| &*member.json);

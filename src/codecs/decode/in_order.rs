@@ -6,7 +6,7 @@ use std::sync::Arc;
 
 use super::cursor::{Cursor, put};
 use super::origins::{self, Origins};
-use super::{MAX_FIELDS, Unwritten, by_name};
+use super::{MAX_FIELDS, RecordContext, by_name};
 use crate::etcd::json;
 use crate::record::table::{at, field_table};
 use crate::record::{Batch, Field, Fields, Origin, text};
@@ -15,7 +15,7 @@ use crate::record::{Batch, Field, Fields, Origin, text};
 #[inline]
 pub fn read(
     json: &str,
-    unwritten: &Unwritten<'_>,
+    unwritten: &RecordContext<'_>,
     origins: &mut Origins,
     batch: &mut Batch,
 ) -> Option<usize> {
@@ -46,7 +46,7 @@ struct Read<'a> {
 #[inline]
 fn read_into<'a>(
     json: &str,
-    unwritten: &Unwritten<'a>,
+    unwritten: &RecordContext<'a>,
     origins: &'a mut Origins,
     fields: &mut Fields,
 ) -> Option<Read<'a>> {

@@ -22,7 +22,7 @@ const MAX_FIELDS: usize = 1024;
 
 /// What sinks use of a record, but its JSON does not hold.
 #[derive(Default)]
-pub struct Unwritten<'a> {
+pub struct RecordContext<'a> {
     /// Without it, the origin is put together from the record's fields.
     pub origin: Option<&'a Arc<Origin>>,
     /// Without it or an origin: the pod or node, else the stream's name.
@@ -32,7 +32,7 @@ pub struct Unwritten<'a> {
     pub request_line: Option<RequestLine>,
 }
 
-impl Unwritten<'_> {
+impl RecordContext<'_> {
     #[inline]
     fn add_to(&self, draft: &mut Draft<'_>) {
         draft.fields.raw = Raw::Read(draft.append(|text| text.push_str(self.raw)));
@@ -63,7 +63,7 @@ impl RecordDecoder {
     pub fn read(
         &mut self,
         json: &str,
-        unwritten: &Unwritten<'_>,
+        unwritten: &RecordContext<'_>,
         batch: &mut Batch,
     ) -> Result<usize, DecodeError> {
         if let Some(length) = in_order::read(json, unwritten, &mut self.origins, batch) {

@@ -7,7 +7,7 @@ use std::sync::Arc;
 use foldhash::HashMap;
 use serde_json::value::RawValue;
 
-use super::Unwritten;
+use super::RecordContext;
 use crate::codecs::json::origin_members;
 use crate::etcd::MAX_PEERS;
 use crate::record::table::field_table;
@@ -108,7 +108,7 @@ impl<'a> Found<'a> {
         self,
         peer: Option<MemberId>,
         name: Option<&str>,
-        unwritten: &Unwritten<'_>,
+        unwritten: &RecordContext<'_>,
     ) -> &'a Arc<Origin> {
         let entry = &mut self.cache.entries[self.index];
         let latest = &**entry.adapted.as_ref().unwrap_or(&entry.origin);

@@ -48,7 +48,7 @@ fn decode_with_unwritten(batch: &Batch) -> Batch {
     let (mut decoder, mut decoded) = (RecordDecoder::default(), Batch::default());
     for (json, record) in lines(batch, Format::Json).lines().zip(batch.iter()) {
         let (origin, request_line) = (Some(record.origin), record.fields.request.line);
-        let unwritten = Unwritten { origin, raw: record.raw(), request_line, ..Unwritten::default() };
+        let unwritten = RecordContext { origin, raw: record.raw(), request_line, ..RecordContext::default() };
         assert_eq!(decoder.read(json, &unwritten, &mut decoded), Ok(json.len()), "{json}");
     }
     decoded
@@ -76,7 +76,7 @@ fn what_the_encoder_writes_takes_the_fast_path_and_is_the_same_in_every_format()
         for (line, original) in json.lines().zip(batch.iter()) {
             assert!(own_record::is_record(line), "{line}");
             assert!(
-                in_order::read(line, &Unwritten::default(), &mut origins, &mut decoded).is_some(),
+                in_order::read(line, &RecordContext::default(), &mut origins, &mut decoded).is_some(),
                 "{line}"
             );
             assert_eq!(decoded.record(decoded.len() - 1).origin.instance, original.origin.instance);
@@ -179,7 +179,7 @@ fn a_record_that_a_store_has_respelt_is_the_original_again() {
     for json in [serde_json::to_string_pretty(&sorted).unwrap(), escaped] {
         let (mut batch, followed) = (Batch::default(), format!("{json},{RECORD}"));
         assert_eq!(
-            RecordDecoder::default().read(&followed, &Unwritten::default(), &mut batch),
+            RecordDecoder::default().read(&followed, &RecordContext::default(), &mut batch),
             Ok(json.len())
         );
         assert_eq!(lines(&batch, Format::Json).trim_end(), RECORD);
@@ -198,7 +198,7 @@ fn the_raw_form_is_the_line_that_etcd_would_have_written_whatever_is_edited_late
 #[test]
 fn what_is_no_record_is_refused_and_leaves_the_batch_as_it_was() {
     let (mut decoder, mut batch) = (RecordDecoder::default(), decode(RECORD));
-    let mut error = |json: &str| decoder.read(json, &Unwritten::default(), &mut batch).unwrap_err();
+    let mut error = |json: &str| decoder.read(json, &RecordContext::default(), &mut batch).unwrap_err();
     for (end, _) in RECORD.char_indices() {
         assert_eq!(error(&RECORD[..end]), DecodeError::NotAnObject);
     }

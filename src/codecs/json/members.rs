@@ -3,7 +3,7 @@
 use std::collections::BTreeMap;
 use std::time::Duration;
 
-use super::pad::Pen;
+use super::staging::StagedWriter;
 use crate::record::digits::{self, EIGHT_DIGITS, ZEROS};
 use crate::record::{
     LastDate, Level, MemberId, ParseProblem, Peer, RecordId, RecordType, Span, Tags, Timestamp, text,
@@ -13,7 +13,7 @@ pub struct Members<'a> {
     pub peer: Option<&'a Peer>,
     /// What the record's spans count in.
     pub text: &'a [u8],
-    pub pen: Pen<'a>,
+    pub writer: StagedWriter<'a>,
     pub date: &'a mut LastDate,
 }
 
@@ -22,7 +22,7 @@ impl Members<'_> {
     #[inline(always)]
     pub fn word(&mut self, key: &[u8], word: Option<&'static str>) {
         if let Some(word) = word {
-            self.pen.word(key, word.as_bytes());
+            self.writer.word(key, word.as_bytes());
         }
     }
 
@@ -45,19 +45,19 @@ impl Members<'_> {
     #[inline(always)]
     pub fn flag(&mut self, key: &[u8], flag: bool) {
         if flag {
-            self.pen.constant(key);
+            self.writer.constant(key);
         }
     }
 
     #[inline(always)]
     pub fn tags(&mut self, [empty, key]: [&[u8]; 2], tags: Tags) {
         let mut tags = tags.iter();
-        let Some(first) = tags.next() else { return self.pen.constant(empty) };
-        self.pen.word(key, first.name().as_bytes());
+        let Some(first) = tags.next() else { return self.writer.constant(empty) };
+        self.writer.word(key, first.name().as_bytes());
         for tag in tags {
-            self.pen.word(b",\"", tag.name().as_bytes());
+            self.writer.word(b",\"", tag.name().as_bytes());
         }
-        self.pen.constant(b"]");
+        self.writer.constant(b"]");
     }
 
     #[inline(always)]
@@ -76,28 +76,28 @@ impl Members<'_> {
     #[inline(always)]
     fn plain(&mut self, key: &[u8], plain: Option<&str>) {
         if let Some(plain) = plain {
-            self.pen.enclosed(key, text::escape(plain).as_bytes(), b'"');
+            self.writer.enclosed(key, text::escape(plain).as_bytes(), b'"');
         }
     }
 
     #[inline(always)]
     pub fn text(&mut self, key: &[u8], span: Option<Span>) {
         if let Some(span) = span {
-            self.pen.text(key, &self.text[span.range().start..], span.length(), b'"');
+            self.writer.text(key, &self.text[span.range().start..], span.length(), b'"');
         }
     }
 
     #[inline(always)]
     pub fn object(&mut self, key: &[u8], members: Option<Span>) {
         if let Some(members) = members {
-            self.pen.enclosed(key, &self.text[members.range()], b'}');
+            self.writer.enclosed(key, &self.text[members.range()], b'}');
         }
     }
 
     #[inline(always)]
     pub fn time(&mut self, key: &[u8], time: Option<Timestamp>) {
         if let Some(time) = time {
-            self.pen.piece(
+            self.writer.piece(
                 key,
                 #[inline(always)]
                 |room| {
@@ -113,7 +113,7 @@ impl Members<'_> {
     #[inline(always)]
     pub fn record_id(&mut self, key: &[u8], id: Option<RecordId>) {
         if let Some(id) = id {
-            self.pen.piece(
+            self.writer.piece(
                 key,
                 #[inline(always)]
                 |room| {
@@ -128,7 +128,7 @@ impl Members<'_> {
     #[inline(always)]
     pub fn member_id(&mut self, key: &[u8], id: Option<MemberId>) {
         if let Some(id) = id {
-            self.pen.piece(
+            self.writer.piece(
                 key,
                 #[inline(always)]
                 |room| {
@@ -144,7 +144,7 @@ impl Members<'_> {
     #[inline(always)]
     pub fn integer(&mut self, key: &[u8], integer: Option<u64>) {
         if let Some(integer) = integer {
-            self.pen.piece(
+            self.writer.piece(
                 key,
                 #[inline(always)]
                 |room| put_integer(integer, room),
@@ -163,7 +163,7 @@ impl Members<'_> {
         let Some(duration) = duration else { return };
         let nanos = duration.subsec_nanos();
         self.integer(key, Some(duration.as_secs().saturating_mul(1000) + u64::from(nanos / 1_000_000)));
-        self.pen.piece(
+        self.writer.piece(
             b".",
             #[inline(always)]
             |room| {

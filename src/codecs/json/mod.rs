@@ -1,20 +1,20 @@
 //! A record as one JSON object. This is the hot path of every sink.
 
 mod members;
-mod pad;
+mod staging;
 
 use std::cell::RefCell;
 
 use crate::record::table::{at, field_table};
 use crate::record::{Batch, Fields, LastDate, Origin, Record, Value, text};
 use members::{Members, OriginMembers};
-use pad::{Pad, Pen};
+use staging::{StagedWriter, StagingBuffer};
 
 /// Writes the records of one batch.
 pub struct JsonEncoder {
     /// The fields that come from each of the batch's origins, written once.
     origins: Vec<Vec<u8>>,
-    scratch: RefCell<(Pad, LastDate)>,
+    scratch: RefCell<(StagingBuffer, LastDate)>,
 }
 
 /// The bytes that start a member, up to its value's first, as one constant so that they are copied in one move.
@@ -41,7 +41,7 @@ macro_rules! encoder {
         #[inline(always)]
         fn write_fields(fields: &Fields, origin: &[u8], members: &mut Members<'_>) {
             $(members.$kind(key!($name $kind), at!(fields, $place));)+
-            members.pen.bytes(origin);
+            members.writer.bytes(origin);
             $(members.$last_kind(key!($last_name $last_kind), at!(fields, $last_place));)+
         }
 
@@ -64,14 +64,18 @@ impl JsonEncoder {
 
     /// Appends the object, without a line end. `record` must be from this encoder's batch.
     pub fn write(&self, record: Record<'_>, out: &mut Vec<u8>) {
-        if !record.has_current_types() {
+        if !record.has_typed_fields_intact() {
             return write_by_name(record, out);
         }
-        let (pad, date) = &mut *self.scratch.borrow_mut();
-        let mut members =
-            Members { peer: record.peer(), text: record.text_onwards(), pen: Pen::new(pad, out), date };
+        let (staging, date) = &mut *self.scratch.borrow_mut();
+        let mut members = Members {
+            peer: record.peer(),
+            text: record.text_onwards(),
+            writer: StagedWriter::new(staging, out),
+            date,
+        };
         write_fields(record.fields, &self.origins[record.origin_index()], &mut members);
-        members.pen.flush();
+        members.writer.flush();
         if record.is_edited() {
             write_added(record, out);
         }

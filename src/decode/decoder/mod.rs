@@ -4,7 +4,7 @@ mod messages;
 
 use foldhash::HashMap;
 
-use super::context::Given;
+use super::context::StreamDefaults;
 use super::envelope::Expected;
 use super::envelope::labels::{KeptLabels, LabelSet};
 use super::exports::{Delivery, Entries, EntryRef, Layout};
@@ -48,7 +48,7 @@ impl Input {
             Body::Text(text) => Entries::of_text(
                 text,
                 &decoder.calendar,
-                &decoder.streams.own.given.envelope_labels,
+                &decoder.streams.own.defaults.envelope_labels,
                 Delivery::Message,
             ),
             Body::Entries(entries) => Entries::of_list(entries),
@@ -69,13 +69,13 @@ pub struct StreamDecoder {
 }
 
 impl StreamDecoder {
-    /// `given` describes the feed's own stream, and fills in what a message or a record leaves open.
-    pub fn new(given: Given, calendar: &Calendar) -> Self {
+    /// `defaults` describes the feed's own stream, and fills in what a message or a record leaves open.
+    pub fn new(defaults: StreamDefaults, calendar: &Calendar) -> Self {
         let mut frames = Frames::default();
-        frames.labels = KeptLabels::new(given.envelope_labels.clone());
+        frames.labels = KeptLabels::new(defaults.envelope_labels.clone());
         Self {
-            relayed: RelayedStreams::new(given.cluster_name.clone()),
-            streams: Streams::new(given, calendar),
+            relayed: RelayedStreams::new(defaults.cluster_name.clone()),
+            streams: Streams::new(defaults, calendar),
             calendar: calendar.clone(),
             frames,
             unfinished: HashMap::default(),
@@ -207,8 +207,15 @@ impl StreamDecoder {
                     self.relayed.add_context(&mut batch, index, run.metadata.as_deref());
                 } else {
                     let sender = stream.unwrapper.sender(infos[index].sender);
-                    let member = stream.context.member(infos[index].sender, sender, &run.file, &stream.given);
-                    stream.context.add_to(&mut batch, index, member, &infos[index..run.end], &stream.given);
+                    let member =
+                        stream.context.member(infos[index].sender, sender, &run.file, &stream.defaults);
+                    stream.context.add_to(
+                        &mut batch,
+                        index,
+                        member,
+                        &infos[index..run.end],
+                        &stream.defaults,
+                    );
                 }
             }
             start = run.end;
@@ -240,11 +247,11 @@ impl StreamDecoder {
 
     /// A `gap` record in the feed's own stream.
     pub fn gap(&self, loss: Loss) -> Batch {
-        loss.into_batch(&self.streams.own.context.origin(&self.streams.own.given))
+        loss.into_batch(&self.streams.own.context.origin(&self.streams.own.defaults))
     }
 
     pub fn heartbeat(&self, now: Timestamp) -> Batch {
-        self.streams.own.context.heartbeat(&self.streams.own.given, now)
+        self.streams.own.context.heartbeat(&self.streams.own.defaults, now)
     }
 
     /// Streams and senders together.

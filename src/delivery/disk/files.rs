@@ -92,7 +92,7 @@ impl Segment {
             {
                 let mut body = vec![0; head.body_bytes as usize];
                 file.read_exact_at(&mut body, body_at)?;
-                if head.vouches_for(&body) {
+                if head.matches_checksum(&body) {
                     *offset = body_at + body.len() as u64;
                     return Ok(Some((head, body)));
                 }

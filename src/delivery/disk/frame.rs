@@ -7,7 +7,7 @@ use std::sync::Arc;
 use xxhash_rust::xxh3::Xxh3;
 
 use crate::codecs::json::{JsonEncoder, write_string};
-use crate::codecs::{RecordDecoder, Unwritten};
+use crate::codecs::{RecordContext, RecordDecoder};
 use crate::record::{Batch, Origin, RequestLine};
 
 /// Starts every frame, so that the one after a damaged stretch can be found. It is not UTF-8, so no
@@ -46,7 +46,7 @@ impl Head {
         self.first.saturating_add(self.records.into())
     }
 
-    pub fn vouches_for(&self, body: &[u8]) -> bool {
+    pub fn matches_checksum(&self, body: &[u8]) -> bool {
         self.checksum == self.checksum_with(body)
     }
 
@@ -93,8 +93,12 @@ pub fn decode(body: &[u8]) -> Option<(Batch, Vec<String>)> {
     while let Some(beside) = lines.next() {
         let (origin, request_line, raw): (usize, Option<RequestLine>, Cow<'_, str>) =
             serde_json::from_str(beside).ok()?;
-        let unwritten =
-            Unwritten { origin: Some(origins.get(origin)?), raw: &raw, request_line, ..Unwritten::default() };
+        let unwritten = RecordContext {
+            origin: Some(origins.get(origin)?),
+            raw: &raw,
+            request_line,
+            ..RecordContext::default()
+        };
         if decoder.read(lines.next()?, &unwritten, &mut batch).is_err() {
             unreadable.push(raw.into_owned());
         }

@@ -52,7 +52,7 @@ impl<D: Destination> Scheduler<D> {
                 self.keys.get_mut(&key).filter(|queue| bytes < EVICTED_BYTES && !queue.is_empty())
             {
                 let request = queue.pop(EVICTED_BYTES - bytes, usize::MAX);
-                queue.doubt = None;
+                queue.unproven_refusal = None;
                 // A finite run does not give up while it gets on in this way.
                 if let Some(held) = &mut queue.outage {
                     held.outage.note_progress(Instant::now());

@@ -3,7 +3,7 @@
 use std::collections::VecDeque;
 use std::time::{Duration, Instant};
 
-use super::refusals::Doubt;
+use super::refusals::UnprovenRefusal;
 use super::request::{RecordRef, Request, TimeSpan};
 use crate::delivery::{ErrorKind, Failure, Outage};
 
@@ -52,7 +52,7 @@ pub struct KeyQueue {
     /// The start of the latest attempt that the destination has taken.
     stored_at: Option<Instant>,
     pub outage: Option<KeyOutage>,
-    pub doubt: Option<Doubt>,
+    pub unproven_refusal: Option<UnprovenRefusal>,
     /// What the scheduler has noted of it.
     pub due: Option<Instant>,
     pub counted: Load,
@@ -145,7 +145,7 @@ impl KeyQueue {
         self.stored_at = self.stored_at.max(Some(started));
         // An attempt that began before the last failure says nothing of how things are now.
         self.outage.take_if(|outage| outage.failed_at <= started);
-        self.doubt = None;
+        self.unproven_refusal = None;
     }
 
     /// Whether the destination has taken other records of this key since it first refused the request.
@@ -155,7 +155,7 @@ impl KeyQueue {
 
     /// When it can next make an attempt, unless that waits for an answer or for more records.
     pub fn next_attempt_at(&self, now: Instant, overlap_after: Duration) -> Option<Instant> {
-        let is_in_order = self.retries.is_empty() && self.outage.is_none() && self.doubt.is_none();
+        let is_in_order = self.retries.is_empty() && self.outage.is_none() && self.unproven_refusal.is_none();
         if self.is_empty() || is_in_order && !self.is_ready {
             return None;
         }
@@ -177,7 +177,7 @@ impl KeyQueue {
     pub fn load(&self) -> Load {
         // Later batches may hold other keys' records, or the record that settles a doubt.
         let lets_others_pass =
-            self.doubt.is_some() || self.outage.as_ref().is_some_and(|outage| outage.is_isolated);
+            self.unproven_refusal.is_some() || self.outage.as_ref().is_some_and(|outage| outage.is_isolated);
         Load {
             blocking_bytes: if lets_others_pass { 0 } else { self.bytes },
             failing_keys: usize::from(self.outage.is_some()),

@@ -4,7 +4,7 @@ use std::sync::Arc;
 use std::time::Instant;
 
 use super::attempt::{Attempt, Finished, Purpose, Sent};
-use super::refusals::Doubt;
+use super::refusals::UnprovenRefusal;
 use super::request::{RecordRef, Request};
 use super::scheduler::Scheduler;
 use crate::delivery::{Destination, ErrorKind, Failure, Outcome, Reason, Refusal};
@@ -18,13 +18,13 @@ impl<D: Destination> Scheduler<D> {
     pub(super) async fn finish(&mut self, finished: Finished) -> anyhow::Result<()> {
         let Finished { attempt, outcome, sent } = finished;
         let (key, records) = (Arc::clone(&attempt.key), attempt.request.records.clone());
-        self.pace.note_finished(attempt.started);
+        self.latency.note_finished(attempt.started);
         let Some(queue) = self.keys.get_mut(&key) else { return Ok(()) };
         queue.note_finished(attempt.started);
         match (attempt.purpose, outcome) {
             (Purpose::Empty, outcome) | (_, outcome @ None) => {
-                if let Some(doubt) = &mut queue.doubt {
-                    doubt.note_empty_request(outcome.as_ref());
+                if let Some(unproven_refusal) = &mut queue.unproven_refusal {
+                    unproven_refusal.note_empty_request(outcome.as_ref());
                 }
             }
             (purpose, Some(Outcome::Settled(refusals))) => {
@@ -36,8 +36,8 @@ impl<D: Destination> Scheduler<D> {
             (Purpose::Sample, Some(Outcome::Failed(failure))) => {
                 self.counters.add_error();
                 if !failure.kind.blames_records() {
-                    if let Some(doubt) = &mut queue.doubt {
-                        doubt.note_unanswered_sample();
+                    if let Some(unproven_refusal) = &mut queue.unproven_refusal {
+                        unproven_refusal.note_unanswered_sample();
                     }
                     self.back_off(&key, &failure, attempt.started)?;
                 }
@@ -135,9 +135,9 @@ impl<D: Destination> Scheduler<D> {
         if is_split {
             queue.push_retry(request.split());
         } else if failure.kind.blames_records() && is_alone {
-            match &mut queue.doubt {
-                Some(doubt) => doubt.note_refusal(request.records[0], failure),
-                None => queue.doubt = Some(Doubt::new(request.records[0], failure)),
+            match &mut queue.unproven_refusal {
+                Some(unproven_refusal) => unproven_refusal.note_refusal(request.records[0], failure),
+                None => queue.unproven_refusal = Some(UnprovenRefusal::new(request.records[0], failure)),
             }
         }
         queue.push_retry(request);
@@ -153,7 +153,7 @@ impl<D: Destination> Scheduler<D> {
         if let Some(queue) = self.keys.get_mut(key) {
             queue.outage = None;
             if queue.has_proof_against(&request) {
-                queue.doubt = None;
+                queue.unproven_refusal = None;
             }
         }
         Ok(())
@@ -161,7 +161,11 @@ impl<D: Destination> Scheduler<D> {
 
     pub(super) async fn reject_unproven(&mut self, key: &Arc<str>) -> anyhow::Result<()> {
         let Some(queue) = self.keys.get_mut(key) else { return Ok(()) };
-        let Some(failure) = queue.doubt.as_ref().map(|doubt| doubt.failure.clone()) else { return Ok(()) };
+        let Some(failure) =
+            queue.unproven_refusal.as_ref().map(|unproven_refusal| unproven_refusal.failure.clone())
+        else {
+            return Ok(());
+        };
         let request = queue.pop(0, 1);
         self.health.unproven_rejections += 1;
         self.reject(key, request, &failure).await
@@ -170,12 +174,15 @@ impl<D: Destination> Scheduler<D> {
     /// Treats the refusals of a key as a fault of the setup, until the next attempt.
     pub(super) fn hold_refused(&mut self, key: &Arc<str>) -> anyhow::Result<()> {
         let Some(queue) = self.keys.get(key) else { return Ok(()) };
-        let Some(doubt) = &queue.doubt else { return Ok(()) };
+        let Some(unproven_refusal) = &queue.unproven_refusal else { return Ok(()) };
         let failure = Failure {
             is_about_key: self
                 .health
                 .has_stored_since(queue.first_retry().and_then(|request| request.refused_at)),
-            ..Failure::new(ErrorKind::Config, format!("it refuses every record: {}", doubt.failure.cause))
+            ..Failure::new(
+                ErrorKind::Config,
+                format!("it refuses every record: {}", unproven_refusal.failure.cause),
+            )
         };
         self.back_off(key, &failure, Instant::now()).map(drop)
     }

@@ -18,7 +18,7 @@ const MAX_UNPROVEN: usize = 64;
 /// The state of a key whose first record has been refused alone, without proof.
 ///
 /// A round sends that record again, then the samples, then the empty request, and ends in a wait.
-pub struct Doubt {
+pub struct UnprovenRefusal {
     record: RecordRef,
     pub failure: Failure,
     /// How far past the first record the samples have come, in all rounds.
@@ -42,7 +42,7 @@ enum EmptyRequest {
     AnsweredOtherwise,
 }
 
-pub struct Situation {
+pub struct QueueState {
     /// The key's first record, and the number of all.
     pub first: Option<RecordRef>,
     pub queued: usize,
@@ -60,7 +60,7 @@ pub enum Next {
     Hold,
 }
 
-impl Doubt {
+impl UnprovenRefusal {
     pub fn new(record: RecordRef, failure: Failure) -> Self {
         Self { record, failure, sampled: 0, step: Step::FurtherSamples, empty_request: EmptyRequest::NotSent }
     }
@@ -87,16 +87,16 @@ impl Doubt {
         };
     }
 
-    pub fn next(&mut self, situation: &Situation) -> Next {
+    pub fn next(&mut self, queue_state: &QueueState) -> Next {
         // An earlier request that was still in flight may have come back to the front.
-        if self.step == Step::ResendFirst || situation.first != Some(self.record) {
+        if self.step == Step::ResendFirst || queue_state.first != Some(self.record) {
             return Next::ResendFirst;
         }
-        if let Some(position) = self.next_sample(situation.queued) {
+        if let Some(position) = self.next_sample(queue_state.queued) {
             return Next::Sample(position);
         }
-        let is_few = situation.unproven_rejections + situation.queued <= MAX_UNPROVEN;
-        if is_few && situation.can_hold && self.empty_request == EmptyRequest::NotSent {
+        let is_few = queue_state.unproven_rejections + queue_state.queued <= MAX_UNPROVEN;
+        if is_few && queue_state.can_hold && self.empty_request == EmptyRequest::NotSent {
             return Next::SendEmpty;
         }
         self.step = Step::ResendFirst;

@@ -14,9 +14,9 @@ use super::Limits;
 use super::attempt::{Attempt, Finished, Purpose};
 use super::health::Health;
 use super::key_queue::{KeyQueue, Load};
-use super::pace::Pace;
+use super::latency::Latency;
 use super::pending::PendingBatches;
-use super::refusals::{Next, Situation};
+use super::refusals::{Next, QueueState};
 use super::rejections::Rejections;
 use super::request::{RecordRef, Request};
 use crate::delivery::encode::EncodedBatch;
@@ -47,7 +47,7 @@ pub struct Scheduler<D> {
     pub(super) load: Load,
     last_batch_bytes: usize,
     attempts: JoinSet<Finished>,
-    pub(super) pace: Pace,
+    pub(super) latency: Latency,
     pub(super) health: Health,
     pub(super) rejections: Rejections,
     pub(super) cut_warning: WarningLimiter,
@@ -76,7 +76,7 @@ impl<D: Destination> Scheduler<D> {
             load: Load::default(),
             last_batch_bytes: 0,
             attempts: JoinSet::new(),
-            pace: Pace::default(),
+            latency: Latency::default(),
             rejections: Rejections::new(title.clone(), input),
             health: Health::new(title, retry_for),
             cut_warning: WarningLimiter::default(),
@@ -141,13 +141,13 @@ impl<D: Destination> Scheduler<D> {
 
     /// Whether to take another batch; and if not, when that may change without any answer.
     fn has_room(&self) -> (bool, Option<Instant>) {
-        let prompt_until = self.pace.prompt_until().filter(|_| self.load.failing_keys == 0);
+        let prompt_until = self.latency.prompt_until().filter(|_| self.load.failing_keys == 0);
         let bytes =
             if prompt_until.is_some() { self.pending.encoded_bytes } else { self.load.blocking_bytes };
         // The next batch is likely to be the size of the last.
         let next_bytes = self.last_batch_bytes.min(self.limits.bytes / 2);
         // Records take several times the memory of a short encoding. A prompt destination loses nothing by smaller requests.
-        let holds_enough = self.pace.answers_promptly()
+        let holds_enough = self.latency.answers_promptly()
             && self.load.failing_keys == 0
             && self.pending.memory_bytes >= PROMPT_PENDING_BYTES.max(self.limits.bytes * 2);
         let has_room = !self.is_full() && !holds_enough && bytes + next_bytes <= self.limits.bytes;
@@ -203,7 +203,7 @@ impl<D: Destination> Scheduler<D> {
             self.counters.set_down(!was_down);
         }
         let now = Instant::now();
-        let due = queue.next_attempt_at(now, self.pace.overlap_after());
+        let due = queue.next_attempt_at(now, self.latency.overlap_after());
         // A key that is due keeps its place in line.
         if due != queue.due && due.zip(queue.due).is_none_or(|(new, old)| new.max(old) > now) {
             if let Some(old) = std::mem::replace(&mut queue.due, due) {
@@ -239,14 +239,16 @@ impl<D: Destination> Scheduler<D> {
                 continue;
             }
             let has_proof = queue.first_retry().is_some_and(|request| queue.has_proof_against(request));
-            let situation = Situation {
+            let queue_state = QueueState {
                 first: queue.records().next(),
                 queued: queue.len(),
                 unproven_rejections: self.health.unproven_rejections,
                 can_hold: !self.context.finite,
             };
-            let doubt = queue.doubt.as_mut().filter(|_| !has_proof);
-            match doubt.map_or(Next::ResendFirst, |doubt| doubt.next(&situation)) {
+            let unproven_refusal = queue.unproven_refusal.as_mut().filter(|_| !has_proof);
+            match unproven_refusal
+                .map_or(Next::ResendFirst, |unproven_refusal| unproven_refusal.next(&queue_state))
+            {
                 Next::ResendFirst => {
                     let request = queue.pop(max_bytes, max_records);
                     self.start(&key, request, Purpose::Deliver { has_proof });
@@ -271,7 +273,7 @@ impl<D: Destination> Scheduler<D> {
         }
         let (started, revision) = (Instant::now(), self.destination.revision());
         queue.note_started(started, &request);
-        self.pace.note_started(started);
+        self.latency.note_started(started);
         let attempt = Attempt { key: Arc::clone(key), request, purpose, started, revision };
         self.attempts.spawn(attempt.run(Arc::clone(&self.destination), &self.pending));
     }

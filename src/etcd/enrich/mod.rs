@@ -2,17 +2,17 @@
 
 mod kubernetes;
 mod prototext;
-mod regain;
 mod request;
+mod restore;
 mod trace;
 
 use super::catalogue::pattern::{Captures, Shape};
 use super::catalogue::{self, Event};
-use super::formats::{self, Entry, Likeness, LineFields, Message};
+use super::formats::{self, Entry, FormatOrigin, LineFields, Message};
 use super::{Author, Parser, duration, json};
 use crate::record::{Clock, Draft, Level, MemberId, ParseProblem, Span, Tag, Tags, text};
-pub use regain::{regain, rename_event};
 pub use request::{K8S_VERBS, request_ops};
+pub use restore::{rename_event, restore};
 pub use trace::{READ_LOOP, read_step};
 
 /// Fills in everything that the line alone can tell. `scratch` is working space.
@@ -41,7 +41,7 @@ pub fn fill(entry: &Entry<'_>, author: Author, parser: &Parser, scratch: &mut St
     (draft.fields.event_name, draft.fields.tags) = match event {
         Some(event) => (event.about.name, event.tags),
         None if !is_etcd => ("foreign", Tags::default()),
-        None if entry.likeness == Likeness::Crash => ("process.panic", Tags::default()),
+        None if entry.format_origin == FormatOrigin::Crash => ("process.panic", Tags::default()),
         None => ("unknown", Tags::default()),
     };
     apply_captures(&captures, scratch, draft);
@@ -79,9 +79,11 @@ fn find_event<'a>(
     message: &'a str,
     captures: &mut Captures<'a>,
 ) -> Option<&'static Event> {
-    match entry.likeness {
-        Likeness::Foreign | Likeness::Crash => None,
-        Likeness::Bare if author == Author::Other && entry.fields.is_none() && !entry.seems_etcds(author) => {
+    match entry.format_origin {
+        FormatOrigin::Foreign | FormatOrigin::Crash => None,
+        FormatOrigin::Bare
+            if author == Author::Other && entry.fields.is_none() && !entry.seems_etcds(author) =>
+        {
             let found = message.contains("etcd").then(|| catalogue::find(message, captures)).flatten();
             let about_process = found.filter(|event| event.about.name == "process.oom_killed");
             if about_process.is_none() {
@@ -89,7 +91,7 @@ fn find_event<'a>(
             }
             about_process
         }
-        Likeness::Etcd | Likeness::Bare => catalogue::find(without_repeat_note(message), captures)
+        FormatOrigin::Etcd | FormatOrigin::Bare => catalogue::find(without_repeat_note(message), captures)
             .or_else(|| find_mangled(entry, message, captures)),
     }
 }
@@ -104,7 +106,7 @@ fn find_mangled<'a>(
     if message.contains('\u{a0}') {
         return catalogue::find(&message.replace('\u{a0}', " "), &mut Captures::default());
     }
-    let is_bare = entry.likeness == Likeness::Bare;
+    let is_bare = entry.format_origin == FormatOrigin::Bare;
     let unpackaged = formats::past_etcd_package(message).filter(|_| is_bare);
     unpackaged.and_then(|message| catalogue::find(message, captures)).or_else(|| {
         let marked = message.split_once("...").or_else(|| message.split_once('…')).map(|(start, _)| start);

@@ -114,12 +114,12 @@ fn only_reads(fields: &LineFields<'_>, message: &str) -> bool {
     json::string(fields.prefix).unwrap_or(message).starts_with("read-only")
 }
 
-pub fn regain_slow_apply(fields: &LineFields<'_>, message: &str, request: &mut Request) {
+pub fn restore_slow_apply(fields: &LineFields<'_>, message: &str, request: &mut Request) {
     request.line = Some(RequestLine::Apply);
-    regain_apply(fields, only_reads(fields, message), request);
+    restore_apply(fields, only_reads(fields, message), request);
 }
 
-pub fn regain_apply(fields: &LineFields<'_>, reads: bool, request: &mut Request) {
+pub fn restore_apply(fields: &LineFields<'_>, reads: bool, request: &mut Request) {
     request.is_write = !reads;
     // Only a write has a raft entry, whose id is in the header that starts it.
     if let Some(text) = json::string(fields.request).filter(|_| !reads) {

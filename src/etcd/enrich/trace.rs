@@ -43,7 +43,7 @@ pub fn fill(fields: &LineFields<'_>, message: &str, parser: &Parser, draft: &mut
     request::note_size(draft);
 }
 
-pub fn regain(fields: &LineFields<'_>, message: &str, request: &mut Request) {
+pub fn restore(fields: &LineFields<'_>, message: &str, request: &mut Request) {
     let Some(op) = operation(fields, message) else { return };
     (request.line, request.is_write) = (Some(RequestLine::Trace), op != "range");
     let mut details = details(json::string(fields.detail).unwrap_or_default());

@@ -3,7 +3,7 @@
 
 use std::borrow::Cow;
 
-use super::{Entry, Likeness, LineFields, level_named};
+use super::{Entry, FormatOrigin, LineFields, level_named};
 use crate::etcd::catalogue::pattern::quoted_length;
 use crate::etcd::time::{Calendar, Written};
 use crate::record::{Clock, Level, ParseProblem, text};
@@ -45,7 +45,7 @@ pub fn read(line: &str, calendar: &Calendar, take: &mut dyn FnMut(&Entry<'_>, us
         fields: Some(&fields),
         problem: (!rest.is_empty()).then_some(ParseProblem::Truncated),
         // The host program writes its own lines in the same format.
-        ..Entry::new(Likeness::Bare, &message)
+        ..Entry::new(FormatOrigin::Bare, &message)
     };
     take(&entry, line.len());
     Some(line.len())

@@ -3,7 +3,7 @@
 
 use serde::de::IgnoredAny;
 
-use super::{Entry, Likeness, LineFields, level_named, syslog};
+use super::{Entry, FormatOrigin, LineFields, level_named, syslog};
 use crate::etcd::json;
 use crate::etcd::time::{Calendar, Written};
 use crate::record::{Clock, Level};
@@ -114,7 +114,7 @@ fn read_line(
     let has_fields =
         normalized.as_ref().is_some_and(|normalized| fields.scan(&normalized.object, false).is_some());
     let message = if has_fields { message } else { rest }.trim_ascii_start();
-    let likeness = if caller.is_some() { Likeness::Etcd } else { Likeness::Bare };
+    let format_origin = if caller.is_some() { FormatOrigin::Etcd } else { FormatOrigin::Bare };
     let entry = Entry {
         time: Some((calendar.resolve(time), Clock::Own)),
         written: Some(time),
@@ -124,7 +124,7 @@ fn read_line(
         stacktrace,
         fields: has_fields.then_some(&fields),
         problem: normalized.as_ref().and_then(|normalized| normalized.problem),
-        ..Entry::new(likeness, message.strip_suffix('\t').unwrap_or(message.trim_ascii_end()))
+        ..Entry::new(format_origin, message.strip_suffix('\t').unwrap_or(message.trim_ascii_end()))
     };
     take(&entry);
     Some(())

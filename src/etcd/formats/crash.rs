@@ -4,7 +4,7 @@ use std::sync::LazyLock;
 
 use regex::Regex;
 
-use super::{Entry, Likeness};
+use super::{Entry, FormatOrigin};
 use crate::record::{Level, ParseProblem};
 
 /// The level and the message of a line that starts a crash.
@@ -57,13 +57,13 @@ pub fn entry(dump: &str) -> Entry<'_> {
     match headline(first.trim()) {
         Some((level, message)) => {
             let stacktrace = Some(rest.trim_matches('\n')).filter(|stack| !stack.is_empty());
-            Entry { level: Some(level), stacktrace, ..Entry::new(Likeness::Crash, message) }
+            Entry { level: Some(level), stacktrace, ..Entry::new(FormatOrigin::Crash, message) }
         }
         None => Entry {
             level: Some(Level::Error),
             stacktrace: Some(dump),
             problem: Some(ParseProblem::Truncated),
-            ..Entry::new(Likeness::Etcd, first.trim())
+            ..Entry::new(FormatOrigin::Etcd, first.trim())
         },
     }
 }

@@ -1,6 +1,6 @@
 //! klog, in which Kubernetes' programs log: as text, and under `--logging-format=json`.
 
-use super::{Entry, Likeness, LineFields, Message};
+use super::{Entry, FormatOrigin, LineFields, Message};
 use crate::etcd::json;
 use crate::etcd::time::Calendar;
 use crate::record::{Clock, Level};
@@ -10,7 +10,10 @@ const TRACE: &str = "Trace[";
 pub fn read(text: &str, calendar: &Calendar, take: &mut dyn FnMut(&Entry<'_>, usize)) -> Option<usize> {
     let Some((level, caller, message)) = split(text) else { return read_json(text, calendar, take) };
     let time = calendar.read_month_and_day(&text[1..]).map(|time| (time, Clock::Yearless));
-    take(&Entry { time, level: Some(level), caller, ..Entry::new(Likeness::Foreign, message) }, text.len());
+    take(
+        &Entry { time, level: Some(level), caller, ..Entry::new(FormatOrigin::Foreign, message) },
+        text.len(),
+    );
     Some(text.len())
 }
 
@@ -44,7 +47,7 @@ fn read_json(text: &str, calendar: &Calendar, take: &mut dyn FnMut(&Entry<'_>, u
         level: Some(if has_verbosity { Level::Info } else { Level::Error }),
         message: Message::Escaped(message),
         fields: Some(&fields),
-        ..Entry::new(Likeness::Foreign, "")
+        ..Entry::new(FormatOrigin::Foreign, "")
     };
     take(&entry, normalized.length);
     Some(normalized.length)

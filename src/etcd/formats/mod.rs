@@ -34,7 +34,7 @@ impl<'a> Message<'a> {
 
 /// How much the format says about who wrote the line.
 #[derive(Clone, Copy, PartialEq, Eq)]
-pub enum Likeness {
+pub enum FormatOrigin {
     /// A format that etcd uses.
     Etcd,
     /// Text that is etcd's only if the catalogue or the wrapper says so.
@@ -47,7 +47,7 @@ pub enum Likeness {
 
 /// One record, as its format gives it.
 pub struct Entry<'a> {
-    pub likeness: Likeness,
+    pub format_origin: FormatOrigin,
     pub time: Option<(Timestamp, Clock)>,
     /// The same as it stands in a line of text, where it may name no zone.
     pub written: Option<Written>,
@@ -62,10 +62,10 @@ pub struct Entry<'a> {
 }
 
 impl<'a> Entry<'a> {
-    fn new(likeness: Likeness, message: &'a str) -> Self {
+    fn new(format_origin: FormatOrigin, message: &'a str) -> Self {
         let message = Message::Plain(message);
         Self {
-            likeness,
+            format_origin,
             time: None,
             written: None,
             level: None,
@@ -83,10 +83,10 @@ impl<'a> Entry<'a> {
         if self.fields.and_then(|fields| json::string(fields.logger)) == Some(super::CLIENT_LOGGER) {
             return false;
         }
-        let by_format = match self.likeness {
-            Likeness::Etcd | Likeness::Crash => author != Author::Other,
-            Likeness::Bare => author == Author::Etcd,
-            Likeness::Foreign => false,
+        let by_format = match self.format_origin {
+            FormatOrigin::Etcd | FormatOrigin::Crash => author != Author::Other,
+            FormatOrigin::Bare => author == Author::Etcd,
+            FormatOrigin::Foreign => false,
         };
         by_format || self.logger.is_some_and(plain::is_etcd_package)
     }

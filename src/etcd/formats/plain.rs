@@ -1,6 +1,6 @@
 //! Lines of plain text: capnslog, raft's and gRPC's own loggers, and Go's standard one.
 
-use super::{Entry, Likeness, level_named};
+use super::{Entry, FormatOrigin, level_named};
 use crate::etcd::time::{Calendar, Written};
 use crate::record::{Clock, Level, ParseProblem};
 
@@ -57,7 +57,7 @@ fn capnslog_after_time(text: &str) -> Option<Entry<'_>> {
     // A Markdown table escapes the bar.
     let rest = text[1..].strip_prefix(" |").or_else(|| text[1..].strip_prefix(r" \|"))?;
     let (logger, message) = split_package(rest.trim_ascii_start());
-    Some(Entry { level: Some(level), logger, ..Entry::new(Likeness::Etcd, message) })
+    Some(Entry { level: Some(level), logger, ..Entry::new(FormatOrigin::Etcd, message) })
 }
 
 /// A capnslog line that has lost some or all of its time.
@@ -98,14 +98,14 @@ fn go_log(text: &str) -> Option<(Written, Entry<'_>)> {
     let (time, rest) = Written::split(rest).filter(|_| rest.as_bytes()[4] == b'/')?;
     let (late_level, rest) = split_level(rest.strip_prefix(' ')?);
     let entry = match early_level.or(late_level) {
-        Some(level) => Entry { level: Some(level), logger: raft, ..Entry::new(Likeness::Etcd, rest) },
+        Some(level) => Entry { level: Some(level), logger: raft, ..Entry::new(FormatOrigin::Etcd, rest) },
         // gRPC's messages are known with their first word, as they have it in the other formats.
         None if rest.starts_with("grpc: ") || rest.starts_with("transport: ") => {
-            Entry::new(Likeness::Bare, rest)
+            Entry::new(FormatOrigin::Bare, rest)
         }
         None => {
             let (logger, message) = split_package(rest);
-            Entry { logger, ..Entry::new(Likeness::Bare, message) }
+            Entry { logger, ..Entry::new(FormatOrigin::Bare, message) }
         }
     };
     Some((time, entry))
@@ -125,7 +125,7 @@ pub fn unformatted<'a>(text: &'a str, calendar: &Calendar) -> Entry<'a> {
         return entry;
     }
     let level = text.starts_with("[WARNING] ").then_some(Level::Warn);
-    Entry { level, ..Entry::new(Likeness::Bare, text) }
+    Entry { level, ..Entry::new(FormatOrigin::Bare, text) }
 }
 
 /// `time="…" level=info msg="…"`, as k3s, RKE2 and k0s write their own lines.
@@ -133,5 +133,5 @@ fn logrus<'a>(text: &'a str, calendar: &Calendar) -> Option<Entry<'a>> {
     let (time, rest) = Written::split(text.strip_prefix("time=\"")?)?;
     let (level, message) = rest.strip_prefix("\" level=")?.split_once(' ')?;
     let time = Some((calendar.resolve(time), Clock::OwnCoarse));
-    Some(Entry { time, level: level_named(level), ..Entry::new(Likeness::Foreign, message) })
+    Some(Entry { time, level: level_named(level), ..Entry::new(FormatOrigin::Foreign, message) })
 }

@@ -1,6 +1,6 @@
 //! zap's JSON lines: the default from etcd 3.5.
 
-use super::{Entry, Likeness, LineFields, Message, level_named};
+use super::{Entry, FormatOrigin, LineFields, Message, level_named};
 use crate::etcd::json::{self, Normalized};
 use crate::etcd::time::Calendar;
 use crate::record::{Clock, ParseProblem, Timestamp};
@@ -19,7 +19,7 @@ pub fn entry<'a>(fields: &'a LineFields<'a>, calendar: &Calendar) -> Option<Entr
         message: Message::Escaped(json::string(fields.msg)?),
         fields: Some(fields),
         problem: (time.is_none() && !fields.ts.is_empty()).then_some(ParseProblem::InvalidTime),
-        ..Entry::new(if fields.ts.is_empty() { Likeness::Bare } else { Likeness::Etcd }, "")
+        ..Entry::new(if fields.ts.is_empty() { FormatOrigin::Bare } else { FormatOrigin::Etcd }, "")
     })
 }
 
@@ -53,15 +53,15 @@ pub fn read_unusual(
             message: json::string(fields.msg).map_or(Message::Plain(&text[..length]), Message::Escaped),
             fields: Some(&fields),
             problem,
-            ..Entry::new(Likeness::Etcd, "")
+            ..Entry::new(FormatOrigin::Etcd, "")
         },
         None if problem.is_some() && text.starts_with(OPENING) => {
-            Entry { problem, ..Entry::new(Likeness::Etcd, &text[..length]) }
+            Entry { problem, ..Entry::new(FormatOrigin::Etcd, &text[..length]) }
         }
         // Another program's line stays in one piece, however many objects it has.
         None if text.starts_with('{') => {
             length += text[length..].find(OPENING).unwrap_or(text.len() - length);
-            Entry::new(Likeness::Foreign, &text[..length])
+            Entry::new(FormatOrigin::Foreign, &text[..length])
         }
         None => return None,
     };

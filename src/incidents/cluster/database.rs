@@ -1,6 +1,6 @@
 //! A database's size against its quota.
 
-use super::{Cluster, Visit};
+use super::{Cluster, Evaluation};
 use crate::etcd::minor_version;
 use crate::incidents::evidence::EvidenceKind;
 use crate::incidents::member::{Member, MemberIndex};
@@ -8,7 +8,7 @@ use crate::incidents::observe::DatabaseSize;
 use crate::incidents::open_incident::Track;
 use crate::wording::bytes;
 
-impl Visit<'_> {
+impl Evaluation<'_> {
     pub(super) fn database_measured(&mut self, size: DatabaseSize) {
         self.note_size(size);
         let has_recent_health_sample = self.cluster.has_recent_health_sample(self.time);
@@ -19,11 +19,11 @@ impl Visit<'_> {
         let is_silent = !is_logged && !has_recent_health_sample;
         // From 3.6, neither the alarm nor its end may be logged, so without a health check they are inferred.
         if member.settings.quota_bytes.is_some_and(|quota| size.bytes >= quota) && is_silent {
-            self.mark(EvidenceKind::Alarm, who, |cited| {
+            self.add_evidence(EvidenceKind::Alarm, who, |cited| {
                 cited.detail = Some(format!("its database has {}", bytes(size.bytes)))
             });
             self.blame(Track::Service, who);
-            self.case(Track::Service).last_critical = Some(self.time);
+            self.incident(Track::Service).last_critical = Some(self.time);
             self.cluster.space_alarm = true;
         } else if self.cluster.space_alarm {
             // Whoever has made room has disarmed it or is about to, and any line that shows it standing raises it again.
@@ -41,7 +41,10 @@ impl Visit<'_> {
     /// Whether no database is near its quota, and those that raised the alarm have been measured since.
     fn has_room_again(&self) -> bool {
         let Cluster { incidents, roster, .. } = &*self.cluster;
-        let evidence = incidents.iter().find(|case| case.track == Track::Service).map(|case| &case.evidence);
+        let evidence = incidents
+            .iter()
+            .find(|incident| incident.track == Track::Service)
+            .map(|incident| &incident.evidence);
         let has_raised =
             |who: MemberIndex| evidence.and_then(|it| it.by_member.get(who)).is_some_and(|own| own.blamed);
         // Without a known quota, only a change shows that there is room.

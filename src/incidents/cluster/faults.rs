@@ -1,6 +1,6 @@
 //! The faults that name themselves: space, corruption, limits, cluster ids, TLS, auth and clocks.
 
-use super::Visit;
+use super::Evaluation;
 use crate::incidents::evidence::EvidenceKind;
 use crate::incidents::member::MemberIndex;
 use crate::incidents::observe::{Corruption, Fault, NoSpace, Signal, Value};
@@ -8,7 +8,7 @@ use crate::incidents::open_incident::Track;
 use crate::incidents::requests::proposed;
 use crate::record::Timestamp;
 
-impl Visit<'_> {
+impl Evaluation<'_> {
     pub(super) fn named_fault(&mut self, fault: Fault, signal: Signal) {
         match fault {
             Fault::DiskFull => _ = self.fault(Track::Service, EvidenceKind::DiskFull),
@@ -25,28 +25,36 @@ impl Visit<'_> {
         // A write that is refused is not slow, so it is counted here.
         if let (Signal::FailedApply, true, Some(track)) = (signal, self.outcome.request.is_failed, self.track)
         {
-            self.case(track).evidence.failed_requests += 1;
+            self.incident(track).evidence.failed_requests += 1;
         }
     }
 
     /// Marks the fault, and returns the peer that the line is about.
-    fn fault(&mut self, track: Track, mark: EvidenceKind) -> Option<MemberIndex> {
+    fn fault(&mut self, track: Track, evidence_kind: EvidenceKind) -> Option<MemberIndex> {
         let (who, peer) = (self.who, self.peer().filter(|&peer| peer != self.who));
         if track == Track::Service {
-            self.cluster.part_from_earlier_trouble(mark, who, self.time, self.thresholds, self.events);
+            self.cluster.split_from_earlier_incident(
+                evidence_kind,
+                who,
+                self.time,
+                self.thresholds,
+                self.events,
+            );
         }
         let excerpt = self.line.excerpt;
-        self.mark_in(track, mark, who, |cited| (cited.other, cited.detail) = (peer, Some(excerpt.gist())));
+        self.add_evidence_in(track, evidence_kind, who, |cited| {
+            (cited.other, cited.detail) = (peer, Some(excerpt.gist()))
+        });
         peer
     }
 
     pub(super) fn blame(&mut self, track: Track, who: MemberIndex) {
-        self.case(track).evidence.of(who).blamed = true;
+        self.incident(track).evidence.of(who).blamed = true;
     }
 
     fn dispute(&mut self, track: Track, peer: Option<MemberIndex>) {
-        let (who, case) = (self.who, self.case(track));
-        case.is_due |= peer.is_some_and(|peer| case.evidence.disputes.insert((who, peer)));
+        let (who, incident) = (self.who, self.incident(track));
+        incident.is_due |= peer.is_some_and(|peer| incident.evidence.disputes.insert((who, peer)));
     }
 
     fn no_space(&mut self, kind: NoSpace) {
@@ -65,7 +73,7 @@ impl Visit<'_> {
                 .filter(|it| !it.is_near_quota())
                 .for_each(|it| it.database = None);
         }
-        self.case(Track::Service).last_critical = Some(self.time);
+        self.incident(Track::Service).last_critical = Some(self.time);
     }
 
     fn corruption(&mut self, kind: Corruption) {
@@ -75,7 +83,7 @@ impl Visit<'_> {
         }
         let is_alarm = matches!(kind, Corruption::AlarmRaised | Corruption::AlarmStands);
         if is_alarm {
-            self.evidence().marks.add(EvidenceKind::Corrupt);
+            self.evidence().kinds.add(EvidenceKind::Corrupt);
         }
         let peer = self
             .fault(Track::Service, if is_alarm { EvidenceKind::CorruptAlarm } else { EvidenceKind::Corrupt });
@@ -95,7 +103,7 @@ impl Visit<'_> {
         }
         self.evidence().has_hash_mismatch |= kind == Corruption::HashMismatch;
         self.cluster.corruption_alarm |= is_alarm;
-        self.case(Track::Service).last_critical = Some(self.time);
+        self.incident(Track::Service).last_critical = Some(self.time);
     }
 
     pub(super) fn alarm_disarmed(&mut self, signal: Signal) {
@@ -111,18 +119,18 @@ impl Visit<'_> {
 
     /// Something that an alarm forbids has succeeded, having begun at `start`.
     pub(super) fn alarm_outlived(&mut self, start: Timestamp) {
-        if self.cluster.service_incident().is_none_or(|case| case.last_critical < Some(start)) {
+        if self.cluster.service_incident().is_none_or(|incident| incident.last_critical < Some(start)) {
             (self.cluster.space_alarm, self.cluster.corruption_alarm) = (false, false);
             self.end_alarm(None);
         }
     }
 
     pub(super) fn end_alarm(&mut self, note: Option<&str>) {
-        self.mark_in(Track::Service, EvidenceKind::Disarmed, self.who, |cited| {
+        self.add_evidence_in(Track::Service, EvidenceKind::Disarmed, self.who, |cited| {
             cited.detail = note.map(str::to_owned)
         });
-        let (time, case) = (self.time, self.case(Track::Service));
-        (case.last_critical, case.last_trouble) = (Some(time), Some(time));
+        let (time, incident) = (self.time, self.incident(Track::Service));
+        (incident.last_critical, incident.last_trouble) = (Some(time), Some(time));
     }
 
     fn mismatch(&mut self) {
@@ -163,16 +171,16 @@ impl Visit<'_> {
     }
 
     fn note_failure(&mut self, track: Track) {
-        let (time, case) = (self.time, self.case(track));
-        let before = case.evidence.failures.count;
-        case.evidence.failures.note(time);
-        case.is_due |= case.evidence.failures.count > before;
+        let (time, incident) = (self.time, self.incident(track));
+        let before = incident.evidence.failures.count;
+        incident.evidence.failures.note(time);
+        incident.is_due |= incident.evidence.failures.count > before;
     }
 
     pub(super) fn clock_drift(&mut self) {
         let Some(Value::Drift(drift)) = self.line.observation.value else { return };
         let peer = self.peer();
-        self.mark_in(Track::Drift, EvidenceKind::Drift, self.who, |cited| {
+        self.add_evidence_in(Track::Drift, EvidenceKind::Drift, self.who, |cited| {
             (cited.other, cited.duration) = (peer, drift)
         });
         self.dispute(Track::Drift, peer);

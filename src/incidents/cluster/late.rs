@@ -6,7 +6,7 @@ use serde::{Deserialize, Serialize};
 
 use super::{Cluster, Event, Outcome};
 use crate::incidents::evidence::EvidenceKind;
-use crate::incidents::member::{Life, MemberIndex};
+use crate::incidents::member::{MemberIndex, MemberState};
 use crate::incidents::observe::{Line, Observation, Signal};
 use crate::incidents::open_incident::{OpenIncident, Track};
 use crate::incidents::requests::RequestCounts;
@@ -35,15 +35,16 @@ pub struct History {
 }
 
 impl History {
-    pub fn note_end(&mut self, case: &OpenIncident, time: Timestamp, thresholds: &Thresholds) {
-        if case.track != Track::Service {
+    pub fn note_end(&mut self, incident: &OpenIncident, time: Timestamp, thresholds: &Thresholds) {
+        if incident.track != Track::Service {
             return;
         }
         if self.closed.len() >= MAX_CLOSED {
             self.closed.pop_front();
         }
         let margin = thresholds.settle_after.0;
-        self.closed.push_back((case.started_at.minus(margin), case.last_evidence.plus(margin).min(time)));
+        self.closed
+            .push_back((incident.started_at.minus(margin), incident.last_evidence.plus(margin).min(time)));
     }
 }
 
@@ -55,9 +56,9 @@ impl Cluster {
     /// Whether a line of this time would open a closed incident again, or confuse an outage that began well after it.
     #[inline]
     pub fn is_too_late(&self, time: Timestamp, arrival: Arrival, thresholds: &Thresholds) -> bool {
-        let is_later_outage = |case: &OpenIncident| {
-            case.severity() == Some(Severity::Critical)
-                && case.started_at.since(time) > thresholds.quiet_after.0
+        let is_later_outage = |incident: &OpenIncident| {
+            incident.severity() == Some(Severity::Critical)
+                && incident.started_at.since(time) > thresholds.quiet_after.0
         };
         match arrival {
             Arrival::Live => false,
@@ -80,16 +81,17 @@ impl Cluster {
                 ..Outcome::default()
             };
         }
-        if member.last_line <= time && member.life != Life::Removed {
+        if member.last_line <= time && member.life != MemberState::Removed {
             member.last_line = time;
             match signal {
                 Signal::Starting => {
-                    (member.life, member.started_at, member.is_ready) = (Life::Starting, Some(time), false);
+                    (member.life, member.started_at, member.is_ready) =
+                        (MemberState::Starting, Some(time), false);
                     (member.leaderless_since, member.retrying, member.is_defragmenting) = (None, None, false);
                 }
                 // Its next start must not look like one after a crash that logged nothing.
-                Signal::Terminating | Signal::Crash if member.is_up() => member.life = Life::Unknown,
-                Signal::Elected if member.life == Life::Starting => member.life = Life::Running,
+                Signal::Terminating | Signal::Crash if member.is_up() => member.life = MemberState::Unknown,
+                Signal::Elected if member.life == MemberState::Starting => member.life = MemberState::Running,
                 Signal::Ready => (member.is_ready, member.starts.is_waiting) = (true, false),
                 Signal::DefragFinished => member.is_defragmenting = false,
                 _ => {}
@@ -107,7 +109,7 @@ impl Cluster {
         }
         if let Some(alarm) = DISARMS.iter().position(|disarm| *disarm == signal) {
             self.history.alarms_ended_at[alarm] = self.history.alarms_ended_at[alarm].max(Some(time));
-            if self.service_incident().is_none_or(|case| case.last_critical <= Some(time)) {
+            if self.service_incident().is_none_or(|incident| incident.last_critical <= Some(time)) {
                 *self.alarms()[alarm] = false;
             }
         }
@@ -125,7 +127,7 @@ impl Cluster {
         events: &mut Vec<Event>,
     ) -> Outcome {
         let (time, stood) = (line.observation.at, self.alarms().map(|stands| *stands));
-        let last_critical = self.service_incident().and_then(|case| case.last_critical);
+        let last_critical = self.service_incident().and_then(|incident| incident.last_critical);
         let outcome = self.read(line, who, thresholds, events);
         for (alarm, stood) in stood.into_iter().enumerate() {
             let (stands, ended_at) = (*self.alarms()[alarm], self.history.alarms_ended_at[alarm]);
@@ -133,10 +135,10 @@ impl Cluster {
                 self.history.alarms_ended_at[alarm] = ended_at.max(Some(time));
             } else if stands && !stood && arrival != Arrival::Live && Some(time) < ended_at {
                 *self.alarms()[alarm] = false;
-                if let Some(case) = self.service_incident() {
-                    case.evidence.marks.add(EvidenceKind::Disarmed);
-                    case.last_critical = case.last_critical.max(last_critical);
-                    case.last_trouble = case.last_trouble.max(case.last_critical);
+                if let Some(incident) = self.service_incident() {
+                    incident.evidence.kinds.add(EvidenceKind::Disarmed);
+                    incident.last_critical = incident.last_critical.max(last_critical);
+                    incident.last_trouble = incident.last_trouble.max(incident.last_critical);
                 }
             }
         }
@@ -152,11 +154,15 @@ impl Cluster {
         self.clock = self.last_heard();
         self.history.closed.retain(|&(_, to)| !is_ahead(to));
         self.history.alarms_ended_at.iter_mut().for_each(|ended| _ = ended.take_if(|at| is_ahead(*at)));
-        for case in &mut self.incidents {
-            let gap = case.evidence.gap.as_mut().map(|gap| &mut gap.stretch.to);
-            let others =
-                [case.last_critical.as_mut(), case.last_trouble.as_mut(), case.last_fault.as_mut(), gap];
-            let times = [&mut case.started_at, &mut case.last_evidence, &mut case.judged_at];
+        for incident in &mut self.incidents {
+            let gap = incident.evidence.gap.as_mut().map(|gap| &mut gap.stretch.to);
+            let others = [
+                incident.last_critical.as_mut(),
+                incident.last_trouble.as_mut(),
+                incident.last_fault.as_mut(),
+                gap,
+            ];
+            let times = [&mut incident.started_at, &mut incident.last_evidence, &mut incident.judged_at];
             times
                 .into_iter()
                 .chain(others.into_iter().flatten())

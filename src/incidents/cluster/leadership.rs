@@ -2,9 +2,9 @@
 
 use std::time::Duration;
 
-use super::Visit;
+use super::Evaluation;
 use crate::incidents::evidence::{EvidenceKind, Gap, Stretch};
-use crate::incidents::member::{Life, MemberIndex};
+use crate::incidents::member::{MemberIndex, MemberState};
 use crate::incidents::observe::Signal;
 use crate::incidents::open_incident::Track;
 use crate::record::Timestamp;
@@ -15,21 +15,21 @@ pub const SKEW: Duration = Duration::from_secs(5);
 /// A member that is without a leader for this long has more than an ordinary election behind it.
 const LONG_WAIT: Duration = Duration::from_secs(3);
 
-impl Visit<'_> {
+impl Evaluation<'_> {
     /// `from` is the first moment that shows it.
     pub(super) fn leaderless(&mut self, signal: Signal, from: Timestamp) {
         let (campaigns, stepped_down) = (signal == Signal::Campaign, signal == Signal::SteppedDown);
         let (who, time, grace) = (self.who, self.time, self.thresholds.startup_grace.0);
         let member = &self.cluster.roster[who];
         let since = match member.life {
-            Life::Stopped(_) | Life::Crashed(_) | Life::Removed => return,
-            Life::Starting if member.started_within(grace, time) => return,
-            Life::Starting => member.started_at.unwrap_or(time),
-            Life::Unknown | Life::Running => from,
+            MemberState::Stopped(_) | MemberState::Crashed(_) | MemberState::Removed => return,
+            MemberState::Starting if member.started_within(grace, time) => return,
+            MemberState::Starting => member.started_at.unwrap_or(time),
+            MemberState::Unknown | MemberState::Running => from,
         };
         let is_new = member.leaderless_since.is_none();
         if is_new {
-            self.mark(
+            self.add_evidence(
                 if stepped_down { EvidenceKind::SteppedDown } else { EvidenceKind::LostLeader },
                 who,
                 |_| {},
@@ -40,13 +40,13 @@ impl Visit<'_> {
         let member = &mut self.cluster.roster[who];
         member.last_leaderless = Some(time);
         let since = member.leaderless_since.unwrap_or(since);
-        let case = self.case(Track::Service);
-        case.started_at = case.started_at.min(since);
-        let conduct = case.evidence.of(who);
-        conduct.campaigns += u32::from(campaigns);
-        conduct.outlived_loss |= campaigns
-            && conduct.lost_at.is_some_and(|lost| time.since(lost) > LONG_WAIT)
-            && !conduct.has(EvidenceKind::Vanished);
+        let incident = self.incident(Track::Service);
+        incident.started_at = incident.started_at.min(since);
+        let member_evidence = incident.evidence.of(who);
+        member_evidence.campaigns += u32::from(campaigns);
+        member_evidence.outlived_loss |= campaigns
+            && member_evidence.lost_at.is_some_and(|lost| time.since(lost) > LONG_WAIT)
+            && !member_evidence.has(EvidenceKind::Vanished);
         self.extend_gap();
         self.unanswered_since(since);
     }
@@ -95,13 +95,13 @@ impl Visit<'_> {
     /// A gap is as long as a member has said so: silence may be a dead member.
     fn extend_gap(&mut self) {
         let (time, outage_after) = (self.time, self.thresholds.outage_after.0);
-        let Some(case) = self.cluster.service_incident() else { return };
-        if let Some(gap) = case.evidence.gap.as_mut().filter(|gap| gap.is_open) {
+        let Some(incident) = self.cluster.service_incident() else { return };
+        if let Some(gap) = incident.evidence.gap.as_mut().filter(|gap| gap.is_open) {
             let was_short = gap.stretch.length() < outage_after;
             gap.stretch.to = gap.stretch.to.max(time);
             if gap.witness.is_none() && gap.stretch.length() >= outage_after {
-                (case.last_critical, case.is_due) =
-                    (case.last_critical.max(Some(time)), case.is_due || was_short);
+                (incident.last_critical, incident.is_due) =
+                    (incident.last_critical.max(Some(time)), incident.is_due || was_short);
             }
         }
     }
@@ -109,7 +109,7 @@ impl Visit<'_> {
     /// The last member of a cluster that is being stopped loses its leader first. What follows is planned downtime.
     pub(super) fn end_gap_in_full_stop(&mut self) {
         let (roster, outage_after) = (&self.cluster.roster, self.thresholds.outage_after.0);
-        if roster.voting().all(|(_, member)| matches!(member.life, Life::Stopped(_)))
+        if roster.voting().all(|(_, member)| matches!(member.life, MemberState::Stopped(_)))
             && roster.majority_down().is_some()
         {
             let gap = self.evidence().gap.as_mut();
@@ -132,17 +132,18 @@ impl Visit<'_> {
         }
         let started = member.started_at;
         self.cluster.roster[who].last_calm_line = Some(time);
-        let Some(case) = self.cluster.service_incident() else { return };
-        let stalled = case.evidence.by_member.get(who).and_then(|conduct| conduct.unanswered);
+        let Some(incident) = self.cluster.service_incident() else { return };
+        let stalled =
+            incident.evidence.by_member.get(who).and_then(|member_evidence| member_evidence.unanswered);
         // A stream that is behind can still speak for a gap that has ended.
         let is_in_doubt = |gap: &&mut Gap| gap.witness.is_none() && (gap.is_open || time < gap.stretch.to);
-        if let Some(gap) = case.evidence.gap.as_mut().filter(is_in_doubt) {
+        if let Some(gap) = incident.evidence.gap.as_mut().filter(is_in_doubt) {
             let from = gap.stretch.from;
             if time.since(from) >= margin
                 && started < Some(from)
                 && stalled.is_none_or(|stalled| stalled.to < from)
             {
-                (gap.witness, case.is_due) = (Some((who, time)), true);
+                (gap.witness, incident.is_due) = (Some((who, time)), true);
             }
         }
     }
@@ -153,7 +154,7 @@ impl Visit<'_> {
         let leader_who = self.cluster.roster.find_or_add(leader);
         let member = &mut self.cluster.roster[who];
         let (was_starting, was_leaderless) =
-            (member.life == Life::Starting, member.leaderless_since.is_some());
+            (member.life == MemberState::Starting, member.leaderless_since.is_some());
         let same_as_before = member.followed.replace((leader, term)) == Some((leader, term));
         let previous = self.cluster.leader;
         // Terms start over when a cluster is restored from a backup.
@@ -173,7 +174,7 @@ impl Visit<'_> {
             && self
                 .cluster
                 .service_incident()
-                .is_some_and(|case| case.last_trouble.is_some() && time > case.started_at);
+                .is_some_and(|incident| incident.last_trouble.is_some() && time > incident.started_at);
         if is_change || was_leaderless || is_return {
             self.note_election(leader_who, term, is_change);
         }
@@ -192,7 +193,7 @@ impl Visit<'_> {
                 .for_each(|member| self.cluster.roster[member].inactive_since = None);
         }
         if was_starting {
-            self.cluster.roster[who].life = Life::Running;
+            self.cluster.roster[who].life = MemberState::Running;
         }
         self.cluster.roster[who].retrying = None;
         self.end_wait(who);
@@ -201,7 +202,7 @@ impl Visit<'_> {
     /// A stream that is behind shows that the gap ended sooner for the majority than for the first to tell.
     fn shorten_gap(&mut self) {
         let time = self.time;
-        let gap = self.cluster.service_incident().and_then(|case| case.evidence.gap.as_mut());
+        let gap = self.cluster.service_incident().and_then(|incident| incident.evidence.gap.as_mut());
         if let Some(gap) =
             gap.filter(|gap| time > gap.stretch.from.minus(SKEW) && time.plus(LONG_WAIT) < gap.stretch.to)
         {
@@ -214,7 +215,7 @@ impl Visit<'_> {
         let timeout = self.cluster.election_timeout();
         let is_planned = self.cluster.planned_at.any(|step| explains(step, time, timeout));
         if is_change {
-            self.cluster.part_from_earlier_trouble(
+            self.cluster.split_from_earlier_incident(
                 EvidenceKind::LostLeader,
                 who,
                 time,
@@ -222,23 +223,23 @@ impl Visit<'_> {
                 self.events,
             );
         }
-        let case = self.case(Track::Service);
-        case.is_due = true;
+        let incident = self.incident(Track::Service);
+        incident.is_due = true;
         if is_change {
-            case.evidence.new_leader = Some(leader);
+            incident.evidence.new_leader = Some(leader);
             if !is_planned {
-                case.evidence.forced_elections += 1;
-                case.evidence.forced_at.note(time);
+                incident.evidence.forced_elections += 1;
+                incident.evidence.forced_at.note(time);
             }
         }
         // One line for each election, and one for a member that was without for long.
-        let was_long = case
+        let was_long = incident
             .evidence
             .of(who)
             .unanswered
             .is_some_and(|stretch| stretch.length() >= LONG_WAIT && time.since(stretch.to) < LONG_WAIT);
         if let Some(cited) =
-            (is_change || was_long).then(|| case.cite(EvidenceKind::Elected, who, line, time)).flatten()
+            (is_change || was_long).then(|| incident.cite(EvidenceKind::Elected, who, line, time)).flatten()
         {
             (cited.other, cited.detail) = (Some(leader), Some(format!("term {term}")));
             self.outcome.is_cited = true;
@@ -263,9 +264,9 @@ impl Visit<'_> {
             (member.leaderless_since, member.last_leaderless) = (None, Some(self.time));
         }
         self.extend_gap();
-        if let Some(case) = self.cluster.service_incident() {
-            case.evidence.gap.iter_mut().for_each(|gap| gap.is_open = false);
-            case.is_due = true;
+        if let Some(incident) = self.cluster.service_incident() {
+            incident.evidence.gap.iter_mut().for_each(|gap| gap.is_open = false);
+            incident.is_due = true;
         }
     }
 
@@ -288,7 +289,7 @@ impl Visit<'_> {
     pub(super) fn transfer(&mut self, received: bool) {
         let peer = self.peer();
         let (from, to) = if received { (peer.unwrap_or(self.who), Some(self.who)) } else { (self.who, peer) };
-        self.mark(EvidenceKind::Transfer, from, |cited| cited.other = to);
+        self.add_evidence(EvidenceKind::Transfer, from, |cited| cited.other = to);
         self.planned_step(true);
     }
 

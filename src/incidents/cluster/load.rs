@@ -4,7 +4,7 @@ use std::time::Duration;
 
 use serde::{Deserialize, Serialize};
 
-use super::{Cluster, Event, Visit};
+use super::{Cluster, Evaluation, Event};
 use crate::incidents::Thresholds;
 use crate::incidents::assess::LASTING_IN_TEN;
 use crate::incidents::clients::{ATTRIBUTED_WITHIN, Clients};
@@ -84,8 +84,11 @@ impl Cluster {
 
     /// Looks for the client of each surge that has begun lately, and marks the incidents as due if that is news.
     fn attribute(&mut self, now: Timestamp) {
-        let heaviest =
-            self.incidents.iter().find(|case| case.track == Track::Service).map(|case| &case.evidence);
+        let heaviest = self
+            .incidents
+            .iter()
+            .find(|incident| incident.track == Track::Service)
+            .map(|incident| &incident.evidence);
         let Some(load) = &mut self.load else { return };
         load.attributed_at = now;
         for direction in [Direction::Reads, Direction::Writes] {
@@ -108,20 +111,20 @@ impl Cluster {
     /// Gives an incident the surges that may explain it.
     #[inline]
     pub(super) fn share_surges(&mut self, index: usize) {
-        let (Some(load), case) = (&self.load, &mut self.incidents[index]) else { return };
+        let (Some(load), incident) = (&self.load, &mut self.incidents[index]) else { return };
         let quota =
             self.roster.members.iter().filter(|it| it.database.is_some()).map(|it| it.quota_bytes()).min();
         let fills_database =
             |surge: &Surge| Some(surge.total_bytes) >= quota.map(|it| it / 100 * SHARE_OF_QUOTA_PERCENT);
-        let is_about_space = case.track == Track::Risk || case.evidence.has(EvidenceKind::Alarm);
+        let is_about_space = incident.track == Track::Risk || incident.evidence.has(EvidenceKind::Alarm);
         for direction in [Direction::Reads, Direction::Writes] {
             let Some(surge) = load.surges.get(direction) else { continue };
             let fits = match is_about_space {
                 true => direction == Direction::Writes && surge.total_bytes > 0 && fills_database(surge),
-                false => case.track == Track::Service && surge.stretch.from <= case.last_evidence,
+                false => incident.track == Track::Service && surge.stretch.from <= incident.last_evidence,
             };
-            if fits && surge.stretch.to.plus(AFTERMATH) >= case.started_at {
-                case.take_surge(direction, surge, is_about_space);
+            if fits && surge.stretch.to.plus(AFTERMATH) >= incident.started_at {
+                incident.take_surge(direction, surge, is_about_space);
             }
         }
     }
@@ -147,16 +150,17 @@ impl OpenIncident {
     /// Clients catch up after a stall, and retry during one.
     fn began_before(&self, surge: &Surge) -> bool {
         let earlier = surge.stretch.from.minus(Duration::from_secs(5));
-        let is_trouble =
-            |mark: EvidenceKind| !mark.is_mild_slowness() && !mark.is_surge() && !mark.is_planned();
+        let is_trouble = |evidence_kind: EvidenceKind| {
+            !evidence_kind.is_mild_slowness() && !evidence_kind.is_surge() && !evidence_kind.is_planned()
+        };
         let seconds_since = self.last_evidence.since(surge.stretch.from).as_secs();
-        self.cited.iter().any(|cited| cited.time < earlier && is_trouble(cited.mark))
+        self.cited.iter().any(|cited| cited.time < earlier && is_trouble(cited.evidence_kind))
             || self.started_at < earlier
                 && u64::from(self.evidence.seconds.count) >= seconds_since / 2 + u64::from(LASTING_IN_TEN)
     }
 }
 
-impl Visit<'_> {
+impl Evaluation<'_> {
     pub(super) fn load(&mut self, earlier: &Metrics, now: &Metrics, interval: Stretch) {
         let rate = |total: fn(&Metrics) -> u64| {
             Some(per_second(total(now).checked_sub(total(earlier))?, interval.length()))
@@ -218,18 +222,21 @@ impl Visit<'_> {
             surge.is_major = true;
             let from = surge.stretch.from;
             if time.since(from) <= MAX_REPORTED_SURGE_AGE {
-                let mark = if direction == Direction::Reads {
+                let evidence_kind = if direction == Direction::Reads {
                     EvidenceKind::ReadSurge
                 } else {
                     EvidenceKind::WriteSurge
                 };
                 // Every member applies the same writes.
-                let is_told = self.cluster.service_incident().is_some_and(|case| case.evidence.has(mark));
+                let is_told = self
+                    .cluster
+                    .service_incident()
+                    .is_some_and(|incident| incident.evidence.has(evidence_kind));
                 if !is_told {
-                    self.mark(mark, self.who, |cited| cited.detail = Some(detail));
+                    self.add_evidence(evidence_kind, self.who, |cited| cited.detail = Some(detail));
                 }
-                let case = self.case(Track::Service);
-                case.started_at = case.started_at.min(from);
+                let incident = self.incident(Track::Service);
+                incident.started_at = incident.started_at.min(from);
             }
         }
         self.cluster.attribute(time);

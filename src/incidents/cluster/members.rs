@@ -2,10 +2,10 @@
 
 use std::time::Duration;
 
-use super::Visit;
+use super::Evaluation;
 use super::leadership::SKEW;
 use crate::incidents::evidence::EvidenceKind;
-use crate::incidents::member::Life;
+use crate::incidents::member::MemberState;
 use crate::incidents::observe::{Complaint, Line, Loss, Signal, Value, Voter};
 use crate::incidents::open_incident::{OpenIncident, Track};
 use crate::record::MemberId;
@@ -15,9 +15,9 @@ const STALE_PROBE: Duration = Duration::from_secs(35);
 /// A member replays old changes of membership until it is ready, and just after.
 const REPLAY: Duration = Duration::from_secs(3);
 
-impl Visit<'_> {
+impl Evaluation<'_> {
     pub(super) fn defragment(&mut self, starts: bool) {
-        self.mark(EvidenceKind::Defrag, self.who, |_| {});
+        self.add_evidence(EvidenceKind::Defrag, self.who, |_| {});
         self.cluster.roster[self.who].is_defragmenting = starts;
         self.cluster.last_planned = Some(self.time);
         if let Some(Value::Database(size)) = self.line.observation.value {
@@ -49,7 +49,7 @@ impl Visit<'_> {
         if signal == Signal::MemberRemoved {
             let id = roster[peer].id;
             roster.voters.retain(|&voter| Some(voter) != id);
-            roster[peer].life = Life::Removed;
+            roster[peer].life = MemberState::Removed;
         }
         if is_replaying {
             return;
@@ -57,23 +57,23 @@ impl Visit<'_> {
         if signal == Signal::MemberAdded {
             roster[peer].added_at.get_or_insert(time);
         }
-        self.cluster.part_from_earlier_trouble(
+        self.cluster.split_from_earlier_incident(
             EvidenceKind::Membership,
             peer,
             time,
             self.thresholds,
             self.events,
         );
-        let (line, case) = (self.line, self.case(Track::Service));
+        let (line, incident) = (self.line, self.incident(Track::Service));
         let is_told =
-            case.cited.iter().any(|cited| cited.who == peer && cited.detail.as_deref() == Some(change));
-        case.evidence.marks.add(EvidenceKind::Membership);
+            incident.cited.iter().any(|cited| cited.who == peer && cited.detail.as_deref() == Some(change));
+        incident.evidence.kinds.add(EvidenceKind::Membership);
         if signal == Signal::MemberRemoved {
-            case.evidence.of(peer).marks.add(EvidenceKind::Removed);
+            incident.evidence.of(peer).kinds.add(EvidenceKind::Removed);
         }
-        case.is_due = true;
+        incident.is_due = true;
         if let Some(cited) =
-            (!is_told).then(|| case.cite(EvidenceKind::Membership, peer, line, time)).flatten()
+            (!is_told).then(|| incident.cite(EvidenceKind::Membership, peer, line, time)).flatten()
         {
             cited.detail = Some(change.to_owned());
             self.outcome.is_cited = true;
@@ -87,8 +87,9 @@ impl Visit<'_> {
         let (reporter, lost) = (&self.cluster.roster[who], &self.cluster.roster[peer]);
         let within = |at: Option<_>, span| at.is_some_and(|at| time.since(at) < span);
         // One that comes back from a kill finds gone a peer that has been silent since before: they died together.
-        let has_vanished = |case: &OpenIncident| {
-            case.evidence
+        let has_vanished = |incident: &OpenIncident| {
+            incident
+                .evidence
                 .by_member
                 .get(who)
                 .is_some_and(|own| own.has(EvidenceKind::Vanished) && !own.unreachable)
@@ -101,8 +102,8 @@ impl Visit<'_> {
             || !lost.was_ever_active
                 && (reporter.started_within(self.thresholds.startup_grace.0, time)
                     || within(lost.added_at, self.thresholds.planned_grace.0));
-        if !matches!(reporter.life, Life::Unknown | Life::Starting | Life::Running)
-            || lost.life == Life::Removed
+        if !matches!(reporter.life, MemberState::Unknown | MemberState::Starting | MemberState::Running)
+            || lost.life == MemberState::Removed
         {
             return;
         }
@@ -116,7 +117,7 @@ impl Visit<'_> {
             // A probe repeats its last error for a while, also of a peer that has a leader by now.
             if complaint == Complaint::Probe && !lost.is_serving() {
                 let excerpt = self.line.excerpt;
-                self.mark_in(Track::Service, EvidenceKind::Awaited, peer, |cited| {
+                self.add_evidence_in(Track::Service, EvidenceKind::Awaited, peer, |cited| {
                     (cited.other, cited.detail) = (Some(who), Some(excerpt.gist()))
                 });
                 self.cluster.roster[peer].starts.is_awaited = true;
@@ -124,48 +125,47 @@ impl Visit<'_> {
             return;
         }
         // When a cut heals, the member that was cut off finds its old connections dropped.
-        let was_cut_off = within(reporter.last_leaderless, STALE_PROBE)
-            && self
-                .cluster
-                .incidents
-                .iter()
-                .any(|case| case.evidence.by_member.get(who).is_some_and(|own| own.campaigns >= 2));
+        let was_cut_off =
+            within(reporter.last_leaderless, STALE_PROBE)
+                && self.cluster.incidents.iter().any(|incident| {
+                    incident.evidence.by_member.get(who).is_some_and(|own| own.campaigns >= 2)
+                });
         let loss = loss.filter(|loss| *loss == Loss::Silent || !was_cut_off);
         if was_cut_off && loss.is_none() && complaint != Complaint::Probe {
-            return self.accompany();
+            return self.attach_to_open_incident();
         }
         // A peer that has no log here shows a stop only by closing its connections in good order.
         if loss == Some(Loss::Closed) && lost.log.is_none() && lost.is_up() && lost.inactive_since.is_none() {
             self.stopped(peer);
         }
         let lost = &self.cluster.roster[peer];
-        let is_excused = matches!(lost.life, Life::Stopped(_))
+        let is_excused = matches!(lost.life, MemberState::Stopped(_))
             || within(lost.back_at, if complaint == Complaint::Inactive { SKEW } else { STALE_PROBE })
-            || lost.life == Life::Starting && within(lost.back_at, self.thresholds.planned_grace.0);
+            || lost.life == MemberState::Starting && within(lost.back_at, self.thresholds.planned_grace.0);
         let (is_first, Line { observation, excerpt, .. }) = (lost.inactive_since.is_none(), self.line);
         let refused = matches!(observation.value, Some(Value::PeerError { is_refusal: true }));
         if is_excused {
-            self.accompany();
+            self.attach_to_open_incident();
             // So that a stop which outlasts its incident is still found overdue.
-            self.evidence().of(peer).marks.add(EvidenceKind::Stopped);
+            self.evidence().of(peer).kinds.add(EvidenceKind::Stopped);
         } else {
             if complaint != Complaint::Stream || is_first && loss.is_some() {
-                self.mark(EvidenceKind::PeerLost, peer, |cited| {
+                self.add_evidence(EvidenceKind::PeerLost, peer, |cited| {
                     (cited.other, cited.detail) =
                         (Some(who), observation.value.is_some().then(|| excerpt.gist()))
                 });
             } else if self.cluster.service_incident().is_none() {
                 return;
             }
-            let case = self.case(Track::Service);
-            let conduct = case.evidence.of(peer);
-            conduct.lost_at.get_or_insert(time);
-            conduct.first_loss = conduct.first_loss.or(loss);
-            conduct.timed_out |= loss == Some(Loss::Silent);
-            conduct.refused |= refused;
+            let incident = self.incident(Track::Service);
+            let member_evidence = incident.evidence.of(peer);
+            member_evidence.lost_at.get_or_insert(time);
+            member_evidence.first_loss = member_evidence.first_loss.or(loss);
+            member_evidence.timed_out |= loss == Some(Loss::Silent);
+            member_evidence.refused |= refused;
             // Applying a snapshot makes a member close its streams for a moment.
-            conduct.unreachable |= complaint != Complaint::Stream && loss != Some(Loss::Closed);
-            case.is_due = true;
+            member_evidence.unreachable |= complaint != Complaint::Stream && loss != Some(Loss::Closed);
+            incident.is_due = true;
         }
         if complaint == Complaint::Inactive {
             self.cluster.roster[peer].inactive_since.get_or_insert(time);
@@ -183,12 +183,14 @@ impl Visit<'_> {
             member.reached_at = Some(time);
         }
         // With a log of its own, that says when it runs again.
-        if member.log.is_none() && matches!(member.life, Life::Stopped(_)) {
-            (member.life, member.back_at) = (Life::Unknown, Some(time));
+        if member.log.is_none() && matches!(member.life, MemberState::Stopped(_)) {
+            (member.life, member.back_at) = (MemberState::Unknown, Some(time));
         }
         if was_away && self.cluster.service_incident().is_some() {
-            self.mark_in(Track::Service, EvidenceKind::PeerBack, peer, |cited| cited.other = Some(who));
-            self.case(Track::Service).is_due = true;
+            self.add_evidence_in(Track::Service, EvidenceKind::PeerBack, peer, |cited| {
+                cited.other = Some(who)
+            });
+            self.incident(Track::Service).is_due = true;
         }
         if peer != who {
             self.end_wait(peer);

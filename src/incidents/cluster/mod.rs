@@ -22,7 +22,7 @@ use serde::{Deserialize, Serialize};
 
 use super::Thresholds;
 use super::evidence::{Evidence, EvidenceKind, Latest};
-use super::member::{Life, Member, MemberIndex, Roster};
+use super::member::{Member, MemberIndex, MemberState, Roster};
 use super::observe::{Line, Observation, Signal, Value};
 use super::open_incident::{Cited, OpenIncident, Track};
 use super::requests::{Proposals, RequestCounts};
@@ -75,7 +75,7 @@ pub struct Outcome {
 }
 
 /// One line being judged.
-struct Visit<'a> {
+struct Evaluation<'a> {
     cluster: &'a mut Cluster,
     thresholds: &'a Thresholds,
     line: Line<'a>,
@@ -93,8 +93,8 @@ impl Cluster {
     }
 
     pub fn rename(&mut self, name: Option<String>) {
-        for case in &mut self.incidents {
-            std::sync::Arc::make_mut(&mut case.origin).cluster_name.clone_from(&name);
+        for incident in &mut self.incidents {
+            std::sync::Arc::make_mut(&mut incident.origin).cluster_name.clone_from(&name);
         }
         self.name = name;
     }
@@ -121,28 +121,28 @@ impl Cluster {
             observation.is_time_rough && member.last_line.since(observation.at) < Duration::from_secs(1);
         let time = if follows { observation.at.max(member.last_line) } else { observation.at };
         member.last_line = time;
-        self.visit(
+        self.evaluate(
             line,
             (who, time),
             thresholds,
             events,
             #[inline(always)]
-            |visit| visit.read(observation.signal),
+            |evaluation| evaluation.read(observation.signal),
         )
     }
 
     /// Lets time pass up to a record, has `read` take its evidence, and judges the incidents with that.
     #[inline(always)]
-    fn visit(
+    fn evaluate(
         &mut self,
         line: Line<'_>,
         (who, time): (MemberIndex, Timestamp),
         thresholds: &Thresholds,
         events: &mut Vec<Event>,
-        read: impl FnOnce(&mut Visit<'_>),
+        read: impl FnOnce(&mut Evaluation<'_>),
     ) -> Outcome {
         self.advance(time, thresholds, events);
-        let mut visit = Visit {
+        let mut evaluation = Evaluation {
             cluster: self,
             thresholds,
             line,
@@ -152,11 +152,14 @@ impl Cluster {
             track: None,
             outcome: Outcome::default(),
         };
-        read(&mut visit);
-        let Visit { track, mut outcome, .. } = visit;
+        read(&mut evaluation);
+        let Evaluation { track, mut outcome, .. } = evaluation;
         self.judge(time, thresholds, events);
-        outcome.stamp =
-            self.incidents.iter().find(|case| Some(case.track) == track).and_then(OpenIncident::stamp);
+        outcome.stamp = self
+            .incidents
+            .iter()
+            .find(|incident| Some(incident.track) == track)
+            .and_then(OpenIncident::stamp);
         outcome
     }
 
@@ -169,19 +172,19 @@ impl Cluster {
         }
         let (id, time) = (observation.id, observation.at);
         let original = self.roster.members.iter().position(|other| other.seen.find(id, time).is_some())?;
-        self.roster[who].life = Life::Removed;
+        self.roster[who].life = MemberState::Removed;
         Some(original)
     }
 
     /// A log that began in mid-life has said whose it is: a member that its peers have told of already.
     pub fn merge(&mut self, nameless: MemberIndex, known: MemberIndex) {
-        let gone = Member { life: Life::Removed, ..Member::default() };
+        let gone = Member { life: MemberState::Removed, ..Member::default() };
         let own_account = std::mem::replace(&mut self.roster[nameless], gone);
         self.roster[known].take_own_account(own_account);
-        for case in &mut self.incidents {
-            case.evidence.merge(nameless, known);
+        for incident in &mut self.incidents {
+            incident.evidence.merge(nameless, known);
             let parties =
-                case.cited.iter_mut().flat_map(|cited| [Some(&mut cited.who), cited.other.as_mut()]);
+                incident.cited.iter_mut().flat_map(|cited| [Some(&mut cited.who), cited.other.as_mut()]);
             parties.flatten().filter(|who| **who == nameless).for_each(|who| *who = known);
         }
     }
@@ -189,10 +192,10 @@ impl Cluster {
     /// For a start that was logged before the member had said who it is.
     pub fn note_earlier_start(&mut self, who: MemberIndex, time: Timestamp) {
         let member = &mut self.roster[who];
-        if matches!(member.life, Life::Stopped(_)) {
+        if matches!(member.life, MemberState::Stopped(_)) {
             member.back_at = Some(time);
         }
-        (member.life, member.started_at, member.is_ready) = (Life::Starting, Some(time), false);
+        (member.life, member.started_at, member.is_ready) = (MemberState::Starting, Some(time), false);
         self.election_timeout = member.settings.election_timeout.or(self.election_timeout);
     }
 
@@ -218,20 +221,20 @@ impl Cluster {
     }
 
     fn service_incident(&mut self) -> Option<&mut OpenIncident> {
-        self.incidents.iter_mut().find(|case| case.track == Track::Service)
+        self.incidents.iter_mut().find(|incident| incident.track == Track::Service)
     }
 }
 
-impl Visit<'_> {
+impl Evaluation<'_> {
     #[inline(always)]
     fn read(&mut self, signal: Signal) {
         if signal == Signal::ClientError {
-            return self.accompany();
+            return self.attach_to_open_incident();
         }
         if self.cluster.roster[self.who].unclaimed_start.is_some() {
             self.claim_start(signal);
         }
-        if self.cluster.roster[self.who].life != Life::Running {
+        if self.cluster.roster[self.who].life != MemberState::Running {
             self.notice_running(signal);
         }
         match signal {
@@ -240,7 +243,7 @@ impl Visit<'_> {
             Signal::ReadRetry => self.read_retry(),
             Signal::SlowFsync => self.slow_fsync(),
             Signal::LateHeartbeat => {
-                self.unless_stray(|visit| visit.fell_behind(EvidenceKind::LateHeartbeat))
+                self.unless_stray(|evaluation| evaluation.fell_behind(EvidenceKind::LateHeartbeat))
             }
             Signal::MissedTick => self.fell_behind(EvidenceKind::MissedTick),
             // These come again each second, and at a wrong time would make a long gap of a short one.
@@ -277,8 +280,8 @@ impl Visit<'_> {
                     self.database_measured(size);
                 }
             }
-            Signal::Symptom => self.accompany(),
-            Signal::Raft if self.line.observation.has_tags => self.accompany(),
+            Signal::Symptom => self.attach_to_open_incident(),
+            Signal::Raft if self.line.observation.has_tags => self.attach_to_open_incident(),
             Signal::Other => self.check_compactions(),
             Signal::Raft | Signal::Sample | Signal::ApiRequest | Signal::ClientError => {}
         }
@@ -295,42 +298,51 @@ impl Visit<'_> {
 
     /// The open incident of a track, opened if need be, with this record as its evidence.
     #[inline]
-    fn case(&mut self, track: Track) -> &mut OpenIncident {
-        let index = self.cluster.incidents.iter().position(|case| case.track == track);
+    fn incident(&mut self, track: Track) -> &mut OpenIncident {
+        let index = self.cluster.incidents.iter().position(|incident| incident.track == track);
         let index = index.unwrap_or_else(|| self.cluster.open(track, self.line, self.time, self.thresholds));
-        let case = &mut self.cluster.incidents[index];
-        (case.started_at, case.last_evidence) =
-            (case.started_at.min(self.time), case.last_evidence.max(self.time));
+        let incident = &mut self.cluster.incidents[index];
+        (incident.started_at, incident.last_evidence) =
+            (incident.started_at.min(self.time), incident.last_evidence.max(self.time));
         self.track = Some(track);
-        case
+        incident
     }
 
     fn evidence(&mut self) -> &mut Evidence {
-        &mut self.case(Track::Service).evidence
+        &mut self.incident(Track::Service).evidence
     }
 
     /// Marks evidence about a member in the service track. `fill` completes its citation, if it gets one.
     #[inline]
-    fn mark(&mut self, mark: EvidenceKind, who: MemberIndex, fill: impl FnOnce(&mut Cited)) {
-        self.cluster.part_from_earlier_trouble(mark, who, self.time, self.thresholds, self.events);
-        self.mark_in(Track::Service, mark, who, fill);
+    fn add_evidence(&mut self, evidence_kind: EvidenceKind, who: MemberIndex, fill: impl FnOnce(&mut Cited)) {
+        self.cluster.split_from_earlier_incident(evidence_kind, who, self.time, self.thresholds, self.events);
+        self.add_evidence_in(Track::Service, evidence_kind, who, fill);
     }
 
     #[inline]
-    fn mark_in(&mut self, track: Track, mark: EvidenceKind, who: MemberIndex, fill: impl FnOnce(&mut Cited)) {
+    fn add_evidence_in(
+        &mut self,
+        track: Track,
+        evidence_kind: EvidenceKind,
+        who: MemberIndex,
+        fill: impl FnOnce(&mut Cited),
+    ) {
         let (line, time) = (self.line, self.time);
-        if let Some(cited) = self.case(track).mark(mark, who, line, time) {
+        if let Some(cited) = self.incident(track).add_evidence(evidence_kind, who, line, time) {
             fill(cited);
             self.outcome.is_cited = true;
         }
     }
 
     /// For a line that tells nothing new: it is evidence if there is an incident, but opens none.
-    fn accompany(&mut self) {
+    fn attach_to_open_incident(&mut self) {
         let time = self.time;
-        if self.cluster.service_incident().is_some_and(|case| case.told.is_some() && time >= case.started_at)
+        if self
+            .cluster
+            .service_incident()
+            .is_some_and(|incident| incident.reported.is_some() && time >= incident.started_at)
         {
-            self.case(Track::Service);
+            self.incident(Track::Service);
         }
     }
 

@@ -1,24 +1,26 @@
 //! Keeps the lines that prove a reason with the incident that they explain, or opens one for them.
 
-use super::Visit;
+use super::Evaluation;
 use crate::etcd::catalogue::reasons::When;
 use crate::incidents::evidence::EvidenceKind;
-use crate::incidents::member::Life;
+use crate::incidents::member::MemberState;
 use crate::incidents::observe::Proof;
 use crate::incidents::open_incident::Track;
 
-impl Visit<'_> {
+impl Evaluation<'_> {
     /// After the line has been judged for what else it shows.
     #[cold]
     pub(super) fn note_proof(&mut self, proof: &Proof) {
         let Some(when) = proof.row().map(|row| row.when) else { return };
         let (who, time, excerpt) = (self.who, self.time, self.line.excerpt);
         let about = self.peer().filter(|&peer| peer != who);
-        let is_leaving =
-            matches!(self.cluster.roster[who].life, Life::Stopped(_) | Life::Crashed(_) | Life::Removed);
+        let is_leaving = matches!(
+            self.cluster.roster[who].life,
+            MemberState::Stopped(_) | MemberState::Crashed(_) | MemberState::Removed
+        );
         let is_explained = self.cluster.is_in_trouble()
-            || self.cluster.service_incident().is_some_and(|case| {
-                case.told.is_some() && time.since(case.last_evidence) < super::leadership::SKEW
+            || self.cluster.service_incident().is_some_and(|incident| {
+                incident.reported.is_some() && time.since(incident.last_evidence) < super::leadership::SKEW
             });
         let track = match when {
             When::Repeat | When::RepeatForPeer | When::Error if is_leaving => return,
@@ -32,7 +34,7 @@ impl Visit<'_> {
         };
         if matches!(when, When::Repeat | When::RepeatForPeer | When::Error) {
             if track == Track::Service {
-                self.cluster.part_from_earlier_trouble(
+                self.cluster.split_from_earlier_incident(
                     EvidenceKind::Error,
                     who,
                     time,
@@ -40,12 +42,12 @@ impl Visit<'_> {
                     self.events,
                 );
             }
-            self.mark_in(track, EvidenceKind::Error, who, |cited| {
+            self.add_evidence_in(track, EvidenceKind::Error, who, |cited| {
                 (cited.other, cited.detail) = (about, Some(excerpt.gist()))
             });
         }
-        let (enough, case) = (self.thresholds.repeated_failures, self.case(track));
-        case.is_due |=
-            case.evidence.note_proof(proof, who, about, time).is_some_and(|seconds| seconds <= enough);
+        let (enough, incident) = (self.thresholds.repeated_failures, self.incident(track));
+        incident.is_due |=
+            incident.evidence.note_proof(proof, who, about, time).is_some_and(|seconds| seconds <= enough);
     }
 }

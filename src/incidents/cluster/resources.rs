@@ -4,7 +4,7 @@
 
 use std::time::Duration;
 
-use super::Visit;
+use super::Evaluation;
 use crate::incidents::evidence::{EvidenceKind, SlowLink, Stretch};
 use crate::incidents::open_incident::Track;
 use crate::incidents::sampled::{Link, Measured, PressureTotals};
@@ -43,36 +43,39 @@ fn percent(part: u64, whole: u64) -> u8 {
     part.saturating_mul(100).checked_div(whole).unwrap_or(0).min(100) as u8
 }
 
-impl Visit<'_> {
+impl Evaluation<'_> {
     fn is_in_incident(&mut self, within: Duration) -> bool {
         let time = self.time;
-        self.cluster.service_incident().is_some_and(|case| time.since(case.last_evidence) <= within)
+        self.cluster.service_incident().is_some_and(|incident| time.since(incident.last_evidence) <= within)
     }
 
     /// Marks a measurement that has lasted over `streak`, if it is severe, or if there is something to explain.
     fn mark_measured(
         &mut self,
-        mark: EvidenceKind,
+        evidence_kind: EvidenceKind,
         streak: Option<Streak>,
         interval: Stretch,
         detail: String,
     ) {
         let severe = streak.filter(|streak| streak.count >= LASTING);
         if let Some(streak) = severe {
-            self.mark(mark, self.who, |cited| cited.detail = Some(detail));
-            let (who, case) = (self.who, self.case(Track::Service));
-            case.started_at = case.started_at.min(streak.stretch.from);
-            let measured = case.evidence.of(who).measured.get_or_insert_default();
-            case.is_due |= !std::mem::replace(&mut measured.is_severe, true);
+            self.add_evidence(evidence_kind, self.who, |cited| cited.detail = Some(detail));
+            let (who, incident) = (self.who, self.incident(Track::Service));
+            incident.started_at = incident.started_at.min(streak.stretch.from);
+            let measured = incident.evidence.of(who).measured.get_or_insert_default();
+            incident.is_due |= !std::mem::replace(&mut measured.is_severe, true);
         } else if self.is_in_incident(interval.length()) {
-            self.explain(mark, detail);
+            self.explain(evidence_kind, detail);
         }
     }
 
     /// Cites a measurement, which does not keep the incident open.
-    fn explain(&mut self, mark: EvidenceKind, detail: String) {
+    fn explain(&mut self, evidence_kind: EvidenceKind, detail: String) {
         let (who, line, time) = (self.who, self.line, self.time);
-        if let Some(cited) = self.cluster.service_incident().and_then(|case| case.mark(mark, who, line, time))
+        if let Some(cited) = self
+            .cluster
+            .service_incident()
+            .and_then(|incident| incident.add_evidence(evidence_kind, who, line, time))
         {
             cited.detail = Some(detail);
             (self.track, self.outcome.is_cited) = (Some(Track::Service), true);
@@ -139,13 +142,13 @@ impl Visit<'_> {
         }
         let streak = (throttled >= STARVED_PERCENT).then(|| Streak::after(earlier.throttled, interval));
         self.cluster.roster[self.who].pressure.iter_mut().for_each(|totals| totals.throttled = streak);
-        for (mark, share, least, streak) in [
+        for (evidence_kind, share, least, streak) in [
             (EvidenceKind::Throttled, throttled, THROTTLED_PERCENT, streak),
             (EvidenceKind::CpuWait, cpu, CPU_WAIT_PERCENT, None),
             (EvidenceKind::MemoryWait, memory, MEMORY_WAIT_PERCENT, None),
         ] {
             if share >= least {
-                self.mark_measured(mark, streak, interval, format!("{share}%"));
+                self.mark_measured(evidence_kind, streak, interval, format!("{share}%"));
             }
         }
         if let Some(measured) = self.measured_during(interval) {
@@ -187,13 +190,13 @@ impl Visit<'_> {
             (cited.other, cited.duration) = (Some(link.to), Some(link.took))
         };
         if self.is_in_incident(ROUND_TRIP_LAG) {
-            self.mark_in(Track::Service, EvidenceKind::SlowLink, link.from, fill);
+            self.add_evidence_in(Track::Service, EvidenceKind::SlowLink, link.from, fill);
         } else {
-            self.mark(EvidenceKind::SlowLink, link.from, fill);
+            self.add_evidence(EvidenceKind::SlowLink, link.from, fill);
         }
-        let case = self.case(Track::Service);
-        case.evidence.note_slow_link(link);
-        case.evidence.of(link.from).measured.get_or_insert_default().is_severe |= is_severe;
-        case.is_due = true;
+        let incident = self.incident(Track::Service);
+        incident.evidence.note_slow_link(link);
+        incident.evidence.of(link.from).measured.get_or_insert_default().is_severe |= is_severe;
+        incident.is_due = true;
     }
 }

@@ -2,9 +2,9 @@
 
 use std::time::Duration;
 
-use super::{Cluster, Visit};
+use super::{Cluster, Evaluation};
 use crate::incidents::evidence::EvidenceKind;
-use crate::incidents::member::{Life, Member};
+use crate::incidents::member::{Member, MemberState};
 use crate::incidents::observe::DatabaseSize;
 use crate::incidents::open_incident::Track;
 use crate::incidents::trends::Trends;
@@ -16,7 +16,7 @@ const FRAGMENTED_BYTES: u64 = 100 << 20;
 impl Cluster {
     /// `None` for a track that is not one of risks.
     pub(super) fn has_risk(&self, track: Track) -> Option<bool> {
-        let mut members = self.roster.members.iter().filter(|member| member.life != Life::Removed);
+        let mut members = self.roster.members.iter().filter(|member| member.life != MemberState::Removed);
         Some(match track {
             Track::Risk => {
                 members.any(|member| EvidenceKind::SPACE_RISKS.iter().any(|&risk| member.has_risk(risk)))
@@ -33,7 +33,7 @@ fn bad_version(member: &Member) -> Option<&str> {
     member.version.as_deref().filter(|version| matches!(*version, "3.5.0" | "3.5.1" | "3.5.2"))
 }
 
-impl Visit<'_> {
+impl Evaluation<'_> {
     pub(super) fn trends(&mut self) -> &mut Trends {
         self.cluster.roster[self.who].trends.get_or_insert_default()
     }
@@ -42,15 +42,17 @@ impl Visit<'_> {
     fn note_risk(&mut self, track: Track, risk: EvidenceKind, holds: bool, detail: impl FnOnce() -> String) {
         let (who, time) = (self.who, self.time);
         if holds {
-            self.mark_in(track, risk, who, |cited| cited.detail = Some(detail()));
+            self.add_evidence_in(track, risk, who, |cited| cited.detail = Some(detail()));
         }
-        let Some(index) = self.cluster.incidents.iter().position(|case| case.track == track) else { return };
+        let Some(index) = self.cluster.incidents.iter().position(|incident| incident.track == track) else {
+            return;
+        };
         let has_ended = self.cluster.has_risk(track) == Some(false);
-        let case = &mut self.cluster.incidents[index];
-        if has_ended && case.last_trouble < Some(case.last_evidence) {
-            (case.last_evidence, case.last_trouble) = (time, Some(time));
+        let incident = &mut self.cluster.incidents[index];
+        if has_ended && incident.last_trouble < Some(incident.last_evidence) {
+            (incident.last_evidence, incident.last_trouble) = (time, Some(time));
         }
-        case.is_due = true;
+        incident.is_due = true;
     }
 
     pub(super) fn note_size(&mut self, size: DatabaseSize) {

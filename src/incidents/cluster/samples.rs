@@ -3,10 +3,10 @@
 use std::time::Duration;
 
 use super::leadership::SKEW;
-use super::{Cluster, Event, Outcome, Visit};
+use super::{Cluster, Evaluation, Event, Outcome};
 use crate::incidents::Thresholds;
 use crate::incidents::evidence::{EvidenceKind, Stretch};
-use crate::incidents::member::{Life, Member, MemberIndex};
+use crate::incidents::member::{Member, MemberIndex, MemberState};
 use crate::incidents::observe::{Corruption, DatabaseSize, Fault, Line, NoSpace, Signal};
 use crate::incidents::open_incident::{OpenIncident, Track};
 use crate::incidents::sampled::{Measured, Sampled};
@@ -29,7 +29,7 @@ impl Cluster {
         events: &mut Vec<Event>,
     ) -> Outcome {
         let (time, member) = (line.observation.at, &mut self.roster[who]);
-        let Some(sample) = line.observation.sample().filter(|_| member.life != Life::Removed) else {
+        let Some(sample) = line.observation.sample().filter(|_| member.life != MemberState::Removed) else {
             return Outcome::default();
         };
         let is_scrape = sample.metrics.is_some() || sample.failure.is_some();
@@ -47,7 +47,7 @@ impl Cluster {
             sampled.endpoint.clone_from(&line.origin.log_stream);
             sampled.at = time;
         }
-        self.visit(line, (who, time), thresholds, events, |visit| visit.sample(sample))
+        self.evaluate(line, (who, time), thresholds, events, |evaluation| evaluation.sample(sample))
     }
 
     /// For an address that gives no samples, though no member is known to be down there.
@@ -65,20 +65,20 @@ impl Cluster {
 
     fn add_unusable_endpoint(&mut self, line: Line<'_>, thresholds: &Thresholds) {
         let (time, endpoint) = (line.observation.at, &line.origin.log_stream);
-        let index = self.incidents.iter().position(|case| case.track == Track::Endpoints);
+        let index = self.incidents.iter().position(|incident| incident.track == Track::Endpoints);
         // A member that cannot start does not answer either.
         if index.is_none() && self.is_in_trouble() {
             return;
         }
         let index = index.unwrap_or_else(|| self.open(Track::Endpoints, line, time, thresholds));
-        let case = &mut self.incidents[index];
-        case.last_evidence = case.last_evidence.max(time);
-        case.is_due = true;
-        if time.since(case.started_at) >= thresholds.startup_grace.0
-            && case.cited.iter().all(|it| it.file != *endpoint)
+        let incident = &mut self.incidents[index];
+        incident.last_evidence = incident.last_evidence.max(time);
+        incident.is_due = true;
+        if time.since(incident.started_at) >= thresholds.startup_grace.0
+            && incident.cited.iter().all(|it| it.file != *endpoint)
         {
-            case.evidence.marks.add(EvidenceKind::UnusableEndpoint);
-            if let Some(cited) = case.cite(EvidenceKind::UnusableEndpoint, 0, line, time) {
+            incident.evidence.kinds.add(EvidenceKind::UnusableEndpoint);
+            if let Some(cited) = incident.cite(EvidenceKind::UnusableEndpoint, 0, line, time) {
                 (cited.file, cited.detail) = (endpoint.clone(), Some(line.excerpt.gist()));
             }
         }
@@ -87,12 +87,15 @@ impl Cluster {
     /// A member that is down, and of whose peers nothing has been heard since, may have died with all of them.
     pub(super) fn notice_unconfirmed_outage(&mut self, now: Timestamp, thresholds: &Thresholds) {
         let roster = &self.roster;
-        let Some(case) = self.incidents.iter_mut().find(|case| case.track == Track::Service) else { return };
+        let Some(incident) = self.incidents.iter_mut().find(|incident| incident.track == Track::Service)
+        else {
+            return;
+        };
         if roster
             .last_heard_during_outage()
             .is_some_and(|since| now.since(since) >= thresholds.silent_after.0)
         {
-            (case.evidence.was_all_silent, case.last_critical) = (true, Some(now));
+            (incident.evidence.was_all_silent, incident.last_critical) = (true, Some(now));
         }
     }
 
@@ -103,7 +106,7 @@ impl Cluster {
     }
 }
 
-impl Visit<'_> {
+impl Evaluation<'_> {
     fn sample(&mut self, sample: &Sample) {
         self.pressure(sample);
         match (&sample.metrics, sample.failure) {
@@ -128,7 +131,7 @@ impl Visit<'_> {
         let sampled = self.sampled();
         let since = *sampled.failing_since.get_or_insert(time);
         (sampled.leaderless_since, sampled.unhealthy_since) = (None, None);
-        if matches!(life, Life::Stopped(_) | Life::Crashed(_) | Life::Starting) {
+        if matches!(life, MemberState::Stopped(_) | MemberState::Crashed(_) | MemberState::Starting) {
             return;
         }
         // A process that has never answered may have been started without that endpoint.
@@ -145,13 +148,13 @@ impl Visit<'_> {
         if failure != ScrapeFailure::Refused && since == time {
             return;
         }
-        self.mark(EvidenceKind::NoAnswer, who, |cited| {
+        self.add_evidence(EvidenceKind::NoAnswer, who, |cited| {
             (cited.time, cited.detail) = (since, Some(excerpt.gist()))
         });
         self.sampled().silent_since.get_or_insert(since);
-        let case = self.case(Track::Service);
-        (case.started_at, case.is_due) = (case.started_at.min(since), true);
-        case.evidence.of(who).measured.get_or_insert_default().was_refused |=
+        let incident = self.incident(Track::Service);
+        (incident.started_at, incident.is_due) = (incident.started_at.min(since), true);
+        incident.evidence.of(who).measured.get_or_insert_default().was_refused |=
             failure == ScrapeFailure::Refused;
     }
 
@@ -163,10 +166,10 @@ impl Visit<'_> {
         }
         self.end_downtime(time);
         self.sampled().silent_since = None;
-        self.mark_in(Track::Service, EvidenceKind::Answers, who, |_| {});
-        let case = self.case(Track::Service);
-        case.last_trouble = Some(time);
-        case.evidence.of(who).measured.get_or_insert_default().is_same_process =
+        self.add_evidence_in(Track::Service, EvidenceKind::Answers, who, |_| {});
+        let incident = self.incident(Track::Service);
+        incident.last_trouble = Some(time);
+        incident.evidence.of(who).measured.get_or_insert_default().is_same_process =
             is_same_process.or(Some(true));
     }
 
@@ -175,9 +178,9 @@ impl Visit<'_> {
         let stopped_at = self.time;
         let Some(sampled) = &mut self.cluster.roster[who].sampled else { return };
         if sampled.silent_since.take().is_some_and(|since| stopped_at.since(since) < SKEW)
-            && let Some(case) = self.cluster.service_incident()
+            && let Some(incident) = self.cluster.service_incident()
         {
-            case.forget(EvidenceKind::NoAnswer, who);
+            incident.forget(EvidenceKind::NoAnswer, who);
         }
     }
 
@@ -231,8 +234,10 @@ impl Visit<'_> {
             member.version.clone_from(&origin.etcd_version);
         }
         // Without a log of its own, its stop was only inferred by its peers.
-        if member.log.is_none() && matches!(member.life, Life::Stopped(stop) if time.since(stop) > SKEW) {
-            (member.life, member.back_at) = (Life::Unknown, Some(time));
+        if member.log.is_none()
+            && matches!(member.life, MemberState::Stopped(stop) if time.since(stop) > SKEW)
+        {
+            (member.life, member.back_at) = (MemberState::Unknown, Some(time));
         }
         let active = || metrics.peers.iter().filter(|peer| peer.is_active);
         if roster.voters.is_empty() && metrics.is_leader && metrics.peers.is_empty() {
@@ -288,7 +293,7 @@ impl Visit<'_> {
             Health::Failing if has_leader && sampled.was_ever_healthy => {
                 sampled.unhealthy_since = unhealthy_since.or(Some(time));
                 if let Some(since) = unhealthy_since {
-                    self.mark(EvidenceKind::ReadStall, self.who, |_| {});
+                    self.add_evidence(EvidenceKind::ReadStall, self.who, |_| {});
                     self.unanswered_since(since);
                 }
             }
@@ -298,12 +303,12 @@ impl Visit<'_> {
 }
 
 impl OpenIncident {
-    fn forget(&mut self, mark: EvidenceKind, who: MemberIndex) {
-        self.evidence.of(who).marks.remove(mark);
-        if !self.evidence.any(|member| member.has(mark)) {
-            self.evidence.marks.remove(mark);
+    fn forget(&mut self, evidence_kind: EvidenceKind, who: MemberIndex) {
+        self.evidence.of(who).kinds.remove(evidence_kind);
+        if !self.evidence.any(|member| member.has(evidence_kind)) {
+            self.evidence.kinds.remove(evidence_kind);
         }
-        self.cited.retain(|cited| (cited.mark, cited.who) != (mark, who));
+        self.cited.retain(|cited| (cited.evidence_kind, cited.who) != (evidence_kind, who));
         self.is_due = true;
     }
 }

@@ -36,34 +36,34 @@ impl Cluster {
     ) {
         let is_present = now.since(self.clock).max(self.clock.since(now)) < PRESENT;
         for index in 0..self.incidents.len() {
-            let case = &self.incidents[index];
+            let incident = &self.incidents[index];
             let seems_over = is_present
-                && case.severity() == Some(Severity::Critical)
-                && case.last_critical.is_some_and(|critical| self.clock.since(critical) > SETTLING_AFTER)
-                && !self.is_critical(case)
-                && self.serves_again(case);
-            let may_be_over = case.severity() >= Some(Severity::Warning)
+                && incident.severity() == Some(Severity::Critical)
+                && incident.last_critical.is_some_and(|critical| self.clock.since(critical) > SETTLING_AFTER)
+                && !self.is_critical(incident)
+                && self.serves_again(incident);
+            let may_be_over = incident.severity() >= Some(Severity::Warning)
                 && now.since(self.clock) > MAX_LIVE_AGE
                 && match unread {
                     Unread::Nothing => false,
-                    Unread::Time => self.deadline(case, thresholds).is_some(),
+                    Unread::Time => self.deadline(incident, thresholds).is_some(),
                     Unread::Lines => true,
                 };
             // A reader that never catches up must still page.
-            let undecided_for = if may_be_over { case.undecided_for + 1 } else { 0 };
+            let undecided_for = if may_be_over { incident.undecided_for + 1 } else { 0 };
             let limit = MAX_UNDECIDED.max(thresholds.reorder_wait.0.saturating_mul(2));
             let is_settling = seems_over || (1..=limit.as_secs()).contains(&undecided_for);
-            let has_changed = is_settling != case.is_settling;
+            let has_changed = is_settling != incident.is_settling;
             self.incidents[index].undecided_for = undecided_for;
             if has_changed {
                 self.incidents[index].is_settling = is_settling;
                 // Whether this is told depends on the wall clock, which must not change later events' ids.
-                let (case, time) = (&self.incidents[index], self.clock);
+                let (incident, time) = (&self.incidents[index], self.clock);
                 let (id, origin) = (
-                    case.id.mixed_with(time.micros() as u64, u64::MAX - u64::from(!is_settling)),
-                    Arc::clone(&case.origin),
+                    incident.id.mixed_with(time.micros() as u64, u64::MAX - u64::from(!is_settling)),
+                    Arc::clone(&incident.origin),
                 );
-                let incident = self.describe(case, Status::Updated, None, thresholds);
+                let incident = self.describe(incident, Status::Updated, None, thresholds);
                 events.extend(incident.map(|incident| Event { id, time, origin, incident }));
             }
         }

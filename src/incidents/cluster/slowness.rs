@@ -2,12 +2,12 @@
 
 use std::time::Duration;
 
-use super::Visit;
+use super::Evaluation;
 use crate::incidents::Kind;
 use crate::incidents::assess::LASTING_IN_TEN;
 use crate::incidents::evidence::{EvidenceKind, Stretch};
 use crate::incidents::load::Direction;
-use crate::incidents::member::Life;
+use crate::incidents::member::MemberState;
 use crate::incidents::observe::{Line, SlowRequest, Spent};
 use crate::incidents::open_incident::{OpenIncident, Track};
 use crate::incidents::requests::Joined;
@@ -22,28 +22,32 @@ const LEAST_STALL: Duration = Duration::from_secs(1);
 const AFTERMATH: Duration = Duration::from_secs(2);
 const CATCHING_UP: Duration = Duration::from_secs(5);
 
-impl Visit<'_> {
+impl Evaluation<'_> {
     /// Has `judge` take a line of mild slowness. Any cluster has one now and then, which must not draw out an incident
     /// that has recovered, or join it to the next.
     #[inline]
     pub(super) fn unless_stray(&mut self, judge: impl FnOnce(&mut Self)) {
         let (time, took) = (self.time, self.line.observation.duration.unwrap_or_default());
-        let has_ended = |case: &&mut OpenIncident| {
-            time.since(case.last_evidence) > CATCHING_UP
-                && case
-                    .told
-                    .is_some_and(|(told, _)| case.last_trouble.is_some() || told.kind == Kind::Planned)
+        let has_ended = |incident: &&mut OpenIncident| {
+            time.since(incident.last_evidence) > CATCHING_UP
+                && incident.reported.is_some_and(|(reported, _)| {
+                    incident.last_trouble.is_some() || reported.kind == Kind::Planned
+                })
         };
-        let end = self.cluster.service_incident().filter(has_ended).map(|case| (case.id, case.last_evidence));
+        let end = self
+            .cluster
+            .service_incident()
+            .filter(has_ended)
+            .map(|incident| (incident.id, incident.last_evidence));
         judge(self);
         if let Some((id, end)) = end
             && took < self.thresholds.very_slow.0
             && !self.cluster.is_in_trouble()
-            && let Some(case) = self.cluster.service_incident().filter(|case| case.id == id)
-            && case.evidence.seconds.lately() < LASTING_IN_TEN
+            && let Some(incident) = self.cluster.service_incident().filter(|incident| incident.id == id)
+            && incident.evidence.seconds.lately() < LASTING_IN_TEN
         {
-            case.last_evidence = end;
-            case.cited.retain(|cited| cited.time <= end || !cited.mark.is_mild_slowness());
+            incident.last_evidence = end;
+            incident.cited.retain(|cited| cited.time <= end || !cited.evidence_kind.is_mild_slowness());
             (self.track, self.outcome.is_cited) = (None, false);
         }
     }
@@ -60,15 +64,17 @@ impl Visit<'_> {
         self.outcome.request = counts;
         let (duration, excused) = (observation.duration.unwrap_or_default(), self.is_excused(start));
         if counts.is_failed || counts.is_abandoned {
-            self.mark(EvidenceKind::FailedRequest, who, |cited| {
+            self.add_evidence(EvidenceKind::FailedRequest, who, |cited| {
                 cited.detail = Some([&excerpt.request_name(), " (", &excerpt.error(), ")"].concat());
             });
         } else if counts.is_slow {
-            self.mark(EvidenceKind::SlowRequest, who, |cited| cited.detail = Some(excerpt.request_name()));
+            self.add_evidence(EvidenceKind::SlowRequest, who, |cited| {
+                cited.detail = Some(excerpt.request_name())
+            });
         }
-        let case = self.case(Track::Service);
-        case.started_at = case.started_at.min(start);
-        let evidence = &mut case.evidence;
+        let incident = self.incident(Track::Service);
+        incident.started_at = incident.started_at.min(start);
+        let evidence = &mut incident.evidence;
         evidence.slow_requests += u64::from(counts.is_slow);
         evidence.failed_requests += u64::from(counts.is_failed);
         evidence.abandoned_requests += u64::from(counts.is_abandoned);
@@ -95,12 +101,12 @@ impl Visit<'_> {
     #[inline]
     fn locate_time(&mut self, request: &SlowRequest, is_heavy: bool) {
         let (excerpt, who) = (self.line.excerpt, self.who);
-        let conduct = self.evidence().of(who);
+        let member_evidence = self.evidence().of(who);
         match request.line {
             RequestLine::Apply if is_heavy => {
-                conduct.heavy_requests += 1;
+                member_evidence.heavy_requests += 1;
                 let bytes = request.heavy_bytes.unwrap_or(0);
-                self.mark(EvidenceKind::HeavyRequest, who, |cited| {
+                self.add_evidence(EvidenceKind::HeavyRequest, who, |cited| {
                     cited.detail = Some(format!("{} of {}", excerpt.request_name(), wording::bytes(bytes)))
                 });
                 let evidence = self.evidence();
@@ -118,10 +124,10 @@ impl Visit<'_> {
                 }
             }
             RequestLine::Apply => {
-                conduct.slow_applies += 1;
+                member_evidence.slow_applies += 1;
                 if request.is_write {
-                    conduct.slow_write_applies += 1;
-                    self.mark(EvidenceKind::SlowWrite, who, |cited| {
+                    member_evidence.slow_write_applies += 1;
+                    self.add_evidence(EvidenceKind::SlowWrite, who, |cited| {
                         cited.detail = Some(excerpt.request_name())
                     });
                 }
@@ -129,12 +135,14 @@ impl Visit<'_> {
             RequestLine::Trace => match (request.spent, is_heavy) {
                 // It was a victim, however large.
                 (Some(Spent::Raft), true) => {
-                    conduct.heavy_requests = conduct.heavy_requests.saturating_sub(1)
+                    member_evidence.heavy_requests = member_evidence.heavy_requests.saturating_sub(1)
                 }
-                (Some(Spent::Lock), false) => conduct.lock_waits += 1,
+                (Some(Spent::Lock), false) => member_evidence.lock_waits += 1,
                 (Some(Spent::Compute), false) => {
-                    conduct.compute_waits += 1;
-                    self.mark(EvidenceKind::ComputeWait, who, |cited| cited.detail = excerpt.slowest_step());
+                    member_evidence.compute_waits += 1;
+                    self.add_evidence(EvidenceKind::ComputeWait, who, |cited| {
+                        cited.detail = excerpt.slowest_step()
+                    });
                 }
                 _ => {}
             },
@@ -166,44 +174,44 @@ impl Visit<'_> {
         let (stretch, who) = (Stretch { from: start.max(member.last_answer), to: self.time }, self.who);
         if stretch.length() >= LEAST_STALL && (member.is_up() || member.leaderless_since.is_some()) {
             let outage_after = self.thresholds.outage_after.0;
-            let case = self.case(Track::Service);
-            case.is_due |= case.evidence.note_unanswered(who, stretch, outage_after);
+            let incident = self.incident(Track::Service);
+            incident.is_due |= incident.evidence.note_unanswered(who, stretch, outage_after);
             if stretch.length() >= outage_after {
-                case.last_critical = case.last_critical.max(Some(stretch.to));
+                incident.last_critical = incident.last_critical.max(Some(stretch.to));
             }
         }
     }
 
     pub(super) fn read_retry(&mut self) {
         let (time, member) = (self.time, &mut self.cluster.roster[self.who]);
-        if member.life != Life::Running && member.leaderless_since.is_none() {
+        if member.life != MemberState::Running && member.leaderless_since.is_none() {
             return;
         }
         let run = member.retrying.filter(|(_, latest)| time.since(*latest) < 3 * RETRY_EVERY);
         let start = run.map_or(time.minus(RETRY_EVERY), |(start, _)| start);
         member.retrying = Some((start, time));
-        self.mark(EvidenceKind::ReadStall, self.who, |_| {});
+        self.add_evidence(EvidenceKind::ReadStall, self.who, |_| {});
         self.note_slow_second(start);
         self.unanswered_since(start);
     }
 
     pub(super) fn slow_fsync(&mut self) {
         let (who, took) = (self.who, self.line.observation.duration.unwrap_or_default());
-        self.mark(EvidenceKind::SlowFsync, who, |_| {});
+        self.add_evidence(EvidenceKind::SlowFsync, who, |_| {});
         let own = self.evidence().of(who);
         (own.slow_fsyncs, own.longest_fsync) = (own.slow_fsyncs + 1, own.longest_fsync.max(took));
         self.note_slow_second(self.time.minus(took));
     }
 
-    pub(super) fn fell_behind(&mut self, mark: EvidenceKind) {
+    pub(super) fn fell_behind(&mut self, evidence_kind: EvidenceKind) {
         let (who, late) = (self.who, self.line.observation.duration.unwrap_or_default());
         if self.is_excused(self.time.minus(late)) {
-            return self.accompany();
+            return self.attach_to_open_incident();
         }
-        self.mark(mark, who, |_| {});
-        let conduct = self.evidence().of(who);
-        conduct.late_heartbeats += u32::from(mark == EvidenceKind::LateHeartbeat);
-        conduct.longest_lateness = conduct.longest_lateness.max(late);
+        self.add_evidence(evidence_kind, who, |_| {});
+        let member_evidence = self.evidence().of(who);
+        member_evidence.late_heartbeats += u32::from(evidence_kind == EvidenceKind::LateHeartbeat);
+        member_evidence.longest_lateness = member_evidence.longest_lateness.max(late);
         self.note_slow_second(self.time.minus(late));
         // A leader that sends no heartbeats answers nobody.
         self.unanswered_since(self.time.minus(late));
@@ -211,10 +219,10 @@ impl Visit<'_> {
 
     fn note_slow_second(&mut self, start: Timestamp) {
         let (time, excused) = (self.time, self.is_excused(start));
-        let case = self.case(Track::Service);
-        case.started_at = case.started_at.min(start);
+        let incident = self.incident(Track::Service);
+        incident.started_at = incident.started_at.min(start);
         if !excused {
-            case.evidence.seconds.note(time);
+            incident.evidence.seconds.note(time);
         }
     }
 }

@@ -3,12 +3,12 @@
 use std::time::Duration;
 
 use super::leadership::SKEW;
-use super::{Cluster, Visit};
+use super::{Cluster, Evaluation};
 use crate::etcd::catalogue::reasons::When;
 use crate::incidents::Thresholds;
 use crate::incidents::assess::Facts;
 use crate::incidents::evidence::EvidenceKind;
-use crate::incidents::member::{Life, Member, MemberIndex};
+use crate::incidents::member::{Member, MemberIndex, MemberState};
 use crate::incidents::observe::{Signal, Value};
 use crate::incidents::open_incident::Track;
 use crate::record::Timestamp;
@@ -21,10 +21,10 @@ const WAIT_REPEATS: Duration = Duration::from_secs(20);
 const LOOP_RESTARTS: usize = 4;
 const LOOP_WITHIN: Duration = Duration::from_secs(1800);
 
-impl Visit<'_> {
+impl Evaluation<'_> {
     pub(super) fn starting(&mut self) {
         let member = &mut self.cluster.roster[self.who];
-        if member.id.is_some() && member.life != Life::Unknown {
+        if member.id.is_some() && member.life != MemberState::Unknown {
             member.unclaimed_start = Some(self.time);
         } else {
             self.started(self.time);
@@ -46,17 +46,17 @@ impl Visit<'_> {
         let (grace, member) = (self.thresholds.startup_grace.0, &mut self.cluster.roster[self.who]);
         let runs = match (member.life, signal) {
             (
-                Life::Unknown,
+                MemberState::Unknown,
                 Signal::Starting | Signal::StartupStep | Signal::Raft | Signal::Other | Signal::Compacted,
             ) => false,
             // These are as likely from a start whose first lines are missing.
             (
-                Life::Unknown,
+                MemberState::Unknown,
                 Signal::StartWaits | Signal::StartWaitsForLock | Signal::Crash | Signal::HostExit,
             ) => false,
-            (Life::Unknown, _) | (Life::Starting, Signal::LateHeartbeat) => true,
+            (MemberState::Unknown, _) | (MemberState::Starting, Signal::LateHeartbeat) => true,
             // Clients are let in only once there is a leader, but writes are replayed before.
-            (Life::Starting, Signal::SlowRequest) => {
+            (MemberState::Starting, Signal::SlowRequest) => {
                 member.leaderless_since.is_none()
                     && self
                         .line
@@ -64,16 +64,16 @@ impl Visit<'_> {
                         .request()
                         .is_some_and(|request| !request.is_write && !request.has_error)
             }
-            (Life::Starting, Signal::Ready) => member.leaderless_since.is_none(),
+            (MemberState::Starting, Signal::Ready) => member.leaderless_since.is_none(),
             // One that still lacked a leader would have said so by now.
-            (Life::Starting, Signal::ReadRetry | Signal::SlowFsync) => {
+            (MemberState::Starting, Signal::ReadRetry | Signal::SlowFsync) => {
                 member.leaderless_since.is_none() && !member.started_within(grace, self.time)
             }
             _ => false,
         };
         if runs {
-            member.inactive_since.take_if(|_| member.life == Life::Starting);
-            member.life = Life::Running;
+            member.inactive_since.take_if(|_| member.life == MemberState::Starting);
+            member.life = MemberState::Running;
             if std::mem::take(&mut member.starts.is_waiting) {
                 self.cluster.roster.members.iter_mut().for_each(|peer| peer.starts.is_awaited = false);
             }
@@ -84,84 +84,93 @@ impl Visit<'_> {
         let who = self.who;
         match self.cluster.roster[who].life {
             // With no leader and no error, the last start may have been this one's first lines.
-            Life::Starting if self.cluster.roster[who].started_within(Duration::from_secs(1), time) => {}
-            Life::Starting | Life::Running => {
-                self.mark(EvidenceKind::Vanished, who, |_| {});
+            MemberState::Starting
+                if self.cluster.roster[who].started_within(Duration::from_secs(1), time) => {}
+            MemberState::Starting | MemberState::Running => {
+                self.add_evidence(EvidenceKind::Vanished, who, |_| {});
                 self.note_restart(time);
             }
-            Life::Stopped(_) => {
-                self.mark(EvidenceKind::Restarted, who, |_| {});
+            MemberState::Stopped(_) => {
+                self.add_evidence(EvidenceKind::Restarted, who, |_| {});
                 self.cluster.roster[who].back_at = Some(time);
                 self.note_restart(time);
             }
-            Life::Crashed(_) => self.mark(EvidenceKind::Restarted, who, |_| {}),
-            Life::Unknown | Life::Removed => {}
+            MemberState::Crashed(_) => self.add_evidence(EvidenceKind::Restarted, who, |_| {}),
+            MemberState::Unknown | MemberState::Removed => {}
         }
         self.end_downtime(time);
         let member = &mut self.cluster.roster[who];
         if let Some(sampled) = &mut member.sampled {
             (sampled.silent_since, sampled.failing_since) = (None, None);
         }
-        member.starts.follows_removal = member.life == Life::Removed && member.log.is_some();
+        member.starts.follows_removal = member.life == MemberState::Removed && member.log.is_some();
         (member.starts.is_waiting, member.starts.is_closing) = (false, false);
         // It counts as away until it has a leader or a peer.
-        let was_away = matches!(member.life, Life::Stopped(_) | Life::Crashed(_) | Life::Running);
+        let was_away =
+            matches!(member.life, MemberState::Stopped(_) | MemberState::Crashed(_) | MemberState::Running);
         member.inactive_since = member.inactive_since.or(was_away.then_some(time));
         (member.life, member.started_at, member.is_ready, member.is_defragmenting) =
-            (Life::Starting, Some(time), false, false);
+            (MemberState::Starting, Some(time), false, false);
         (member.leaderless_since, member.retrying, member.followed) = (None, None, None);
     }
 
     pub(super) fn end_downtime(&mut self, start: Timestamp) {
         let thresholds = self.thresholds;
         let Cluster { incidents, roster, .. } = &mut *self.cluster;
-        let Some(case) = incidents.iter_mut().find(|case| case.track == Track::Service) else { return };
-        let downtime = &mut case.evidence.downtime;
+        let Some(incident) = incidents.iter_mut().find(|incident| incident.track == Track::Service) else {
+            return;
+        };
+        let downtime = &mut incident.evidence.downtime;
         // A stream that is behind shows that this member was back sooner than it seemed.
         downtime.stretch.to = downtime.stretch.to.min(start);
         *downtime = downtime.or_current(start, roster);
-        if roster.majority_down().is_some() || Facts::of(case, roster, None, thresholds).all_vanished() {
-            case.last_critical = case.last_critical.max(Some(start));
+        if roster.majority_down().is_some() || Facts::of(incident, roster, None, thresholds).all_vanished() {
+            incident.last_critical = incident.last_critical.max(Some(start));
         }
-        case.is_due = true;
+        incident.is_due = true;
     }
 
     pub(super) fn startup_step(&mut self) {
         let member = &mut self.cluster.roster[self.who];
-        if member.life == Life::Unknown {
-            (member.life, member.started_at) = (Life::Starting, Some(self.time));
+        if member.life == MemberState::Unknown {
+            (member.life, member.started_at) = (MemberState::Starting, Some(self.time));
         }
         self.cluster.election_timeout = member.settings.election_timeout.or(self.cluster.election_timeout);
         let (has_run, who) = (member.was_ever_ready, self.who);
-        let is_empty = self.line.observation.settings().is_some_and(|told| told.is_first_start == Some(true));
+        let is_empty =
+            self.line.observation.settings().is_some_and(|reported| reported.is_first_start == Some(true));
         if is_empty && has_run && self.cluster.roster.is_single() {
-            self.mark(EvidenceKind::StartedEmpty, who, |_| {});
+            self.add_evidence(EvidenceKind::StartedEmpty, who, |_| {});
         }
     }
 
     pub(super) fn stopping(&mut self, is_signal: bool) {
         let (who, life) = (self.who, self.cluster.roster[self.who].life);
         // A start that fails closes the server too, before it says why.
-        if matches!(life, Life::Unknown | Life::Running) || life == Life::Starting && is_signal {
+        if matches!(life, MemberState::Unknown | MemberState::Running)
+            || life == MemberState::Starting && is_signal
+        {
             self.stopped(who);
         } else {
-            self.cluster.roster[who].starts.is_closing = life == Life::Starting;
+            self.cluster.roster[who].starts.is_closing = life == MemberState::Starting;
         }
     }
 
     pub(super) fn stopped(&mut self, who: MemberIndex) {
         let time = self.time;
-        self.mark(EvidenceKind::Stopped, who, |_| {});
+        self.add_evidence(EvidenceKind::Stopped, who, |_| {});
         self.planned_step(false);
         self.excuse_silence(who);
         let member = &mut self.cluster.roster[who];
-        (member.life, member.leaderless_since, member.is_defragmenting) = (Life::Stopped(time), None, false);
+        (member.life, member.leaderless_since, member.is_defragmenting) =
+            (MemberState::Stopped(time), None, false);
         member.starts.is_waiting = false;
         self.end_gap_in_full_stop();
         // A peer whose clock is behind has complained already.
-        let conduct = self.evidence().of(who);
-        if conduct.lost_at.take_if(|lost| time.since(*lost) < SKEW).is_some() {
-            (conduct.unreachable, conduct.refused, conduct.first_loss) = (false, false, None);
+        let member_evidence = self.evidence().of(who);
+        if member_evidence.lost_at.take_if(|lost| time.since(*lost) < SKEW).is_some() {
+            (member_evidence.unreachable, member_evidence.refused, member_evidence.first_loss) =
+                (false, false, None);
         }
     }
 
@@ -171,19 +180,19 @@ impl Visit<'_> {
         let words = if let Some(Value::Exit(hash)) = observation.value { Some(hash) } else { None };
         // One exit can take several lines. An attempt that fails before any start-up line repeats the first of them.
         let (is_new, since) = match member.life {
-            Life::Removed => return,
-            Life::Crashed(since) => (words == member.starts.last_exit, since),
+            MemberState::Removed => return,
+            MemberState::Crashed(since) => (words == member.starts.last_exit, since),
             _ => (true, self.time),
         };
         let when = observation.proof.as_ref().and_then(|proof| proof.row()).map(|row| row.when);
-        let has_run_long = member.life == Life::Running
+        let has_run_long = member.life == MemberState::Running
             && !member.started_within(self.thresholds.startup_grace.0, self.time);
         let ends_start = when.is_some_and(When::ends_start) && !has_run_long
-            || member.life == Life::Starting
-            || matches!(member.life, Life::Stopped(_)) && when != Some(When::OtherExit)
+            || member.life == MemberState::Starting
+            || matches!(member.life, MemberState::Stopped(_)) && when != Some(When::OtherExit)
             || member.started_within(EARLY_EXIT, self.time);
-        let has_exited_before = matches!(member.life, Life::Crashed(_));
-        self.mark(EvidenceKind::Crashed, who, |cited| cited.detail = Some(excerpt.gist()));
+        let has_exited_before = matches!(member.life, MemberState::Crashed(_));
+        self.add_evidence(EvidenceKind::Crashed, who, |cited| cited.detail = Some(excerpt.gist()));
         let evidence = self.evidence();
         if is_new {
             evidence.forget_exits(who);
@@ -192,7 +201,8 @@ impl Visit<'_> {
             own.failed_starts += u32::from(ends_start || has_exited_before);
         }
         let member = &mut self.cluster.roster[who];
-        (member.life, member.leaderless_since, member.is_defragmenting) = (Life::Crashed(since), None, false);
+        (member.life, member.leaderless_since, member.is_defragmenting) =
+            (MemberState::Crashed(since), None, false);
         (member.starts.is_waiting, member.starts.is_closing) = (false, false);
         if is_new {
             member.starts.last_exit = words;
@@ -203,19 +213,19 @@ impl Visit<'_> {
     pub(super) fn self_removed(&mut self) {
         let (who, member) = (self.who, &mut self.cluster.roster[self.who]);
         if std::mem::take(&mut member.starts.follows_removal) {
-            member.life = Life::Starting;
+            member.life = MemberState::Starting;
             self.crash();
         } else if self.line.observation.proof.is_some() {
-            self.cluster.part_from_earlier_trouble(
+            self.cluster.split_from_earlier_incident(
                 EvidenceKind::Membership,
                 who,
                 self.time,
                 self.thresholds,
                 self.events,
             );
-            self.mark_in(Track::Service, EvidenceKind::SelfRemoved, who, |_| {});
+            self.add_evidence_in(Track::Service, EvidenceKind::SelfRemoved, who, |_| {});
         }
-        self.cluster.roster[who].life = Life::Removed;
+        self.cluster.roster[who].life = MemberState::Removed;
     }
 
     pub(super) fn ready(&mut self) {
@@ -230,19 +240,19 @@ impl Visit<'_> {
         let (who, time, excerpt) = (self.who, self.time, self.line.excerpt);
         let member = &mut self.cluster.roster[who];
         match member.life {
-            Life::Unknown => (member.life, member.started_at) = (Life::Starting, Some(time)),
-            Life::Starting => {}
-            Life::Running if member.leaderless_since.is_some() => {}
-            _ => return self.accompany(),
+            MemberState::Unknown => (member.life, member.started_at) = (MemberState::Starting, Some(time)),
+            MemberState::Starting => {}
+            MemberState::Running if member.leaderless_since.is_some() => {}
+            _ => return self.attach_to_open_incident(),
         }
-        let started = member.started_at.filter(|_| member.life == Life::Starting);
-        self.mark(EvidenceKind::StartWaits, who, |cited| cited.detail = Some(excerpt.gist()));
+        let started = member.started_at.filter(|_| member.life == MemberState::Starting);
+        self.add_evidence(EvidenceKind::StartWaits, who, |cited| cited.detail = Some(excerpt.gist()));
         let member = &mut self.cluster.roster[who];
         let may_hide_end = repeats && member.settings.is_first_start.is_none();
         (member.starts.is_waiting, member.starts.repeats_by) =
             (true, may_hide_end.then(|| time.plus(WAIT_REPEATS)));
-        let case = self.case(Track::Service);
-        case.started_at = case.started_at.min(started.unwrap_or(time));
+        let incident = self.incident(Track::Service);
+        incident.started_at = incident.started_at.min(started.unwrap_or(time));
     }
 
     /// A member has arrived. If nothing else has happened, its wait leaves no trace in a later incident.
@@ -261,8 +271,10 @@ impl Visit<'_> {
                     | EvidenceKind::PeerBack
             )
         };
-        self.cluster.incidents.retain(|case| {
-            case.track != Track::Service || case.told.is_some() || !case.evidence.marks.all(is_wait)
+        self.cluster.incidents.retain(|incident| {
+            incident.track != Track::Service
+                || incident.reported.is_some()
+                || !incident.evidence.kinds.all(is_wait)
         });
     }
 
@@ -275,9 +287,9 @@ impl Visit<'_> {
         let keeps_pace =
             |other: MemberIndex| other != who && roster[other].starts.restarts.count_since(from) + 1 >= count;
         if count >= LOOP_RESTARTS
-            && (roster[who].life == Life::Running || !(0..roster.members.len()).any(keeps_pace))
+            && (roster[who].life == MemberState::Running || !(0..roster.members.len()).any(keeps_pace))
         {
-            self.mark_in(Track::Service, EvidenceKind::RestartLoop, who, |_| {});
+            self.add_evidence_in(Track::Service, EvidenceKind::RestartLoop, who, |_| {});
         }
     }
 }
@@ -285,25 +297,30 @@ impl Visit<'_> {
 impl Cluster {
     /// A member's log goes on under another id, as after a restore. It was down until that `start`.
     pub fn retire(&mut self, who: MemberIndex, start: Option<Timestamp>) {
-        let case = self.incidents.iter_mut().find(|case| case.track == Track::Service);
-        if let Some((case, start)) = case.zip(start) {
-            case.evidence.downtime = case.evidence.downtime.or_current(start, &self.roster);
-            case.is_due = true;
+        let incident = self.incidents.iter_mut().find(|incident| incident.track == Track::Service);
+        if let Some((incident, start)) = incident.zip(start) {
+            incident.evidence.downtime = incident.evidence.downtime.or_current(start, &self.roster);
+            incident.is_due = true;
         }
-        self.roster[who].life = Life::Removed;
+        self.roster[who].life = MemberState::Removed;
     }
 
     /// Notes the starts that have waited for too long. At the end of an input, any wait is.
     pub(super) fn notice_stuck_starts(&mut self, now: Timestamp, is_end: bool, thresholds: &Thresholds) {
-        let Some(case) = self.incidents.iter_mut().find(|case| case.track == Track::Service) else { return };
+        let Some(incident) = self.incidents.iter_mut().find(|incident| incident.track == Track::Service)
+        else {
+            return;
+        };
         let has_lapsed =
             |member: &Member| member.starts.is_waiting && member.starts.repeats_by.is_some_and(|by| now > by);
         // A log that is kept at level warn does not show a start's end, or a peer's arrival.
         if self.roster.members.iter().any(has_lapsed) {
             for (who, member) in self.roster.members.iter_mut().enumerate() {
-                if has_lapsed(member) && !case.evidence.of(who).is_stuck && member.leaderless_since.is_none()
+                if has_lapsed(member)
+                    && !incident.evidence.of(who).is_stuck
+                    && member.leaderless_since.is_none()
                 {
-                    (member.life, member.starts.is_waiting) = (Life::Running, false);
+                    (member.life, member.starts.is_waiting) = (MemberState::Running, false);
                 }
                 member.starts.is_awaited = false;
             }
@@ -311,10 +328,10 @@ impl Cluster {
         for (who, member) in self.roster.members.iter().enumerate() {
             if member.starts.is_waiting && (is_end || !member.started_within(thresholds.startup_grace.0, now))
             {
-                case.evidence.of(who).is_stuck = true;
+                incident.evidence.of(who).is_stuck = true;
             }
             if member.starts.is_awaited && is_end && self.roster.votes(who) {
-                case.evidence.of(who).unreachable = true;
+                incident.evidence.of(who).unreachable = true;
             }
         }
     }

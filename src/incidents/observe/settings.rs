@@ -42,7 +42,7 @@ impl Settings {
     /// `None` for a line that tells none.
     pub fn of(record: Record<'_>) -> Option<Self> {
         let members = record.fields.etcd.map_or("", |etcd| record.escaped(etcd));
-        let told = match record.event_name() {
+        let reported = match record.event_name() {
             "server.starting" | "server.name" | "config.setting" | "quota.configured" => {
                 Self::from_members(members)
             }
@@ -68,35 +68,35 @@ impl Settings {
             }
             _ => return None,
         };
-        (told != Self::default()).then_some(told)
+        (reported != Self::default()).then_some(reported)
     }
 
     fn from_members(members: &str) -> Self {
-        let mut told = Self::default();
+        let mut reported = Self::default();
         json::scan_members(members, 0, |member| {
             let text = || json::first_text(member.value);
             let first_url = || short(text()?.split([',', ' ']).next()?.trim_matches(['[', ']']));
             match member.name {
-                "name" => told.name = text().and_then(short),
-                "data-dir" => told.data_dir = text().and_then(short),
-                "advertise-client-urls" => told.client_url = first_url(),
-                "initial-advertise-peer-urls" => told.peer_url = first_url(),
+                "name" => reported.name = text().and_then(short),
+                "data-dir" => reported.data_dir = text().and_then(short),
+                "advertise-client-urls" => reported.client_url = first_url(),
+                "initial-advertise-peer-urls" => reported.peer_url = first_url(),
                 "listen-peer-urls" => {
                     let urls = json::strings(member.value).filter_map(short).take(MAX_LISTEN_URLS);
-                    told.listen_peer_urls = Some(urls.collect());
+                    reported.listen_peer_urls = Some(urls.collect());
                 }
-                "initial-cluster" => told.initial_members = text().and_then(count_members),
+                "initial-cluster" => reported.initial_members = text().and_then(count_members),
                 "quota-backend-bytes" | "quota-size-bytes" => {
-                    told.quota_bytes = member.value.parse().ok().filter(|&quota| quota > 0)
+                    reported.quota_bytes = member.value.parse().ok().filter(|&quota| quota > 0)
                 }
                 "election-timeout" => {
-                    told.election_timeout = duration::from_json(member.value)
+                    reported.election_timeout = duration::from_json(member.value)
                         .filter(|timeout| (1..=60_000).contains(&timeout.as_millis()));
                 }
                 _ => {}
             }
         });
-        told
+        reported
     }
 
     /// Takes what a later line has told, and keeps the rest.

@@ -213,7 +213,7 @@ fn requests_that_arrive_swapped_are_judged_in_order_while_they_wait() {
         &[(600, LEADER_LOST), (620, CAMPAIGN), (621, ALARM)],
         &[(640, ELECTED), (650, DISARM), (700, CALM), (701, CALM)],
     ];
-    let told = [[0, 1, 2], [0, 2, 1], [2, 1, 0]].map(|order| {
+    let reported = [[0, 1, 2], [0, 2, 1], [2, 1, 0]].map(|order| {
         let mut tier = Tier::with_members();
         order.into_iter().for_each(|request| _ = tier.post("a", requests[request]));
         assert!(tier.tracker.fleet().backlogs.waiting().all(|(_, lines)| lines >= 8));
@@ -221,7 +221,7 @@ fn requests_that_arrive_swapped_are_judged_in_order_while_they_wait() {
         assert_eq!((tier.count("incident.closed"), tier.waiting()), (1, 0), "{order:?}");
         tier.incidents
     });
-    assert_eq!([&told[1], &told[2]], [&told[0]; 2]);
+    assert_eq!([&reported[1], &reported[2]], [&reported[0]; 2]);
 }
 
 #[test]
@@ -259,11 +259,11 @@ fn a_member_that_comes_after_the_wait_does_not_tell_a_closed_incident_again() {
     let (mut tier, lines) = (Tier::with_members(), [(600, ALARM), (620, DISARM), (621, CALM)]);
     ["a", "b"].into_iter().for_each(|member| _ = tier.post(member, &lines));
     tier.pass(WAIT + 20);
-    let told = tier.events.clone();
+    let reported = tier.events.clone();
     assert_eq!(tier.count("incident.closed"), 1);
     tier.post("c", &lines);
     tier.pass(WAIT + 20);
-    assert_eq!(tier.events, told);
+    assert_eq!(tier.events, reported);
 
     // What only its own log shows is still told.
     tier.post("c", &[(2000, SLOW_SYNC), (2001, CALM)]);

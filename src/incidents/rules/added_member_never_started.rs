@@ -1,6 +1,6 @@
 use super::{Advice, Basis, Finding, Rule, SERVICE, some};
 use crate::incidents::assess::Facts;
-use crate::incidents::member::{Life, Member, MemberIndex};
+use crate::incidents::member::{Member, MemberIndex, MemberState};
 use crate::incidents::{Cause, Confidence};
 
 pub const RULE: Rule = Rule {
@@ -38,7 +38,7 @@ fn check(facts: &Facts<'_>) -> Option<Finding> {
         member.added_at.is_some()
             && !member.was_ever_active
             && member.log.is_none()
-            && member.life != Life::Removed
+            && member.life != MemberState::Removed
             && is_missed(*who)
     };
     let suspects = facts.roster.members.iter().enumerate().filter(never_came).map(|(who, _)| who);

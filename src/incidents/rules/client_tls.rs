@@ -1,4 +1,4 @@
-use super::{Advice, Basis, Finding, Rule, Subject, marked};
+use super::{Advice, Basis, Finding, Rule, Subject, members_with};
 use crate::incidents::assess::Facts;
 use crate::incidents::evidence::EvidenceKind;
 use crate::incidents::open_incident::Track;
@@ -20,7 +20,7 @@ pub const RULE: Rule = Rule {
 
 fn check(facts: &Facts<'_>) -> Option<Finding> {
     let reasoning = "TLS handshakes with {member} keep failing. The fault may be in the client's certificate or in the member's.";
-    Some(Finding::new(Confidence::High, marked(facts, EvidenceKind::Tls)?, reasoning))
+    Some(Finding::new(Confidence::High, members_with(facts, EvidenceKind::Tls)?, reasoning))
 }
 
 fn fault(facts: &Facts<'_>, _: &Finding) -> String {

@@ -1,4 +1,4 @@
-use super::{Advice, Basis, Finding, Rule, SERVICE, blamed, marked, no_more};
+use super::{Advice, Basis, Finding, Rule, SERVICE, blamed, members_with, no_more};
 use crate::incidents::assess::Facts;
 use crate::incidents::evidence::EvidenceKind;
 use crate::incidents::{Cause, Confidence};
@@ -26,5 +26,6 @@ pub const RULE: Rule = Rule {
 
 fn check(facts: &Facts<'_>) -> Option<Finding> {
     let reasoning = "Members refuse one another because their cluster ids differ.";
-    marked(facts, EvidenceKind::Mismatch).map(|_| Finding::new(Confidence::High, blamed(facts), reasoning))
+    members_with(facts, EvidenceKind::Mismatch)
+        .map(|_| Finding::new(Confidence::High, blamed(facts), reasoning))
 }

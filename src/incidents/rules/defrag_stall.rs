@@ -1,4 +1,4 @@
-use super::{Advice, Basis, Finding, Rule, Subject, marked, no_more};
+use super::{Advice, Basis, Finding, Rule, Subject, members_with, no_more};
 use crate::incidents::assess::Facts;
 use crate::incidents::evidence::EvidenceKind;
 use crate::incidents::{Cause, Confidence};
@@ -19,7 +19,7 @@ pub const RULE: Rule = Rule {
 
 fn check(facts: &Facts<'_>) -> Option<Finding> {
     let has_stalled = facts.longest_unanswered() >= facts.thresholds.outage_after.0;
-    let suspects = marked(facts, EvidenceKind::Defrag).filter(|_| has_stalled)?;
+    let suspects = members_with(facts, EvidenceKind::Defrag).filter(|_| has_stalled)?;
     Some(Finding::new(
         Confidence::High,
         suspects,

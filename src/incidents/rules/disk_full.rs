@@ -1,4 +1,4 @@
-use super::{Advice, Basis, Finding, Rule, SERVICE, marked};
+use super::{Advice, Basis, Finding, Rule, SERVICE, members_with};
 use crate::incidents::assess::Facts;
 use crate::incidents::evidence::EvidenceKind;
 use crate::incidents::{Cause, Confidence};
@@ -18,7 +18,7 @@ pub const RULE: Rule = Rule {
 };
 
 fn check(facts: &Facts<'_>) -> Option<Finding> {
-    let full = marked(facts, EvidenceKind::DiskFull)?;
+    let full = members_with(facts, EvidenceKind::DiskFull)?;
     Some(Finding::new(Confidence::High, full, "A write failed because the file system of {member} is full."))
 }
 

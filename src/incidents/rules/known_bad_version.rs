@@ -1,4 +1,4 @@
-use super::{Advice, Basis, Finding, Rule, Subject, marked};
+use super::{Advice, Basis, Finding, Rule, Subject, members_with};
 use crate::incidents::assess::Facts;
 use crate::incidents::evidence::EvidenceKind;
 use crate::incidents::open_incident::Track;
@@ -20,7 +20,7 @@ pub const RULE: Rule = Rule {
 
 fn check(facts: &Facts<'_>) -> Option<Finding> {
     let reasoning = "etcd's changelog lists the fault, and advises at least 3.4.22 or 3.5.6 for production.";
-    Some(Finding::new(Confidence::High, marked(facts, EvidenceKind::BadVersion)?, reasoning))
+    Some(Finding::new(Confidence::High, members_with(facts, EvidenceKind::BadVersion)?, reasoning))
 }
 
 fn fault(facts: &Facts<'_>, _: &Finding) -> String {

@@ -1,4 +1,4 @@
-use super::{Advice, Basis, Finding, Rule, SERVICE, marked, worst};
+use super::{Advice, Basis, Finding, Rule, SERVICE, members_with, worst};
 use crate::incidents::assess::Facts;
 use crate::incidents::evidence::EvidenceKind;
 use crate::incidents::{Cause, Confidence};
@@ -19,7 +19,7 @@ pub const RULE: Rule = Rule {
 
 fn check(facts: &Facts<'_>) -> Option<Finding> {
     let reasoning = "The kernel counts the time in which tasks waited for memory on {member}.";
-    Some(Finding::new(Confidence::Medium, marked(facts, EvidenceKind::MemoryWait)?, reasoning))
+    Some(Finding::new(Confidence::Medium, members_with(facts, EvidenceKind::MemoryWait)?, reasoning))
 }
 
 fn fault(facts: &Facts<'_>, finding: &Finding) -> String {

@@ -240,14 +240,14 @@ fn some(members: Vec<MemberIndex>) -> Option<Vec<MemberIndex>> {
 }
 
 #[inline]
-fn marked(facts: &Facts<'_>, kind: EvidenceKind) -> Option<Vec<MemberIndex>> {
+fn members_with(facts: &Facts<'_>, kind: EvidenceKind) -> Option<Vec<MemberIndex>> {
     facts.evidence.has(kind).then(|| facts.evidence.members(|member| member.has(kind))).and_then(some)
 }
 
 /// The members with this kind of evidence whose measurements pass the test.
 #[inline]
 fn measured(facts: &Facts<'_>, kind: EvidenceKind, test: fn(&Measured) -> bool) -> Option<Vec<MemberIndex>> {
-    let mut members = marked(facts, kind)?;
+    let mut members = members_with(facts, kind)?;
     members.retain(|&who| worst(facts, &[who], test));
     some(members)
 }

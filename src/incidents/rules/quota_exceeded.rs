@@ -1,4 +1,4 @@
-use super::{Advice, Basis, Finding, Repeat, Rule, SERVICE, blamed, load, marked, space};
+use super::{Advice, Basis, Finding, Repeat, Rule, SERVICE, blamed, load, members_with, space};
 use crate::incidents::assess::Facts;
 use crate::incidents::evidence::EvidenceKind;
 use crate::incidents::load::Direction;
@@ -34,7 +34,7 @@ pub const RULE: Rule = Rule {
 
 fn check(facts: &Facts<'_>) -> Option<Finding> {
     let reasoning = "The database reached its quota, so etcd refuses writes until the alarm is disarmed.";
-    marked(facts, EvidenceKind::Alarm)
+    members_with(facts, EvidenceKind::Alarm)
         .map(|_| Finding::new(Confidence::High, blamed(facts), reasoning).with_load(Direction::Writes))
 }
 

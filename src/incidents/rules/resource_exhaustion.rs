@@ -1,4 +1,4 @@
-use super::{Advice, Basis, Finding, Rule, SERVICE, marked};
+use super::{Advice, Basis, Finding, Rule, SERVICE, members_with};
 use crate::incidents::assess::Facts;
 use crate::incidents::evidence::EvidenceKind;
 use crate::incidents::{Cause, Confidence};
@@ -18,7 +18,7 @@ pub const RULE: Rule = Rule {
 };
 
 fn check(facts: &Facts<'_>) -> Option<Finding> {
-    let members = marked(facts, EvidenceKind::Exhausted)?;
+    let members = members_with(facts, EvidenceKind::Exhausted)?;
     Some(Finding::new(
         Confidence::High,
         members,

@@ -1,4 +1,4 @@
-use super::{Advice, Basis, Finding, Rule, SERVICE, marked};
+use super::{Advice, Basis, Finding, Rule, SERVICE, members_with};
 use crate::incidents::assess::Facts;
 use crate::incidents::evidence::EvidenceKind;
 use crate::incidents::{Cause, Confidence};
@@ -18,7 +18,7 @@ pub const RULE: Rule = Rule {
 };
 
 fn check(facts: &Facts<'_>) -> Option<Finding> {
-    let suspects = marked(facts, EvidenceKind::RestartLoop)?;
+    let suspects = members_with(facts, EvidenceKind::RestartLoop)?;
     let reasoning = match facts.evidence.by_member[suspects[0]].has(EvidenceKind::Stopped) {
         true => "{member} is told to stop again and again, as by a failing liveness probe or a supervisor.",
         false => "{member} is killed again and again, as by the out-of-memory killer or a supervisor.",

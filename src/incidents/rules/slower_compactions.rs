@@ -1,4 +1,4 @@
-use super::{Advice, Basis, Finding, Rule, Subject, marked, slower_fsyncs};
+use super::{Advice, Basis, Finding, Rule, Subject, members_with, slower_fsyncs};
 use crate::incidents::assess::Facts;
 use crate::incidents::evidence::EvidenceKind;
 use crate::incidents::open_incident::Track;
@@ -20,7 +20,7 @@ pub const RULE: Rule = Rule {
 
 fn check(facts: &Facts<'_>) -> Option<Finding> {
     let reasoning = "More keys, more writes and a slower disk all make a compaction longer.";
-    Some(Finding::new(Confidence::Low, marked(facts, EvidenceKind::Slowing)?, reasoning))
+    Some(Finding::new(Confidence::Low, members_with(facts, EvidenceKind::Slowing)?, reasoning))
 }
 
 fn fault(facts: &Facts<'_>, finding: &Finding) -> String {

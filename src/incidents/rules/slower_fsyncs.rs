@@ -1,4 +1,4 @@
-use super::{Basis, Finding, Rule, Subject, marked, measured_slow_disk, some};
+use super::{Basis, Finding, Rule, Subject, measured_slow_disk, members_with, some};
 use crate::incidents::assess::Facts;
 use crate::incidents::evidence::EvidenceKind;
 use crate::incidents::member::MemberIndex;
@@ -23,7 +23,7 @@ fn slowing(facts: &Facts<'_>, who: MemberIndex) -> Option<Slowing> {
 }
 
 fn check(facts: &Facts<'_>) -> Option<Finding> {
-    let mut suspects = marked(facts, EvidenceKind::Slowing)?;
+    let mut suspects = members_with(facts, EvidenceKind::Slowing)?;
     suspects.retain(|&who| slowing(facts, who).is_some());
     Some(Finding::new(
         Confidence::Medium,

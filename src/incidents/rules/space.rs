@@ -1,6 +1,6 @@
 //! What the rules about a database's size share.
 
-use super::{Advice, Finding, Repeat, marked};
+use super::{Advice, Finding, Repeat, members_with};
 use crate::incidents::assess::Facts;
 use crate::incidents::evidence::EvidenceKind;
 use crate::incidents::load::Direction;
@@ -34,7 +34,7 @@ pub const MAKE_ROOM: &[Advice] = &[
 
 /// The members with this risk, if it is the gravest of the incident.
 pub fn suspects(facts: &Facts<'_>, risk: EvidenceKind) -> Option<Vec<usize>> {
-    marked(facts, risk).filter(|_| facts.space_risk() == Some(risk))
+    members_with(facts, risk).filter(|_| facts.space_risk() == Some(risk))
 }
 
 pub fn check_quota(

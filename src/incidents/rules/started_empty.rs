@@ -1,4 +1,4 @@
-use super::{Advice, Basis, Finding, Rule, SERVICE, marked};
+use super::{Advice, Basis, Finding, Rule, SERVICE, members_with};
 use crate::incidents::assess::Facts;
 use crate::incidents::evidence::EvidenceKind;
 use crate::incidents::{Cause, Confidence};
@@ -19,7 +19,7 @@ pub const RULE: Rule = Rule {
 
 fn check(facts: &Facts<'_>) -> Option<Finding> {
     let reasoning = "{member} found no data, and has begun a new cluster without any of the old keys.";
-    Some(Finding::new(Confidence::High, marked(facts, EvidenceKind::StartedEmpty)?, reasoning))
+    Some(Finding::new(Confidence::High, members_with(facts, EvidenceKind::StartedEmpty)?, reasoning))
 }
 
 fn fault(facts: &Facts<'_>, finding: &Finding) -> String {

@@ -1,4 +1,4 @@
-use super::{Advice, Basis, Finding, Rule, SERVICE, marked};
+use super::{Advice, Basis, Finding, Rule, SERVICE, members_with};
 use crate::incidents::assess::Facts;
 use crate::incidents::evidence::EvidenceKind;
 use crate::incidents::{Cause, Confidence};
@@ -15,7 +15,7 @@ pub const RULE: Rule = Rule {
 };
 
 fn check(facts: &Facts<'_>) -> Option<Finding> {
-    let stopped = marked(facts, EvidenceKind::Stopped).filter(|_| facts.majority_was_down())?;
+    let stopped = members_with(facts, EvidenceKind::Stopped).filter(|_| facts.majority_was_down())?;
     Some(Finding::new(
         Confidence::Medium,
         stopped,

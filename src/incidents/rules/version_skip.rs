@@ -2,7 +2,7 @@ use super::{Advice, Basis, Finding, Rule, SERVICE, some};
 use crate::etcd::minor_version;
 use crate::incidents::assess::Facts;
 use crate::incidents::evidence::EvidenceKind;
-use crate::incidents::member::{Life, MemberIndex};
+use crate::incidents::member::{MemberIndex, MemberState};
 use crate::incidents::{Cause, Confidence};
 
 pub const RULE: Rule = Rule {
@@ -38,7 +38,7 @@ fn fault(facts: &Facts<'_>, finding: &Finding) -> String {
 /// A version that is two or more behind this member's: another member's, or its own before this incident's restart.
 fn older_version<'a>(facts: &Facts<'a>, who: MemberIndex) -> Option<&'a str> {
     let member = &facts.roster[who];
-    let own = minor_version(member.version.as_ref().filter(|_| member.life != Life::Removed)?)?;
+    let own = minor_version(member.version.as_ref().filter(|_| member.life != MemberState::Removed)?)?;
     let has_restarted = facts.evidence.by_member.get(who).is_some_and(|own| own.has(EvidenceKind::Restarted));
     let of_others = facts.roster.voting().filter_map(|(_, other)| other.version.as_deref());
     let mut versions = of_others.chain(member.earlier_version.as_deref().filter(|_| has_restarted));

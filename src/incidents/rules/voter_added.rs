@@ -18,10 +18,9 @@ fn check(facts: &Facts<'_>) -> Option<Finding> {
     let has_lost_leader =
         facts.evidence.has(EvidenceKind::SteppedDown) || facts.evidence.has(EvidenceKind::LostLeader);
     (has_lost_leader && facts.roster.voters.len() == 2).then_some(())?;
-    let added = facts
-        .cited
-        .iter()
-        .filter(|cited| cited.mark == EvidenceKind::Membership && cited.detail.as_deref() == Some("added"));
+    let added = facts.cited.iter().filter(|cited| {
+        cited.evidence_kind == EvidenceKind::Membership && cited.detail.as_deref() == Some("added")
+    });
     let reasoning = "A cluster of two needs both members, so it had no majority until {member} had started.";
     Some(Finding::new(Confidence::Medium, some(added.map(|cited| cited.who).collect())?, reasoning))
 }

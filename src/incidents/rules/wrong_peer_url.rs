@@ -1,6 +1,6 @@
 use super::{Advice, Basis, Finding, Rule, SERVICE, some};
 use crate::incidents::assess::Facts;
-use crate::incidents::member::{Life, Member, MemberIndex, host_of, port_of};
+use crate::incidents::member::{Member, MemberIndex, MemberState, host_of, port_of};
 use crate::incidents::{Cause, Confidence};
 
 pub const RULE: Rule = Rule {
@@ -47,5 +47,7 @@ fn listens_elsewhere(member: &Member) -> bool {
             ip(url).zip(ip(address)).is_some_and(|(own, dialled)| own != dialled && !own.is_unspecified());
         port_of(url) == port_of(address) && !is_other_host
     };
-    matches!(member.life, Life::Starting | Life::Running) && !urls.is_empty() && !urls.iter().any(may_be)
+    matches!(member.life, MemberState::Starting | MemberState::Running)
+        && !urls.is_empty()
+        && !urls.iter().any(may_be)
 }

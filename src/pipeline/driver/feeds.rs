@@ -10,8 +10,8 @@ use tokio_util::sync::CancellationToken;
 
 use super::{Announcement, Driver};
 use crate::pipeline::merge::{GATHER, Rank, StreamKind};
-use crate::pipeline::transform::LaneMessage;
-use crate::pipeline::{Decoded, Feed, Lane, Source, SourceOutput};
+use crate::pipeline::transform::DecoderMessage;
+use crate::pipeline::{Decoded, DecoderOutput, Feed, Source, SourceOutput};
 
 /// How long the streams of one source wait at the start for another source to find any.
 const FIRST_SEARCH: Duration = Duration::from_secs(2);
@@ -106,7 +106,7 @@ impl Driver {
         self.streams.set_behind(index, true);
         self.merge.add(index, self.rank(source, &feed), kind);
         let (live, sender) = (self.live_sources.get(source), self.messages.0.clone());
-        let lane = Lane {
+        let output = DecoderOutput {
             index,
             sender: sender.clone(),
             room: Arc::new(Semaphore::new(1)),
@@ -116,8 +116,8 @@ impl Driver {
             is_saved: self.config.saves_checkpoints && self.config.is_live,
             replaced: live.map(|source| source.replaced.clone()).unwrap_or_default(),
         };
-        let decoding = decoder.decode(feed, lane);
-        let ended = LaneMessage { stream: index, decoded: Decoded::Ended, _permit: None };
+        let decoding = decoder.decode(feed, output);
+        let ended = DecoderMessage { stream: index, decoded: Decoded::Ended, _permit: None };
         self.spawn(decoding, async move { drop(sender.send(ended).await) });
         self.moved = true;
     }

@@ -16,10 +16,10 @@ use tokio_util::sync::CancellationToken;
 use super::checkpoint::Awaited;
 use super::graph::{Graph, Outgoing, Plan};
 use super::merge::{Merge, Merged};
-use super::outlet::PendingAck;
+use super::sink_handle::PendingAck;
 use super::streams::Streams;
-use super::transform::LaneMessage;
-use super::{Checkpoint, CommitToken, Decoded, Feed, Flush, KeyedState, Keys, Meters, Reading, logs_in};
+use super::transform::DecoderMessage;
+use super::{Checkpoint, CommitToken, Decoded, Feed, Flush, KeyedState, Keys, Reading, RunMetrics, logs_in};
 use crate::record::{Batch, Timestamp};
 use crate::record::{Reached, Watermark};
 use barriers::WAITING_BARRIERS;
@@ -42,7 +42,7 @@ pub struct DriverConfig {
     pub saves_checkpoints: bool,
     pub stop: CancellationToken,
     pub reading: Arc<Reading>,
-    pub meters: Option<Arc<Meters>>,
+    pub meters: Option<Arc<RunMetrics>>,
     pub awaited: mpsc::Sender<Awaited>,
     /// What the pipeline is to become, after each reload.
     pub plans: mpsc::Receiver<Plan>,
@@ -56,7 +56,7 @@ struct Driver {
     live_feeds: Channel<Announcement>,
     /// The sources of a live run that are to be merged, and have not announced a stream yet.
     unannounced: BTreeSet<String>,
-    messages: Channel<LaneMessage>,
+    messages: Channel<DecoderMessage>,
     merge: Merge,
     /// A plan that waits for the sources which it replaces to end.
     next_plan: Option<Plan>,
@@ -73,7 +73,7 @@ struct Driver {
     barrier_took: Duration,
 }
 
-pub struct Driven {
+pub struct DriverOutcome {
     pub read: u64,
     pub superseded: u64,
     /// False if it ended because no sink took any more.
@@ -81,7 +81,7 @@ pub struct Driven {
 }
 
 /// Runs until the input ends, or no sink takes any more.
-pub async fn drive(plan: Plan, restored: Checkpoint, config: DriverConfig) -> Driven {
+pub async fn drive(plan: Plan, restored: Checkpoint, config: DriverConfig) -> DriverOutcome {
     let mut driver = Driver {
         merge: Merge::new(config.is_live),
         config,
@@ -111,7 +111,7 @@ pub async fn drive(plan: Plan, restored: Checkpoint, config: DriverConfig) -> Dr
     driver.config.stop.cancel();
     driver.tasks.shutdown().await;
     let superseded = driver.graph.transforms().map(|(_, transform)| transform.superseded()).sum();
-    Driven { read: driver.read, superseded, read_all }
+    DriverOutcome { read: driver.read, superseded, read_all }
 }
 
 impl Driver {
@@ -143,7 +143,7 @@ impl Driver {
             self.send().await;
             self.adopt_waiting_plans().await;
             let is_reloading = self.next_plan.is_some() || !self.config.plans.is_empty();
-            if !is_reloading && self.graph.outlets().all(|outlet| outlet.is_closed()) {
+            if !is_reloading && self.graph.sink_handles().all(|sink_handle| sink_handle.is_closed()) {
                 return false;
             }
         }
@@ -180,7 +180,7 @@ impl Driver {
     fn measure(&mut self) {
         if let Some(meters) = &self.config.meters {
             let readings = self.graph.measure();
-            meters.posted().transforms = readings;
+            meters.published().transforms = readings;
         }
     }
 
@@ -255,8 +255,8 @@ impl Driver {
     async fn send(&mut self) {
         let started = Instant::now();
         for (sink, batch) in self.outgoing.drain(..) {
-            if let Some(outlet) = self.graph.outlet(sink) {
-                let pending = outlet.give(batch).await;
+            if let Some(sink_handle) = self.graph.sink_handle(sink) {
+                let pending = sink_handle.give(batch).await;
                 self.pending_acks.retain(|earlier| !earlier.is_of_same_sink(&pending));
                 self.pending_acks.push(pending);
                 self.moved = true;

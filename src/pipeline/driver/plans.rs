@@ -65,7 +65,7 @@ impl Driver {
         for stream in self.streams.iter_mut() {
             stream.decoder = self.graph.decoder(&stream.source).map_or(0, |(node, _)| node);
         }
-        self.graph.outlets().for_each(|outlet| outlet.join_after(self.read));
+        self.graph.sink_handles().for_each(|sink_handle| sink_handle.join_after(self.read));
         let sources = self.graph.nodes.iter().filter(|node| matches!(node.component, Stage::Source));
         self.streams.follow_renames(&Vec::from_iter(sources.map(|node| node.name.as_str())));
         started.into_iter().for_each(|(name, source)| self.start(name, source, finite));

@@ -6,7 +6,7 @@ use std::sync::Arc;
 use tokio::time::Instant;
 use tokio_util::sync::CancellationToken;
 
-use crate::pipeline::transform::LaneMessage;
+use crate::pipeline::transform::DecoderMessage;
 use crate::pipeline::{Decoded, ResumePoint};
 use crate::record::{Batch, Clock, Dating, Origin, Record, Timestamp};
 
@@ -25,7 +25,7 @@ pub enum StreamKind {
 pub struct Head {
     pub rank: Rank,
     pub kind: StreamKind,
-    pub inbox: VecDeque<LaneMessage>,
+    pub inbox: VecDeque<DecoderMessage>,
     pub batch: Batch,
     /// The first record of the batch that has not been passed on.
     pub next: usize,

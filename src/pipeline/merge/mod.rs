@@ -12,7 +12,7 @@ use std::time::Duration;
 use tokio::time::Instant;
 
 use super::streams::Streams;
-use super::transform::LaneMessage;
+use super::transform::DecoderMessage;
 use super::{Decoded, ResumePoint};
 use crate::record::{Batch, MAX_LIVE_AGE, Timestamp};
 use head::Head;
@@ -86,7 +86,7 @@ impl Merge {
         !self.behind.is_empty()
     }
 
-    pub fn receive(&mut self, message: LaneMessage) {
+    pub fn receive(&mut self, message: DecoderMessage) {
         self.unchecked.push_back(message.stream);
         self.head(message.stream).inbox.push_back(message);
     }

@@ -10,8 +10,8 @@ use serde_json::Value;
 use tokio_util::sync::CancellationToken;
 
 use crate::pipeline::{
-    Checkpoint, Component, Control, Decoded, Decoder, Feed, Flush, Keys, Lane, Node, Pipeline, ResumePoint,
-    Sink, SinkInput, Source, SourceEvent, SourceOutput, State, Transform,
+    Checkpoint, Component, Control, Decoded, Decoder, DecoderOutput, Feed, Flush, Keys, Node, Pipeline,
+    ResumePoint, Sink, SinkInput, Source, SourceEvent, SourceOutput, State, Transform,
 };
 use crate::record::{Batch, Block, Clock, Origin, Place, RecordType, Timestamp};
 use crate::record::{Reached, Watermark};
@@ -81,14 +81,14 @@ impl Source for Logs {
 struct Times;
 
 impl Decoder for Times {
-    fn decode(&self, mut feed: Feed, lane: Lane) -> BoxFuture<'static, ()> {
+    fn decode(&self, mut feed: Feed, output: DecoderOutput) -> BoxFuture<'static, ()> {
         let origin = Arc::new(Origin { log_stream: feed.name.clone(), ..Origin::default() });
         // Numbering the lines here makes the decoder's state matter to a resumed run.
-        let mut line = lane.restored.as_ref().and_then(Value::as_u64).unwrap_or(0);
+        let mut line = output.restored.as_ref().and_then(Value::as_u64).unwrap_or(0);
         Box::pin(async move {
             while let Some(input) = feed.inputs.next().await {
                 let SourceEvent::Lines(block, position) = input else {
-                    lane.send(Decoded::Idle).await;
+                    output.send(Decoded::Idle).await;
                     continue;
                 };
                 assert_eq!(line, block.lines_before);
@@ -103,7 +103,7 @@ impl Decoder for Times {
                 }
                 let resume =
                     position.map(|position| ResumePoint { position, context: Box::new(move || line.into()) });
-                if !lane.send(Decoded::Records(batch, resume)).await {
+                if !output.send(Decoded::Records(batch, resume)).await {
                     return;
                 }
             }

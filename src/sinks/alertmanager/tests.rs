@@ -46,7 +46,7 @@ pub fn closed(id: &str, second: i64) -> Event {
     Event { is_closed: true, ..open(id, Critical, second) }
 }
 
-struct Scene {
+struct Fixture {
     table: AlertTable,
     health: Health,
     blocked_sinks: BTreeSet<String>,
@@ -55,13 +55,13 @@ struct Scene {
     is_finite: bool,
 }
 
-impl Default for Scene {
+impl Default for Fixture {
     fn default() -> Self {
         Self::with(AlertTable::default())
     }
 }
 
-impl Scene {
+impl Fixture {
     fn with(table: AlertTable) -> Self {
         let (health, wanted) =
             (Health::new([].into(), &table), Wanted { from_revision: 0, is_renewal: true });
@@ -100,22 +100,25 @@ impl Scene {
 
 #[test]
 fn it_fires_after_for_and_resolves_once() {
-    let mut scene = Scene::default();
-    scene.sees(open("a", Warning, 0), 0).sees(open("a", Critical, 5), 5).sees(open("a", Critical, 20), 20);
-    assert_eq!([34, 35, 9000].map(|second| scene.states(second)), ["", "a", "a"]);
-    scene.sees(closed("a", 9001), 9001);
-    assert_eq!([9001, 9002, 9999].map(|second| scene.states(second)), ["resolved", "", ""]);
-    assert!(scene.table.entries().is_empty());
+    let mut fixture = Fixture::default();
+    fixture.sees(open("a", Warning, 0), 0).sees(open("a", Critical, 5), 5).sees(open("a", Critical, 20), 20);
+    assert_eq!([34, 35, 9000].map(|second| fixture.states(second)), ["", "a", "a"]);
+    fixture.sees(closed("a", 9001), 9001);
+    assert_eq!([9001, 9002, 9999].map(|second| fixture.states(second)), ["resolved", "", ""]);
+    assert!(fixture.table.entries().is_empty());
 }
 
 #[test]
 fn easing_restarts_the_wait_but_does_not_end_a_page() {
-    let mut scene = Scene::default();
-    scene.sees(open("a", Critical, 0), 0).sees(open("a", Warning, 20), 20).sees(open("a", Critical, 25), 25);
-    assert_eq!([54, 55].map(|second| scene.states(second)), ["", "a"]);
-    let before = scene.alerts(56).remove(0);
-    scene.sees(Event { labels: Default::default(), ..open("a", Warning, 60) }, 60);
-    let after = scene.alerts(60).remove(0);
+    let mut fixture = Fixture::default();
+    fixture
+        .sees(open("a", Critical, 0), 0)
+        .sees(open("a", Warning, 20), 20)
+        .sees(open("a", Critical, 25), 25);
+    assert_eq!([54, 55].map(|second| fixture.states(second)), ["", "a"]);
+    let before = fixture.alerts(56).remove(0);
+    fixture.sees(Event { labels: Default::default(), ..open("a", Warning, 60) }, 60);
+    let after = fixture.alerts(60).remove(0);
     assert_eq!(
         (after.labels, after.starts_at, after.firing),
         (before.labels, before.starts_at, before.firing)
@@ -124,78 +127,78 @@ fn easing_restarts_the_wait_but_does_not_end_a_page() {
 
 #[test]
 fn an_outage_that_is_settling_fires_only_if_it_comes_back() {
-    let (mut scene, critical) = (Scene::default(), |second| open("a", Severity::Critical, second));
-    scene.sees(critical(0), 0).sees(Event { is_settling: true, ..critical(6) }, 6);
-    assert!(scene.alerts(31).is_empty());
-    assert_eq!(scene.sees(critical(32), 32).alerts(32).len(), 1);
+    let (mut fixture, critical) = (Fixture::default(), |second| open("a", Severity::Critical, second));
+    fixture.sees(critical(0), 0).sees(Event { is_settling: true, ..critical(6) }, 6);
+    assert!(fixture.alerts(31).is_empty());
+    assert_eq!(fixture.sees(critical(32), 32).alerts(32).len(), 1);
 }
 
 #[test]
 fn what_is_brief_or_mild_sends_nothing() {
-    let mut scene = Scene::default();
-    scene.sees(open("a", Critical, 0), 0).sees(open("b", Warning, 0), 0).sees(closed("a", 29), 29);
-    assert_eq!([29, 30, 999].map(|second| scene.states(second)), ["", "", ""]);
+    let mut fixture = Fixture::default();
+    fixture.sees(open("a", Critical, 0), 0).sees(open("b", Warning, 0), 0).sees(closed("a", 29), 29);
+    assert_eq!([29, 30, 999].map(|second| fixture.states(second)), ["", "", ""]);
 }
 
 #[test]
 fn overlapping_incidents_are_one_alert_until_the_last_closes() {
-    let mut scene = Scene::default();
-    assert_eq!(scene.sees(urgent("a", 0), 0).states(0), "a");
-    assert_eq!(scene.sees(urgent("b", 1), 1).alerts(1)[0].annotations["other_incident_ids"], "b");
-    assert_eq!(scene.sees(closed("a", 2), 2).states(2), "b");
-    assert_eq!(scene.alerts(3)[0].annotations["incident_id"], "b");
-    assert_eq!(scene.sees(closed("b", 4), 4).states(4), "resolved");
+    let mut fixture = Fixture::default();
+    assert_eq!(fixture.sees(urgent("a", 0), 0).states(0), "a");
+    assert_eq!(fixture.sees(urgent("b", 1), 1).alerts(1)[0].annotations["other_incident_ids"], "b");
+    assert_eq!(fixture.sees(closed("a", 2), 2).states(2), "b");
+    assert_eq!(fixture.alerts(3)[0].annotations["incident_id"], "b");
+    assert_eq!(fixture.sees(closed("b", 4), 4).states(4), "resolved");
 }
 
 #[test]
 fn an_old_incident_pages_only_if_it_is_open_after_catching_up() {
-    let mut scene = Scene::default();
-    assert_eq!(scene.sees(urgent("over", -9000), 0).states(9), "");
-    assert_eq!(scene.sees(urgent("open", -8000), 9).states(18), "");
-    assert_eq!(scene.sees(closed("over", -7000), 18).states(27), "");
-    assert_eq!(scene.states(28), "open");
+    let mut fixture = Fixture::default();
+    assert_eq!(fixture.sees(urgent("over", -9000), 0).states(9), "");
+    assert_eq!(fixture.sees(urgent("open", -8000), 9).states(18), "");
+    assert_eq!(fixture.sees(closed("over", -7000), 18).states(27), "");
+    assert_eq!(fixture.states(28), "open");
 }
 
 #[test]
 fn a_log_whose_clock_is_off_still_pages() {
     for (behind, fires_at) in [(3600, 300), (5, 5)] {
-        let mut scene = Scene::default();
+        let mut fixture = Fixture::default();
         let pages = |&second: &i64| {
-            let states = scene.states(second);
-            scene.sees(urgent("a", second - behind), second);
+            let states = fixture.states(second);
+            fixture.sees(urgent("a", second - behind), second);
             states == "a"
         };
         assert_eq!((0..999).find(pages), Some(fires_at));
     }
-    assert_eq!(Scene::default().sees(open("a", Critical, 3600), 0).states(30), "a");
+    assert_eq!(Fixture::default().sees(open("a", Critical, 3600), 0).states(30), "a");
 }
 
 #[test]
 fn a_finite_run_pages_only_for_the_present() {
-    let mut scene = Scene { is_finite: true, ..Scene::default() };
-    scene.sees(urgent("history", -9000), 0).sees(urgent("recent", -60), 0).table.release_all();
-    assert_eq!(scene.states(0), "recent");
+    let mut fixture = Fixture { is_finite: true, ..Fixture::default() };
+    fixture.sees(urgent("history", -9000), 0).sees(urgent("recent", -60), 0).table.release_all();
+    assert_eq!(fixture.states(0), "recent");
 }
 
 #[test]
 fn a_page_that_nobody_took_outlives_its_incident() {
-    let mut scene = Scene::default();
-    scene.sees(urgent("a", 0), 0).table.advance(at(0), &RULES, false);
-    scene.sees(closed("a", 100), 100);
-    assert_eq!([900, 959, 960].map(|second| scene.states(second)), ["a", "a", "resolved"]);
+    let mut fixture = Fixture::default();
+    fixture.sees(urgent("a", 0), 0).table.advance(at(0), &RULES, false);
+    fixture.sees(closed("a", 100), 100);
+    assert_eq!([900, 959, 960].map(|second| fixture.states(second)), ["a", "a", "resolved"]);
 }
 
 #[test]
 fn after_a_restart_a_page_is_renewed_only_if_its_incident_is_still_open() {
     for (ends, states) in [(false, ["", "a"]), (true, ["resolved", ""])] {
-        let mut scene = Scene::default();
-        assert_eq!(scene.sees(urgent("a", 0), 0).states(0), "a");
-        scene.table.hold_all(at(9000), &RULES);
-        assert_eq!(scene.states(9000), "");
+        let mut fixture = Fixture::default();
+        assert_eq!(fixture.sees(urgent("a", 0), 0).states(0), "a");
+        fixture.table.hold_all(at(9000), &RULES);
+        assert_eq!(fixture.states(9000), "");
         if ends {
-            scene.sees(closed("a", 50), 9001);
+            fixture.sees(closed("a", 50), 9001);
         }
-        assert_eq!([9001, 9010].map(|second| scene.states(second)), states);
+        assert_eq!([9001, 9010].map(|second| fixture.states(second)), states);
     }
 }
 
@@ -204,120 +207,123 @@ fn of_cluster(number: usize, event: Event) -> Event {
 }
 
 /// Two more critical incidents than there is room for.
-fn overflowing() -> Scene {
-    let mut scene = Scene::default();
-    (0..MAX_INCIDENTS + 2).for_each(|number| _ = scene.sees(of_cluster(number, urgent("", 0)), 0));
-    let alerts = scene.alerts(0);
+fn overflowing() -> Fixture {
+    let mut fixture = Fixture::default();
+    (0..MAX_INCIDENTS + 2).for_each(|number| _ = fixture.sees(of_cluster(number, urgent("", 0)), 0));
+    let alerts = fixture.alerts(0);
     assert_eq!(alerts.len(), MAX_INCIDENTS + 1);
     assert_eq!(alerts[0].labels["alertname"], "EtcdshipTooManyIncidents");
-    scene
+    fixture
 }
 
 #[test]
 fn incidents_past_the_bound_share_a_page_until_each_has_closed_or_has_its_own() {
-    let mut scene = overflowing();
-    assert!(scene.sees(of_cluster(MAX_INCIDENTS, closed("", 1)), 1).states(1).starts_with("overflow"));
-    (0..MAX_INCIDENTS).for_each(|number| _ = scene.sees(of_cluster(number, closed("", 2)), 2));
-    scene.alerts(2);
-    assert_eq!(scene.states(999), "overflow");
-    scene.sees(of_cluster(MAX_INCIDENTS + 1, urgent("", 3600)), 3600);
-    assert_eq!(scene.states(3600), format!("resolved{}", MAX_INCIDENTS + 1));
+    let mut fixture = overflowing();
+    assert!(fixture.sees(of_cluster(MAX_INCIDENTS, closed("", 1)), 1).states(1).starts_with("overflow"));
+    (0..MAX_INCIDENTS).for_each(|number| _ = fixture.sees(of_cluster(number, closed("", 2)), 2));
+    fixture.alerts(2);
+    assert_eq!(fixture.states(999), "overflow");
+    fixture.sees(of_cluster(MAX_INCIDENTS + 1, urgent("", 3600)), 3600);
+    assert_eq!(fixture.states(3600), format!("resolved{}", MAX_INCIDENTS + 1));
 }
 
 #[test]
 fn a_flood_of_late_events_does_not_put_the_shared_page_off() {
-    let mut scene = Scene::default();
-    (0..MAX_INCIDENTS).for_each(|number| _ = scene.sees(of_cluster(number, urgent("", 0)), 0));
+    let mut fixture = Fixture::default();
+    (0..MAX_INCIDENTS).for_each(|number| _ = fixture.sees(of_cluster(number, urgent("", 0)), 0));
     for second in 2..=4 {
-        scene.sees(urgent(&format!("late {second}"), second - 2), second);
+        fixture.sees(urgent(&format!("late {second}"), second - 2), second);
     }
-    assert!(scene.states(4).starts_with("overflow"));
+    assert!(fixture.states(4).starts_with("overflow"));
 }
 
 #[test]
 fn the_shared_page_survives_a_restart() {
-    let mut scene = overflowing().restarted(100);
-    assert!(scene.states(110).starts_with("overflow"));
-    assert!(scene.states(MISSED_REMINDERS.as_secs() as i64).starts_with("resolved"));
+    let mut fixture = overflowing().restarted(100);
+    assert!(fixture.states(110).starts_with("overflow"));
+    assert!(fixture.states(MISSED_REMINDERS.as_secs() as i64).starts_with("resolved"));
 }
 
 #[test]
 fn mild_incidents_leave_room_for_a_page_and_are_forgotten_if_their_end_is_lost() {
-    let mut scene = Scene::default();
-    (0..2 * MAX_INCIDENTS).for_each(|number| _ = scene.sees(of_cluster(number, open("", Warning, 0)), 0));
-    assert_eq!(scene.sees(urgent("a", 0), 0).states(0), "a");
-    assert_eq!(scene.sees(urgent("a", 49_999), 49_999).states(50_000), "a");
-    assert_eq!(scene.table.entries().len(), 1);
+    let mut fixture = Fixture::default();
+    (0..2 * MAX_INCIDENTS).for_each(|number| _ = fixture.sees(of_cluster(number, open("", Warning, 0)), 0));
+    assert_eq!(fixture.sees(urgent("a", 0), 0).states(0), "a");
+    assert_eq!(fixture.sees(urgent("a", 49_999), 49_999).states(50_000), "a");
+    assert_eq!(fixture.table.entries().len(), 1);
 }
 
 #[test]
 fn between_renewals_each_alarm_is_sent_and_saved_once() {
-    let mut scene = Scene::default();
-    scene.wanted.is_renewal = false;
+    let mut fixture = Fixture::default();
+    fixture.wanted.is_renewal = false;
     for number in 0..300 {
-        assert_eq!(scene.sees(of_cluster(number, urgent("", 0)), 0).states(0), number.to_string());
-        assert_eq!(scene.table.take_unsaved().count(), 1);
+        assert_eq!(fixture.sees(of_cluster(number, urgent("", 0)), 0).states(0), number.to_string());
+        assert_eq!(fixture.table.take_unsaved().count(), 1);
     }
 }
 
 #[test]
 fn an_alert_starts_when_it_fires_and_tells_when_its_incident_did() {
-    let alert = Scene::default().sees(open("a", Critical, 0), 0).alerts(30).remove(0);
+    let alert = Fixture::default().sees(open("a", Critical, 0), 0).alerts(30).remove(0);
     assert_eq!((alert.starts_at, &alert.annotations["started_at"]), (at(30), &at(0).to_string()));
 }
 
 #[test]
 fn an_open_incident_is_never_given_up() {
-    let mut scene =
-        Scene { rules: Rules { give_up_after: Duration::from_secs(60), ..RULES }, ..Scene::default() };
+    let mut fixture =
+        Fixture { rules: Rules { give_up_after: Duration::from_secs(60), ..RULES }, ..Fixture::default() };
     for hour in (0..100).map(|hour| hour * 3600) {
-        assert_eq!([scene.sees(urgent("a", hour), hour).states(hour), scene.states(hour + 3599)], ["a", "a"]);
+        assert_eq!(
+            [fixture.sees(urgent("a", hour), hour).states(hour), fixture.states(hour + 3599)],
+            ["a", "a"]
+        );
     }
     // No reminder can come while etcdship is down, or does not read.
-    let mut scene = scene.restarted(900_000);
-    assert_eq!(scene.states(900_010), "a");
-    scene.blocked_sinks.insert("loki".into());
-    assert_eq!(scene.states(2_000_000), "reading_stopped/lokia");
-    assert_eq!(scene.states(3_000_000), "reading_stopped/lokia");
-    scene.blocked_sinks.clear();
-    assert_eq!([3_000_003, 3_003_600].map(|second| scene.states(second)), ["resolveda", "a"]);
+    let mut fixture = fixture.restarted(900_000);
+    assert_eq!(fixture.states(900_010), "a");
+    fixture.blocked_sinks.insert("loki".into());
+    assert_eq!(fixture.states(2_000_000), "reading_stopped/lokia");
+    assert_eq!(fixture.states(3_000_000), "reading_stopped/lokia");
+    fixture.blocked_sinks.clear();
+    assert_eq!([3_000_003, 3_003_600].map(|second| fixture.states(second)), ["resolveda", "a"]);
 }
 
 #[test]
 fn reading_that_keeps_stopping_is_one_alert() {
-    let mut scene = Scene::default();
+    let mut fixture = Fixture::default();
     for second in 0..9 {
-        scene.blocked_sinks = (second % 2 == 0).then(|| "loki".to_owned()).into_iter().collect();
-        assert_eq!(scene.states(second), "reading_stopped/loki");
+        fixture.blocked_sinks = (second % 2 == 0).then(|| "loki".to_owned()).into_iter().collect();
+        assert_eq!(fixture.states(second), "reading_stopped/loki");
     }
-    scene.blocked_sinks.clear();
-    assert_eq!(scene.states(11), "resolved");
+    fixture.blocked_sinks.clear();
+    assert_eq!(fixture.states(11), "resolved");
 }
 
 #[test]
 fn a_stop_in_reading_is_not_taken_for_having_caught_up() {
-    let mut scene = Scene { blocked_sinks: ["loki".into()].into(), ..Scene::default() };
-    scene.sees(urgent("over", -9000), 0);
-    assert!((0..100).all(|second| scene.states(second) == "reading_stopped/loki"));
-    scene.blocked_sinks.clear();
-    assert_eq!(scene.sees(closed("over", -8000), 101).states(200), "resolved");
+    let mut fixture = Fixture { blocked_sinks: ["loki".into()].into(), ..Fixture::default() };
+    fixture.sees(urgent("over", -9000), 0);
+    assert!((0..100).all(|second| fixture.states(second) == "reading_stopped/loki"));
+    fixture.blocked_sinks.clear();
+    assert_eq!(fixture.sees(closed("over", -8000), 101).states(200), "resolved");
 }
 
 #[test]
 fn a_page_ends_without_news_and_fires_again_with_it() {
-    let mut scene = Scene::default();
-    assert_eq!(scene.sees(urgent("a", 0), 0).states(0), "a");
-    assert_eq!(scene.sees(urgent("a", 100), 100).states(50_099), "a");
-    let last = scene.alerts(50_100).remove(0);
+    let mut fixture = Fixture::default();
+    assert_eq!(fixture.sees(urgent("a", 0), 0).states(0), "a");
+    assert_eq!(fixture.sees(urgent("a", 100), 100).states(50_099), "a");
+    let last = fixture.alerts(50_100).remove(0);
     assert!(last.firing.is_empty() && last.annotations["close_reason"] == "given_up");
-    assert_eq!(scene.sees(urgent("a", 50_101), 50_101).states(50_101), "a");
-    assert_eq!([100_101, 200_000].map(|second| scene.states(second)), ["resolved", ""]);
-    assert!(scene.table.entries().is_empty());
+    assert_eq!(fixture.sees(urgent("a", 50_101), 50_101).states(50_101), "a");
+    assert_eq!([100_101, 200_000].map(|second| fixture.states(second)), ["resolved", ""]);
+    assert!(fixture.table.entries().is_empty());
 }
 
 #[test]
 fn the_wait_for_news_starts_when_the_page_is_taken() {
-    let mut scene = Scene::default();
-    scene.sees(urgent("a", 0), 0).table.advance(at(0), &RULES, false);
-    assert_eq!([90_000, 139_999, 140_000].map(|second| scene.states(second)), ["a", "a", "resolved"]);
+    let mut fixture = Fixture::default();
+    fixture.sees(urgent("a", 0), 0).table.advance(at(0), &RULES, false);
+    assert_eq!([90_000, 139_999, 140_000].map(|second| fixture.states(second)), ["a", "a", "resolved"]);
 }

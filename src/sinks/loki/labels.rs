@@ -176,7 +176,7 @@ impl BatchStreams<'_> {
             self.keys.push(self.streams.admit(record).1);
             self.keys.len() - 1
         };
-        if self.streams.steady && record.has_current_types() || record.origin.route.is_some() {
+        if self.streams.steady && record.has_typed_fields_intact() || record.origin.route.is_some() {
             return *self
                 .by_origin
                 .entry((record.origin_index(), record.fields.record_type as u8))

@@ -38,7 +38,7 @@ impl<'a> MetadataWriter<'a> {
 
     #[inline]
     pub fn write(&mut self, record: Record<'_>, out: &mut Vec<u8>) {
-        if record.has_current_types() {
+        if record.has_typed_fields_intact() {
             let fields = record.fields;
             let category = Category {
                 level: fields.level as u8,

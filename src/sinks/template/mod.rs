@@ -192,7 +192,9 @@ impl Part {
         match self {
             Self::Text(text) => out.extend_from_slice(text.as_bytes()),
             Self::Date(range) => out.extend_from_slice(&record.fields.timestamp.rfc3339()[range.clone()]),
-            Self::Field { shortcut: Some(write), .. } if record.has_current_types() => write(record, out),
+            Self::Field { shortcut: Some(write), .. } if record.has_typed_fields_intact() => {
+                write(record, out)
+            }
             Self::Field { name, .. } => write_by_name(record, name, out),
         }
     }

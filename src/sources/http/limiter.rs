@@ -9,17 +9,17 @@ use foldhash::HashMap;
 /// they can get, `1 / (n + 2)`. Its only claim may take whatever is free, or a large one would never fit.
 pub struct FairLimiter<K> {
     most_claims: usize,
-    ledger: Mutex<Ledger<K>>,
+    usage: Mutex<Usage<K>>,
 }
 
-struct Ledger<K> {
+struct Usage<K> {
     free: u64,
     /// Only of those that have a claim.
-    holdings: HashMap<K, Holding>,
+    shares: HashMap<K, Share>,
 }
 
 #[derive(Default)]
-struct Holding {
+struct Share {
     claims: usize,
     amount: u64,
 }
@@ -42,18 +42,15 @@ pub enum Shortage {
 impl<K: Hash + Eq + Clone> FairLimiter<K> {
     /// `most_claims` is for each holder.
     pub fn new(total: u64, most_claims: usize) -> Arc<Self> {
-        Arc::new(Self {
-            most_claims,
-            ledger: Mutex::new(Ledger { free: total, holdings: HashMap::default() }),
-        })
+        Arc::new(Self { most_claims, usage: Mutex::new(Usage { free: total, shares: HashMap::default() }) })
     }
 
     pub fn claim(self: &Arc<Self>, holder: K, amount: u64) -> Result<Claim<K>, Shortage> {
         let claims = {
-            let mut ledger = self.ledger();
-            let holding = ledger.holdings.entry(holder.clone()).or_default();
-            holding.claims += 1;
-            holding.claims
+            let mut usage = self.usage();
+            let share = usage.shares.entry(holder.clone()).or_default();
+            share.claims += 1;
+            share.claims
         };
         let mut claim = Claim { shares: Arc::clone(self), holder, amount: 0 };
         if claims > self.most_claims { Err(Shortage::Own) } else { claim.resize(amount).map(|()| claim) }
@@ -61,8 +58,8 @@ impl<K: Hash + Eq + Clone> FairLimiter<K> {
 }
 
 impl<K> FairLimiter<K> {
-    fn ledger(&self) -> MutexGuard<'_, Ledger<K>> {
-        self.ledger.lock().unwrap_or_else(PoisonError::into_inner)
+    fn usage(&self) -> MutexGuard<'_, Usage<K>> {
+        self.usage.lock().unwrap_or_else(PoisonError::into_inner)
     }
 }
 
@@ -72,28 +69,26 @@ impl<K: Hash + Eq> Claim<K> {
     }
 
     pub fn resize(&mut self, amount: u64) -> Result<(), Shortage> {
-        let Ledger { free, holdings } = &mut *self.shares.ledger();
-        let holding = holdings.get_mut(&self.holder).expect("a claim keeps its holder listed");
-        let (left, held) = (
-            (*free + self.amount).checked_sub(amount),
-            (holding.amount - self.amount).saturating_add(amount),
-        );
-        if amount > self.amount && holding.claims > 1 && left.is_none_or(|left| held > left) {
+        let Usage { free, shares } = &mut *self.shares.usage();
+        let share = shares.get_mut(&self.holder).expect("a claim keeps its holder listed");
+        let (left, held) =
+            ((*free + self.amount).checked_sub(amount), (share.amount - self.amount).saturating_add(amount));
+        if amount > self.amount && share.claims > 1 && left.is_none_or(|left| held > left) {
             return Err(Shortage::Own);
         }
-        (*free, holding.amount, self.amount) = (left.ok_or(Shortage::General)?, held, amount);
+        (*free, share.amount, self.amount) = (left.ok_or(Shortage::General)?, held, amount);
         Ok(())
     }
 }
 
 impl<K: Hash + Eq> Drop for Claim<K> {
     fn drop(&mut self) {
-        let Ledger { free, holdings } = &mut *self.shares.ledger();
+        let Usage { free, shares } = &mut *self.shares.usage();
         *free += self.amount;
-        if let Some(holding) = holdings.get_mut(&self.holder) {
-            (holding.claims, holding.amount) = (holding.claims - 1, holding.amount - self.amount);
-            if holding.claims == 0 {
-                holdings.remove(&self.holder);
+        if let Some(share) = shares.get_mut(&self.holder) {
+            (share.claims, share.amount) = (share.claims - 1, share.amount - self.amount);
+            if share.claims == 0 {
+                shares.remove(&self.holder);
             }
         }
     }
@@ -112,10 +107,10 @@ mod tests {
         assert_eq!(shares.claim("a", 1).err(), Some(Shortage::Own));
         assert_eq!(shares.claim("d", 9).err(), Some(Shortage::General));
         drop(held);
-        assert!(shares.ledger().holdings.is_empty());
+        assert!(shares.usage().shares.is_empty());
 
         let mut only = shares.claim("a", 1).unwrap();
         assert_eq!([65, 64, 0].map(|amount| only.resize(amount).is_ok()), [false, true, true]);
-        assert_eq!(shares.ledger().free, 64);
+        assert_eq!(shares.usage().free, 64);
     }
 }

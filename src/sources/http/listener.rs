@@ -29,7 +29,7 @@ use super::refusal::Refusal;
 use super::request::{LINGER, RequestHandler};
 use super::resumable::Resumable;
 use crate::pipeline::{Source, SourceOutput};
-use crate::sources::inlet::Inlet;
+use crate::sources::message_sender::MessageSender;
 use crate::tls;
 
 /// The most that a connection reads ahead, and so the longest head.
@@ -67,8 +67,12 @@ impl Source for Listener {
                 "listening on {}://{address}",
                 if options.tls.is_some() { "https" } else { "http" }
             );
-            let handler =
-                Arc::new(RequestHandler::new(options, credentials, Inlet::open(&output).await, &output));
+            let handler = Arc::new(RequestHandler::new(
+                options,
+                credentials,
+                MessageSender::open(&output).await,
+                &output,
+            ));
             let mut connections = JoinSet::new();
             tokio::select! {
                 () = handler.stop.cancelled() => {}

@@ -22,7 +22,7 @@ use super::refusal::{Refusal, Warnings};
 use super::{HttpOptions, body, push};
 use crate::pipeline::SourceOutput;
 use crate::record::{MAX_NAME_BYTES, Message, MessageMetadata};
-use crate::sources::inlet::Inlet;
+use crate::sources::message_sender::MessageSender;
 
 /// How long a sender that will be refused anyway may go on sending, so that it hears the answer.
 pub const LINGER: Duration = Duration::from_secs(2);
@@ -41,19 +41,24 @@ pub struct RequestHandler {
     pub credentials: watch::Sender<Credentials>,
     pub stop: CancellationToken,
     pub warnings: Warnings,
-    inlet: Inlet,
+    message_sender: MessageSender,
     memory: Arc<FairLimiter<Sender>>,
 }
 
 impl RequestHandler {
-    pub fn new(options: HttpOptions, credentials: Credentials, inlet: Inlet, output: &SourceOutput) -> Self {
+    pub fn new(
+        options: HttpOptions,
+        credentials: Credentials,
+        message_sender: MessageSender,
+        output: &SourceOutput,
+    ) -> Self {
         Self {
             memory: FairLimiter::new(options.max_memory.0, options.max_requests_per_sender),
             options: Arc::new(options),
             credentials: watch::Sender::new(credentials),
             warnings: Warnings::new(Arc::clone(&output.reading)),
             stop: output.stop.clone(),
-            inlet,
+            message_sender,
         }
     }
 
@@ -121,7 +126,8 @@ impl RequestHandler {
 
     async fn deliver(&self, message: Message, claim: MemoryClaim) -> Result<(), Refusal> {
         let deadline = Instant::now() + self.options.delivery_timeout.0;
-        let queued = timeout_at(deadline, self.inlet.enqueue(message)).await.map_err(|_| Refusal::Late)?;
+        let queued =
+            timeout_at(deadline, self.message_sender.enqueue(message)).await.map_err(|_| Refusal::Late)?;
         let delivered = queued.map_err(|_| Refusal::Stopping)?;
         // The message stays in the queue when its sender hangs up or runs out of time, so the claim must too.
         let delivered = tokio::spawn(async move {

@@ -3,9 +3,9 @@
 //! Each stream is its own clock, so what comes out depends neither on how records were batched nor on
 //! how far one stream lags behind another.
 
-mod likeness;
 mod repeats;
 mod requests;
+mod similarity;
 mod snapshot;
 
 use std::collections::BTreeMap;

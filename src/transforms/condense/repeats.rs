@@ -6,12 +6,12 @@ use std::time::Duration;
 use foldhash::HashMap;
 use serde::{Deserialize, Serialize};
 
-use super::{ENTRY_BYTES, Moment, Now, likeness, weight};
+use super::{ENTRY_BYTES, Moment, Now, similarity, weight};
 use crate::record::{Batch, Condensed, Level, RecordId, RecordType, Timestamp};
 
 /// A line that has been sent on, and its repeats so far.
 pub struct Run {
-    pub likeness: u64,
+    pub similarity: u64,
     pub first_line: RecordId,
     pub since: Moment,
     /// With the repeat that the summary is made from: the one that took longest, else the first.
@@ -75,7 +75,7 @@ impl Repeats {
 
     pub fn hold(&mut self, run: Run) {
         self.bytes += run.bytes();
-        self.numbers.insert(run.likeness, self.ended + self.runs.len());
+        self.numbers.insert(run.similarity, self.ended + self.runs.len());
         self.runs.push_back(run);
     }
 
@@ -85,9 +85,10 @@ impl Repeats {
         if line.level() >= Level::Panic {
             return false;
         }
-        let likeness = likeness::of(line);
-        let Some(run) = self.numbers.get(&likeness).map(|number| &mut self.runs[number - self.ended]) else {
-            self.hold(Run { likeness, first_line: line.fields.record_id, since: now, repeats: None });
+        let similarity = similarity::of(line);
+        let Some(run) = self.numbers.get(&similarity).map(|number| &mut self.runs[number - self.ended])
+        else {
+            self.hold(Run { similarity, first_line: line.fields.record_id, since: now, repeats: None });
             return false;
         };
         // Whoever follows an incident's evidence must find the line.
@@ -108,7 +109,7 @@ impl Repeats {
 
     pub fn release(&mut self, now: Now, window: Duration, out: &mut Batch) {
         while let Some(run) = self.runs.pop_front_if(|run| now.since(run.since) > window) {
-            self.numbers.remove(&run.likeness);
+            self.numbers.remove(&run.similarity);
             (self.ended, self.bytes) = (self.ended + 1, self.bytes - run.bytes());
             run.summarise(out);
             if let Some(since) = run.next_window(now, window) {

@@ -11,7 +11,7 @@ use super::repeats::{Run, Tally};
 use super::requests::Request;
 use super::{Moment, Stream};
 use crate::codecs::json::JsonEncoder;
-use crate::codecs::{RecordDecoder, Unwritten};
+use crate::codecs::{RecordContext, RecordDecoder};
 use crate::record::{Batch, Origin, RecordId, RequestLine, Timestamp};
 use crate::state::formats::CONDENSE;
 
@@ -60,7 +60,7 @@ pub(super) fn save(streams: &BTreeMap<u64, Stream>) -> serde_json::Value {
         let requests = requests.iter().map(|it| (it.id, it.since.logged, lines(&it.lines))).collect();
         let runs = repeats.iter().map(|run| {
             let repeats = run.repeats.as_deref().map(|(tally, example)| (*tally, lines(example)));
-            SavedRun(run.likeness, run.first_line, run.since.logged, repeats)
+            SavedRun(run.similarity, run.first_line, run.since.logged, repeats)
         });
         SavedStream { name_hash, requests, runs: runs.collect() }
     });
@@ -75,7 +75,7 @@ pub(super) fn load(snapshot: &serde_json::Value) -> anyhow::Result<BTreeMap<u64,
         let (mut decoder, mut batch) = (RecordDecoder::default(), Batch::default());
         for Line { origin, kind, raw, json } in &lines {
             let origin = Some(origins.get(*origin).context("a held record has no origin")?);
-            let unwritten = Unwritten { origin, raw, request_line: *kind, ..Unwritten::default() };
+            let unwritten = RecordContext { origin, raw, request_line: *kind, ..RecordContext::default() };
             decoder.read(json, &unwritten, &mut batch)?;
         }
         Ok(batch)
@@ -86,10 +86,10 @@ pub(super) fn load(snapshot: &serde_json::Value) -> anyhow::Result<BTreeMap<u64,
         for (id, logged, lines) in requests {
             stream.requests.hold(Request { id, since: Moment { logged, seen }, lines: decode(lines)? });
         }
-        for SavedRun(likeness, first_line, logged, repeats) in runs {
+        for SavedRun(similarity, first_line, logged, repeats) in runs {
             let repeats =
                 repeats.map(|(tally, lines)| decode(lines).map(|it| Box::new((tally, it)))).transpose()?;
-            stream.repeats.hold(Run { likeness, first_line, since: Moment { logged, seen }, repeats });
+            stream.repeats.hold(Run { similarity, first_line, since: Moment { logged, seen }, repeats });
         }
     }
     Ok(loaded)

@@ -10,11 +10,11 @@ use futures_util::future::BoxFuture;
 use schemars::JsonSchema;
 use serde::Deserialize;
 
-use crate::decode::{Given, MAX_LABEL_NAMES};
+use crate::decode::{MAX_LABEL_NAMES, StreamDefaults};
 use crate::etcd::Parser;
 use crate::etcd::time::Calendar;
 use crate::options::{Fault, Options, Period, Zone};
-use crate::pipeline::{Decoder, Feed, Lane};
+use crate::pipeline::{Decoder, DecoderOutput, Feed};
 use crate::record::{MemberId, Place};
 use task::FeedTask;
 
@@ -80,7 +80,7 @@ impl Options<Box<dyn Decoder>> for ParseEtcdOptions {
         } = *self.clone();
         let cluster_name = cluster_name.filter(|name| !name.is_empty());
         let place = Place { node_name, pod_name, pod_namespace, container_name: None };
-        let given = Given {
+        let defaults = StreamDefaults {
             cluster_name,
             member_name,
             cluster_id,
@@ -88,7 +88,7 @@ impl Options<Box<dyn Decoder>> for ParseEtcdOptions {
             labels,
             place,
             envelope_labels,
-            ..Given::default()
+            ..StreamDefaults::default()
         };
         let parser = Parser {
             calendar: Calendar { zone: self.timezone.map(|Zone(zone)| zone), now: None },
@@ -99,22 +99,22 @@ impl Options<Box<dyn Decoder>> for ParseEtcdOptions {
                 .collect(),
             mask_credentials: self.mask_credentials.unwrap_or(true),
         };
-        Ok(Box::new(ParseEtcd { parser: Arc::new(parser), given, heartbeat: self.heartbeat }))
+        Ok(Box::new(ParseEtcd { parser: Arc::new(parser), defaults, heartbeat: self.heartbeat }))
     }
 }
 
 struct ParseEtcd {
     parser: Arc<Parser>,
-    given: Given,
+    defaults: StreamDefaults,
     heartbeat: Option<Period>,
 }
 
 impl Decoder for ParseEtcd {
-    fn decode(&self, mut feed: Feed, lane: Lane) -> BoxFuture<'static, ()> {
-        let place = self.given.place.clone().or(&feed.place);
-        let given = Given { stream: feed.name.clone(), place, ..self.given.clone() };
+    fn decode(&self, mut feed: Feed, output: DecoderOutput) -> BoxFuture<'static, ()> {
+        let place = self.defaults.place.clone().or(&feed.place);
+        let defaults = StreamDefaults { stream: feed.name.clone(), place, ..self.defaults.clone() };
         let heartbeat = self.heartbeat.map(|Period(every)| every);
-        let task = FeedTask::new(Arc::clone(&self.parser), given, heartbeat, &feed, lane);
+        let task = FeedTask::new(Arc::clone(&self.parser), defaults, heartbeat, &feed, output);
         Box::pin(async move { _ = task.run(&mut feed).await })
     }
 }

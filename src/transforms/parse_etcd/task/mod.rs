@@ -14,9 +14,9 @@ use futures_util::stream::FuturesOrdered;
 use serde_json::Value;
 use tokio::time::{Instant, sleep_until};
 
-use crate::decode::{ExportBuffer, Given, Input, MAX_EXPORT_BYTES, SavedStreams, StreamDecoder};
+use crate::decode::{ExportBuffer, Input, MAX_EXPORT_BYTES, SavedStreams, StreamDecoder, StreamDefaults};
 use crate::etcd::Parser;
-use crate::pipeline::{CommitToken, Decoded, Feed, Lane, SourceEvent};
+use crate::pipeline::{CommitToken, Decoded, DecoderOutput, Feed, SourceEvent};
 use crate::record::Block;
 use crate::state::formats::STREAMS;
 use steps::Step;
@@ -39,7 +39,7 @@ pub struct FeedTask {
     export_due: Instant,
     /// Whether the source has ever had nothing more to give.
     has_run_dry: bool,
-    lane: Lane,
+    output: DecoderOutput,
     steps: FuturesOrdered<BoxFuture<'static, Step>>,
     parallelism: usize,
     /// Whether the state is saved by routing key. See [`Feed::shard`].
@@ -64,14 +64,15 @@ pub struct FeedTask {
 impl FeedTask {
     pub fn new(
         parser: Arc<Parser>,
-        given: Given,
+        defaults: StreamDefaults,
         heartbeat: Option<Duration>,
         feed: &Feed,
-        mut lane: Lane,
+        mut output: DecoderOutput,
     ) -> Self {
-        let export = ExportBuffer::new(parser.calendar.clone(), given.envelope_labels.clone(), lane.is_live);
-        let (mut decoder, now) = (StreamDecoder::new(given, &parser.calendar), Instant::now());
-        match lane.restored.take() {
+        let export =
+            ExportBuffer::new(parser.calendar.clone(), defaults.envelope_labels.clone(), output.is_live);
+        let (mut decoder, now) = (StreamDecoder::new(defaults, &parser.calendar), Instant::now());
+        match output.restored.take() {
             Some(Value::Object(by_routing_key)) if feed.shard.is_some() => {
                 by_routing_key
                     .iter()
@@ -82,10 +83,10 @@ impl FeedTask {
         }
         Self {
             export,
-            heartbeat: heartbeat.filter(|_| lane.is_live && feed.is_log),
+            heartbeat: heartbeat.filter(|_| output.is_live && feed.is_log),
             parser,
             decoder,
-            lane,
+            output,
             steps: FuturesOrdered::new(),
             parallelism: feed.parallelism,
             is_shard: feed.shard.is_some(),
@@ -135,7 +136,7 @@ impl FeedTask {
             SourceEvent::Preview(block, position) => self.read_block(block, Some(position), true).await,
             SourceEvent::Message(message) => {
                 (self.is_pushed, self.deadline) = (true, None);
-                self.lane.reading.bytes_read.fetch_add(message.body.bytes() as u64, Ordering::Relaxed);
+                self.output.reading.bytes_read.fetch_add(message.body.bytes() as u64, Ordering::Relaxed);
                 self.frame(Input::of_message(message, &self.decoder)).await
             }
             SourceEvent::Gap(loss, position) => {
@@ -171,7 +172,7 @@ impl FeedTask {
 
     async fn read_block(&mut self, block: Block, position: Option<Value>, is_preview: bool) -> Option<()> {
         if let Some(file) = self.export.overflowing() {
-            self.lane.reading.fail(format_args!(
+            self.output.reading.fail(format_args!(
                 "{file} is an export of over {} MiB, which is read in pieces that may be cut or out of order; \
                  export shorter spans of time",
                 MAX_EXPORT_BYTES >> 20
@@ -197,7 +198,7 @@ impl FeedTask {
     }
 
     async fn read_export(&mut self) -> Option<()> {
-        let reading = &self.lane.reading;
+        let reading = &self.output.reading;
         let cut_short =
             |file: &str| reading.fail(format_args!("cannot read {file} to its end: its JSON is cut short"));
         match self.export.take(cut_short) {
@@ -246,7 +247,7 @@ impl FeedTask {
     }
 
     async fn end(mut self) -> Option<()> {
-        if !(self.lane.leaves_unfinished() && self.position.is_some()) {
+        if !(self.output.leaves_unfinished() && self.position.is_some()) {
             self.end_all().await?;
         }
         if self.is_pushed {

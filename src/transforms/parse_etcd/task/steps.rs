@@ -166,6 +166,6 @@ impl FeedTask {
     }
 
     pub(super) fn send(&self, decoded: Decoded) -> impl Future<Output = Option<()>> + use<'_> {
-        self.lane.send(decoded).map(|is_sent| is_sent.then_some(()))
+        self.output.send(decoded).map(|is_sent| is_sent.then_some(()))
     }
 }

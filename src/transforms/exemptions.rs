@@ -5,13 +5,13 @@ use crate::options::Mention;
 use crate::record::{Level, Record, RecordType};
 
 /// The records that always pass.
-pub struct Spared {
+pub struct Exemptions {
     /// The option `spare_important`, as given.
     pub important: Option<bool>,
     pub exclude: Option<Condition>,
 }
 
-impl Spared {
+impl Exemptions {
     #[inline]
     pub fn includes(&self, record: Record<'_>) -> bool {
         let is_important =

@@ -13,7 +13,7 @@ const READ_LOOP: &str = "read.loop_trace";
 const FIRST_EPHEMERAL_PORT: u16 = 32_768;
 
 /// A hash that is the same in every run, as it is kept in checkpoints.
-struct Likeness {
+struct SimilarityHash {
     hash: u64,
     /// Whether the durations in the text are measurements, rather than settings.
     is_timed: bool,
@@ -21,41 +21,41 @@ struct Likeness {
 
 pub fn of(line: Record<'_>) -> u64 {
     let fields = line.fields;
-    let mut likeness = Likeness { hash: 0, is_timed: fields.duration.is_some() };
+    let mut similarity = SimilarityHash { hash: 0, is_timed: fields.duration.is_some() };
     let id = |id: Option<MemberId>| id.map_or(0, MemberId::get);
     // Below a second, then by powers of four: a far slower line is news.
     let magnitude =
         fields.duration.and_then(|took| took.as_secs().checked_ilog(4)).map_or(0, |power| power + 1);
     let numbers = [id(line.origin.member_id), id(fields.peer_id), fields.level as u64, magnitude.into()];
-    likeness.add(numbers.map(u64::to_le_bytes).as_flattened());
-    likeness.add(fields.incident_stamp.map(|stamp| stamp.id.hex()).unwrap_or_default().as_flattened());
+    similarity.add(numbers.map(u64::to_le_bytes).as_flattened());
+    similarity.add(fields.incident_stamp.map(|stamp| stamp.id.hex()).unwrap_or_default().as_flattened());
     let step = fields.slowest_step.map(|step| step.name);
     for span in [Some(fields.message), fields.error_message, fields.stacktrace, fields.logger, step] {
-        likeness.add_text(span.map_or("", |span| line.escaped(span)));
+        similarity.add_text(span.map_or("", |span| line.escaped(span)));
     }
     if let Some(members) = fields.etcd.filter(|_| fields.event_name != READ_LOOP) {
         json::scan_members(line.escaped(members), 0, |member| {
             if !COUNTERS.contains(&member.name) {
-                likeness.add_text(&line.escaped(members)[member.range]);
+                similarity.add_text(&line.escaped(members)[member.range]);
             }
         });
     }
     // Without `etcd`, which a transform may have removed, these are all that tell clients apart.
     for span in [fields.request.client_address, fields.request.client_user, fields.request.key] {
-        span.into_iter().for_each(|span| likeness.add_text(line.escaped(span)));
+        span.into_iter().for_each(|span| similarity.add_text(line.escaped(span)));
     }
     for (name, value) in line.added() {
-        likeness.add(name.as_bytes());
-        likeness.add_text(&value.to_string());
+        similarity.add(name.as_bytes());
+        similarity.add_text(&value.to_string());
     }
     if line.is_edited() {
         let users_own = line.tags().filter(|tag| fields.tags.iter().all(|own| own.name() != *tag));
-        users_own.for_each(|tag| likeness.add(tag.as_bytes()));
+        users_own.for_each(|tag| similarity.add(tag.as_bytes()));
     }
-    likeness.hash
+    similarity.hash
 }
 
-impl Likeness {
+impl SimilarityHash {
     fn add(&mut self, bytes: &[u8]) {
         self.hash = xxh3_64_with_seed(bytes, self.hash);
     }

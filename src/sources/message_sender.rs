@@ -13,13 +13,13 @@ const QUEUE: usize = 64;
 
 /// The feeds end when the last clone is dropped.
 #[derive(Clone)]
-pub struct Inlet(Vec<mpsc::Sender<[SourceEvent; 2]>>);
+pub struct MessageSender(Vec<mpsc::Sender<[SourceEvent; 2]>>);
 
 #[derive(Debug, thiserror::Error)]
 #[error("the records were not delivered, as etcdship is stopping or a sink has failed")]
 pub struct NotDelivered;
 
-impl Inlet {
+impl MessageSender {
     pub async fn open(output: &SourceOutput) -> Self {
         let mut senders = Vec::new();
         for index in 0..FEEDS {

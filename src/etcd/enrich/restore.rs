@@ -9,7 +9,7 @@ use crate::record::{Fields, MemberId, RequestLine, text};
 /// Sets those fields from the record's message and `etcd` object, and changes none that is written.
 /// `text` is what the record's spans count in.
 #[inline]
-pub fn regain(fields: &mut Fields, text: &str) {
+pub fn restore(fields: &mut Fields, text: &str) {
     // Most lines of a busy member are these, whose named fields say all there is.
     match (fields.event_name, fields.request.op) {
         ("foreign" | trace::READ_LOOP, _) => return,
@@ -27,9 +27,9 @@ pub fn regain(fields: &mut Fields, text: &str) {
     fields.tells_identity = line.tells_identity;
     let request = &mut fields.request;
     match fields.event_name {
-        "request.slow_apply" => request::regain_slow_apply(&line, message, request),
-        "request.apply_failed" => request::regain_apply(&line, false, request),
-        "request.trace" => trace::regain(&line, message, request),
+        "request.slow_apply" => request::restore_slow_apply(&line, message, request),
+        "request.apply_failed" => request::restore_apply(&line, false, request),
+        "request.trace" => trace::restore(&line, message, request),
         _ => {
             let in_field = || json::string(line.local_member).and_then(MemberId::from_hex);
             fields.writer_id = writer_in(&text::unescape(message)).or_else(in_field);

@@ -3,46 +3,46 @@
 //! Appending a piece to a `Vec` takes a capacity check and a call. On a pad of fixed size, a piece is
 //! written in a few whole moves that may run past its end, as the next piece covers the excess.
 
-const PAD_BYTES: usize = 2048;
+const STAGING_BYTES: usize = 2048;
 /// The most that one piece may touch.
 const ROOM: usize = 96;
 /// A text up to this long is moved as if it were this long.
 const SHORT_TEXT: usize = 64;
 
-pub struct Pad([u8; PAD_BYTES]);
+pub struct StagingBuffer([u8; STAGING_BYTES]);
 
-impl Default for Pad {
+impl Default for StagingBuffer {
     fn default() -> Self {
-        Self([0; PAD_BYTES])
+        Self([0; STAGING_BYTES])
     }
 }
 
-/// Appends to `out` by way of a pad. What is on the pad gets there at [`Pen::flush`].
-pub struct Pen<'a> {
-    pad: &'a mut Pad,
+/// Appends to `out` by way of a pad. What is on the pad gets there at [`StagedWriter::flush`].
+pub struct StagedWriter<'a> {
+    staging: &'a mut StagingBuffer,
     used: usize,
     out: &'a mut Vec<u8>,
 }
 
-impl<'a> Pen<'a> {
-    pub fn new(pad: &'a mut Pad, out: &'a mut Vec<u8>) -> Self {
-        Self { pad, used: 0, out }
+impl<'a> StagedWriter<'a> {
+    pub fn new(staging: &'a mut StagingBuffer, out: &'a mut Vec<u8>) -> Self {
+        Self { staging, used: 0, out }
     }
 
     #[inline(always)]
     pub fn flush(&mut self) {
-        append(&self.pad.0[..self.used], self.out);
+        append(&self.staging.0[..self.used], self.out);
         self.used = 0;
     }
 
     /// Writes `key`, a constant, and then what `write` puts in the room after it, whose length it returns.
     #[inline(always)]
     pub fn piece(&mut self, key: &[u8], write: impl FnOnce(&mut [u8]) -> usize) {
-        if self.used > PAD_BYTES - ROOM {
+        if self.used > STAGING_BYTES - ROOM {
             std::hint::cold_path();
             self.flush();
         }
-        let (start, room) = self.pad.0[self.used..][..ROOM].split_at_mut(key.len());
+        let (start, room) = self.staging.0[self.used..][..ROOM].split_at_mut(key.len());
         start.copy_from_slice(key);
         self.used += key.len() + write(room);
     }
@@ -55,7 +55,7 @@ impl<'a> Pen<'a> {
     /// Writes bytes of any length.
     #[inline(always)]
     pub fn bytes(&mut self, bytes: &[u8]) {
-        if let Some(room) = self.pad.0.get_mut(self.used..self.used + bytes.len()) {
+        if let Some(room) = self.staging.0.get_mut(self.used..self.used + bytes.len()) {
             room.copy_from_slice(bytes);
             self.used += bytes.len();
         } else {
@@ -120,18 +120,18 @@ mod tests {
     #[test]
     fn pieces_of_any_length_arrive_whole_and_in_order() {
         let mut random = fastrand::Rng::with_seed(1);
-        let source: Vec<u8> = (0..2 * PAD_BYTES).map(|_| random.u8(..)).collect();
-        let (mut pad, mut out, mut wanted) = (Pad::default(), Vec::new(), Vec::new());
-        let mut pen = Pen::new(&mut pad, &mut out);
+        let source: Vec<u8> = (0..2 * STAGING_BYTES).map(|_| random.u8(..)).collect();
+        let (mut staging, mut out, mut wanted) = (StagingBuffer::default(), Vec::new(), Vec::new());
+        let mut writer = StagedWriter::new(&mut staging, &mut out);
         for _ in 0..5000 {
             let longest = source.len() >> random.usize(..10);
             let rest = &source[source.len() - random.usize(..=longest)..];
             let length = random.usize(..=rest.len());
-            pen.text(b"text", rest, length, b'}');
-            pen.word(b"word", &rest[..length]);
+            writer.text(b"text", rest, length, b'}');
+            writer.word(b"word", &rest[..length]);
             wanted.extend([b"text", &rest[..length], b"}word", &rest[..length], b"\""].concat());
         }
-        pen.flush();
+        writer.flush();
         assert!(out == wanted);
     }
 }

@@ -13,13 +13,13 @@ const ANSWERS_REMEMBERED: usize = 8;
 const OVERDUE_AFTER: Duration = Duration::from_millis(200);
 
 #[derive(Default)]
-pub struct Pace {
+pub struct Latency {
     answer_times: VecDeque<Duration>,
     /// The start of each attempt in flight, oldest first.
     in_flight: Vec<Instant>,
 }
 
-impl Pace {
+impl Latency {
     pub fn note_started(&mut self, started: Instant) {
         self.in_flight.push(started);
     }

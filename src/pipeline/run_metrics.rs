@@ -4,34 +4,35 @@ use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 
 use super::{Reading, SinkCounters};
-use crate::telemetry::Readings;
+use crate::telemetry::MetricsSnapshot;
 use crate::telemetry::metrics::{self, Metric};
 
 #[derive(Default)]
-pub struct Meters(Mutex<Posted>);
+pub struct RunMetrics(Mutex<Published>);
 
 #[derive(Default)]
-pub struct Posted {
+pub struct Published {
     pub(super) sinks: Vec<(String, Arc<SinkCounters>)>,
     /// As of the driver's last tick.
-    pub(super) transforms: Readings,
+    pub(super) transforms: MetricsSnapshot,
     /// How many were applied and refused, and whether the last was refused.
     reloads: ([u64; 2], bool),
 }
 
-impl Meters {
-    pub(super) fn posted(&self) -> MutexGuard<'_, Posted> {
+impl RunMetrics {
+    pub(super) fn published(&self) -> MutexGuard<'_, Published> {
         self.0.lock().unwrap_or_else(PoisonError::into_inner)
     }
 
     pub fn note_reload(&self, was_refused: bool) {
-        let (counts, last) = &mut self.posted().reloads;
+        let (counts, last) = &mut self.published().reloads;
         (counts[usize::from(was_refused)], *last) = (counts[usize::from(was_refused)] + 1, was_refused);
     }
 
-    pub fn read(&self, reading: &Reading) -> Readings {
-        let posted = self.posted();
-        let (mut readings, ([applied, refused], is_stale)) = (posted.transforms.clone(), posted.reloads);
+    pub fn read(&self, reading: &Reading) -> MetricsSnapshot {
+        let published = self.published();
+        let (mut readings, ([applied, refused], is_stale)) =
+            (published.transforms.clone(), published.reloads);
         let mut add = |name: &str, metric: &'static Metric, value: f64| {
             readings.samples.push(metric.sample(&[name], value))
         };
@@ -45,7 +46,7 @@ impl Meters {
             add(&name, metrics::SOURCE_LAG_BYTES, count(&source.lag_bytes));
             add(&name, metrics::SOURCE_LAG_MESSAGES, count(&source.lag_messages));
         }
-        for (name, sink) in &posted.sinks {
+        for (name, sink) in &published.sinks {
             add(name, metrics::SINK_RECEIVED, count(&sink.given));
             add(name, metrics::SINK_DELIVERED, count(&sink.delivered));
             add(name, metrics::SINK_REJECTED, count(&sink.rejected));

@@ -10,7 +10,8 @@ use tokio_util::sync::{CancellationToken, DropGuard};
 
 use super::SinkSummary;
 use crate::delivery::{
-    ConfiguredSink, Extras, Replacement, Runner, RunnerHandle, SHUTDOWN_GRACE, SinkContext, SinkCounters,
+    ConfiguredSink, OptionalRecords, Replacement, Runner, RunnerHandle, SHUTDOWN_GRACE, SinkContext,
+    SinkCounters,
 };
 use crate::record::Batch;
 
@@ -18,12 +19,12 @@ use crate::record::Batch;
 const KEEPING_GRACE: Duration = Duration::from_secs(60);
 
 /// The driver's end of a sink.
-pub struct Outlet {
+pub struct SinkHandle {
     batches: mpsc::Sender<Arc<Batch>>,
     /// For all that it has been given.
     pending: PendingAck,
     counters: Arc<SinkCounters>,
-    extras: watch::Receiver<Extras>,
+    extras: watch::Receiver<OptionalRecords>,
     _let_go: DropGuard,
 }
 
@@ -45,7 +46,7 @@ impl PendingAck {
     }
 }
 
-impl Outlet {
+impl SinkHandle {
     pub async fn give(&mut self, mut batch: Arc<Batch>) -> PendingAck {
         let logs = super::logs_in(&batch);
         let extras = *self.extras.borrow();
@@ -90,7 +91,7 @@ impl RunningSink {
         sink: ConfiguredSink,
         context: &Arc<SinkContext>,
         after: Option<CancellationToken>,
-    ) -> (Self, Outlet) {
+    ) -> (Self, SinkHandle) {
         let (runner, replacement_receiver, handle) = Runner::new(name, sink.extras(), context);
         let RunnerHandle {
             batches,
@@ -122,7 +123,7 @@ impl RunningSink {
                     .inspect_err(|error| tracing::error!("{first_name}: {error}")),
             }
         });
-        let outlet = Outlet {
+        let sink_handle = SinkHandle {
             batches,
             pending: PendingAck { acknowledged, batches: 0 },
             counters: Arc::clone(&counters),
@@ -132,7 +133,7 @@ impl RunningSink {
         let name = name.to_owned();
         (
             Self { name, destination_id, replacements, ended, counters, stopping, let_go, removed, task },
-            outlet,
+            sink_handle,
         )
     }
 
@@ -201,13 +202,13 @@ mod tests {
     async fn only_a_sink_that_asks_for_reminders_gets_them() {
         for takes_reminders in [false, true] {
             let sink: Box<dyn Sink> = Box::new(Counting { takes_reminders });
-            let (running, mut outlet) = RunningSink::start("out", sink.into(), &Arc::default(), None);
+            let (running, mut sink_handle) = RunningSink::start("out", sink.into(), &Arc::default(), None);
             for is_reminder in [false, true] {
                 let mut batch = Batch::heartbeat(&Arc::default(), Default::default());
                 batch.fields_mut(0).is_reminder = is_reminder;
-                outlet.give(Arc::new(batch)).await.wait().await.unwrap();
+                sink_handle.give(Arc::new(batch)).await.wait().await.unwrap();
             }
-            drop(outlet);
+            drop(sink_handle);
             let summary = running.summary(0).await;
             assert_eq!((summary.delivered, summary.pending), (1 + u64::from(takes_reminders), 0));
         }
