@@ -1,6 +1,6 @@
 # One instance of a central tier that reads a Kafka topic keyed by cluster name. Start as many as the
 # load needs: they share the partitions. It ships every record to Loki, and the incident events to a
-# topic of their own, from which one etcdship can page. See docs/kafka.md.
+# topic of their own, from which one etcdship can page. See docs/fleet.md.
 #
 #   KAFKA_BOOTSTRAP=kafka:9092 LOKI_URL=http://loki:3100 etcdship run pipelines/central-kafka.yaml
 

@@ -1,4 +1,4 @@
-# A tag such as v0.1.0 makes a draft release. A run by hand only builds the files.
+# A tag such as v0.1.0 publishes static binaries, packages and the image. A run by hand only builds them.
 name: Release
 
 on:
@@ -21,58 +21,79 @@ jobs:
           - { architecture: amd64, runner: ubuntu-24.04 }
           - { architecture: arm64, runner: ubuntu-24.04-arm }
     runs-on: ${{ matrix.runner }}
-    # Debian 11 has glibc 2.31, so the binary also runs on Ubuntu 20.04 and RHEL 9.
-    container: buildpack-deps:bullseye
     timeout-minutes: 60
+    permissions:
+      contents: read
+      packages: write
     env:
       ARCHITECTURE: ${{ matrix.architecture }}
-      RUST_VERSION: "1.95"
+      RUSTUP_TOOLCHAIN: "1.95"
     steps:
       - uses: actions/checkout@v5
         with:
           persist-credentials: false
-      - name: Install Rust
+      - name: Install the tools
         run: |
-          curl --proto '=https' --fail --silent --show-error https://sh.rustup.rs |
-            sh -s -- -y --profile minimal --default-toolchain "$RUST_VERSION"
-          echo "$HOME/.cargo/bin" >> "$GITHUB_PATH"
-      - run: cargo build --locked --release
+          rustup toolchain install --profile minimal "$RUSTUP_TOOLCHAIN"
+          sudo apt-get update
+          sudo apt-get install --yes musl-tools
+      - name: Build
+        run: deploy/build-static.sh out
       - name: Check that the tag is the binary's version
         if: github.ref_type == 'tag'
-        run: test "$(target/release/etcdship --version)" = "etcdship ${GITHUB_REF_NAME#v}"
+        run: test "$(out/etcdship --version)" = "etcdship ${GITHUB_REF_NAME#v}"
       - name: Pack
         run: |
-          SOURCE_DATE_EPOCH=$(git -c safe.directory='*' log -1 --format=%ct)
+          SOURCE_DATE_EPOCH=$(git log -1 --format=%ct)
           export SOURCE_DATE_EPOCH
-          deploy/debian/build.sh target/release/etcdship "$ARCHITECTURE" dist
-          name=$(target/release/etcdship --version | tr ' ' -)-linux-$ARCHITECTURE
+          deploy/debian/build.sh out/etcdship "$ARCHITECTURE" dist
+          name=$(out/etcdship --version | tr ' ' -)-linux-$ARCHITECTURE
           mkdir "$name"
-          cp -r target/release/etcdship LICENSE README.md docs pipelines deploy/systemd "$name"
-          target/release/etcdship man > "$name/etcdship.1"
+          cp -r out/etcdship LICENSE README.md CHANGELOG.md deploy docs examples integrations pipelines "$name"
+          out/etcdship man > "$name/etcdship.1"
           tar --sort=name --owner=0 --group=0 --mtime="@$SOURCE_DATE_EPOCH" -czf "dist/$name.tar.gz" "$name"
       - name: Install the package, and try it
         run: |
-          dpkg --install dist/*.deb
+          sudo dpkg --install dist/*.deb
           etcdship report examples/outage
           etcdship test /etc/etcdship/pipeline.yaml
+      - name: Build the image, and try it
+        run: |
+          docker build --file deploy/Dockerfile --build-context binary=out --tag etcdship .
+          tar -czC examples outage | docker run --rm --interactive etcdship report
+      - name: Push the image
+        if: github.ref_type == 'tag'
+        run: |
+          image=ghcr.io/${GITHUB_REPOSITORY,,}:${GITHUB_REF_NAME#v}-$ARCHITECTURE
+          docker login ghcr.io --username "$GITHUB_ACTOR" --password-stdin <<< "$GH_TOKEN"
+          docker tag etcdship "$image"
+          docker push "$image"
+        env:
+          GH_TOKEN: ${{ github.token }}
       - uses: actions/upload-artifact@v4
         with:
           name: linux-${{ matrix.architecture }}
           path: dist
           if-no-files-found: error
 
-  draft:
+  publish:
     if: github.ref_type == 'tag'
     needs: build
     runs-on: ubuntu-24.04
     permissions:
       contents: write
+      packages: write
+    env:
+      GH_TOKEN: ${{ github.token }}
+      GH_REPO: ${{ github.repository }}
     steps:
       - uses: actions/download-artifact@v4
         with:
           merge-multiple: true
+      - name: Give both images one name
+        run: |
+          image=ghcr.io/${GITHUB_REPOSITORY,,}:${GITHUB_REF_NAME#v}
+          docker login ghcr.io --username "$GITHUB_ACTOR" --password-stdin <<< "$GH_TOKEN"
+          docker buildx imagetools create --tag "$image" "$image-amd64" "$image-arm64"
       - run: sha256sum -- *.deb *.tar.gz > SHA256SUMS
-      - run: gh release create "$GITHUB_REF_NAME" --draft --verify-tag --generate-notes -- *.deb *.tar.gz SHA256SUMS
-        env:
-          GH_TOKEN: ${{ github.token }}
-          GH_REPO: ${{ github.repository }}
+      - run: gh release create "$GITHUB_REF_NAME" --verify-tag --generate-notes -- *.deb *.tar.gz SHA256SUMS

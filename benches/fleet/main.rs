@@ -1,4 +1,4 @@
-//! Many clusters through one `http` source, against the same lines in one file. The method is in `docs/central.md`.
+//! Many clusters through one `http` source, against the same lines in one file. The method is in `docs/benchmarks.md`.
 
 #[allow(dead_code, reason = "the comparison uses the rest")]
 #[path = "../compare/corpus.rs"]

@@ -58,7 +58,8 @@ size=$(du --summarize --apparent-size --block-size=1K "$root" | cut -f1)
 (cd "$root" && find lib usr -type f | sort | xargs md5sum) | put 644 DEBIAN/md5sums
 for script in postinst prerm postrm; do put 755 "DEBIAN/$script" < "$here/$script"; done
 depends=$(libraries)
-sed "s/@VERSION@/$version/; s/@ARCHITECTURE@/$architecture/; s/@SIZE@/$size/; s/@LIBRARIES@/$depends/" \
+# A static binary depends on nothing.
+sed "s/@VERSION@/$version/; s/@ARCHITECTURE@/$architecture/; s/@SIZE@/$size/; s/@LIBRARIES@/$depends/; /^Depends: $/d" \
     "$here/control" | put 644 DEBIAN/control
 
 mkdir -p "$output"

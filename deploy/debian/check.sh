@@ -16,7 +16,11 @@ shellcheck "$here"/{postinst,prerm,postrm}
 package=$(DEB_COMPRESSION=none "$here/build.sh" "$binary" "$(dpkg --print-architecture)")
 dpkg-deb --raw-extract "$package" "$root"
 
-grep -q '^Depends: .*libc6 (>= ' "$root/DEBIAN/control"
+if [[ $(readelf --dynamic "$binary") == *NEEDED* ]]; then
+    grep -q '^Depends: .*libc6 (>= ' "$root/DEBIAN/control"
+else
+    [[ $(< "$root/DEBIAN/control") != *Depends:* ]]
+fi
 grep -qx /etc/etcdship/pipeline.yaml "$root/DEBIAN/conffiles"
 (cd "$root" && md5sum --check --quiet DEBIAN/md5sums)
 zgrep -q '^\.TH ' "$root/usr/share/man/man1/etcdship.1.gz"

@@ -1,6 +1,6 @@
 # A static pod for /etc/kubernetes/manifests. It refers to no API object, so the kubelet starts it while the API server
 # is down, and it is a pod of its own, so changing it never restarts etcd. Copy ../kubernetes/daemonset/pipeline.yaml
-# to /etc/etcdship first. See docs/sidecar.md.
+# to /etc/etcdship first. See docs/deploy.md.
 apiVersion: v1
 kind: Pod
 metadata:
@@ -31,16 +31,18 @@ spec:
         - { name: LOKI_URL, value: "http://loki.example.com:3100" }
         # etcd's --listen-metrics-urls, as kubeadm sets it.
         - { name: METRICS_URL, value: "http://127.0.0.1:2381" }
-        # This is the node's own network. For Prometheus, use 0.0.0.0:9598 behind a firewall.
-        - { name: TELEMETRY, value: "127.0.0.1:9598" }
+        # For /metrics, on the node's own addresses. /incidents answers only on loopback.
+        - { name: TELEMETRY, value: "0.0.0.0:9598" }
         - name: NODE_NAME
           valueFrom: { fieldRef: { fieldPath: spec.nodeName } }
+      # Prometheus finds the pod by this name.
+      ports:
+        - { name: telemetry, containerPort: 9598 }
       livenessProbe:
         httpGet: { host: 127.0.0.1, path: /healthz, port: 9598 }
         timeoutSeconds: 5
         failureThreshold: 6
-      # Measured: under 0.2% of a core and 14 MiB when idle, 25 MiB flat out. The CPU limit keeps a backlog
-      # from competing with etcd.
+      # The CPU limit keeps a backlog from competing with etcd.
       resources:
         requests: { cpu: 10m, memory: 32Mi }
         limits: { cpu: 500m, memory: 128Mi }
@@ -51,6 +53,7 @@ spec:
       volumeMounts:
         - { name: pipeline, mountPath: /etc/etcdship, readOnly: true }
         - { name: pod-logs, mountPath: /var/log/pods, readOnly: true }
+        - { name: docker-logs, mountPath: /var/lib/docker/containers, readOnly: true }
         - { name: state, mountPath: /var/lib/etcdship }
   volumes:
     # The folder, as a mounted file would not follow an editor's rename.
@@ -58,5 +61,8 @@ spec:
       hostPath: { path: /etc/etcdship, type: Directory }
     - name: pod-logs
       hostPath: { path: /var/log/pods, type: Directory }
+    # Under cri-dockerd, the logs above are links into this folder. On other nodes it stays empty.
+    - name: docker-logs
+      hostPath: { path: /var/lib/docker/containers, type: DirectoryOrCreate }
     - name: state
       hostPath: { path: /var/lib/etcdship, type: DirectoryOrCreate }

@@ -1,4 +1,4 @@
-# Finds etcdship in every kustomization of deploy/kubernetes. Merge it into Prometheus's configuration.
+# Finds etcdship in every kustomization of deploy/kubernetes, and the static pod. Merge it into Prometheus's configuration.
 scrape_configs:
   - job_name: etcdship
     kubernetes_sd_configs:

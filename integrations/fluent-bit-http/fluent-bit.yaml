@@ -1,6 +1,8 @@
 # Fluent Bit posts etcd's log to etcdship, which ships it onward.
 #
 #   fluent-bit -c integrations/fluent-bit-http/fluent-bit.yaml
+#
+# `${NAME:-default}` needs Fluent Bit 4.2.5, or 5.0.6 and later. For an older one, write the values in.
 
 service:
   flush: 1

@@ -2,6 +2,8 @@
 #
 #   cargo build --release --locked -p etcdship-fluent-bit
 #   fluent-bit -e target/release/libetcdship_fluent_bit.so -c integrations/fluent-bit-plugin/fluent-bit.yaml
+#
+# `${NAME:-default}` needs Fluent Bit 4.2.5, or 5.0.6 and later. For an older one, write the values in.
 
 service:
   flush: 1

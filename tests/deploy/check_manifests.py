@@ -123,17 +123,51 @@ class Manifests(unittest.TestCase):
         self.assertIn(f"FROM rust:{rust}-", (DEPLOY / "Dockerfile").read_text())
 
     def test_the_overlays_in_the_manual_build(self) -> None:
-        page = (ROOT / "docs/sidecar.md").read_text()
-        daemonset, sidecar = re.findall("```yaml\n(.*?)```", page, re.DOTALL)
+        pages = [ROOT / "docs/deploy.md", ROOT / "docs/alerts.md"]
+        text = "".join(page.read_text() for page in pages)
+        blocks = re.findall("```yaml\n(.*?)```", text, re.DOTALL)
+        overlays = [block for block in blocks if "../deploy/kubernetes/" in block]
+        self.assertEqual(len(overlays), 4)
         folder = Path(self.enterContext(tempfile.TemporaryDirectory()))
         (folder / "deploy").symlink_to(DEPLOY)
         (folder / "mine").mkdir()
         shutil.copy(DEPLOY / "kubernetes/etcd-with-sidecar/etcd.yaml", folder / "mine")
-        for overlay in [daemonset, sidecar]:
+        for overlay in overlays:
             (folder / "mine/kustomization.yaml").write_text(overlay)
             yaml = run("kustomize", "build", folder / "mine")
-            self.assertIn("CLUSTER_NAME: prod-eu", yaml)
+            self.assertRegex(yaml, "CLUSTER_NAME: prod-eu|ALERTMANAGER_URL: .*example")
             self.assertIn("image: registry.example.com/etcdship:", yaml)
+
+    def test_the_daemonset_is_scheduled_whatever_the_role_labels_value(self) -> None:
+        pod = pods()["daemonset"]
+        self.assertNotIn("nodeSelector", pod)
+        (required,) = pod["affinity"]["nodeAffinity"].values()
+        terms = [term["matchExpressions"] for term in required["nodeSelectorTerms"]]
+        keys = [f"node-role.kubernetes.io/{role}" for role in ["control-plane", "etcd"]]
+        self.assertEqual(terms, [[{"key": key, "operator": "Exists"}] for key in keys])
+
+    def test_links_into_dockers_folder_resolve_in_the_pod(self) -> None:
+        folder = "/var/lib/docker/containers"
+        for name in ["daemonset", "daemonset-to-central", "kubeadm"]:
+            pod = pods()[name]
+            mounts = shipper(pod)["volumeMounts"]
+            (mount,) = [m for m in mounts if m["mountPath"] == folder]
+            (volume,) = [v for v in pod["volumes"] if v["name"] == mount["name"]]
+            self.assertEqual(volume["hostPath"]["path"], folder)
+
+    def test_the_scrape_config_keeps_a_reachable_port_of_every_pod(self) -> None:
+        scrape = (DEPLOY / "prometheus/scrape.yaml").read_text()
+        (kept,) = re.findall("regex: (.*)", scrape)
+        for name, pod in pods().items():
+            with self.subTest(name):
+                container = shipper(pod)
+                (port,) = [
+                    port["containerPort"]
+                    for port in container["ports"]
+                    if re.fullmatch(kept, f"{container['name']};{port['name']}")
+                ]
+                address = {"name": "TELEMETRY", "value": f"0.0.0.0:{port}"}
+                self.assertIn(address, container["env"])
 
     def test_the_demo_is_valid_and_stays_on_loopback(self) -> None:
         file = DEPLOY / "compose/compose.yaml"

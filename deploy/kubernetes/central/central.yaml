@@ -49,7 +49,7 @@ spec:
           readinessProbe:
             httpGet: { path: /readyz, port: telemetry }
             timeoutSeconds: 5
-          # For 1,000 clusters. docs/central.md has the sizing for others.
+          # For 1,000 clusters. docs/benchmarks.md has the sizing for others.
           resources:
             requests: { cpu: 250m, memory: 256Mi }
             limits: { cpu: "2", memory: 512Mi }

@@ -1,4 +1,4 @@
-# The central tier, for a whole fleet. It needs the Secrets `etcdship-tokens` and `etcdship-tls`. See docs/sidecar.md.
+# The central tier, for a whole fleet. It needs the Secrets `etcdship-tokens` and `etcdship-tls`. See docs/fleet.md.
 apiVersion: kustomize.config.k8s.io/v1beta1
 kind: Kustomization
 namespace: etcdship-central

@@ -14,7 +14,13 @@ spec:
     metadata:
       labels: { app.kubernetes.io/name: etcdship }
     spec:
-      nodeSelector: { node-role.kubernetes.io/control-plane: "" }
+      # Either label, with any value: kubeadm's is empty and RKE2's is "true". RKE2 can give etcd nodes of its own.
+      affinity:
+        nodeAffinity:
+          requiredDuringSchedulingIgnoredDuringExecution:
+            nodeSelectorTerms:
+              - matchExpressions: [{ key: node-role.kubernetes.io/control-plane, operator: Exists }]
+              - matchExpressions: [{ key: node-role.kubernetes.io/etcd, operator: Exists }]
       # A node in trouble is tainted, and that is when its log matters.
       tolerations: [{ operator: Exists }]
       # kubeadm's etcd serves its metrics on the node's loopback only.
@@ -50,8 +56,7 @@ spec:
           readinessProbe:
             httpGet: { path: /readyz, port: telemetry }
             timeoutSeconds: 5
-          # Measured: under 0.2% of a core and 14 MiB when idle, 25 MiB flat out. The CPU limit keeps a backlog
-          # from competing with etcd.
+          # The CPU limit keeps a backlog from competing with etcd.
           resources:
             requests: { cpu: 10m, memory: 32Mi }
             limits: { cpu: 500m, memory: 128Mi }
@@ -62,6 +67,7 @@ spec:
           volumeMounts:
             - { name: pipeline, mountPath: /etc/etcdship, readOnly: true }
             - { name: pod-logs, mountPath: /var/log/pods, readOnly: true }
+            - { name: docker-logs, mountPath: /var/lib/docker/containers, readOnly: true }
             - { name: state, mountPath: /var/lib/etcdship }
       volumes:
         - name: pipeline
@@ -69,5 +75,8 @@ spec:
         # All pods' logs, as the name of etcd's folder changes with its manifest.
         - name: pod-logs
           hostPath: { path: /var/log/pods, type: Directory }
+        # Under cri-dockerd, the logs above are links into this folder. On other nodes it stays empty.
+        - name: docker-logs
+          hostPath: { path: /var/lib/docker/containers, type: DirectoryOrCreate }
         - name: state
           hostPath: { path: /var/lib/etcdship, type: DirectoryOrCreate }

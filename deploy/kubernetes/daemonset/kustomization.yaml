@@ -1,4 +1,4 @@
-# One etcdship on each control-plane node, reading the files of kubeadm's etcd pod. See docs/sidecar.md.
+# One etcdship on each control-plane node, reading the files of kubeadm's etcd pod. See docs/deploy.md.
 apiVersion: kustomize.config.k8s.io/v1beta1
 kind: Kustomization
 namespace: etcdship

@@ -1,5 +1,5 @@
 # Adds etcdship to a StatefulSet named `etcd` whose container is named `etcd` (3.5 or later).
-# ../etcd-with-sidecar shows its use. See docs/sidecar.md.
+# ../etcd-with-sidecar shows its use. See docs/deploy.md.
 apiVersion: kustomize.config.k8s.io/v1alpha1
 kind: Component
 patches:
