@@ -12,7 +12,7 @@ use crate::etcd::{json, mask};
 use crate::record::{Clock, Draft, Level, ParseProblem};
 
 const BODIES: [&str; 2] = ["requestObject", "responseObject"];
-/// The member that follows them.
+/// The member that follows the bodies.
 const AFTER_BODIES: &str = "requestReceivedTimestamp";
 
 /// Whether `text` starts as the API server writes an event.
@@ -21,7 +21,7 @@ pub fn starts(text: &str) -> bool {
     text.starts_with(r#"{"kind":"Event","apiVersion":"audit.k8s.io/"#)
 }
 
-/// Whether `text` may be an event that something has respelt, wrapped or cut.
+/// Whether `text` may hold an event that was reformatted, wrapped or truncated.
 pub fn may_be_in(text: &str) -> bool {
     static MEMBER: LazyLock<Regex> =
         LazyLock::new(|| Regex::new(r#""(auditID|stageTimestamp)\\*" ?:"#).expect("a valid pattern"));

@@ -1,4 +1,4 @@
-//! The lines of the API server's log that tell of a request: a trace from 500 ms, and at `-v=3` one for each.
+//! The lines of the API server's log that describe a request: a trace if it took 500 ms, and at `-v=3` an `HTTP` line.
 
 use std::time::Duration;
 
@@ -10,7 +10,7 @@ use crate::etcd::time::{self, Calendar};
 use crate::etcd::{duration, json};
 use crate::record::{Clock, Draft, Timestamp, text};
 
-/// Fills in a record that is not etcd's, if its plain `message` is one of these. `members` are those of a JSON line.
+/// Fills in a foreign record if its plain `message` is a trace or an `HTTP` line. `members` are those of a JSON line.
 pub fn interpret(
     message: &str,
     members: Option<&LineFields<'_>>,
@@ -70,7 +70,7 @@ fn http(value: impl Fn(&str) -> Option<String>, draft: &mut Draft<'_>) -> Option
     Some(())
 }
 
-/// From `verb="LIST" resp=200`, without any quotes.
+/// The value of `wanted` in pairs such as `verb="LIST" resp=200`, without any quotes.
 fn pair<'a>(mut pairs: &'a str, wanted: &str) -> Option<&'a str> {
     loop {
         let (name, rest) = pairs.trim_start().split_once('=')?;

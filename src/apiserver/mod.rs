@@ -1,7 +1,11 @@
-//! What kube-apiserver's log and audit log say of its clients' requests. etcd sees only the API server, so these are
-//! the only witnesses that name a client.
+//! Reads what kube-apiserver logs about its clients' requests. etcd sees only the API server, so only these lines name
+//! the real client.
 //!
-//! Their records have an `event_name` that starts with [`EVENT_PREFIX`], and the same fields whichever line they are from.
+//! `audit` reads audit events, and `log` reads traces and `HTTP` lines. Both fill a record through `request`, so the
+//! fields are the same for all three, and the `event_name` starts with [`EVENT_PREFIX`].
+//!
+//! An audit event's request and response bodies can hold Secrets. They are removed before a record is made, whatever
+//! the options. There is no I/O here, and wrappers are already removed.
 
 pub mod audit;
 mod log;

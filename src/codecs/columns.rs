@@ -3,7 +3,7 @@
 use crate::record::{Value, text};
 use crate::wording::{self, Style};
 
-/// Parts the cells of a row until they are aligned. No printable text holds it.
+/// Separates the cells of a row until they are aligned. No printable text contains it.
 pub const SEPARATOR: char = '\t';
 const GAP: usize = 2;
 const NARROWEST: usize = 8;

@@ -1,4 +1,11 @@
-//! Records to bytes. A codec does not know where the bytes go.
+//! Encodes records as bytes, and decodes etcdship's JSON back into records. A codec does not know where the bytes go.
+//!
+//! A sink's [`Encoding`] option gives a [`Codec`], which makes a [`RecordWriter`] for each batch. That calls `json`,
+//! `compact`, `logfmt` or `pretty`, or copies the raw line. `columns` aligns chosen fields for a person.
+//!
+//! `decode` reverses `json`: a record that is decoded and encoded again has the same bytes. Both expand the field table
+//! in `record/table.rs`. `compact` leaves some fields out, so `compact::expand` rebuilds etcd's line rather than the
+//! record. Output for a terminal has its control characters escaped.
 
 pub mod columns;
 pub mod compact;
@@ -78,9 +85,9 @@ pub struct Codec {
     pub colour: bool,
     /// Whether a terminal will show the bytes, so that even `raw` must not pass control characters.
     pub terminal: bool,
-    /// What `compact` can leave out.
+    /// The fields that the destination stores separately, which `compact` can leave out.
     pub held: compact::Held,
-    /// The terminal's, which `pretty` fits its lines to.
+    /// The terminal's width, to which `pretty` fits its lines.
     pub width: Option<usize>,
     /// Empty for all.
     pub only_fields: Arc<[String]>,

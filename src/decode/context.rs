@@ -1,4 +1,5 @@
-//! The last step: adds what earlier lines of the stream have told. Sequential, cheap and saveable.
+//! The last step: adds to each record what earlier lines of its stream stated. It is sequential, and its state is
+//! saved.
 
 use std::collections::BTreeMap;
 use std::sync::{Arc, Once};
@@ -13,18 +14,19 @@ use crate::wording::quoted;
 
 /// How near a later line must be, in the zone that it states, to settle the zone of the first lines.
 const NEAR: std::time::Duration = std::time::Duration::from_secs(300);
-/// How many lines on it is looked for.
+/// How many lines ahead to look for that later line.
 const MAX_LOOKAHEAD: usize = 32;
-/// Members that a shared stream tells apart by their ids. The lines of any more name nobody.
+/// Limit: Members distinguished by their ids in a stream that several share without names. Lines of further members get
+/// no identity.
 const MAX_WRITERS: usize = 64;
 
-/// What the user and the source say of a stream.
+/// What the configuration and the source supply for a stream.
 #[derive(Clone, Debug, Default)]
 pub struct StreamDefaults {
     pub stream: String,
     pub cluster_name: Option<String>,
     pub member_name: Option<String>,
-    /// These two hold until the log itself says otherwise.
+    /// This and `member_id` apply until the log states others.
     pub cluster_id: Option<MemberId>,
     pub member_id: Option<MemberId>,
     pub labels: BTreeMap<String, String>,
@@ -66,7 +68,7 @@ impl StreamDefaults {
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
 #[serde(default)]
 pub struct Context {
-    /// As many as the unwrapper tells apart.
+    /// One entry for each sender that the unwrapper distinguishes.
     members: Vec<(Sender, Identity)>,
     previous_time: Option<Timestamp>,
     /// The last time that came with its year.
@@ -86,7 +88,7 @@ pub struct Context {
 }
 
 impl Context {
-    /// A saved context, under what the user says now rather than what they said then.
+    /// Applies the current configuration to a saved context.
     pub fn under(mut self, defaults: &StreamDefaults) -> Self {
         for (sender, identity) in &mut self.members {
             identity.rename(defaults.origin_of(sender), defaults.member_name.as_deref());
@@ -94,8 +96,8 @@ impl Context {
         self
     }
 
-    /// From now on, what one line tells of its writer is not taken to hold for the next, unless the user has said
-    /// whose lines they are.
+    /// Marks the stream as shared by several members, so that one line's identity does not carry over to the next. It
+    /// does nothing if the user has configured the member.
     pub fn share(&mut self, defaults: &StreamDefaults) {
         if defaults.member_name.is_none() && defaults.member_id.is_none() {
             let nobody = self.find_or_add(&Sender::default(), defaults);
@@ -110,7 +112,7 @@ impl Context {
         self.members.is_empty()
     }
 
-    /// Those that wrappers have named.
+    /// The cluster names that wrappers have given.
     pub fn cluster_names(&self) -> impl Iterator<Item = &String> {
         self.members.iter().filter_map(|(sender, _)| sender.cluster_name.as_ref())
     }
@@ -130,7 +132,7 @@ impl Context {
         batch
     }
 
-    /// For one record, of one of the stream's [`Self::member`]s. `infos` has its own and those of the next.
+    /// Adds context to the record at `index`. `member` is from [`Self::member`], and `infos` starts at this record.
     #[inline]
     pub fn add_to(
         &mut self,
@@ -167,7 +169,7 @@ impl Context {
         batch.set_origin(index, &identity.origin);
     }
 
-    /// The index of the member that has the unwrapper's `index`, whose next records are from `file`.
+    /// Maps the unwrapper's sender `index` to an index in `members`, and sets that member's current `file`.
     #[inline]
     pub fn member(
         &mut self,
@@ -178,7 +180,7 @@ impl Context {
     ) -> usize {
         let member = match self.member_of.get(usize::from(index)) {
             Some(&Some(member)) => usize::from(member),
-            _ => self.meet(usize::from(index), sender.unwrap_or(&Sender::default()), defaults),
+            _ => self.add_sender(usize::from(index), sender.unwrap_or(&Sender::default()), defaults),
         };
         let origin = &mut self.members[member].1.origin;
         if origin.log_file.as_deref() != file.as_deref() {
@@ -212,7 +214,7 @@ impl Context {
     }
 
     #[cold]
-    fn meet(&mut self, index: usize, sender: &Sender, defaults: &StreamDefaults) -> usize {
+    fn add_sender(&mut self, index: usize, sender: &Sender, defaults: &StreamDefaults) -> usize {
         let cluster_name = sender.cluster_name.clone().filter(|_| !defaults.is_cluster_fixed);
         let member = self.find_or_add(&Sender { cluster_name, ..sender.clone() }, defaults);
         self.member_of.resize(self.member_of.len().max(index + 1), None);

@@ -10,7 +10,7 @@ use crate::record::{Clock, Level, MessageMetadata, ParseProblem, Timestamp, text
 
 /// Keeps a batch small however short its lines are.
 pub const MAX_FRAMES: usize = 2048;
-/// The same for text that had to be copied.
+/// Also bounds a batch by the text that framing had to copy.
 const MAX_WRITTEN_BYTES: usize = 256 << 10;
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
@@ -25,7 +25,7 @@ pub enum FrameKind {
     Scrape,
 }
 
-/// A stretch of the input, or, past the input's length, of the text that framing had to write.
+/// A range of the input or, past the input's length, of the text that framing had to copy.
 #[derive(Clone, Copy, Debug, Default)]
 pub struct Stretch {
     start: u32,
@@ -37,7 +37,7 @@ pub struct Stretch {
 pub struct Frame {
     pub raw: Stretch,
     pub content: Stretch,
-    /// Whether `raw` is a wrapper that holds further lines, whose credentials masking this one would not find.
+    /// Whether `raw` is a wrapper that also holds other lines. Masking this line would miss their credentials.
     pub has_others_in_raw: bool,
     pub kind: FrameKind,
     /// With the offset and the raw text, this makes the record's id. A stream without a file has its name's hash.
@@ -61,7 +61,7 @@ pub struct Run {
     pub slot: Option<usize>,
     pub file: Option<Arc<str>>,
     pub metadata: Option<Arc<MessageMetadata>>,
-    /// What tells a line without an exact time from its twin in another message, or 0.
+    /// Mixed into the id of a line without an exact time, to separate identical lines of different messages; or 0.
     pub salt: u64,
 }
 
@@ -73,7 +73,7 @@ pub struct Frames {
     written: String,
     pub(super) frames: Vec<Frame>,
     pub(super) runs: Vec<Run>,
-    /// What their label sets stand for. It stays with the decoder when they are taken.
+    /// The labels that the frames' `LabelSet`s refer to. They stay with the decoder when the frames are taken.
     pub(super) labels: KeptLabels,
 }
 
@@ -135,7 +135,7 @@ impl<'a> Texts<'a> {
     }
 }
 
-/// Adds to some frames. What is a slice of `input`, their input as text, is not copied.
+/// Appends frames. Text that is a slice of `input` is not copied.
 pub struct Output<'a> {
     pub input: &'a str,
     pub frames: &'a mut Frames,

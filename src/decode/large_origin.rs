@@ -6,8 +6,10 @@ use std::sync::Arc;
 use super::short_name;
 use crate::record::{Batch, Origin, Place};
 
-/// Of a stream's labels together, with what a map spends on each.
+/// Limit: Memory for the labels remembered of a stream of relayed records. The records keep all their labels, but
+/// incident events have only those that fit.
 const MAX_LABEL_BYTES: usize = 4096;
+/// The memory that a map spends on each label, in bytes.
 const LABEL_OVERHEAD: usize = 96;
 /// The fields that [`names`] and the labels stand for. A cluster's name is cut on the record too.
 const FIELDS: [&str; 10] = [
@@ -68,7 +70,7 @@ fn names(origin: &mut Origin) -> impl Iterator<Item = &mut String> {
         .chain([log_stream, instance])
 }
 
-/// Gives the record a small origin. What does not fit in that is laid over its fields, so it is written as it came.
+/// Gives the record a bounded origin. Values that do not fit go in its overlay, so the record is written unchanged.
 #[cold]
 pub fn shrink(batch: &mut Batch, index: usize) {
     let record = batch.record(index);

@@ -1,5 +1,5 @@
-//! etcdship's own records as input. They stay as they are, and regain what their JSON does not hold but
-//! identity learning and the incident tracker need.
+//! etcdship's own records as input. Their fields do not change. What their JSON omits, but identity learning and the
+//! incident tracker need, is derived again.
 
 use std::sync::LazyLock;
 
@@ -10,7 +10,7 @@ use crate::codecs::{RecordContext, RecordDecoder};
 use crate::etcd::enrich;
 use crate::record::{Batch, Clock, Fields, Raw, RecordType};
 
-/// Whether `text` starts as a record does that etcdship wrote and nothing has respelt. [`read`] has the last word.
+/// Whether `text` starts like a record exactly as etcdship writes it. This is a quick test; [`read`] validates it.
 #[inline]
 pub fn is_record(text: &str) -> bool {
     const AFTER_TIME: usize = r#"{"timestamp":"2026-01-05T10:00:00.000000Z"#.len();
@@ -22,11 +22,11 @@ pub fn is_record(text: &str) -> bool {
         && RECORD_ID.find(text).is_some()
 }
 
-/// Appends the record whose object starts `json` to `batch`, with the origin that it tells of, and returns the
-/// object's length. If it is no valid record, the batch stays as it was.
+/// Appends the record whose object starts `json` to `batch`, with the origin in its fields, and returns the object's
+/// length. If it is not a valid record, the batch is unchanged.
 ///
-/// `leader_id` and `raft_term` are what the earlier tier knew at this record, so they need no context again.
-/// The origin's peers have the names that this and earlier records of the same origin and decoder gave them.
+/// `leader_id` and `raft_term` are what the earlier tier knew at this record, so they need no context again. The
+/// origin's peers have the names that this and earlier records of the same origin and decoder gave them.
 pub fn read(json: &str, decoder: &mut RecordDecoder, batch: &mut Batch) -> Option<usize> {
     let length = decoder.read(json, &RecordContext::default(), batch).ok()?;
     let index = batch.len() - 1;

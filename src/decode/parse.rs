@@ -17,7 +17,7 @@ pub struct Parsed {
     pub(super) batch: Batch,
     /// One for each record.
     pub(super) infos: Vec<LineInfo>,
-    /// Their ends count records.
+    /// Their `end`s are indices of records, no longer of frames.
     pub(super) runs: Vec<Run>,
 }
 
@@ -35,7 +35,7 @@ pub struct LineInfo {
 #[derive(Clone, Copy)]
 pub enum Zone {
     Stated(i32),
-    /// The line names none, and has been read in this.
+    /// The line states no zone, and was read in this one.
     Assumed(i32),
     Unknown,
 }
@@ -85,7 +85,7 @@ struct Parsing<'a> {
 }
 
 impl Parsing<'_> {
-    /// What is no valid record after all is read as a line.
+    /// Text that turns out not to be a valid record is read as a line.
     fn own_records(&mut self, frame: &Frame, piece: Piece<'_>) {
         let mut rest = piece.content;
         while let Some(length) = own_record::read(rest, &mut self.decoder, &mut self.batch) {
@@ -116,7 +116,7 @@ impl Parsing<'_> {
         });
     }
 
-    /// Without an exact time of its own, a line says too little to be known by its bytes.
+    /// Mixes `salt` into the ids of lines without an exact time, as their bytes alone are not unique.
     fn salt_ids(&mut self, first: usize, salt: u64) {
         for index in first..self.batch.len() {
             let fields = self.batch.fields_mut(index);
@@ -216,7 +216,7 @@ impl Parsing<'_> {
         })
     }
 
-    /// For the last record, if it was not understood and is an audit event in another spelling, or part of one.
+    /// Replaces the last record if it was not understood and is a reformatted or partial audit event.
     #[inline]
     fn replace_with_audit_event(&mut self, frame: &Frame, piece: Piece<'_>, offset: u64) -> Option<usize> {
         let is_unclear =

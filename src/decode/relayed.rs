@@ -1,5 +1,5 @@
-//! The context of etcdship's own records, from an earlier tier. They stay as they are, but which stream each is in,
-//! and what that has told of its peers, must be found again for the search for incidents.
+//! The context of etcdship's own records, from an earlier tier. Their fields do not change, but incident detection
+//! needs each record's stream and that stream's peers, which are rebuilt here.
 
 use std::sync::Arc;
 
@@ -16,20 +16,20 @@ const MAX_NAMESAKES: usize = 16;
 /// One member's stream.
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct RelayedStream {
-    /// As the last record told it.
+    /// The origin as the last record stated it.
     told: Arc<Origin>,
-    /// The same, with all that is known of the peers.
+    /// That origin, with all that is known of the peers.
     pub origin: Arc<Origin>,
     identity: Identity,
     log_line: u64,
-    /// That of the first namesake counts for all.
+    /// Among streams with one name, only the first's key is used.
     #[serde(skip)]
     pub routing_key: Arc<str>,
 }
 
 #[derive(Debug)]
 pub struct RelayedStreams {
-    /// For records that name none.
+    /// The cluster of records that name none.
     cluster_name: Option<String>,
     streams: StreamTable<Vec<RelayedStream>>,
     /// The slot of the last record, with its origin and the cluster that its message named.
@@ -41,7 +41,7 @@ impl RelayedStreams {
         Self { cluster_name, streams: StreamTable::default(), last: None }
     }
 
-    /// For the record at `index`, which has the origin that its JSON tells.
+    /// Adds context to the record at `index`, whose origin so far is the one in its JSON.
     pub fn add_context(&mut self, batch: &mut Batch, index: usize, metadata: Option<&MessageMetadata>) {
         let told = batch.record(index).origin;
         if !self.last.as_ref().is_some_and(|(_, last, _)| Arc::ptr_eq(last, told))
@@ -80,7 +80,7 @@ impl RelayedStreams {
             let cluster_name = named.or(told.cluster_name.as_deref()).or(self.cluster_name.as_deref());
             stream.update_origin(Arc::clone(told), cluster_name.map(short_name), namesake);
         } else if !Arc::ptr_eq(&stream.told, told) {
-            // The next record is then known by its address.
+            // A pointer comparison then suffices for the next record.
             stream.told = Arc::clone(told);
         }
         batch.set_origin(index, &stream.origin);
@@ -141,8 +141,8 @@ impl RelayedStream {
     }
 }
 
-/// The member's own stream if it is known; else the one that had not said who it is, and that this line
-/// follows most closely.
+/// Picks among streams with one name: the one with this member's id or name, or else the one without an identity whose
+/// last line number this line follows most closely.
 fn find_namesake(namesakes: &mut Vec<RelayedStream>, told: &Origin, log_line: u64) -> usize {
     let known = || namesakes.iter().enumerate().filter(|(_, it)| it.told.place == told.place);
     let by_id = known().find(|(_, it)| told.member_id.is_some() && it.told.member_id == told.member_id);

@@ -1,11 +1,17 @@
-//! Streams by name, of which the idle ones are forgotten.
+//! Streams by name, with eviction of idle ones.
+
+use std::time::Duration;
 
 use foldhash::HashMap;
 
-/// Past this, the eighth that has been silent longest is forgotten.
+/// Limit: Pushed streams whose identity one decoder remembers, for lines and for relayed records each. The eighth that
+/// has been silent longest is forgotten, and learned again from later lines.
 const MAX_STREAMS: usize = 8192;
-/// A member tells its name and its peers only when it starts, so what is known is kept for long.
-const IDLE_SECONDS: u64 = 24 * 3600;
+/// Limit: Silence for which a pushed stream's identity is remembered. It is forgotten, and learned again from later
+/// lines.
+///
+/// It is long because a member logs its name and its peers only when it starts.
+const MAX_IDLE: Duration = Duration::from_secs(24 * 3600);
 
 #[derive(Debug)]
 pub struct StreamTable<T> {
@@ -66,7 +72,7 @@ impl<T> StreamTable<T> {
         let before = self.len();
         self.seconds = seconds;
         self.entries
-            .retain(|(_, visited, it)| seconds.saturating_sub(*visited) < IDLE_SECONDS && may_stay(it));
+            .retain(|(_, visited, it)| seconds.saturating_sub(*visited) < MAX_IDLE.as_secs() && may_stay(it));
         if self.is_crowded() {
             self.entries.sort_by_key(|(_, visited, _)| std::cmp::Reverse(*visited));
             self.entries.truncate(MAX_STREAMS / 8 * 7);
@@ -87,16 +93,16 @@ mod tests {
     fn the_idle_go_first_and_then_the_longest_silent() {
         let mut table = StreamTable::default();
         let [_, busy] = ["idle", "busy"].map(|name| table.find_or_add(None, name, |_| name.to_owned()));
-        assert!(!table.sweep(IDLE_SECONDS - 1, |_| true));
+        assert!(!table.sweep(MAX_IDLE.as_secs() - 1, |_| true));
         table.visit(busy);
-        assert!(table.sweep(IDLE_SECONDS, |_| true));
+        assert!(table.sweep(MAX_IDLE.as_secs(), |_| true));
         assert_eq!(Vec::from_iter(table.iter()), ["busy"]);
 
         (0..MAX_STREAMS).for_each(|number| _ = table.find_or_add(None, &number.to_string(), str::to_owned));
         table.seconds += 1;
         let busy = table.find_or_add(None, "busy", str::to_owned);
         table.visit(busy);
-        assert!(table.sweep(IDLE_SECONDS + 1, |_| true) && !table.is_crowded());
+        assert!(table.sweep(MAX_IDLE.as_secs() + 1, |_| true) && !table.is_crowded());
         let busy = table.find_or_add(None, "busy", str::to_owned);
         assert_eq!(table.visit(busy), "busy");
     }

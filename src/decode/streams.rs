@@ -16,7 +16,8 @@ use super::wrappers::{Unwrapper, plain_name};
 use crate::etcd::time::Calendar;
 use crate::record::{MessageMetadata, Place, naming};
 
-/// Senders that the streams of messages may tell apart together, before those with most are forgotten.
+/// Limit: Members distinguished by wrappers, over all pushed streams of one decoder. The streams with the most are
+/// forgotten.
 const MAX_SENDERS: usize = 32_768;
 
 /// What is known of every stream of a feed.
@@ -73,7 +74,7 @@ pub struct Stream {
     pub defaults: StreamDefaults,
     pub unwrapper: Unwrapper,
     pub context: Context,
-    /// What its records' ids have in place of a file's first line.
+    /// Takes the place of the hash of a file's first line in its record ids.
     pub seed: u64,
     routing_key: Arc<str>,
 }
@@ -100,18 +101,18 @@ pub type Address = (usize, Option<Arc<str>>);
 
 #[derive(Debug)]
 pub struct Streams {
-    /// That of a file or a pipe.
+    /// The feed's own stream, which is that of a file or a pipe.
     pub own: Stream,
     named: StreamTable<Stream>,
     calendar: Calendar,
-    /// What each spelling of a stream's names has led to. Emptied when streams are forgotten.
+    /// A cache from the joined names of a line to its stream. It is cleared when streams are evicted.
     addresses: HashMap<String, Address>,
-    /// The last that was looked up, and working space for the next.
+    /// The last key and result of `addresses`. `spelling` is scratch space for the next key.
     last: (String, Address),
     spelling: String,
-    /// The message that it was in, if no envelope added any name.
+    /// The message of the last lookup, if no envelope added a name.
     last_unnamed: Option<Arc<MessageMetadata>>,
-    /// Of the named streams together.
+    /// The total number of senders in the named streams.
     pub sender_count: usize,
 }
 
@@ -235,7 +236,7 @@ impl Streams {
             || self.addresses.len() > 4 * self.named.len() + 4096
     }
 
-    /// Only while no frame or open record refers to a slot.
+    /// Evicts idle streams. Call it only while no frame or open record refers to a slot.
     pub fn forget_idle(&mut self, seconds: u64) {
         // Dropping the streams that have over half of an even share halves the count at least.
         let share =

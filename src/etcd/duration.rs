@@ -10,7 +10,7 @@ pub fn parse(text: &str) -> Option<Duration> {
     read_usual(text.as_bytes()).or_else(|| read_any(text))
 }
 
-/// The spelling of most, `100.496869ms`.
+/// The fast path for the usual form, `100.496869ms`.
 #[inline]
 fn read_usual(text: &[u8]) -> Option<Duration> {
     let ([whole @ .., b'.'], end) = text.split_last_chunk()? else { return None };

@@ -1,4 +1,4 @@
-//! Who a member is and whom it knows, learned from its own lines.
+//! A member's identity and its peers, learned from its own lines.
 
 use std::borrow::Cow;
 use std::sync::Arc;
@@ -8,6 +8,8 @@ use serde::{Deserialize, Serialize};
 use super::json;
 use crate::record::{Fields, MemberId, Origin, Peer, text};
 
+/// Limit: Peers remembered for a member. The oldest is forgotten.
+///
 /// etcd advises at most seven members; the rest is room for those that were replaced.
 pub const MAX_PEERS: usize = 64;
 const MAX_NAME_BYTES: usize = 300;
@@ -31,8 +33,8 @@ impl Identity {
         Self { origin: Arc::new(origin), ..Self::default() }
     }
 
-    /// Learns from one record. Its `text` is seldom in the cache, and is touched only where it tells something.
-    /// `given_name` is the user's for the member, which overrules the log's.
+    /// Learns from one record. Its `text` is seldom in the CPU cache, so it is read only where needed. `given_name` is
+    /// the configured name of the member, which overrides the log's.
     #[inline]
     pub fn learn(&mut self, fields: &Fields, text: &str, given_name: Option<&str>) {
         if let Some(id) = fields.writer_id {

@@ -10,7 +10,7 @@ pub fn read_suppression(message: &str) -> Option<(u64, &str)> {
     Some((count.parse().ok()?, unit.trim_end().rsplit('/').next()?))
 }
 
-/// How many lines such a message tells of, if its unit may carry etcd's.
+/// The number of lines that such a message reports as dropped, if its unit may carry etcd's log.
 pub fn suppressed_lines(message: &str) -> Option<u64> {
     let (count, unit) = read_suppression(message)?;
     // A name may have an instance or a role after it, as in `rke2-server`.

@@ -1,4 +1,16 @@
-//! Everything about etcd's log: its formats, what a line means, and who wrote it. No I/O, no async, no wrappers.
+//! Everything about etcd's log: its formats, what a line means, and which member wrote it.
+//!
+//! [`crate::decode`] removes a line's wrappers, and then calls these in order:
+//!
+//! 1. `mask` hides credentials in the line's text, so every field is made from the masked line.
+//! 2. `formats` reads the line into an `Entry`, with the help of `json` and `time`.
+//! 3. `enrich` fills the record's typed fields from the entry. It looks up the event, its tags and the type of any
+//!    error in `catalogue`, whose knowledge is in `.tsv` files.
+//! 4. `identity` learns the member's ids, name, version, peers and leader from its records.
+//!
+//! `scrape` turns a scrape of a member's metrics into a `sample` record, and `journal` reads journald's notices of
+//! dropped lines. Only `identity` keeps state between lines, so the rest can run on any thread. There is no I/O and no
+//! async here.
 
 mod author;
 pub mod catalogue;

@@ -6,7 +6,7 @@ use jiff::tz::TimeZone;
 use crate::record::digits::{Layout, digit_pairs, first_six};
 use crate::record::{Clock, Timestamp};
 
-/// What a written time may leave out.
+/// Supplies what a written time may leave out: the zone and the year.
 #[derive(Clone, Debug, Default)]
 pub struct Calendar {
     /// The zone of times that name none. Absent for UTC.
@@ -41,7 +41,7 @@ impl Written {
         Some((written, &text[text.len() - rest.len()..]))
     }
 
-    /// The same, in the zone that starts `text`, as in `… +05:30`.
+    /// This time in the zone that starts `text`, as in `… +05:30`.
     pub fn with_offset(self, text: &str) -> Self {
         Self { offset_seconds: split_offset(text.as_bytes()).0.or(self.offset_seconds), ..self }
     }
@@ -136,7 +136,7 @@ impl Calendar {
         Some((moment, &rest[rest.len() - after.len()..]))
     }
 
-    /// The same for klog's `0312 09:07:06.412007`.
+    /// Like [`Self::split_yearless`], for klog's `0312 09:07:06.412007`.
     pub fn read_month_and_day(&self, text: &str) -> Option<Timestamp> {
         let (date, rest) = text.as_bytes().split_first_chunk::<5>()?;
         self.in_latest_year(pair(date, 0)?, pair(date, 2)?, split_time_of_day(rest)?.0)

@@ -289,7 +289,7 @@ impl<'a> Record<'a> {
         &self.batch_text[self.fields.text.start as usize..self.fields.text.end as usize]
     }
 
-    /// The text that the spans count in, and whatever follows it in the batch.
+    /// The text that the spans index, and whatever follows it in the batch.
     #[inline]
     pub(crate) fn text_onwards(&self) -> &'a [u8] {
         &self.batch_text.as_bytes()[self.fields.text.start as usize..]
@@ -304,7 +304,7 @@ impl<'a> Record<'a> {
         self.fields.origin as usize
     }
 
-    /// What the stream has told of the peer that this record is about.
+    /// What the stream has stated about this record's peer.
     pub(crate) fn peer(&self) -> Option<&'a Peer> {
         self.origin.peer(self.fields.peer_id?)
     }

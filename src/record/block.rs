@@ -4,10 +4,14 @@ use bytes::Bytes;
 
 use super::Timestamp;
 
-/// Past this, a record is cut and marked. etcd's longest lines are a few kilobytes.
+/// Limit: Bytes in a record, where a control character counts as six, as in JSON. The rest is skipped, and
+/// `parse_problem` is `too_long`.
+///
+/// etcd's longest lines are a few kilobytes.
 pub const MAX_RECORD_BYTES: usize = 1 << 20;
 
-/// A sender chooses the names of its streams and clusters, so each is cut to this.
+/// Limit: Bytes in a name that a sender gives, such as a stream's or a cluster's. The name is cut. A relayed record
+/// keeps its names whole, except its cluster's, but incident events have the cut ones.
 pub const MAX_NAME_BYTES: usize = 512;
 
 /// Whole lines of one file, before parsing. The last lacks its newline only at the file's end, or
@@ -28,7 +32,8 @@ pub struct Block {
 pub struct Message {
     pub body: Body,
     pub metadata: Arc<MessageMetadata>,
-    /// Tells it from an equal message, and is the same if it is read again. 0 if there is nothing like that.
+    /// Distinguishes it from an identical message, and is the same if it is read again. 0 if the source has no
+    /// positions.
     pub position: u64,
 }
 
@@ -63,13 +68,13 @@ pub struct Entry {
     pub line: Bytes,
 }
 
-/// What the way that a message came by says of it.
+/// What the transport, such as a request's path or a Kafka header, says about a message.
 #[derive(Clone, Debug, Default, PartialEq)]
 pub struct MessageMetadata {
-    /// These two overrule the envelopes.
+    /// This and `cluster_name` override the envelopes.
     pub stream: Option<String>,
     pub cluster_name: Option<String>,
-    /// These two are for lines whose envelopes name none.
+    /// This and `default_cluster_name` are for lines whose envelopes name none.
     pub default_stream: String,
     pub default_cluster_name: Option<String>,
     /// Whether several members may be writing to `default_stream`.

@@ -38,7 +38,7 @@ pub struct Field {
     pub name: &'static str,
     pub holds: FieldType,
     pub span: Option<SpanPlace>,
-    /// Whether all records with one origin have the same.
+    /// Whether the value comes from the origin, and so is the same for all records that share one.
     pub is_of_origin: bool,
     pub(super) meaning: &'static str,
     pub(super) is_required: bool,

@@ -15,12 +15,12 @@ pub const MAX_ZONE_ERROR: Duration = Duration::from_secs(24 * 3600);
 /// A line that is older than this when it arrives is part of a backlog.
 pub const MAX_LIVE_AGE: Duration = Duration::from_secs(30);
 
-/// The times of one stream's latest lines.
+/// Tracks the times of one stream's latest lines, to correct a single wrong date.
 #[derive(Clone, Copy, Debug, Default, Serialize, Deserialize)]
 pub struct Dating {
-    /// Of the last line, as it was logged.
+    /// The time of the last line, as it was logged.
     last: Option<Timestamp>,
-    /// What that was corrected to, if it was.
+    /// The corrected time of the last line, if it was corrected.
     correction: Option<Timestamp>,
     /// When that line came, by this machine's clock.
     arrived_at: Timestamp,

@@ -226,7 +226,7 @@ pub struct Fields {
     pub is_reminder: bool,
     /// Whether a sender pushed it into a live run, so that it has not been merged by time with other streams.
     pub is_unordered: bool,
-    /// For a line whose date is far from those around it, the time by which it is ordered and judged.
+    /// For a line whose date is far from those around it, the time used for ordering and incident detection.
     pub corrected_time: Option<Timestamp>,
     /// For a line whose time is missing or has only seconds, a neighbour's, which keeps its place in a store that sorts.
     pub sort_time: Option<Timestamp>,
@@ -265,7 +265,7 @@ pub struct Fields {
     pub is_cited: bool,
     /// The members of the `incident` object, without its braces.
     pub incident: Option<Span>,
-    /// The same for the `sample` object.
+    /// The members of the `sample` object, without its braces.
     pub sample: Option<Span>,
     pub logger: Option<Span>,
     pub caller: Option<Span>,

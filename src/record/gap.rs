@@ -2,7 +2,7 @@ use std::sync::Arc;
 
 use super::{Batch, Clock, Level, Origin, RecordId, RecordType, Timestamp};
 
-/// Something that is known to be lost, to be told in the stream where it would have been.
+/// A known loss, which is reported in the stream where the lost data would have been.
 #[derive(Clone, Debug, Default)]
 pub struct Loss {
     /// What, how much and why.
@@ -11,7 +11,7 @@ pub struct Loss {
     pub records: Option<u64>,
     /// When it became known, if that was before it was read.
     pub time: Option<Timestamp>,
-    /// Tells this loss from others with the same message, and is the same if it is reported again.
+    /// Distinguishes this loss from others with the same message, and is the same if it is reported again.
     pub seed: u64,
 }
 

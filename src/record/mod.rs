@@ -1,7 +1,19 @@
-//! The record that every component shares, and the batches that carry it.
+//! The record that every component shares, and the batches that carry it. This module knows no component.
 //!
-//! A batch owns one text buffer. Each record is a set of typed fields, whose strings are spans of
-//! that buffer, already escaped for JSON so that the common output is a copy.
+//! A [`Batch`] owns one text buffer. Each record in it is a set of typed `Fields`, whose strings are spans of that
+//! buffer, already escaped for JSON (`text`), so that writing JSON is mostly copying. What is constant for a run of
+//! records, such as the member and the file, is in a shared `Origin`. A [`Record`] is a borrowed view of all three.
+//!
+//! | Files | Job |
+//! |---|---|
+//! | `block`, `naming`, `watermark` | From sources: unparsed input, what a path implies, and how far they have read |
+//! | `batch`, `fields`, `origin`, `raw`, `pool` | Storage |
+//! | `table` | The one list of fields, from which `by_name`, `schema` and the JSON codec are generated |
+//! | `overlay`, `rewrite`, `cut` | Edits. What the typed fields cannot hold goes in the record's overlay |
+//! | `gap`, `heartbeat`, `sample` | Records that are not log lines |
+//! | `dating`, `sort_time` | Times to order by, for lines whose own time is wrong or coarse |
+//!
+//! A span is valid only with the text of its own record, and a record needs an origin before it is viewed.
 
 mod batch;
 mod block;

@@ -24,7 +24,7 @@ pub struct Origin {
     pub member_id: Option<MemberId>,
     pub member_name: Option<String>,
     pub etcd_version: Option<String>,
-    /// The members that the stream has told of, this one included.
+    /// The members that the stream has mentioned, this one included.
     pub peers: Vec<Peer>,
     /// Whether its lines can be any member's, as nothing tells them apart.
     #[serde(skip)]

@@ -89,7 +89,7 @@ impl Batch {
         }
     }
 
-    /// Covers a field with another value, or with none, and leaves the typed fields as they are.
+    /// Overrides or hides a field, and leaves the typed fields as they are.
     pub(crate) fn overlay(&mut self, index: usize, name: &str, value: Option<Value<'static>>) {
         let overlay = self.fields_mut(index).overlay.get_or_insert_default();
         overlay.hides_own |= Field::named(name).is_some();
@@ -109,7 +109,7 @@ impl Batch {
         overlay.hides_own = true;
     }
 
-    /// Lets a new stamp show, where an earlier tier's had a kind or a severity that this version does not know.
+    /// Removes an earlier tier's incident kind or severity that this version does not know, so that a new one shows.
     #[inline]
     pub(crate) fn forget_given_stamp(&mut self, index: usize) {
         if self.fields_mut(index).overlay.is_some() {

@@ -60,7 +60,7 @@ pub struct Metrics {
     pub quota_bytes: u64,
     pub revision: u64,
     pub compact_revision: u64,
-    /// Rises each time an alarm is raised again, and falls by one at its end, so only a change tells anything.
+    /// Rises each time an alarm is raised again, and falls by one at its end, so only a change is meaningful.
     pub alarm_activations: u64,
     pub fsyncs: u64,
     pub fsync_micros: u64,

@@ -35,7 +35,7 @@ macro_rules! field_table {
                 /// The same in every version and format, such as `request.slow_apply`. `unknown` if the
                 /// catalogue lacks the message, `foreign` if etcd did not write it
                 event_name: word(event_name) required;
-                /// What the line shows, which may be nothing. `etcdship explain` describes each tag and event
+                /// What the line shows; the list may be empty. `etcdship explain` describes each tag and event
                 tags: tags(tags) required;
                 /// The line's main duration
                 duration_ms: millis(duration);
@@ -88,8 +88,7 @@ macro_rules! field_table {
                 error_message: text(error_message);
                 /// zap's stack, or the dump of a crash
                 stacktrace: text(stacktrace);
-                /// The incident that the record is evidence for, or tells of. It stays the same as the
-                /// incident grows
+                /// The incident that the record is evidence for, or reports. It stays the same as the incident grows
                 incident_id: record_id(incident_stamp?.id);
                 /// The incident's kind as known at this record, such as `quorum_loss` or `latency`
                 incident_kind: word(incident_stamp?.kind);
@@ -99,9 +98,9 @@ macro_rules! field_table {
                 incident: object(incident);
                 /// On a `sample` only: what the member's endpoints and its host showed
                 sample: object(sample);
-                /// The leader, as far as the stream has told. Absent while there is none
+                /// The leader, as last stated in the stream. Absent while there is none
                 leader_id: member_id(leader_id);
-                /// The latest term that the stream has told
+                /// The latest term stated in the stream
                 raft_term: integer(raft_term);
                 /// The other member that the line is about
                 peer_id: member_id(peer_id);
@@ -116,7 +115,12 @@ macro_rules! field_table {
                 /// Every original field that has no place of its own here, names and values untouched. For a
                 /// line of text, the values in its sentence, under zap's names
                 etcd: object(etcd);
-                /// What is wrong with a damaged record
+                /// What is wrong with a damaged record: `truncated`, its start or end is missing; `too_long`, it was
+                /// cut at the size limit or to fit its destination; `too_many_lines`, it was cut at the limit on lines;
+                /// `too_deep`, a value is nested too deeply and kept as text; `invalid_utf8`, bad bytes were replaced
+                /// with U+FFFD; `invalid_json`, the JSON breaks part-way, and the rest is in `etcd.unparsed`;
+                /// `invalid_time`, `ts` cannot be read and is kept in `etcd`. The fields that can be read are filled in
+                /// as usual
                 parse_problem: problem(parse_problem);
                 /// On a `gap`: the fewest bytes that were lost, where it is known
                 lost_bytes: integer(lost_bytes);
@@ -132,13 +136,19 @@ macro_rules! field_table {
                 /// `log`, read from the input; `incident`, an event that etcdship adds; `gap`, a known loss;
                 /// `summary`, the repeats of a line; `heartbeat`, a sign of life; or `sample`, a member's metrics
                 record_type: record_type(record_type) required;
-                /// 32 hex digits to deduplicate on
+                /// 32 hex digits to deduplicate on. For a line of a file or standard input, it is the XXH3-128 hash of
+                /// four little-endian 64-bit numbers: the high and the low half of the XXH3-128 hash of the record's
+                /// text (with wrappers, before masking, without its line end); the XXH3-64 hash of the file's first
+                /// line, without its newline; and the record's offset in the uncompressed file. So it survives a
+                /// restart, a rename and compression, and identical lines differ. A pushed line keeps its id when its
+                /// request is retried or its Kafka message is read again. A joined request has the id of its first
+                /// line, and a summary's derives from its count, its time and the id of one repeat
                 record_id: record_id(record_id) required;
             }
             origin {
-                /// As configured
+                /// The cluster's name, from the configuration, the sender or an envelope
                 cluster_name: plain(cluster_name);
-                /// Strings, as configured
+                /// Strings: the configured labels, and any that `envelope_labels` keeps
                 labels: labels(labels);
                 /// The cluster's id once it is learned, in etcd's hex, without padding
                 cluster_id: member_id(cluster_id);

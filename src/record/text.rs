@@ -198,7 +198,7 @@ pub fn printable(text: &str) -> Cow<'_, str> {
     with_escapes(text, is_hidden, |character, out| out.extend(character.escape_default()))
 }
 
-/// The same for JSON, or for escaped text, whose meaning and line ends stay as they are.
+/// Like [`printable`], for JSON or escaped text, whose meaning and line ends stay as they are.
 pub fn printable_json(json: &str) -> Cow<'_, str> {
     let write_escape =
         |character, out: &mut String| out.push_str(&format!("\\u{:04x}", u32::from(character)));

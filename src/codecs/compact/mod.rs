@@ -1,7 +1,24 @@
 //! The `compact` encoding: one logfmt line that starts with a sentence, and has each fact of etcd's line once.
 //!
-//! A line depends on nothing but its record, so one that is sent again is the same line. [`expand`] turns it back
-//! into what etcd logged.
+//! `msg` says what was asked of which object, as in `get leases kube-system/lock failed`, or is etcd's message with
+//! members' names in place of their ids. Each fact follows under the record's name for it, or else as `etcd.NAME`. What
+//! a request's text holds beyond the record's fields keeps etcd's name, such as `limit` or `mod_revision`.
+//!
+//! | Left out | Where to find it |
+//! |---|---|
+//! | The [`CONTEXT`] fields that Loki holds | In its timestamp, labels and metadata. Elsewhere they end the line |
+//! | Digits below a microsecond, in a duration of 1 ms or more | Nowhere |
+//! | A start within 2 ms of the time minus the duration | Nowhere |
+//! | `expected-duration` of 100 ms, `request count` of 0, sizes of -1 | Any other value is written |
+//! | The stream's constants: ids, version, pod and file | In the lines that state them, and in every heartbeat |
+//! | `record_id`, and fields derived from other lines, such as `request_id` and `raft_term` | Only in `json` |
+//! | An incident's evidence and reasoning | Its lines have its `incident_id`; `report --from-loki` gives the rest |
+//! | An incident's next steps, except the first of a critical one | `report --from-loki` |
+//!
+//! A line depends only on its record, so a retry sends the same line, and Loki drops the duplicate. So that Loki keeps
+//! identical lines of the log apart, a line without an exact time or a line number also has a short `id`.
+//!
+//! [`expand()`] turns a line back into what etcd logged. Only `--from-loki` uses it; no other source reads `compact`.
 
 mod expand;
 mod forms;
@@ -18,10 +35,10 @@ use crate::etcd::catalogue::{self, pattern::Captures};
 use crate::etcd::json;
 use crate::record::{Clock, Field, MemberId, Record, RecordType, text};
 
-/// What a line has only if its destination does not hold it apart, as Loki does in labels and metadata.
+/// The fields that are written only if the destination does not store them separately, as Loki does.
 pub const CONTEXT: [&str; 8] =
     ["timestamp", "level", "event_name", "tags", "incident_id", "record_type", "cluster_name", "instance"];
-/// Fields that follow from the lines around a line.
+/// Fields that are derived from other lines.
 const FROM_OTHER_LINES: [&str; 6] =
     ["request_id", "incident_kind", "incident_severity", "leader_id", "raft_term", "peer_name"];
 
@@ -83,7 +100,7 @@ fn start(escaped: &str, pairs: &mut Pairs<'_>) {
     pairs.put("\"");
 }
 
-/// For any of etcd's lines but a request's.
+/// Writes any etcd line other than a request's.
 fn write_message(record: Record<'_>, pairs: &mut Pairs<'_>) {
     let (fields, message) = (record.fields, record.escaped(record.fields.message));
     let (members, origin) = (fields.etcd.map_or("", |members| record.escaped(members)), record.origin);
@@ -164,7 +181,7 @@ fn long_words(text: &str) -> impl Iterator<Item = (usize, &str)> {
     })
 }
 
-/// Whether the members were taken from the message, and so tell nothing more.
+/// Whether the members were captured from the message, and so add nothing to it.
 fn are_captures(message: &str, members: &str) -> bool {
     let value = text::find_byte(members.as_bytes(), 0, b':').map_or("", |colon| &members[colon + 1..]);
     if !message.contains(value.trim_start_matches('"').split([',', '"', '\\']).next().unwrap_or_default()) {
@@ -180,7 +197,7 @@ fn are_captures(message: &str, members: &str) -> bool {
     are_all
 }
 
-/// What any of etcd's lines may have.
+/// Writes the fields that any etcd line may have.
 #[inline]
 fn write_rest(record: Record<'_>, pairs: &mut Pairs<'_>) {
     let fields = record.fields;
@@ -202,7 +219,8 @@ fn write_rest(record: Record<'_>, pairs: &mut Pairs<'_>) {
     record.added().for_each(|(name, value)| pairs.field(name, value));
 }
 
-/// Its evidence is left out, as the lines have the incident's id, and so are all steps but the fix of an outage.
+/// Leaves out the evidence, whose lines have the incident's id, and all next steps but the first of a critical
+/// incident.
 fn write_incident(record: Record<'_>, pairs: &mut Pairs<'_>) {
     let (fields, mut is_critical) = (record.fields, false);
     start(record.escaped(fields.message), pairs);
@@ -230,8 +248,8 @@ fn write_incident(record: Record<'_>, pairs: &mut Pairs<'_>) {
     record.added().for_each(|(name, value)| pairs.field(name, value));
 }
 
-/// For a record that is not one of etcd's lines, or whose own fields a transform has covered. One that etcdship has
-/// made, such as a heartbeat, says what is constant for its stream.
+/// Writes a record that is not an etcd line, or in which a transform has overridden a built-in field. A record that
+/// etcdship made, such as a heartbeat, includes its stream's constants.
 #[cold]
 fn write_by_name(record: Record<'_>, pairs: &mut Pairs<'_>) {
     start(&text::escape(&record.get("message").map(|it| it.to_string()).unwrap_or_default()), pairs);

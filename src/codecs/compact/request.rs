@@ -1,4 +1,4 @@
-//! The compact line of a slow request, whose etcd line tells most things twice.
+//! The compact line of a slow request, whose etcd line states most things twice.
 
 use std::time::Duration;
 

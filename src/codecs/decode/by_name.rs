@@ -1,5 +1,5 @@
-//! The general path: a record in any order and spelling. The typed fields take what they can, and whatever they
-//! would not write as it was given is laid over them.
+//! The general path: a record in any order and formatting. The typed fields take what they can. A value that they would
+//! not reproduce exactly goes in the record's overlay.
 
 use std::borrow::Cow;
 use std::fmt;

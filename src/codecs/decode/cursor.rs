@@ -14,7 +14,7 @@ pub struct Cursor<'a> {
     rest: &'a [u8],
     /// Where `json` is or will be in the record's text.
     offset: usize,
-    /// False once a value was understood, but the encoder would spell it otherwise.
+    /// False once a value was read that the encoder would format differently.
     pub is_exact: bool,
     /// Escaped. It has no typed field, as it belongs to the origin.
     pub peer_name: Option<&'a str>,

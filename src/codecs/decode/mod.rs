@@ -17,7 +17,10 @@ use std::sync::Arc;
 use crate::record::{Batch, Draft, Origin, Raw, RequestLine, Route};
 use origins::Origins;
 
-/// Of one record, since its added fields are searched one by one.
+/// Limit: Fields in one of etcdship's own records that is read back. It is not accepted as a record; as input, it is
+/// read as an ordinary line.
+///
+/// Added fields are searched one by one.
 const MAX_FIELDS: usize = 1024;
 
 /// What sinks use of a record, but its JSON does not hold.

@@ -22,7 +22,7 @@ thread_local! {
     static SPARE: Cell<Option<Box<Cache>>> = const { Cell::new(None) };
 }
 
-/// One decoder's origins. What earlier decoders have left only saves time: it changes no result.
+/// One decoder's origins. The cache that it inherits from earlier decoders changes no result.
 #[derive(Default)]
 pub struct Origins {
     cache: Option<Box<Cache>>,
@@ -39,7 +39,7 @@ struct Cache {
 }
 
 struct Entry {
-    /// As the members alone tell it.
+    /// The origin as read from the members alone.
     origin: Arc<Origin>,
     /// With the peers that this decoder's records have named, or with what a dead letter adds.
     adapted: Option<Arc<Origin>>,

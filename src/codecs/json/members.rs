@@ -11,14 +11,14 @@ use crate::record::{
 
 pub struct Members<'a> {
     pub peer: Option<&'a Peer>,
-    /// What the record's spans count in.
+    /// The text that the record's spans index.
     pub text: &'a [u8],
     pub writer: StagedWriter<'a>,
     pub date: &'a mut LastDate,
 }
 
 impl Members<'_> {
-    /// One of this program's own words, which need no escaping.
+    /// Writes one of etcdship's own constant strings, which need no escaping.
     #[inline(always)]
     pub fn word(&mut self, key: &[u8], word: Option<&'static str>) {
         if let Some(word) = word {
@@ -175,7 +175,7 @@ impl Members<'_> {
     }
 }
 
-/// The same for the kinds that an origin has.
+/// Writes the members that come from an origin.
 pub struct OriginMembers(pub Vec<u8>);
 
 impl OriginMembers {

@@ -90,7 +90,7 @@ pub fn write_string(plain: &str, out: &mut Vec<u8>) {
     out.push(b'"');
 }
 
-/// The general path, for records whose own fields a transform has covered.
+/// The general path, for records in which a transform has overridden a built-in field.
 fn write_by_name(record: Record<'_>, out: &mut Vec<u8>) {
     write_object(record.all(), out);
 }

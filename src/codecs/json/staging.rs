@@ -1,7 +1,7 @@
-//! Where a record's many short pieces are put together.
+//! A small buffer in which a record's many short pieces are put together.
 //!
-//! Appending a piece to a `Vec` takes a capacity check and a call. On a pad of fixed size, a piece is
-//! written in a few whole moves that may run past its end, as the next piece covers the excess.
+//! Appending a piece to a `Vec` takes a capacity check and a call. In a buffer of fixed size, a piece is written in a
+//! few fixed-size copies that may run past its end, as the next piece overwrites the excess.
 
 const STAGING_BYTES: usize = 2048;
 /// The most that one piece may touch.
@@ -17,7 +17,7 @@ impl Default for StagingBuffer {
     }
 }
 
-/// Appends to `out` by way of a pad. What is on the pad gets there at [`StagedWriter::flush`].
+/// Appends to `out` through the staging buffer, whose contents reach `out` at [`StagedWriter::flush`].
 pub struct StagedWriter<'a> {
     staging: &'a mut StagingBuffer,
     used: usize,

@@ -13,21 +13,22 @@ use crate::decode::own_record;
 use crate::decode::wrappers::{Line, MAX_JOINED_LINES, Part, Unwrapper, has_metadata, is_bare};
 use crate::record::{Body, MAX_RECORD_BYTES, Message, MessageMetadata};
 
-/// Different lines of one message among which twins are known.
+/// How many distinct lines of one message are counted, so that identical lines get different ids.
 const MAX_COUNTED: usize = 100_000;
 const USUAL_LINE_BYTES: usize = 256;
 
-/// A message has no place in a file. Its lines are known by their stream, their bytes, and their ordinal among twins.
+/// The state of framing one message. It has no file offset, so a line's id comes from its stream, its bytes, and the
+/// number of identical lines before it.
 pub struct Pushed {
     metadata: Arc<MessageMetadata>,
     position: u64,
-    /// What tells this message from others.
+    /// Distinguishes this message from others: its position, or else a hash of its body.
     salt: u64,
-    /// How often each line has come. They are counted within a message, so that one sent again gives the same ids.
+    /// How often each line has occurred. Counts are per message, so a message that is sent again gives the same ids.
     line_counts: HashMap<u64, u64>,
     may_have_metadata: bool,
-    /// Whether it is a page out of a store. Its lines are known by their time there too, which tells twins in
-    /// different pages apart, and is the same wherever a page starts.
+    /// Whether it is a page of a store's answer. Ids then include the store's time, which separates identical lines on
+    /// different pages and does not depend on where a page starts.
     is_page: bool,
 }
 
@@ -164,7 +165,7 @@ impl StreamDecoder {
         });
     }
 
-    /// Has `frame` add to the stream that a message and an envelope name. It is given the stream's seed too.
+    /// Calls `frame` with the unwrapper and the id seed of the stream that the message and the envelope name.
     #[inline]
     fn in_stream(
         &mut self,

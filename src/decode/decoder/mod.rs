@@ -20,7 +20,7 @@ use messages::Pushed;
 /// Entries that are framed at once, so that those which give no record cannot hold up other tasks.
 const MAX_ENTRIES_AT_ONCE: usize = 4 * MAX_FRAMES;
 
-/// What is left of something that a source has read.
+/// The part of a block, an export or a message that has not been framed yet.
 pub struct Input(Kind);
 
 enum Kind {
@@ -145,7 +145,7 @@ impl StreamDecoder {
         }
     }
 
-    /// A file is one stream, so the names in an envelope tell its senders apart.
+    /// A file is one stream, so the names in an envelope select a sender within it.
     fn frame_exported(&mut self, entry: EntryRef<'_>, start: &Block, expected: Expected) {
         let (offset, line) =
             (start.offset + entry.offset as u64, start.lines_before + entry.lines_before + 1);
@@ -197,7 +197,7 @@ impl StreamDecoder {
         self.frames.take()
     }
 
-    /// Takes what was parsed of each [`Self::take_frames`], in the same order.
+    /// Completes parsed records. Call it in the order in which [`Self::take_frames`] returned their frames.
     pub fn add_context(&mut self, Parsed { mut batch, infos, runs }: Parsed) -> Batch {
         let mut start = 0;
         for run in runs {
@@ -254,7 +254,7 @@ impl StreamDecoder {
         self.streams.own.context.heartbeat(&self.streams.own.defaults, now)
     }
 
-    /// Streams and senders together.
+    /// The number of streams plus the number of senders in them.
     pub fn stream_count(&self) -> usize {
         self.streams.len() + self.relayed.len()
     }
@@ -264,8 +264,8 @@ impl StreamDecoder {
         self.streams.is_crowded() || self.relayed.is_crowded() || self.frames.labels.is_crowded()
     }
 
-    /// Only when all open records are ended, and all frames have had their context. `seconds` count from any fixed
-    /// moment.
+    /// Evicts idle streams. Call it only when no record is open and every frame has been through [`Self::add_context`].
+    /// `seconds` count from any fixed moment.
     pub fn forget_idle(&mut self, seconds: u64) {
         self.streams.forget_idle(seconds);
         self.relayed.forget_idle(seconds);

@@ -8,8 +8,12 @@ use foldhash::HashMap;
 use crate::etcd::json;
 use crate::record::text;
 
+/// Limit: Names in `envelope_labels`. The configuration is rejected.
 pub const MAX_NAMES: usize = 16;
+/// Limit: Bytes in the value of a label kept by `envelope_labels`. The value is cut.
 const MAX_VALUE_BYTES: usize = 256;
+/// Limit: Combinations of `envelope_labels` values that one decoder holds at a time. Records with further combinations
+/// lack these labels, and a warning is logged.
 const MAX_SETS: usize = 16_384;
 /// The objects in which agents and stores put labels.
 const HOLDERS: [&str; 9] = [
@@ -27,7 +31,7 @@ const MAX_DEPTH: usize = 3;
 
 type Labels = BTreeMap<String, String>;
 
-/// Stands for one set of labels. The default is none.
+/// The index of an interned set of labels. The default is the empty set.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash)]
 pub struct LabelSet(u16);
 
@@ -47,14 +51,14 @@ impl KeptLabels {
         self.sets.get(usize::from(set.0).checked_sub(1)?)
     }
 
-    /// Those that a store has for a line. The first of a name counts.
+    /// Interns the wanted labels among a store's labels for a line. The first of each name wins.
     #[inline]
     pub fn of_pairs(&mut self, pairs: &[(String, String)]) -> LabelSet {
         let wanted = pairs.iter().rev().filter(|(name, _)| self.names.contains(name));
         self.add(wanted.map(|(name, value)| (name.clone(), cut(value))).collect())
     }
 
-    /// Those of an envelope, on top of `outer`.
+    /// Interns the wanted labels of an envelope, added to `outer`.
     #[inline]
     pub fn of_object(&mut self, object: &str, outer: LabelSet) -> LabelSet {
         if self.names.is_empty() {
@@ -107,7 +111,7 @@ impl KeptLabels {
         self.sets.len() >= MAX_SETS / 2
     }
 
-    /// Only while nothing refers to a set.
+    /// Clears all sets. Call it only while nothing refers to one.
     pub fn forget(&mut self) {
         *self = Self::new(std::mem::take(&mut self.names));
     }

@@ -1,4 +1,4 @@
-//! What one pass over an object's members finds.
+//! Scans a JSON object once, and collects the members that `names.tsv` knows.
 
 use std::cell::Cell;
 
@@ -11,10 +11,10 @@ use crate::record::text;
 const MAX_LABEL_DEPTH: usize = 3;
 /// Members that may hold the line. An envelope has two or three at most.
 const MAX_HOLDERS: usize = 4;
-/// A label with one of these words in its name tells members apart, where none has a known name.
+/// If no label has a known name, one with any of these words in its name identifies the etcd member.
 const MEMBER_WORDS: [&str; 7] = ["etcd", "member", "node", "host", "instance", "pod", "server"];
 
-/// A member that has a row, with its value as written.
+/// A JSON member that has a row in `names.tsv`, with its value as written.
 #[derive(Clone, Copy)]
 pub struct Found<'a> {
     pub row: Row,
@@ -26,7 +26,7 @@ pub struct Found<'a> {
 #[derive(Default)]
 pub struct KnownMembers<'a> {
     best: [Option<Found<'a>>; Role::COUNT],
-    /// Those with the role of the line, best first.
+    /// The members that may hold the line, best first.
     pub holders: [Option<Found<'a>>; MAX_HOLDERS],
     /// Whether any has a name that only shippers use.
     pub is_shippers: bool,
@@ -71,7 +71,7 @@ impl<'a> KnownMembers<'a> {
         length
     }
 
-    /// Returns what the object tells, if that is only whose the line is, and so is likely to come again.
+    /// Reads a nested object. Returns a cache entry if it only names the line's source, and so is likely to recur.
     fn add_object(&mut self, name: &str, object: &'a str) -> Option<Repeated> {
         self.add(name, object, false);
         let node =

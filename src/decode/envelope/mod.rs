@@ -37,7 +37,7 @@ pub struct Envelope<'a> {
     pub file: &'a str,
     /// Any other name that tells members apart: a compose service, a file that grep names.
     pub label: &'a str,
-    /// Only that of a message's entry. Elsewhere it travels in the frame.
+    /// Set only for an entry of a message. Elsewhere the labels travel in the frame.
     pub kept_labels: labels::LabelSet,
 }
 
@@ -64,7 +64,7 @@ impl<'a> Envelope<'a> {
         };
         let file = if members.get(Role::File).is_some_and(is_file) { members.text(Role::File) } else { "" };
         let pod = members.text(Role::Pod);
-        // Beside a pod's name, a label such as `instance` tells nothing more.
+        // With a pod's name, a label such as `instance` adds nothing.
         let label = if pod.is_empty() && self.pod.is_empty() { members.text(Role::Member) } else { "" };
         for (name, told) in [
             (&mut self.cluster, members.text(Role::Cluster)),
@@ -99,7 +99,7 @@ impl<'a> Envelope<'a> {
     }
 }
 
-/// Whether a label, or a column of a table, says whose a line is.
+/// Whether a label, or a column of a table, identifies a line's source.
 pub fn is_telling_label(name: &str) -> bool {
     let mut members = KnownMembers::default();
     members.add_label(name, "any", 1);
@@ -136,8 +136,8 @@ pub struct Opener<'c> {
 }
 
 impl Opener<'_> {
-    /// If `text` starts with an envelope, in any spelling of JSON: gives `take` what it says on top of `outer`, what is
-    /// in it, and its length, which is returned too.
+    /// If `text` starts with an envelope, in any JSON formatting, calls `take` with its metadata added to `outer`, its
+    /// content and its length. Returns the length.
     #[inline]
     pub fn open(
         self,
@@ -190,7 +190,7 @@ impl Opener<'_> {
                 false => opener.read_held(*holder, object, members, level),
             })
             .or_else(|| opener.read_parsed(object, members, level))?;
-        // Its time is gone, by which a line is otherwise known for zap's.
+        // A zap line is normally recognised by its `ts`, which the agent has removed.
         if members.has_caller && !members.has_ts && told.author == Author::Unknown {
             told.author = Author::Etcd;
         }

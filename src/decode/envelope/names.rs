@@ -4,7 +4,7 @@ use std::sync::LazyLock;
 
 use foldhash::HashMap;
 
-/// What a member of an envelope tells.
+/// What a member of an envelope holds.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Role {
     Line,
@@ -31,7 +31,7 @@ pub enum Role {
 impl Role {
     pub const COUNT: usize = Self::Unused as usize + 1;
 
-    /// Whether it says whose line this is.
+    /// Whether it identifies the line's source.
     pub fn is_name(self) -> bool {
         (Self::Cluster as usize..=Self::Member as usize).contains(&(self as usize))
     }
@@ -109,7 +109,7 @@ fn read_row(line: &str, rank: u8) -> Option<(&str, Row)> {
 }
 
 impl Node {
-    /// Under every way to split the path into nested names, as any of its dots may be part of a name.
+    /// Inserts `row` under every split of `path` into nested names, as any of its dots may be part of a name.
     fn insert(&mut self, path: &str, row: Row) {
         self.children.entry(path.into()).or_default().rows.push(row);
         for (dot, _) in path.match_indices('.') {

@@ -1,4 +1,4 @@
-//! Puts together again a line that an agent has parsed.
+//! Rebuilds the zap line that an agent has parsed into fields.
 
 use super::members::{KnownMembers, is_added_to_line};
 use super::names::{ROOT, Role};

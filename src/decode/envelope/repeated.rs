@@ -1,5 +1,5 @@
-//! The latest objects of names, such as `kubernetes`. An agent adds the same one to every line of a stream, so it is
-//! read once and then only compared. What is remembered saves time, and changes no result.
+//! A cache of recent metadata objects, such as `kubernetes`. An agent adds the same one to every line of a stream, so
+//! it is parsed once and then only compared. The cache changes no result.
 
 use std::cell::RefCell;
 use std::ops::Range;
@@ -12,10 +12,10 @@ pub const MAX_BYTES: usize = 16 << 10;
 const MAX_OBJECTS: usize = 8;
 
 pub struct Repeated {
-    /// Of the member whose value it is.
+    /// The key under which the object was found.
     pub name: Box<str>,
     pub object: Box<str>,
-    /// What it tells, and where in it.
+    /// The names in the object, each with the range of its value.
     pub names: Vec<(Row, Range<usize>)>,
     pub is_shippers: bool,
 }

@@ -8,10 +8,13 @@ use crate::decode::envelope::Expected;
 use crate::etcd::time::Calendar;
 use crate::record::{Block, MAX_RECORD_BYTES};
 
-/// An export is held in memory, with up to five times as much for its entries.
+/// Limit: Bytes in an export from a log store, which takes up to six times its size in memory. It is read in pieces,
+/// which may be cut or out of order, and the exit status is 1.
 pub const MAX_EXPORT_BYTES: usize = 256 << 20;
 
-/// The same for a log that names its members, and may give them one after another. The rest is read as it comes.
+/// Limit: Bytes merged by time in one input that names several members, such as `kubectl logs --prefix`. The rest is
+/// read in the order in which it comes. From a pipe that stays open only the first burst is merged, and with `-f`
+/// nothing is.
 const MAX_MERGED_BYTES: usize = 64 << 20;
 
 /// Stands between a file's blocks and its decoder. Those of an ordinary log pass straight through.
@@ -20,7 +23,7 @@ pub struct ExportBuffer {
     kept_labels: Vec<String>,
     /// Whether its source waits for more, so that the first line must not wait for the second.
     is_live: bool,
-    /// The file whose lines pass, by the hash of its first.
+    /// The file that is being passed through, by the hash of its first line.
     log: Option<u64>,
     held: Option<Held>,
 }
@@ -29,12 +32,12 @@ struct Held {
     /// Where the text starts.
     start: Block,
     text: Vec<u8>,
-    verdict: Verdict,
+    kind: FileKind,
 }
 
 /// What a file is, by its first lines.
 #[derive(Clone, Copy, PartialEq, Eq)]
-enum Verdict {
+enum FileKind {
     Log,
     /// A log whose lines say whose they are, as those of `kubectl logs --prefix` do.
     Members,
@@ -51,12 +54,12 @@ impl ExportBuffer {
         self.held.is_none()
     }
 
-    /// Whether what it holds must be taken before `block` is pushed, as that is of another file.
+    /// Whether `block` is of another file, so that the buffer must be taken before it is pushed.
     pub fn ends_before(&self, block: &Block) -> bool {
         self.held.as_ref().is_some_and(|held| block.offset == 0 || held.start.file != block.file)
     }
 
-    /// The file's name, if it holds all that it can.
+    /// The file's name, if the buffer is full.
     pub fn overflowing(&self) -> Option<&str> {
         let held = self.held.as_ref().filter(|held| held.text.len() >= MAX_EXPORT_BYTES)?;
         Some(held.start.file.as_deref().unwrap_or("stdin"))
@@ -71,32 +74,32 @@ impl ExportBuffer {
         self.log = None;
         let mut held = match self.held.take() {
             Some(held) => held,
-            None if self.judge(&block.bytes, !self.is_live) == Verdict::Log => {
+            None if self.classify(&block.bytes, !self.is_live) == FileKind::Log => {
                 self.log = Some(block.first_line_hash);
                 return Some(Input::of_block(block));
             }
             None => {
                 let start = Block { bytes: bytes::Bytes::new(), ..block.clone() };
-                Held { start, text: Vec::new(), verdict: Verdict::TooEarly }
+                Held { start, text: Vec::new(), kind: FileKind::TooEarly }
             }
         };
         held.text.extend_from_slice(&block.bytes);
         // The rest of a line that was too long has been skipped, or the file has ended.
         let is_cut = !held.text.ends_with(b"\n");
-        if held.verdict == Verdict::TooEarly {
-            held.verdict = self.judge(&held.text, !self.is_live);
+        if held.kind == FileKind::TooEarly {
+            held.kind = self.classify(&held.text, !self.is_live);
         }
-        let is_ready = match held.verdict {
-            Verdict::Log => true,
-            Verdict::Members => is_cut || held.text.len() >= MAX_MERGED_BYTES,
-            Verdict::Export(_) | Verdict::TooEarly => false,
+        let is_ready = match held.kind {
+            FileKind::Log => true,
+            FileKind::Members => is_cut || held.text.len() >= MAX_MERGED_BYTES,
+            FileKind::Export(_) | FileKind::TooEarly => false,
         };
         held.text.extend(is_cut.then_some(b'\n'));
         self.held = Some(held);
         if is_ready { self.take(|_| {}) } else { None }
     }
 
-    fn judge(&self, head: &[u8], may_wait: bool) -> Verdict {
+    fn classify(&self, head: &[u8], may_wait: bool) -> FileKind {
         let head = without_bom(head);
         let mut entries = Splitter::of_whole_values(head).entries(head).map(|entry| &head[entry]).peekable();
         let layout = Layout::of(head);
@@ -108,57 +111,57 @@ impl ExportBuffer {
                 && memchr::memchr(b'\n', head).unwrap_or(head.len()) <= MAX_RECORD_BYTES
         };
         if layout != Layout::Lines && !(layout == Layout::List && entries.peek().is_some_and(is_logs)) {
-            return Verdict::Export(layout);
+            return FileKind::Export(layout);
         }
         let order = Order::of(entries, &self.calendar);
         // A first line of one bracket says nothing yet.
         if may_wait && (order.is_open() || matches!(head.trim_ascii(), b"{" | b"[")) {
-            return Verdict::TooEarly;
+            return FileKind::TooEarly;
         }
         match (order.is_newest_first(), layout) {
-            (true, _) => Verdict::Export(layout),
+            (true, _) => FileKind::Export(layout),
             (false, Layout::Lines)
                 if order.names_members
                     && !self.is_live
                     && !Splitter::of_whole_values(head).is_in_objects() =>
             {
-                Verdict::Members
+                FileKind::Members
             }
-            (false, _) => Verdict::Log,
+            (false, _) => FileKind::Log,
         }
     }
 
     /// Whether a short silence ends what it holds. A store may pause between the pages of its answer.
     pub fn ends_at_silence(&self) -> bool {
-        self.held.as_ref().is_some_and(|held| match held.verdict {
-            Verdict::Export(Layout::Documents | Layout::List) => Cut::of(&held.text).is_none(),
-            Verdict::Export(_) => self.is_live,
-            Verdict::Log | Verdict::Members | Verdict::TooEarly => true,
+        self.held.as_ref().is_some_and(|held| match held.kind {
+            FileKind::Export(Layout::Documents | Layout::List) => Cut::of(&held.text).is_none(),
+            FileKind::Export(_) => self.is_live,
+            FileKind::Log | FileKind::Members | FileKind::TooEarly => true,
         })
     }
 
-    /// Whether it holds whole entries of an input that may grow for ever, as a Collector's file does.
-    /// `has_run_dry` says that it has once had nothing more to give, which a finished file never says.
+    /// Whether the buffer holds whole entries of an input that may grow for ever, as a Collector's file does.
+    /// `has_run_dry` is true if the source has been idle, which never happens with a finished file.
     pub fn may_pass_on(&self, has_run_dry: bool) -> bool {
-        let is_members = self.held.as_ref().is_some_and(|held| held.verdict == Verdict::Members);
+        let is_members = self.held.as_ref().is_some_and(|held| held.kind == FileKind::Members);
         (self.is_live || is_members && has_run_dry) && self.ends_at_silence()
     }
 
-    /// Gives `cut_short` the file's name if its JSON has no end.
+    /// Empties the buffer. Calls `cut_short` with the file's name if its JSON is truncated.
     pub fn take(&mut self, cut_short: impl FnOnce(&str)) -> Option<Input> {
-        let Held { start, mut text, verdict } = self.held.take()?;
-        let verdict = if verdict == Verdict::TooEarly { self.judge(&text, false) } else { verdict };
-        if matches!(verdict, Verdict::Export(Layout::Documents | Layout::List))
+        let Held { start, mut text, kind } = self.held.take()?;
+        let kind = if kind == FileKind::TooEarly { self.classify(&text, false) } else { kind };
+        if matches!(kind, FileKind::Export(Layout::Documents | Layout::List))
             && let Some(cut) = Cut::of(&text)
         {
             cut_short(start.file.as_deref().unwrap_or("stdin"));
             text = cut.repair(&text);
         }
         let block = Block { bytes: text.into(), ..start };
-        if matches!(verdict, Verdict::Log | Verdict::Members) {
+        if matches!(kind, FileKind::Log | FileKind::Members) {
             self.log = Some(block.first_line_hash);
         }
-        Some(if verdict == Verdict::Log {
+        Some(if kind == FileKind::Log {
             Input::of_block(block)
         } else {
             Input::of_export(block, &self.calendar, &self.kept_labels)

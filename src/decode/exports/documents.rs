@@ -18,7 +18,7 @@ use crate::decode::short_name;
 use crate::etcd::time::Calendar;
 use crate::record::{Entry, Labels};
 
-/// The way to the entries in each shape. `[]` marks a list, each element of which goes on.
+/// The path to the entries in each kind of document. `[]` marks a list, in each element of which the path continues.
 const SHAPES: [&str; 12] = [
     // Loki's `query_range`, and its push request.
     "data.result[].values[]",
@@ -155,8 +155,7 @@ impl Reader<'_> {
         Some(())
     }
 
-    /// `outer`, behind those of the members, or of the members of objects among them, that say whose an entry is or
-    /// that the user keeps.
+    /// The members, nested or not, that identify an entry's source or that the user keeps, followed by `outer`.
     fn with_labels<'a>(
         &mut self,
         outer: &Labels,
@@ -230,7 +229,8 @@ fn collect_labels(name: &str, value: &Value, kept: &[String], labels: &mut Vec<(
     }
 }
 
-/// JSON without the detours of OTLP and CloudWatch: a list of names and values as an object, a typed value as itself.
+/// Simplifies the JSON of OTLP and CloudWatch: a list of names and values becomes an object, and a typed value a plain
+/// one.
 fn plain(value: Value) -> Value {
     let pair = |item: &Value| Some(item.get("key").or(item.get("field"))?.as_str()?.to_owned());
     match value {

@@ -19,13 +19,19 @@ pub use buffer::{ExportBuffer, MAX_EXPORT_BYTES};
 use order::Order;
 use split::Splitter;
 
-/// An entry takes about this much memory beside its text, so an export has one for so many of its bytes at most.
+/// Limit: Smallest average size of an entry in an export. An export with more entries than that allows is read as
+/// lines.
+///
+/// An entry takes about this much memory beside its text.
 const MIN_ENTRY_BYTES: usize = 24;
 
-/// CloudWatch's documents inside a message, which are unpacked after its source has counted its memory.
-const MAX_UNPACKED_IN_MESSAGE: usize = 16 << 20;
+/// Limit: Bytes unpacked from CloudWatch's Base64 documents in one message. Further documents are passed on as they
+/// are. In a file, the limit on an export applies.
+///
+/// They are unpacked after the source has accounted for the message's memory.
+const MAX_UNPACKED_MESSAGE_BYTES: usize = 16 << 20;
 
-/// How a text has come.
+/// How a text arrived.
 #[derive(Clone, Copy)]
 pub enum Delivery {
     File,
@@ -101,7 +107,7 @@ impl Entries {
             || layout == Layout::List && split().next().is_some_and(|first| documents::starts(&text[first]));
         let (max_unpacked, is_sorted) = match delivery {
             Delivery::File => (MAX_EXPORT_BYTES, true),
-            Delivery::Message => (MAX_UNPACKED_IN_MESSAGE, false),
+            Delivery::Message => (MAX_UNPACKED_MESSAGE_BYTES, false),
         };
         let is_newest_first = || {
             split().nth(1).is_some()
@@ -138,7 +144,7 @@ impl Entries {
         Self { text: Bytes::new(), layout: Layout::List, source: Source::Listed(listed.into_iter()) }
     }
 
-    /// Gives `take` the next entry, if there is one. Lines are counted only if `counts_lines`.
+    /// Calls `take` with the next entry, if there is one. Lines are counted only if `counts_lines`.
     #[inline]
     pub fn next(&mut self, counts_lines: bool, take: impl FnOnce(EntryRef<'_>)) -> bool {
         match &mut self.source {
@@ -182,7 +188,7 @@ impl<'a> EntryRef<'a> {
         self.stored.map_or(&[], |entry| &entry.labels)
     }
 
-    /// What the store has said of it.
+    /// The store's metadata for the entry.
     #[inline]
     pub fn envelope(&self) -> Envelope<'a> {
         let mut envelope = Envelope::default();
@@ -203,7 +209,7 @@ fn count_lines(text: &[u8]) -> u64 {
     memchr::memchr_iter(b'\n', text).count() as u64
 }
 
-/// They must still be in the order of the text.
+/// Sets each entry's `lines_before`. The entries must still be in the order of the text.
 fn number_lines(text: &[u8], listed: &mut [Placed]) {
     let (mut counted_to, mut lines) = (0, 0);
     for placed in listed {

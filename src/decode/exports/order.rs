@@ -1,4 +1,4 @@
-//! Most stores give the newest line first.
+//! Detects whether entries are newest first, as most stores give them, and sorts them oldest first.
 
 use std::cmp::Ordering;
 use std::time::Duration;
@@ -10,12 +10,12 @@ use super::times::Times;
 use crate::etcd::time::Calendar;
 use crate::record::Timestamp;
 
-/// The order is judged from so many entries at most, or so many changes of time.
+/// The direction is decided after this many entries, or after `ENOUGH_STEPS` changes of time.
 const MAX_SAMPLED: usize = 256;
 const ENOUGH_STEPS: usize = 16;
 /// etcd's goroutines take the time before they take turns to write, so a few of its lines can be out of order.
 const MIN_STEPS_BACK_IN_A_LOG: usize = 8;
-/// The same in time. Entries that go back no further than this stay as they stand.
+/// For the same reason, entries that go back in time by no more than this keep their order.
 const MAX_JITTER: Duration = Duration::from_secs(1);
 
 /// How time moves from each of the first entries of a text to the next.
@@ -25,7 +25,7 @@ pub struct Order {
     back: usize,
     sampled: usize,
     is_from_store: bool,
-    /// Whether any entry says whose it is, so that those of other members may follow.
+    /// Whether any entry names its member, so that entries of other members may follow.
     pub names_members: bool,
 }
 
@@ -52,7 +52,7 @@ impl Order {
             || self.sampled == MAX_SAMPLED
     }
 
-    /// Whether these are out of a store, and so few that more of them could change the verdict.
+    /// Whether the entries are from a store, and too few to be sure of the direction.
     pub fn is_open(&self) -> bool {
         self.is_from_store && !self.has_seen_enough()
     }

@@ -2,12 +2,12 @@
 
 use std::ops::Range;
 
-/// A shorter run of objects on one line is cut when it is opened, which spares most lines a second scan.
+/// Objects on a shorter line are split later, when the envelope is opened, which saves most lines a second scan.
 const LONG_LINE: usize = 16 << 10;
 /// No record has more blank lines in a row, so the rest of them is passed over at once.
 const MAX_BLANK_LINES: usize = 8;
 
-/// What the entries are from some place on.
+/// What kind of entries the splitter expects next.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 enum State {
     /// The lines, and the objects of a long line, as in Fluent Bit's `json_stream`.
@@ -20,7 +20,7 @@ enum State {
     Objects,
 }
 
-/// A place in a text that it does not borrow.
+/// A cursor over the entries of a text. It does not borrow the text.
 #[derive(Clone, Debug)]
 pub struct Splitter {
     at: usize,
@@ -136,7 +136,7 @@ impl Splitter {
     }
 }
 
-/// Of the object, array or string that starts `bytes`, if it ends.
+/// The length of the object, array or string that starts `bytes`, if it ends.
 pub fn value_length(bytes: &[u8]) -> Option<usize> {
     let (mut at, mut depth) = (0, 0usize);
     loop {

@@ -32,7 +32,7 @@ fn header_start(text: &[u8]) -> usize {
     hint_end.map_or(0, |end| end + 1)
 }
 
-/// None if there are over `room`.
+/// The rows as entries, or `None` if there are more than `room`.
 pub fn rows(text: &Bytes, delimiter: u8, room: usize) -> Option<Vec<Placed>> {
     let start = header_start(text);
     let mut reader =

@@ -55,7 +55,7 @@ impl Times {
         (self.outer, self.exact.unwrap_or(self.outer))
     }
 
-    /// A hash of all that says whose line an entry is.
+    /// A hash of all the names that identify an entry's member.
     pub fn member_of(entry: &Entry, calendar: &Calendar) -> u64 {
         let hasher = FixedState::default();
         let of_line = unwrap(&entry.line, calendar, |envelope, line, is_record| {

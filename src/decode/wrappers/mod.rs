@@ -18,7 +18,7 @@ pub use prefixes::{priority_level, strip as strip_prefix};
 pub use senders::{Sender, plain_name};
 pub use unwrapper::{Line, Unwrapper};
 
-/// Lines in one wrapper. Any more stay with the last.
+/// Limit: Lines split out of one envelope or string. The remaining lines stay joined to the last.
 pub const MAX_JOINED_LINES: usize = 10_000;
 
 /// A piece of a line that a container runtime may have cut.

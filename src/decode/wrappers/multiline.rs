@@ -6,7 +6,7 @@ use crate::etcd::formats::{self, crash, klog};
 use crate::etcd::scrape::{self, Part};
 use crate::record::{MAX_RECORD_BYTES, ParseProblem};
 
-/// Past this, a dump goes on in another record.
+/// Limit: Lines in a record. Its `parse_problem` is `too_many_lines`, and a stack dump continues in another record.
 const MAX_RECORD_LINES: usize = 10_000;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -22,7 +22,7 @@ pub enum Kind {
     Json {
         depth: usize,
     },
-    /// One of klog's.
+    /// A klog trace.
     Trace {
         has_ended: bool,
     },
@@ -120,7 +120,7 @@ impl Open {
         (self.raw.len() + raw.len() >= MAX_RECORD_BYTES).then_some(ParseProblem::TooLong)
     }
 
-    /// Without `raw` if an earlier line's holds this one too.
+    /// Appends a line. `raw` is `None` if an earlier line's raw text already includes it.
     pub fn add(&mut self, raw: Option<&str>, content: &str, problem: Option<ParseProblem>) {
         if let Some(raw) = raw {
             self.raw.extend(["\n", raw]);

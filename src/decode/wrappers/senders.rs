@@ -1,4 +1,4 @@
-//! The members that wrappers tell apart within one stream.
+//! The members that wrappers distinguish within one stream.
 
 use foldhash::HashMap;
 use serde::{Deserialize, Serialize};
@@ -7,12 +7,13 @@ use crate::decode::envelope::Envelope;
 use crate::decode::short_name;
 use crate::record::{Place, naming, text};
 
-/// Any more share the identity of lines that name nobody.
+/// Limit: Members distinguished by prefixes or envelopes in one stream. Further members share the stream's own
+/// identity.
 const MAX_SENDERS: usize = 4096;
-/// Spellings of their names, of which each rotation of a file adds one. Past this, all are looked up again.
+/// The size of the cache of senders' names, to which each rotation of a file adds an entry. When full, it is cleared.
 const MAX_SPELLINGS: usize = 4 * MAX_SENDERS;
 
-/// One of the members that wrappers tell apart within a stream.
+/// One of the members that wrappers distinguish within a stream.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Hash, Serialize, Deserialize)]
 pub struct Sender {
     pub cluster_name: Option<String>,
@@ -48,7 +49,7 @@ pub fn plain_name(escaped: &str) -> Option<String> {
     (!escaped.is_empty()).then(|| short_name(&text::unescape(escaped)).to_owned())
 }
 
-/// The first sender, which is not stored, is that of lines that name nobody.
+/// A stream's senders. Index 0 is not stored, and stands for lines whose wrappers name no member.
 #[derive(Debug, Default)]
 pub struct Senders {
     named: Vec<Sender>,

@@ -11,9 +11,12 @@ use crate::etcd::formats::crash;
 use crate::etcd::time::{Calendar, Written};
 use crate::record::Clock;
 
-/// Shapes remembered for one stream. One more replaces the oldest.
+/// Limit: Unknown line prefixes remembered for one stream. The oldest is forgotten.
 const MAX_SHAPES: usize = 64;
-/// The longest that is remembered. A DNS name has this many bytes.
+/// Limit: Bytes in an unknown line prefix that is remembered. etcd's lines are still found behind a longer one, but the
+/// lines of a stack dump are not.
+///
+/// A DNS name can have this many bytes.
 const MAX_SHAPE_BYTES: usize = 253;
 
 /// The prefixes seen so far, so that they are also found before a line that has no format, as in a panic.

@@ -1,4 +1,4 @@
-//! One stream's way from lines to frames.
+//! Turns the lines of one stream into frames: removes wrappers, and holds records that are not complete yet.
 
 use std::borrow::Cow;
 
@@ -16,9 +16,9 @@ use crate::etcd::time::Calendar;
 use crate::etcd::{Author, scrape};
 use crate::record::{Clock, MAX_RECORD_BYTES, ParseProblem, text};
 
-/// Wrappers inside wrappers.
+/// Limit: Wrappers around a line. What is left becomes the message.
 const MAX_LAYERS: usize = 8;
-/// Unfinished records in one stream. One more ends the oldest.
+/// Limit: Unfinished records in one stream, such as panics or partial lines. The oldest is ended.
 const MAX_OPEN: usize = 16;
 
 #[derive(Debug)]
@@ -32,7 +32,7 @@ pub struct Unwrapper {
     closing: usize,
 }
 
-/// A line on its way through its wrappers.
+/// A line whose wrappers are being removed.
 #[derive(Clone, Copy)]
 pub struct Line<'a> {
     pub frame: Frame,
@@ -406,7 +406,7 @@ fn past_value(text: &str, length: usize) -> &str {
     text[length..].trim_start_matches(|c: char| c.is_whitespace() || matches!(c, ',' | ']'))
 }
 
-/// Unlike `{pod="etcd-0"} `, which Loki's tools put before a line.
+/// Whether `text` starts a JSON object, and not labels such as `{pod="etcd-0"} `, which Loki's tools put before a line.
 fn starts_object(text: &str) -> bool {
     text.strip_prefix('{').is_some_and(|rest| rest.trim_start().starts_with('"'))
 }

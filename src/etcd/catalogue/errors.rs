@@ -1,4 +1,4 @@
-//! Tells an error's type by the texts of `errors.tsv` that it holds.
+//! Classifies an error by the texts of `errors.tsv` that it contains.
 
 use std::sync::LazyLock;
 
@@ -7,7 +7,7 @@ use crate::record::Tags;
 
 /// No text in the table is shorter.
 const START_BYTES: usize = 3;
-const SHELVES: usize = 2048;
+const BUCKETS: usize = 2048;
 
 struct Row {
     rank: usize,
@@ -16,29 +16,29 @@ struct Row {
     text: &'static [u8],
 }
 
-/// The rows, shelved by a hash of how their text starts, so that most places in an error meet none.
-/// An automaton takes several times as long to run, and far longer to build.
+/// The rows, in buckets by a hash of how their text starts, so that most positions in an error find an empty bucket. An
+/// automaton takes several times as long to run, and far longer to build.
 static ROWS: LazyLock<Vec<Vec<Row>>> = LazyLock::new(|| {
-    let mut shelves: Vec<Vec<Row>> = (0..SHELVES).map(|_| Vec::new()).collect();
+    let mut buckets: Vec<Vec<Row>> = (0..BUCKETS).map(|_| Vec::new()).collect();
     for (rank, [kind, tags, text]) in rows(include_str!("errors.tsv")).enumerate() {
         let text = text.as_bytes();
         let start = text.first_chunk().unwrap_or_else(|| panic!("too short a text: {kind}"));
-        shelves[shelf_of(start)].push(Row { rank, kind, tags: read_tags(tags), text });
+        buckets[bucket_of(start)].push(Row { rank, kind, tags: read_tags(tags), text });
     }
-    shelves
+    buckets
 });
 
-fn shelf_of(&[first, second, third]: &[u8; START_BYTES]) -> usize {
-    (u32::from_le_bytes([first, second, third, 0]).wrapping_mul(0x9e37_79b1) >> (32 - SHELVES.ilog2()))
+fn bucket_of(&[first, second, third]: &[u8; START_BYTES]) -> usize {
+    (u32::from_le_bytes([first, second, third, 0]).wrapping_mul(0x9e37_79b1) >> (32 - BUCKETS.ilog2()))
         as usize
 }
 
 /// The type of an error, from the first row that its text holds, and the tags of all such rows.
 pub fn classify_error(text: &str) -> (Option<&'static str>, Tags) {
-    let (shelves, text) = (&ROWS[..SHELVES], text.as_bytes());
+    let (buckets, text) = (&ROWS[..BUCKETS], text.as_bytes());
     let (mut first, mut tags) = (None::<&Row>, Tags::default());
     for (at, start) in text.array_windows().enumerate() {
-        for row in &shelves[shelf_of(start)] {
+        for row in &buckets[bucket_of(start)] {
             let last = row.text.len() - 1;
             if text.get(at + last) == row.text.last() && text[at..].starts_with(row.text) {
                 first = first.filter(|first| first.rank < row.rank).or(Some(row));

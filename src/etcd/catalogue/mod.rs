@@ -74,7 +74,7 @@ fn read_tags(cell: &str) -> Tags {
 
 type Candidates = Vec<(Pattern, &'static Event)>;
 
-/// Patterns are filed under a word that they start with, so that a message meets only a few.
+/// Patterns are indexed by their first word, so that a message is tried against only a few.
 #[derive(Default)]
 struct Index {
     exact: HashMap<&'static str, &'static Event>,
@@ -124,7 +124,7 @@ fn first_word(text: &str) -> &str {
     &text[..text.bytes().take_while(u8::is_ascii_alphabetic).count()]
 }
 
-/// The event that `message` tells of. What its pattern captured is left in `captures`.
+/// The event of `message`. What its pattern captured is left in `captures`.
 pub fn find<'a>(message: &'a str, captures: &mut Captures<'a>) -> Option<&'static Event> {
     let (index, message) = (&*INDEX, message.trim_ascii_end());
     if let Some(event) = index.exact.get(message) {

@@ -1,4 +1,23 @@
-//! The patterns of `messages.tsv`, described in `docs/architecture.md`.
+//! The patterns of `messages.tsv`. A pattern is literal text with captures, and must match the whole message.
+//!
+//! | Capture | Matches | Goes to |
+//! |---|---|---|
+//! | `{name}` | Any text up to the next literal | `etcd.name` |
+//! | `{name:n}` | Digits | `etcd.name` |
+//! | `{name:id}` | 1 to 16 lower-case hex digits | `etcd.name` |
+//! | `{name:q}` | A quoted Go string | `etcd.name`, without the quotes |
+//! | `{}`, `{:n}`, `{:id}`, `{:q}` | As the named forms | Nowhere |
+//! | `{@self}`, `{@peer}`, `{@leader}` | A hex id | The member that wrote the line, `peer_id`, `leader_id` |
+//! | `{@term}` | Digits | `raft_term` |
+//!
+//! Matching never backtracks: `{name}` ends at the first occurrence of the next literal or, if it is the last capture,
+//! at the literal that ends the message. A pattern has at most [`MAX_CAPTURES`] named captures.
+//!
+//! Names have lower-case letters and `-`; any other braces are literal. Use the name that zap gives the same value,
+//! such as `took` or `error`, and it is enriched in the same way.
+//!
+//! A pattern without captures wins. Next come those that start with the message's first word, then those that start
+//! with an id and its second word, then the rest. Within each group, the one with the most literal text wins.
 
 use crate::record::text;
 

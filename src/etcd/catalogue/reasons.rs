@@ -54,7 +54,7 @@ impl When {
 
 #[derive(Debug)]
 pub struct Row {
-    /// Its place in the table. The earlier row says more.
+    /// Its position in the table. An earlier row is more specific.
     pub rank: usize,
     pub reason: &'static str,
     /// Its place among the rows of its reason. Saved state names a row by the two, so a new row goes last among those.
@@ -67,7 +67,7 @@ pub struct Row {
     pub fix: &'static str,
     lines: &'static str,
     pattern: &'static str,
-    /// Most runs need none of them.
+    /// Compiled on first use, as most runs need none.
     regex: OnceLock<Regex>,
 }
 

@@ -79,7 +79,7 @@ fn is_resource_name(text: &str) -> bool {
     !text.is_empty() && text.bytes().all(|byte| matches!(byte, b'a'..=b'z' | b'0'..=b'9' | b'-'))
 }
 
-/// An API server with a prefix of its own is told by a resource that other users of etcd do not have.
+/// Recognises an API server with a custom prefix by a resource that other users of etcd do not have.
 fn below_unknown_root(path: &str, is_list: bool) -> Option<Object<'_>> {
     const EVERYDAY_WORDS: [&str; 9] = [
         "events",

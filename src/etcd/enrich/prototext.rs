@@ -80,7 +80,7 @@ pub fn quoted_key(quoted: &str) -> Cow<'_, str> {
     Cow::Owned(spell_key(&unquote(&text::unescape(quoted))))
 }
 
-/// The same for a key in a trace, which has only JSON's escapes.
+/// Like [`quoted_key`], for a key in a trace, which has only JSON's escapes.
 #[inline]
 pub fn raw_key(escaped: &str) -> Cow<'_, str> {
     match text::unescape(escaped) {

@@ -1,4 +1,4 @@
-//! Enrichment for a record that has been through JSON, which leaves out the fields that have no name.
+//! Derives again the internal fields that a record loses when it is written as JSON.
 
 use super::{names_peer_port, request, trace, without_repeat_note};
 use crate::etcd::catalogue::{self, Event, pattern::Captures};
@@ -6,8 +6,8 @@ use crate::etcd::formats::{self, LineFields};
 use crate::etcd::json;
 use crate::record::{Fields, MemberId, RequestLine, text};
 
-/// Sets those fields from the record's message and `etcd` object, and changes none that is written.
-/// `text` is what the record's spans count in.
+/// Sets the internal fields from the record's message and `etcd` object, and changes no field that is output. `text` is
+/// the text that the record's spans index.
 #[inline]
 pub fn restore(fields: &mut Fields, text: &str) {
     // Most lines of a busy member are these, whose named fields say all there is.

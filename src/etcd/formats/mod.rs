@@ -41,7 +41,7 @@ pub enum FormatOrigin {
     Bare,
     /// A format that etcd does not use.
     Foreign,
-    /// The Go runtime's last words.
+    /// A crash that the Go runtime printed.
     Crash,
 }
 
@@ -49,7 +49,7 @@ pub enum FormatOrigin {
 pub struct Entry<'a> {
     pub format_origin: FormatOrigin,
     pub time: Option<(Timestamp, Clock)>,
-    /// The same as it stands in a line of text, where it may name no zone.
+    /// The time as it stands in a line of text, where it may state no zone.
     pub written: Option<Written>,
     pub level: Option<Level>,
     pub message: Message<'a>,

@@ -69,7 +69,7 @@ pub fn read_unusual(
     Some(length)
 }
 
-/// A writer that was killed in mid-line leaves the next line joined to the stump.
+/// Reads the first object. A writer that was killed in mid-line leaves the next line joined to the partial one.
 fn normalize_first(text: &str) -> Normalized {
     let whole = json::normalize(text);
     let broken = matches!(whole.problem, Some(ParseProblem::Truncated | ParseProblem::InvalidJson));

@@ -14,7 +14,9 @@ pub use scan::{
     scan_with_known, strings,
 };
 
-/// Objects and arrays nested deeper than this are kept as text. etcd's go three deep.
+/// Limit: Nesting of JSON in a line. A deeper value is kept as text, and `parse_problem` is `too_deep`.
+///
+/// etcd's own lines go three deep.
 const MAX_DEPTH: usize = 16;
 
 /// The escaped text of a value that is a string.

@@ -46,7 +46,7 @@ pub fn scan<'a>(text: &'a str, read: usize, mut visit: impl FnMut(Member<'a>)) -
     find_in_object(text.as_bytes(), read, |found| visit(found.member(text)))
 }
 
-/// Like [`scan`], but `known_length` may tell the length of an object that starts its bytes, and has been checked before.
+/// Like [`scan`], but skips a nested object for which `known_length` returns a length, as it has been checked before.
 #[inline(always)]
 pub fn scan_with_known<'a>(
     text: &'a str,

@@ -10,7 +10,7 @@ const PROSE: [&str; 22] = [
 
 pub struct Values<'a> {
     text: &'a str,
-    /// No string of JSON, or of a field in brackets, ends after this.
+    /// No string of JSON, or of a field in brackets, ends after this position.
     last_bracket: usize,
 }
 

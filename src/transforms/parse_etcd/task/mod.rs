@@ -1,4 +1,4 @@
-//! One feed's task: takes its source's events, has their frames parsed on all cores, and passes on the records in order.
+//! The task of one feed: frames its source's events, has them parsed on all cores, and sends the records on in order.
 //!
 //! Its functions return `None` once the run is over.
 
@@ -21,23 +21,24 @@ use crate::record::Block;
 use crate::state::formats::STREAMS;
 use steps::Step;
 
-/// The silence after which a panic or a pretty-printed record is taken to be complete.
+/// Limit: Silence that ends a record of several lines, such as a panic. The record is passed on as it is.
 const RECORD_SILENCE: Duration = Duration::from_millis(500);
-/// The same for a line in parts, where the runtime has promised more and a rotation may come between, and for an
-/// export, whose store may pause between pages.
+/// Limit: Silence that ends a partial container line, or an export on a pipe. What has arrived is read.
+///
+/// It is long because a rotation may come between the parts of a line, and a store may pause between pages.
 const LONG_SILENCE: Duration = Duration::from_secs(10);
-/// How long the entries of a followed export wait for more, with which they are put in order.
+/// Limit: Time for which the entries of a followed export are held for sorting. Later entries are sorted separately.
 const MAX_EXPORT_DELAY: Duration = Duration::from_secs(2);
-/// Senders whose messages share a batch.
+/// How many senders' commits may wait behind one batch.
 const MAX_COMMITS: usize = 256;
 
 pub struct FeedTask {
     parser: Arc<Parser>,
     decoder: StreamDecoder,
     export: ExportBuffer,
-    /// When to see whether what it holds can be passed on.
+    /// When to check whether the export buffer can be flushed.
     export_due: Instant,
-    /// Whether the source has ever had nothing more to give.
+    /// Whether the source has ever been idle.
     has_run_dry: bool,
     output: DecoderOutput,
     steps: FuturesOrdered<BoxFuture<'static, Step>>,
@@ -47,13 +48,13 @@ pub struct FeedTask {
     /// Whether its source gives messages, which have no position.
     is_pushed: bool,
     is_previewing: bool,
-    /// Of the end of the last block.
+    /// The source's position at the end of the last block.
     position: Option<Value>,
-    /// That of the last records, if no point to resume from has been passed on with them.
+    /// The position after the last records, if they were sent without a resume point.
     unreported: Option<Value>,
     last_report: Instant,
     commits: Vec<CommitToken>,
-    /// When to stop waiting for the end of what is open, and whether that goes for all kinds.
+    /// When to stop waiting for the end of open records, and whether that also ends partial lines.
     deadline: Option<(Instant, bool)>,
     heartbeat: Option<Duration>,
     next_beat: Option<Instant>,
@@ -116,7 +117,7 @@ impl FeedTask {
                     Some(event) => self.take(event).await?,
                     None => return self.end().await,
                 },
-                // Whatever messages are there already share a batch, and nothing waits for more.
+                // Messages that have already arrived share a batch. Nothing waits for more.
                 () = future::ready(()), if has_gathered => self.dispatch_gathered().await?,
                 Some(step) = self.steps.next() => self.pass_on(step).await?,
                 () = sleep_until(deadline.map_or(self.started, |(at, _)| at)), if deadline.is_some() => {
@@ -140,7 +141,7 @@ impl FeedTask {
                 self.frame(Input::of_message(message, &self.decoder)).await
             }
             SourceEvent::Gap(loss, position) => {
-                // What is open can never be completed.
+                // Open records can never be completed.
                 self.end_all().await?;
                 self.position.clone_from(&position);
                 self.queue(Step::Gap(loss, position)).await
@@ -210,7 +211,7 @@ impl FeedTask {
     async fn frame(&mut self, mut input: Input) -> Option<()> {
         loop {
             let has_more = self.decoder.frame(&mut input);
-            // The end of a message waits for the next that is there already.
+            // The last frames of a message are held, to share a batch with any message that has already arrived.
             if has_more || !self.is_pushed || self.decoder.is_full() {
                 self.dispatch(!has_more).await?;
             }

@@ -1,4 +1,4 @@
-//! The line of batches that are being parsed, and of all that must stay in order with them.
+//! The queue of batches that are being parsed, and of the events that must stay in order with them.
 
 use std::sync::Arc;
 use std::time::Duration;
@@ -13,12 +13,12 @@ use crate::pipeline::{CommitToken, Decoded, KeyedState, ResumePoint};
 use crate::record::{Batch, Loss, Timestamp};
 use crate::state::formats::STREAMS;
 
-/// How often the idle streams of messages are forgotten, and the others are offered to the checkpoint.
+/// How often idle streams of messages are evicted, and the state of the rest is offered to the checkpoint.
 const SWEEP_EVERY: Duration = Duration::from_secs(5);
 /// The state of more streams than this is too large to copy for every block, and is copied once a second.
 const FEW_STREAMS: usize = 64;
 
-/// Something to pass on, in line behind what is being parsed.
+/// Something to send on, queued behind the batches that are being parsed.
 pub enum Step {
     Parsed(Parsed, Purpose),
     Gap(Loss, Option<Value>),
@@ -31,13 +31,13 @@ pub enum Step {
 pub enum Purpose {
     /// With the source's position after these records, if none is left open there.
     Read(Option<Value>),
-    /// Parsed only to learn from.
+    /// Parsed only to learn the stream's context. The records are discarded.
     Preview(Option<Value>),
     Pushed,
 }
 
 impl FeedTask {
-    /// Has the frames parsed. `ends_block` says that the source's last position is just behind them.
+    /// Starts parsing the frames. `ends_block` is true if the source's last position is just after them.
     pub(super) async fn dispatch(&mut self, ends_block: bool) -> Option<()> {
         let position = self.position.clone().filter(|_| ends_block && self.is_between_records());
         let purpose = match (self.is_pushed, self.is_previewing) {
@@ -54,7 +54,7 @@ impl FeedTask {
         Some(())
     }
 
-    /// Passes on the frames of messages so far, and behind them the commits that wait for those.
+    /// Dispatches the frames gathered from messages, and then the commits that wait for them.
     pub(super) async fn dispatch_gathered(&mut self) -> Option<()> {
         if self.decoder.has_frames() {
             self.dispatch(false).await?;
@@ -62,7 +62,7 @@ impl FeedTask {
         if !self.commits.is_empty() {
             let commits = std::mem::take(&mut self.commits);
             self.steps.push_back(future::ready(Step::Commits(commits)).boxed());
-            // A sender that waits has ended every open record, so a sweep cuts none short.
+            // A commit has ended every open record, so a sweep here truncates none.
             if Instant::now() >= self.next_sweep && self.decoder.is_between_records() {
                 return self.sweep().await;
             }
@@ -92,7 +92,7 @@ impl FeedTask {
         Some(())
     }
 
-    /// Forgets idle streams, and offers those of messages to the checkpoint.
+    /// Evicts idle streams, and offers the state of pushed streams to the checkpoint.
     pub(super) async fn sweep(&mut self) -> Option<()> {
         self.decoder.end_open_records(true);
         if self.decoder.has_frames() {
