@@ -1,4 +1,4 @@
-//! What an incident is, how far it reaches, and how bad it is.
+//! Derives an incident's kind, scope and severity from its evidence.
 
 use std::time::Duration;
 
@@ -13,14 +13,15 @@ use super::{Kind, Scope, Severity, Thresholds};
 use crate::etcd::catalogue::reasons::When;
 use crate::record::Timestamp;
 
-/// Seconds with slowness that make a blip, and that make it last: among any ten, or within ten minutes.
+/// How many seconds with slowness make a blip, and how many make lasting slowness: among any ten seconds, or within ten
+/// minutes.
 const BLIP: u32 = 3;
 pub const LASTING_IN_TEN: u32 = 4;
 const LASTING_IN_WINDOW: u32 = 30;
 /// A time of day that is further from the present than this needs its date.
 const SAME_DAY: Duration = Duration::from_secs(12 * 3600);
 
-/// Everything that a judgement may rest on.
+/// The inputs of an assessment and of the rules.
 #[derive(Clone, Copy)]
 pub struct Facts<'a> {
     pub track: Track,
@@ -41,7 +42,7 @@ pub struct Assessment {
 }
 
 impl Facts<'_> {
-    /// `None` while there is too little to speak of.
+    /// `None` while the evidence is too little to report.
     pub fn assess(&self) -> Option<Assessment> {
         let evidence = self.evidence;
         let repeated = evidence.failures.count >= self.thresholds.repeated_failures;
@@ -52,7 +53,7 @@ impl Facts<'_> {
             Track::Drift => (Kind::ClockDrift, Severity::Warning),
             Track::Endpoints if !evidence.has(EvidenceKind::UnusableEndpoint) => return None,
             Track::Risk | Track::Slowing | Track::Version | Track::Endpoints => {
-                (Kind::Risk, if self.is_grave_risk() { Severity::Warning } else { Severity::Info })
+                (Kind::Risk, if self.is_serious_risk() { Severity::Warning } else { Severity::Info })
             }
             Track::Errors => {
                 self.has_repeated(When::Error).then_some((Kind::RepeatedError, Severity::Warning))?
@@ -61,7 +62,7 @@ impl Facts<'_> {
         Some(Assessment { kind, scope: self.scope(kind), severity })
     }
 
-    fn is_grave_risk(&self) -> bool {
+    fn is_serious_risk(&self) -> bool {
         let mut members = self.roster.members.iter();
         match (self.track, self.space_risk()) {
             // Without a sample or its start-up lines, a member's quota is a guess.
@@ -76,14 +77,14 @@ impl Facts<'_> {
         }
     }
 
-    /// The gravest that a member still has, or else that one has had.
+    /// The most severe space risk that a member still has, or else that one has had.
     pub fn space_risk(&self) -> Option<EvidenceKind> {
         let members_with = || EvidenceKind::SPACE_RISKS.into_iter().filter(|&risk| self.evidence.has(risk));
         let lasts = |&risk: &EvidenceKind| self.roster.voting().any(|(_, member)| member.has_risk(risk));
         members_with().find(lasts).or(members_with().next())
     }
 
-    /// Of the member that is full first.
+    /// The forecast of the member that will reach its quota first.
     pub fn forecast(&self) -> Option<Forecast> {
         let forecasts = self.roster.voting().filter_map(|(_, member)| member.trends.as_ref()?.forecast);
         forecasts.filter(|_| self.track == Track::Risk).min_by_key(|forecast| forecast.exhausted_at)
@@ -99,7 +100,7 @@ impl Facts<'_> {
         }
     }
 
-    /// The most severe thing that holds names the incident.
+    /// The most severe condition that holds decides the kind.
     fn service(&self) -> Option<(Kind, Severity)> {
         let evidence = self.evidence;
         let outage = self.is_outage();
@@ -255,7 +256,7 @@ impl Facts<'_> {
         self.roster.voting().filter(|(_, member)| member.log.is_none()).map(|(who, _)| who).collect()
     }
 
-    /// An election that nothing planned explains has begun, and has no winner yet.
+    /// Whether an unplanned election has begun, and has no winner yet.
     fn is_electing(&self) -> bool {
         let seeks = |(member_evidence, member): (&MemberEvidence, &Member)| {
             member.leaderless_since.is_some()

@@ -1,6 +1,6 @@
-//! The API server's clients, and which of them has made a surge.
+//! Counts the API server's requests by client, to find which client caused a surge.
 //!
-//! A client is judged by what it does now and did not do before. The busiest client of a slow cluster is a victim.
+//! Only a rise in a client's requests counts. The busiest client of a slow cluster is usually a victim, not the cause.
 
 use std::collections::VecDeque;
 use std::ops::RangeInclusive;
@@ -14,19 +14,22 @@ use super::load::{Culprit, Direction, Surge};
 use super::observe::ApiCall;
 use crate::record::Timestamp;
 
-/// Requests are counted in buckets of this length, of which so many are kept.
+/// Requests are counted in buckets of this length, and `MAX_BUCKETS` of them are kept.
 const BUCKET: Duration = Duration::from_secs(5);
 const MAX_BUCKETS: i64 = 26;
-/// A surge is compared with so many buckets before it: the last few, or all of these, whichever was busier.
+/// A surge is compared with the busier of two windows before it, which are this many buckets long.
 const BUCKETS_BEFORE: [i64; 2] = [3, 12];
-/// So it can be attributed for this long after it began.
+/// How long after its start a surge can be attributed to a client. Later, the buckets before it are gone.
 pub const ATTRIBUTED_WITHIN: Duration = Duration::from_secs(60);
-/// Kinds of request by client, verb and resource. The one that has lately taken least time gives way.
+/// Limit: Combinations of client, verb and resource that are tracked in a cluster, for about two minutes, to name an
+/// offender. The one whose requests have lately taken least time is forgotten.
 const MAX_KINDS: usize = 64;
-/// An offender has made so many requests, at so many times its earlier rate, and as many times the load of any other.
+/// An offender has made at least this many requests, at `FACTOR` times its earlier rate, and adds `FACTOR` times the
+/// load of all other candidates.
 const FEWEST_REQUESTS: u64 = 3;
 const FACTOR: f64 = 3.0;
-/// It accounts for this share of the added writes. A client keeps its connection, so one API server sees them all.
+/// The share of the added writes that an offender must account for. A client keeps its connection, so one API server
+/// sees all of its writes.
 const LEAST_SHARE: f64 = 0.5;
 /// Objects of these resources have about a kilobyte, so they cannot explain writes that have many times that.
 const SMALL_RESOURCES: [&str; 2] = ["leases", "events"];
@@ -37,9 +40,9 @@ const FASTEST_READ: f64 = 2e9;
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
 pub struct Clients {
     kinds: Vec<Requests>,
-    /// The first bucket of a witness that has every request, and not only the slow ones.
+    /// The first bucket from an input that has every request, and not only the slow ones.
     complete_from: Option<i64>,
-    /// The latest bucket, and the writes in it that such a witness has shown.
+    /// The latest bucket, and the writes that such an input has shown in it.
     bucket: i64,
     writes_in_bucket: u64,
 }
@@ -69,7 +72,7 @@ fn bucket_of(time: Timestamp) -> i64 {
 }
 
 impl Clients {
-    /// Returns the bucket before this request's with its writes, if that has ended now.
+    /// Counts a request. If it starts a new bucket, returns the period and the writes of the one that has ended.
     #[inline]
     pub fn note(
         &mut self,
@@ -161,7 +164,7 @@ impl Clients {
             .then(|| Culprit { offender: who.clone(), requests_per_hour: (first.per_second * 3600.0) as u64 })
     }
 
-    /// Whether a witness that has every request has been read through the stretch, and has none of these in it.
+    /// Whether an input that has every request covers `stretch`, and shows none from this client in it.
     pub fn is_idle(&self, client: &Offender, stretch: Stretch) -> bool {
         let since = bucket_of(stretch.from)..=self.bucket;
         self.complete_from.is_some()

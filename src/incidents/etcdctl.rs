@@ -1,4 +1,4 @@
-//! The start of an `etcdctl` command that works on a member's host, from what the start-up lines have told.
+//! Builds the start of an `etcdctl` command that works on a member's host, from the settings in start-up lines.
 //!
 //! Endpoints are always named, since `--cluster` needs a quorum to list them.
 

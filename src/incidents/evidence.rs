@@ -1,4 +1,5 @@
-//! What has been seen during one incident. Only facts: [`super::assess`] and [`super::rules`] judge them.
+//! The evidence collected during one incident. It holds only facts, which [`super::assess`] and [`super::rules`]
+//! interpret.
 
 use std::collections::{BTreeSet, VecDeque};
 use std::time::Duration;
@@ -37,7 +38,7 @@ words!(
 
 impl EvidenceKind {
     pub const ABSENCE: [Self; 4] = [Self::PeerLost, Self::Stopped, Self::Crashed, Self::NoAnswer];
-    /// The gravest first.
+    /// The most severe first.
     pub const SPACE_RISKS: [Self; 4] = [Self::NearQuota, Self::Growing, Self::NoCompaction, Self::Fragmented];
 
     pub fn is_surge(self) -> bool {
@@ -104,7 +105,7 @@ impl EvidenceKinds {
         self.0 &= !(1 << evidence_kind as u32);
     }
 
-    /// True the first time.
+    /// Adds a kind, and returns whether it was new.
     pub fn add(&mut self, evidence_kind: EvidenceKind) -> bool {
         let is_new = !self.has(evidence_kind);
         self.0 |= 1 << evidence_kind as u32;
@@ -112,7 +113,7 @@ impl EvidenceKinds {
     }
 }
 
-/// The times of the latest few of something, for lines that come late or from a clock that differs.
+/// The latest few times of some event, to match lines that come late or from a skewed clock.
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
 pub struct Latest(VecDeque<Timestamp>);
 
@@ -150,9 +151,9 @@ impl Latest {
 #[derive(Clone, Copy, Debug, Default, Serialize, Deserialize)]
 pub struct Seconds {
     pub count: u32,
-    /// The most of them within any ten.
+    /// The highest count within any ten seconds.
     pub densest: u32,
-    /// The most of them within ten minutes, the same for the present ten, and when those began.
+    /// The highest count within ten minutes, the count in the current ten minutes, and when those began.
     pub most_in_window: u32,
     in_window: u32,
     window_start: i64,
@@ -200,7 +201,7 @@ impl Stretch {
     }
 }
 
-/// What one member did, and what was said of it.
+/// The evidence about one member, from its own log and from its peers'.
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
 pub struct MemberEvidence {
     pub kinds: EvidenceKinds,
@@ -223,7 +224,7 @@ pub struct MemberEvidence {
     /// The longest time in which it had no leader, or answered no read.
     pub unanswered: Option<Stretch>,
     pub last_unanswered: Option<Stretch>,
-    /// When its peers first lost it without excuse, and how.
+    /// When its peers first lost it for no planned reason, and how.
     pub lost_at: Option<Timestamp>,
     pub first_loss: Option<Loss>,
     /// Whether a peer's connection to it has timed out, or been refused.
@@ -238,7 +239,7 @@ pub struct MemberEvidence {
     pub failed_starts: u32,
     /// Whether a start took longer than it may, or was still waiting when the input ended.
     pub is_stuck: bool,
-    /// Whether a line puts the fault of the incident's own kind on it.
+    /// Whether a line blames it for the fault that gives the incident its kind.
     pub blamed: bool,
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub measured: Option<Box<Measured>>,
@@ -253,7 +254,7 @@ impl MemberEvidence {
         self.measured.as_ref().is_some_and(|measured| measured.is_severe)
     }
 
-    /// Only what shows that it is away, for the incident that takes over from an outage.
+    /// Only the evidence that it is away, for the incident that follows an outage.
     pub fn absence(&self) -> Self {
         let Self { lost_at, first_loss, timed_out, refused, unreachable, outlived_loss, .. } = *self;
         let Self { crashes, failed_starts, .. } = *self;
@@ -395,10 +396,10 @@ pub struct SlowLink {
 }
 
 impl Evidence {
-    /// Past this, the oldest gives way.
+    /// Past this, the oldest is dropped.
     const MAX_PROOFS: usize = 16;
 
-    /// Returns in how many seconds its like has been logged, if this is one more.
+    /// Adds a proof. If it is the first of its sort in this second, returns in how many seconds one has been logged.
     pub fn note_proof(
         &mut self,
         proof: &Proof,
@@ -471,7 +472,7 @@ impl Evidence {
         self.kinds.has(evidence_kind)
     }
 
-    /// Joins what a member logged before it gave its id to what its peers said of it.
+    /// Merges what a member logged before it gave its id with what its peers logged about it.
     pub fn merge(&mut self, nameless: MemberIndex, known: MemberIndex) {
         let own = std::mem::take(self.of(nameless));
         let MemberEvidence { kinds, lost_at, first_loss, timed_out, refused, unreachable, blamed, .. } =
@@ -496,8 +497,8 @@ impl Evidence {
             self.disputes.iter().map(|&(reporter, accused)| (renamed(reporter), renamed(accused))).collect();
     }
 
-    /// Whether `mark` on `who` is more of what has been seen. Mild slowness is never news, nor severe slowness after
-    /// the like. The loss of another member always is.
+    /// Whether this evidence about `who` continues what has been seen. Mild slowness always does, as does severe
+    /// slowness after similar slowness. The loss of another member never does.
     pub fn has_similar_kind(&self, evidence_kind: EvidenceKind, who: MemberIndex) -> bool {
         match evidence_kind {
             EvidenceKind::SlowFsync | EvidenceKind::ReadStall | EvidenceKind::FailedRequest => {
@@ -530,7 +531,7 @@ impl Evidence {
     /// Notes that `who` answered nothing for a stretch. True if that makes a wider stall of at least `long`.
     pub fn note_unanswered(&mut self, who: MemberIndex, stretch: Stretch, long: Duration) -> bool {
         let stretch = self.of(who).note_unanswered(stretch);
-        // A little is given for clocks that disagree.
+        // Allow a little for clock skew.
         let shares = |member: &MemberEvidence| {
             member.last_unanswered.is_some_and(|own| own.overlap(stretch) >= long * 5 / 6)
         };
@@ -559,7 +560,7 @@ impl Evidence {
         self.gap = Some(gap);
     }
 
-    /// The members that are party to every dispute: one, if there were enough to tell.
+    /// The members that are party to every complaint. Enough complaints narrow this down to one.
     pub fn common_party(&self) -> Vec<MemberIndex> {
         let parties =
             self.disputes.first().map(|&(reporter, accused)| [reporter, accused]).into_iter().flatten();

@@ -1,4 +1,5 @@
-//! What the words of an incident mean, for `explain` and the manual. All that is said of a rule comes from the rule.
+//! The meanings of kinds, causes, reasons and other values, for `explain` and the manual. A rule's description comes
+//! from the rule itself.
 
 use super::placeholders::in_general;
 use super::rules::{self, Advice, REPLACE, RULES};

@@ -14,12 +14,17 @@ use super::observe::{Line, Observation, Settings, Signal};
 use super::reorder::Backlogs;
 use crate::record::{MAX_LIVE_AGE, MAX_ZONE_ERROR, Origin, RecordId, Timestamp};
 
-/// Past these, the eighth that has been silent longest is forgotten.
+/// Limit: Streams that an `incidents` transform tracks. The eighth that has been silent longest is forgotten, and
+/// learned again from later lines.
 const MAX_STREAMS: usize = 65_536;
+/// Limit: Clusters that an `incidents` transform tracks. The eighth that has been silent longest is forgotten, those
+/// without incidents first, and open incidents close as `evicted`.
 pub const MAX_CLUSTERS: usize = 16_384;
-/// How many records all members together remember, to know those that are sent again.
+/// Limit: Record ids that `incidents` remembers to recognise duplicates, shared equally among all streams. The oldest
+/// are forgotten.
 const MAX_REMEMBERED: usize = 1 << 19;
 
+/// All the state of an `incidents` transform, which is what a checkpoint saves.
 #[derive(Debug, Default, Serialize, Deserialize)]
 pub struct Fleet {
     streams: Vec<Stream>,
@@ -31,7 +36,7 @@ pub struct Fleet {
     stream_named: HashMap<String, usize>,
     #[serde(skip)]
     clusters_named: BTreeMap<Option<String>, Vec<usize>>,
-    /// By the address of each stream's origin, which spares most records the search by name.
+    /// Keyed by the address of each stream's origin, so that most records need no look-up by name.
     #[serde(skip)]
     stream_at: HashMap<usize, usize>,
 }
@@ -40,16 +45,16 @@ pub struct Fleet {
 struct Stream {
     /// As of its last record.
     origin: Arc<Origin>,
-    /// Absent until it says who it is, or has something to tell that cannot wait for that.
+    /// Its cluster and member. Absent until the stream identifies itself, or logs evidence that cannot wait for that.
     place: Option<(usize, MemberIndex)>,
-    /// A start that was logged before then, and what it has told.
+    /// A start that was logged while `place` was absent, and the settings in its lines.
     start: Option<Timestamp>,
     settings: Option<Box<Settings>>,
     last_line: Timestamp,
 }
 
 impl Stream {
-    /// The stream once the clusters have gone to their [`new_places`], if its own is still there.
+    /// The stream after the clusters have moved to their [`new_places`], or `None` if its cluster is gone.
     fn moved(&self, places: &[Option<usize>], is_kept_if_loose: bool) -> Option<Self> {
         match self.place {
             Some((at, who)) => Some(Self { place: Some((places[at]?, who)), ..self.clone() }),
@@ -87,7 +92,8 @@ impl Fleet {
         );
     }
 
-    /// Returns the clusters that pass the test, and drops their streams. `is_loose_out` is for streams in none.
+    /// Removes and returns the clusters that pass `is_out`, and drops their streams. `is_loose_out` selects among the
+    /// streams that have no cluster.
     fn take_out(
         &mut self,
         is_out: impl Fn(usize, &Cluster) -> bool,
@@ -103,7 +109,7 @@ impl Fleet {
         gone
     }
 
-    /// Takes `other` in place of what is known of the clusters that it names.
+    /// Merges `other` in, replacing the state of the clusters that it names.
     pub fn absorb(&mut self, other: Self) {
         let of_streams = other.streams.iter().map(|stream| &stream.origin.cluster_name);
         let names =
@@ -140,7 +146,7 @@ impl Fleet {
         }
     }
 
-    /// Between batches, as it moves streams and clusters.
+    /// Enforces the limits on clusters and streams. Call it only between batches, as it changes their indices.
     pub fn keep_in_bounds(&mut self, thresholds: &Thresholds, events: &mut Vec<Event>) {
         if self.clusters.len() > MAX_CLUSTERS {
             let worth = |at: usize, cluster: &Cluster| (cluster.has_open_incidents(), cluster.clock, at);
@@ -157,7 +163,7 @@ impl Fleet {
         }
     }
 
-    /// The stream of an origin, which is moved if the origin tells of another member or cluster.
+    /// The index of an origin's stream. The stream is moved if the origin names another member or cluster.
     #[inline]
     pub fn stream(&mut self, origin: &Arc<Origin>) -> usize {
         let known = self.stream_at.get(&Arc::as_ptr(origin).addr()).copied();
@@ -242,7 +248,7 @@ impl Fleet {
         }
     }
 
-    /// For a line that has been judged before, the request that it belonged to.
+    /// If the line is a duplicate, returns the request id that the original was given.
     pub fn find_copy(&self, origin: &Origin, id: RecordId, time: Timestamp) -> Option<Option<RecordId>> {
         let (cluster, who) = self.place_of(origin)?;
         self.clusters[cluster].roster[who].seen.find(id, time)
@@ -315,7 +321,7 @@ impl Fleet {
                 let start = old.unclaimed_start.take();
                 self.streams[index].start = start.or(self.streams[index].start);
             }
-            // It was only a guest there, for as long as its own cluster was not known. Or it has been restored.
+            // It was only there while its own cluster was unknown, or it has been restored from a backup.
             let is_namesake = old.name.is_some() && old.name == origin.member_name;
             if left != at && (old.id.is_none() || old.id == origin.member_id || is_namesake) {
                 self.clusters[left].retire(who, self.streams[index].start);
@@ -346,7 +352,7 @@ impl Fleet {
             Some(nameless) if roster[nameless].id.is_none() && roster[who].log.is_none() => {
                 cluster.merge(nameless, who)
             }
-            // The member has another log already, whose account stands.
+            // The member already has another log, which takes precedence.
             Some(nameless) if roster[nameless].id.is_none() => {
                 self.streams[index].start = roster[nameless].started_at;
                 roster[nameless].life = MemberState::Removed;
@@ -431,7 +437,7 @@ impl Fleet {
     }
 }
 
-/// Where each cluster stands when only some are kept.
+/// The new index of each cluster when only some are kept.
 fn new_places(is_kept: &[bool]) -> Vec<Option<usize>> {
     let mut free = 0..;
     is_kept.iter().map(|&is_kept| if is_kept { free.next() } else { None }).collect()

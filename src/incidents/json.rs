@@ -1,4 +1,4 @@
-//! An incident as JSON: the bytes that serde writes, at a fifth of its cost.
+//! Writes an incident as JSON: the same bytes as serde, at a fifth of the cost.
 
 use super::{Citation, Incident};
 use crate::record::{MemberId, Timestamp, text};

@@ -1,4 +1,4 @@
-//! Stretches in which clients ask far more of a cluster than they usually do.
+//! Surges: periods in which clients ask far more of a cluster than usual.
 
 use std::time::Duration;
 
@@ -42,7 +42,7 @@ pub struct Surge {
     pub peak: Rates,
     /// All that was written, or that all members sent.
     pub total_bytes: u64,
-    /// Whether it is enough to speak of by itself. A lesser one only explains why a database grows.
+    /// Whether it is large enough to report by itself. A smaller surge only explains why a database grows.
     pub is_major: bool,
     pub client: Option<Culprit>,
 }
@@ -110,7 +110,7 @@ impl Surges {
 }
 
 impl Surge {
-    /// Starts afresh if the load has gone on for a while without its client, and so is another's.
+    /// Starts a new surge if the load has continued for a while without its client, and so must be another client's.
     pub fn restart_if_client_is_idle(&mut self, is_idle_since: impl FnOnce(&Offender, Timestamp) -> bool) {
         let from = self.stretch.to.minus(RAMP_UP);
         if from >= self.resumed_at && self.client.as_ref().is_some_and(|it| is_idle_since(&it.offender, from))

@@ -1,4 +1,4 @@
-//! A cluster's members, as they are now.
+//! The current state of a cluster's members.
 
 use std::borrow::Cow;
 use std::time::Duration;
@@ -14,7 +14,8 @@ use super::trends::Trends;
 use crate::record::{MemberId, Timestamp};
 use crate::wording::listed;
 
-/// Members of one cluster, those that were replaced included.
+/// Limit: Members that `incidents` tracks in one cluster, including replaced ones. A removed member is forgotten first,
+/// or else the one that has been silent longest.
 const MAX_MEMBERS: usize = 32;
 
 const DEFAULT_QUOTA_BYTES: u64 = 2 << 30;
@@ -47,7 +48,7 @@ pub struct Starts {
     /// Whether the present one has closed the server again, as it does before it says why.
     pub is_closing: bool,
     pub follows_removal: bool,
-    /// Tells the first line of its last exit from the further ones.
+    /// A hash that distinguishes the first line of its last exit from the later ones.
     pub last_exit: Option<u64>,
     pub restarts: Latest,
 }
@@ -81,12 +82,12 @@ pub struct Member {
     pub is_defragmenting: bool,
     pub last_line: Timestamp,
     pub last_calm_line: Option<Timestamp>,
-    /// By its own account.
+    /// According to its own log.
     pub leaderless_since: Option<Timestamp>,
     pub last_leaderless: Option<Timestamp>,
     /// The leader and term that it last had.
     pub followed: Option<(MemberId, u64)>,
-    /// By its peers' account.
+    /// According to its peers' logs.
     pub inactive_since: Option<Timestamp>,
     pub last_answer: Timestamp,
     /// The start and the latest line of a run of retried reads.
@@ -148,7 +149,7 @@ impl Member {
         }
     }
 
-    /// Whether anything is read of it but what its peers say.
+    /// Whether its own log or samples are read, and not only what its peers log about it.
     pub fn is_observed(&self) -> bool {
         self.log.is_some() || self.sampled.is_some()
     }
@@ -240,7 +241,7 @@ impl Roster {
         self.find(id).unwrap_or_else(|| self.add(Some(id)))
     }
 
-    /// The same, but a member whose start has failed before it gave its id is known by its name.
+    /// Finds or adds the member with this id. A member whose start failed before it logged its id is found by its name.
     pub fn find_or_name(&mut self, id: MemberId, name: Option<&str>) -> MemberIndex {
         let is_namesake = |member: &Member| {
             member.id.is_none()
@@ -255,7 +256,7 @@ impl Roster {
         known
     }
 
-    /// When the roster is full, the member least likely to matter gives up its place.
+    /// Adds a member. When the roster is full, it replaces the member least likely to matter.
     pub fn add(&mut self, id: Option<MemberId>) -> MemberIndex {
         let member = Member { id, ..Member::default() };
         if self.members.len() < MAX_MEMBERS {

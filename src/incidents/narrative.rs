@@ -10,12 +10,12 @@ use super::placeholders::Placeholders;
 use super::summary::Summary;
 use super::{Citation, CloseReason, Incident, Status, rules};
 
-/// How an incident stands when it is told.
+/// The state of an incident at the time of an event.
 #[derive(Clone, Copy)]
 pub struct State<'a> {
     pub status: Status,
     pub close_reason: Option<CloseReason>,
-    /// Whether its trouble lasts. An incident stays open for a while after that has ended.
+    /// Whether the trouble continues. An incident stays open for a while after its trouble has ended.
     pub goes_on: bool,
     pub cluster_name: Option<&'a str>,
 }

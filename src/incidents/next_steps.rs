@@ -13,7 +13,7 @@ use crate::record::Timestamp;
 use crate::record::text::printable;
 use crate::wording::shell_word;
 
-/// So many digits of a record's id tell it from the others of an incident's time.
+/// This many digits of a record's id distinguish it from the other records of an incident's period.
 const ID_DIGITS: usize = 6;
 
 pub fn next_steps(
@@ -90,7 +90,7 @@ fn add_advice(advice: &[Advice], placeholders: Placeholders<'_>, steps: &mut Vec
     }
 }
 
-/// A flag that leaves the lines of the timeline.
+/// A flag that selects only the lines of the timeline.
 fn only_turning_points(citations: &[Citation]) -> Option<String> {
     let mut flag = String::with_capacity(128) + " --where 'record_id.matches(\"^(";
     for (index, cited) in turning_points(citations).into_iter().enumerate() {

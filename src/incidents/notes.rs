@@ -5,7 +5,7 @@ use super::member::Roster;
 use super::open_incident::Cited;
 use crate::wording::duration;
 
-/// Every event words all its notes, so they are joined from pieces: `format!` takes four times as long.
+/// Every event builds all of its notes, so they are joined from pieces: `format!` takes four times as long.
 pub fn note(cited: &Cited, roster: &Roster) -> String {
     if cited.evidence_kind == EvidenceKind::UnusableEndpoint {
         return cited.detail.clone().unwrap_or_default();

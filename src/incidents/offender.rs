@@ -1,4 +1,4 @@
-//! The client to blame, in words.
+//! Describes the offending client and its requests in words.
 
 use super::Offender;
 use super::load::Culprit;

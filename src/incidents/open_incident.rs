@@ -1,4 +1,4 @@
-//! One incident while it is open: its evidence, and what has been said of it so far.
+//! The state of an open incident: its evidence, and what its events have reported so far.
 
 use std::collections::BTreeSet;
 use std::sync::Arc;
@@ -13,13 +13,14 @@ use super::observe::Line;
 use super::{Cause, Offender, Severity};
 use crate::record::{IncidentStamp, Origin, RecordId, Timestamp};
 
-/// Lines cited for one incident.
+/// Limit: Lines cited in an incident's `evidence`. After that, only the first line of a new kind of evidence is added.
 const MAX_CITED: usize = 32;
 /// Files named in the command that shows its lines.
 const MAX_FILES: usize = 12;
 
-/// Trouble of different tracks is never one incident: a client with a wrong password all day must
-/// not be taken for the cause of an outage. The numbers are part of incidents' ids.
+/// A category of trouble, of which a cluster has at most one open incident. Tracks keep unrelated trouble apart: a
+/// client that uses a wrong password all day must not be taken for the cause of an outage. The numbers are part of
+/// incidents' ids.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
 pub enum Track {
     Service = 0,
@@ -54,34 +55,34 @@ pub struct Cited {
 pub struct OpenIncident {
     pub id: RecordId,
     pub track: Track,
-    /// For its events.
+    /// The origin that its events are given.
     pub origin: Arc<Origin>,
     pub started_at: Timestamp,
     pub last_evidence: Timestamp,
     /// The last time that requests went unanswered, or an alarm stood.
     pub last_critical: Option<Timestamp>,
-    /// The last time that a member was away or without a leader. With one, its end is a recovery.
+    /// The last time that a member was away or without a leader. If this is set, the incident can end in a recovery.
     pub last_trouble: Option<Timestamp>,
     /// The last line of a fault that can only end by going quiet, such as a slow sync.
     pub last_fault: Option<Timestamp>,
-    /// How many times longer than usual it waits for quiet, because its like keeps coming back.
+    /// The multiplier of its quiet period, which grows when similar trouble keeps coming back.
     pub quiet_factor: u32,
     pub evidence: Evidence,
     pub cited: Vec<Cited>,
     pub files: BTreeSet<String>,
-    /// What its last event said. Absent while it is too small to speak of.
+    /// What its last event reported. Absent while it is too minor to report.
     pub reported: Option<(Assessment, Cause)>,
     pub reported_reason: Option<String>,
     pub reported_client: Option<Offender>,
     pub events: u64,
     /// Its last evidence when an input last ended, so that a run with nothing new does not report it again.
     pub ongoing_as_of: Option<Timestamp>,
-    /// What its last event said of that.
+    /// Whether its last event had `settling` set.
     pub is_settling: bool,
     /// For how many seconds of this run its end may have been in a backlog.
     #[serde(skip)]
     pub undecided_for: u64,
-    /// Whether to judge it again at once, and otherwise when it was last judged.
+    /// Whether to assess it again at once, and when it was last assessed.
     pub is_due: bool,
     pub judged_at: Timestamp,
 }

@@ -31,7 +31,7 @@ const RESERVED: [&str; 17] = [
     "offender",
 ];
 
-/// What paths and URLs have, and a shell does not act on.
+/// Characters that occur in paths and URLs, and that a shell does not interpret.
 pub const IN_COMMANDS: [char; 5] = ['[', ']', '@', '+', '='];
 
 pub fn is_reserved(name: &str) -> bool {
@@ -54,7 +54,7 @@ pub fn names_in(template: &str) -> impl Iterator<Item = &str> {
     pieces(template).map(|(_, name)| name).filter(|name| !name.is_empty())
 }
 
-/// A name without a value stands in capitals, as in a usage message.
+/// A name without a value is written in capitals, as in a usage message.
 fn fill<'a>(template: &str, value: impl Fn(&str) -> Option<Cow<'a, str>>) -> String {
     let mut filled = String::with_capacity(template.len() + 64);
     for (text, name) in pieces(template) {

@@ -17,8 +17,13 @@ const MAX_WAITING: usize = 256;
 const TOLERANCE: i64 = 10_000;
 /// etcd hides a step that is shorter than this, in microseconds.
 const HIDDEN_STEP: i64 = 50_000;
-/// Writes remembered so that another member's line about one is known.
+/// Limit: Slow or failed writes that `incidents` remembers in a cluster, so that a write that several members log
+/// counts once. The oldest is forgotten, and may count again.
 const MAX_PROPOSALS: usize = 512;
+/// Limit: Time within which `incidents` counts several members' lines about one write once. A later line counts again.
+///
+/// A member that lags applies a write late, but seldom by more than this.
+const MAX_PROPOSAL_AGE: Duration = Duration::from_secs(60);
 
 /// What a line says of its request, to be compared with what others said.
 #[derive(Clone, Copy, Debug, Serialize, Deserialize)]
@@ -173,7 +178,7 @@ impl Waiting {
     }
 }
 
-/// A write's id starts with the end of the id of the member that the client addressed.
+/// A write's id starts with the last bytes of the id of the member that the client addressed.
 #[inline]
 pub fn proposed(member: MemberId, write: NonZeroU64) -> bool {
     member.get() as u16 == (write.get() >> 48) as u16
@@ -199,9 +204,8 @@ impl Proposals {
     }
 
     fn entry(&mut self, id: NonZeroU64, time: Timestamp) -> &mut Proposal {
-        // A member that lags applies a write late, but seldom by more than a minute.
         while self.0.len() >= MAX_PROPOSALS
-            || self.0.front().is_some_and(|known| time.since(known.time).as_secs() > 60)
+            || self.0.front().is_some_and(|known| time.since(known.time).as_secs() > MAX_PROPOSAL_AGE.as_secs())
         {
             self.0.pop_front();
         }

@@ -1,4 +1,4 @@
-//! What samples have shown of a member: as it is now, and during one incident.
+//! What samples have shown of a member: its current state, and its measurements during one incident.
 
 use std::time::Duration;
 
@@ -23,7 +23,7 @@ pub struct Sampled {
     pub silent_since: Option<Timestamp>,
     /// Whether its log has shown it running while its endpoint did not answer.
     pub is_endpoint_in_doubt: bool,
-    /// When it last told of its health, and so of any alarm.
+    /// When it last reported its health, and with that any alarm.
     pub health_at: Option<Timestamp>,
     pub was_ever_healthy: bool,
     /// The first of the samples in a row without a leader, and with a failed health check.
@@ -32,7 +32,7 @@ pub struct Sampled {
     pub fsync_micros: Baseline,
     pub slow_disk: Option<Streak>,
     pub links: Vec<Link>,
-    /// These three are by the second.
+    /// Baselines of these three rates, per second.
     pub puts: Baseline,
     pub put_bytes: Baseline,
     pub sent_bytes: Baseline,
@@ -61,7 +61,7 @@ pub struct PressureTotals {
 /// What was measured of a member during an incident.
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
 pub struct Measured {
-    /// Whether it was bad enough for long enough to be a warning by itself.
+    /// Whether a value was bad for long enough to be a warning by itself.
     pub is_severe: bool,
     /// Intervals in which it synced, those in which that was slow, and the worst of their means.
     pub sync_intervals: u32,
@@ -76,7 +76,7 @@ pub struct Measured {
     /// While it did not answer: whether it refused, and whether every peer that was asked still had it connected.
     pub was_refused: bool,
     pub stayed_connected: Option<bool>,
-    /// Once it answers again.
+    /// Whether the process is the same as before. Known once it answers again.
     pub is_same_process: Option<bool>,
 }
 

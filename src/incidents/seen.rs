@@ -1,4 +1,4 @@
-//! Knows a member's record when it comes again, as after a sender's retry.
+//! Recognises a member's duplicate records, such as those of a sender's retry.
 
 use std::collections::VecDeque;
 use std::time::Duration;
@@ -7,10 +7,12 @@ use serde::{Deserialize, Serialize};
 
 use crate::record::{RecordId, Timestamp};
 
-/// A retry is recognised within this many of a member's records, and this long in its time.
+/// Limit: Latest records of one member among which `incidents` recognises a duplicate. A copy of an older record counts
+/// again.
 const MAX_RECORDS: usize = 2048;
-/// The rest would be most of a checkpoint.
+/// Only this many are saved, as all of them would be most of a checkpoint.
 const MAX_SAVED: usize = 16;
+/// Limit: Log time within which `incidents` recognises a duplicate record. A copy of an older record counts again.
 const MAX_AGE: Duration = Duration::from_secs(600);
 
 /// The latest time seen up to a record, its id, and the request it belonged to.
@@ -35,7 +37,7 @@ impl Seen {
         }
     }
 
-    /// For a record seen before, the request it belonged to. Any other is remembered.
+    /// If the record is a duplicate, returns the request id of the original. Otherwise remembers the record.
     #[inline]
     pub fn check(&mut self, id: RecordId, time: Timestamp) -> Option<Option<RecordId>> {
         let latest = match self.0.back().map_or(0, |(latest, ..)| *latest) {
@@ -63,7 +65,7 @@ impl Seen {
         candidates.find(|(_, known, _)| *known == id).map(|(.., request)| *request)
     }
 
-    /// The same for a line whose own time cannot be used.
+    /// As [`Self::find`], for a line whose own time cannot be used.
     pub fn find_anywhere(&self, id: RecordId) -> Option<Option<RecordId>> {
         self.find(id, Timestamp::default())
     }

@@ -1,6 +1,7 @@
-//! An incident in a sentence or two: who, what, whether it goes on, and the thing at fault.
+//! Writes an incident's summary: who, what, whether it continues, and what is at fault.
 //!
-//! What goes on is told in the present tense with its start, as a duration would be stale by the time it is read.
+//! Trouble that continues is described in the present tense with its start time, as a duration would be stale by the
+//! time it is read.
 
 use std::borrow::Cow;
 
@@ -15,6 +16,7 @@ use super::{Cause, Confidence, Kind, Scope, Severity};
 use crate::record::Timestamp;
 use crate::wording::{counted, duration, listed, shortened};
 
+/// Limit: Characters in an incident's `summary`. It is shortened to fit.
 const MAX_CHARACTERS: usize = 300;
 
 pub struct Summary<'a> {
@@ -35,7 +37,7 @@ impl Summary<'_> {
         summary
     }
 
-    /// The members whose start is the story: it failed or hung, and is not a mere effect of an outage.
+    /// The members whose failed or hung start is the incident itself, and not just an effect of an outage.
     fn failed_starts(&self) -> Vec<MemberIndex> {
         let is_own_fault = self.diagnosis.basis <= Basis::Quoted && self.assessment.kind != Kind::QuorumLoss
             || self.diagnosis.row().is_some_and(|row| row.when.is_exit());

@@ -1,4 +1,4 @@
-//! What the logs tell that etcd's own metrics cannot, counted under bounded labels.
+//! Counts for metrics that the logs show and etcd's own metrics do not, with bounded label sets.
 
 use std::collections::BTreeMap;
 
@@ -7,7 +7,8 @@ use foldhash::HashMap;
 use super::{Incident, Status};
 use crate::record::{Record, RecordId};
 
-/// For each kind of count. Further label sets are counted together, with every label [`OVERFLOW`].
+/// Limit: Label sets in each metric of requests, leaderless time or incidents. Further sets are counted together, with
+/// every label `overflow`.
 const MAX_SERIES: usize = 4096;
 const OVERFLOW: &str = "overflow";
 const MAX_LABEL_BYTES: usize = 128;
@@ -57,7 +58,7 @@ pub struct Tally {
 }
 
 impl Tally {
-    /// What incidents that are open already have behind them was an earlier run's to count.
+    /// Starts with incidents that are already open. An earlier run has counted their time so far.
     pub fn starting_with(open: &[Incident]) -> Self {
         Self { counted_ms: open.iter().map(|it| (it.id, it.leaderless_ms)).collect(), ..Self::default() }
     }

@@ -8,12 +8,12 @@ use crate::record::{Batch, Timestamp};
 use crate::record::{Reached, Watermark};
 
 const SECOND: Duration = Duration::from_secs(1);
-/// A silence may be a sender's delay for this long, before it counts as time that has passed.
+/// A silence this short may be a sender's delay, so it does not count as time that has passed.
 const SENDERS_DELAY: Duration = Duration::from_secs(5);
-/// How often a live run repeats each open incident, so that a pager can tell it from one whose end was lost.
+/// How often a live run repeats each open incident, so that a pager can distinguish it from one whose close was lost.
 pub const REMIND_EVERY: Duration = Duration::from_secs(3600);
-/// The same after a restart, a reload or a rebalance. A pager that is new must learn of the incidents before its
-/// predecessor's alerts expire.
+/// The delay of the reminder after a restart, a reload or a rebalance. A new sink must learn of the incidents before
+/// its predecessor's alerts expire.
 const REMIND_NEWCOMERS_AFTER: Duration = Duration::from_secs(60);
 
 impl IncidentTracker {
@@ -70,7 +70,7 @@ impl IncidentTracker {
         self.until_reminder = is_waiting.then_some(left);
     }
 
-    /// For when some sink may not know of the incidents that are open.
+    /// Brings the next reminder forward, because a sink may not know of the open incidents.
     pub(crate) fn remind_soon(&mut self) {
         self.until_reminder = Some(self.until_reminder.unwrap_or(REMIND_EVERY).min(REMIND_NEWCOMERS_AFTER));
     }

@@ -1,4 +1,4 @@
-//! Picks the few cited lines that tell an incident's story.
+//! Picks the few cited lines that make an incident's timeline.
 
 use super::{Citation, EvidenceKind};
 

@@ -1,4 +1,4 @@
-//! Takes each record to its cluster, and writes what the clusters find back into the batch.
+//! Routes each record to its cluster, and writes the results and the incident events back into the batch.
 
 use std::collections::BTreeSet;
 use std::sync::Arc;
@@ -26,9 +26,9 @@ use crate::record::{Batch, Clock, IncidentStamp, Level, Origin, Record, RecordId
 pub struct IncidentTracker {
     pub(super) thresholds: Thresholds,
     pub(super) state: Fleet,
-    /// Incident events that came among the records.
+    /// How many incident events of an upstream tracker were removed from the input.
     superseded: u64,
-    /// Absent until someone asks for it.
+    /// The counts for metrics. Absent until they are first requested.
     tally: Option<Tally>,
     /// How long it is until the open incidents are repeated. Absent while there are none.
     pub(super) until_reminder: Option<Duration>,
@@ -38,13 +38,13 @@ pub struct IncidentTracker {
     object: Vec<u8>,
 }
 
-/// What comes of judging observations that have waited.
+/// The results of evaluating observations that waited in a backlog.
 #[derive(Default)]
 struct Findings {
     events: Vec<Event>,
     /// The number of the batch that is being read, whose records can still be stamped.
     batch: Option<u64>,
-    /// For those records, by their index.
+    /// The outcomes for records of that batch, by their index.
     stamps: Vec<(usize, Outcome)>,
 }
 
@@ -87,7 +87,7 @@ impl IncidentTracker {
         self.read_at(batch, Timestamp::default());
     }
 
-    /// The same with the wall clock, by which pushed records are told from a backlog.
+    /// As [`Self::read`], with the wall clock, which distinguishes live pushed records from a backlog.
     pub(crate) fn read_at(&mut self, batch: &mut Batch, now: Timestamp) {
         self.remove_earlier_events(batch);
         self.batches += 1;
@@ -127,7 +127,7 @@ impl IncidentTracker {
                 (fields.incident_stamp, fields.is_cited) = (outcome.stamp, outcome.is_cited);
             }
             if !found.events.is_empty() {
-                // The end of what went before stands before the record that revealed it.
+                // An event that is older than this record, such as a close, goes before it.
                 let mut position = index;
                 for event in &found.events {
                     position = position.max(index + usize::from(event.time >= time));
@@ -140,7 +140,7 @@ impl IncidentTracker {
         batch.place_last(&positions);
     }
 
-    /// A log cannot tell that its member has been killed, and would name the last leader for ever.
+    /// Notes a heartbeat, and clears its leader if that is gone. A killed member's log would name it for ever.
     fn read_heartbeat(&self, batch: &mut Batch, index: usize, backlogs: &mut Backlogs) {
         let record = batch.record(index);
         if record.fields.is_unordered {
@@ -216,19 +216,19 @@ impl IncidentTracker {
         self.in_order(events)
     }
 
-    /// Waits no longer for any member.
+    /// Evaluates all waiting observations, without waiting any longer for members that are behind.
     pub(crate) fn judge_backlogs(&mut self) -> Batch {
         let events = self.with_backlogs(Backlogs::judge_all);
         self.in_order(events)
     }
 
-    /// Judges what would make the state of these clusters too large to hand over.
+    /// Evaluates enough waiting observations to make these clusters' state small enough to hand over.
     pub(crate) fn shrink_backlogs(&mut self, cluster_names: &BTreeSet<String>) -> Batch {
         let events = self.with_backlogs(|backlogs, judge| backlogs.shrink(cluster_names, judge));
         self.in_order(events)
     }
 
-    /// Returns the events of what `step` has judged.
+    /// Runs `step` on the backlogs, and returns the events that result.
     pub(super) fn with_backlogs(&mut self, step: impl FnOnce(&mut Backlogs, &mut dyn Judge)) -> Vec<Event> {
         let (mut backlogs, mut found) = (std::mem::take(&mut self.state.backlogs), Findings::default());
         step(
@@ -243,7 +243,7 @@ impl IncidentTracker {
         &self.state
     }
 
-    /// In place of what is known of the clusters that it names.
+    /// Replaces the state of the clusters that `fleet` names.
     pub(crate) fn load_fleet(&mut self, fleet: Fleet) {
         self.state.absorb(fleet);
         self.remind_soon();

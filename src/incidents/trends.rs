@@ -17,7 +17,7 @@ const HOUR: Duration = Duration::from_secs(3600);
 pub struct Trends {
     pub sizes: SizeHistory,
     pub forecast: Option<Forecast>,
-    /// Since when half of its file has been unused, and whether no defragmentation is expected to mend that.
+    /// Since when half of its file has been unused, and whether no defragmentation is expected to fix that.
     pub fragmented_since: Option<Timestamp>,
     pub stays_fragmented: bool,
     pub compactions: Compactions,

@@ -1,4 +1,4 @@
-//! Finds the cluster and the member for what is not an etcd log: samples, and the API server's requests.
+//! Finds the cluster and the member of records that are not etcd log lines: samples, and the API server's requests.
 
 use super::Thresholds;
 use super::cluster::{Arrival, Cluster, Event, Outcome};
@@ -24,7 +24,7 @@ impl Fleet {
         let at = match self.cluster_for(origin, None) {
             _ if observation.value.is_none() => return Outcome::default(),
             Some(at) => at,
-            // Among clusters that have no names, nothing says whose it is.
+            // If clusters have no names, nothing shows which one the record belongs to.
             None if !has_place && self.has_cluster(&origin.cluster_name) => return Outcome::default(),
             None => self.add_cluster(origin),
         };
@@ -70,7 +70,7 @@ impl Fleet {
         who
     }
 
-    /// Whether the leader that a log has last told of is known to be gone, or the log's own member is.
+    /// Whether the leader that a log last reported, or the log's own member, is known to be gone.
     pub(super) fn is_leader_gone(&self, origin: &Origin, leader: MemberId) -> bool {
         let Some((at, who)) = self.place_of(origin) else { return false };
         let roster = &self.clusters[at].roster;

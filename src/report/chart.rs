@@ -1,4 +1,5 @@
-//! A lane for each member over a stretch of time: leadership, incidents, slow requests, starts, fsync time and database size.
+//! The HTML report's chart. Each member has a lane with its leadership, incidents, slow requests, starts, fsync time
+//! and database size.
 
 use std::collections::BTreeMap;
 
@@ -22,6 +23,7 @@ const CURVE: f64 = LANE - 16.0;
 const AXIS: f64 = 22.0;
 /// The width of a bar of slow requests.
 const BAR: f64 = 3.0;
+/// Limit: Members in a chart of an HTML report. The rest are not drawn.
 const MAX_LANES: usize = 24;
 const MAX_BANDS: usize = 300;
 
@@ -71,7 +73,7 @@ impl Chart<'_> {
             line.grid x1="0" x2=(WIDTH) y1=(LANE) y2=(LANE) {}
             text.name x="0" y="16" { (printable(&shortened(&member.label(), 21))) }
             @for (row, note) in notes(member, &columns).enumerate() { text.note x="0" y=(30 + 13 * row) { (note) } }
-            // The gravest is drawn last, on top.
+            // The most severe is drawn last, on top.
             @for (rank, incident, (x, width)) in bands.into_iter().rev() {
                 a href=[(rank < MAX_WITH_LINES).then(|| format!("#i{}", incident.id))] {
                     rect class={ "band " (incident.severity.name()) } x=(x) width=(width) y="1" height=(LANE - 2.0) { title { (printable(&incident.summary)) } }
@@ -151,7 +153,7 @@ fn curve(class: &str, columns: &BTreeMap<i64, Bucket>, share: impl Fn(&Bucket) -
     html! { @if points.len() > 1 { polyline class=(class) points=(points.join(" ")) {} } }
 }
 
-/// What stands under a member's name. The peaks give the curves their scale.
+/// The caption under a member's name. The peaks give the curves their scale.
 fn notes(member: &Member, columns: &BTreeMap<i64, Bucket>) -> impl Iterator<Item = String> {
     let mut peak = Bucket::default();
     columns.values().for_each(|bucket| peak.add(*bucket));

@@ -12,7 +12,7 @@ use crate::wording::counted;
 /// Takes the output of the `incidents` transform, so that a report cannot differ from the stream.
 pub struct Collector {
     window: Window,
-    /// Its limits, which may depend on the first record.
+    /// The window's limits, which may depend on the first record.
     since: Timestamp,
     until: Timestamp,
     log: Coverage,

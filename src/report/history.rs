@@ -1,4 +1,4 @@
-//! A member's slow requests, fsync times and database size over time, in buckets that widen so that there are never many.
+//! A member's slow requests, fsync times and database size over time. The buckets widen to keep their number bounded.
 
 use crate::record::Timestamp;
 

@@ -1,4 +1,4 @@
-//! Keeps the last word on each incident, and of too many the most severe.
+//! Keeps the final event of each incident, ranks the incidents, and keeps the text of the lines that they cite.
 
 use std::cmp::Reverse;
 use std::collections::{BTreeMap, HashMap, HashSet};
@@ -8,12 +8,12 @@ use crate::incidents::{Cause, Confidence, Incident, Kind, Severity};
 use crate::record::{Record, Timestamp};
 use crate::wording::shortened;
 
-/// Incidents listed. The rest are only counted in their groups.
+/// Limit: Incidents listed in a report. The most severe are kept, and the rest are only counted in `incident_groups`.
 const MAX_LISTED: usize = 5000;
-/// Incidents whose cited lines are kept, for the HTML page.
+/// Limit: Incidents shown in full, with their cited lines, in an HTML report. The rest are summarised.
 pub const MAX_WITH_LINES: usize = 50;
 const MAX_LINES: usize = 8192;
-/// Well over what those incidents can cite.
+/// Cited lines are pruned at this count, which is well over what [`MAX_WITH_LINES`] incidents can cite.
 const MAX_KEPT_LINES: usize = 4096;
 const LINE_CHARACTERS: usize = 2000;
 
@@ -25,7 +25,7 @@ pub struct Incidents {
     listed: BTreeMap<(Reverse<Rank>, u64), Box<Incident>>,
     ended: u64,
     groups: BTreeMap<(Reverse<Severity>, Kind, Cause), IncidentGroup>,
-    /// Of incidents that have not ended, with the order in which they came.
+    /// The latest cited lines, oldest first, kept until their incidents end.
     fresh_lines: std::collections::VecDeque<((String, u64), String)>,
     lines: CitedLines,
     /// The rank that an incident must beat for its lines to be kept.
@@ -42,7 +42,7 @@ enum Urgency {
     QuotaRisk,
 }
 
-/// Outages go by their harm. Among lesser ones, an explained incident is the better one to read first.
+/// Outages are ranked by their harm. Among lesser incidents, the better explained comes first.
 fn rank(incident: &Incident) -> Rank {
     let failures = incident.failed_requests + incident.abandoned_requests;
     let harm =

@@ -5,6 +5,7 @@ use super::outline::{self, Table};
 use crate::incidents::{Citation, Incident};
 use crate::record::text::printable;
 
+/// Limit: Incidents shown in full in a Markdown report. The rest are summarised.
 const MAX_INCIDENTS: usize = 10;
 const MAX_ROWS: usize = 301;
 

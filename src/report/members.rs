@@ -10,8 +10,9 @@ use super::settings;
 use crate::etcd::json;
 use crate::record::{Level, MemberId, Origin, Record, Sample, Tag, Timestamp};
 
-/// Past this, further members are counted under the last.
+/// Limit: Members in a report. Further members are counted under the last one.
 const MAX_MEMBERS: usize = 8192;
+/// Limit: Leaders' terms listed in a report. The oldest are dropped.
 const MAX_LEADERSHIPS: usize = 1000;
 const MAX_STARTS: usize = 20;
 /// Buckets of all members together.
@@ -93,7 +94,7 @@ impl Members {
         })
     }
 
-    /// Joins what a stream logged before it gave its id to the member that others had told of.
+    /// Merges what a stream logged before it gave its id into the member that its peers have named.
     fn absorb(&mut self, early: usize, known: usize) -> usize {
         let Member { quota_bytes, history, .. } = std::mem::take(&mut self.members[early]);
         let member = &mut self.members[known];
@@ -111,7 +112,7 @@ impl Members {
         known
     }
 
-    /// Reads a line that is not a request's. One before the window only sets the scene.
+    /// Reads a line that is not about a request. A line before the window updates state, but is not counted.
     pub fn read(&mut self, index: usize, record: Record<'_>, in_window: bool) {
         self.follow_start(index, record, in_window);
         let (fields, member) = (record.fields, &mut self.members[index]);

@@ -1,7 +1,11 @@
-//! `etcdship report`: what a stream of records and incident events adds up to, in bounded memory.
+//! `etcdship report`: summarises a stream of records and incident events, in bounded memory.
 //!
-//! A [`Collector`] builds the [`Report`], which is also the JSON format. The other formats share
-//! the wording in [`outline`].
+//! A [`Collector`] reads the output of the `incidents` transform and detects no incidents itself, so a report cannot
+//! disagree with the stream. It passes each record to [`incidents`], [`members`], [`requests`], [`unexplained`] or
+//! [`witnesses`], each of which builds one part of the [`Report`]. At the end, [`verdict`] picks what to read first.
+//!
+//! The [`Report`] in [`model`] is also the JSON format. [`text`], [`markdown`] and [`html`] render it with the shared
+//! wording in [`outline`]. Text from a log is untrusted, and each format escapes it.
 
 mod chart;
 mod collector;
@@ -33,11 +37,11 @@ pub enum Format {
     Html,
 }
 
-/// What the reader wants of a report's looks.
+/// How a report is laid out.
 #[derive(Clone, Copy, Default)]
 pub struct Layout {
     pub colour: bool,
-    /// The terminal's.
+    /// The terminal's width in columns.
     pub width: Option<usize>,
     /// The rows of each ranking. Each format has a default.
     pub limit: Option<usize>,

@@ -70,10 +70,10 @@ pub fn coverage(report: &Report) -> String {
     text
 }
 
-/// The incidents to show in full, which is never none if there are any, and how many others there are.
+/// The incidents to show in full, at least one if there are any, and how many others there are.
 pub fn featured(report: &Report, most: usize) -> (&[Incident], u64) {
     let (all, is_folded) = (&report.incidents, report.incidents.len() > 2 * most + 2);
-    // Among many, one stands for its like.
+    // Among many incidents, one represents those that are similar to it.
     let is_worth = |&index: &usize| {
         let Incident { severity, kind, cause, .. } = all[index];
         let is_repeat = all[..index].iter().any(|earlier| (earlier.kind, earlier.cause) == (kind, cause));
@@ -147,7 +147,7 @@ pub fn offender(incident: &Incident) -> Option<String> {
     Some(format!("{}{verb} {resource}", String::from_iter(names)))
 }
 
-/// `file:line`, with as much of the path as tells the incident's files apart.
+/// `file:line`, with enough of the path to distinguish the incident's files.
 pub fn place(cited: &Citation, incident: &Incident) -> String {
     let path = &cited.log_file;
     let starts = [0].into_iter().chain(path.match_indices('/').map(|(slash, _)| slash + 1));

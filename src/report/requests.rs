@@ -10,8 +10,12 @@ use super::model::{RequestGroup, Requests, Times};
 use crate::etcd::{duration, json};
 use crate::record::{Record, RecordId, RequestLine, text};
 
-/// Groups of one kind. Past this the smaller half is forgotten, which leaves the top of the list right.
+/// Limit: Resources, keys or clients whose slow requests a report counts, for each of the three. The half with the
+/// least total time is forgotten.
+///
+/// That leaves the top of the ranking right.
 const MAX_GROUPS: usize = 4096;
+/// Limit: Rows in a report's ranking of slow requests, whatever `--limit` says. The rest are left out.
 const MAX_LISTED: usize = 100;
 const NAME_BYTES: usize = 512;
 /// Requests that may still get another line.
@@ -20,7 +24,7 @@ const MAX_PENDING: usize = 32;
 struct Tally {
     name: String,
     failed: u64,
-    /// Those of the failures that were not slow.
+    /// Failed requests that were not slow.
     quick_failures: u64,
     worst_ms: f64,
     /// In milliseconds, to two digits.
@@ -105,7 +109,7 @@ pub struct RequestTally {
     slow: u64,
     failed: u64,
     abandoned: u64,
-    /// As the first line that gives it has it.
+    /// The slow-request threshold, from the first line that states it.
     threshold: Option<Duration>,
     all: Tally,
     groups: [Groups; 3],

@@ -7,9 +7,10 @@ use crate::incidents::{Incident, Severity, turning_points};
 use crate::record::text::printable;
 use crate::wording::{self, Style};
 
-/// Without a terminal.
+/// The width when the output is not a terminal.
 const USUAL_WIDTH: usize = 110;
 const LABEL_WIDTH: usize = 10;
+/// Limit: Incidents shown in full in a text report. The rest are summarised.
 const MAX_INCIDENTS: usize = 3;
 const MAX_NOTE: usize = 120;
 const MAX_ROWS: usize = 9;
@@ -18,7 +19,7 @@ struct Page {
     text: String,
     colour: bool,
     width: usize,
-    /// Whether nothing may be wider than that.
+    /// Whether lines must not exceed the width.
     is_terminal: bool,
 }
 
@@ -58,7 +59,7 @@ pub fn render(report: &Report, Layout { colour, width, .. }: Layout) -> String {
     for warning in outline::unexplained_warnings(report, 5) {
         page.paragraph(Style::Yellow, "unclear", Style::Plain, &warning);
     }
-    // Beside an incident they would only distract.
+    // Blind spots would only distract from an incident.
     for spot in report.blind_spots.iter().filter(|_| report.worst_severity() <= Some(Severity::Info)) {
         page.paragraph(Style::Dim, "not shown", Style::Dim, spot);
     }

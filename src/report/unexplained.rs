@@ -7,8 +7,11 @@ use crate::etcd::catalogue;
 use crate::record::{Level, Record};
 use crate::wording::shortened;
 
-/// Past this, further messages are not listed. The verdict is `info` by then.
+/// Limit: Different unexplained warnings that a report counts. Further messages are ignored.
+///
+/// The verdict is no longer `ok` by then.
 const MAX_MESSAGES: usize = 1000;
+/// Limit: Unexplained warnings listed in a report. The most frequent are kept.
 const MAX_LISTED: usize = 50;
 const MAX_CHARACTERS: usize = 200;
 
@@ -39,7 +42,7 @@ impl UnexplainedWarnings {
         }
     }
 
-    /// Those of the members' own logs.
+    /// Returns the most frequent warnings, from members' own logs only.
     pub fn finish(self, members: &[Member]) -> Vec<UnexplainedWarning> {
         let mut by_message = BTreeMap::<String, UnexplainedWarning>::new();
         for ((stream, message), warning) in self.0 {

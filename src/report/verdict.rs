@@ -28,29 +28,29 @@ pub fn verdict(
             summary: first.summary.clone(),
         };
     }
-    let mut doubts = Vec::new();
+    let mut caveats = Vec::new();
     let starting = Vec::from_iter(members.iter().filter(|member| member.start_unfinished).map(Member::label));
     if !starting.is_empty() {
-        doubts.push(format!("the log ends before {} had finished starting", listed(starting.iter())));
+        caveats.push(format!("the log ends before {} had finished starting", listed(starting.iter())));
     }
     if log.gaps > 0 {
-        doubts.push(log.loss());
+        caveats.push(log.loss());
     }
     if let Some(most_frequent) = unexplained.first() {
         let count = counted(unexplained.iter().map(|warning| warning.count).sum(), "warning");
-        doubts.push(format!("nothing explains {count}, such as '{}'", shortened(&most_frequent.message, 80)));
+        caveats.push(format!("nothing explains {count}, such as '{}'", shortened(&most_frequent.message, 80)));
     }
     if members.is_empty() {
-        doubts.push("no member answered".to_owned());
+        caveats.push("no member answered".to_owned());
     }
     let read =
         [(log.records, "etcd log line"), (samples, "sample")].into_iter().filter(|(count, _)| *count > 0);
     let read = Vec::from_iter(read.map(|(count, noun)| counted_in_thousands(count, noun)));
     let calm = format!("No incidents in {}", listed(read.iter()));
-    match doubts.is_empty() {
+    match caveats.is_empty() {
         true => Verdict { severity: "ok", diagnosis: None, summary: calm + "." },
         false => {
-            let summary = shortened(&format!("{calm}, but {}.", listed(doubts.iter())), 299).into_owned();
+            let summary = shortened(&format!("{calm}, but {}.", listed(caveats.iter())), 299).into_owned();
             Verdict { severity: "info", diagnosis: None, summary }
         }
     }

@@ -1,4 +1,4 @@
-//! Which kinds of input the report had, and which other would settle what they leave in doubt.
+//! Counts the kinds of input that a report read, and suggests another that would make the verdict more certain.
 
 use std::collections::BTreeMap;
 

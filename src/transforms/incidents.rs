@@ -1,4 +1,4 @@
-//! The `incidents` transform.
+//! The `incidents` transform: connects [`IncidentTracker`] to the pipeline, its checkpoints and its metrics.
 
 use std::collections::BTreeSet;
 

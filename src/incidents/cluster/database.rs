@@ -1,4 +1,4 @@
-//! A database's size against its quota.
+//! Compares a database's size with its quota.
 
 use super::{Cluster, Evaluation};
 use crate::etcd::minor_version;

@@ -1,4 +1,4 @@
-//! The faults that name themselves: space, corruption, limits, cluster ids, TLS, auth and clocks.
+//! Faults that etcd names explicitly: space, corruption, resource limits, cluster ids, TLS, auth and clocks.
 
 use super::Evaluation;
 use crate::incidents::evidence::EvidenceKind;
@@ -29,7 +29,7 @@ impl Evaluation<'_> {
         }
     }
 
-    /// Marks the fault, and returns the peer that the line is about.
+    /// Adds the fault as evidence, and returns the peer that the line is about.
     fn fault(&mut self, track: Track, evidence_kind: EvidenceKind) -> Option<MemberIndex> {
         let (who, peer) = (self.who, self.peer().filter(|&peer| peer != self.who));
         if track == Track::Service {

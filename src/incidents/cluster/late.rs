@@ -1,4 +1,5 @@
-//! Lines that come after later ones have been judged, which must not tell the past again or undo what followed it.
+//! Handles lines that arrive after later ones were evaluated. They must not report a closed incident again, or undo
+//! what followed them.
 
 use std::collections::VecDeque;
 
@@ -13,7 +14,8 @@ use crate::incidents::requests::RequestCounts;
 use crate::incidents::{Severity, Thresholds};
 use crate::record::{MAX_ZONE_ERROR, Timestamp};
 
-/// How many closed incidents a cluster remembers the time of.
+/// Limit: Closed incidents whose times are remembered in a cluster. A late pushed line from an earlier incident can
+/// open it again.
 const MAX_CLOSED: usize = 32;
 /// In the order of [`Cluster::alarms`].
 const DISARMS: [Signal; 2] = [Signal::SpaceAlarmDisarmed, Signal::CorruptionAlarmDisarmed];
@@ -71,7 +73,8 @@ impl Cluster {
         }
     }
 
-    /// Takes from such a line only the end of trouble that began before it, which would otherwise never end.
+    /// Applies a line that is too late to be evidence. It only ends trouble that began before it, which would otherwise
+    /// never end.
     #[cold]
     pub fn read_late(&mut self, observation: &Observation, who: MemberIndex) -> Outcome {
         let (time, signal, member) = (observation.at, observation.signal, &mut self.roster[who]);

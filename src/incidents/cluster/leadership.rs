@@ -71,7 +71,7 @@ impl Evaluation<'_> {
         });
         let evidence = self.evidence();
         match &mut evidence.gap {
-            // The witness was only just waking, and had no leader either.
+            // The member that seemed to have a leader was only just resuming, and had none either.
             Some(Gap { is_open: true, witness: witness @ Some(_), .. })
                 if witness.is_some_and(|(named, at)| named == who && time.since(at) < margin) =>
             {
@@ -82,7 +82,7 @@ impl Evaluation<'_> {
                 stretch.from =
                     if is_skewed { stretch.from.clamp(had_leader_at, since) } else { stretch.from };
             }
-            // A stream that is behind tells of the same gap.
+            // A stream that is behind reports the same gap.
             Some(Gap { stretch, .. })
                 if (stretch.from.minus(SKEW)..stretch.to.minus(LONG_WAIT)).contains(&time) => {}
             _ if is_behind => {}
@@ -92,7 +92,7 @@ impl Evaluation<'_> {
         }
     }
 
-    /// A gap is as long as a member has said so: silence may be a dead member.
+    /// Extends a gap only as far as a member has reported it, since silence may mean a dead member.
     fn extend_gap(&mut self) {
         let (time, outage_after) = (self.time, self.thresholds.outage_after.0);
         let Some(incident) = self.cluster.service_incident() else { return };
@@ -135,7 +135,7 @@ impl Evaluation<'_> {
         let Some(incident) = self.cluster.service_incident() else { return };
         let stalled =
             incident.evidence.by_member.get(who).and_then(|member_evidence| member_evidence.unanswered);
-        // A stream that is behind can still speak for a gap that has ended.
+        // A stream that is behind can still add evidence about a gap that has ended.
         let is_in_doubt = |gap: &&mut Gap| gap.witness.is_none() && (gap.is_open || time < gap.stretch.to);
         if let Some(gap) = incident.evidence.gap.as_mut().filter(is_in_doubt) {
             let from = gap.stretch.from;
@@ -199,7 +199,7 @@ impl Evaluation<'_> {
         self.end_wait(who);
     }
 
-    /// A stream that is behind shows that the gap ended sooner for the majority than for the first to tell.
+    /// Shortens the gap when a stream that is behind shows that it ended sooner for the majority than first reported.
     fn shorten_gap(&mut self) {
         let time = self.time;
         let gap = self.cluster.service_incident().and_then(|incident| incident.evidence.gap.as_mut());
@@ -293,7 +293,8 @@ impl Evaluation<'_> {
         self.planned_step(true);
     }
 
-    /// Excuses what follows, and an election that was read first, as clocks differ and streams lag.
+    /// Notes a planned step. It explains what follows, and an election that was read first, as clocks differ and
+    /// streams lag.
     pub(super) fn planned_step(&mut self, is_transfer: bool) {
         let (time, timeout) = (self.time, self.cluster.election_timeout());
         self.cluster.last_planned = Some(time);

@@ -23,7 +23,7 @@ const AFTER_BLIP: Duration = Duration::from_secs(2);
 const MAX_QUIET_FACTOR: u32 = 16;
 const STALL_QUIET_FACTOR: u32 = 4;
 
-/// News of an incident.
+/// A change in an incident, which becomes a record.
 pub struct Event {
     pub id: RecordId,
     pub time: Timestamp,
@@ -139,11 +139,11 @@ impl Cluster {
         }
     }
 
-    /// Lets time pass: closes what has been quiet or mended for long enough.
+    /// Advances the clock, and closes the incidents that have been quiet or recovered for long enough.
     #[inline]
     pub fn advance(&mut self, now: Timestamp, thresholds: &Thresholds, events: &mut Vec<Event>) {
         self.clock = self.clock.max(now);
-        // Nothing closes sooner than this, which spares most records the full question.
+        // Nothing closes sooner than this, so most records skip the full check.
         let least_wait = thresholds.settle_after.0.min(thresholds.quiet_after.0);
         if self
             .incidents
@@ -212,7 +212,8 @@ impl Cluster {
                 .any(|it| incident.evidence.has(it));
             let is_like = match reported.is_some_and(|reported| reported.kind == Kind::Planned) {
                 true => evidence_kind.is_planned(),
-                // A second death is a story of its own. From the third, they are one member that keeps failing.
+                // A second death is a separate incident. From the third, they are one incident of a member that keeps
+                // failing.
                 false
                     if evidence_kind.is_loss()
                         && has_died
@@ -246,7 +247,8 @@ impl Cluster {
         }
     }
 
-    /// Judges each incident again if it has new kinds of evidence or a second has passed, and tells of changes.
+    /// Reassesses each incident that has new kinds of evidence or was last assessed a second ago, and emits any
+    /// changes.
     #[inline]
     pub fn judge(&mut self, now: Timestamp, thresholds: &Thresholds, events: &mut Vec<Event>) {
         for index in 0..self.incidents.len() {
@@ -275,7 +277,7 @@ impl Cluster {
         }
     }
 
-    /// True if there is news to tell.
+    /// Returns whether anything has changed that needs an event.
     fn reassess(&mut self, index: usize, now: Timestamp, thresholds: &Thresholds) -> bool {
         let (in_trouble, leader) = (self.is_in_trouble(), self.leader());
         if in_trouble {
@@ -303,7 +305,7 @@ impl Cluster {
                 return true;
             }
         } else if let Some((assessment, _)) = &mut incident.reported {
-            // Later lines have excused all of it.
+            // Later lines have shown all of it to be harmless.
             assessment.severity = Severity::Info;
         }
         incident.reported != before
@@ -324,7 +326,7 @@ impl Cluster {
         Some(Event { id, time, origin: Arc::clone(&open.origin), incident })
     }
 
-    /// `None` if there is nothing to tell of it yet.
+    /// `None` if it is still too minor to report.
     pub(super) fn describe(
         &self,
         incident: &OpenIncident,

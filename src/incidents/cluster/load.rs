@@ -16,7 +16,7 @@ use crate::incidents::series::{Baseline, Rise, per_second};
 use crate::record::{Metrics, Timestamp};
 use crate::wording::{bytes, counted};
 
-/// A rate by the second is high if it is at least `floor`, and `factor` times the usual.
+/// A rate per second is high if it is at least `floor`, and `factor` times the usual.
 struct Threshold {
     floor: u64,
     factor: u64,
@@ -25,10 +25,10 @@ struct Threshold {
 const RISEN_PUTS: Threshold = Threshold { floor: 20, factor: 3 };
 const RISEN_PUT_BYTES: Threshold = Threshold { floor: 50_000, factor: 5 };
 const RISEN_SENT_BYTES: Threshold = Threshold { floor: 2_000_000, factor: 5 };
-/// Writes are worth an incident of their own from these.
+/// From these rates, writes are an incident of their own.
 const MAJOR_PUTS: Threshold = Threshold { floor: 50, factor: 5 };
 const MAJOR_PUT_BYTES: u64 = 1_000_000;
-/// In so many intervals. A backup, or the start of an API server, is one burst of reads.
+/// How many intervals a surge must last. A backup, or the start of an API server, is one burst of reads.
 const LASTING_WRITES: u32 = 2;
 const LASTING_READS: u32 = 3;
 /// Each watcher is sent every write, with the value before it.
@@ -82,7 +82,7 @@ impl Cluster {
         }
     }
 
-    /// Looks for the client of each surge that has begun lately, and marks the incidents as due if that is news.
+    /// Looks for the client of each recent surge, and marks the incidents for reassessment if the result has changed.
     fn attribute(&mut self, now: Timestamp) {
         let heaviest = self
             .incidents
@@ -228,11 +228,11 @@ impl Evaluation<'_> {
                     EvidenceKind::WriteSurge
                 };
                 // Every member applies the same writes.
-                let is_told = self
+                let is_reported = self
                     .cluster
                     .service_incident()
                     .is_some_and(|incident| incident.evidence.has(evidence_kind));
-                if !is_told {
+                if !is_reported {
                     self.add_evidence(evidence_kind, self.who, |cited| cited.detail = Some(detail));
                 }
                 let incident = self.incident(Track::Service);

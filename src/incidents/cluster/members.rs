@@ -65,7 +65,7 @@ impl Evaluation<'_> {
             self.events,
         );
         let (line, incident) = (self.line, self.incident(Track::Service));
-        let is_told =
+        let is_cited =
             incident.cited.iter().any(|cited| cited.who == peer && cited.detail.as_deref() == Some(change));
         incident.evidence.kinds.add(EvidenceKind::Membership);
         if signal == Signal::MemberRemoved {
@@ -73,7 +73,7 @@ impl Evaluation<'_> {
         }
         incident.is_due = true;
         if let Some(cited) =
-            (!is_told).then(|| incident.cite(EvidenceKind::Membership, peer, line, time)).flatten()
+            (!is_cited).then(|| incident.cite(EvidenceKind::Membership, peer, line, time)).flatten()
         {
             cited.detail = Some(change.to_owned());
             self.outcome.is_cited = true;

@@ -1,4 +1,4 @@
-//! One cluster's state, and the way of an observation through it.
+//! One cluster's state, and how an observation is evaluated against it.
 
 mod database;
 mod faults;
@@ -55,7 +55,7 @@ pub struct Cluster {
     proposals: Proposals,
     /// At most one of each track.
     incidents: Vec<OpenIncident>,
-    /// For each track, when its last incident ended and how patient that was.
+    /// For each track, when its last incident ended, and that incident's `quiet_factor`.
     last_closed: BTreeMap<Track, (Timestamp, u32)>,
     /// The end of the last outage in which no member was lost and no leader.
     last_stall: Option<Timestamp>,
@@ -74,7 +74,7 @@ pub struct Outcome {
     pub request: RequestCounts,
 }
 
-/// One line being judged.
+/// The context in which one line is evaluated.
 struct Evaluation<'a> {
     cluster: &'a mut Cluster,
     thresholds: &'a Thresholds,
@@ -99,7 +99,7 @@ impl Cluster {
         self.name = name;
     }
 
-    /// Judges a line of member `who`'s, and adds to `events` what it changes.
+    /// Evaluates a line of member `who`, and appends any resulting incident events to `events`.
     #[inline]
     pub fn read(
         &mut self,
@@ -131,7 +131,7 @@ impl Cluster {
         )
     }
 
-    /// Lets time pass up to a record, has `read` take its evidence, and judges the incidents with that.
+    /// Advances the clock to a record, calls `read` to collect its evidence, and assesses the open incidents.
     #[inline(always)]
     fn evaluate(
         &mut self,
@@ -163,7 +163,7 @@ impl Cluster {
         outcome
     }
 
-    /// A log that does not say whose it is can be a copy of another, which its first record gives away.
+    /// A log that does not identify its member can be a copy of another log. Its first record shows whether it is.
     #[inline]
     pub fn original_of(&mut self, who: MemberIndex, observation: &Observation) -> Option<MemberIndex> {
         let member = &self.roster[who];
@@ -176,7 +176,7 @@ impl Cluster {
         Some(original)
     }
 
-    /// A log that began in mid-life has said whose it is: a member that its peers have told of already.
+    /// Merges the member of a log that began without start-up lines into the known member that it turns out to be.
     pub fn merge(&mut self, nameless: MemberIndex, known: MemberIndex) {
         let gone = Member { life: MemberState::Removed, ..Member::default() };
         let own_account = std::mem::replace(&mut self.roster[nameless], gone);
@@ -312,7 +312,7 @@ impl Evaluation<'_> {
         &mut self.incident(Track::Service).evidence
     }
 
-    /// Marks evidence about a member in the service track. `fill` completes its citation, if it gets one.
+    /// Adds evidence about a member in the service track. `fill` completes its citation, if it gets one.
     #[inline]
     fn add_evidence(&mut self, evidence_kind: EvidenceKind, who: MemberIndex, fill: impl FnOnce(&mut Cited)) {
         self.cluster.split_from_earlier_incident(evidence_kind, who, self.time, self.thresholds, self.events);
@@ -334,7 +334,7 @@ impl Evaluation<'_> {
         }
     }
 
-    /// For a line that tells nothing new: it is evidence if there is an incident, but opens none.
+    /// For a line that shows nothing new: it is evidence if an incident is open, but opens none.
     fn attach_to_open_incident(&mut self) {
         let time = self.time;
         if self

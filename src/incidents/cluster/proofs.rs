@@ -8,7 +8,7 @@ use crate::incidents::observe::Proof;
 use crate::incidents::open_incident::Track;
 
 impl Evaluation<'_> {
-    /// After the line has been judged for what else it shows.
+    /// Runs after the rest of the line has been evaluated.
     #[cold]
     pub(super) fn note_proof(&mut self, proof: &Proof) {
         let Some(when) = proof.row().map(|row| row.when) else { return };

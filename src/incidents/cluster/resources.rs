@@ -24,10 +24,10 @@ const SLOWER_ROUND_TRIP: Duration = Duration::from_millis(25);
 const SLOWER_ROUND_TRIP_FACTOR: u32 = 4;
 /// etcd measures a round trip every 30 s, so it can show this long after the trouble.
 const ROUND_TRIP_LAG: Duration = Duration::from_secs(60);
-/// Shares of the scheduler's periods. Kubernetes' alerts tell of the first.
+/// Shares of the scheduler's periods that were throttled. Kubernetes' alerts fire at the first.
 const THROTTLED_PERCENT: u8 = 25;
 const STARVED_PERCENT: u8 = 50;
-/// Of the time in which some task waits.
+/// Shares of the time in which some task waits.
 const CPU_WAIT_PERCENT: u8 = 50;
 const MEMORY_WAIT_PERCENT: u8 = 25;
 /// A bad value is a warning once it has lasted for so many intervals.
@@ -49,7 +49,7 @@ impl Evaluation<'_> {
         self.cluster.service_incident().is_some_and(|incident| time.since(incident.last_evidence) <= within)
     }
 
-    /// Marks a measurement that has lasted over `streak`, if it is severe, or if there is something to explain.
+    /// Adds a measurement as evidence if its `streak` is long enough to be severe, or if an incident needs explaining.
     fn mark_measured(
         &mut self,
         evidence_kind: EvidenceKind,

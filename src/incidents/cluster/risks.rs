@@ -1,4 +1,4 @@
-//! Trouble that has not hurt yet. Each kind lasts for as long as any member has it.
+//! Risks: trouble that has done no harm yet. Each kind lasts for as long as any member has it.
 
 use std::time::Duration;
 
@@ -10,7 +10,7 @@ use crate::incidents::open_incident::Track;
 use crate::incidents::trends::Trends;
 use crate::wording::bytes;
 
-/// etcd's alerts tell of a file that is less than half in use, and OpenShift defragments from 100 MiB.
+/// etcd's alerts fire for a file that is less than half in use, and OpenShift defragments from 100 MiB.
 const FRAGMENTED_BYTES: u64 = 100 << 20;
 
 impl Cluster {
@@ -38,7 +38,7 @@ impl Evaluation<'_> {
         self.cluster.roster[self.who].trends.get_or_insert_default()
     }
 
-    /// Marks a risk if the member has it, and otherwise notes when the last of its track has ended.
+    /// Adds a risk as evidence if the member has it, and otherwise notes when the last risk of its track has ended.
     fn note_risk(&mut self, track: Track, risk: EvidenceKind, holds: bool, detail: impl FnOnce() -> String) {
         let (who, time) = (self.who, self.time);
         if holds {

@@ -16,7 +16,7 @@ use crate::record::{Health, Metrics, Sample, ScrapeFailure, Timestamp};
 const CLOCK_STEP: Duration = Duration::from_secs(60);
 /// Twice the longest interval between samples.
 const HEALTH_VALID_FOR: Duration = Duration::from_secs(120);
-/// A sample has the time at which it was asked for, so a line may tell of a change that it does not show yet.
+/// A sample has the time at which it was requested, so a line may report a change that the sample does not show yet.
 const SAMPLE_TAKES: Duration = Duration::from_secs(2);
 
 impl Cluster {
@@ -99,7 +99,7 @@ impl Cluster {
         }
     }
 
-    /// Whether any member tells of alarms itself, so that none need be inferred.
+    /// Whether any member has recently reported its health, so that alarms need not be inferred.
     pub(super) fn has_recent_health_sample(&self, now: Timestamp) -> bool {
         let mut sampled = self.roster.members.iter().filter_map(|member| member.sampled.as_ref()?.health_at);
         sampled.any(|at| now.since(at) < HEALTH_VALID_FOR)

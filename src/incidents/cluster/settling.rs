@@ -1,4 +1,4 @@
-//! Tells a pager which open incidents it should not fire for yet.
+//! Sets `settling` on the open incidents that a pager should not fire for.
 
 use std::sync::Arc;
 use std::time::Duration;
@@ -15,7 +15,7 @@ const PRESENT: Duration = Duration::from_secs(300);
 /// The longest that an incident is said to be settling only because its cluster's log is behind.
 const MAX_UNDECIDED: Duration = Duration::from_secs(300);
 
-/// What lies between a cluster's last line and the present, and has not been judged.
+/// What lies between a cluster's last line and the present, and has not been evaluated.
 #[derive(Clone, Copy)]
 pub enum Unread {
     Nothing,
@@ -25,8 +25,8 @@ pub enum Unread {
 }
 
 impl Cluster {
-    /// Tells when an incident seems over, or may be, and when it no longer does. So a pager need not wait for its close,
-    /// and does not fire for one whose end is still to be read.
+    /// Emits an event when an incident seems or may be over, and again when it no longer does. A pager then need not
+    /// wait for the close, and does not fire for an incident whose end is still to be read.
     pub fn tell_of_settling(
         &mut self,
         now: Timestamp,
@@ -57,7 +57,7 @@ impl Cluster {
             self.incidents[index].undecided_for = undecided_for;
             if has_changed {
                 self.incidents[index].is_settling = is_settling;
-                // Whether this is told depends on the wall clock, which must not change later events' ids.
+                // Whether this event is emitted depends on the wall clock, which must not change later events' ids.
                 let (incident, time) = (&self.incidents[index], self.clock);
                 let (id, origin) = (
                     incident.id.mixed_with(time.micros() as u64, u64::MAX - u64::from(!is_settling)),

@@ -1,4 +1,4 @@
-//! Slow requests, stalled reads, and the lines that tell where the time went.
+//! Slow requests, stalled reads, and the lines that show where the time went.
 
 use std::time::Duration;
 

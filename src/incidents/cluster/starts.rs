@@ -235,7 +235,7 @@ impl Evaluation<'_> {
         self.check_version();
     }
 
-    /// Opens an incident that is told only if the start outlasts its grace.
+    /// Opens an incident that is reported only if the start outlasts `startup_grace`.
     pub(super) fn start_waits(&mut self, repeats: bool) {
         let (who, time, excerpt) = (self.who, self.time, self.line.excerpt);
         let member = &mut self.cluster.roster[who];

@@ -9,10 +9,10 @@ use crate::record::Record;
 
 #[derive(Clone, Copy, Debug, Serialize, Deserialize)]
 pub struct ApiCall {
-    /// A hash of its client, its verb, its resource and its witness.
+    /// A hash of its client, its verb, its resource and the kind of log that it is from.
     pub kind: u64,
     pub direction: Direction,
-    /// Whether its witness has only the requests that were slow.
+    /// Whether that log has only the requests that were slow.
     pub is_slow_only: bool,
 }
 

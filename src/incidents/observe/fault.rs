@@ -1,4 +1,4 @@
-//! The faults that name themselves. They are read from the tags, as their errors turn up on lines of many kinds.
+//! Faults that etcd names explicitly. They are read from the tags, as their errors appear on lines of many kinds.
 
 use serde::{Deserialize, Serialize};
 

@@ -1,4 +1,4 @@
-//! Takes from a record all that the tracker needs of it. Nothing past this module reads log text.
+//! Extracts from a record all that the tracker needs. Nothing past this module reads log text.
 
 mod call;
 mod excerpt;
@@ -28,7 +28,7 @@ pub use signal::{Complaint, Loss, Signal};
 const VOTERS: &str = "voters=(";
 const MAX_VOTERS: usize = 16;
 
-/// What one line shows. Any text in it is only for wording. It is saved while it waits for its turn.
+/// What one line shows. Any text in it is only for wording. It is saved in checkpoints while it waits in a backlog.
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct Observation {
     pub id: RecordId,
@@ -64,7 +64,7 @@ pub struct Observation {
     pub proof: Option<Box<Proof>>,
 }
 
-/// An observation, with whose it is and the words to quote.
+/// An observation, with its origin and the text to quote.
 #[derive(Clone, Copy)]
 pub struct Line<'a> {
     pub observation: &'a Observation,

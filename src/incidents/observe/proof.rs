@@ -86,7 +86,7 @@ impl Proof {
         reasons::row(&self.reason, self.variant)
     }
 
-    /// Errors that no row knows differ by their words, but not by the numbers in those.
+    /// Whether both are the same error. Errors that no row knows are compared by their text, ignoring numbers.
     pub fn is_like(&self, other: &Self) -> bool {
         fn letters(proof: &Proof) -> impl Iterator<Item = char> {
             let words =

@@ -39,7 +39,7 @@ pub struct TlsFiles {
 }
 
 impl Settings {
-    /// `None` for a line that tells none.
+    /// `None` for a line that has no settings.
     pub fn of(record: Record<'_>) -> Option<Self> {
         let members = record.fields.etcd.map_or("", |etcd| record.escaped(etcd));
         let reported = match record.event_name() {
@@ -99,7 +99,7 @@ impl Settings {
         reported
     }
 
-    /// Takes what a later line has told, and keeps the rest.
+    /// Takes the values that a later line has, and keeps the rest.
     pub fn update(&mut self, later: &Self) {
         macro_rules! take {
             ($($field:ident),+) => {{

@@ -56,7 +56,7 @@ pub enum Signal {
     StartupStep,
     /// A start has not ended after many seconds, or cannot go on yet.
     StartWaits,
-    /// The same for the database's lock, which is said only once.
+    /// A start waits for the database's lock, which is logged only once.
     StartWaitsForLock,
     Ready,
     Terminating,
@@ -199,7 +199,7 @@ fn may_be_server(record: Record<'_>) -> bool {
         || origin.place.container_name.as_deref().is_none_or(|name| Author::named(name) != Author::Other)
 }
 
-/// Before 3.4, only this line tells that a cluster has one member.
+/// Before 3.4, only this line shows that a cluster has one member.
 pub(super) fn is_alone(record: Record<'_>) -> bool {
     record.message().contains(" as single-node; ")
 }

@@ -1,4 +1,4 @@
-//! One cluster's pushed streams, and whose turn it is.
+//! Merges one cluster's pushed streams in order of time.
 
 use std::sync::Arc;
 use std::time::Duration;
@@ -15,11 +15,12 @@ use crate::incidents::requests::{Proposals, RequestCounts};
 use crate::record::Reached;
 use crate::record::{MAX_LIVE_AGE, MAX_ZONE_ERROR, Origin, Record, RecordId, Timestamp};
 
-/// Past this, a stream that has nothing waiting gives up its place. If there is none, the new one is not ordered.
+/// Limit: Pushed streams of one cluster that `incidents` puts in order of time. A new stream replaces one that has
+/// nothing waiting, or else is not ordered.
 const MAX_STREAMS: usize = 32;
 /// How many seconds a line that has jumped in time waits for the next to confirm it.
 const CONFIRM_WITHIN: u64 = 3;
-/// How many seconds after a heartbeat the lines would have come that its sender had not read yet.
+/// How many seconds after a heartbeat any lines that its sender had not yet read would have arrived.
 const HEARTBEAT_SETTLES: u64 = 2;
 
 /// Waits are counted in the seconds of the run, so that the time in which etcdship was down or blocked does not count.
@@ -292,7 +293,7 @@ impl Backlog {
         }
     }
 
-    /// How a line of the stream at `index` stands to what has been judged.
+    /// How a line of the stream at `index` relates in time to those already evaluated.
     #[inline]
     fn arrival(&self, index: usize, time: Timestamp) -> Arrival {
         let stream = &self.streams[index];

@@ -25,21 +25,26 @@ use crate::record::{Origin, Record, RecordId, Timestamp};
 use backlog::Backlog;
 pub use backlog::Progress;
 
-/// How many observations may wait. Past any of these, the oldest are judged.
+/// Limit: Lines of one cluster's pushed backlog that wait in `incidents` for a member that is behind. The oldest are
+/// evaluated without waiting.
 const MAX_FOR_A_CLUSTER: usize = 40_000;
+/// Limit: Lines of all clusters' pushed backlogs that wait in `incidents`. The oldest of the longest backlogs are
+/// evaluated without waiting.
 const MAX_IN_ALL: usize = 60_000;
-/// For the clusters of one Kafka partition, whose state must fit one message.
+/// Limit: Lines of one Kafka partition that wait in `incidents` at a commit. The oldest are evaluated without waiting.
+///
+/// The state of a partition's clusters must fit in one message.
 const MAX_HANDED_OVER: usize = 12_000;
 
 /// The number of a record's batch, and its index there.
 pub type RecordIndex = (u64, usize);
 
-/// What takes observations when their turn has come.
+/// Evaluates observations once they are in order.
 pub trait Judge {
-    /// `place` is given for one that has waited.
+    /// `place` is given for an observation that has waited.
     fn judge(&mut self, line: Line<'_>, arrival: Arrival, place: Option<RecordIndex>) -> Outcome;
 
-    /// For a line that has been judged before, the request that it belonged to.
+    /// If the line is a duplicate, returns the request id that the original was given.
     fn find_copy(&self, origin: &Arc<Origin>, id: RecordId, time: Timestamp) -> Option<Option<RecordId>>;
 
     /// How long a member that is behind is waited for.
@@ -66,7 +71,7 @@ fn key_of(origin: &Origin) -> &str {
 }
 
 impl Backlogs {
-    /// Judges a pushed record now or later. The outcome has its request either way.
+    /// Evaluates a pushed record now, or queues it. The outcome has its request id either way.
     pub fn take(
         &mut self,
         record: Record<'_>,
@@ -96,7 +101,7 @@ impl Backlogs {
         }
     }
 
-    /// Judges what has waited long enough, and forgets the streams that have been silent for `evict_after`.
+    /// Evaluates what has waited long enough, and forgets the streams that have been silent for `evict_after`.
     pub fn pass_second(&mut self, now: Timestamp, evict_after: Duration, judge: &mut dyn Judge) {
         self.by_cluster.retain(|_, backlog| backlog.pass_second(now, evict_after, judge));
         self.recount();

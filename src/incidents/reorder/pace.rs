@@ -1,4 +1,4 @@
-//! Tells a stream's backlog from a clock that is behind.
+//! Distinguishes a stream's backlog from a sender whose clock is behind.
 
 use std::time::Duration;
 
@@ -6,7 +6,7 @@ use serde::{Deserialize, Serialize};
 
 use crate::record::{MAX_LIVE_AGE, Timestamp};
 
-/// Lines that are equally old on arrival for this long come as they are written. A backlog gets younger.
+/// Lines that are equally old on arrival for this long are live, from a slow clock. A backlog's lines get younger.
 const STEADY_AFTER: Duration = Duration::from_secs(30);
 /// How much a sender's batching makes their age vary.
 const JITTER: Duration = Duration::from_secs(3);
@@ -21,7 +21,7 @@ pub struct Pace {
 }
 
 impl Pace {
-    /// Begins anew to count for how long lines have been equally old.
+    /// Restarts the count of how long lines have been equally old.
     pub fn restart(&mut self, now: Timestamp) {
         self.since = now;
     }

@@ -1,4 +1,4 @@
-//! One pushed stream: its observations that wait, and how far it has come.
+//! One pushed stream: its waiting observations, and its progress.
 
 use std::collections::VecDeque;
 use std::sync::Arc;
@@ -15,12 +15,15 @@ use crate::record::{Dating, Origin, Record, RecordId, Timestamp};
 
 /// An origin takes about as much room as this many observations.
 const ORIGIN_WEIGHT: usize = 8;
-/// The same for a sample, and for a request to the API server with its client.
+/// The weights of a sample, and of a request to the API server with its client.
 const SAMPLE_WEIGHT: usize = 6;
 const CALL_WEIGHT: usize = 2;
 /// Of the lines within this time that show only that a member runs, the first and the last are enough.
 const PLAIN_EVERY: Duration = Duration::from_secs(1);
-/// How many of the latest observations are searched for a line that is sent again. The cluster finds other copies.
+/// Limit: Waiting lines of a pushed stream that `incidents` searches to put a delayed request back in order. A line
+/// that belongs further back stays out of order.
+///
+/// It also bounds the search for a duplicate. The cluster finds the others.
 const MAX_SEARCHED: usize = 2048;
 /// A log's own lines can be out of order by this much. A longer step back is a request that was overtaken.
 const MAX_DISORDER: Duration = Duration::from_secs(1);
@@ -113,7 +116,7 @@ impl StreamQueue {
         self.entries.is_empty()
     }
 
-    /// The time of the first observation, unless that is in doubt.
+    /// The time of the first observation, unless that time is unconfirmed.
     #[inline]
     pub fn next_time(&self) -> Option<Timestamp> {
         self.entries
@@ -126,17 +129,17 @@ impl StreamQueue {
         self.entries.front().is_some_and(|entry| entry.observation.is_misdated())
     }
 
-    /// The time of the last observations, while it is in doubt.
+    /// The time of the last observations, while it is unconfirmed.
     pub fn unconfirmed_time(&self) -> Option<Timestamp> {
         self.entries.back().filter(|_| self.unconfirmed > 0).map(|entry| entry.observation.at)
     }
 
-    /// Decides on that time without a next line.
+    /// Confirms or corrects the unconfirmed time without a next line.
     pub fn date_alone(&mut self) {
         self.date(None);
     }
 
-    /// Decides on that time, by the next line's if there is one.
+    /// Confirms or corrects the unconfirmed time, by the next line's if there is one.
     pub fn date(&mut self, next: Option<Timestamp>) {
         let Some(time) = self.unconfirmed_time() else { return };
         let first = self.entries.len() - std::mem::take(&mut self.unconfirmed);
@@ -155,7 +158,7 @@ impl StreamQueue {
         Some(copy.request.or(observation.request().map(|_| observation.id)))
     }
 
-    /// `undated_at` is the present, if the time of the line is in doubt.
+    /// `undated_at` is the present, if the time of the line is unconfirmed.
     pub fn push(
         &mut self,
         record: Record<'_>,

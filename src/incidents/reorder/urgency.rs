@@ -6,21 +6,22 @@ use serde::{Deserialize, Serialize};
 
 use crate::record::Timestamp;
 
-/// How long such a line waits, whether or not the members that are behind keep sending.
+/// Limit: Time that a live line which may show an outage waits in `incidents` behind its cluster's backlog. The wait
+/// then ends, even if the members that are behind keep sending.
 const URGENT_WAIT: Duration = Duration::from_secs(10);
 
 #[derive(Clone, Copy, Debug, Default, Serialize, Deserialize)]
 pub struct Urgency {
-    /// When the last such line came, by this machine's clock.
+    /// When the last urgent line arrived, by this machine's clock.
     last_line_at: Option<Timestamp>,
-    /// The second of the run in which the first came of those that wait.
+    /// The second of the run in which the oldest waiting urgent line arrived.
     waits_since: Option<u64>,
-    /// When the wait was ended, or after that a line last came that had been overtaken.
+    /// When the wait was ended, or when an overtaken line last arrived after that.
     ended_wait_at: Option<Timestamp>,
 }
 
 impl Urgency {
-    /// `waits_from` is the second of the run, unless the line is judged at once.
+    /// Notes an urgent line. `waits_from` is the second of the run, or `None` if the line is evaluated at once.
     pub fn note_line(&mut self, now: Timestamp, waits_from: Option<u64>) {
         (self.last_line_at, self.waits_since) = (Some(now), self.waits_since.or(waits_from));
     }
@@ -52,7 +53,7 @@ impl Urgency {
         }
     }
 
-    /// Whether such a line has come within `wait`, and has been judged.
+    /// Whether an urgent line has arrived within `wait`, and has been evaluated.
     pub fn has_evidence(&self, now: Timestamp, wait: Duration) -> bool {
         self.waits_since.is_none() && self.last_line_at.is_some_and(|last| now.since(last) < wait)
     }

@@ -33,7 +33,7 @@ pub fn confidence_of(row: &Row) -> Confidence {
     Confidence::ALL.iter().copied().find(|it| it.name() == row.confidence).unwrap_or(Confidence::Low)
 }
 
-/// An exit goes before what others have made of it. Otherwise the earlier row wins.
+/// An exit takes precedence over what other members logged about it. Otherwise the earlier row wins.
 pub fn diagnose<'a>(facts: &Facts<'a>) -> Option<Diagnosis<'a>> {
     let counted = || {
         let proofs = facts.evidence.proofs.iter().filter_map(|proven| Some((proven.proof.row()?, proven)));

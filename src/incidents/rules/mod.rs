@@ -1,5 +1,5 @@
-//! Why it happened. Each rule is one file, and each reason that one line proves is a row of the catalogue.
-//! All are tried, and the finding with the firmest [`Basis`] is the answer.
+//! Finds an incident's cause. Each rule is one file, and each reason that a single line proves is a row of the
+//! catalogue. All are tried, and the finding with the firmest [`Basis`] wins.
 
 mod catalogue;
 mod load;
@@ -156,7 +156,7 @@ impl Advice {
 pub struct Finding {
     pub confidence: Confidence,
     pub suspects: Vec<MemberIndex>,
-    /// Why that cause, and why no more firmly. It may hold placeholders.
+    /// Why this cause was chosen, and why the confidence is not higher. It may hold placeholders.
     pub reasoning: &'static str,
     /// The kind of load that is to blame, if any is. Only then is a client named.
     load: Option<Direction>,

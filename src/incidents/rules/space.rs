@@ -32,7 +32,7 @@ pub const MAKE_ROOM: &[Advice] = &[
     Advice::new("", "or raise --quota-backend-bytes on every member"),
 ];
 
-/// The members with this risk, if it is the gravest of the incident.
+/// The members with this risk, if it is the incident's most severe.
 pub fn suspects(facts: &Facts<'_>, risk: EvidenceKind) -> Option<Vec<usize>> {
     members_with(facts, risk).filter(|_| facts.space_risk() == Some(risk))
 }

@@ -1,4 +1,4 @@
-//! Tells a value that has risen from one that has always been high.
+//! Distinguishes a value that has risen from one that has always been high.
 
 use std::time::Duration;
 
@@ -10,13 +10,13 @@ use crate::incidents::evidence::Stretch;
 const MAX_PAUSE: Duration = Duration::from_secs(15);
 /// A level that has lasted this long is the usual one.
 const MAX_RISE: Duration = Duration::from_secs(6 * 3600);
-/// The usual value needs so many intervals, and is the mean of about so many.
+/// The usual value needs at least this many intervals, and is the mean of about the last `MOST_INTERVALS`.
 const FEWEST_INTERVALS: u64 = 2;
 const MOST_INTERVALS: u64 = 120;
 /// The mean is kept in fractions, so that it can follow small values.
 const SCALE: u64 = 1000;
 
-/// Intervals in which something held, with hardly a pause.
+/// Consecutive intervals in which a condition held, allowing short pauses.
 #[derive(Clone, Copy, Debug, Serialize, Deserialize)]
 pub struct Streak {
     pub stretch: Stretch,

@@ -9,7 +9,7 @@ use crate::record::Timestamp;
 
 /// A compaction's line and the sample that shows it come within this.
 const SAME_COMPACTION: Duration = Duration::from_secs(61);
-/// Regular compactions are missed after so many of their intervals, and this long at least.
+/// Regular compactions count as stopped after this many of their intervals, and at least `SHORTEST_WAIT`.
 const MISSED_INTERVALS: u32 = 6;
 const SHORTEST_WAIT: Duration = Duration::from_secs(3600);
 /// A log must go on for this long after that, as it may have a gap or its member may have been down.
@@ -27,7 +27,7 @@ pub struct Compactions {
     overdue_line: Option<Timestamp>,
     /// The compacted and the current revision, as of `since`.
     revisions: Option<(u64, u64)>,
-    /// How many revisions have been written since, if samples tell.
+    /// How many revisions have been written since, if samples show it.
     pub uncompacted: Option<u64>,
     pub are_missing: bool,
 }

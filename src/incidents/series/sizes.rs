@@ -8,10 +8,10 @@ use super::A_DAY_AND_MORE;
 use crate::record::Timestamp;
 
 const MAX_AGE_MILLIS: i64 = 14 * 24 * 3_600_000;
-/// Growth must have been seen for this long, and in so many steps.
+/// Growth must have been seen for this long, and in `FEWEST_STEPS` steps.
 const SHORTEST_WINDOW_MILLIS: i64 = 15_000;
 const FEWEST_STEPS: usize = 3;
-/// A forecast reaches at most this many times as far ahead as the growth has lasted, and no further than this.
+/// A forecast reaches at most this many times as far ahead as the growth has lasted, and no further than `HORIZON`.
 const MAX_EXTRAPOLATION: u32 = 4;
 const HORIZON: Duration = Duration::from_secs(3 * 24 * 3600);
 /// With less time left, nobody should count on a defragmentation that is due.
