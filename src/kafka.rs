@@ -25,7 +25,7 @@ pub fn is_topic(name: &str) -> bool {
     (1..250).contains(&name.len()) && name.bytes().all(allowed) && !matches!(name, "." | "..")
 }
 
-/// Messages name the servers, so nothing passes that could be a password, such as `user:password`.
+/// Whether this is a list of brokers. Messages print it, so anything like `user:password` is refused.
 fn are_servers(list: &str) -> bool {
     let is_made_of =
         |text: &str, signs: &str| text.chars().all(|c| c.is_ascii_alphanumeric() || signs.contains(c));
@@ -46,7 +46,7 @@ fn are_servers(list: &str) -> bool {
 pub struct SaslOptions {
     /// Default: `true`.
     enabled: Option<bool>,
-    /// `PLAIN`, `SCRAM-SHA-256` or `SCRAM-SHA-512`.
+    /// `PLAIN`, `SCRAM-SHA-256` or `SCRAM-SHA-512`. OIDC and MSK's IAM authentication are not supported.
     mechanism: String,
     username: Secret,
     password: Secret,
@@ -57,7 +57,9 @@ pub struct SaslOptions {
 pub struct TlsOptions {
     /// Default: `true`.
     enabled: Option<bool>,
-    /// The authorities to trust instead of the system's, in PEM.
+    /// The authorities to trust, in PEM. A change to this file, `crt_file` or `key_file` is picked up while running:
+    /// a source then rejoins its group, and a sink resends what was unacknowledged. Default: the system's, or those
+    /// in `SSL_CERT_FILE` and `SSL_CERT_DIR`, read at the start.
     ca_file: Option<PathBuf>,
     /// The client's certificate chain for mutual TLS, in PEM.
     crt_file: Option<PathBuf>,
@@ -162,7 +164,7 @@ impl Connection<'_> {
 /// librdkafka reads certificates only as a client is made, so a renewal takes a new client.
 pub struct Renewals {
     files: tls::Watch,
-    /// Only the settings of TLS, so a client with them connects nowhere.
+    /// Only the TLS settings. A client made from them checks the files without connecting.
     trial: ClientConfig,
 }
 
@@ -211,7 +213,7 @@ fn check_setting(name: &str, value: &str) -> Option<String> {
         KafkaError::ClientConfig(_, why, ..) if why.starts_with("No such") => {
             Some("librdkafka has no such setting".into())
         }
-        // librdkafka's own words would repeat the value.
+        // librdkafka's own message would repeat the value, which may be a secret.
         _ => Some("librdkafka does not take this value".into()),
     }
 }

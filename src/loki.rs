@@ -4,7 +4,7 @@ use hyper::header::HeaderName;
 
 pub const TENANT_HEADER: HeaderName = HeaderName::from_static("x-scope-orgid");
 pub const TENANT_RULE: &str = "a tenant is 1 to 150 letters, digits and !-_.*'()";
-/// How Loki says that a push, or an answer, is too large to pass between its parts.
+/// Part of Loki's error when a push or a response exceeds its internal gRPC message size.
 pub const OVER_GRPC_LIMIT: &str = "larger than max";
 
 pub fn is_tenant(id: &str) -> bool {

@@ -1,4 +1,5 @@
-//! Certificates, keys and authorities, for every component that speaks TLS.
+//! Certificates, keys and authorities, for every component that speaks TLS. All TLS is done by the OpenSSL that is
+//! built into the binary.
 
 use std::path::{Path, PathBuf};
 use std::time::{Duration, Instant};
@@ -45,7 +46,7 @@ impl Watch {
     }
 }
 
-/// For files that cannot be used, as when a certificate has been renewed and its key not yet.
+/// Warns that changed files cannot be used, as when a certificate has been renewed and its key not yet.
 pub fn warn_of_renewal(error: &anyhow::Error) {
     tracing::warn!("the earlier certificates stay in force: {error:#}");
 }
@@ -54,13 +55,13 @@ pub fn read(path: &Path) -> anyhow::Result<Vec<u8>> {
     std::fs::read(path).with_context(|| format!("cannot read {}", path.display()))
 }
 
-/// At least one.
+/// The certificates in a PEM file. It is an error if there are none.
 pub fn certificates(path: &Path) -> anyhow::Result<Vec<X509>> {
     (X509::stack_from_pem(&read(path)?).ok().filter(|found| !found.is_empty()))
         .with_context(|| format!("{} holds no certificate in PEM", path.display()))
 }
 
-/// Those in `SSL_CERT_FILE` and `SSL_CERT_DIR`, or else in the usual places of Linux distributions.
+/// The authorities in `SSL_CERT_FILE` and `SSL_CERT_DIR`, or else in the usual places of Linux distributions.
 ///
 /// OpenSSL's own default is no use: built into the binary, it looks in `/usr/local/ssl`.
 pub fn system_authorities() -> anyhow::Result<Vec<X509>> {
@@ -73,7 +74,7 @@ pub fn system_authorities() -> anyhow::Result<Vec<X509>> {
     Ok(authorities)
 }
 
-/// Accepts the peers that lead to one of `authorities`, and no others.
+/// Accepts only peers whose certificate chains to one of `authorities`.
 pub fn trust(context: &mut SslContextBuilder, authorities: Vec<X509>) -> anyhow::Result<()> {
     let mut store = X509StoreBuilder::new()?;
     authorities.into_iter().try_for_each(|authority| store.add_cert(authority))?;
@@ -83,7 +84,7 @@ pub fn trust(context: &mut SslContextBuilder, authorities: Vec<X509>) -> anyhow:
     Ok(context.set_min_proto_version(Some(SslVersion::TLS1_2))?)
 }
 
-/// Shows the peer `chain`. Without `key`, the key is in `chain` too.
+/// Sets the certificate chain to present to the peer. Without `key`, the key is read from `chain` too.
 pub fn identify(context: &mut SslContextBuilder, chain: &Path, key: Option<&Path>) -> anyhow::Result<()> {
     let (mut certificates, key) = (certificates(chain)?, key.unwrap_or(chain));
     let (chain_path, key_path) = (chain.display(), key.display());
@@ -100,7 +101,7 @@ pub fn identify(context: &mut SslContextBuilder, chain: &Path, key: Option<&Path
         .map_err(|error| anyhow::anyhow!("{chain_path} cannot be used: {}", reason(&error.to_string())))
 }
 
-/// The words of an OpenSSL error, without its code and its place in the source. Any other text is unchanged.
+/// The message of an OpenSSL error, without its code and source location. Any other text is unchanged.
 pub fn reason(error: &str) -> &str {
     let parts = error.find("error:").and_then(|start| error[start..].split_once(":SSL routines:"));
     parts.and_then(|(_, rest)| rest.split(':').nth(1)).unwrap_or(error)

@@ -10,7 +10,7 @@ use tokio::time::Instant;
 
 use crate::record::Batch;
 
-/// What any batch counts for, so that a bound in bytes is one on their number too.
+/// The least size that a batch is counted as, so that a bound in bytes also bounds the number of batches.
 pub const MIN_WEIGHT: usize = 2048;
 
 pub fn weight(batch: &Batch) -> usize {
@@ -30,10 +30,10 @@ pub struct HeldBatch {
 pub struct Backlog {
     /// How many batches the pipeline has given.
     received: u64,
-    /// New, and neither on disk nor with the sink.
+    /// New batches, which are neither on disk nor with the sink.
     waiting: VecDeque<HeldBatch>,
     waiting_bytes: usize,
-    /// With the sink, or next for it. By an id that ascends.
+    /// Batches that the sink has or gets next, by ascending id.
     active: BTreeMap<u64, HeldBatch>,
     active_bytes: usize,
     next_id: u64,
@@ -41,7 +41,7 @@ pub struct Backlog {
     unsent: BTreeSet<u64>,
     /// Active batches with a lower id are on disk.
     first_unstored: u64,
-    /// The ids of those, each with the place on disk after its last record.
+    /// The id of each active batch that is on disk, with the record number after its last record.
     disk_ends: VecDeque<(u64, u64)>,
 }
 
@@ -99,7 +99,7 @@ impl Backlog {
         self.disk_ends.push_back((id, end));
     }
 
-    /// The oldest active batch that the sink does not have, which it then counts as having.
+    /// Takes the oldest active batch that the sink does not have, and marks it as sent.
     pub fn take_unsent(&mut self) -> Option<(u64, Arc<Batch>)> {
         let id = self.unsent.pop_first()?;
         Some((id, Arc::clone(&self.active.get(&id)?.batch)))
@@ -135,7 +135,7 @@ impl Backlog {
         while self.pop_waiting().is_some() {}
     }
 
-    /// The place on disk before which the sink has acknowledged everything, if that has moved.
+    /// Returns the record number before which the sink has acknowledged everything on disk, if it has advanced.
     pub fn advance_disk_cursor(&mut self) -> Option<u64> {
         let is_acknowledged = |(id, _): &mut (u64, u64)| !self.active.contains_key(id);
         std::iter::from_fn(|| self.disk_ends.pop_front_if(is_acknowledged)).last().map(|(_, end)| end)
@@ -145,7 +145,7 @@ impl Backlog {
         self.received
     }
 
-    /// How many of the pipeline's first batches are all acknowledged or on disk.
+    /// The length of the longest prefix of the pipeline's batches that are all acknowledged or on disk.
     pub fn safe_count(&self) -> u64 {
         self.unstored().next().map_or(self.received, |held| held.position)
     }

@@ -5,7 +5,7 @@
 //!
 //! | State | A new batch |
 //! |---|---|
-//! | The sink keeps up | Is taken when the last has gone to the sink. From a pipe, or with `drop_newest`, it waits in memory |
+//! | The sink keeps up | Is taken once the sink has the last. From a pipe, or with `drop_newest`, it waits in memory |
 //! | The sink is behind | Waits in memory, and is written to disk with those around it |
 //! | Memory is at its limit, and the disk is absent, full or failing | Is not taken, or with `drop_newest` is dropped |
 
@@ -24,30 +24,35 @@ use super::options::{BufferOptions, Medium, WhenFull};
 use super::{SinkContext, SinkCounters};
 use crate::record::Batch;
 
-/// Memory for batches on their way to the disk.
+/// Limit: Memory for a sink's records that wait to be written to its disk buffer. Beyond it, a failing disk counts as
+/// a full buffer.
 const MAX_WRITE_BYTES: usize = 4 << 20;
-/// Memory for batches that the sink has been given and has not acknowledged.
+/// Limit: Memory for the batches that a sink has been given and has not acknowledged. Further batches wait in its
+/// buffer.
 const MAX_UNACKNOWLEDGED_BYTES: usize = 64 << 20;
 /// How much is read back from the disk at a time, in bytes of memory.
 const READ_BYTES: usize = 1 << 20;
-/// How long a batch waits for a sink that is behind before it is written. Those that wait with it share the sync.
+/// Limit: Time that a batch waits in memory for a sink that is behind. It is then written to the disk buffer, in one
+/// sync with the batches after it.
 const WRITE_AFTER: Duration = Duration::from_millis(500);
-/// How long a sink may take over a batch before it counts as behind, if the source still has the lines.
+/// Limit: Time that a sink may take over a batch before it counts as behind. Its buffer is used from then on, or
+/// sooner after a failure, in a stop, or with standard input.
 const BEHIND_AFTER: Duration = Duration::from_secs(5);
-/// How long a slow disk may hold up a pipeline that would rather drop.
+/// Limit: Time that a stalled disk buffer may hold up the pipeline under `drop_newest`. New records are then dropped.
 const MAX_DISK_STALL: Duration = Duration::from_secs(1);
-/// How long a sink with a full buffer may settle nothing before reading counts as stopped.
+/// Limit: Time that a sink with a full buffer, or with none, may deliver nothing. Reading then counts as stopped:
+/// `etcdship_sink_blocks_reading` is 1, and `EtcdshipReadingStopped` fires.
 const STUCK_AFTER: Duration = Duration::from_secs(10);
-/// The same for a sink that delivers, but so slowly that the buffer stays full.
+/// Limit: Time that the buffer of a working but slow sink may stay full. Reading then counts as stopped.
 const TOO_SLOW_AFTER: Duration = Duration::from_secs(30);
-/// A buffer that has had room for less than this has stayed full.
+/// A buffer that has room for a shorter time than this counts as having stayed full.
 const BRIEF_ROOM: Duration = Duration::from_secs(3);
 
 /// The oldest batches that are not on disk.
 #[derive(Default)]
 struct WriteSet {
     active_ids: Vec<u64>,
-    /// How many of the waiting batches follow those.
+    /// How many of the waiting batches follow the active ones.
     waiting: usize,
 }
 
@@ -60,11 +65,11 @@ pub struct Buffer {
     disk: Option<DiskWorker>,
     /// What the running disk job writes.
     being_written: WriteSet,
-    /// The place on disk before which the sink has acknowledged everything.
+    /// The record number before which the sink has acknowledged everything on disk.
     settled: u64,
     /// Since when the waiting batches have been at their limit.
     full_since: Option<Instant>,
-    /// From when to when it has stayed full, up to a moment ago.
+    /// The period for which the buffer has stayed full, if it ended less than [`BRIEF_ROOM`] ago.
     limiting: Option<Range<Instant>>,
     losses: Losses,
 }
@@ -85,7 +90,7 @@ impl Buffer {
         }
     }
 
-    /// Takes on a sink's name and options, at the start and after a reload.
+    /// Applies a sink's name and options, at the start and after a reload.
     pub async fn configure(
         &mut self,
         name: &str,
@@ -216,7 +221,7 @@ impl Buffer {
         (is_stuck && has_stopped_senders).then_some("senders are answered only once it has their records")
     }
 
-    /// Whether there is no room, and none comes but by delivery.
+    /// Whether the buffer is full, and only a delivery can make room.
     fn is_limiting(&self) -> bool {
         self.full_since.is_some() && !self.can_write()
     }
@@ -264,23 +269,24 @@ impl Buffer {
         self.disk.is_some() && self.backlog.unstored().next().is_none()
     }
 
-    /// Whether the passing of time alone can change what it does.
+    /// Whether a timer is needed, because the buffer's state can change without any event.
     pub fn needs_polling(&self) -> bool {
         (self.is_configured() || !self.context.finite) && !self.backlog.is_empty()
             || self.has_unread()
             || self.limiting.is_some()
     }
 
-    /// How many of the pipeline's first batches it need not give again.
+    /// How many batches, counted from the first, can be acknowledged to the pipeline.
     pub fn released_count(&self) -> u64 {
-        // With `drop_newest` nobody may have to wait for this sink, so without a working disk memory must do.
+        // With `drop_newest` this sink must never block, so without a working disk a batch is acknowledged while it
+        // is only in memory.
         if self.drops() && !self.can_write() { self.backlog.received() } else { self.backlog.safe_count() }
     }
 
-    /// Acts on what has changed. With `writes_all`, nothing waits to be written.
+    /// Updates the buffer's state and starts any disk job that is due. `writes_all` makes every batch due.
     pub fn update(&mut self, writes_all: bool) {
         self.settled = self.backlog.advance_disk_cursor().unwrap_or(self.settled);
-        // Room comes back in one piece, or a sink that is a little too slow would get a gap for each batch.
+        // Without this hysteresis, a sink that is slightly too slow would get a `gap` record for each batch.
         let (bytes, max_bytes) = (self.backlog.waiting_bytes(), self.max_waiting_bytes());
         if bytes >= max_bytes {
             self.full_since.get_or_insert_with(Instant::now);

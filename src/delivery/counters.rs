@@ -11,7 +11,7 @@ use crate::record::Timestamp;
 #[derive(Debug, Default)]
 pub struct SinkCounters {
     pub(crate) given: AtomicU64,
-    /// How many of those were made by transforms rather than read.
+    /// How many of the given records were made by transforms rather than read.
     pub(crate) derived: AtomicU64,
     pub(crate) delivered: AtomicU64,
     pub(crate) rejected: AtomicU64,
@@ -79,7 +79,7 @@ impl SinkCounters {
         self.delivered.load(Ordering::Relaxed) + self.rejected.load(Ordering::Relaxed)
     }
 
-    /// Records that it has, and has not settled.
+    /// Records that the sink has been given and has not settled.
     pub(crate) fn pending(&self) -> u64 {
         let sum =
             |counts: [&AtomicU64; 3]| counts.iter().map(|count| count.load(Ordering::Relaxed)).sum::<u64>();
@@ -142,7 +142,7 @@ impl SinkCounters {
         self.is_down.store(is_down, Ordering::Relaxed);
     }
 
-    /// Notes whether its full buffer has stopped the reading, and returns what was noted before.
+    /// Sets whether the sink's full buffer has stopped the reading, and returns the previous value.
     pub(crate) fn set_blocking(&self, is_blocking: bool) -> bool {
         self.is_blocking.swap(is_blocking, Ordering::Relaxed)
     }

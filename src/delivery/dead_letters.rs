@@ -1,4 +1,26 @@
-//! The files that keep records which a destination has refused for good, one to a line.
+//! Dead-letter files, which keep the records that could not be delivered. `etcdship replay` reads them.
+//!
+//! A file has mode 0600, and is synced before the batches of its records are acknowledged. Each line is one JSON
+//! object with these members:
+//!
+//! | Member | Value |
+//! |---|---|
+//! | `etcdship_dead_letter` | The format's version, 1. Every later etcdship reads it; a newer format is refused |
+//! | `rejected_at`, `sink` | When, and by which sink |
+//! | `kind`, `reason` | Why: one of the kinds below, and a sentence |
+//! | `possibly_delivered` | The response named no records, or an unanswered attempt may have stored this one |
+//! | `instance` | The value of `{{ instance }}` |
+//! | `loki` | For a Loki sink, the `labels` and `tenant` |
+//! | `record` | The record as JSON. Always the last member |
+//!
+//! The kinds are:
+//!
+//! - `refused`, `too_large`: the destination refused this record.
+//! - `too_old`, `too_new`, `too_far_behind`, `too_long`, `unexplained`, `partial_success`: a response from Loki or an
+//!   OTLP receiver named the record, or may have meant it.
+//! - `held_too_long`: its ordering key was held, and was using the memory that other keys needed.
+//! - `sink_removed`: a reload removed its sink. Always `possibly_delivered`.
+//! - `stopped`: it came from a pipe, and was neither delivered nor on disk at a stop. Always `possibly_delivered`.
 
 use std::borrow::Cow;
 use std::fs::{DirBuilder, File};
@@ -17,13 +39,13 @@ use crate::record::{Batch, Record, Route, Timestamp};
 use crate::wording;
 
 pub const VERSION: u32 = 1;
-/// In the state folder.
+/// The folder of dead-letter files, inside the state folder.
 pub const FOLDER: &str = "dead-letters";
-/// For advice: without these, `etcdship replay` only prints the records.
+/// The part of a message that tells the user to name a destination. Without one, `etcdship replay` only prints.
 pub const REPLAY_DESTINATION: &str = "a destination, such as `--loki URL` or `--pipeline FILE --sink NAME`";
 const DEFAULT_MAX_BYTES: u64 = 256 << 20;
 
-/// Tells where a sink sends a record.
+/// Returns where a sink sends a record.
 pub type Router = Arc<dyn Fn(Record<'_>) -> Option<Route> + Send + Sync>;
 
 /// One line of a dead-letter file, but for its last member, `record`.

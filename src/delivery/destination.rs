@@ -6,18 +6,18 @@ use std::time::Duration;
 use super::encode::{Encode, EncodedBatch, Item};
 use crate::record::{Record, Route};
 
-/// A network sink: its encoding, and its reading of an answer.
+/// A network sink: how it encodes records, sends a request and interprets the response.
 ///
 /// Records have an ordering key. Those of one key are sent in order, those of different keys at the same time,
 /// and one key's failure holds only that key.
 pub trait Destination: Encode {
-    /// For messages, such as `Loki at http://loki:3100/`. Holds no secret.
+    /// The destination's name in messages, such as `Loki at http://loki:3100/`. Holds no secret.
     fn name(&self) -> &str;
 
     /// Makes one attempt, of bounded length, at a request of one key and at least one entry.
     fn send(&self, entries: &[Entry<'_>]) -> impl Future<Output = Outcome> + Send;
 
-    /// Makes the same attempt without any record, if there is a harmless way to.
+    /// Sends a request without records. Returns `None` if there is no harmless way to do so.
     fn send_empty(&self, _key: &str) -> impl Future<Output = Option<Outcome>> + Send {
         async { None }
     }
@@ -79,7 +79,7 @@ pub enum Outcome {
 impl Outcome {
     pub const STORED: Self = Self::Settled(Vec::new());
 
-    /// For an answer that does not tell which entries it refuses.
+    /// The outcome for a response that refuses some entries without saying which.
     pub fn all_possibly_refused(entries: usize, reason: &Reason) -> Self {
         let refusal = |entry| Refusal { entry, reason: reason.clone(), possibly_delivered: true };
         Self::Settled((0..entries).map(refusal).collect())
@@ -89,16 +89,16 @@ impl Outcome {
 pub struct Refusal {
     pub entry: usize,
     pub reason: Reason,
-    /// The answer did not tell exactly which entries it meant.
+    /// Whether the response left it unclear that this entry was among the refused.
     pub possibly_delivered: bool,
 }
 
 #[derive(Clone)]
 pub struct Reason {
-    /// Warnings are limited for each kind apart, so that a flood of one hides no other.
+    /// The dead letter's `kind`. Warnings are rate-limited for each kind, so that a flood of one hides no other.
     pub kind: &'static str,
     pub text: Arc<str>,
-    /// Whether it is about so many records that one warning in a run says all.
+    /// Whether to warn only once in a run, because the reason applies to many records.
     pub warn_once: bool,
 }
 
@@ -117,7 +117,7 @@ pub struct Failure {
     pub only: Option<Vec<usize>>,
     /// Whether the destination may have stored some of what failed.
     pub possibly_stored: bool,
-    /// Whether the answer is about this key alone, beside which others may well go on succeeding.
+    /// Whether the failure concerns only this ordering key, so that others may still succeed.
     pub is_about_key: bool,
 }
 
@@ -135,7 +135,7 @@ impl Failure {
     }
 }
 
-/// The kinds of failure, from the one that keeps a record most surely to the one that gives it up.
+/// The kinds of failure, ordered from the least to the most likely to end in a rejected record.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub enum ErrorKind {
     /// An outage. Retried.
@@ -151,7 +151,7 @@ pub enum ErrorKind {
 }
 
 impl ErrorKind {
-    /// Whether other records might have had another answer.
+    /// Whether the failure may be due to the records in the request.
     pub fn blames_records(self) -> bool {
         matches!(self, Self::TooLarge | Self::Refused)
     }

@@ -51,7 +51,7 @@ pub struct Item {
     pub record_bytes: usize,
     /// An index into the groups, if there are any.
     pub group: usize,
-    /// The time that the destination is told, if it is told one.
+    /// The timestamp that is sent with the record, if the protocol has one.
     pub time: Timestamp,
 }
 
@@ -61,7 +61,7 @@ pub struct EncodedBatch {
     pub groups: Vec<Arc<str>>,
     pub records: Arc<Batch>,
     pub revision: u32,
-    /// If some records are left out, the position at which each of the others came.
+    /// If settled records have been removed, the original position of each remaining one.
     positions: Option<Vec<u32>>,
 }
 
@@ -85,7 +85,7 @@ impl EncodedBatch {
         }
     }
 
-    /// Where in `items` and `records` the record is that came at this position.
+    /// The index in `items` and `records` of the record with this original position.
     pub fn index_of(&self, position: u32) -> usize {
         self.positions
             .as_ref()
@@ -158,7 +158,7 @@ impl EncodedBatches {
         encoded.map(Some).context(ENCODER_PANICKED)
     }
 
-    /// The same, for a thread outside the runtime.
+    /// Like [`Self::next`], for a thread outside the runtime.
     pub fn blocking_next(&mut self) -> anyhow::Result<Option<(EncodedBatch, Ack)>> {
         let awaited = self.awaited.take().or_else(|| self.queue.blocking_recv());
         awaited.map(oneshot::Receiver::blocking_recv).transpose().context(ENCODER_PANICKED)

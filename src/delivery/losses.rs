@@ -16,7 +16,7 @@ use crate::wording::{bytes, counted};
 pub struct Losses {
     pub sink: String,
     counters: Arc<SinkCounters>,
-    /// Whose log the sink was last given. A gap goes in that stream.
+    /// The origin of the sink's latest batch. A `gap` record goes into that stream.
     origin: Arc<Origin>,
     /// Dropped records that no `gap` record stands for yet.
     pub unreported_drops: u64,
@@ -56,7 +56,8 @@ impl Losses {
         }
     }
 
-    /// The same for a batch that may be a `gap` record of [`Self::report_drops`], which is then made again later.
+    /// Like [`Self::count_dropped`], but the batch may be a `gap` record from [`Self::report_drops`]. Its drops then
+    /// count as unreported again.
     pub fn count_dropped_held(&mut self, held: &HeldBatch) {
         if held.reported_drops == 0 {
             return self.count_dropped(&held.batch);

@@ -5,10 +5,18 @@ use std::time::{Duration, Instant};
 use super::{ErrorKind, Failure};
 use crate::options::Period;
 
+/// The first wait after a failure. It doubles with each further one.
 const FIRST_WAIT: Duration = Duration::from_millis(250);
+/// Limit: Wait between retries after a transient failure or a rate limit. The wait doubles from 250 ms up to this,
+/// with jitter.
 const MAX_WAIT: Duration = Duration::from_secs(10);
+/// Limit: Wait between retries while a destination's setup is wrong, as with bad credentials. The records are held
+/// meanwhile.
 const MAX_CONFIG_WAIT: Duration = Duration::from_secs(30);
+/// Limit: Longest `Retry-After` that is obeyed, even past `retry_for`. A longer one is shortened to this.
 const MAX_RETRY_AFTER: Duration = Duration::from_secs(120);
+/// Limit: Time for which a finite run retries a wrong setup without any delivery. The run then fails.
+///
 /// Nobody fixes a password while a command runs, but a gateway's 404 can pass in a moment.
 const CONFIG_RETRY_FOR: Duration = Duration::from_secs(2);
 
@@ -20,7 +28,7 @@ pub fn default_retry_for() -> Period {
 pub struct Outage {
     pub began: Instant,
     pub attempts: u32,
-    /// From when a finite run's time to retry counts.
+    /// The instant from which a finite run's `retry_for` is counted.
     progress_at: Instant,
     /// Since when the failures have all been [`ErrorKind::Config`].
     config_began: Option<Instant>,
@@ -31,7 +39,7 @@ impl Outage {
         Self { began, attempts: 0, progress_at: began, config_began: None }
     }
 
-    /// Gives a finite run its whole time to retry again.
+    /// Restarts a finite run's `retry_for`.
     pub fn note_progress(&mut self, now: Instant) {
         self.progress_at = now;
         self.config_began = None;

@@ -1,4 +1,4 @@
-//! Runs one sink of a pipeline: feeds it from its buffer, swaps it in a reload, and keeps what it leaves.
+//! Runs one sink of a pipeline: feeds it from its buffer, swaps it in a reload, and saves what it leaves undelivered.
 
 use std::sync::{Arc, Mutex};
 use std::time::Duration;
@@ -17,9 +17,10 @@ use crate::record::Batch;
 use crate::warnings::WarningLimiter;
 use crate::wording::{counted, shell_word};
 
-/// How long a sink that is out of time has to return by itself.
+/// How long a sink has to return after its `out_of_time` token is cancelled.
 pub const SHUTDOWN_GRACE: Duration = Duration::from_secs(2);
-/// How long a sink that is being replaced may go without settling anything.
+/// Limit: Time that a sink being replaced by a reload may go without delivering anything. Its remaining records then
+/// go to the new sink.
 const REPLACEMENT_TIMEOUT: Duration = Duration::from_secs(5);
 /// How often the buffer looks at the clock and at the sink's health, while it holds anything.
 const POLL: Duration = Duration::from_millis(100);
@@ -30,18 +31,18 @@ pub struct Replacement(pub String, pub ConfiguredSink);
 /// The pipeline's end of a runner.
 pub struct RunnerHandle {
     pub batches: mpsc::Sender<Arc<Batch>>,
-    /// How many of the first batches are delivered, kept or dropped on the user's orders. It is closed once
-    /// that will never be more.
+    /// How many batches, counted from the first, are delivered, on disk, or dropped as configured. The channel closes
+    /// once the count can no longer grow.
     pub acknowledged: watch::Receiver<u64>,
     pub replacements: mpsc::Sender<Replacement>,
     pub counters: Arc<SinkCounters>,
-    /// Those of the current sink.
+    /// The optional kinds of record that the current sink takes.
     pub extras: watch::Receiver<OptionalRecords>,
     /// These three are for the pipeline to cancel. See [`SinkInput`].
     pub removed: CancellationToken,
     pub stopping: CancellationToken,
     pub out_of_time: CancellationToken,
-    /// Cancelled once the last sink has returned, and all that remains is to keep what it has left.
+    /// Cancelled once the last sink has returned, and the runner has only to save its undelivered records.
     pub sink_ended: CancellationToken,
 }
 
@@ -52,7 +53,7 @@ pub struct Runner {
     extras: watch::Sender<OptionalRecords>,
     batches: mpsc::Receiver<Arc<Batch>>,
     has_input_ended: bool,
-    /// Absent once a sink has let go of a batch that nobody else has.
+    /// `None` once a sink has dropped an unconfirmed batch of which the runner has no copy.
     acknowledged: Option<watch::Sender<u64>>,
     buffer: Buffer,
     poll: Interval,
@@ -66,7 +67,7 @@ pub struct Runner {
 
 /// The runner's connection to the sink that it has started last.
 struct SinkLink {
-    /// Let go once the sink is to get no more.
+    /// Dropped to close the sink's input.
     senders: Option<Senders>,
     /// At most a few events for each unacknowledged batch.
     acks: mpsc::UnboundedReceiver<(u64, AckEvent)>,
@@ -134,7 +135,7 @@ impl Runner {
     ) -> anyhow::Result<()> {
         let outcome = self.run_sinks(sink, replacements).await;
         self.set_blockage(None);
-        // Said at once, as the other sinks may go on for a long time.
+        // Logged at once, as the other sinks may go on for a long time.
         outcome.inspect_err(|error| tracing::error!("{}: {error:#}", self.name))
     }
 
@@ -194,7 +195,7 @@ impl Runner {
         (sink.sink.run(input), link)
     }
 
-    /// Whether a stop has nothing more to wait for than a destination that is down.
+    /// Whether a stopping run is waiting only for a destination that is down.
     fn is_ending_in_outage(&self) -> bool {
         self.stopping.is_cancelled() && self.has_input_ended && self.counters.is_down()
     }
@@ -266,7 +267,7 @@ impl Runner {
     }
 
     fn set_blockage(&mut self, blockage: Option<&str>) {
-        // Standard output into a pager waits all the time, and then nobody needs to be told.
+        // Standard output into a pager such as `less` blocks all the time, which is not worth a warning.
         let matters = self.buffer.is_configured() || self.context.blocked_sinks.receiver_count() > 0;
         if let Some(why) = blockage.filter(|_| matters && self.blocked_warning.is_due()) {
             tracing::warn!("{}: {why}, so reading waits for this sink", self.name);
@@ -280,7 +281,7 @@ impl Runner {
         }
     }
 
-    /// Lets a sink deliver what it has, up to its first failure. The rest is first in line for the next one.
+    /// Lets a replaced sink deliver what it has, up to its first failure. Its successor gets the rest first.
     async fn retire(&mut self, mut running: Running, mut link: SinkLink) -> anyhow::Result<()> {
         link.senders = None;
         link.retired.cancel();

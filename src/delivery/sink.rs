@@ -47,13 +47,13 @@ pub trait Sink: Send + 'static {
         false
     }
 
-    /// Whether it is spared the records that etcdship makes, as they have no raw form.
+    /// Whether it takes only log records, because the records that etcdship makes have no raw form.
     #[doc(hidden)]
     fn takes_only_logs(&self) -> bool {
         false
     }
 
-    /// Tells where a record would have gone, for its dead letter.
+    /// A function that gives a record's route, for its dead letter.
     #[doc(hidden)]
     fn router(&self) -> Option<Router> {
         None
@@ -103,7 +103,7 @@ impl Ack {
 
     /// Says that all records but these are settled.
     pub(crate) fn narrow(&self, unsettled: Arc<Batch>) {
-        self.tell(AckEvent::Narrowed(unsettled));
+        self.send_event(AckEvent::Narrowed(unsettled));
     }
 
     /// Asks for the batch again. Only the runner of a sink with a buffer still has it.
@@ -112,11 +112,11 @@ impl Ack {
     }
 
     fn end_with(&mut self, event: AckEvent) {
-        self.tell(event);
+        self.send_event(event);
         self.runner = None;
     }
 
-    fn tell(&self, event: AckEvent) {
+    fn send_event(&self, event: AckEvent) {
         if let Some(runner) = &self.runner {
             // Nobody listens once the run is over.
             let _ = runner.send((self.batch_id, event));
@@ -163,7 +163,8 @@ pub struct SinkInput {
     pub(crate) retired: CancellationToken,
     /// Cancelled when the time to drain starts.
     pub(crate) stopping: CancellationToken,
-    /// Cancelled when a stopping run's time to drain is up. The sink then has a moment to say why it is behind.
+    /// Cancelled when a stopping run's time to drain is up. The sink then has a moment to return an error that says
+    /// why it is behind.
     pub(crate) out_of_time: CancellationToken,
 }
 

@@ -1,4 +1,16 @@
-//! Where records go. A sink says how to encode and how to send; [`crate::delivery`] does the rest.
+//! The sinks, each with its options, in a file or folder of its own. [`KINDS`] lists them for the configuration.
+//!
+//! A sink defines how records are encoded and sent, and [`crate::delivery`] does the rest. There are three shapes:
+//!
+//! - `loki`, `kafka`, `http`, `otlp` and `elasticsearch` implement `Encode` and `Destination`, and run inside a
+//!   `RetryingSender`, which batches, retries and writes dead letters. `otlp` is the shortest example.
+//! - `stdout` and `file` implement `Sink` themselves, and write lines on a thread of their own (`lines.rs`).
+//! - `alertmanager` implements `Sink` too, but sends the current state of incidents rather than records.
+//!
+//! `template` fills `{{ field }}` into names, labels and bodies, and caps how many names log text can create.
+//! `protobuf.rs` has the wire format for Loki and OTLP.
+//!
+//! A sink confirms a batch only when each of its records is delivered or rejected.
 
 mod alertmanager;
 mod elasticsearch;
@@ -33,7 +45,8 @@ pub const KINDS: &[Kind<Box<dyn Sink>>] = &[
 const ADDRESS_KEYS: [&str; 9] =
     ["type", "endpoint", "endpoints", "tenant_id", "uri", "bootstrap_servers", "topic", "bulk", "path"];
 
-/// The same for two sinks that send to the same place. It is stored, so it must not change between versions.
+/// A hash that is equal for two sinks with the same destination. It is stored, so it must not change between
+/// versions.
 pub fn destination_id(options: &serde_json::Value) -> u64 {
     let address = ADDRESS_KEYS.iter().filter_map(|key| Some(format!("{key}={}\n", options.get(key)?)));
     xxhash_rust::xxh3::xxh3_64(address.collect::<String>().as_bytes())

@@ -25,9 +25,13 @@ use crate::wording;
 
 /// How long a pipe's reader must outlive what it has read.
 const READER_GRACE: Timespec = Timespec { tv_sec: 0, tv_nsec: 100_000_000 };
-/// How long the end of a run waits for a reader that takes nothing.
+/// Limit: Time that the end of a run with `state_dir` waits for a stalled reader of standard output. The next run
+/// prints the unread lines again.
 const MAX_READER_STALL: Duration = Duration::from_secs(2);
 
+/// Writes records to standard output, each batch at once. A closed pipe ends the sink quietly. With `state_dir`, a
+/// line in a pipe is acknowledged only once the reader has taken it and is still there, so the next run repeats what
+/// `head` did not show. This sink has no buffer by default, so a reader that stalls stops the pipeline.
 #[derive(Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields)]
 pub struct StdoutOptions {

@@ -22,6 +22,7 @@ use crate::delivery::{ErrorKind, Failure};
 use crate::options::Secret;
 use crate::wording;
 
+/// Limit: Time that `validate --connect` waits for an HTTP destination. The probe then fails.
 const PROBE_TIMEOUT: Duration = Duration::from_secs(5);
 
 /// Follows no redirect: a redirected POST becomes a GET, whose 200 would look like a delivery.
@@ -106,7 +107,7 @@ impl Client {
         self.exchange(request, secrets, self.timeout, max_bytes).await
     }
 
-    /// The same for another URL of the same server.
+    /// Like [`Self::get`], for another URL of the same server.
     pub async fn get_from(&self, url: &Url, max_bytes: usize) -> Result<Reply, Failure> {
         let (request, secrets) = self.request(Method::GET, url, Body::default()).map_err(misconfigured)?;
         self.exchange(request, secrets, self.timeout, max_bytes).await
@@ -147,7 +148,7 @@ impl Client {
         let was_connected = connection.connection_metadata().as_ref().inspect(|it| it.poison()).is_some();
         let failure = reply::unanswered(&cause, was_connected, self.proxy.as_ref());
         if failure.kind == ErrorKind::Config {
-            self.pool.doubt_authorities();
+            self.pool.expire_authorities();
         }
         Err(failure)
     }

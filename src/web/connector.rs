@@ -20,6 +20,8 @@ use tower_service::Service;
 
 use crate::wording;
 
+/// Limit: Time to open an HTTP connection, including any proxy and TLS handshake. The attempt then fails as a
+/// transient error.
 const CONNECT_TIMEOUT: Duration = Duration::from_secs(10);
 /// The kernel probes a silent connection this often, and gives it up after twice as long.
 const TCP_KEEPALIVE: Duration = Duration::from_secs(15);

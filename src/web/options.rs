@@ -11,6 +11,7 @@ use url::Url;
 use crate::delivery::seconds_fault;
 use crate::options::{Fault, Secret, SharedOptions, WithShared};
 
+/// Limit: URLs in the `endpoints` of a sink or of an `etcd_metrics` source. More are a configuration error.
 const MAX_URLS: usize = 16;
 
 #[derive(Deserialize, JsonSchema)]
@@ -36,11 +37,15 @@ pub enum Strategy {
 #[derive(Clone, Default, Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields)]
 pub struct TlsOptions {
-    /// The authorities to trust instead of the system's, in PEM.
+    /// The authorities to trust, in PEM. An intermediate authority or a self-signed server's own certificate will do.
+    /// Default: the system's, or those in `SSL_CERT_FILE` and `SSL_CERT_DIR`, which are read again after a failed
+    /// handshake.
     pub(super) ca_file: Option<PathBuf>,
-    /// The client's certificate chain for mutual TLS, in PEM.
+    /// The client's certificate chain for mutual TLS, in PEM. A change to this file, `key_file` or `ca_file` is
+    /// picked up within a second. Until a certificate and its key match, the earlier ones stay in use, with a
+    /// warning.
     pub(super) crt_file: Option<PathBuf>,
-    /// Its private key, in PEM, unless `crt_file` holds that too.
+    /// The unencrypted private key, in PEM, unless `crt_file` holds that too.
     pub(super) key_file: Option<PathBuf>,
     /// `false` accepts any server, and so any eavesdropper. Default: `true`.
     pub(super) verify_certificate: Option<bool>,
@@ -49,9 +54,13 @@ pub struct TlsOptions {
 #[derive(Default, Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields)]
 pub struct ProxyOptions {
-    /// `false` connects directly, whatever the environment says. Default: `true`.
+    /// `false` connects directly, whatever the environment says. A proxy from the environment, in upper or lower
+    /// case, is not used for loopback or for a match in `NO_PROXY`. As in Go, an entry there is `*`, a CIDR range, an
+    /// address, a domain with its subdomains, or `.domain` for the subdomains only; the last three may have a port.
+    /// Default: `true`.
     pub(super) enabled: Option<bool>,
-    /// The proxy for an `http://` destination. Default: `HTTP_PROXY`, else `ALL_PROXY`.
+    /// The proxy for an `http://` destination. Its own URL is `http://` or `https://`; SOCKS is not supported.
+    /// Default: `HTTP_PROXY`, else `ALL_PROXY`.
     #[schemars(with = "Option<crate::options::Address>")]
     pub(super) http: Option<String>,
     /// The proxy for an `https://` destination. Default: `HTTPS_PROXY`, else `ALL_PROXY`.
@@ -62,7 +71,8 @@ pub struct ProxyOptions {
 #[derive(Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields, default)]
 pub struct RequestOptions {
-    /// Added to every request. The values are treated as secrets. For the `loki` and `http` sinks, one may hold `{{ field }}`.
+    /// Added to every request. The values are treated as secrets. For the `loki` and `http` sinks, a value may hold
+    /// `{{ field }}`, and records with the same values share a request.
     pub(super) headers: BTreeMap<String, Secret>,
     /// The longest that one attempt may take. Default: 30.
     pub(super) timeout_secs: f64,
@@ -78,7 +88,8 @@ impl Default for RequestOptions {
 #[derive(Default, Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields, default)]
 pub struct ConnectionOptions {
-    /// Basic or bearer credentials.
+    /// Basic or bearer credentials. Secret files are read for each request, so tokens can be rotated.
+    /// `user:password@` in the URL works too, and any other scheme goes in `request.headers`.
     pub(super) auth: Option<AuthOptions>,
     pub(super) tls: TlsOptions,
     pub(super) proxy: ProxyOptions,

@@ -13,9 +13,9 @@ use super::options::TlsOptions;
 use crate::tls::{self, Watch};
 
 /// The least time between two readings of the system's authorities.
-const AUTHORITIES_LAST: Duration = Duration::from_secs(1);
+const AUTHORITIES_REREAD_INTERVAL: Duration = Duration::from_secs(1);
 const MAX_IDLE: usize = 256;
-const LONGEST_IDLE: Duration = Duration::from_secs(90);
+const IDLE_TIMEOUT: Duration = Duration::from_secs(90);
 
 type Connections = Client<Connector, Body>;
 
@@ -48,8 +48,8 @@ impl Pool {
     /// Requests that are under way finish on the connections that they have.
     pub fn connections(&self) -> Connections {
         let mut state = self.state();
-        let (read_at, are_doubted) = state.authorities;
-        if state.files.has_changed() || are_doubted && read_at.elapsed() >= AUTHORITIES_LAST {
+        let (read_at, are_expired) = state.authorities;
+        if state.files.has_changed() || are_expired && read_at.elapsed() >= AUTHORITIES_REREAD_INTERVAL {
             state.authorities = (Instant::now(), false);
             match open(self.tls.as_ref(), self.proxy.clone()) {
                 Ok(connections) => state.connections = connections,
@@ -60,7 +60,7 @@ impl Pool {
     }
 
     /// The system's authorities are too many to watch, so they are read again after a failed handshake.
-    pub fn doubt_authorities(&self) {
+    pub fn expire_authorities(&self) {
         self.state().authorities.1 = self.tls.as_ref().is_some_and(|tls| tls.ca_file.is_none());
     }
 
@@ -73,7 +73,7 @@ fn open(tls: Option<&TlsOptions>, proxy: Option<Proxy>) -> anyhow::Result<Connec
     let tls = tls.map(context).transpose()?;
     Ok(Client::builder(TokioExecutor::new())
         .pool_timer(TokioTimer::new())
-        .pool_idle_timeout(LONGEST_IDLE)
+        .pool_idle_timeout(IDLE_TIMEOUT)
         .pool_max_idle_per_host(MAX_IDLE)
         .build(Connector { tls, proxy, offers_http2: true }))
 }

@@ -13,6 +13,8 @@ use crate::delivery::{ErrorKind, Failure};
 use crate::tls;
 use crate::wording::quoted;
 
+/// Limit: Bytes that a sink reads of an HTTP response. The rest is ignored.
+///
 /// Loki can spend 200 bytes on each entry that it refuses.
 pub(super) const MAX_TEXT_BYTES: usize = 1 << 20;
 /// Hiding shorter secrets would garble the text and give them away by the gaps.
@@ -22,7 +24,7 @@ pub struct Reply {
     pub status: StatusCode,
     /// As the server sent it. Use [`Self::failure`] or [`Self::quote`] to show it.
     pub text: String,
-    /// The same, for an answer that is not text.
+    /// The body as bytes, for a response that is not text.
     pub bytes: Vec<u8>,
     /// Whether `text` is all of it.
     pub whole: bool,
@@ -102,7 +104,7 @@ impl Reply {
         })
     }
 
-    /// The same for an API, whose success is never a web page such as a gateway's login form.
+    /// Like [`Self::usual_failure`], but a web page, such as a gateway's login form, is a failure too.
     pub fn api_failure(&self) -> Option<Failure> {
         let is_page = self.text.trim_start().starts_with('<') && self.text.trim_end().ends_with('>');
         let page = || self.failure(ErrorKind::Config, "this is a web page; check the URL");

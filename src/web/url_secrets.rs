@@ -6,7 +6,7 @@ use url::Url;
 /// Shorter segments of lower-case letters are taken for words, such as `push`. Hiding them would garble answers.
 const LONGEST_WORD: usize = 7;
 
-/// Each as it is sent and as a server decodes it, and each before those that it holds.
+/// The secret parts of `url`, both as sent and percent-decoded. A part comes before any part that it contains.
 pub fn of(url: &Url) -> Vec<String> {
     let is_word = |segment: &&str| {
         segment.len() <= LONGEST_WORD && segment.bytes().all(|byte| byte.is_ascii_lowercase() || byte == b'_')

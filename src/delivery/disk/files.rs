@@ -80,7 +80,7 @@ impl Segment {
         Self { path: dir.join(format!("{first:020}.segment")), first, end: first, bytes: 0 }
     }
 
-    /// The first intact frame at or after `offset`, which is left behind it, or at the end.
+    /// The first intact frame at or after `offset`. Moves `offset` past that frame, or else to the segment's end.
     pub fn next_frame(&self, offset: &mut u64) -> io::Result<Option<(Head, Vec<u8>)>> {
         let file = File::open(&self.path)?;
         let length = self.bytes.min(file.metadata()?.len());
@@ -107,7 +107,7 @@ impl Segment {
     }
 }
 
-/// What a buffer's folder holds. Looking changes nothing.
+/// What a buffer's folder holds. Reading it changes no file.
 pub struct Contents {
     pub segments: Vec<Segment>,
     pub cursor: Cursor,
@@ -157,7 +157,7 @@ impl Contents {
     }
 }
 
-/// In order. Each ends where the next begins.
+/// The segments in order. Each ends where the next begins.
 fn list_segments(dir: &Path) -> anyhow::Result<Vec<Segment>> {
     let mut segments = Vec::new();
     for entry in fs::read_dir(dir)? {

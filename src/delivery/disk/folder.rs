@@ -14,7 +14,7 @@ use crate::state::formats::BUFFER_MARKER;
 use crate::state::write_atomically;
 use crate::wording::{counted, shell_word};
 
-/// In the state folder. It has a folder for each sink.
+/// The folder, inside the state folder, that has a subfolder for each sink.
 const BUFFERS: &str = "buffer";
 
 /// A file that exists while a queue holds records. It lies outside the queue's folder, so that the loss of
@@ -22,7 +22,7 @@ const BUFFERS: &str = "buffer";
 #[derive(Default, Serialize, Deserialize)]
 pub struct Marker {
     destination_id: Option<u64>,
-    /// Known only after a stop.
+    /// How many records the queue holds. Known only after a clean stop.
     pub records: Option<u64>,
 }
 
@@ -63,7 +63,7 @@ impl Folder {
     }
 
     pub fn remove_marker(&self) {
-        // One that stays is harmless while the folder is there.
+        // A leftover marker is harmless while the queue's folder exists.
         let _ = fs::remove_file(&self.marker_path);
     }
 
@@ -92,8 +92,8 @@ pub fn list(state_dir: &Path) -> Vec<Folder> {
     sinks.iter().map(|sink| Folder::new(state_dir, sink, None)).collect()
 }
 
-/// Gives each queue whose sink is gone to a sink that sends to the same destination. Returns those that have
-/// found none, each with the number of its records or with why it cannot be read.
+/// Gives each queue whose sink is gone to a sink with the same destination. Returns the queues that are left over,
+/// each with its number of records or the error from reading it.
 pub fn assign_to_sinks(
     state_dir: &Path,
     sinks: &[(&str, Option<u64>)],

@@ -1,4 +1,4 @@
-//! A batch as the bytes of one frame on disk. `docs/buffers.md` describes the format.
+//! Encodes a batch as one frame of a segment, and decodes it. The parent module describes the format.
 
 use std::borrow::Cow;
 use std::io;
@@ -17,11 +17,12 @@ pub const HEAD_BYTES: usize = 28;
 /// The checksum follows the marker, and covers everything after itself.
 const CHECKED_FROM: usize = 12;
 
-/// What a frame says of itself.
+/// A frame's header.
 #[derive(Clone, Copy)]
 pub struct Head {
     checksum: u64,
-    /// Records are numbered through the life of a buffer, so a hole tells how many are missing.
+    /// The number of the first record. Records are numbered through the buffer's life, so a gap in the numbers shows
+    /// how many are missing.
     pub first: u64,
     pub records: u32,
     pub body_bytes: u32,

@@ -13,10 +13,10 @@ use super::worker::QueueStatus;
 use super::{Folder, frame};
 use crate::record::Batch;
 
-/// Room comes back a segment at a time.
+/// Space is freed a segment at a time, so a full buffer is split into about this many.
 const SEGMENTS_WHEN_FULL: u64 = 16;
 const MAX_SEGMENT_BYTES: u64 = 8 << 20;
-/// What the smallest segment counts for, which also bounds their number.
+/// The least size that a segment is counted as, which also bounds the number of segments.
 const DISK_BLOCK: u64 = 4096;
 
 pub struct DiskQueue {
@@ -85,7 +85,7 @@ impl DiskQueue {
         Ok(queue)
     }
 
-    /// Follows its sink to another name, destination or size.
+    /// Applies a new name, destination or size of its sink.
     pub fn reconfigure(&mut self, folder: Folder, max_bytes: u64) {
         self.max_bytes = max_bytes;
         self.is_full = false;
@@ -138,8 +138,8 @@ impl DiskQueue {
         Ok(())
     }
 
-    /// Stores the first batches, as many as fit, and returns their number once they are synced. With it
-    /// comes the error of the disk, if that is what stopped it.
+    /// Stores as many of the batches as fit, in order, and syncs them. Returns their number, and the I/O error if one
+    /// stopped it.
     pub fn append(&mut self, batches: &[Arc<Batch>]) -> (usize, Option<io::Error>) {
         if let Some(Err(error)) = (!batches.is_empty()).then(|| self.prepare_to_append()) {
             return (0, Some(error));

@@ -18,7 +18,7 @@ pub struct Taken {
 
 #[derive(Default)]
 pub struct Damage {
-    /// Unknown only if the cursor is damaged or gone as well.
+    /// How many records are lost. Unknown only if the cursor is damaged or gone as well.
     pub records: Option<u64>,
     pub bytes: u64,
     /// For a single record that cannot be read, the log's own text.

@@ -15,24 +15,24 @@ use super::{Folder, Taken};
 use crate::delivery::backlog::{MIN_WEIGHT, weight};
 use crate::record::Batch;
 
-/// How long a disk that has failed is left alone.
+/// The wait before a disk that has failed is tried again.
 const RETRY_AFTER: Duration = Duration::from_secs(1);
 
 pub struct Job {
     pub settled: u64,
     pub unreported_drops: u64,
-    /// They share a sync.
+    /// The batches to append, with one sync for all.
     pub write: Vec<Arc<Batch>>,
-    /// How many of the first of those the sink has already, so that they are not to be read back.
+    /// How many batches at the start of `write` the sink has already. These are not read back.
     pub already_taken: usize,
     /// How much to take for the sink, in bytes of memory.
     pub read_bytes: usize,
 }
 
 pub struct JobResult {
-    /// How many of the first batches are on disk.
+    /// How many batches at the start of the job's `write` are on disk.
     pub written: usize,
-    /// Where those end that the sink has already.
+    /// For each written batch that the sink has already, the record number after its last record.
     pub ends: Vec<u64>,
     pub taken: Vec<Taken>,
     pub error: Option<io::Error>,
@@ -50,7 +50,7 @@ pub struct QueueStatus {
 }
 
 pub struct DiskWorker {
-    /// Away while a job runs.
+    /// `None` while a job owns the queue.
     queue: Option<DiskQueue>,
     job: Option<JoinHandle<(DiskQueue, JobResult)>>,
     pub status: QueueStatus,

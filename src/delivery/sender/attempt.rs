@@ -27,7 +27,7 @@ pub struct Attempt {
     pub request: Request,
     pub purpose: Purpose,
     pub started: Instant,
-    /// The destination's, at the start.
+    /// The destination's encoding revision when the attempt started.
     pub revision: u32,
 }
 
@@ -84,7 +84,7 @@ impl Attempt {
     }
 }
 
-/// The records of each batch.
+/// Splits a request into runs of records that come from one batch.
 fn runs(request: &Request) -> impl Iterator<Item = &[RecordRef]> {
     request.records.chunk_by(|a, b| a.batch == b.batch)
 }

@@ -1,4 +1,4 @@
-//! Keeps keys that are held from taking all the memory, and so from stopping the others.
+//! Evicts the records of held keys to the dead-letter file, so that they cannot fill the memory and block other keys.
 
 use std::sync::Arc;
 use std::time::{Duration, Instant};
@@ -10,7 +10,8 @@ use crate::delivery::{Destination, ErrorKind, Reason};
 
 /// How much of the held keys becomes dead letters at a time.
 const EVICTED_BYTES: usize = 2 << 20;
-/// For how long after its last delivery a key is taken to have more records to come.
+/// Limit: Time after its last delivery for which an ordering key counts as active. A key that the destination refuses
+/// has its oldest records evicted to dead letters only while another key is active.
 const ACTIVE_FOR: Duration = Duration::from_secs(600);
 
 /// The most memory that a key's records can take: each may be the last of its batch.
@@ -19,8 +20,8 @@ fn weight(queue: &KeyQueue) -> usize {
 }
 
 impl<D: Destination> Scheduler<D> {
-    /// When the memory is full, makes dead letters of the oldest records of keys that the destination refuses
-    /// as such. That helps only if it takes some other key's; otherwise everything waits.
+    /// When the memory is full, makes dead letters of the oldest records of keys that the destination refuses as
+    /// such. This helps only if the destination accepts some other key; otherwise everything waits.
     pub(super) async fn evict_held_records(&mut self) -> anyhow::Result<()> {
         let is_failing = |key| self.keys.get(key).is_some_and(|queue: &KeyQueue| queue.outage.is_some());
         let has_healthy_key = self
@@ -53,7 +54,7 @@ impl<D: Destination> Scheduler<D> {
             {
                 let request = queue.pop(EVICTED_BYTES - bytes, usize::MAX);
                 queue.unproven_refusal = None;
-                // A finite run does not give up while it gets on in this way.
+                // Eviction counts as progress, so a finite run does not give up.
                 if let Some(held) = &mut queue.outage {
                     held.outage.note_progress(Instant::now());
                 }

@@ -11,7 +11,8 @@ use crate::delivery::{Destination, ErrorKind, Failure, Outage};
 use crate::warnings::WarningLimiter;
 use crate::wording;
 
-/// When this many keys start to fail with no success in between, the destination as a whole is down.
+/// Limit: Ordering keys that may fail in a row before the whole destination counts as down. Only one attempt is then
+/// made at a time, until one succeeds.
 const FAILING_KEYS_FOR_OUTAGE: usize = 8;
 const WARNING_INTERVAL: Duration = Duration::from_secs(30);
 
@@ -22,12 +23,12 @@ pub struct Health {
     retry_for: Option<Duration>,
     /// The start and the key of the latest attempt that the destination has taken.
     pub last_success: Option<(Instant, Arc<str>)>,
-    /// These two count from that attempt.
+    /// This count and the next are reset by each success.
     newly_failing_keys: usize,
     pub unproven_rejections: usize,
     pause: Option<Pause>,
     warning: WarningLimiter,
-    /// The start of the outage that was warned of, whose end is then news.
+    /// The start of the outage that was logged, so that its end is logged too.
     warned_of: Option<Instant>,
 }
 
@@ -64,7 +65,7 @@ impl Health {
     }
 
     fn warn(&mut self, failure: &Failure, began: Instant) {
-        // A finite run is about to give the same words as its error.
+        // A finite run is about to fail with the same message.
         let is_soon_fatal = failure.kind == ErrorKind::Config && self.retry_for.is_some();
         if is_soon_fatal || !self.warning.is_due() {
             return;
@@ -122,7 +123,7 @@ impl<D: Destination> Scheduler<D> {
         keys.iter().for_each(|key| self.reschedule(key));
     }
 
-    /// Has the key wait, and returns the number of its attempts that have failed in a row.
+    /// Schedules the key's next retry, and returns the number of its attempts that have failed in a row.
     pub(super) fn back_off(
         &mut self,
         key: &Arc<str>,

@@ -7,7 +7,7 @@ use super::refusals::UnprovenRefusal;
 use super::request::{RecordRef, Request, TimeSpan};
 use crate::delivery::{ErrorKind, Failure, Outage};
 
-/// How many requests of one key may be in flight.
+/// Limit: Requests in flight for one ordering key, in sinks that let them overlap. Further requests wait.
 const MAX_OVERLAP: usize = 8;
 
 /// An unbroken run of one key's failures.
@@ -16,17 +16,17 @@ pub struct KeyOutage {
     pub failure: Failure,
     pub failed_at: Instant,
     pub retry_at: Instant,
-    /// Whether other keys are known not to share it.
+    /// Whether the failure is known not to affect other keys.
     pub is_isolated: bool,
 }
 
 /// What a key adds to the totals of its sink.
 #[derive(Clone, Copy, Default)]
 pub struct Load {
-    /// Unsent, and a reason not to take more batches.
+    /// Unsent bytes that count against taking more batches.
     pub blocking_bytes: usize,
     pub failing_keys: usize,
-    /// The same, without those that are only throttled.
+    /// The failing keys, except those that are only rate-limited.
     pub down_keys: usize,
 }
 
@@ -43,7 +43,7 @@ pub struct KeyQueue {
     /// Requests that have failed, in order. They go before `fresh`, one at a time.
     retries: VecDeque<Request>,
     fresh: VecDeque<RecordRef>,
-    /// Of both.
+    /// The size of `retries` and `fresh` together.
     bytes: usize,
     /// Whether the fresh records have waited long enough for others.
     pub is_ready: bool,
@@ -53,7 +53,7 @@ pub struct KeyQueue {
     stored_at: Option<Instant>,
     pub outage: Option<KeyOutage>,
     pub unproven_refusal: Option<UnprovenRefusal>,
-    /// What the scheduler has noted of it.
+    /// The scheduler's last view of this key: its place in the timetable, and its share of the load.
     pub due: Option<Instant>,
     pub counted: Load,
 }
@@ -167,7 +167,7 @@ impl KeyQueue {
         }
     }
 
-    /// What the times in flight would span with the next request.
+    /// The span of record timestamps in flight, if the next request were sent too.
     pub fn span_with_next(&self, max_bytes: usize, max_records: usize) -> Duration {
         let next = TimeSpan::of(self.fresh.iter().take(self.fitting(max_bytes, max_records)));
         let spans = self.in_flight.iter().filter_map(|(_, span)| *span).chain(next);
@@ -175,7 +175,7 @@ impl KeyQueue {
     }
 
     pub fn load(&self) -> Load {
-        // Later batches may hold other keys' records, or the record that settles a doubt.
+        // Later batches may hold other keys' records, or a record that shows who is at fault for a refusal.
         let lets_others_pass =
             self.unproven_refusal.is_some() || self.outage.as_ref().is_some_and(|outage| outage.is_isolated);
         Load {

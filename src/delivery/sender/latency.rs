@@ -6,10 +6,10 @@
 use std::collections::VecDeque;
 use std::time::{Duration, Instant};
 
-/// A destination is slow if none of its last answers has come sooner.
+/// A destination is slow if all of its recent responses took at least this long.
 const SLOW_ANSWER: Duration = Duration::from_millis(20);
 const ANSWERS_REMEMBERED: usize = 8;
-/// How long a fast destination's answer is waited for before anything is done without it.
+/// How long to wait for a fast destination's response before working ahead of it.
 const OVERDUE_AFTER: Duration = Duration::from_millis(200);
 
 #[derive(Default)]
@@ -46,7 +46,7 @@ impl Latency {
         if self.is_slow() { SLOW_ANSWER } else { OVERDUE_AFTER }
     }
 
-    /// Until when all answers are expected at any moment. `None` if some take their time.
+    /// When the oldest request in flight becomes overdue. `None` if there is none, or responses are not prompt.
     pub fn prompt_until(&self) -> Option<Instant> {
         self.in_flight.first().filter(|_| self.answers_promptly()).map(|oldest| *oldest + OVERDUE_AFTER)
     }

@@ -31,6 +31,7 @@ use super::{Destination, EncodedBatches, Sink, SinkInput};
 use crate::options::{ByteSize, Fault, Period};
 use scheduler::Scheduler;
 
+/// Limit: Largest `batch.max_bytes` of a sink. A larger one is a configuration error.
 const MAX_REQUEST_BYTES: u64 = 64 << 20;
 
 /// Checks one of the options that Vector gives in seconds.

@@ -69,7 +69,7 @@ impl<D: Destination> Scheduler<D> {
                 self.health.title
             );
         }
-        // An answer that has lowered the limit on size gets those records again, cut to fit.
+        // If the response lowered the size limit, the records over it are cut and sent again.
         let has_new_limit = attempt.revision != self.destination.revision();
         let (mut to_cut, mut stored) = (Vec::new(), request.records.len());
         for Refusal { entry, reason, possibly_delivered } in refusals {

@@ -20,7 +20,7 @@ impl PendingBatch {
         self.encoded.memory_bytes().max(MIN_WEIGHT)
     }
 
-    /// Lets go of the settled records, here and in the runner.
+    /// Frees the settled records, here and in the runner.
     fn narrow(&mut self) {
         if self.unsettled < self.encoded.records.len() {
             self.encoded = Arc::new(self.encoded.without(&self.is_settled));
@@ -34,7 +34,7 @@ pub struct PendingBatches {
     batches: BTreeMap<u64, PendingBatch>,
     next_id: u64,
     pub memory_bytes: usize,
-    /// The part of that which is sent.
+    /// The part of `memory_bytes` that is encoded records.
     pub encoded_bytes: usize,
 }
 
@@ -90,7 +90,7 @@ impl PendingBatches {
         }
     }
 
-    /// Gives all batches up, and tells the runner which of their records are left.
+    /// Abandons all batches, and reports their unsettled records to the runner.
     pub fn narrow_all(self) {
         self.batches.into_values().for_each(|mut batch| batch.narrow());
     }

@@ -10,9 +10,11 @@
 use super::request::RecordRef;
 use crate::delivery::{Failure, Outcome};
 
-/// How many later records are tried in order. Beyond those, the distance doubles.
+/// Limit: Later records that are tried in order after a destination refuses a record alone. Beyond them the distance
+/// doubles, so one record may arrive out of order.
 const SAMPLES_IN_ORDER: usize = 64;
-/// How many records may be rejected without proof, until the destination stores one again.
+/// Limit: Refused records that a sink rejects without proof that the destination stores any others. More are held, as
+/// for a wrong setup, until the next delivery.
 const MAX_UNPROVEN: usize = 64;
 
 /// The state of a key whose first record has been refused alone, without proof.
@@ -72,7 +74,7 @@ impl UnprovenRefusal {
         self.failure = failure;
     }
 
-    /// An outage has said nothing of the sample, which no later one may overtake.
+    /// The sample failed for an unrelated reason. It is tried again, so that no later record overtakes it.
     pub fn note_unanswered_sample(&mut self) {
         self.sampled = self.sampled.saturating_sub(1);
         self.step = Step::ResendFirst;

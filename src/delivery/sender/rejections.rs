@@ -26,9 +26,9 @@ pub struct Rejections {
     /// The dead letters that are still to be written.
     unwritten_lines: Vec<u8>,
     unwritten_records: u64,
-    /// Why they cannot be.
+    /// The error that keeps them from being written.
     pub write_error: Option<String>,
-    /// For each kind of reason, which are constants, also how many records its last warning did not count.
+    /// For each kind of reason, a fixed set: its rate limit, and the records rejected since its last warning.
     warnings: BTreeMap<&'static str, (WarningLimiter, u64)>,
 }
 
@@ -111,7 +111,7 @@ impl Rejections {
     }
 }
 
-/// Enough to find the record again.
+/// Describes a record well enough for the user to find it.
 fn identify(record: Record<'_>, bytes: usize) -> String {
     let size = wording::bytes(bytes as u64);
     match (record.get("log_file").or_else(|| record.get("log_stream")), record.get("log_line")) {

@@ -23,12 +23,14 @@ use crate::delivery::encode::EncodedBatch;
 use crate::delivery::{Ack, Destination, EncodedBatches, SinkContext, SinkCounters, SinkInput};
 use crate::warnings::WarningLimiter;
 
+/// Limit: Requests in flight for one network sink. Further requests wait.
 const MAX_IN_FLIGHT: usize = 256;
-/// Memory for the pending batches, unless `batch.max_bytes` needs more.
+/// Limit: Memory for the records that a network sink is sending, or four times `batch.max_bytes` if that is more.
+/// Further records wait in its buffer.
 const MAX_PENDING_BYTES: usize = 16 << 20;
-/// The same while the destination answers at once.
+/// The lower bound that replaces [`MAX_PENDING_BYTES`] while the destination responds promptly.
 const PROMPT_PENDING_BYTES: usize = 2 << 20;
-/// The most that a record waits for others while its sender waits too.
+/// The longest that a record waits for a fuller request while a client is waiting for its acknowledgement.
 const AWAITED_LINGER: Duration = Duration::from_millis(5);
 
 pub struct Scheduler<D> {
@@ -146,7 +148,8 @@ impl<D: Destination> Scheduler<D> {
             if prompt_until.is_some() { self.pending.encoded_bytes } else { self.load.blocking_bytes };
         // The next batch is likely to be the size of the last.
         let next_bytes = self.last_batch_bytes.min(self.limits.bytes / 2);
-        // Records take several times the memory of a short encoding. A prompt destination loses nothing by smaller requests.
+        // Records take several times the memory of a short encoding. A prompt destination loses nothing by smaller
+        // requests.
         let holds_enough = self.latency.answers_promptly()
             && self.load.failing_keys == 0
             && self.pending.memory_bytes >= PROMPT_PENDING_BYTES.max(self.limits.bytes * 2);

@@ -9,7 +9,7 @@ use super::event::LabelSet;
 use super::table::{AlertTable, Page, Rules, TrackedIncident};
 use crate::record::Timestamp;
 
-/// In the `other_incident_ids` annotation.
+/// Limit: Incident ids in an alert's `other_incident_ids` annotation. Further ids are left out.
 const MAX_OTHER_IDS: usize = 32;
 
 /// One alert as Alertmanager's API takes it.
@@ -30,9 +30,9 @@ pub struct Alert {
 /// Which alerts an endpoint needs.
 #[derive(Clone, Copy)]
 pub struct Wanted {
-    /// Those that have changed in this revision of the table or a later one.
+    /// The alerts that have changed in this revision of the table or a later one.
     pub from_revision: u64,
-    /// And all that fire.
+    /// Whether to include all firing alerts as well.
     pub is_renewal: bool,
 }
 

@@ -1,4 +1,4 @@
-//! One Alertmanager: what it has been told, and when to try it next.
+//! One Alertmanager: what it has been sent, and when to try it next.
 
 use std::sync::Arc;
 use std::time::{Duration, Instant, SystemTime, UNIX_EPOCH};
@@ -12,11 +12,14 @@ use crate::web::{Body, Client};
 use crate::wording;
 
 const WARNING_INTERVAL: Duration = Duration::from_secs(30);
-/// However it has failed, a page does not wait longer than this for the next attempt.
+/// Limit: Wait between attempts to reach a failing Alertmanager. It holds for every kind of failure.
 const MAX_WAIT: Duration = Duration::from_secs(5);
 /// Keeps a usual request under the 1 MB that proxies allow.
 const MAX_ALERTS_PER_REQUEST: usize = 256;
-/// A `Date` header has whole seconds and arrives late, so a smaller difference between two clocks is not acted on.
+/// Limit: Difference between an Alertmanager's clock and etcdship's that is ignored. Beyond it, alerts are dated by
+/// the clock in that Alertmanager's `Date` header.
+///
+/// That header has whole seconds and arrives late, so a smaller difference means nothing.
 const CLOCK_TOLERANCE: Duration = Duration::from_secs(10);
 
 pub struct Endpoint {
@@ -27,7 +30,7 @@ pub struct Endpoint {
     next_revision: u64,
     /// The next retry, or else the next renewal.
     due: Instant,
-    /// How far its clock is ahead of this machine's, in microseconds. It judges `endsAt` by its own.
+    /// How far its clock is ahead of this machine's, in microseconds. It compares `endsAt` with its own clock.
     clock_offset: i64,
     outage: Option<Outage>,
     pub failure: Option<anyhow::Error>,

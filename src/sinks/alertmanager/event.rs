@@ -1,4 +1,4 @@
-//! An incident event, read from its record and put in an alert's words.
+//! Reads an incident event from its record, and renders the alert's labels and annotations.
 
 use std::collections::BTreeMap;
 use std::path::Path;
@@ -14,9 +14,12 @@ use crate::wording;
 
 /// The label that keeps two etcdships from resolving each other's alert.
 pub const SHIPPER: &str = "shipper";
+/// Limit: Bytes in the value of an alert's label. The rest is cut.
 const MAX_LABEL_BYTES: usize = 256;
-const MAX_ANNOTATION_BYTES: usize = 2048;
-const MAX_STEPS_BYTES: usize = 4096;
+/// Limit: Length of an alert's annotation, in characters, or in bytes for one from `annotations`. The rest is cut.
+const MAX_ANNOTATION_LENGTH: usize = 2048;
+/// Limit: Characters in an alert's `next_steps` annotation. The rest is cut.
+const MAX_STEPS_CHARACTERS: usize = 4096;
 /// How much of the log before an incident its report needs.
 const LEAD_UP: Duration = Duration::from_secs(600);
 
@@ -30,7 +33,7 @@ pub struct Event {
     pub is_closed: bool,
     pub is_settling: bool,
     pub severity: Severity,
-    /// It will not pass by itself, so there is no point in waiting.
+    /// Whether the incident cannot end by itself, and so fires without waiting for `for`.
     pub is_urgent: bool,
     pub started_at: Timestamp,
     pub ended_at: Timestamp,
@@ -39,7 +42,7 @@ pub struct Event {
     pub generator_url: Option<String>,
 }
 
-/// No more than is needed, and ids as text, since a transform may have changed the rest.
+/// The parts of the `incident` object that an alert needs. It is lenient, as a transform may have changed the rest.
 #[derive(Deserialize)]
 struct Incident {
     id: String,
@@ -87,8 +90,8 @@ impl AlertTemplates {
     /// `None` if a transform has taken the `incident` object away, or spoilt it.
     pub fn event(&self, record: Record<'_>) -> Option<Event> {
         let incident: Incident = serde_json::from_str(&record.get("incident")?.to_string()).ok()?;
-        let told = |name: &str| incident.rest.get(name).and_then(|value| value.as_str()).unwrap_or_default();
-        // Whoever is paged is not where the files are.
+        let text_of = |name: &str| incident.rest.get(name).and_then(|value| value.as_str()).unwrap_or_default();
+        // Commands that read log files are left out, as the person who is paged does not have the files.
         let mut steps =
             Vec::from_iter(incident.next_steps.iter().filter(|step| !step.starts_with("etcdship ")).cloned());
         let selector = loki_selector(record);
@@ -96,26 +99,26 @@ impl AlertTemplates {
         let steps = Vec::from_iter(steps.iter().map(|step| plain(step)));
         let own = [
             ("summary", plain(&record.get("message").map(|message| message.to_string()).unwrap_or_default())),
-            ("description", plain(told("reasoning"))),
-            ("next_steps", wording::shortened(&steps.join("\n"), MAX_STEPS_BYTES).into_owned()),
+            ("description", plain(text_of("reasoning"))),
+            ("next_steps", wording::shortened(&steps.join("\n"), MAX_STEPS_CHARACTERS).into_owned()),
             ("logql", plain(&format!("{selector} | incident_id={:?}", incident.id))),
             ("incident_id", plain(&incident.id)),
             ("kind", incident.kind.name().to_owned()),
             ("severity", incident.severity.name().to_owned()),
-            ("scope", plain(told("scope"))),
-            ("cause", plain(told("cause"))),
-            ("reason", plain(told("reason"))),
+            ("scope", plain(text_of("scope"))),
+            ("cause", plain(text_of("cause"))),
+            ("reason", plain(text_of("reason"))),
             ("offender", incident.rest.get("offender").map(|it| plain(&it.to_string())).unwrap_or_default()),
-            ("exhausted_at", plain(told("exhausted_at"))),
-            ("confidence", plain(told("confidence"))),
-            ("close_reason", plain(told("close_reason"))),
+            ("exhausted_at", plain(text_of("exhausted_at"))),
+            ("confidence", plain(text_of("confidence"))),
+            ("close_reason", plain(text_of("close_reason"))),
         ];
         let mut annotations: LabelSet = own
             .into_iter()
             .filter(|(_, text)| !text.is_empty())
             .map(|(name, text)| (name.into(), text))
             .collect();
-        annotations.extend(filled(&self.annotations, record, MAX_ANNOTATION_BYTES));
+        annotations.extend(filled(&self.annotations, record, MAX_ANNOTATION_LENGTH));
         Some(Event {
             time: record.timestamp(),
             is_closed: incident.status == Status::Closed,
@@ -143,7 +146,7 @@ impl AlertTemplates {
     }
 }
 
-/// Under the `loki` sink's default labels.
+/// The stream selector for the record's cluster, under the `loki` sink's default labels.
 fn loki_selector(record: Record<'_>) -> String {
     let cluster = record
         .origin
@@ -184,6 +187,6 @@ fn filled(
     })
 }
 
-fn plain(said: &str) -> String {
-    text::printable(&wording::shortened(said, MAX_ANNOTATION_BYTES)).into_owned()
+fn plain(value: &str) -> String {
+    text::printable(&wording::shortened(value, MAX_ANNOTATION_LENGTH)).into_owned()
 }

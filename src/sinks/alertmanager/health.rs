@@ -17,11 +17,12 @@ const READING_STOPPED: &str = "reading_stopped/";
 /// A full buffer that drains slowly stops and frees the reading many times a second, which is one alert.
 const RESUMED_AFTER: Duration = Duration::from_secs(3);
 const OVERFLOW: &str = "overflow";
-/// Incidents past the table's bound whose end is watched for.
+/// Limit: Incidents behind `EtcdshipTooManyIncidents` whose end is watched for. Beyond it, or after a restart, that
+/// alert resolves only three hours after the last such event.
 const MAX_UNTRACKED: usize = 65_536;
 
 pub struct Health {
-    /// What each of these alerts has, so that it is routed like the sink's others.
+    /// The labels of all these alerts, so that they are routed like the sink's others.
     labels: LabelSet,
     /// When each sink last stopped the reading, if that is less than [`RESUMED_AFTER`] ago.
     blocked_at: BTreeMap<String, Timestamp>,

@@ -1,12 +1,16 @@
-//! Prometheus's Alertmanager. `docs/alerts.md` states the rules.
+//! Turns incidents into alerts for Prometheus's Alertmanager. [`AlertmanagerOptions`] states the rules.
 //!
 //! ```text
 //! incident events ─▶ table ─▶ store ─▶ acknowledge
-//!                      └─▶ alerts ─▶ each endpoint, at its own pace
+//!                      └─▶ alerts ─▶ each endpoint, independently
 //! ```
 //!
-//! Alerts are a state and not a stream. So nothing queues for an endpoint that is down: when it is
-//! back, it is told how things stand.
+//! `pager.rs` runs the sink. It reads events (`event.rs`) into the table of open incidents (`table.rs`), which
+//! `store.rs` saves before the events are acknowledged. A *page* is an incident that has fired; `alert.rs` merges
+//! pages with equal labels into one alert.
+//!
+//! Alerts are a state and not a stream. So nothing queues for an endpoint that is down: when it is back, it is sent
+//! the current alerts.
 
 mod alert;
 mod endpoint;
@@ -33,11 +37,52 @@ use event::{AlertTemplates, SHIPPER};
 use pager::Pager;
 use table::Rules;
 
-const LABELS: Defaults =
-    Defaults { key: "labels", pairs: &[("alertname", "EtcdIncident"), ("job", "etcd")], fewest: 1, most: 32 };
-const ANNOTATIONS: Defaults = Defaults { key: "annotations", pairs: &[], fewest: 0, most: 16 };
+/// Limit: Entries in `labels` of an `alertmanager` sink, including `alertname` and `job`. More are a configuration
+/// error.
+const MAX_LABELS: usize = 32;
+/// Limit: Entries in `annotations` of an `alertmanager` sink. More are a configuration error.
+const MAX_ANNOTATIONS: usize = 16;
 
-/// Fires, renews and resolves an alert for each incident that is severe enough for long enough.
+const LABELS: Defaults =
+    Defaults { key: "labels", pairs: &[("alertname", "EtcdIncident"), ("job", "etcd")], fewest: 1, most: MAX_LABELS };
+const ANNOTATIONS: Defaults = Defaults { key: "annotations", pairs: &[], fewest: 0, most: MAX_ANNOTATIONS };
+
+/// Fires, renews and resolves Alertmanager alerts for incidents. It must get every incident event: behind a filter on
+/// level or severity, an alert may never fire or never resolve.
+///
+/// **Firing.** An incident fires once it has been at `min_severity` or above for `for`, counted from the event's
+/// timestamp, unless it is `settling`. A fall in severity before that restarts the wait; a later one only changes the
+/// annotations. The alert resolves when the incident closes, or with `close_reason: given_up` after `give_up_after`.
+/// `startsAt` is the time of firing, so Alertmanager's `group_wait` comes on top.
+///
+/// **Old incidents.** An event older than `catch_up_wait` means that etcdship is catching up. Its incident waits
+/// until no old event has come for that long, and fires if it is still open, however long ago it began. So a log that
+/// ends during an outage pages. A finite run fires only for incidents with a recent event, and only a later run with
+/// the same `state_dir` renews or resolves its alerts.
+///
+/// **Labels** are `alertname="EtcdIncident"`, `job="etcd"`, `severity`, `shipper`, and the first known of
+/// `cluster_name`, `cluster_id` and `instance`. `shipper` is the host's name with a hash of the state folder's path;
+/// leave it out of `group_by` to get one notification for a cluster. Labels are fixed at firing, even across a
+/// reload. Incidents with equal labels share one alert, which describes the most severe and resolves with the last.
+///
+/// **Annotations** are `summary`, `description`, `next_steps`, `logql` (a query under the `loki` sink's default
+/// labels), `started_at` and `other_incident_ids`, and from the latest event `incident_id`, `kind`, `severity`,
+/// `scope`, `cause`, `reason`, `confidence`, `offender`, `exhausted_at` and `close_reason`.
+///
+/// **Alerts about etcdship.** `EtcdshipReadingStopped` fires when a full buffer stops the reading, and its label
+/// `sink` says whose. `EtcdshipTooManyIncidents` stands for incidents beyond those that the sink can track. Both have
+/// `severity="critical"`, your constant labels, and the shipper's name as `instance`.
+///
+/// | Event | What happens |
+/// |---|---|
+/// | An Alertmanager is down | The others and the pipeline go on. It gets the current alerts when it is back |
+/// | All are down until the incident has closed | The alert fires briefly once one is back, with `close_reason` |
+/// | A stop or a kill | Nothing is resolved. With `state_dir`, the next run catches up, then renews or resolves |
+/// | A reload | The sink of the same name takes the alerts over. Those of a removed sink expire |
+/// | The state file cannot be written | There is a warning, and paging goes on |
+/// | An alert is unsent as a finite run ends, or at a stop without `state_dir` | The exit status is 1 |
+///
+/// In the run's summary, any record that the sink has looked at counts as delivered.
 #[derive(Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields)]
 pub struct AlertmanagerOptions {
@@ -48,14 +93,17 @@ pub struct AlertmanagerOptions {
     min_severity: Option<Severity>,
     /// How long an incident must stay at that severity. `no_space` and `corruption` do not wait. Default: `30s`.
     r#for: Option<Period>,
-    /// How often a firing alert is sent again. It expires after four times as long, and a minute at least. Default: `1m`.
+    /// How often a firing alert is sent again. It expires after four times as long, and a minute at least, which
+    /// looks like a recovery if etcdship has died. Default: `1m`.
     renew_every: Option<Period>,
-    /// How long an old incident waits for the log to tell of its end, before it counts as open. Default: `10s`.
+    /// How long an old incident waits for its end to turn up in the log, before it counts as open. Default: `10s`.
     catch_up_wait: Option<Period>,
-    /// How long an alert fires without any event, and three hours at least. An open incident has one each hour. Default: `24h`.
+    /// How long an alert fires without any event, and at least three hours in which etcdship was reading. An
+    /// `incidents` transform in the same pipeline repeats each open incident hourly, and a minute after a restart or
+    /// reload. Default: `24h`.
     give_up_after: Option<Period>,
-    /// Added to `alertname`, `job`, `severity`, `shipper` and the cluster's label. A value may hold `{{ field }}`, which is
-    /// fixed when the alert fires; `null` removes `alertname`, `job` or `shipper`.
+    /// Added to `alertname`, `job`, `severity`, `shipper` and the cluster's label. A value may hold `{{ field }}`;
+    /// `null` removes `alertname`, `job` or `shipper`.
     #[serde(default)]
     labels: Changes,
     /// Added to the incident's own. A value may hold `{{ field }}`.
@@ -64,7 +112,7 @@ pub struct AlertmanagerOptions {
     /// The alert's link, such as a query in Grafana. It may hold `{{ field }}`, whose value is percent-encoded.
     #[schemars(with = "Option<crate::options::Address>")]
     generator_url: Option<String>,
-    /// How long a run that ends by itself tries to hand over a page. Default: `30s`.
+    /// How long a run that ends by itself tries to deliver an alert. Default: `30s`.
     #[serde(default = "default_retry_for")]
     retry_for: Period,
 }

@@ -1,4 +1,4 @@
-//! The running sink: feeds the table, lets its time pass, and keeps the endpoints told.
+//! The running sink: feeds events to the table, advances its clock, and keeps the endpoints up to date.
 
 use std::time::Duration;
 
@@ -18,9 +18,9 @@ use crate::warnings::WarningLimiter;
 use crate::web::{Body, Client};
 use crate::wording::counted;
 
-/// Whatever looks at all incidents does so only this often, however many events come.
+/// The interval between passes over all incidents, however many events come.
 const TICK: Duration = Duration::from_millis(100);
-/// How long a stop waits for the endpoints. What they miss is in the table.
+/// Limit: Time that a stop waits for the Alertmanagers. With `state_dir`, the next run sends what they have missed.
 const STOP_TIMEOUT: Duration = Duration::from_secs(2);
 
 pub struct Pager {
@@ -106,7 +106,7 @@ impl Running {
         }
     }
 
-    /// Hands over what is still to be told. Nothing is resolved: the incidents go on without this sink.
+    /// Sends the remaining changes. Nothing is resolved: the incidents go on without this sink.
     async fn finish(mut self, retry_for: Duration) -> anyhow::Result<()> {
         let is_stop = self.input.stopping.is_cancelled();
         let is_complete = self.input.context.finite && !is_stop;

@@ -23,7 +23,7 @@ use crate::record::Timestamp;
 use crate::state::formats::ALERTS;
 use crate::state::{LoadError, write_atomically};
 
-/// In the state folder.
+/// The folder of these files, inside the state folder.
 const FOLDER: &str = "alerts";
 /// Batches that can wait for a stalled disk before the input does.
 const MAX_UNSAVED: usize = 4096;
@@ -55,7 +55,7 @@ pub struct Store {
 }
 
 impl Store {
-    /// With the table of the sink that this one replaces, or else that of the last run.
+    /// Opens the store. Also returns the table of the sink that this one replaces, or else that of the last run.
     pub fn open(input: &SinkInput, rules: &Rules) -> anyhow::Result<(Self, AlertTable)> {
         let path =
             input.context.state_dir.as_ref().map(|dir| dir.join(FOLDER).join(format!("{}.json", input.name)));
@@ -192,7 +192,8 @@ async fn write_and_confirm(
         if let Some(mut journal) = file.take_if(|_| !changes.is_empty() || is_failing || !is_open) {
             let writing = tokio::task::spawn_blocking(move || (journal.write(changes, !is_open), journal));
             let Ok((written, journal)) = writing.await else { return };
-            // Holding the batches would in the end stop the pages, and a full disk is a time for them.
+            // The batches are confirmed anyway. Holding them would in the end stop all alerts, just when a disk is
+            // full.
             if let (Err(error), false) = (&written, is_failing) {
                 tracing::warn!(
                     "cannot save {}, so a restart would forget open alerts: {error}",

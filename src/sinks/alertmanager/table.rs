@@ -9,14 +9,22 @@ use super::event::{Event, LabelSet};
 use crate::incidents::{REMIND_EVERY, Severity};
 use crate::record::Timestamp;
 
-/// Further incidents share one alert. Those below `min_severity` are taken up to half of this.
+/// Limit: Open incidents that an `alertmanager` sink tracks. Further ones share the alert `EtcdshipTooManyIncidents`.
+/// Those below `min_severity` take half of the room at most.
 pub const MAX_INCIDENTS: usize = 4096;
+/// Limit: Time that an old incident's alert waits while etcdship catches up, unless `catch_up_wait` is longer. It
+/// then fires if the incident is still open.
+///
 /// A source whose clock is behind looks like catching up for ever, and must still page.
 const MAX_CATCH_UP: Duration = Duration::from_secs(300);
-/// The end of a finite input says nothing about the present if it is older than this.
+/// Limit: Age of an incident's last event for which a finite run still fires an alert. An older incident does not
+/// fire.
+///
+/// The end of an old input says nothing about the present.
 const RECENT: Duration = Duration::from_secs(300);
-/// How long a page fires that could be handed over only after its incident. Alertmanager tells
-/// nobody of an alert that resolves within `group_wait`, which is 30 s by default.
+/// Limit: Time that an alert fires if it reached Alertmanager only after its incident had closed. It then resolves.
+///
+/// Alertmanager notifies nobody of an alert that resolves within `group_wait`, which is 30 s by default.
 const LATE_PAGE: Duration = Duration::from_secs(60);
 /// Only after this long without an event is it certain that the tracker does not have an incident open.
 pub const MISSED_REMINDERS: Duration = REMIND_EVERY.saturating_mul(3);
@@ -54,13 +62,13 @@ pub struct AlertTable {
 #[derive(Serialize, Deserialize)]
 pub struct TrackedIncident {
     pub latest: Event,
-    /// When that came, by this machine's clock.
+    /// When the latest event arrived, by this machine's clock.
     heard_at: Timestamp,
     /// For each severity, since when the incident has been at least that. A reload may change which one counts.
     since: BTreeMap<Severity, Timestamp>,
     hold: Hold,
     pub page: Option<Page>,
-    /// The table's, when this entry's alert last changed.
+    /// The table's revision when this entry's alert last changed.
     #[serde(skip)]
     pub revision: u64,
 }
@@ -69,7 +77,7 @@ pub struct TrackedIncident {
 #[derive(Clone, Copy, Default, Serialize, Deserialize)]
 struct Hold {
     until: Timestamp,
-    /// How far further old events can put that off.
+    /// The latest time to which further old events can extend the hold.
     at_most: Timestamp,
 }
 
@@ -94,7 +102,7 @@ pub struct Page {
     /// Whether the incident had closed by then.
     was_late: bool,
     pub resolved_at: Option<Timestamp>,
-    /// Whether it was resolved for want of news, and not by its incident's end.
+    /// Whether it was resolved because events stopped coming, and not because its incident closed.
     was_given_up: bool,
 }
 
@@ -188,7 +196,7 @@ impl AlertTable {
         self.entries.insert(entry.latest.id.clone(), entry);
     }
 
-    /// The same for a kind that can come back under its id, and must then fire again.
+    /// Like [`Self::observe`], for an alert that can come back under the same id and must then fire again.
     pub fn observe_recurring(&mut self, event: Event, now: Timestamp, rules: &Rules) {
         if let Some(entry) = self.entries.get_mut(&event.id) {
             entry.page.take_if(|page| page.resolved_at.is_some());
@@ -196,7 +204,7 @@ impl AlertTable {
         self.observe(event, now, rules);
     }
 
-    /// Closes what no tracker will.
+    /// Closes an entry for which no closing event will come, such as an alert about etcdship itself.
     pub fn close(&mut self, id: &str, now: Timestamp, rules: &Rules) {
         if let Some(TrackedIncident { latest, .. }) =
             self.entries.get(id).filter(|entry| !entry.latest.is_closed)

@@ -12,7 +12,7 @@ pub const WANTED: &str = "error,items.*.status,items.*.error.type,items.*.error.
 /// These come with status 400, but are about the index and not the document.
 const INDEX_ERRORS: [&str; 3] =
     ["index_closed_exception", "invalid_index_name_exception", "validation_exception"];
-/// So is the limit on shards, which comes under several types.
+/// Identifies the limit on shards, which is also about the index and comes under several error types.
 const SHARD_LIMIT: &str = "shards open";
 
 #[derive(Deserialize)]
@@ -84,8 +84,8 @@ pub fn interpret(reply: Reply, sent: usize, has_parallel_indices: bool) -> Outco
         .filter_map(|(entry, item)| Some((entry, item.create.kind()?, &item.create)))
         .collect();
     match failed.iter().min_by_key(|(_, kind, _)| *kind) {
-        // Documents that are refused go along once more, and are judged when only they are left. If no other
-        // is stored beside them, the index may be at fault.
+        // Refused documents are retried with the other failures, and rejected once only they fail. If no document of
+        // the request was stored, the index may be at fault.
         Some(&(_, kind, result)) if kind != ErrorKind::Refused || failed.len() == sent => {
             Outcome::Failed(Failure {
                 only: Some(failed.iter().map(|&(entry, ..)| entry).collect()),

@@ -33,7 +33,36 @@ const INDICES: Naming = Naming {
     rule: "an index is 1 to 255 lower-case letters, digits, `.`, `_`, `-` and `+`, and starts with a letter or digit",
 };
 
-/// Creates documents with ECS names in Elasticsearch or OpenSearch.
+/// Creates documents with Elastic Common Schema names, through the `_bulk` API of Elasticsearch or OpenSearch. Each
+/// record is a `create` with `record_id` as `_id`, so sending it again to the same index adds nothing. A data stream
+/// knows an id only until it rolls over. The ordering key is the index, and its requests may overlap. A field in
+/// `bulk.index` is put in lower case.
+///
+/// | In the document | From the record |
+/// |---|---|
+/// | `@timestamp`, `message`, `tags`, `labels.*` | The same; a dot in a label's name becomes `_` |
+/// | `log.level`, `log.logger`, `log.file.path` | `level`, `logger`, `log_file` |
+/// | `event.action`, `event.id`, `event.start` | `event_name`, `record_id`, `started_at` |
+/// | `event.duration` | `duration_ms`, in nanoseconds |
+/// | `error.type`, `error.message`, `error.stack_trace` | `error_type`, `error_message`, `stacktrace` |
+/// | `client.address`, `user.name` | `client_address`, `client_user` |
+/// | `service.type`, `service.node.name`, `service.version` | The constant `etcd`, `member_name`, `etcd_version` |
+/// | `host.name`, `container.name` | `node_name`, `container_name` |
+/// | `orchestrator.namespace`, `orchestrator.resource.name` | `pod_namespace`, `pod_name` |
+/// | `etcd.original_fields` | The `etcd` object as one string, since its names and types come from the log |
+/// | `etcd.NAME` | All other fields, and `duration_ms`. Only `etcd.incident` is an object |
+///
+/// etcdship installs no index template. Give the index `date_detection: false`, or a first object that is named like
+/// a date makes `etcd.k8s_name` a date field.
+///
+/// | An item's status | What happens |
+/// |---|---|
+/// | 2xx, 409 | It is delivered |
+/// | 429, 5xx | It is sent again, without the items that were stored |
+/// | 401, 403, 404, a closed index, the limit on shards | It is held, as for a wrong setup |
+/// | Another 4xx, such as a mapping error | It is rejected if other items are stored; else the request is refused |
+///
+/// The probe goes to each node, and cannot show the right to write to the index.
 #[derive(Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields)]
 pub struct ElasticsearchOptions {

@@ -31,6 +31,11 @@ const PATHS: Naming = Naming {
     rule: "this must name a file, with at most 255 bytes between slashes",
 };
 
+/// Appends records to files, one on each line. A batch is synced before it is acknowledged. If a file ends in a torn
+/// line, that line is ended first. The path is opened again when the file has been moved or deleted, so logrotate
+/// needs no signal. A live pipeline waits out a full disk as it would an outage; a finite run fails.
+///
+/// The probe checks that the file, or its nearest existing folder, is writable.
 #[derive(Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields)]
 pub struct FileOptions {

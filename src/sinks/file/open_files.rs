@@ -11,7 +11,9 @@ use foldhash::HashMap;
 
 use crate::sinks::lines;
 
-/// Well below the usual limit of 1024 descriptors.
+/// Limit: Files that a `file` sink keeps open. Beyond it, all are synced and closed, and opened again as needed.
+///
+/// This is well below the usual limit of 1024 descriptors.
 const MAX_OPEN: usize = 64;
 
 pub struct OpenFiles {

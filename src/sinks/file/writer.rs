@@ -17,15 +17,15 @@ use crate::warnings::WarningLimiter;
 
 /// Batches written within this time share one sync.
 const SYNC_DELAY: Duration = Duration::from_millis(50);
-/// Batches in one sync, and again those written while it runs.
+/// The most batches in one sync, and also the most that can be written while a sync runs.
 const MAX_UNSYNCED: usize = 256;
 const RETRY_AFTER: Duration = Duration::from_millis(500);
 
 /// A batch that is written but not yet synced.
 struct Written {
-    /// One that is gone was synced as it was closed.
+    /// The files that it was written to. A file that has been closed since was synced then.
     files: Vec<Weak<File>>,
-    /// As counted before it was written.
+    /// The count of failed syncs before the batch was written.
     sync_failures: u64,
     records: u64,
     ack: Ack,
@@ -52,7 +52,7 @@ impl Writer {
         }
     }
 
-    /// It blocks.
+    /// Writes batches until the input ends. Blocks the thread.
     pub fn run(&self, open: &mut OpenFiles, mut batches: EncodedBatches) -> anyhow::Result<()> {
         std::thread::scope(|scope| {
             let (unsynced, written) = mpsc::sync_channel(MAX_UNSYNCED);

@@ -9,6 +9,8 @@ use crate::record::{Record, text};
 use crate::sinks::template::Template;
 use crate::wording;
 
+/// Limit: Characters of one field in a webhook's `body`. The rest is cut.
+///
 /// Chat services refuse a message of more than two to four thousand.
 const MAX_CHARACTERS: usize = 1500;
 /// Invisible, and breaks up a mention or a link.
@@ -67,7 +69,7 @@ fn structure(body: &Value) -> Result<Value, String> {
     })
 }
 
-/// With each string sound by itself, no pair of braces reaches across JSON's own punctuation.
+/// Checks each string as a template of its own, so that no pair of braces spans JSON's punctuation.
 fn check(value: &Value) -> Result<(), String> {
     match value {
         Value::String(text) => Template::parse(text).map(drop),

@@ -30,6 +30,27 @@ const URIS: Naming = Naming {
     rule: "a field may stand only after the `/` that follows the server's name",
 };
 
+/// Posts records to any HTTP endpoint, or messages to a chat webhook. Any 2xx response is a delivery. A refused
+/// request is assumed to have stored nothing, as its halves are sent again. The ordering key is the URI, with the
+/// values of any templated headers.
+///
+/// With `body`, each record is one request and `batch` has no effect, so put a filter before the sink. Old incidents
+/// are posted too, unless the filter has `since`. The body is YAML or a string of JSON, such as
+/// `{ text: "*{{ incident_kind }}*: {{ message }}" }`. A field can stand only inside a string, and a missing one is
+/// empty. The template's own markup is sent as it is, and `escape` neutralises that of a field:
+///
+/// | `escape` | For | In a field |
+/// |---|---|---|
+/// | `slack` | Slack | `&`, `<` and `>` become entities. `*` and `_` can still style text |
+/// | `markdown` | Discord, Mattermost, Teams | Markup gets a backslash |
+/// | `none` | Programs | Only JSON's escapes apply |
+///
+/// With `slack` and `markdown`, `@` and `]` also get a zero-width space, a backtick becomes `'`, and control
+/// characters are written as escapes. A bare URL may still become a link. A webhook's path is its password, so
+/// etcdship's messages leave it out.
+///
+/// With `body`, or a template in `uri` or a header, the probe is a HEAD request, which cannot show that the path is
+/// right.
 #[derive(Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields)]
 pub struct HttpOptions {

@@ -17,7 +17,8 @@ use crate::pipeline::Sink;
 use crate::record::{Batch, Record};
 use producer::Cluster;
 
-const LONGEST_KEY: usize = 1024;
+/// Limit: Bytes in a Kafka key from `key` or `key_field`. The rest is cut.
+const MAX_KEY_BYTES: usize = 1024;
 /// A record's id, in hex.
 const ID_BYTES: usize = 32;
 
@@ -45,6 +46,24 @@ const SETTINGS: &[(&str, &str)] = &[
     ("topic.metadata.propagation.max.ms", "3000"),
 ];
 
+/// Produces one Kafka message for each record, with `record_id` as a header. Keys are partitioned as Java's client
+/// does it. The timestamp is the time of sending, so that retention does not delete a backfill. The ordering key is
+/// the topic.
+///
+/// The producer is idempotent with `acks=all`, and a record is delivered when the broker has acknowledged it. To
+/// lower `acks`, also set `enable.idempotence: false` in `librdkafka_options`. Secret files are read only at the
+/// start.
+///
+/// A missing topic is a wrong setup, so its records are held. With a template, create the topics for `none` and
+/// `overflow` too. A hosted service that refuses the default compression or idempotence, as Event Hubs may, also
+/// counts as a wrong setup, and the message names the options to change.
+///
+/// A record above librdkafka's `message.max.bytes`, 1 MB by default, is cut to fit. One above a lower
+/// `max.message.bytes` of the topic is rejected. Records that shared its batch are sent again, and can then arrive
+/// after later ones.
+///
+/// The probe reads the topic's metadata, or with a template the brokers'. It creates no topic, and cannot show the
+/// right to write.
 #[derive(Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields)]
 pub struct KafkaOptions {
@@ -67,7 +86,8 @@ pub struct KafkaOptions {
     sasl: Option<SaslOptions>,
     /// Turns TLS on; `{}` trusts the system's authorities.
     tls: Option<TlsOptions>,
-    /// Passed to librdkafka, over all other options. The values are treated as secrets.
+    /// Passed to librdkafka, overriding all other options. The values are treated as secrets. Transactions and
+    /// plugins are not allowed.
     #[serde(default)]
     librdkafka_options: BTreeMap<String, Secret>,
     /// How records are written. Default: `json`.
@@ -173,7 +193,7 @@ impl MessageEncoder {
     }
 
     fn write_key(&self, record: Record<'_>, out: &mut Vec<u8>) {
-        if self.key.as_ref().is_some_and(|key| key.write(record, LONGEST_KEY, out) > 0) {
+        if self.key.as_ref().is_some_and(|key| key.write(record, MAX_KEY_BYTES, out) > 0) {
             return;
         }
         if record.is_edited() {

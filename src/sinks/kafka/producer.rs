@@ -11,7 +11,7 @@ use rdkafka::message::{Header, OwnedHeaders};
 use rdkafka::producer::{BaseProducer, BaseRecord, DeliveryResult, Producer as _, ProducerContext};
 use rdkafka::{ClientConfig, ClientContext};
 
-use super::{ID_BYTES, LONGEST_KEY, MessageEncoder};
+use super::{ID_BYTES, MAX_KEY_BYTES, MessageEncoder};
 use crate::codecs::Format;
 use crate::delivery::{Destination, Encode, Encoded, Entry, ErrorKind, Failure, Outcome};
 use crate::kafka;
@@ -19,15 +19,16 @@ use crate::record::Batch;
 use crate::wording::counted;
 use crate::wording::quoted;
 
-/// How long one attempt waits for reports, with and without a known reason for their absence.
-const TROUBLED_WAIT: Duration = Duration::from_secs(1);
-const SILENT_WAIT: Duration = Duration::from_secs(10);
+/// How long an attempt waits for delivery reports, with and without a known broker error.
+const WAIT_AFTER_ERROR: Duration = Duration::from_secs(1);
+const WAIT_WITHOUT_ERROR: Duration = Duration::from_secs(10);
 const IDLE_POLL_INTERVAL: Duration = Duration::from_secs(5);
+/// Limit: Time that `validate --connect` waits for Kafka's brokers. The probe then fails.
 const PROBE_WAIT: Duration = Duration::from_secs(5);
 /// Each poll serves one event, such as the reports on one of librdkafka's batches.
 const POLLS_AT_ONCE: usize = 16;
 /// What librdkafka counts towards `message.max.bytes` beside the record: the key, the header and the framing.
-const MESSAGE_OVERHEAD: usize = LONGEST_KEY + 256;
+const MESSAGE_OVERHEAD: usize = MAX_KEY_BYTES + 256;
 
 type Producer = BaseProducer<Listener>;
 
@@ -147,22 +148,22 @@ impl Destination for Cluster {
                     Failure::new(error_kind(code).min(ErrorKind::Config), quoted(&why) + advice(code));
                 return Outcome::Failed(Failure { possibly_stored: true, ..failure });
             }
-            let (count, complaint) = (locked(&offer.reports).count, &offer.producer.context().complaint);
+            let (count, broker_error) = (locked(&offer.reports).count, &offer.producer.context().broker_error);
             if count == entries.len() {
-                *locked(complaint) = None;
+                *locked(broker_error) = None;
                 return locked(&offer.reports).outcome();
             }
-            let complaint = locked(complaint).clone();
+            let broker_error = locked(broker_error).clone();
             if count > reported {
                 (progressed_at, reported) = (Instant::now(), count);
-            } else if waited >= if complaint.is_some() { TROUBLED_WAIT } else { SILENT_WAIT } {
+            } else if waited >= if broker_error.is_some() { WAIT_AFTER_ERROR } else { WAIT_WITHOUT_ERROR } {
                 let silence = (ErrorKind::Transient, "the brokers have not acknowledged the records".into());
-                let (kind, mut cause) = complaint.unwrap_or(silence);
+                let (kind, mut cause) = broker_error.unwrap_or(silence);
                 if cause.contains("Disconnected") {
                     cause.push_str("; if this lasts, check whether the broker expects TLS or SASL");
                 }
                 locked(&self.unfinished).insert(entries[0].group().to_owned(), offer);
-                // The reports that are still to come will tell what was stored.
+                // The outstanding delivery reports will show what was stored.
                 return Outcome::Failed(Failure { possibly_stored: false, ..Failure::new(kind, cause) });
             }
         }
@@ -190,8 +191,8 @@ impl Destination for Cluster {
 fn describe(producer: &Producer, topic: Option<&str>) -> anyhow::Result<String> {
     let metadata = producer.client().fetch_metadata(topic, PROBE_WAIT).map_err(|error| {
         poll(producer);
-        let complaint = locked(&producer.context().complaint).take();
-        anyhow!(complaint.map_or(error.to_string(), |(_, why)| why))
+        let broker_error = locked(&producer.context().broker_error).take();
+        anyhow!(broker_error.map_or(error.to_string(), |(_, why)| why))
     })?;
     let Some(found) = topic.and(metadata.topics().first()) else {
         return Ok(counted(metadata.brokers().len() as u64, "broker"));
@@ -221,7 +222,7 @@ async fn poll_while_idle(producer: Weak<Producer>) {
     }
 }
 
-/// What librdkafka has told of one request.
+/// librdkafka's delivery reports for one request.
 #[derive(Default)]
 struct Reports {
     count: usize,
@@ -298,7 +299,7 @@ fn error_kind(code: Code) -> ErrorKind {
 #[derive(Default)]
 struct Listener {
     /// What has gone wrong with the brokers since a request was last settled.
-    complaint: Mutex<Option<(ErrorKind, String)>>,
+    broker_error: Mutex<Option<(ErrorKind, String)>>,
 }
 
 impl ClientContext for Listener {
@@ -307,16 +308,16 @@ impl ClientContext for Listener {
         // A connection that the broker closes, as it does on the wrong protocol, is only logged.
         if facility == "FAIL" {
             let why = message.split_once("]: ").map_or(message, |(_thread, why)| why);
-            locked(&self.complaint).get_or_insert_with(|| (ErrorKind::Transient, quoted(why)));
+            locked(&self.broker_error).get_or_insert_with(|| (ErrorKind::Transient, quoted(why)));
         }
     }
 
     fn error(&self, error: KafkaError, reason: &str) {
         let code = error.rdkafka_error_code().unwrap_or(Code::Fail);
-        let complaint = &mut *locked(&self.complaint);
+        let broker_error = &mut *locked(&self.broker_error);
         // That all brokers are down follows from an earlier error, which says why.
-        if code != Code::AllBrokersDown || complaint.is_none() {
-            *complaint = Some((error_kind(code).min(ErrorKind::Config), quoted(reason) + advice(code)));
+        if code != Code::AllBrokersDown || broker_error.is_none() {
+            *broker_error = Some((error_kind(code).min(ErrorKind::Config), quoted(reason) + advice(code)));
         }
     }
 }

@@ -83,16 +83,16 @@ pub fn interpret(reply: &Reply, entries: &[Entry<'_>]) -> Outcome {
 struct Verdicts(Vec<Option<(Reason, bool)>>);
 
 impl Verdicts {
-    fn mark(&mut self, entries: impl IntoIterator<Item = usize>, reason: &Reason, doubtful: bool) {
+    fn mark(&mut self, entries: impl IntoIterator<Item = usize>, reason: &Reason, uncertain: bool) {
         for entry in entries {
-            if self.0[entry].as_ref().is_none_or(|(_, was_doubtful)| *was_doubtful && !doubtful) {
-                self.0[entry] = Some((reason.clone(), doubtful));
+            if self.0[entry].as_ref().is_none_or(|(_, was_uncertain)| *was_uncertain && !uncertain) {
+                self.0[entry] = Some((reason.clone(), uncertain));
             }
         }
     }
 }
 
-/// `None` if the answer does not tell that the entries are at fault, or which.
+/// The refused entries. `None` if the response does not show that entries are at fault, or which.
 fn refusals(reply: &Reply, entries: &[Entry<'_>]) -> Option<Vec<Refusal>> {
     let (text, mut verdicts) = (&*reply.text, Verdicts(vec![None; entries.len()]));
     if !refuses_entries(text) || !after(text, " errors like: ").all(refuses_entries) {
@@ -129,9 +129,9 @@ fn refusals(reply: &Reply, entries: &[Entry<'_>]) -> Option<Vec<Refusal>> {
     if TOO_FAR_BEHIND.into_iter().any(|words| text.contains(words)) {
         let why = "they are too far behind the newest entry of their stream. Ship older logs first or under other \
                    labels, or stamp them with the time of shipping (`--loki-timestamp now`, or `timestamp: now`)";
-        let (refused, doubtful) = too_far_behind(text, &times);
-        verdicts.mark(refused, &Reason { warn_once: true, ..Reason::new("too_far_behind", why) }, doubtful);
-        // The ingester's complaint replaces that about entries which were dropped before they got that far.
+        let (refused, uncertain) = too_far_behind(text, &times);
+        verdicts.mark(refused, &Reason { warn_once: true, ..Reason::new("too_far_behind", why) }, uncertain);
+        // The ingester's error replaces any error about entries that were dropped before they reached it.
         let hidden = entries.len().saturating_sub(stated_numbers(text, " out of ").next().unwrap_or(0));
         let now = reply
             .date
@@ -179,8 +179,8 @@ fn too_far_behind(text: &str, times: &[i64]) -> (Vec<usize>, bool) {
             time < limit || listed.contains(&time)
         });
     }
-    let is_doubtful = Some(refused.len()) != ignored;
-    (refused, is_doubtful)
+    let is_uncertain = Some(refused.len()) != ignored;
+    (refused, is_uncertain)
 }
 
 fn positions<T>(items: &[T], mut matches: impl FnMut(&T) -> bool) -> Vec<usize> {

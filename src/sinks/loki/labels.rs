@@ -10,11 +10,17 @@ use crate::codecs::json::write_string;
 use crate::record::{Record, Route};
 use crate::sinks::template::{Cap, Defaults, Headers, Names, Pairs, Template};
 
-/// Half of Loki's limit on a label. With the most pairs, metadata stays under its limit too.
-pub const LONGEST_VALUE: usize = 1024;
+/// Limit: Bytes in the value of a Loki label or of structured metadata. The rest is cut.
+///
+/// This is half of Loki's limit on a label. With the most pairs, metadata stays under its limit too.
+pub const MAX_VALUE_BYTES: usize = 1024;
 /// Loki limits the streams that are active, so those of long ago need not count.
-const STREAM_MEMORY: Duration = Duration::from_secs(3600);
+const STREAM_CAP_WINDOW: Duration = Duration::from_secs(3600);
 
+/// Limit: Labels of a `loki` sink, including the defaults. More are a configuration error.
+const MAX_LABELS: usize = 15;
+/// Limit: Pairs of structured metadata of a `loki` sink, including the defaults. More are a configuration error.
+const MAX_METADATA_PAIRS: usize = 48;
 const CLUSTER_LABEL: &str = "cluster_name";
 
 pub const LABELS: Defaults = Defaults {
@@ -26,7 +32,7 @@ pub const LABELS: Defaults = Defaults {
         ("cluster_name", "{{ cluster_name }}"),
     ],
     fewest: 1,
-    most: 15,
+    most: MAX_LABELS,
 };
 
 pub const METADATA: Defaults = Defaults {
@@ -39,10 +45,11 @@ pub const METADATA: Defaults = Defaults {
         ("tags", "{{ tags }}"),
     ],
     fewest: 0,
-    most: 48,
+    most: MAX_METADATA_PAIRS,
 };
 
-/// Gives each record its stream's key: the values of any headers, the tenant, a line end, and the label set as a push needs it.
+/// Gives each record its stream's key: the values of any headers, the tenant, a line end, and the label set in the
+/// syntax of a push.
 pub struct Streams {
     labels: Pairs,
     pub tenant: Option<Names>,
@@ -81,7 +88,7 @@ impl Streams {
             "more than {max_streams} clusters are over `max_streams`, so further ones share a stream without `{CLUSTER_LABEL}`"
         );
         let [cap, overflow_cap] =
-            [warning, overflow_warning].map(|warning| Cap::new(max_streams, STREAM_MEMORY, warning));
+            [warning, overflow_warning].map(|warning| Cap::new(max_streams, STREAM_CAP_WINDOW, warning));
         let streams = Self { labels, tenant, headers, steady: false, json, cap, overflow_cap };
         let steady = streams.templates().all(Template::is_steady);
         Self { steady, ..streams }
@@ -135,7 +142,7 @@ impl Streams {
         let mut labels = BTreeMap::new();
         for (name, template) in self.labels.iter().filter(|(name, template)| is_wanted(name, template)) {
             let mut value = Vec::new();
-            if template.write(record, LONGEST_VALUE, &mut value) > 0 {
+            if template.write(record, MAX_VALUE_BYTES, &mut value) > 0 {
                 // Loki's parser takes the replacement character for a broken byte and refuses the push.
                 labels.insert(name.clone(), String::from_utf8_lossy(&value).replace('\u{fffd}', "?"));
             }
@@ -185,7 +192,7 @@ impl BatchStreams<'_> {
         self.values.clear();
         for template in self.streams.templates() {
             template.write_with(record, &mut self.values, |text, out| {
-                out.extend(text[..text.floor_char_boundary(LONGEST_VALUE)].bytes().chain([0xfe]));
+                out.extend(text[..text.floor_char_boundary(MAX_VALUE_BYTES)].bytes().chain([0xfe]));
             });
             // No UTF-8 text holds these two bytes.
             self.values.push(0xff);

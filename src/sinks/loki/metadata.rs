@@ -2,7 +2,7 @@
 
 use foldhash::HashMap;
 
-use super::labels::LONGEST_VALUE;
+use super::labels::MAX_VALUE_BYTES;
 use crate::record::{Record, RecordId, Tags};
 use crate::sinks::protobuf::{Field, write_bytes};
 use crate::sinks::template::Template;
@@ -66,7 +66,7 @@ fn write_pairs(pairs: &[&Pair], record: Record<'_>, out: &mut Vec<u8>) {
         let pair = Field::<2>::open(3, out);
         write_bytes(1, name.as_bytes(), out);
         let value = Field::<2>::open(2, out);
-        if template.write(record, LONGEST_VALUE, out) == 0 {
+        if template.write(record, MAX_VALUE_BYTES, out) == 0 {
             out.truncate(before);
         } else {
             value.close(out);

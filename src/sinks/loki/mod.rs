@@ -28,9 +28,14 @@ use wire::EntryEncoder;
 
 pub use answer::{METADATA_DISALLOWED, refuses_entries};
 
-/// Loki refuses an entry that is an hour behind its stream's newest. Pushes that overtake each other, or of which
-/// the first is retried, stay well within that.
+/// Limit: Span of the timestamps in concurrent requests for one Loki stream, or to an OTLP receiver. A request that
+/// would exceed it waits for the earlier ones.
+///
+/// Loki refuses an entry that is an hour behind its stream's newest. Pushes that overtake each other, or of which the
+/// first is retried, stay well within that.
 pub const MAX_OVERLAP_SPAN: Duration = Duration::from_secs(20 * 60);
+/// Limit: Smallest `max_line_size` of a `loki` sink. A smaller one is a configuration error.
+///
 /// A record's own fields take about half of this.
 const MIN_LINE_BYTES: u64 = 1024;
 
@@ -43,6 +48,35 @@ const TENANTS: Naming = Naming {
     rule: TENANT_RULE,
 };
 
+/// Pushes records to Grafana Loki, one line for each. The ordering key is the stream with its tenant. Each push
+/// carries one stream, and pushes of a stream overlap if Loki is slow to answer.
+///
+/// A label or metadata pair whose field is missing is left out. Tags are joined by commas, so match one with
+/// `tags=~"(.*,)?no_leader(,.*)?"`. Beyond `max_streams`, a record gets only the constant labels, `cluster_name` and
+/// `overflow="true"`; beyond as many clusters again, it loses `cluster_name` too.
+///
+/// Loki's answers are handled as follows:
+///
+/// - **400, too old, too new or too far behind.** Loki has stored the rest, so nothing is sent again. The records
+///   that the answer describes are rejected. If its counts show that it dropped more, the oldest, newest and longest
+///   are rejected as possibly delivered.
+/// - **400, line too long.** The sink learns Loki's limit, cuts the line and sends it again.
+/// - **400, structured metadata disallowed**, as in Loki 2.9. The lines are sent without it. The dashboard's filters
+///   on metadata need Loki 3.
+/// - **400 about labels, or 260 (ingestion blocked).** Nothing was stored. The records are held, as for a wrong
+///   setup.
+/// - **Any other 400.** The push counts as refused, and is halved. Loki ignores an entry that it has already.
+/// - **409 or 422.** The records are held, as for a wrong setup.
+/// - **429 for the limit on active streams.** That stream is held, and the others go on. Raise
+///   `max_global_streams_per_user`.
+/// - **Any other 429, or a stream's rate limit behind a 400.** This is a rate limit. A single record above the burst
+///   size is held, never rejected.
+/// - **500 about the gRPC message size.** The push is halved, as too large.
+///
+/// By default Loki refuses entries older than seven days, and those over an hour behind their stream's newest. For
+/// old logs use `timestamp: now`, or set `reject_old_samples: false` in Loki's `limits_config` and ship the oldest
+/// first. Accepted entries older than about three hours may stay invisible to queries until Loki flushes their chunk,
+/// which by default is after 30 idle minutes, or on `POST /flush`.
 #[derive(Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields)]
 pub struct LokiOptions {
@@ -185,8 +219,8 @@ impl Options<Box<dyn Sink>> for WithConnection<LokiOptions> {
     }
 }
 
-/// Each push has one stream. Of several, Loki's ingester reports only on the last, so that refusals in the
-/// others would pass for deliveries.
+/// Each push has one stream. Given several, Loki's ingester reports only on the last, so refusals in the others would
+/// look like deliveries.
 struct Loki {
     name: String,
     client: Client,
@@ -197,7 +231,7 @@ struct Loki {
     stamp: Stamp,
     metadata: Pairs,
     insists_on_metadata: bool,
-    /// These two follow what Loki says of its limits, and `revision` counts their changes.
+    /// This flag and `max_line_bytes` are learned from Loki's responses, and `revision` counts their changes.
     sends_metadata: AtomicBool,
     max_line_bytes: AtomicUsize,
     revision: AtomicU32,
@@ -250,7 +284,7 @@ impl Loki {
 
 fn with_tenant(body: Body, tenant: Option<&str>) -> Result<Body, Failure> {
     let Some(tenant) = tenant else { return Ok(body) };
-    // One from a dead letter has not been checked.
+    // A tenant from a dead letter has not been validated.
     let value = tenant.parse().ok().filter(|_| is_tenant(tenant));
     let value =
         value.ok_or_else(|| Failure::new(ErrorKind::Refused, "the name of its tenant is not valid"))?;

@@ -7,7 +7,7 @@
 
 use std::cell::RefCell;
 
-use super::labels::{LONGEST_VALUE, Streams};
+use super::labels::{MAX_VALUE_BYTES, Streams};
 use super::metadata::MetadataWriter;
 use super::{Compression, Stamp};
 use crate::codecs::json::write_string;
@@ -101,7 +101,7 @@ impl EntryEncoder<'_> {
         }
         for (name, template) in self.metadata {
             value.clear();
-            if template.write(record, LONGEST_VALUE, value) > 0 {
+            if template.write(record, MAX_VALUE_BYTES, value) > 0 {
                 write_string(name, out);
                 out.push(b':');
                 write_string(&String::from_utf8_lossy(value), out);

@@ -18,7 +18,27 @@ use crate::pipeline::Sink;
 use crate::record::Batch;
 use crate::web::{self, Body, Client, Compression, Reply, WithConnection};
 
-/// Sends OpenTelemetry logs, as protobuf over HTTP.
+/// Sends OpenTelemetry logs, as protobuf over HTTP to `/v1/logs`. All records have one ordering key, and requests
+/// overlap as for `loki`.
+///
+/// | In OTLP | From the record |
+/// |---|---|
+/// | Time, severity, body, event name | `timestamp`, `level`, `message`, `event_name` |
+/// | Resource `service.name`, `service.namespace` | The constant `etcd`, `cluster_name` |
+/// | Resource `service.instance.id`, `service.version` | `member_id`, `etcd_version` |
+/// | Resource `k8s.node.name`, `k8s.namespace.name` | `node_name`, `pod_namespace` |
+/// | Resource `k8s.pod.name`, `k8s.container.name` | `pod_name`, `container_name` |
+/// | Resource, under their own names | `cluster_id`, `member_name`, `log_stream`, and each of `labels` |
+/// | Attributes `log.record.uid`, `log.file.path` | `record_id`, `log_file` |
+/// | Attributes `error.type`, `code.stacktrace` | `error_type`, `stacktrace` |
+/// | Attributes, under their own names | All other fields |
+///
+/// A label can replace any resource attribute. `etcd` and `incident` are maps, and an integer too large for a signed
+/// 64 bits is a string.
+///
+/// The protocol makes 500 a permanent error, so it is treated as a 400. The Collector's `request body too large` is
+/// treated as a 413, and its `high memory usage` as a 429. A partial success does not say which records were refused,
+/// so all records of that request become dead letters, marked `possibly_delivered`.
 #[derive(Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields)]
 pub struct OtlpOptions {

@@ -14,7 +14,7 @@ pub fn cap_fault(key: &str, most: usize) -> Option<Fault> {
 pub struct Cap {
     most: usize,
     /// After this the count starts again, so that names that are no longer used make room.
-    memory: Duration,
+    window: Duration,
     /// The at most `most` names in use, and since when they have been collected.
     active: Mutex<(HashSet<Arc<str>>, Instant)>,
     warning: String,
@@ -22,15 +22,15 @@ pub struct Cap {
 }
 
 impl Cap {
-    pub fn new(most: usize, memory: Duration, warning: String) -> Self {
+    pub fn new(most: usize, window: Duration, warning: String) -> Self {
         let active = Mutex::new((HashSet::default(), Instant::now()));
-        Self { most, memory, active, warning, warned: Once::new() }
+        Self { most, window, active, warning, warned: Once::new() }
     }
 
-    /// Gives its warning at the first refusal.
+    /// Whether `name` is within the cap. Logs the warning the first time that one is not.
     pub fn admits(&self, name: &Arc<str>) -> bool {
         let (active, since) = &mut *self.active.lock().unwrap_or_else(PoisonError::into_inner);
-        if since.elapsed() > self.memory {
+        if since.elapsed() > self.window {
             (*active, *since) = (HashSet::default(), Instant::now());
         }
         if active.len() < self.most || active.contains(name) {

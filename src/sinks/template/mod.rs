@@ -180,7 +180,7 @@ impl Template {
         }
     }
 
-    /// The text, with `word` for all that would come from a record.
+    /// The template's text, with `word` in place of each field and date.
     pub fn filled_with(&self, word: &str) -> String {
         self.0.iter().map(|part| if let Part::Text(text) = part { text } else { word }).collect()
     }

@@ -12,16 +12,19 @@ use crate::record::Record;
 
 const ABSENT: &str = "none";
 const OVERFLOW: &str = "overflow";
-const LONGEST_WORD: usize = Naming::ANY_FIELD.len();
+/// Limit: Bytes of a field's value in a templated topic, index, path, URI, tenant or header. A longer value is cut,
+/// and ends in a hash.
+const MAX_WORD_BYTES: usize = 64;
+const _: () = assert!(Naming::ANY_FIELD.len() == MAX_WORD_BYTES);
 const HASH_DIGITS: usize = 8;
-const MEMORY: Duration = Duration::from_secs(24 * 3600);
+const CAP_WINDOW: Duration = Duration::from_secs(24 * 3600);
 
-/// How a field's text becomes a word.
+/// How a field's value is sanitised for use in a name.
 #[derive(Clone, Copy, PartialEq)]
 pub enum Spelling {
     Plain,
     LowerCase,
-    /// A text that had to be changed ends in a hash, so that two tenants never get one word.
+    /// A value that had to be changed ends in a hash, so that two tenants never get the same name.
     Distinct,
 }
 
@@ -32,13 +35,13 @@ pub struct Naming {
     pub cap_key: &'static str,
     pub has_dates: bool,
     pub spelling: Spelling,
-    /// Is asked about the name with [`Self::ANY_FIELD`] for each field.
+    /// Validates a name, in which [`Self::ANY_FIELD`] stands for each field.
     pub is_sound: fn(&str) -> bool,
     pub rule: &'static str,
 }
 
 impl Naming {
-    /// As long as a field's text can be in a name.
+    /// A placeholder with the greatest length that a field's value can have in a name.
     pub const ANY_FIELD: &str = "any-field-any-field-any-field-any-field-any-field-any-field-any-";
 
     pub fn check(&self, text: &str, most: usize) -> Vec<Fault> {
@@ -48,7 +51,7 @@ impl Naming {
             let counts = if template.is_constant() {
                 String::new()
             } else {
-                format!("; a field counts as {LONGEST_WORD} bytes")
+                format!("; a field counts as {MAX_WORD_BYTES} bytes")
             };
             (!(self.is_sound)(&longest)).then(|| format!("{}{counts}", self.rule))
         });
@@ -68,7 +71,7 @@ impl Naming {
             is_constant: template.is_constant(),
             spelling: self.spelling,
             template,
-            cap: Cap::new(most, MEMORY, warning),
+            cap: Cap::new(most, CAP_WINDOW, warning),
         })
     }
 
@@ -101,7 +104,7 @@ impl Names {
         &self.template
     }
 
-    /// For one record alone.
+    /// The name for a single record.
     pub fn of(&self, record: Record<'_>) -> Arc<str> {
         let mut found = Vec::new();
         let index = self.of_batch(&mut found).index(record);
@@ -113,11 +116,11 @@ impl Names {
         BatchNames { names: self, found, positions: HashMap::default(), name: Vec::new() }
     }
 
-    /// Appends a field's text as a word that is at home in any name, and cannot start a hidden or internal one.
+    /// Appends a field's value, sanitised so that it is valid in any name and cannot start a hidden or internal one.
     fn write_word(&self, whole: &str, out: &mut Vec<u8>) {
         let text = whole.trim_start_matches(|c: char| !c.is_ascii_alphanumeric());
         let start = out.len();
-        out.extend(text.chars().take(LONGEST_WORD + 1).map(|c| match c {
+        out.extend(text.chars().take(MAX_WORD_BYTES + 1).map(|c| match c {
             'A'..='Z' if self.spelling == Spelling::LowerCase => c.to_ascii_lowercase() as u8,
             'A'..='Z' | 'a'..='z' | '0'..='9' | '.' | '-' => c as u8,
             _ => b'_',
@@ -127,9 +130,9 @@ impl Names {
             out.extend_from_slice(ABSENT.as_bytes());
         }
         // Long values, such as paths, often differ only at the end.
-        if is_ambiguous || out.len() - start > LONGEST_WORD {
+        if is_ambiguous || out.len() - start > MAX_WORD_BYTES {
             let text = if is_ambiguous { whole } else { text };
-            out.truncate(start + LONGEST_WORD - HASH_DIGITS - 1);
+            out.truncate(start + MAX_WORD_BYTES - HASH_DIGITS - 1);
             out.extend(format!("-{:0HASH_DIGITS$x}", xxh3_64(text.as_bytes()) as u32).bytes());
         }
     }

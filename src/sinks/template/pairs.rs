@@ -8,7 +8,9 @@ use serde::{Deserialize, Deserializer};
 use super::Template;
 use crate::options::{Fault, Mention};
 
-const LONGEST_NAME: usize = 128;
+/// Limit: Bytes in the name of a sink's label, annotation or structured metadata. A longer one is a configuration
+/// error.
+const MAX_NAME_BYTES: usize = 128;
 
 /// A string that YAML may have taken for a number or a flag.
 #[derive(schemars::JsonSchema)]
@@ -39,7 +41,7 @@ pub struct Defaults {
 }
 
 impl Defaults {
-    /// The sound pairs, in order of name, and what is wrong with the others.
+    /// The valid pairs, in order of name, and the faults of the others.
     pub fn with(&self, changes: &Changes) -> (Pairs, Vec<Fault>) {
         let mut all: BTreeMap<_, _> = self.pairs.iter().map(|&(name, value)| (name, Some(value))).collect();
         all.extend(changes.iter().map(|(name, value)| (&**name, value.as_ref().map(|value| &*value.0))));
@@ -69,10 +71,10 @@ impl Defaults {
 fn check_name(name: &str) -> Result<(), String> {
     let plain = name.bytes().all(|byte| byte.is_ascii_alphanumeric() || byte == b'_');
     let starts_well = name.starts_with(|c: char| !c.is_ascii_digit()) && !name.starts_with("__");
-    if plain && starts_well && name.len() <= LONGEST_NAME {
+    if plain && starts_well && name.len() <= MAX_NAME_BYTES {
         return Ok(());
     }
     Err(format!(
-        "a label's name is up to {LONGEST_NAME} letters, digits and `_`, and starts with neither a digit nor `__`"
+        "a label's name is up to {MAX_NAME_BYTES} letters, digits and `_`, and starts with neither a digit nor `__`"
     ))
 }
