@@ -18,35 +18,39 @@ use crate::pipeline::Summary;
 use crate::record::{Body, Message, MessageMetadata};
 use crate::sources::host::{self, HostMessage};
 
-/// The host has work of its own.
+/// Limit: Worker threads of an embedded pipeline, such as one output of the Fluent Bit plugin. Further cores are left
+/// to the host program.
 const MAX_WORKERS: usize = 4;
 /// Messages that wait for the `host` source.
 const QUEUE: usize = 16;
-/// Overdue messages that are known again. An older one would be delivered twice.
+/// Limit: Timed-out chunks that the Fluent Bit plugin or an embedded pipeline recognises when they are retried. An
+/// older one is delivered twice.
 const REMEMBERED: usize = 1024;
 /// For a thread that is still blocked on a file or a pipe after the drain.
 const LAST_WAIT: Duration = Duration::from_secs(1);
 const STOPPED: &str = "a sink has failed for good, or the pipeline has stopped";
 
-/// A message's hash, its answer, and whether that was waited for at all.
+/// A timed-out message: its hash, the receiver of its acknowledgement, and whether its sender waited at all.
 type Overdue = (u128, oneshot::Receiver<()>, bool);
 
 /// Whose lines are handed to [`Embedded::deliver`].
 #[derive(Clone, Debug, Default, Hash)]
 #[non_exhaustive]
 pub struct Sender {
-    /// Names the stream, as far as the envelopes around the lines do not.
+    /// The base of the stream's name, where the envelopes around the lines name no host.
     pub name: String,
-    /// Overrules the envelopes.
+    /// The one stream that all lines belong to. Overrides the envelopes.
     pub stream: Option<String>,
-    /// Overrules the envelopes and the pipeline.
+    /// The cluster that all lines belong to. Overrides the envelopes and the pipeline.
     pub cluster_name: Option<String>,
 }
 
-/// A pipeline file with one `host` source, running on threads of its own.
+/// A pipeline file with one source of `type: host`, running on threads of its own, with its `state_dir`, disk buffers
+/// and `telemetry`. The Fluent Bit plugin is built on it.
 ///
-/// It leaves signals alone, and speaks through `tracing`. Its methods block, so they are not for
-/// async code. Dropping it does not drain; [`Self::stop`] does.
+/// It installs no signal handler, does not reload its file, and logs through `tracing`. Ignore `SIGPIPE` if your
+/// program is not written in Rust. Its methods block, so they are not for async code. Dropping it does not drain;
+/// [`Self::stop`] does.
 #[derive(Debug)]
 pub struct Embedded {
     runtime: Runtime,
@@ -83,6 +87,8 @@ impl Embedded {
     ///
     /// It fails after `timeout`, and at once while earlier lines are overdue. Offer the same lines again
     /// later: if the pipeline still has them, or has delivered them since, it does not take them twice.
+    ///
+    /// Several threads may call it at once.
     pub fn deliver(&self, sender: &Sender, lines: Vec<u8>, timeout: Duration) -> anyhow::Result<()> {
         let key = xxh3_128_with_seed(&lines, seed_of(sender));
         let (known, is_stalled) = {
@@ -92,8 +98,8 @@ impl Embedded {
             (known, overdue.iter().any(|(_, answer, waited)| *waited && answer.is_empty()))
         };
         // A host with a backlog would otherwise wait out the timeout for each message, even as it stops.
-        let patience = if is_stalled { Duration::ZERO } else { timeout };
-        let deadline = Instant::now() + patience.min(Duration::from_secs(u32::MAX.into()));
+        let max_wait = if is_stalled { Duration::ZERO } else { timeout };
+        let deadline = Instant::now() + max_wait.min(Duration::from_secs(u32::MAX.into()));
         self.runtime.block_on(async {
             let mut answer = match known {
                 Some((_, answer, _)) => answer,

@@ -1,7 +1,37 @@
 //! A log pipeline that understands etcd.
 //!
-//! [`LogReader`] turns lines into [`Record`]s. [`pipeline::Pipeline`] runs a pipeline file, with
-//! sinks of your own if you like.
+//! | To | Use | Needs |
+//! |---|---|---|
+//! | Parse lines | [`LogReader`], which gives a [`Batch`] of [`Record`]s | Nothing |
+//! | Track incidents | [`IncidentTracker`] | Nothing |
+//! | Run a pipeline with sinks of your own | [`pipeline::Pipeline`], [`pipeline::Sink`] | A tokio runtime |
+//! | Feed a pipeline file from your program | [`Embedded`] | A thread that may block |
+//!
+//! With `default-features = false` the crate builds without Kafka, and so without librdkafka. Its own messages go to
+//! your `tracing` subscriber.
+//!
+//! # Parsing lines and tracking incidents
+//!
+//! A [`LogReader`] belongs to one member's log, as it learns from the lines which member that is. Give it whole
+//! lines, many at a time if speed matters. [`Record::get`] reads any field by name.
+//!
+//! One [`IncidentTracker`] takes the batches of all members, in order of time. It stamps their records, and inserts
+//! its events among them. Both types hold records back until `finish`. `examples/incidents.rs` prints the incident
+//! events of a log:
+//!
+//! ```console
+//! $ cargo run --example incidents < examples/outage/etcd-2.log
+//! ```
+//!
+//! # Adding a sink
+//!
+//! A [`pipeline::Sink`] takes batches from its [`pipeline::SinkInput`], and confirms each [`pipeline::Ack`] once the
+//! records are safe. An `Ack` that is dropped is a failure. While a sink takes no batches, the sources wait.
+//! `examples/sink.rs` adds a sink that counts tags:
+//!
+//! ```console
+//! $ cargo run --example sink -- examples/outage
+//! ```
 
 mod apiserver;
 #[doc(hidden)]

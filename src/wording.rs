@@ -110,12 +110,12 @@ pub fn shortened(text: &str, most_characters: usize) -> Cow<'_, str> {
     }
 }
 
-/// At most `width` characters, of which the last says if it was cut.
+/// Cuts `text` to at most `width` characters, the last of which marks the cut.
 pub fn fitted(text: &str, width: usize) -> Cow<'_, str> {
     if text.chars().nth(width).is_some() { shortened(text, width.saturating_sub(1)) } else { text.into() }
 }
 
-/// Raft's messages speak only of ids. This puts in the names that the stream has told.
+/// The record's message, with the member ids in Raft's messages replaced by the names that the stream has revealed.
 pub fn message_with_names(record: Record<'_>) -> String {
     let name = |word: &str| {
         let id = MemberId::from_hex(word).filter(|_| word.len() >= MemberId::FEWEST_DIGITS_IN_TEXT)?;
@@ -161,7 +161,7 @@ pub fn wrapped_command(command: &str, width: usize) -> Vec<String> {
     lines
 }
 
-/// The columns of standard output, if it is a terminal that tells them. Fewer than 40 hold no layout.
+/// The width of standard output, if it is a terminal that reports one. No layout fits in under 40 columns.
 pub fn terminal_width() -> Option<usize> {
     let columns = rustix::termios::tcgetwinsize(std::io::stdout()).ok()?.ws_col;
     (columns > 0).then(|| usize::from(columns).max(40))
@@ -244,7 +244,7 @@ impl Style {
     }
 }
 
-/// A server's words, made fit for a line of the log.
+/// Text from a server, made fit for one line of the log.
 pub fn quoted(said: &str) -> String {
     let said = shortened(said.trim(), 300);
     crate::record::text::printable(&said.split_whitespace().collect::<Vec<_>>().join(" ")).into_owned()

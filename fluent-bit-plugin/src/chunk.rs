@@ -4,7 +4,9 @@ use std::io::Write;
 
 use crate::msgpack::{Fault, Token, Tokens};
 
-/// Anything deeper is replaced by a note. etcd's own lines have three levels at most.
+/// Limit: Levels of nesting in a record that Fluent Bit gives the plugin. Anything deeper is replaced by a note.
+///
+/// etcd's own lines have three levels at most.
 const MAX_DEPTH: usize = 32;
 const TOO_DEEP: &[u8] = b"\"(nested too deeply)\"";
 const IN_MEMORY: &str = "writing to memory cannot fail";
@@ -12,7 +14,7 @@ const IN_MEMORY: &str = "writing to memory cannot fail";
 /// Seconds and nanoseconds.
 type Time = (i64, u32);
 
-/// One line for each record before the damage, if there is any.
+/// One JSON line for each record, up to any damage, and a description of that damage.
 pub fn to_json_lines(chunk: &[u8]) -> (Vec<u8>, Option<String>) {
     let (mut tokens, mut lines) = (Tokens { rest: chunk }, Vec::with_capacity(chunk.len() / 4 * 5));
     while !tokens.rest.is_empty() {
@@ -37,7 +39,7 @@ fn write_entry(tokens: &mut Tokens<'_>, out: &mut Vec<u8>) -> Result<(), Fault> 
         time => time_of(time)?,
     };
     let record = tokens.read()?;
-    // These are no times, but mark where a group of records starts and ends.
+    // These two values are not times. They mark where a group of records starts and ends.
     if matches!(seconds, -1 | -2) {
         return tokens.skip_inside(record);
     }
@@ -56,7 +58,7 @@ fn time_of(token: Token<'_>) -> Result<Time, Fault> {
         Token::Integer(seconds) if let Ok(seconds) = seconds.try_into() => Ok((seconds, 0)),
         Token::Float(seconds) => Ok((seconds as i64, (seconds.fract() * 1e9) as u32)),
         Token::Extension(0, bytes) if let (&[seconds, nanoseconds], []) = bytes.as_chunks() => {
-            // Unsigned, so as to last beyond 2038, but for the two marks.
+            // Unsigned, so as to last beyond 2038, except for the two group markers.
             let seconds = match i32::from_be_bytes(seconds) {
                 mark @ (-1 | -2) => mark.into(),
                 _ => u32::from_be_bytes(seconds).into(),
@@ -70,7 +72,7 @@ fn time_of(token: Token<'_>) -> Result<Time, Fault> {
 fn write_member(tokens: &mut Tokens<'_>, depth: usize, out: &mut Vec<u8>) -> Result<(), Fault> {
     match tokens.read()? {
         Token::Text(name) => write_text(name, out),
-        // JSON has no other names, so this one's JSON becomes a string. It stays flat, or escapes would pile up.
+        // JSON keys must be strings, so this key's JSON becomes one. It stays flat, or escapes would pile up.
         other => {
             let mut name = Vec::new();
             write_value(other, tokens, MAX_DEPTH, &mut name)?;

@@ -1,6 +1,48 @@
-//! etcdship as an output plugin of Fluent Bit, on the C interface that its Go plugins use.
+//! etcdship as an output plugin of Fluent Bit, named `etcdship`, on the C interface that its Go plugins use.
 //!
-//! All of the plugin's `unsafe` is in this file. `docs/integrations.md` is its manual.
+//! ```console
+//! $ cargo build --release --locked -p etcdship-fluent-bit
+//! $ fluent-bit -e target/release/libetcdship_fluent_bit.so -c integrations/fluent-bit-plugin/fluent-bit.yaml
+//! ```
+//!
+//! Build it against a C library no newer than the one in Fluent Bit's image. Its file name must not start with
+//! `flb-`, which selects another interface. `--no-default-features` leaves Kafka out.
+//!
+//! # Options
+//!
+//! - `pipeline`: the pipeline file, with one source of `type: host`. Required.
+//! - `cluster_name`: overrides the cluster that the records or the pipeline name.
+//! - `stream`: the name of the one stream that all lines belong to. By default it is the record's host, or else the
+//!   tag, with its pod or file: `etcd:kube-system/etcd-n1/etcd`. With many nodes, check that streams differ in their
+//!   pod, host or tag.
+//! - `timeout`: the seconds to wait for a chunk's delivery. The default is 20.
+//!
+//! Fluent Bit does not check these names, so a misspelt one has no effect.
+//!
+//! # Answers to a chunk
+//!
+//! - Ok: every sink, or its disk buffer, has the records.
+//! - Retry: delivery took longer than `timeout`, or an earlier chunk is still overdue, which is answered at once. It
+//!   is also the answer after a panic, and once a sink has failed for good, which needs a restart.
+//! - Error: the chunk is not valid. The records before the damage are delivered first.
+//!
+//! An overdue chunk stays in the pipeline, and is not delivered twice when Fluent Bit retries it. The plugin holds at
+//! most 32 chunks beside those that workers are waiting on. Bytes that are not UTF-8 become U+FFFD.
+//!
+//! # Starting and stopping
+//!
+//! A pipeline file with faults keeps Fluent Bit from starting, and all are printed. `etcdship validate` and `etcdship
+//! test` take the same file. etcdship's messages go to standard error, whatever Fluent Bit's `log_file` is. Each
+//! output has its own pipeline and threads, and needs its own `state_dir`.
+//!
+//! A stop drains for up to the pipeline's `drain_for`, after Fluent Bit's own `grace`, so allow for both. The plugin
+//! handles no signal and does not watch its file. Fluent Bit's hot reload stops the pipeline, and starts it again
+//! from the file.
+//!
+//! # Code
+//!
+//! This file has the C interface, and all of the plugin's `unsafe`. `msgpack` and `chunk` turn a chunk into JSON
+//! lines, and `output` hands them to an `etcdship::Embedded`.
 
 #![allow(non_snake_case, reason = "Fluent Bit looks the functions up by these names")]
 
@@ -73,7 +115,7 @@ pub unsafe extern "C" fn FLBPluginInit(instance: *const Instance) -> c_int {
         // SAFETY: it returns null, or a C string that lives as long as the output.
         unsafe { text_of(value) }
     });
-    let Some(output) = apart(|| Output::start(settings)).flatten() else { return Answer::Error as c_int };
+    let Some(output) = on_own_thread(|| Output::start(settings)).flatten() else { return Answer::Error as c_int };
     // SAFETY: the place is this output's own, and is for the plugin to fill.
     unsafe { instance.context.write(Box::into_raw(Box::new(output))) };
     Answer::Ok as c_int
@@ -96,7 +138,7 @@ pub unsafe extern "C" fn FLBPluginFlushCtx(
     let (output, tag) = unsafe { (context.as_ref(), text_of(tag).unwrap_or_default()) };
     // SAFETY: the caller's promise. An empty chunk may have no address.
     let chunk = if data.is_null() { &[] } else { unsafe { std::slice::from_raw_parts(data, length) } };
-    output.and_then(|output| apart(|| output.flush(chunk, tag))).unwrap_or(Answer::Retry) as c_int
+    output.and_then(|output| on_own_thread(|| output.flush(chunk, tag))).unwrap_or(Answer::Retry) as c_int
 }
 
 /// Drains and ends one output's pipeline.
@@ -110,7 +152,7 @@ pub unsafe extern "C" fn FLBPluginExitCtx(context: *mut Output) -> c_int {
     if !context.is_null() {
         // SAFETY: it came from `Box::into_raw`, and Fluent Bit has ended the output's workers.
         let output = unsafe { Box::from_raw(context) };
-        apart(|| output.stop());
+        on_own_thread(|| output.stop());
     }
     Answer::Ok as c_int
 }
@@ -125,7 +167,7 @@ unsafe fn text_of(text: *const c_char) -> Option<String> {
 
 /// Runs `work` on a thread of its own, and waits. A panic ends there, and gives `None`. Catching it in
 /// place would not do: Fluent Bit flushes on a coroutine whose stack is a few dozen KiB.
-fn apart<T: Send>(work: impl FnOnce() -> T + Send) -> Option<T> {
+fn on_own_thread<T: Send>(work: impl FnOnce() -> T + Send) -> Option<T> {
     std::thread::scope(|scope| {
         let thread = std::thread::Builder::new().name("etcdship-plugin".to_owned()).spawn_scoped(scope, work);
         thread
@@ -140,7 +182,7 @@ fn apart<T: Send>(work: impl FnOnce() -> T + Send) -> Option<T> {
 mod tests {
     #[test]
     fn a_panic_does_not_reach_the_caller() {
-        assert_eq!(super::apart(|| -> u8 { panic!("on purpose") }), None);
-        assert_eq!(super::apart(|| 7), Some(7));
+        assert_eq!(super::on_own_thread(|| -> u8 { panic!("on purpose") }), None);
+        assert_eq!(super::on_own_thread(|| 7), Some(7));
     }
 }

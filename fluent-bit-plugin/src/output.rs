@@ -9,9 +9,9 @@ use etcdship::{Embedded, Sender};
 
 use crate::{chunk, messages};
 
-const USUAL_TIMEOUT: Duration = Duration::from_secs(20);
+const DEFAULT_TIMEOUT: Duration = Duration::from_secs(20);
 
-/// In Fluent Bit's numbers.
+/// The result of a call, with Fluent Bit's return codes.
 pub enum Answer {
     /// Fluent Bit gives the chunk up, and counts it.
     Error = 0,
@@ -30,7 +30,7 @@ pub struct Settings {
 impl Settings {
     pub fn read(option: impl Fn(&CStr) -> Option<String>) -> Self {
         let [pipeline, cluster_name, stream, timeout] = [c"pipeline", c"cluster_name", c"stream", c"timeout"]
-            // That is what a variable which is not set leaves.
+            // An unset variable leaves an empty value.
             .map(|name| option(name).filter(|value| !value.is_empty()));
         Self { pipeline, cluster_name, stream, timeout }
     }
@@ -46,7 +46,7 @@ pub struct Output {
 }
 
 impl Output {
-    /// Says why, if it cannot.
+    /// Starts the pipeline. On failure, prints the error and returns `None`.
     pub(crate) fn start(settings: Settings) -> Option<Self> {
         messages::start();
         Self::try_start(settings).inspect_err(|error| messages::say("error: ", &format!("{error:#}"))).ok()
@@ -54,7 +54,7 @@ impl Output {
 
     fn try_start(Settings { pipeline, cluster_name, stream, timeout }: Settings) -> anyhow::Result<Self> {
         let file = pipeline.context("the output needs the option `pipeline`: the path of a pipeline file")?;
-        let timeout = timeout.as_deref().map_or(Ok(USUAL_TIMEOUT), seconds)?;
+        let timeout = timeout.as_deref().map_or(Ok(DEFAULT_TIMEOUT), seconds)?;
         let mut sender = Sender::default();
         (sender.cluster_name, sender.stream) = (cluster_name, stream);
         Ok(Self { pipeline: Embedded::start(&file)?, file, sender, timeout, is_behind: false.into() })
@@ -74,7 +74,7 @@ impl Output {
             }
         }
         let Some(damage) = damage else { return Answer::Ok };
-        // No retry would mend it.
+        // A retry would not fix it.
         tracing::error!("a chunk of `{}` is delivered only up to its damage: {damage}", sender.name);
         Answer::Error
     }

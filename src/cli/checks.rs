@@ -14,6 +14,7 @@ use crate::record::text::printable;
 use crate::testing::{self, Failure};
 use crate::wording::{self, Style};
 
+/// Limit: Time that `validate --connect` waits for a destination's answer. The probe then fails.
 const PROBE_FOR: Duration = Duration::from_secs(30);
 
 pub fn validate(pipelines: &[PathBuf], connect: bool) -> Status {
@@ -75,7 +76,7 @@ fn painted(lines: &[String], colour: bool) -> String {
     lines.iter().map(paint).collect()
 }
 
-/// Goes on after a bad file, so that one run tells of them all.
+/// Continues after a bad file, so that one run reports on them all.
 fn worst_of(
     pipelines: &[PathBuf],
     mut check: impl AsyncFnMut(&Path) -> Result<Status, Vec<String>>,

@@ -16,9 +16,12 @@ use crate::record::Timestamp;
 use crate::record::text::printable;
 use crate::wording::{self, Style};
 
-/// Each place in the code may say this many messages at once, and then one in every [`PACE`].
+/// Limit: Messages of one kind that etcdship writes to its own log in a burst. Further ones are rate-limited, with a
+/// count of those left out.
 const BURST: u32 = 200;
-const PACE: Duration = Duration::from_secs(5);
+/// Limit: Time between messages of one kind in etcdship's own log, after a burst. Those in between are counted and
+/// left out.
+const REFILL_INTERVAL: Duration = Duration::from_secs(5);
 
 /// The bar that messages must be printed above.
 pub static PROGRESS: OnceLock<ProgressBar> = OnceLock::new();
@@ -38,7 +41,7 @@ pub fn start(format: LogFormat, level: Level) {
     let _ = tracing::subscriber::set_global_default(tracing_subscriber::registry().with(layer));
 }
 
-/// Says text that is already safe for a terminal, and may have several lines.
+/// Logs text that is already safe for a terminal, and may have several lines.
 pub fn say_lines(level: Level, text: &str) {
     let (style, lead) = match level {
         Level::ERROR => (Style::BoldRed, "error: "),
@@ -64,24 +67,24 @@ pub fn say_lines(level: Level, text: &str) {
 
 struct Terminal {
     level: Level,
-    /// As many as there are places in the code that say something.
+    /// One for each call site that logs.
     allowances: Mutex<HashMap<Identifier, Allowance>>,
 }
 
 struct Allowance {
-    /// When it would be whole again.
+    /// When the allowance will be full again.
     spent_until: Instant,
     left_out: u64,
 }
 
 impl Allowance {
-    /// `None` if the message is to be left out; else how many were before it.
+    /// `None` if the message is to be left out, or else how many were left out before it.
     fn spend(&mut self, now: Instant) -> Option<u64> {
-        if self.spent_until.saturating_duration_since(now) > PACE * (BURST - 1) {
+        if self.spent_until.saturating_duration_since(now) > REFILL_INTERVAL * (BURST - 1) {
             self.left_out += 1;
             return None;
         }
-        self.spent_until = self.spent_until.max(now) + PACE;
+        self.spent_until = self.spent_until.max(now) + REFILL_INTERVAL;
         Some(std::mem::take(&mut self.left_out))
     }
 }
@@ -128,6 +131,7 @@ mod tests {
         let start = Instant::now();
         let mut allowance = Allowance { spent_until: start, left_out: 0 };
         assert_eq!((0..1000).filter_map(|_| allowance.spend(start)).count(), BURST as usize);
-        assert_eq!([allowance.spend(start + PACE), allowance.spend(start + PACE)], [Some(800), None]);
+        let later = start + REFILL_INTERVAL;
+        assert_eq!([allowance.spend(later), allowance.spend(later)], [Some(800), None]);
     }
 }

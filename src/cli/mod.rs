@@ -1,4 +1,10 @@
-//! The command line.
+//! The command line: flags, signals, etcdship's own messages and the exit status.
+//!
+//! `args` declares the flags; its doc comments are the text of `--help` and of `docs/cli.md`. `flags` turns them into
+//! the tree that a pipeline file would give, so both are checked by `config` alike. `session` runs the pipeline as a
+//! process, and `reload` watches its file. Most other files are one subcommand each.
+//!
+//! Records and reports go to standard output, and messages to standard error through `diagnostics`.
 
 mod args;
 mod checks;
@@ -22,7 +28,7 @@ use clap::{CommandFactory, Parser};
 use crate::config::Description;
 use args::{Arguments, Command};
 
-/// Of several, the greatest is the one to exit with.
+/// The exit status. If several apply, the highest is used.
 #[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
 enum Status {
     Done = 0,

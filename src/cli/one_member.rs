@@ -5,7 +5,7 @@ use crate::pipeline::Transform;
 use crate::record::{Batch, MemberId};
 use crate::wording::quoted;
 
-/// The first stream that has said whose it is, and that member. One that is replaced keeps its stream.
+/// The first stream that has named its member, and that member's id. A member that is replaced keeps its stream.
 #[derive(Default)]
 pub struct OneMember(Option<(String, MemberId)>);
 

@@ -19,7 +19,7 @@ const POLL: Duration = Duration::from_millis(500);
 pub struct Watcher {
     file: PathBuf,
     running: RunOptions,
-    /// Of the content that was read last, whether it was good or not.
+    /// The hash of the content that was read last, whether it was valid or not.
     loaded: Option<u64>,
 }
 

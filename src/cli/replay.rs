@@ -24,9 +24,11 @@ use crate::record::{Batch, Place};
 use crate::wording::counted;
 
 const BATCH_BYTES: usize = 256 << 10;
+/// Limit: Bytes in a dead letter that `replay` reads. A longer one is skipped, and the status is 1.
+///
 /// Escapes and repeated fields can make a record many times the size of its line of log.
 const MAX_LINE_BYTES: u64 = 32 << 20;
-/// Bad lines that are named in each file.
+/// Limit: Bad lines that `replay` names in each file. The rest are only counted.
 const MAX_NAMED: u64 = 20;
 
 pub fn replay(flags: &ReplayFlags) -> Status {

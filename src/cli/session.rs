@@ -1,4 +1,4 @@
-//! Runs a pipeline as a process: the runtime, signals, the progress bar and the last word.
+//! Runs a pipeline as a process: the runtime, signals, the progress bar and the closing summary.
 
 use std::io::IsTerminal;
 use std::os::fd::AsFd;
@@ -17,7 +17,7 @@ use super::reload::Watcher;
 use crate::config::{Description, RunOptions};
 use crate::pipeline::{Pipeline, Reading, Summary};
 
-/// More threads than this wait on the steps that run in order.
+/// Further threads would only wait for the steps that run in order.
 const MAX_WORKERS: usize = 8;
 /// Smaller inputs are done before a bar could be read.
 const BAR_FROM_BYTES: u64 = 32 << 20;
@@ -69,7 +69,7 @@ fn run_watched(
         let reloads = watcher.filter(|_| pipeline.is_live()).map(|watcher| watcher.start(meters)).transpose();
         control.reloads = reloads.map_err(|error| fail(Status::Incomplete, error.into()))?;
         if control.reloads.is_none() && pipeline.is_live() {
-            outlive_hangups(control.stop.clone()).map_err(|error| fail(Status::Incomplete, error.into()))?;
+            handle_hangups(control.stop.clone()).map_err(|error| fail(Status::Incomplete, error.into()))?;
         }
         if has_room_for_bar(prints) {
             tokio::spawn(show_progress(Arc::clone(&control.reading)));
@@ -127,7 +127,7 @@ fn stop_on_signals(stop: CancellationToken) -> std::io::Result<()> {
 
 /// For a follower that has no file to reload. SIGHUP from a terminal that has gone is a stop like any other; from
 /// anyone else, such as logrotate, it changes nothing.
-fn outlive_hangups(stop: CancellationToken) -> std::io::Result<()> {
+fn handle_hangups(stop: CancellationToken) -> std::io::Result<()> {
     let has_terminal = || {
         std::io::stdin().is_terminal() || std::io::stdout().is_terminal() || std::io::stderr().is_terminal()
     };

@@ -12,9 +12,13 @@ use crate::pipeline::{Sink, SinkInput};
 use crate::record::{Record, RecordType, Value};
 use crate::wording;
 
-/// On reaching either, the lower half of the ranking is forgotten.
+/// Limit: Different values that `--top` ranks. The lower half is forgotten, and a warning says how far the figures
+/// can be off.
 const MAX_GROUPS: usize = 100_000;
+/// Limit: Bytes of values that `--top` holds. The lower half is forgotten, and a warning says how far the figures can
+/// be off.
 const MAX_BYTES: usize = 16 << 20;
+/// Limit: Characters in a value that `--top` ranks. A longer value is shortened.
 const MAX_VALUE_CHARACTERS: usize = 1024;
 pub const MEASURES: [&str; 3] = ["count", "total_ms", "worst_ms"];
 
@@ -38,7 +42,7 @@ struct Group {
 struct Ranking {
     groups: HashMap<String, Group>,
     bytes: usize,
-    /// The most that any group can lack, by the measure of the ranking.
+    /// Once groups have been forgotten, the most by which any figure of the ranking can be too low.
     forgotten: Option<f64>,
 }
 

@@ -1,4 +1,4 @@
-//! `==`, `<`, `in` and their kin, and the refusal of those that could never do what they seem to.
+//! Compiles `==`, `<`, `in` and the other comparisons, and refuses those that could never do what they seem to.
 
 use std::cmp::Ordering::{self, Equal, Greater, Less};
 
@@ -13,7 +13,7 @@ use crate::wording;
 
 pub struct Comparison {
     test: Test,
-    /// The orders of its sides for which it holds; none for `==` and `!=`.
+    /// The orderings of the two sides for which it holds. Empty for `==` and `!=`.
     orders: &'static [Ordering],
     /// `!=` is the negation of `==`, and so holds for an absent field.
     is_negated: bool,

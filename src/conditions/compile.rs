@@ -19,7 +19,7 @@ use crate::wording;
 
 const MATCHES: &str = "matches";
 
-/// The functions that are no row of [`FUNCTIONS`], each with an example.
+/// The functions that are not in [`FUNCTIONS`], each with an example.
 const FORMS: [(&str, &str); 4] = [
     (HAS, "has(k8s_name)"),
     (MATCHES, r#"message.matches("pattern")"#),
@@ -32,7 +32,7 @@ const FORMS: [(&str, &str); 4] = [
 pub struct Names {
     /// Each once.
     pub all: Vec<Name>,
-    /// Those that stand where a text could.
+    /// The names that are in a position where a string could be, and so may lack their quotes.
     pub unquoted: Vec<Name>,
 }
 

@@ -25,7 +25,7 @@ impl Expression {
         self.typed.node.value(&Scope::of(record))?.into_value()
     }
 
-    /// `None` if only the record tells.
+    /// The type of its value, or `None` if that depends on the record.
     pub fn gives(&self) -> Option<FieldType> {
         Some(match self.typed.holds {
             Type::Bool => FieldType::Bool,

@@ -1,7 +1,12 @@
-//! Conditions on records, in CEL. `docs/conditions.md` states the language.
+//! Conditions on records, in a subset of CEL. `docs/pipelines.md` describes the language.
 //!
-//! The `cel` crate parses a condition ([`syntax`]). [`compile`] checks its types, and turns it into a
-//! [`tree`] in which fields, functions and patterns are already looked up.
+//! The `cel` crate parses a condition ([`syntax`]). [`compile`] checks its types, and turns it into a [`tree`] in
+//! which fields, functions and patterns are already looked up. `expression` does the same for the values of
+//! `fields.set`. The crate's interpreter is not used, as it checks no types ahead and is slow beside the rest of a
+//! run; the tests compare the tree's answers with it.
+//!
+//! What could never work is refused at compile time, and evaluation cannot fail: an absent field or an operation
+//! without a result makes a test false.
 
 mod any_tag;
 mod comparisons;

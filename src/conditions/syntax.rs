@@ -6,8 +6,11 @@ use cel::{Env, IdedExpr, ParseError};
 use crate::record::text::printable;
 use crate::wording;
 
-/// Parsing, compiling and evaluating all recurse, so these bound the stack.
+/// Limit: Bytes in a condition. A longer one is refused.
+///
+/// Parsing, compiling and evaluating all recurse, so this and the depth bound the stack.
 const MAX_BYTES: usize = 64 * 1024;
+/// Limit: Levels of nesting in a condition, where a chain of `&&` or `||` is one level. A deeper one is refused.
 const MAX_DEPTH: u16 = 24;
 /// Unoptimised, the generated parser needs more than a thread's usual 2 MiB for that depth.
 const PARSER_STACK_BYTES: usize = 16 << 20;

@@ -27,12 +27,12 @@ pub enum Node {
     Has(Box<Node>),
     Matches(Box<Node>, Regex),
     Not(Box<Node>),
-    /// `||` if true decides it, `&&` if false does.
+    /// A chain of `||`, which stops at the first true, or of `&&`, which stops at the first false.
     Join {
         decided_by: bool,
         sides: Box<[Node; 2]>,
     },
-    /// `exists` or `all`, likewise.
+    /// `exists`, which stops at the first true, or `all`, which stops at the first false.
     Quantify {
         decided_by: bool,
         list: Box<Node>,

@@ -21,7 +21,7 @@ pub enum Type {
     Duration,
     List,
     Object,
-    /// Only the record tells, as for etcd's own fields and those that a transform adds.
+    /// The type depends on the record, as for etcd's own fields and those that a transform adds.
     Any,
 }
 
@@ -46,7 +46,7 @@ pub struct Typed {
 }
 
 impl Typed {
-    /// Works out now what does not depend on the record.
+    /// Folds the node to a constant if it does not depend on the record.
     pub fn new(node: Node, holds: Type) -> Result<Self, String> {
         if !node.is_foldable() {
             return Ok(Self { node, holds });
@@ -96,7 +96,7 @@ impl Typed {
         if let Node::Constant(constant) = &self.node { constant.text() } else { None }
     }
 
-    /// All that it can be, if it is a field with few values.
+    /// Its possible values, if it is a field with a fixed set of them.
     pub fn vocabulary(&self) -> Option<Vocabulary> {
         let (words, is_ranked) = match self.field()? {
             "level" => (names_in::<Level>(), true),
@@ -130,7 +130,7 @@ impl fmt::Display for Typed {
 
 pub struct Vocabulary {
     pub words: Vec<&'static str>,
-    /// Whether the words go from least to most.
+    /// Whether the values are ordered, from lowest to highest.
     pub is_ranked: bool,
 }
 

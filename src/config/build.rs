@@ -88,8 +88,8 @@ impl Nodes {
     }
 
     /// Several can stand in for one component. No component's own name has a `#`.
-    fn add_stand_in(&mut self, of: &str, mark: impl ToString, inputs: &[String], component: Component) {
-        let (name, inputs) = (format!("{of}#{}", mark.to_string()), self.positions(inputs));
+    fn add_stand_in(&mut self, of: &str, suffix: impl ToString, inputs: &[String], component: Component) {
+        let (name, inputs) = (format!("{of}#{}", suffix.to_string()), self.positions(inputs));
         self.0.push(Node { name, inputs, settings: ().into(), component });
     }
 

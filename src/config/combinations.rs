@@ -1,4 +1,4 @@
-//! Options that are sound alone, but not in the pipeline that they stand in.
+//! Checks for options that are valid alone, but not in this pipeline.
 
 use super::Problem;
 use super::components::Declared;

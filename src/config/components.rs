@@ -16,7 +16,7 @@ pub enum Role {
     Decoder,
     Transform,
     Router,
-    /// A transform of an unknown type, of which nothing can be demanded.
+    /// A transform of an unknown type, whose inputs and outputs cannot be checked.
     #[default]
     Unknown,
     Sink,
@@ -37,13 +37,13 @@ pub struct Declared {
     pub kind: String,
     pub role: Role,
     pub inputs: Vec<String>,
-    /// All that was written but `inputs`.
+    /// Everything that was written except `inputs`.
     pub settings: Value,
-    /// Absent if too little of them is sound.
+    /// `None` if the options have too many faults to be read.
     pub options: Option<Unbuilt>,
     /// Whether all options could be read. If not, there may be more outputs and additions.
     pub is_whole: bool,
-    /// A router's, without its own name.
+    /// A router's output names, without the router's name in front.
     pub outputs: Vec<String>,
     pub additions: Vec<Name>,
     pub removals: Vec<Name>,
@@ -83,7 +83,7 @@ impl Declared {
         matches!(&self.options, Some(Unbuilt::Sink(_, common_sink_options)) if common_sink_options.buffers_on_disk())
     }
 
-    /// What others write to read from it.
+    /// The names that other components put in `inputs` to read from it.
     pub fn output_names(&self) -> Vec<String> {
         match self.role {
             Role::Router => self.outputs.iter().map(|output| format!("{}.{output}", self.name)).collect(),

@@ -1,4 +1,15 @@
-//! From YAML or flags to one checked description of a pipeline. Every fault is reported at once.
+//! Turns YAML or flags into one checked [`Description`] of a pipeline. Every fault is reported at once.
+//!
+//! 1. `yaml` reads a file into a JSON tree with the position of each value, and `variables` substitutes variables in
+//!    it. The command line builds the same tree from its flags.
+//! 2. `components` reads each component's options through `reader`, which carries on after a fault.
+//! 3. `combinations`, `topology`, `names`, `reach`, `templates` and `tests_section` check the pipeline as a whole.
+//! 4. `document` and `snippet` give each fault its position and line, with secrets hidden by `masking`.
+//! 5. `build` turns a description into the engine's nodes.
+//!
+//! Checking opens no connection and no file but the pipeline's own; only building does. `schema`, `shape` and
+//! `reference` derive the JSON Schema and the reference page from the option types. This module does not know how any
+//! component works.
 
 mod build;
 mod combinations;
@@ -76,24 +87,58 @@ impl RunOptions {
     }
 }
 
-/// A pipeline: a graph of named components.
+/// A pipeline is a graph of named components, without cycles. Each source feeds exactly one `parse_etcd`.
+///
+/// **Variables** are substituted after the YAML is parsed, in values only. Quote them inside `{ }` or `[ ]`.
+///
+/// | Written | Becomes |
+/// |---|---|
+/// | `${NAME}` | Its value; an error if unset |
+/// | `${NAME:-default}` | The default if unset or empty |
+/// | `$${NAME}`; `$$NAME` as a whole value | The text `${NAME}`; `$NAME` |
+/// | `$NAME` as a whole value, unquoted `!text` | An error |
+///
+/// **Order.** Each stream keeps its own order. Streams are merged by time, with ties by name, so a silent pipe holds
+/// back files. Followed streams are merged until they catch up; pushed records never wait. Rejoining branches are not
+/// sorted again, and a record that passes both arrives twice. The slowest sink sets the speed. If one gives up, the
+/// others finish and the status is 1.
+///
+/// **Reloads.** A follower reloads on SIGHUP or when its file changes. Variables keep their values. A faulty file
+/// changes nothing. Components are matched by name, and unchanged ones keep running.
+///
+/// | Component | Changed | Removed |
+/// |---|---|---|
+/// | Source | Continues from the same line | Stops |
+/// | Transform | Keeps its state if `type` is unchanged | Releases held records, and open incidents as `ongoing` |
+/// | Sink | Inherits records and buffer | Delivers until a failure; the rest awaits `replay` (status 1) |
+///
+/// State also follows a renamed source, a renamed sink with the same type and address, and a transform that is the
+/// only one of its type to be renamed. Only changes to a sink's options apply while a full buffer blocks reading.
+/// Records that a sink, `condense` or `incidents` already holds do not pass through a newly added `redact`.
+///
+/// A reload refuses to swap two sinks' names, or to change `state_dir`, `drain_for` or `telemetry`. It also refuses
+/// to add, change or remove `stdin`, a source without `follow`, or their `parse_etcd`.
+/// A sink that has failed for good also needs a restart.
 #[derive(Default, Deserialize, JsonSchema)]
 #[serde(default, deny_unknown_fields)]
 struct Layout {
-    /// Where lines come from, by name.
+    /// Where lines come from, by name. Names have letters, digits, `_` and `-`, and are unique across the three
+    /// sections. Something must read each source and transform.
     sources: Map<String, Value>,
-    /// What happens to them, by name.
+    /// The steps that parse, select and edit records, by name.
     transforms: Map<String, Value>,
     /// Where records go, by name.
     sinks: Map<String, Value>,
-    /// The folder for checkpoints, buffers and dead letters, so that a run resumes where the last one
-    /// stopped. Default: none.
+    /// The folder for checkpoints, buffers and dead letters, so that a run resumes where the last one stopped. Like
+    /// other relative paths, it starts from the working directory. Default: none.
     state_dir: Option<PathBuf>,
     /// How long a stop may take before the rest is left for the next run. Default: `25s`.
     drain_for: Option<Period>,
-    /// Whether to reload when this file changes. SIGHUP reloads either way. Default: `true`.
+    /// Whether to reload within a second of a change to this file's content, which includes the kubelet's swap of a
+    /// ConfigMap. SIGHUP reloads either way. Default: `true`.
     watch_config: Option<bool>,
-    /// Metrics and probes over HTTP. Default: none.
+    /// Serves metrics, open incidents and probes over HTTP, without authentication. Default: none, and no port is
+    /// opened.
     telemetry: Option<TelemetryOptions>,
     /// What `etcdship test` runs.
     #[schemars(with = "Option<Vec<Case>>")]
@@ -155,6 +200,8 @@ impl Description {
 
 impl Pipeline {
     /// Builds a pipeline from the text of a pipeline file. Needs a tokio runtime.
+    ///
+    /// The text must have at least one sink, and no `state_dir`. [`Pipeline::add_sink`] adds sinks of your own.
     pub fn from_yaml(text: &str) -> anyhow::Result<Self> {
         let description = Document::parse("pipeline".to_owned(), text)
             .and_then(|document| document.describe())

@@ -1,4 +1,4 @@
-//! Checks that each field and tag that an option speaks of can be on the records that it sees.
+//! Checks that each field and tag that an option names can be on the records that reach its component.
 
 use std::collections::BTreeSet;
 
@@ -13,7 +13,7 @@ use crate::wording;
 /// `mentions` are checked against the records that pass the component at `index`.
 pub fn check(mentions: &[Mention], index: usize, components: &[Declared], problems: &mut Vec<Problem>) {
     let upstream = upstream(index, components);
-    // One with a fault may have been meant to add the name.
+    // A component with a fault may have been meant to add the name.
     let may_add_more = |&at: &usize| {
         let component = &components[at];
         at != index && !component.is_whole && matches!(component.role, Role::Transform | Role::Unknown)
@@ -42,7 +42,7 @@ pub fn check(mentions: &[Mention], index: usize, components: &[Declared], proble
     }
 }
 
-/// With the component itself, as one of its rules may read what another has added.
+/// The components upstream of `index`. It is included itself, as one of its rules may read what another has added.
 fn upstream(index: usize, components: &[Declared]) -> BTreeSet<usize> {
     let (mut found, mut waiting) = (BTreeSet::new(), vec![index]);
     while let Some(next) = waiting.pop() {

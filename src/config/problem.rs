@@ -3,7 +3,9 @@ use std::fmt;
 use super::masking;
 use crate::wording;
 
-/// No more than these are shown, and no more are looked for in one component.
+/// Limit: Faults that are shown for a pipeline file. The rest show once those are fixed.
+///
+/// No more than this are looked for in one component either.
 pub const MAX_PROBLEMS: usize = 100;
 
 /// A fault, and the keys that lead to it from the top of the pipeline.

@@ -19,7 +19,7 @@ pub struct Reader<'a> {
     problems: &'a mut Vec<Problem>,
     /// Keys that may stand beside the options, and were taken out before.
     others: Vec<&'static str>,
-    /// Options that were taken out or made up, and of which enough has been said.
+    /// Options that were removed or given a placeholder, and whose fault has been reported.
     explained: Vec<Vec<String>>,
     /// The items that were taken out of lists: the list, and where the item was written in it.
     gaps: Vec<(Vec<String>, usize)>,
@@ -55,7 +55,7 @@ impl<'a> Reader<'a> {
         }
     }
 
-    /// What is left of `value` without its faults, if that is enough for a `T`.
+    /// Reads a `T` from `value`, removing each faulty option. `None` if too little is left.
     pub fn read<T>(&mut self, mut value: Value, read: impl Fn(&Value) -> Result<T, Error>) -> Option<T> {
         let (mut retyped, mut stand_ins) = (HashMap::new(), Vec::new());
         loop {
@@ -152,7 +152,7 @@ impl<'a> Reader<'a> {
         Some(())
     }
 
-    /// Undoes the moving up of items after those that were taken out of their lists.
+    /// Restores the list indices in `keys` to those in the file, from before faulty items were removed.
     fn as_written(&self, keys: &[String]) -> Vec<String> {
         let mut written: Vec<String> = Vec::new();
         for key in keys {
@@ -165,7 +165,7 @@ impl<'a> Reader<'a> {
     }
 }
 
-/// A number or a flag where text is wanted is that text, and the other way round, as for a variable.
+/// Converts a number or a boolean to text, or text to either, as the value of a variable needs.
 fn retype(value: &mut Value, keys: &[String]) -> Option<()> {
     let scalar = find(value, keys)?;
     *scalar = match &*scalar {
@@ -178,7 +178,7 @@ fn retype(value: &mut Value, keys: &[String]) -> Option<()> {
     Some(())
 }
 
-/// A slip of the finger, or a longer or shorter form. The same first letters are not enough.
+/// Whether `given` is a typo of `key`, or a longer or shorter form of it. The same first letters are not enough.
 fn is_near(given: &str, key: &str) -> bool {
     given.contains(key) || key.contains(given) || strsim::normalized_damerau_levenshtein(given, key) > 0.5
 }

@@ -12,18 +12,31 @@ use crate::options::{Fault, Mention, Name};
 /// Some of a record's fields. `null` stands for an absent one.
 pub type ExpectedFields = Map<String, Value>;
 
-/// Lines of log, and what should become of them.
+/// A test gives lines of log and says what should become of them. `etcdship test` runs them through the real
+/// transforms, which start afresh for each test. It builds no source or sink, leaves `state_dir` alone and needs no
+/// network. `validate` and `run` check the tests, but do not run them.
+///
+/// A test that cannot fail is an error: one that expects nothing, or names a field, tag or component that does not
+/// exist. A failure names the line of its expectation. In a diff, `*` starts a record, `-` is what was expected and
+/// `+` is what arrived.
+///
+/// A test sees records as they reach a sink, not the labels, bodies or alerts that the sink makes of them. Its input
+/// is finite even for a source with `follow`. Time passes only in the lines; at their end, `condense` releases what
+/// it holds and open incidents become `ongoing`. `since: 15m` still counts back from now.
+///
+/// Variables are substituted as for `run`, in the tests too. One without a default must be set, though to anything if
+/// only a sink reads it. A transform's secret file is read.
 #[derive(Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields)]
 pub struct Case {
     /// What the test shows.
     pub name: String,
-    /// Each is one member's log. Several are merged by time.
+    /// The logs to read. Each is one member's log, in any format, and several are merged by time.
     pub inputs: Vec<Input>,
-    /// What should reach some sinks, or leave some transforms.
+    /// What should reach some sinks, or leave some transforms. Everything that an item gives must hold.
     #[serde(default)]
     pub outputs: Vec<Expectation>,
-    /// Sinks that nothing should reach, and transforms that nothing should leave.
+    /// Sinks that no record should reach, and transforms that no record should leave.
     #[serde(default)]
     pub no_outputs_from: Vec<String>,
 }
@@ -31,33 +44,37 @@ pub struct Case {
 #[derive(Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields)]
 pub struct Input {
-    /// The source that it stands in for. Default: the only one.
+    /// The source that this input stands in for. For an `http`, `kafka` or `host` source, the input is one request or
+    /// message, and can hold envelopes and a sidecar's records. Default: the only source.
     pub insert_at: Option<String>,
-    /// For an `http`, `kafka` or `host` source: the cluster that the sender names. Default: none.
+    /// For an `http`, `kafka` or `host` source: the cluster that the sender or its token names. Default: none.
     pub cluster_name: Option<String>,
     /// The lines themselves: what a file would hold, or what a sender would push.
     pub lines: Option<String>,
-    /// Or a file, folder, archive or glob, from the pipeline file's folder.
+    /// In place of `lines`: a file, folder, archive or glob, relative to the pipeline file.
     pub file: Option<PathBuf>,
 }
 
 #[derive(Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields)]
 pub struct Expectation {
-    /// A sink, a transform, or `router.output`.
+    /// A sink, for the records that reach it, or a transform or `router.output`, for the records that leave it.
     pub extract_from: String,
-    /// Looks only at the records that meet this condition. Default: at all.
+    /// Considers only the records that meet this condition, such as `record_type == "log"` to leave out incident
+    /// events. With `count: 0`, it asserts that no record meets it. Default: all records.
     #[serde(rename = "where")]
     pub selection: Option<Condition>,
     /// There are exactly this many records.
     pub count: Option<usize>,
-    /// There are this many or more.
+    /// There are at least this many records. 0 is refused, as it cannot fail.
     pub at_least: Option<usize>,
-    /// There are this many or fewer.
+    /// There are at most this many records.
     pub at_most: Option<usize>,
-    /// These are the records, in order. Each gives the fields to compare; `null` means absent.
+    /// These are the records, in order. Only the fields given are compared, and `null` means absent. Objects are
+    /// compared member by member, so `incident: { kind: latency }` is the same as `incident.kind: latency`. Times are
+    /// compared as instants. Lists such as `tags` must be equal; for one tag, use a condition.
     pub records: Option<Vec<ExpectedFields>>,
-    /// For each of these, some record has those fields.
+    /// Each of these is among the records, compared as for `records`.
     #[serde(default)]
     pub contains: Vec<ExpectedFields>,
     /// There are records, and every one meets each of these conditions.
@@ -92,7 +109,7 @@ impl Case {
         faults
     }
 
-    /// Where it looks at the records, each place once.
+    /// The components whose records the test looks at, each once.
     pub fn taps(&self) -> Vec<&str> {
         let all = self.outputs.iter().map(|output| &output.extract_from).chain(&self.no_outputs_from);
         let mut taps: Vec<&str> = all.map(String::as_str).collect();

@@ -7,7 +7,7 @@ use crate::wording;
 /// The output of a router for the records that no other takes. Nothing need read it.
 const UNMATCHED: &str = "_unmatched";
 
-/// Where the component stands that gives `input`, which may be `router.output`.
+/// The index of the component that produces `input`, which may be `router.output`.
 pub fn producer(input: &str, components: &[Declared]) -> Option<usize> {
     let name = input.split_once('.').map_or(input, |(router, _)| router);
     components.iter().position(|component| component.name == input || component.name == name)
@@ -86,7 +86,7 @@ pub fn check(components: &[Declared], problems: &mut Vec<Problem>) -> Vec<usize>
     order
 }
 
-/// Every input, with the misspelt ones put right, so that one slip is one fault. None if some are missing.
+/// Every input, with misspelt names corrected so that one typo is one fault. `None` if some are missing.
 fn meant_inputs(components: &[Declared]) -> Option<Vec<String>> {
     let consumers = || components.iter().filter(|component| component.role != Role::Source);
     if consumers().any(|it| it.inputs.is_empty()) || !consumers().any(|it| it.role == Role::Sink) {

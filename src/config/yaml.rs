@@ -14,10 +14,15 @@ use serde_saphyr::{Location, NonFiniteFloatPolicy, Spanned};
 use super::Problem;
 use crate::record::text::printable;
 
-/// For all values with the aliases written out, and for the paths to all values. Places and faults are kept by
-/// path, so a short file with long keys over a long list would otherwise fill the memory.
+/// Limit: Bytes of a pipeline file's values with aliases expanded, and of the key paths to them, which allows some
+/// 40,000 values. A larger file is refused.
+///
+/// Positions and faults are kept by path, so a short file with long keys over a long list would otherwise fill the
+/// memory.
 const MAX_BYTES: usize = 8 << 20;
-/// YAML's own limit for a key without `?`.
+/// Limit: Bytes in a key of a pipeline file. A longer key is refused.
+///
+/// This is YAML's own limit for a key without `?`.
 const LONGEST_KEY: usize = 1024;
 const QUOTING_HINT: &str = "a value with `!`, `*`, `{`, `\"` or `: ` in it needs single quotes";
 

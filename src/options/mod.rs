@@ -1,4 +1,8 @@
 //! What components use to declare their options. `config` fills them in from YAML or flags.
+//!
+//! A component's options are a struct that implements [`Options`], and a [`Kind`] registers it under its `type`. The
+//! other files hold the value types that options share: durations, sizes, times and secrets. Only [`Options::build`]
+//! may do I/O, so a pipeline can be validated anywhere.
 
 mod moment;
 mod names;
@@ -38,7 +42,7 @@ pub trait Options<C>: Send {
         Vec::new()
     }
 
-    /// What no record has once it has passed, and later components may not mention.
+    /// The fields and tags that it removes from every record, and later components may not mention.
     fn removals(&self) -> Vec<Name> {
         Vec::new()
     }

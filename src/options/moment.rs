@@ -55,17 +55,17 @@ impl Moment {
         matches!(self, Self::TimeOfDay(_))
     }
 
-    /// A span as the time that it means now.
+    /// Turns a span back from now into an absolute time.
     pub fn fixed(self) -> Self {
         if let Self::Ago(_) = self { Self::Exact(exact(self.resolve(None))) } else { self }
     }
 
-    /// A time of day is today's.
+    /// The absolute time, taking a time of day to be today's.
     pub fn resolve(self, zone: Option<&Zone>) -> Timestamp {
         self.resolve_on(Timestamp::now(), zone)
     }
 
-    /// A time of day is on the date of `day`.
+    /// The absolute time, taking a time of day to be on the date of `day`.
     pub fn resolve_on(self, day: Timestamp, zone: Option<&Zone>) -> Timestamp {
         let exact = match self {
             Self::TimeOfDay(time) => {

@@ -38,7 +38,8 @@ impl Window {
         })
     }
 
-    /// `is_own` is false for the time at which a line without one was read, which says nothing of the log.
+    /// Whether `time` is in the range. `is_own` is false if the line had no timestamp, and `time` is when it was
+    /// read.
     #[inline]
     pub fn admits(&mut self, time: Timestamp, is_own: bool) -> bool {
         if !is_own && self.limits.is_none() && self.given.iter().flatten().any(|it| it.is_time_of_day()) {

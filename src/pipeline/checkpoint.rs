@@ -1,5 +1,5 @@
-//! A checkpoint is one moment: how far each stream had come, and each transform's state just then.
-//! It waits behind the acknowledgements of all batches before that moment.
+//! A checkpoint is a consistent snapshot of each stream's position and each transform's state. It is saved only once
+//! all batches before it have been acknowledged.
 
 use std::collections::BTreeMap;
 use std::sync::Arc;
@@ -18,7 +18,7 @@ pub struct Checkpoint {
     pub streams: BTreeMap<String, BTreeMap<String, StreamCheckpoint>>,
     /// By the transform's name.
     pub transforms: BTreeMap<String, Value>,
-    /// Set in place of one that could not be read, so that nothing is skipped as if for a first run.
+    /// Set if the saved checkpoint could not be read, so that nothing is skipped as it would be in a first run.
     #[serde(skip)]
     pub was_damaged: bool,
 }
@@ -37,12 +37,12 @@ impl Checkpoint {
 /// anywhere. Decoding is deterministic, so a count of records makes up the difference.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 pub struct StreamCheckpoint {
-    /// The source's own note; absent at the start of the stream.
+    /// The position, in the source's own format. `None` at the start of the stream.
     pub position: Option<Value>,
     /// The decoder's state at that position.
     pub context: Option<Value>,
     pub records_past_position: u64,
-    /// The first of those, to tell whether what is read again is the same.
+    /// The id of the first record past the position, to check that the same records are read again.
     pub first_past_position: Option<RecordId>,
 }
 
@@ -123,12 +123,12 @@ impl Progress {
     }
 }
 
-/// Travels behind the batches that came before its moment.
+/// A marker that takes effect once all batches before it are acknowledged.
 pub struct Barrier {
     pub checkpoint: Checkpoint,
     /// Where the last record passed on from each stream was read.
     pub last_lines: Vec<String>,
-    /// Bounds how many wait for a sink that is down. The last of a run needs none.
+    /// A permit that bounds how many barriers wait for a sink that is down. The last of a run needs none.
     pub _room: Option<OwnedSemaphorePermit>,
 }
 
@@ -136,7 +136,7 @@ pub enum Awaited {
     /// One for each sink that has been given batches since the last barrier or commit.
     Acks(Vec<PendingAck>),
     Barrier(Barrier),
-    /// With the state, for those that want it.
+    /// Commits to answer, and the state for those that asked for it.
     Commits(Vec<CommitToken>, KeyedState),
 }
 

@@ -1,4 +1,4 @@
-//! For sources whose senders wait for delivery, and that pass clusters from one instance to another.
+//! Acknowledgements for sources whose senders wait for delivery, and the state that moves with a Kafka partition.
 
 use std::collections::BTreeMap;
 

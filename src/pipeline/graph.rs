@@ -1,4 +1,4 @@
-//! The running components, and the ways from each to the next.
+//! The graph of running components, and how batches flow through it.
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
@@ -12,7 +12,7 @@ use crate::record::Batch;
 use crate::state::Format;
 use crate::telemetry::{MetricsSnapshot, metrics};
 
-/// A sink is a [`ConfiguredSink`] until it is started, and then an [`SinkHandle`].
+/// A sink is a [`ConfiguredSink`] until it is started, and then a [`SinkHandle`].
 pub enum Component<S = ConfiguredSink> {
     Source(Box<dyn Source>),
     Decoder(Box<dyn Decoder>),
@@ -24,7 +24,7 @@ pub struct Node<C = Component> {
     pub name: String,
     /// Indices of earlier nodes, so that there can be no cycle.
     pub inputs: Vec<usize>,
-    /// Its type and options as they were written, by which a reload tells what has changed.
+    /// Its type and options as they were written, which a reload compares to find changes.
     pub settings: Value,
     pub component: C,
 }
@@ -84,7 +84,7 @@ impl Graph {
     /// Ends the transforms that have no successor in `plan`, so that what they hold is not lost.
     pub fn finish_dropped(&mut self, plan: &Plan, outgoing: &mut Vec<Outgoing>) {
         for index in 0..self.nodes.len() {
-            if !(0..plan.len()).any(|next| forerunner(plan, next, &self.nodes) == Some(index))
+            if !(0..plan.len()).any(|next| predecessor(plan, next, &self.nodes) == Some(index))
                 && let Stage::Transform(transform) = &mut self.nodes[index].component
             {
                 let batch = transform.flush(Flush::End);
@@ -93,25 +93,25 @@ impl Graph {
         }
     }
 
-    /// Takes the shape of `plan`, and returns the sources that are not running yet. A transform that has not changed
-    /// stays. Any other starts from the state of the one before it, or else from `saved`.
+    /// Changes the graph to `plan`, and returns the sources that are not running yet. An unchanged transform is kept.
+    /// Any other starts from its predecessor's state, or else from `saved`.
     pub fn adopt(&mut self, plan: Plan, saved: &BTreeMap<String, Value>) -> Vec<(String, Box<dyn Source>)> {
         let saved = saved_for(&plan, saved);
         let counts_of =
             |name: &str| self.nodes.iter().position(|old| old.name == name).map(|at| self.counts[at]);
         self.counts = plan.iter().map(|node| counts_of(&node.name).unwrap_or_default()).collect();
         let pasts: Vec<_> = (0..plan.len())
-            .map(|index| (is_source_kept(&plan, index, &self.nodes), forerunner(&plan, index, &self.nodes)))
+            .map(|index| (is_source_kept(&plan, index, &self.nodes), predecessor(&plan, index, &self.nodes)))
             .collect();
         let (mut before, mut sources) = (Vec::from_iter(self.nodes.drain(..).map(Some)), Vec::new());
-        for (node, (is_kept_source, forerunner)) in plan.into_iter().zip(pasts) {
+        for (node, (is_kept_source, predecessor)) in plan.into_iter().zip(pasts) {
             let (node, component) = node.with(());
             let old = match &component {
                 Component::Sink(PlannedSink::Started(_)) => None,
                 Component::Sink(PlannedSink::Running(name)) => {
                     before.iter().position(|old| old.as_ref().is_some_and(|old| old.name == *name))
                 }
-                _ => forerunner,
+                _ => predecessor,
             };
             let old = old.and_then(|at| before[at].take());
             let is_same = old.as_ref().is_some_and(|old| old.settings == node.settings);
@@ -229,9 +229,9 @@ impl Graph {
     }
 }
 
-/// The node of `old` whose state the one at `index` goes on from: its namesake, if that has its type. Where
-/// just one of a type goes and one comes, that is taken for a change of name.
-fn forerunner<C, D>(next: &[Node<C>], index: usize, old: &[Node<D>]) -> Option<usize> {
+/// The node of `old` whose state the node at `index` inherits: the one with the same name and type. If exactly one
+/// transform of a type is removed and one added, that counts as a rename.
+fn predecessor<C, D>(next: &[Node<C>], index: usize, old: &[Node<D>]) -> Option<usize> {
     let Node { name, settings, .. } = &next[index];
     let kind = &settings["type"];
     let namesake = old.iter().position(|old| old.name == *name && old.settings["type"] == *kind);
@@ -258,7 +258,7 @@ fn saved_for<'a>(plan: &Plan, saved: &'a BTreeMap<String, Value>) -> BTreeMap<St
     let (old, mut found): (Vec<_>, _) = (saved.iter().map(as_node).collect(), BTreeMap::new());
     let mut unused: BTreeSet<&String> = saved.keys().collect();
     for (index, node) in plan.iter().enumerate() {
-        if let (Component::Transform(_), Some(at)) = (&node.component, forerunner(plan, index, &old)) {
+        if let (Component::Transform(_), Some(at)) = (&node.component, predecessor(plan, index, &old)) {
             unused.remove(&old[at].name);
             found.insert(node.name.clone(), old[at].component);
         }

@@ -18,7 +18,7 @@ use crate::delivery::{ConfiguredSink, Replacement, SinkContext, SinkCounters, di
 
 const MAX_FAILED: usize = 16;
 
-/// A pipeline to put in place of the running one, and where to say what has changed, or why nothing has.
+/// A pipeline to replace the running one, and a channel for the list of changes or the reason for refusing it.
 pub struct Reload(pub Pipeline, pub oneshot::Sender<anyhow::Result<String>>);
 
 #[derive(Clone, Copy, PartialEq)]
@@ -37,7 +37,7 @@ pub struct Supervisor {
     /// The sinks that reloads have removed, until they have ended.
     leaving: Vec<(String, CancellationToken)>,
     removals: JoinSet<SinkSummary>,
-    /// The last of those that ended with records undelivered, for the run's summary.
+    /// The latest removed sinks that ended with records undelivered, for the run's summary.
     failed: Vec<SinkSummary>,
 }
 
@@ -133,7 +133,7 @@ impl Supervisor {
         (plan, changed)
     }
 
-    /// The running sink of this name, or else one that has lost its name and has the same destination.
+    /// The running sink of this name, or else one whose name is no longer in use and that has the same destination.
     fn running_as(&mut self, name: &str, sink: &ConfiguredSink) -> Option<&mut RunningSink> {
         let is_renamed = |running: &RunningSink| {
             sink.destination_id.is_some()
@@ -218,7 +218,7 @@ impl Supervisor {
     }
 }
 
-/// The way to a running sink, and the sink that is to replace it.
+/// The channel to a running sink, and the sink that is to replace it.
 pub type ChangedSink = (mpsc::Sender<Replacement>, Replacement);
 
 fn has_sink(nodes: &[Node<Role>], name: &str) -> bool {

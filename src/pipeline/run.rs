@@ -18,7 +18,8 @@ use crate::telemetry::{self, MetricsSnapshot, TelemetryOptions};
 
 /// Barriers and commits that wait for the sinks, each with the acknowledgements before it.
 const AWAITED_QUEUE: usize = 8192;
-/// Reloads that wait for the driver, while a sink that is down holds it up.
+/// Limit: Reloads that wait while a sink that is down holds up the pipeline. Further ones are refused, unless they
+/// change only the options of sinks.
 const WAITING_PLANS: usize = 16;
 
 /// A validated graph of components, ready to run.
@@ -26,13 +27,13 @@ pub struct Pipeline {
     nodes: Vec<Node>,
 }
 
-/// How a run is steered and watched from outside.
+/// The handles and settings by which a caller stops, reloads and observes a run.
 pub struct Control {
     /// Cancel it to stop reading and drain.
     pub stop: CancellationToken,
     pub drain_for: Duration,
     pub reading: Arc<Reading>,
-    /// Absent if nobody can read them.
+    /// `None` if there is no telemetry server to read them.
     pub meters: Option<Arc<RunMetrics>>,
     pub restored: Checkpoint,
     pub store: Option<Store>,
@@ -196,7 +197,7 @@ impl Pipeline {
                 }
             }
         };
-        // A plan that the driver never took holds the outlets of its new sinks.
+        // A plan that the driver never took holds the handles of its new sinks.
         drop((next_plans, reloads));
         // A follower's sinks never give up by themselves, not even when its pipe has ended.
         if is_live {

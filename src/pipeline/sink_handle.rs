@@ -1,4 +1,4 @@
-//! A sink's task, and the two ends by which it is held: the driver's and the run's.
+//! A sink's task, and its two handles: the driver's, which sends batches, and the run's, which replaces and stops it.
 
 use std::sync::Arc;
 use std::time::Duration;
@@ -15,17 +15,17 @@ use crate::delivery::{
 };
 use crate::record::Batch;
 
-/// How much longer a runner may take to write what its sink has left. A pipe's lines are nowhere else.
+/// Extra time for a runner to save the records that its sink has not delivered. A pipe's lines cannot be read again.
 const KEEPING_GRACE: Duration = Duration::from_secs(60);
 
 /// The driver's end of a sink.
 pub struct SinkHandle {
     batches: mpsc::Sender<Arc<Batch>>,
-    /// For all that it has been given.
+    /// The acknowledgement of every batch sent so far.
     pending: PendingAck,
     counters: Arc<SinkCounters>,
     extras: watch::Receiver<OptionalRecords>,
-    _let_go: DropGuard,
+    _input_closed: DropGuard,
 }
 
 /// A sink's acknowledgement of its first batches, perhaps still to come.
@@ -79,7 +79,7 @@ pub struct RunningSink {
     pub counters: Arc<SinkCounters>,
     stopping: CancellationToken,
     /// Cancelled when the driver has nothing more for it.
-    let_go: CancellationToken,
+    input_closed: CancellationToken,
     removed: CancellationToken,
     task: JoinHandle<anyhow::Result<()>>,
 }
@@ -104,7 +104,7 @@ impl RunningSink {
             out_of_time,
             sink_ended,
         } = handle;
-        let (ended, let_go, destination_id) =
+        let (ended, input_closed, destination_id) =
             (CancellationToken::new(), CancellationToken::new(), sink.destination_id);
         let guard = ended.clone().drop_guard();
         let overdue = overdue(stopping.clone(), context.drain_for, out_of_time, sink_ended);
@@ -128,11 +128,11 @@ impl RunningSink {
             pending: PendingAck { acknowledged, batches: 0 },
             counters: Arc::clone(&counters),
             extras,
-            _let_go: let_go.clone().drop_guard(),
+            _input_closed: input_closed.clone().drop_guard(),
         };
         let name = name.to_owned();
         (
-            Self { name, destination_id, replacements, ended, counters, stopping, let_go, removed, task },
+            Self { name, destination_id, replacements, ended, counters, stopping, input_closed, removed, task },
             sink_handle,
         )
     }
@@ -142,7 +142,7 @@ impl RunningSink {
         self.removed.cancel();
         async {
             // Another sink may hold up the driver for longer than there is to drain.
-            self.let_go.cancelled().await;
+            self.input_closed.cancelled().await;
             self.stopping.cancel();
             self.summary(0).await
         }

@@ -13,7 +13,8 @@ use super::driver::Announcement;
 use super::{CommitToken, KeyedState};
 use crate::record::{Batch, Block, Loss, Message, Place, RecordType};
 
-/// How many streams one source may have at once.
+/// Limit: Logs or Kafka partitions that one source reads at once. Further logs are not read and the run ends with
+/// status 1; with more partitions, the `kafka` source fails.
 pub const MAX_STREAMS: usize = 4096;
 
 /// The start of a pipeline: something that finds streams of lines.
@@ -96,7 +97,7 @@ impl Feed {
     }
 }
 
-/// All that a source can tell its decoder.
+/// An event from a source to its decoder.
 pub enum SourceEvent {
     /// Lines of the feed's own stream, with the source's position after them if it can resume from there.
     Lines(Block, Option<serde_json::Value>),
@@ -106,9 +107,9 @@ pub enum SourceEvent {
     Preview(Block, serde_json::Value),
     /// Lines are known to be lost here. With the position after them, as for lines.
     Gap(Loss, Option<serde_json::Value>),
-    /// Everything written so far has been read. Said once, until more lines come.
+    /// Everything written so far has been read. Sent once, until more lines come.
     Idle,
-    /// Asks to be told when every sink has all that came before.
+    /// Asks for an acknowledgement once every sink has everything before it.
     Commit(CommitToken),
     /// The answer to an earlier commit, perhaps of another instance. It replaces what is known of its clusters.
     #[cfg_attr(not(feature = "kafka"), expect(dead_code, reason = "only partitions move"))]
@@ -157,7 +158,7 @@ pub struct Reading {
     /// What is still to be read, in whichever of these the source knows.
     pub lag_bytes: AtomicU64,
     pub lag_messages: AtomicU64,
-    /// Pipes that have said nothing yet, and so have not been announced.
+    /// Pipes that have produced no input yet, and so have not been announced.
     pub silent_pipes: AtomicU64,
     failures: AtomicU64,
     unwanted: Arc<AtomicBool>,
@@ -206,7 +207,7 @@ impl Reading {
         tracing::error!("{problem:#}");
     }
 
-    /// Reports input that a stop left unread. That is no failure once every sink has left, as under `head`.
+    /// Reports input that a stop left unread. It is not a failure if every sink has closed, as when piped to `head`.
     pub fn fail_unless_unwanted(&self, problem: impl fmt::Display) {
         if !self.unwanted.load(Ordering::SeqCst) {
             self.fail(problem);

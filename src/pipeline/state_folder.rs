@@ -1,4 +1,24 @@
-//! The state folder: its lock and its checkpoint. `docs/state.md` describes the format.
+//! The state folder: its lock and its checkpoint.
+//!
+//! Files have mode 0600. Each is replaced by writing a new file beside it, syncing that and renaming it.
+//!
+//! - `lock` is empty. A second instance cannot lock it, and exits with status 2.
+//! - `checkpoint` is the line `etcdship-checkpoint VERSION CHECKSUM`, then JSON. The checksum is the XXH3-64 hash of
+//!   the JSON, XOR the version, in 16 hex digits.
+//! - `alerts/SINK.json` is the line `{"etcdship_alerts":VERSION,"incidents":{ID:ENTRY}}`, then a line `{ID:ENTRY}`
+//!   for each later save, with `null` for an entry that has gone.
+//! - `buffer/`, `buffered-SINK.json` and `dead-letters/` belong to `delivery`.
+//!
+//! The checkpoint's JSON has these members:
+//!
+//! - `streams.SOURCE.KEY` is one stream. The key is its path, its journal or its Kafka partition. Pushed streams are
+//!   under the cluster name that their sender gives, or else the stream name, or else `""`.
+//! - A stream's `position` is where to read on, and its `context` is the decoder's state there.
+//! - Its `records_past_position` counts the records beyond the position that were delivered too, and
+//!   `first_past_position` is the id of the first.
+//! - `transforms.NAME` is a transform's state.
+//!
+//! Positions, contexts and transforms' states carry their own format and version, as `crate::state` describes.
 
 use std::fs::{self, File, TryLockError};
 use std::io::{self, BufWriter, ErrorKind, Write};
@@ -44,7 +64,7 @@ pub fn attach(dir: PathBuf, control: &mut Control) -> anyhow::Result<()> {
     Ok(())
 }
 
-/// Held until the file is closed, also by a kill.
+/// Takes the lock, which is held until the file is closed or the process dies.
 fn lock(dir: &Path) -> anyhow::Result<File> {
     // Positions are harmless, but buffers and open incidents hold log text.
     fs::DirBuilder::new().recursive(true).mode(0o700).create(dir)?;

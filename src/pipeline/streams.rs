@@ -46,14 +46,14 @@ fn take_shard(saved: &mut BTreeMap<String, StreamCheckpoint>, shard: Shard) -> S
 
 pub struct Streams {
     all: Vec<Stream>,
-    /// Places that are used again, so that the list does not grow with each new pod.
+    /// Free slots, which are reused so that the list does not grow with each new pod.
     free: Vec<usize>,
-    /// Saved streams that this run has not met, which are kept for one that will.
+    /// Saved streams that this run has not opened. They are kept for a later run.
     unopened: Saved,
     was_damaged: bool,
     /// Streams whose decoder is still at work.
     open: BTreeSet<usize>,
-    /// Those of them that have more to read.
+    /// The open streams that have more to read.
     behind: BTreeSet<usize>,
 }
 
@@ -63,8 +63,8 @@ impl Streams {
         Self { all: Vec::new(), free: Vec::new(), unopened, was_damaged, open, behind }
     }
 
-    /// Gives the sources that have never run the positions of those that are no longer there, as they may
-    /// be the same under new names. A position holds only for the very file that it was taken in.
+    /// Gives new sources the positions of sources that no longer exist, as they may have been renamed. This is safe
+    /// because a position applies only to the file that it was taken in.
     pub fn follow_renames(&mut self, sources: &[&str]) {
         let new: Vec<&&str> = sources.iter().filter(|name| !self.unopened.contains_key(**name)).collect();
         if new.is_empty() {
@@ -132,8 +132,8 @@ impl Streams {
         !self.all.is_empty() && self.behind.is_empty()
     }
 
-    /// Keeps the positions of a source that has ended, for the next of its name.
-    pub fn put_away(&mut self, source: &str) {
+    /// Keeps the positions of a source that has ended, for the next source of that name.
+    pub fn keep_positions(&mut self, source: &str) {
         let streams = self.all.iter_mut().enumerate().filter(|(_, it)| it.source == source && !it.is_gone);
         for (index, stream) in streams {
             stream.save_in(self.unopened.entry(source.to_owned()).or_default());

@@ -12,7 +12,7 @@ use crate::wording::counted;
 pub struct Summary {
     /// Records read from all sources.
     pub read: u64,
-    /// Incident events of an earlier tier, which were dropped for this run's own.
+    /// Incident events of an earlier tier, which were dropped in favour of this run's own.
     pub(crate) superseded: u64,
     /// Inputs that could not be read, or not to their end.
     pub read_failures: u64,
@@ -28,7 +28,7 @@ pub struct Summary {
 #[derive(Debug)]
 #[non_exhaustive]
 pub struct SinkSummary {
-    /// As in the pipeline.
+    /// The sink's name in the pipeline.
     pub name: String,
     /// Records that etcdship made for this sink, such as incident events and gaps.
     pub derived: u64,
@@ -40,15 +40,15 @@ pub struct SinkSummary {
     pub filtered: u64,
     /// Refused by the destination for good.
     pub rejected: u64,
-    /// Where those are kept.
+    /// The file that holds the rejected records.
     pub dead_letter_file: Option<PathBuf>,
     /// Turned away by a full buffer, or lost in a damaged one.
     pub dropped: u64,
-    /// Whether its buffer was damaged, so that not all of those were dropped on purpose.
+    /// Whether its buffer was damaged, so that not all of `dropped` were dropped on purpose.
     pub(crate) is_damaged: bool,
     /// Given to the sink, and still unsettled when it ended.
     pub pending: u64,
-    /// How many of those are in its disk buffer, for the next run.
+    /// How many of the pending records are in its disk buffer, for the next run.
     pub buffered: u64,
     pub(super) forgot_acknowledged: bool,
     /// Why the sink ended early, if it failed.

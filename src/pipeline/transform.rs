@@ -14,7 +14,7 @@ pub trait Transform: Send + 'static {
     /// Changes, removes or adds records.
     fn apply(&mut self, batch: &mut Batch);
 
-    /// Returns the records that it has held back, or that time has given rise to.
+    /// Returns the records that it has held back, or that are due because time has passed.
     fn flush(&mut self, _why: Flush<'_>) -> Batch {
         Batch::default()
     }
@@ -59,10 +59,10 @@ pub enum Keys<'a> {
 
 /// What a transform keeps in a checkpoint, and hands to the next owner of a partition.
 pub trait State {
-    /// `None` for clusters, if it is not kept by cluster.
+    /// Returns `None` for [`Keys::Clusters`] if the state is not kept by cluster.
     fn save(&self, keys: Keys<'_>) -> Option<serde_json::Value>;
 
-    /// Takes what was saved, in place of what it knows under the same keys.
+    /// Loads a saved state, replacing the current state under the same keys.
     fn load(&mut self, saved: &serde_json::Value) -> anyhow::Result<()>;
 
     /// Drops the state of clusters that another instance has taken over.
@@ -88,19 +88,19 @@ pub enum Decoded {
     Idle,
     /// The stream is over for good.
     Gone,
-    /// The decoder has returned. Only the engine says this.
+    /// The decoder has returned. Only the engine sends this.
     Ended,
 }
 
-/// What a stream has said, on its way to the merge.
+/// A decoder's output, on its way to the merge.
 pub struct DecoderMessage {
     pub stream: usize,
     pub decoded: Decoded,
-    /// The stream can say no more until the merge takes this.
+    /// The stream can send no more until the merge takes this message.
     pub _permit: Option<OwnedSemaphorePermit>,
 }
 
-/// One stream's way to the driver.
+/// One stream's channel to the driver.
 pub struct DecoderOutput {
     pub(super) index: usize,
     pub(super) sender: mpsc::Sender<DecoderMessage>,

@@ -36,7 +36,8 @@ impl Format {
         self.tag(self.version(), serde_json::to_value(state).expect("state is plain data"))
     }
 
-    /// The same with the state as a string of JSON. For thousands of streams, a tree takes ten times the memory.
+    /// As [`Self::save`], with the state as a string of JSON. For thousands of streams, a tree takes ten times the
+    /// memory.
     pub fn save_compact(&self, state: &impl Serialize) -> Value {
         self.tag(self.version(), serde_json::to_string(state).expect("state is plain data").into())
     }
@@ -61,8 +62,8 @@ impl Format {
         }
     }
 
-    /// For a reader that can start without it: an error is logged. `None` also for another format's state, which
-    /// a source that has changed its type is given.
+    /// Loads a state that the caller can do without, and logs any error. Also `None` for a state of another format,
+    /// as a source gets after its type has changed.
     pub fn load_or_report<T: Serialize + DeserializeOwned>(&self, saved: &Value) -> Option<T> {
         if Self::name_of(saved).is_some_and(|name| name != self.name) {
             return None;

@@ -1,4 +1,4 @@
-//! Every saved state, with the migrations that lead to its current version. `docs/state.md` has the same list.
+//! Every saved state, with the migrations that lead to its current version. `docs/contributing.md` has the same list.
 
 use serde_json::Value;
 
@@ -54,11 +54,11 @@ mod tests {
 
     #[test]
     fn the_manual_gives_every_format_with_its_version() {
-        let page = std::fs::read_to_string(concat!(env!("CARGO_MANIFEST_DIR"), "/docs/state.md")).unwrap();
+        let page = std::fs::read_to_string(concat!(env!("CARGO_MANIFEST_DIR"), "/docs/contributing.md")).unwrap();
         for format in NESTED.iter().chain(&[CHECKPOINT, KAFKA_PARTITION, KAFKA_COMMIT, ALERTS, BUFFER_MARKER])
         {
             let row = format!("| `{}` | {} |", format.name, format.version());
-            assert!(page.contains(&row), "docs/state.md lacks {row}");
+            assert!(page.contains(&row), "docs/contributing.md lacks {row}");
         }
     }
 }

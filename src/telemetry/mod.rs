@@ -1,4 +1,7 @@
-//! What a running etcdship shows of itself and of its clusters. Knows no component.
+//! The metrics, open incidents and health probes of a running etcdship.
+//!
+//! `metrics` declares every metric and writes Prometheus's text format. `server` answers HTTP requests from a
+//! [`MetricsSnapshot`], and never waits for the pipeline. This module knows no component.
 
 pub mod metrics;
 mod server;
@@ -14,15 +17,17 @@ pub use server::listen;
 #[derive(Clone, Copy, Debug, PartialEq, Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields)]
 pub struct TelemetryOptions {
-    /// Where to serve `/metrics`, `/incidents`, `/healthz` and `/readyz`, like `127.0.0.1:9598`.
+    /// Where to listen, like `127.0.0.1:9598`. `/metrics` has Prometheus's text format. `/incidents` is a JSON list
+    /// of the open incidents, each as in its events, with `status: ongoing`. `/healthz` answers 200 while the process
+    /// runs, and `/readyz` 200 until it is stopping, then 503. Neither probe depends on a sink or on etcd.
     pub address: SocketAddr,
-    /// Whether `/incidents`, which names members, addresses and objects, answers clients that are not on
-    /// loopback. Default: `false`.
+    /// Whether `/incidents`, which names members, addresses and Kubernetes objects, answers clients that are not on
+    /// loopback. Otherwise they get 403; `kubectl port-forward` counts as loopback. Default: `false`.
     #[serde(default)]
     pub remote_incidents: bool,
 }
 
-/// How things stand.
+/// What the server reports at one moment.
 #[derive(Clone, Default)]
 pub struct MetricsSnapshot {
     pub samples: Vec<Sample>,

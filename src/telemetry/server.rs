@@ -14,12 +14,15 @@ use tokio::task::JoinSet;
 
 use super::{MetricsSnapshot, TelemetryOptions, metrics};
 
-/// One more ends the oldest, so that idle connections cannot shut a probe out.
+/// Limit: Open connections to the telemetry port. The oldest is closed.
+///
+/// Idle connections therefore cannot shut a probe out.
 const MAX_CONNECTIONS: usize = 64;
+/// Limit: Time that a connection to the telemetry port stays open. It is then closed.
 const LONGEST_CONNECTION: Duration = Duration::from_secs(30);
 const TEXT: &str = "text/plain; charset=utf-8";
 
-/// Listens, and returns what serves for ever.
+/// Binds the address, and returns a future that serves requests for ever.
 pub async fn listen(
     options: TelemetryOptions,
     read: impl Fn() -> MetricsSnapshot + Send + Sync + 'static,

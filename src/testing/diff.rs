@@ -7,7 +7,7 @@ use crate::config::test_case::{ExpectedFields, leaves};
 
 /// The most lines of a diff that are shown.
 const LONGEST: usize = 60;
-/// Records beyond the expected ones that a diff takes in.
+/// How many records beyond the expected ones a diff shows.
 const MAX_EXTRA: usize = 5;
 
 /// In how many of the expected fields the record is different.
@@ -15,7 +15,7 @@ pub fn differences(expected: &ExpectedFields, record: &Value) -> usize {
     leaves(expected).iter().filter(|(path, wanted)| !same(wanted, find(record, path))).count()
 }
 
-/// Nothing, if each record has the fields that are expected in its place.
+/// The lines of a diff, or `None` if each record has the fields that are expected at its position.
 pub fn diff(expected_records: &[ExpectedFields], records: &[&Value]) -> Option<Vec<String>> {
     let fits = |expected: &ExpectedFields, record: &Value| differences(expected, record) == 0;
     if expected_records.len() == records.len()

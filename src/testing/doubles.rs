@@ -14,7 +14,9 @@ use crate::pipeline::{Feed, Sink, SinkInput, Source, SourceEvent, SourceOutput};
 use crate::record::{Batch, Block, Body, Message, MessageMetadata, Place};
 use crate::sources;
 
-/// The most records that a test may see at one place, as it holds them all.
+/// Limit: Records that a pipeline test can look at in one sink or transform. With more, the test cannot be run.
+///
+/// They are all held in memory.
 const MAX_RECORDS: usize = 100_000;
 
 /// `number` tells the inputs of a test apart, and `folder` is the pipeline file's.

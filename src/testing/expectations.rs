@@ -60,7 +60,7 @@ impl Failure {
     }
 }
 
-/// As a sink would write them.
+/// The records with their JSON, as a sink would write them.
 fn arrivals(batches: &[Arc<Batch>]) -> Vec<Arrival<'_>> {
     let mut arrivals = Vec::new();
     for batch in batches {
@@ -134,7 +134,7 @@ fn listed(arrivals: &[Arrival<'_>]) -> Vec<String> {
     lines.chain(more.map(|more| format!("  and {more} more"))).collect()
 }
 
-/// Enough to know a record by.
+/// A short description that identifies a record.
 fn headline(Arrival { record, json }: &Arrival<'_>) -> String {
     let message = json["message"].as_str().unwrap_or_default();
     let from = match (json["record_type"].as_str(), record.fields.log_line) {

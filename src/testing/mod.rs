@@ -1,4 +1,8 @@
 //! Runs the `tests` of a pipeline file through the engine, with stand-ins for its sources and sinks.
+//!
+//! `doubles` feeds a test's inputs in and collects the records at each place that the test names. `expectations`
+//! compares them with the test, and `diff` shows how they differ. The transforms are real, and are built anew for
+//! each test. The syntax of a test is in `config::test_case`.
 
 mod diff;
 mod doubles;
@@ -15,8 +19,8 @@ use crate::pipeline::Sink;
 use doubles::Tap;
 pub use expectations::Failure;
 
-/// Uses up `description`, so that no test sees the state that another has left. An error means that
-/// the test could not be run.
+/// Consumes `description`, so that no test sees the state that another has left. An error means that the test could
+/// not be run.
 pub async fn run(case: &Case, description: Description) -> anyhow::Result<Vec<Failure>> {
     let folder = description.file.as_deref().and_then(Path::parent).unwrap_or(Path::new(""));
     let mut sources = Vec::new();

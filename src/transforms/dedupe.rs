@@ -16,12 +16,23 @@ use crate::record::{Batch, Record, RecordType};
 use crate::state::formats::DEDUPE;
 
 const DEFAULT_REMEMBERED: usize = 5000;
+/// Limit: Records that a `dedupe` can remember. A larger `cache.num_events` is refused.
 const MAX_REMEMBERED: usize = 10_000_000;
+/// Limit: Records that a `dedupe` still remembers after a restart. The newest are saved, so repeats of older ones
+/// pass.
+///
 /// A checkpoint is written every second, and this many take 128 KiB of it.
 const MAX_SAVED: usize = 8192;
 const HEX_DIGITS: usize = 16;
 
-/// Drops a record that is the same as a recent one.
+/// Drops a record whose `record_id` is among the last `cache.num_events` that passed, as when two sources read copies
+/// of one file side by side. With `fields.match`, log lines are compared by those fields instead. Other records, such
+/// as incident events, gaps and summaries, are always compared by `record_id`.
+///
+/// A repeat does not renew its entry, so a line that repeats for ever shows again now and then. To count repeats
+/// rather than drop them, use `condense`.
+///
+/// Each entry is a 64-bit hash, and the newest are saved in the checkpoint. A new `fields.match` empties the cache.
 #[derive(Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields)]
 pub struct DedupeOptions {
@@ -45,8 +56,7 @@ struct DedupeFields {
 #[derive(Default, Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields)]
 struct DedupeCache {
-    /// How many different records are remembered, up to 10,000,000. The newest 8192 survive a restart.
-    /// Default: 5000.
+    /// How many different records are remembered. Default: 5000.
     num_events: Option<usize>,
 }
 
@@ -77,7 +87,7 @@ impl Options<Box<dyn Transform>> for DedupeOptions {
 }
 
 struct Dedupe {
-    /// None for `record_id`.
+    /// Empty if records are compared by `record_id`.
     fields: Vec<FieldPath>,
     capacity: usize,
     known: HashSet<u64>,

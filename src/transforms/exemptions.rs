@@ -1,4 +1,4 @@
-//! What `sample` and `throttle` have in common.
+//! The records that `sample` and `throttle` never drop.
 
 use crate::conditions::{Condition, FieldPath};
 use crate::options::Mention;

@@ -15,6 +15,19 @@ use crate::record::{Batch, Field, FieldType, Level, Value, text};
 /// Sinks time, deduplicate and replay records by these.
 const FIXED: [&str; 3] = ["timestamp", "record_id", "record_type"];
 
+/// Copies, renames, removes, adds and computes fields. `copy`, `rename` and `set` read the record as it arrived, so
+/// two fields can swap names. Removals and constants follow, and `keep` comes last. Copying, renaming or removing a
+/// field that a record lacks does nothing.
+///
+/// `labels.NAME` and `etcd.NAME` are members of those objects, and `copy` can also read `incident.NAME`. etcdship's
+/// own fields keep their types, and labels are strings. `timestamp`, `record_id` and `record_type` can only be
+/// copied, as sinks and `replay` need them.
+///
+/// Removing a field does not hide its value; use `redact` for that. The value may appear in other fields, and stays
+/// in the original line, which the `raw` codec writes and a disk buffer keeps. The level's colour and Loki's
+/// `instance` label stay too.
+///
+/// Put it last: `incidents`, `condense` and the `alertmanager` sink need the fields as they were.
 #[derive(Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields)]
 pub struct FieldsOptions {
@@ -30,8 +43,8 @@ pub struct FieldsOptions {
     /// Constants to put on every record, in place of any field with the same name. Default: none.
     #[serde(default)]
     add: BTreeMap<String, serde_json::Value>,
-    /// Fields to compute, as `name: expression`, from the record as it arrives. Where a field that the expression
-    /// needs is absent, nothing is set. Default: none.
+    /// Fields to compute, as `name: expression`, in the language of conditions. Nothing is set if the expression
+    /// needs an absent field, or gives an invalid `level` or `tags`. Default: none.
     #[serde(default)]
     set: BTreeMap<String, Expression>,
     /// Fields to keep, beside `timestamp`, `record_id`, `record_type` and what the other options give. Default: all.
@@ -149,7 +162,7 @@ impl Options<Box<dyn Transform>> for FieldsOptions {
     }
 }
 
-/// For what the type of a field does not tell.
+/// Whether `value` is valid for a field that allows less than its type does.
 fn is_possible(field: &str, value: &Value<'_>) -> bool {
     match field {
         "level" => Level::named(&value.to_string()).is_some(),

@@ -1,4 +1,12 @@
-//! What happens to records between the sources and the sinks.
+//! The transforms: the steps between the sources and the sinks, one to a file or folder, each with its options.
+//!
+//! The tables below register them by their `type`. A decoder (`parse_etcd`) turns a source's lines into records.
+//! Every other transform edits a batch of records in place. They all run on the pipeline's driver task, so none may
+//! block. A router builds one transform for each of its outputs.
+//!
+//! A transform that holds records back returns them from `flush`. One that must survive a restart or a reload
+//! implements `State`, in a format that `state::formats` lists under the transform's `type`. Transforms do not depend
+//! on each other.
 
 mod condense;
 mod dedupe;

@@ -12,7 +12,11 @@ use crate::record::Batch;
 
 const UNMATCHED: &str = "_unmatched";
 
-/// Sends each record to every output whose condition it meets.
+/// Sends each record to every output whose condition it meets, and to `_unmatched` if it meets none.
+///
+/// The output `slow` of a `route` named `sorted` is read as `sorted.slow`. Something must read every output except
+/// `_unmatched`. A test of an absent field is false and its negation is true, so of two outputs with `==` and `!=`, a
+/// record that lacks the field reaches the second.
 #[derive(Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields)]
 pub struct RouteOptions {

@@ -1,4 +1,4 @@
-//! The `sample` transform: keeps one record in so many, and the same ones in every run.
+//! The `sample` transform: keeps one record in `rate`, chosen by a hash so that every run keeps the same ones.
 
 use schemars::JsonSchema;
 use serde::Deserialize;
@@ -10,19 +10,25 @@ use crate::options::{Fault, Mention, Options};
 use crate::pipeline::Transform;
 use crate::record::{Batch, Record};
 
-/// Keeps one record in so many, and the same ones in every run.
+/// Keeps about one record in `rate`, chosen by a hash of `request_id`, or of `record_id` where there is none. The
+/// lines of a request are therefore kept or dropped together, and a rerun, a restart or a second shipper keeps the
+/// same records. For the same reason, two `sample` transforms in a row with the same rate keep what one would.
+///
+/// Put it after `incidents`, which needs every line and sets `request_id`. A `key_field` or an `exclude` that fits
+/// only some lines of a request separates them from the others. etcd logs a failed request as a warning, which is not
+/// exempt; `exclude: has(error_type)` keeps those.
 #[derive(Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields)]
 pub struct SampleOptions {
     /// Keeps about one in this many. Required.
     rate: u64,
-    /// Records with the same value of this field are kept or dropped together. Default: the lines of one
-    /// request are.
+    /// The field whose value is hashed, so that each value is kept always or never. Records without it are sampled as
+    /// usual. Default: none.
     key_field: Option<FieldPath>,
     /// Records for which this holds are all kept. Default: none.
     exclude: Option<Condition>,
-    /// Whether incident events, gaps, summaries and lines of level `error` or above are all kept.
-    /// Default: true.
+    /// Whether to keep all lines of level `error` or above, and all records that are not log lines, such as incident
+    /// events, gaps and summaries. Default: true.
     spare_important: Option<bool>,
 }
 

@@ -11,13 +11,19 @@ use crate::options::{Fault, Mention, Name, Options};
 use crate::pipeline::Transform;
 use crate::record::{Batch, Record, Value};
 
+/// Limit: Bytes in the name of a tag that a `tag` transform adds. A longer name is refused.
 const MAX_NAME_BYTES: usize = 64;
 
-/// Adds tags of your own to the records that meet their conditions.
+/// Adds tags of your own, after etcdship's, to the records that meet their conditions. They appear in `tags` in JSON
+/// and logfmt and in Loki's metadata. Later conditions, and the `tags` of a `filter`, can name them.
+///
+/// Each rule sees the record as it arrived, so a rule that builds on another belongs in a second `tag` transform. A
+/// tag never opens an incident, even if it has the name of one of etcdship's.
 #[derive(Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields)]
 pub struct TagOptions {
-    /// The tags by name, each with the condition under which a record gets it. Required.
+    /// The tags by name, each with the condition under which a record gets it. A name starts with a lower-case
+    /// letter, and may also have digits, `_` and `-`. Required.
     rules: BTreeMap<String, Condition>,
 }
 
@@ -56,7 +62,7 @@ impl Options<Box<dyn Transform>> for TagOptions {
 }
 
 impl TagOptions {
-    /// All the tags of a record that gains any.
+    /// The record's full list of tags, or `None` if no rule adds a new one.
     fn tags_for(&self, record: Record<'_>) -> Option<Vec<Cow<'static, str>>> {
         let mut earned = self.rules.iter().filter(|(_, condition)| condition.matches(record)).peekable();
         earned.peek()?;

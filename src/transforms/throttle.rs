@@ -1,4 +1,4 @@
-//! The `throttle` transform: lets so many records pass in each window of event time.
+//! The `throttle` transform: passes up to `threshold` records in each window of event time.
 
 use std::collections::BTreeMap;
 
@@ -13,12 +13,24 @@ use crate::record::{Batch, Record};
 use crate::state::formats::THROTTLE;
 use crate::warnings::WarningLimiter;
 
+/// Limit: Windows for which a `throttle` keeps counts. The least recently used is forgotten, and a later record in
+/// that window starts its count afresh.
+///
 /// Several are kept, as live streams are not merged by time, and one may be catching up.
 const MAX_WINDOWS: usize = 4;
-/// In each window.
+/// Limit: Values of `key_field` that a `throttle` counts in one window. Records with other values all pass, and one
+/// warning says so.
 const MAX_KEYS: usize = 4096;
 
-/// Lets so many records pass in each window of the records' own time, and drops the rest.
+/// Passes the first `threshold` records of each window, and drops the rest. Windows go by the records' own times and
+/// start on multiples of `window_secs`, so an old file gives the same records however fast it is read.
+///
+/// Unlike in Vector, the allowance comes back all at once, so a burst across the edge of a window can pass twice the
+/// threshold. The limit can fall between the lines of a request. Put it after `incidents`, which needs every line.
+/// etcd logs a failed request as a warning, which is not exempt; `exclude: has(error_type)` passes those.
+///
+/// The counts are saved in the checkpoint. They survive a new `threshold`, and start afresh with a new `window_secs`
+/// or `key_field`.
 #[derive(Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields)]
 pub struct ThrottleOptions {
@@ -31,8 +43,8 @@ pub struct ThrottleOptions {
     key_field: Option<FieldPath>,
     /// Records for which this holds all pass, and are not counted. Default: none.
     exclude: Option<Condition>,
-    /// Whether incident events, gaps, summaries and lines of level `error` or above all pass, uncounted.
-    /// Default: true.
+    /// Whether to pass, uncounted, all lines of level `error` or above, and all records that are not log lines, such
+    /// as incident events, gaps and summaries. Default: true.
     spare_important: Option<bool>,
 }
 
@@ -69,7 +81,7 @@ struct Throttle {
     warning: WarningLimiter,
 }
 
-/// With the options that give them their meaning.
+/// The saved state. It includes the options that the counts depend on, so that a change to them is detected.
 #[derive(Serialize, Deserialize)]
 struct Counts {
     window_micros: i64,
@@ -104,7 +116,7 @@ impl Throttle {
     fn admits(&mut self, record: Record<'_>) -> bool {
         let key = self.key_field.as_ref().and_then(|field| field.hash(record, 0)).unwrap_or_default();
         let passed = &mut self.counts.window_of(record).passed;
-        // A record that cannot be counted is not known to be over the limit, so nobody has ordered it dropped.
+        // A record that cannot be counted is not known to be over the limit, so it passes.
         if passed.len() >= MAX_KEYS && !passed.contains_key(&key) {
             if self.warning.is_due() {
                 let field = self.counts.key_field.as_deref().unwrap_or_default();

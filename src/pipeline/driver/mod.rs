@@ -36,7 +36,7 @@ pub type Announcement = (String, Option<Feed>);
 
 type Channel<T> = (mpsc::Sender<T>, mpsc::Receiver<T>);
 
-/// What the driver is told of its run.
+/// The settings and channels of the driver's run.
 pub struct DriverConfig {
     pub is_live: bool,
     pub saves_checkpoints: bool,
@@ -63,7 +63,7 @@ struct Driver {
     /// The sources and the decoders of their streams.
     tasks: JoinSet<()>,
     outgoing: Vec<Outgoing>,
-    /// The latest of each sink, until a barrier or a commit takes them.
+    /// Each sink's latest pending acknowledgement, until a barrier or a commit takes them.
     pending_acks: Vec<PendingAck>,
     read: u64,
     /// Whether anything has happened since the last barrier.
@@ -147,7 +147,7 @@ impl Driver {
                 return false;
             }
         }
-        // A run that a later one continues has not seen the end of anything.
+        // If a later run will continue this one, transforms must not treat the stop as the end of input.
         let DriverConfig { is_live, saves_checkpoints, stop, .. } = &self.config;
         let continues = (*is_live || *saves_checkpoints) && stop.is_cancelled();
         let why = if continues { Flush::Stop { is_saved: *saves_checkpoints } } else { Flush::End };

@@ -47,7 +47,7 @@ impl Driver {
 
     async fn switch_to(&mut self, plan: Plan) {
         for (name, _) in self.live_sources.extract_if(.., |_, source| source.stop.is_cancelled()) {
-            self.streams.put_away(&name);
+            self.streams.keep_positions(&name);
         }
         self.graph.finish_dropped(&plan, &mut self.outgoing);
         self.send().await;

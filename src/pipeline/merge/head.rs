@@ -15,8 +15,8 @@ pub type Rank = Arc<(String, String, Option<usize>)>;
 
 pub enum StreamKind {
     Finite,
-    /// A live stream that is read only as fast as it is passed on. With the tokens of which any, once it is cancelled,
-    /// means that what has not been passed on will be read again.
+    /// A live stream that is read only as fast as it is passed on. Once any of the tokens is cancelled, the records
+    /// that have not been passed on will be read again.
     Followed(Vec<CancellationToken>),
     /// A live stream whose sender waits for delivery, so that it cannot be held back.
     Pushed,
@@ -33,7 +33,7 @@ pub struct Head {
     /// Set while the merge waits for it, to the time at which it stops waiting.
     pub awaited_until: Option<Instant>,
     pub idle_since: Option<Instant>,
-    /// Whether it came while others were being followed, and has not caught up yet.
+    /// Whether it appeared while other streams were being followed, and has not caught up yet.
     pub is_latecomer: bool,
     /// Whether its records are dropped, as they will be read again.
     pub is_cut_short: bool,

@@ -21,21 +21,22 @@ pub use head::{Rank, StreamKind};
 /// The size at which a batch of interleaved records is passed on.
 const FULL_RECORDS: usize = 512;
 const FULL_BYTES: usize = 256 << 10;
-/// How long a live run waits for a stream that neither gives records nor says that it has none, as on a hung mount.
+/// Limit: Time that a follower waits for a stream that neither gives records nor reaches its end, as on a hung mount.
+/// The other streams then go on without it.
 const MAX_STALL: Duration = Duration::from_secs(10);
 /// A finite run waits for as long as it takes.
 const NO_LIMIT: Duration = Duration::from_secs(u32::MAX as u64);
 /// Within this time the other streams of one search are announced, and those with new lines have been polled.
 pub const GATHER: Duration = Duration::from_millis(300);
-/// For this long after a sink has held everything up, an `Idle` may be from before that.
-const DOUBT_IDLE_FOR: Duration = Duration::from_secs(2);
+/// For this long after a sink has blocked the driver, an `Idle` may be stale.
+const STALE_IDLE_FOR: Duration = Duration::from_secs(2);
 
 pub enum Merged {
     /// Records of this decoder.
     Records(usize, Batch),
     /// A stream has its first position, and no record yet.
     Started,
-    /// Anything else that this stream has said, once its records before that have passed.
+    /// Any other message of this stream, once the records before it have passed.
     Control(usize, Decoded),
 }
 
@@ -46,16 +47,16 @@ pub struct Merge {
     heads: BTreeMap<usize, Head>,
     /// Heads that have a record, by its time.
     ready: BinaryHeap<Reverse<(Timestamp, Rank, usize)>>,
-    /// Heads whose next record must be seen before any can be passed on, by the time at which that is given up.
+    /// Heads whose next record must be seen before any can be passed on, by the deadline of that wait.
     awaited: BTreeSet<(Instant, usize)>,
     /// Heads whose inbox is to be looked at.
     unchecked: VecDeque<usize>,
     /// Followed streams with a backlog. While there is none, live records need no order.
     behind: BTreeSet<usize>,
     paused_until: Option<Instant>,
-    /// While the first backlog waits for a pipe that has said nothing, when to ask again and when to give up.
+    /// While the first backlog waits for a silent pipe: when to check again, and when to give up.
     awaits_pipe: Option<(Instant, Instant)>,
-    doubts_idle_until: Option<Instant>,
+    idle_is_stale_until: Option<Instant>,
     has_started: bool,
 }
 
@@ -79,7 +80,7 @@ impl Merge {
     }
 
     pub fn note_back_pressure(&mut self) {
-        self.doubts_idle_until = Some(Instant::now() + DOUBT_IDLE_FOR);
+        self.idle_is_stale_until = Some(Instant::now() + STALE_IDLE_FOR);
     }
 
     pub fn has_backlog(&self) -> bool {
@@ -181,10 +182,10 @@ impl Merge {
 
     fn note_idle(&mut self, stream: usize) {
         let now = Instant::now();
-        let is_doubted = self.doubts_idle_until.is_some_and(|until| now < until);
+        let is_idle_stale = self.idle_is_stale_until.is_some_and(|until| now < until);
         let head = self.head(stream);
         (head.idle_since, head.is_latecomer) = (Some(now), false);
-        if is_doubted && !matches!(head.kind, StreamKind::Pushed) {
+        if is_idle_stale && !matches!(head.kind, StreamKind::Pushed) {
             self.await_for(stream, Some(GATHER));
         } else {
             self.await_for(stream, None);

@@ -1,7 +1,8 @@
 //! The `condense` transform: one record for a request's lines, and one for a line's repeats.
 //!
-//! Each stream is its own clock, so what comes out depends neither on how records were batched nor on
-//! how far one stream lags behind another.
+//! `requests` joins the lines of a request, `repeats` counts the lines that `similarity` hashes alike, and `snapshot`
+//! saves what both hold back. Time is measured by each stream's own timestamps, so the output depends neither on how
+//! records were batched nor on how far one stream lags behind another.
 
 mod repeats;
 mod requests;
@@ -21,9 +22,47 @@ use crate::record::{Batch, Fields, Origin, Record, RecordType, Timestamp};
 use repeats::Repeats;
 use requests::Requests;
 
-/// What a stream, or a line that may be repeated, counts for against `max_size`.
+/// The estimated memory of a stream, or of a line that may be repeated, as counted against `max_size`.
 const ENTRY_BYTES: usize = 128;
 
+/// Joins the lines of each request into one record, and replaces a line's repeats with a count. The sum of
+/// `line_count`, taken as 1 where absent, always equals the number of lines that went in. Other records pass
+/// untouched. Put it after `incidents`, which needs every line and sets `request_id`.
+///
+/// **Requests.** The apply, trace and stats lines become one `log` record, of which the `raw` codec writes all the
+/// lines. A write that is slow on several members keeps a record for each, so count `request_primary`. A request is
+/// never treated as a repeat.
+///
+/// | Field | Comes from |
+/// |---|---|
+/// | `record_id`, `timestamp`, `message`, `event_name`, `caller`, `log_line` | The first line |
+/// | `level`, the sizes, `response_count` | The highest value |
+/// | `duration_ms`, `started_at` | The line with the longest duration |
+/// | `tags`, `etcd` | All lines. If a member of `etcd` differs, the later is named `trace-NAME` or `stats-NAME` |
+/// | The `incident_` fields | The last line that has them |
+/// | Any other | The first line that has it |
+///
+/// **Repeats.** A line is sent at once. Its repeats in the same stream become one `summary` record for each `window`,
+/// until a window passes without any. The summary has the fields of the slowest repeat, or else the first.
+/// `line_count` repeats lie from `first_timestamp` to `timestamp`, and `repeat_of` names the line that was sent.
+/// Their order is lost, and the `raw` codec omits summaries. Lines at level `panic` or `fatal`, and lines that an
+/// incident cites, are always sent.
+///
+/// Lines are alike if their member, level, message, peer, error, stack, incident, added tags and fields, and `etcd`
+/// members are equal. These differences are ignored:
+///
+/// - ids of traces and retried reads, and the indices in a `read.loop_trace`
+/// - client ports (32768 and up) after an IP address
+/// - RFC 3339 times
+/// - timings of a line with a duration, within one band: under 1 s, 1 to 4 s, 4 to 16 s, and so on
+///
+/// **Delay.** Waits are measured in each stream's own time, so finite input always gives the same output. A follower
+/// also releases records by the wall clock. Held records come out late, so keep `window` within what the destination
+/// accepts out of order: an hour for Loki, by default.
+///
+/// A stop releases everything. With a `state_dir`, held records survive a kill. Records sent after the last
+/// checkpoint are then sent again with the same ids, unless the wall clock had cut a request or window short; then
+/// the counts can be off by those lines.
 #[derive(Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields, default)]
 pub struct CondenseOptions {
@@ -35,7 +74,8 @@ pub struct CondenseOptions {
     repeats: bool,
     /// For how long repeats are counted before their summary is sent. Default: `1m`.
     window: Period,
-    /// The most that is held back, over all streams. On reaching it, all is sent on. Default: `8MiB`.
+    /// The estimated memory for all that is held back, from `1KiB` to `1GiB`. On reaching it, everything is sent on.
+    /// Default: `8MiB`.
     max_size: ByteSize,
 }
 
@@ -94,7 +134,7 @@ struct Moment {
     seen: Instant,
 }
 
-/// What has shown that time passes.
+/// The event that advances time: a line, a tick of the wall clock, or the end of input.
 #[derive(Clone, Copy)]
 enum Now {
     Line(Moment),
@@ -144,7 +184,7 @@ impl Condense {
         self.held_bytes = self.held_bytes + stream.bytes() - before;
     }
 
-    /// In order of time, as far as the streams agree on it.
+    /// Releases what is due in all streams, sorted by time.
     fn release(&mut self, now: Now) -> Batch {
         let (mut released, mut sorted) = (Batch::default(), Batch::default());
         self.streams.retain(|_, stream| {
@@ -204,7 +244,7 @@ fn stream_of(origin: &Origin) -> u64 {
     xxh3_64_with_seed(origin.log_stream.as_bytes(), cluster)
 }
 
-/// About what a held line takes. It is the same after a restore, so that `max_size` is met at the same line.
+/// The estimated memory of a held line. It is the same after a restore, so that `max_size` is met at the same line.
 fn weight(line: Record<'_>) -> usize {
     size_of::<Fields>() + 2 * line.raw().len()
 }

@@ -29,7 +29,7 @@ pub struct Tally {
 #[derive(Default)]
 pub struct Repeats {
     runs: VecDeque<Run>,
-    /// For each likeness, how many runs began before its own.
+    /// For each similarity hash, the sequence number of its run. Its index in `runs` is that less `ended`.
     numbers: HashMap<u64, usize>,
     ended: usize,
     bytes: usize,
@@ -79,7 +79,7 @@ impl Repeats {
         self.runs.push_back(run);
     }
 
-    /// False if the line is to pass as it is.
+    /// Counts the line if it is a repeat. Returns false if the caller should pass it on unchanged.
     pub fn take(&mut self, input: &Batch, index: usize, now: Moment) -> bool {
         let line = input.record(index);
         if line.level() >= Level::Panic {
@@ -96,8 +96,8 @@ impl Repeats {
             return false;
         }
         let (before, time) = (run.bytes(), now.logged);
-        let untold = || Box::new((Tally { count: 0, first: time, last: time }, Batch::default()));
-        let (tally, example) = &mut **run.repeats.get_or_insert_with(untold);
+        let empty_tally = || Box::new((Tally { count: 0, first: time, last: time }, Batch::default()));
+        let (tally, example) = &mut **run.repeats.get_or_insert_with(empty_tally);
         *tally = Tally { count: tally.count + 1, first: tally.first.min(time), last: tally.last.max(time) };
         if example.is_empty() || line.fields.duration > example.record(0).fields.duration {
             *example = Batch::with_capacity(1, 0);

@@ -7,7 +7,10 @@ use super::{Moment, Now, weight};
 use crate::etcd::json;
 use crate::record::{Batch, Condensed, Fields, Raw, Record, RecordId, RequestLine, Value};
 
-/// Requests of one stream that wait for more lines. `incidents` joins no more than this either.
+/// Limit: Requests of one stream that `condense` holds while it waits for their other lines. The oldest is sent on as
+/// it is.
+///
+/// `incidents` joins no more than this either.
 const MAX_WAITING: usize = 256;
 
 pub struct Request {
@@ -38,7 +41,7 @@ impl Requests {
         self.waiting.push_back(request);
     }
 
-    /// False if the line is to pass as it is.
+    /// Holds the line for its request. Returns false if the caller should pass it on unchanged.
     pub fn take(&mut self, input: &Batch, index: usize, now: Moment, out: &mut Batch) -> bool {
         let line = input.record(index);
         let (Some(id), kind) = (line.fields.request.id, line.fields.request.line) else { return false };

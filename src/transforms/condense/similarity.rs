@@ -1,4 +1,4 @@
-//! When two lines say the same thing. Whatever is not known to be incidental tells them apart.
+//! A hash that is equal for lines that repeat each other. It covers everything not known to be incidental.
 
 use xxhash_rust::xxh3::xxh3_64_with_seed;
 
@@ -23,7 +23,7 @@ pub fn of(line: Record<'_>) -> u64 {
     let fields = line.fields;
     let mut similarity = SimilarityHash { hash: 0, is_timed: fields.duration.is_some() };
     let id = |id: Option<MemberId>| id.map_or(0, MemberId::get);
-    // Below a second, then by powers of four: a far slower line is news.
+    // Below a second, then by powers of four: a far slower line is not a repeat.
     let magnitude =
         fields.duration.and_then(|took| took.as_secs().checked_ilog(4)).map_or(0, |power| power + 1);
     let numbers = [id(line.origin.member_id), id(fields.peer_id), fields.level as u64, magnitude.into()];

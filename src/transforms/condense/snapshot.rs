@@ -1,4 +1,4 @@
-//! What is held back, in a checkpoint. It says nothing of the options, so any `condense` can take it over.
+//! Saves the records that `condense` holds back. No option is saved, so a `condense` with other options can load it.
 
 use std::collections::{BTreeMap, HashMap};
 use std::sync::Arc;
@@ -28,7 +28,7 @@ struct SavedStream {
     runs: Vec<SavedRun>,
 }
 
-/// A list, as most runs have no repeats and the names would be half of them.
+/// Saved as a JSON array, as most runs have no repeats and field names would double their size.
 #[derive(Serialize, Deserialize)]
 struct SavedRun(u64, RecordId, Timestamp, Option<(Tally, Vec<Line>)>);
 

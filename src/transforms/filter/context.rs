@@ -6,14 +6,17 @@ use foldhash::HashMap;
 
 use crate::record::{Batch, Record, RecordType};
 
+/// Limit: Lines of context on each side of a match, for `--context` or a `filter`. A larger number is refused.
 pub const MAX_LINES: usize = 1000;
-/// Of lines that are held for all streams together. Past it, the streams that come later hold none.
+/// Limit: Bytes of lines that `--context` or a `filter` holds for all streams, in case a match follows. Further
+/// streams hold none, so their matches can lack earlier lines.
 const MAX_HELD_BYTES: usize = 64 << 20;
 const MAX_STREAMS: usize = 65_536;
 
 #[derive(Default)]
 struct Stream {
-    /// Its latest lines that were not passed on: from earlier batches, and then by their places in this one.
+    /// Its latest lines that were not passed on. `earlier` has those from previous batches, and `current` the indices
+    /// of those in this batch.
     earlier: Batch,
     current: VecDeque<usize>,
     /// How many more lines follow the last match.

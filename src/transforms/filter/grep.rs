@@ -9,11 +9,11 @@ use crate::wording;
 
 pub struct Grep {
     pattern: Regex,
-    /// Whether it can only match text that stands as it is in a record's buffer, among its words, or in its origin.
+    /// Whether every match must appear verbatim in the record's text buffer, its static strings or its origin.
     is_plain: bool,
-    /// The answers for etcdship's own words, such as tags, by their addresses and lengths.
+    /// Cached results for static strings, such as tags, by address and length.
     words: HashMap<(usize, usize), bool>,
-    /// The answer for each origin of the current batch.
+    /// The cached result for each origin of the current batch.
     origins: Vec<Option<bool>>,
     /// Whether the pattern may have been copied from a message as it is shown, with a name in place of an id.
     names_a_member: bool,

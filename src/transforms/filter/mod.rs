@@ -13,6 +13,12 @@ use crate::record::{Batch, Clock, Level, Record, RecordType};
 use context::Context;
 use grep::Grep;
 
+/// Keeps the records that pass every test it is given, and needs at least one test. The options are those behind the
+/// command's flags, such as `--level` and `--where`.
+///
+/// No record is exempt, so add `|| record_type != "log"` to a condition to keep incident events. Put it after
+/// `incidents`, which needs every line, and before transforms that edit or tag records, as edited records are slower
+/// to test. What it drops is counted as `filtered` in the line that ends a run.
 #[derive(Debug, Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields)]
 pub struct FilterOptions {
@@ -39,12 +45,13 @@ pub struct FilterOptions {
     grep: Vec<String>,
     /// Only the lines and events of the incident whose id starts like this. Default: any record.
     incident: Option<String>,
-    /// Also this many lines of the same stream before and after each that passes, up to 1000. Default: 0.
+    /// Also keeps this many lines of the same stream before and after each line that passes. The earlier lines come
+    /// out with the match, so they can follow later lines of another stream. Default: 0.
     #[serde(default)]
     context: usize,
 }
 
-/// A key with nothing after it is a slip, and not a wish for every record.
+/// Rejects a `condition:` with no value, which is more likely a mistake than a wish to keep every record.
 fn not_empty<'de, D: Deserializer<'de>>(deserializer: D) -> Result<Option<Condition>, D::Error> {
     Condition::deserialize(deserializer).map(Some)
 }

@@ -12,12 +12,14 @@ use super::tokens::{Splice, Tokens};
 use crate::record::Record;
 use crate::state::formats::REDACT;
 
+/// Limit: Names of members and hosts that `redact` learns. It warns once, and misses further names where only a
+/// learned name would be recognised.
 const MAX_NAMES: usize = 100_000;
-/// That of a name in the DNS.
+/// The longest name that the DNS allows.
 const LONGEST_NAME: usize = 253;
-/// Names that tell nothing, and are everyday words of etcd's log.
+/// Names that identify nobody, and are everyday words of etcd's log.
 const COMMON_NAMES: [&str; 2] = ["etcd", "default"];
-/// A file is often named after its member, which its first lines do not tell yet. These are hashed whole.
+/// Hashed whole, as a file is often named after its member, whose name its first lines do not reveal.
 const STREAM_FIELDS: [&str; 3] = ["log_stream", "log_file", "instance"];
 /// Fields and members that hold nothing but hosts, perhaps with ports.
 const HOST_FIELDS: [&str; 14] = [
@@ -81,7 +83,7 @@ impl Hosts {
         }
     }
 
-    /// Takes note of the names that a record gives, and its origin if that is new.
+    /// Learns the names in a record, and those in its origin if that is new.
     pub fn learn(&mut self, record: Record<'_>, is_new_origin: bool) {
         let (origin, mut names) = (record.origin, Vec::new());
         if is_new_origin && self.hashes_members {
@@ -129,7 +131,7 @@ impl Hosts {
         Ok(())
     }
 
-    /// The text of the field or member called `name`.
+    /// Hashes the hosts and names in the text of the field or member called `name`.
     pub fn hide<'a>(&self, name: &str, text: &'a str) -> Cow<'a, str> {
         if self.hashes_members && STREAM_FIELDS.contains(&name) {
             let mut token = String::new();

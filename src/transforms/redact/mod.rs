@@ -1,4 +1,7 @@
-//! The `redact` transform. Each record is written afresh, so that no text passes that was not looked at.
+//! The `redact` transform. Each record is rebuilt from its redacted fields, so that no text passes unchecked.
+//!
+//! Each text goes through `objects` (keys and Kubernetes names), then `hosts` (addresses and learned names), then the
+//! user's patterns. `tokens` makes the keyed hashes.
 
 mod hosts;
 mod objects;
@@ -19,7 +22,7 @@ use hosts::Hosts;
 use objects::Objects;
 use tokens::Tokens;
 
-/// The members of an incident that hold etcdship's own words, ids and times, which sinks read.
+/// The members of an incident that hold only enum values, ids and times. Sinks read them, so they are not redacted.
 const INCIDENT_WORDS: [&str; 14] = [
     "id",
     "status",
@@ -37,13 +40,46 @@ const INCIDENT_WORDS: [&str; 14] = [
     "timestamp",
 ];
 
+/// Replaces names, addresses and patterns in every text of a record, including `etcd`, `incident`, `labels`, added
+/// fields, Loki's labels and Kafka's key. The original line is discarded; the `raw` codec and disk buffers get one
+/// rebuilt in zap's JSON. Credentials that etcd logs are masked without `redact`.
+///
+/// Put it straight after `parse_etcd`; `incidents` works on hashed records. Placed later, it redacts incident events
+/// too, but cannot learn names from records that were filtered out, and a pattern can miss text that an incident has
+/// shortened.
+///
+/// A token is `name-` or `host-` and the first 16 hex digits of the name's HMAC-SHA256, so records can still be
+/// joined. `printf %s NAME | openssl dgst -sha256 -hmac KEY` finds the digits. Host and member names are lower-cased
+/// first. From its first byte that is not printable ASCII, the rest of a name gets its own token, `·bytes-…`.
+///
+/// - `object_names` hashes `k8s_namespace`, `k8s_name` and each part of a key: in fields, request text, traces and
+///   incidents, and in any path below `/registry/`, `/kubernetes.io/` or `/openshift.io/`. There the root, API group
+///   and resource stay readable, as does a range's closing `0`.
+/// - `addresses` hashes IP addresses and `ip-10-0-0-1` anywhere, and a peer's host name once the log has shown it. It
+///   hashes other host names in address fields, URLs and Go's network and certificate errors, and dotted names before
+///   a port. Ports and URL paths stay.
+/// - `member_names` hashes the names of members, nodes and pods anywhere, once they are known, except `etcd` and
+///   `default`. It hashes `log_stream`, `log_file` and Loki's `instance` whole.
+///
+/// **Not covered**, so read a sample of your output before it leaves:
+///
+/// - User and role names, `cluster_name`, `labels`, `pod_namespace`, the cluster's token, paths on disk and custom
+///   resources' groups, except for addresses and member names in them. Use `patterns`, or remove them with `fields`.
+/// - A bare name anywhere else, such as an object's name in a foreign line, or a member's name before the log or the
+///   configuration has given it.
+/// - A name that `fields` has copied or renamed upstream.
+/// - Numbers, times, member and cluster ids, etcdship's own values such as `event_name`, and field names.
+/// - `record_id`, an unkeyed hash of the original line. Whoever can guess a whole line and its place can confirm it.
+/// - Other branches, etcdship's own log, and the state folder, where checkpoints hold names and addresses in the
+///   clear.
 #[derive(Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields)]
 pub struct RedactOptions {
-    /// Regular expressions, whose matches are replaced in every text of a record. Default: none.
+    /// Regular expressions in the syntax of Rust's `regex` crate, whose matches are replaced after hashing. Each sees
+    /// one field's text at a time, without JSON's escapes. Default: none.
     #[serde(default)]
     patterns: Vec<String>,
-    /// What stands in place of a match. Default: `[redacted]`.
+    /// The literal text that replaces a match. Default: `[redacted]`.
     replacement: Option<String>,
     /// What to replace with tokens, which are the same for the same name and `key`. Default: nothing.
     #[serde(default)]
@@ -166,8 +202,8 @@ impl State for Redact {
 }
 
 impl Redact {
-    /// The plain text of the field, or the member, called `name`.
-    /// Patterns come last, as they could remove what a key or an address is recognised by.
+    /// Redacts the unescaped text of the field or member called `name`. Patterns come last, as they could remove what
+    /// a key or an address is recognised by.
     fn plain<'a>(&self, name: &str, plain: &'a str) -> Cow<'a, str> {
         let mut text = match (&self.objects, &self.request_names) {
             (Some(objects), Some(names)) => objects.hide_in_request(name, plain, names),
@@ -189,7 +225,7 @@ impl Redact {
         }
     }
 
-    /// Every string in the JSON of the field `field`, each under the name of the member that it is in.
+    /// Redacts every string in the JSON of `field`, each under the name of the member that holds it.
     fn json(&self, field: &str, json: &str, out: &mut String) {
         let (mut rest, mut member, is_incident) = (json, field, field == "incident");
         while let Some((before, opened)) = rest.split_once('"') {

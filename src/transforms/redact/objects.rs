@@ -19,7 +19,7 @@ pub struct Objects {
     /// What ends a key in a trace, which has no quotes.
     traced_end: Regex,
     /// A request as `incidents` names it.
-    told_request: Regex,
+    incident_request: Regex,
     /// A path of Kubernetes' API, up to its version, and then the rest with any query.
     api_path: Regex,
 }
@@ -35,7 +35,7 @@ impl Objects {
             )),
             api_path: regex(r#"(/api/v1/|/apis/[^/\s]+/[^/\s]+/)([^\s",?]*)(\?[^\s"]*)?"#),
             traced_end: regex(r"; (?:[a-z_]+:|\})"),
-            told_request: regex(concat!(
+            incident_request: regex(concat!(
                 r"(?s)(?:^|such as |fails on .* after \S+: )",
                 r"(get|list|count|create|update|delete|range|txn|put|delete_range|auth|other|request) ",
                 r"(.+?)(?: of [\d.]+ [kMG]?B takes \d| takes [\d.]+\S*s (?:to apply )?on | \((?:[^(]|\(.*\))*\)\.?$)",
@@ -43,27 +43,27 @@ impl Objects {
         }
     }
 
-    /// The text of the field or member called `name`.
+    /// Hashes the keys and object names in the text of the field or member called `name`.
     pub fn hide<'a>(&self, name: &str, text: &'a str) -> Cow<'a, str> {
         let mut out = String::new();
         match name {
             "k8s_namespace" | "k8s_name" => self.write_name(text, &mut out),
             "request_key" | "key" | "range_begin" | "range-begin" => self.write_key(text, false, &mut out),
             "request_range_end" | "range_end" | "range-end" => self.write_key(text, true, &mut out),
-            "summary" | "note" => return self.hide_told(text),
+            "summary" | "note" => return self.hide_in_incident(text),
             _ => return self.hide_keys(text),
         }
         out.into()
     }
 
-    /// The same for a record of the API server's, which names an object in its path, its key and its errors.
+    /// As [`Self::hide`], for an API server's record, which names an object in its path, its key and its errors.
     pub fn hide_in_request<'a>(&self, name: &str, text: &'a str, names: &[String]) -> Cow<'a, str> {
         if matches!(name, "k8s_namespace" | "k8s_name") {
             return self.hide(name, text);
         }
         let hide_path = |found: &Captures<'_>| {
             let mut out = found[1].to_owned();
-            // Resources and names take turns. A query can select by any name.
+            // Resources and names alternate in the path. A query can select by any name.
             for (index, part) in found[2].split('/').enumerate() {
                 out.extend((index > 0).then_some('/'));
                 if index % 2 == 1 { self.write_name(part, &mut out) } else { out.push_str(part) }
@@ -119,8 +119,8 @@ impl Objects {
     }
 
     /// `get leases kube-system/kube-scheduler`, `list pods in shop` or `put /a/key`.
-    fn hide_told<'a>(&self, text: &'a str) -> Cow<'a, str> {
-        let found = self.told_request.captures(text).and_then(|found| found.get(1).zip(found.get(2)));
+    fn hide_in_incident<'a>(&self, text: &'a str) -> Cow<'a, str> {
+        let found = self.incident_request.captures(text).and_then(|found| found.get(1).zip(found.get(2)));
         let Some((verb, object)) = found else { return self.hide_keys(text) };
         let mut out = self.hide_keys(&text[..object.start()]).into_owned();
         if K8S_VERBS.contains(&verb.as_str()) {
