@@ -1,4 +1,4 @@
-//! The `host` source: what the program that embeds etcdship hands over.
+//! The `host` source: messages from the program that embeds etcdship.
 
 use std::cell::Cell;
 
@@ -19,21 +19,23 @@ tokio::task_local! {
     static MESSAGES: Cell<Option<mpsc::Receiver<HostMessage>>>;
 }
 
-/// A message for the `host` source. `delivered` is dropped if it never will be.
+/// A message for the `host` source. `delivered` fires on delivery, and is dropped if the message is never delivered.
 pub struct HostMessage {
     pub message: Message,
     pub delivered: oneshot::Sender<()>,
 }
 
-/// Has the `host` source that `build` makes take these messages. False if it makes none.
+/// Runs `build`, and gives `messages` to the `host` source that it creates. Also returns whether it created one.
 pub fn feeding<T>(messages: mpsc::Receiver<HostMessage>, build: impl FnOnce() -> T) -> (T, bool) {
     MESSAGES.sync_scope(Cell::new(Some(messages)), || (build(), MESSAGES.with(Cell::take).is_none()))
 }
 
-/// Messages that are on their way to the sinks at once.
-const UNDER_WAY: usize = 16;
+/// Messages that may wait for delivery at the same time.
+const MAX_IN_FLIGHT: usize = 16;
 
-/// Takes what the Fluent Bit plugin, or another program that embeds etcdship, hands over.
+/// Receives messages from the Fluent Bit plugin, or from another program that embeds etcdship. A message is
+/// acknowledged once every sink, or its disk buffer, has its records. A pipeline can have only one `host` source, and
+/// `etcdship run` refuses a pipeline that has one.
 #[derive(Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields)]
 pub struct HostOptions {}
@@ -62,13 +64,13 @@ impl Source for Host {
             let message_sender = MessageSender::open(&output).await;
             let messages = futures_util::stream::poll_fn(move |context| self.0.poll_recv(context));
             let serve = messages
-                .for_each_concurrent(UNDER_WAY, move |message| pass_on(message, message_sender.clone()));
+                .for_each_concurrent(MAX_IN_FLIGHT, move |message| deliver(message, message_sender.clone()));
             output.stop.run_until_cancelled(serve).await;
         })
     }
 }
 
-async fn pass_on(HostMessage { message, delivered }: HostMessage, message_sender: MessageSender) {
+async fn deliver(HostMessage { message, delivered }: HostMessage, message_sender: MessageSender) {
     if message_sender.deliver(message).await.is_ok() {
         // The host may have stopped waiting.
         let _ = delivered.send(());

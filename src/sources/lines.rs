@@ -12,7 +12,7 @@ use crate::record::{Block, MAX_RECORD_BYTES};
 /// How much of an overlong line is kept: enough for framing to see that it is too long.
 const KEPT_OF_LONG_LINE: usize = MAX_RECORD_BYTES + 1;
 
-/// A place between two lines of a file.
+/// A position between two lines of a file.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub struct LinePosition {
     pub offset: u64,
@@ -37,7 +37,7 @@ pub struct LineReader<R> {
 }
 
 impl<R: Read> LineReader<R> {
-    /// `reader` must stand at `position`.
+    /// `reader` must be positioned at `position`.
     pub fn new(reader: R, file: Option<Arc<str>>, block_bytes: usize, position: LinePosition) -> Self {
         Self {
             reader,
@@ -84,13 +84,13 @@ impl<R: Read> LineReader<R> {
         }
     }
 
-    /// How much is kept of the line that is being read. A store's whole answer may be one line.
+    /// How many bytes to keep of the current line. An export gets more, as a store's whole response may be one line.
     fn kept_of_line(&self, length: usize) -> usize {
         let is_export = length >= KEPT_OF_LONG_LINE && is_json_export(&self.partial);
         if is_export { MAX_EXPORT_BYTES } else { KEPT_OF_LONG_LINE }
     }
 
-    /// The last line, if it has no newline. For when no more can come.
+    /// The last line, if it has no newline. Call it only when no more data can come.
     pub fn take_rest(&mut self) -> Option<Block> {
         let mut bytes = Some(std::mem::take(&mut self.partial)).filter(|bytes| !bytes.is_empty())?;
         if bytes.len() < bytes.capacity() / 4 {
@@ -125,7 +125,7 @@ impl<R: Read> LineReader<R> {
         }
         let start = self.partial.len();
         self.partial.reserve_exact(self.block_bytes);
-        // A pipe with nothing to give ends it early.
+        // On a pipe with no more data, this returns early with `WouldBlock`.
         let outcome = self.reader.by_ref().take(self.block_bytes as u64).read_to_end(&mut self.partial);
         match (outcome, self.partial.len() - start) {
             (Err(error), 0) => Err(error),

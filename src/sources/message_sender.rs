@@ -1,4 +1,4 @@
-//! The way in for messages whose senders wait until they are delivered.
+//! Passes messages into the pipeline for sources whose senders wait for delivery.
 
 use futures_util::StreamExt;
 use tokio::sync::mpsc;
@@ -6,7 +6,7 @@ use tokio::sync::mpsc;
 use crate::pipeline::{CommitToken, Feed, Shard, SourceEvent, SourceOutput};
 use crate::record::Message;
 
-/// Feeds that are decoded side by side.
+/// Feeds that are decoded in parallel. A message's routing key selects its feed.
 const FEEDS: usize = 8;
 /// Messages that wait for one feed. The source bounds their size, and how many senders wait behind them.
 const QUEUE: usize = 64;
@@ -38,7 +38,8 @@ impl MessageSender {
         self.enqueue(message).await?.await
     }
 
-    /// The first half of [`Self::deliver`], which returns the second. If it is cancelled nothing is delivered.
+    /// Queues the message, and returns a future that resolves on delivery. If this call is cancelled, nothing is
+    /// delivered.
     pub async fn enqueue(
         &self,
         message: Message,

@@ -1,4 +1,17 @@
-//! Where lines come from.
+//! Sources: the components that bring input into a pipeline.
+//!
+//! A source only reads; parsing happens in the decoder. It announces one `Feed` for each input that must stay in
+//! order, and sends `SourceEvent`s through it. Feeds are of two kinds:
+//!
+//! - Feeds of lines (`file`, `stdin`, `journald`, `etcd_metrics`) carry blocks of whole lines. A source that can
+//!   resume attaches its position, which the pipeline saves once the sinks have acknowledged everything before it.
+//!   `lines` cuts bytes into such blocks.
+//! - Feeds of messages (`http`, `host`, `kafka`, `loki`) carry self-contained messages, with metadata that names the
+//!   stream and the cluster. `message_sender` serves the sources whose senders wait for delivery.
+//!
+//! A source never saves a position, commits an offset or answers a sender with success before delivery. It reports
+//! input that it cannot read through `Reading::fail`, which makes the run end with status 1, and input that it knows
+//! to be lost as a `SourceEvent::Gap`.
 
 mod etcd_metrics;
 mod file;

@@ -11,6 +11,12 @@ use super::file::read_pipe;
 use crate::options::Options;
 use crate::pipeline::{Source, SourceOutput};
 
+/// Reads standard input until it closes. Like a file, it may be compressed, or be a tar or zip archive. Its stream is
+/// named `stdin`.
+///
+/// A pipe cannot be read again, so there is no checkpoint: records that are only in memory are lost if etcdship is
+/// killed. After SIGINT or SIGTERM the pipe is read a little longer, so that the last lines of an etcd that is
+/// shutting down too are not lost.
 #[derive(Debug, Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields)]
 pub struct StdinOptions {

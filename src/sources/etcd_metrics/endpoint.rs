@@ -15,10 +15,12 @@ use crate::warnings::WarningLimiter;
 use crate::web::{self, Client, ConnectionOptions, Reply};
 use crate::wording;
 
+/// Limit: Size of a member's `/metrics` reply. The sample counts as failed, with a warning.
+///
 /// etcd's are about 150 kB, and those of k3s a few times that.
 const MAX_METRICS_BYTES: usize = 8 << 20;
 const MAX_HEALTH_BYTES: usize = 64 << 10;
-/// While no member has answered at an address, it is said this often.
+/// How often to warn of an address that has never answered, or whose reply is unusable.
 const WARN_EVERY: Duration = Duration::from_secs(600);
 
 pub struct Endpoint {
@@ -69,7 +71,7 @@ impl Endpoint {
         })
     }
 
-    /// Appends its part of a scrape.
+    /// Appends the member's metrics and health, or the failure, to the text of a scrape.
     pub async fn scrape(&mut self, out: &mut String) {
         let deadline = Instant::now() + self.timeout;
         match self.metrics(deadline).await {
@@ -91,8 +93,8 @@ impl Endpoint {
         }
     }
 
-    /// A refusal is tried again, so that an idle connection that was closed is no death, and a clean stop's lines
-    /// come before the sample.
+    /// A refused connection is retried once, so that a closed idle connection is not taken for a dead member, and so
+    /// that the log lines of a clean stop arrive before the sample.
     async fn metrics(&self, deadline: Instant) -> Result<String, Failure> {
         match self.ask_for_metrics(deadline).await {
             Err(Failure(ScrapeFailure::Refused, _)) => sleep(self.timeout / 4).await,
@@ -142,7 +144,7 @@ impl Endpoint {
         }
     }
 
-    /// `None` if it cannot be told.
+    /// `None` if the member's health cannot be determined.
     async fn health(&self, deadline: Instant) -> Option<Health> {
         let has_time = deadline.saturating_duration_since(Instant::now()) >= self.timeout * 3 / 4;
         let reply = match self.ask_for_health(None, deadline).await {

@@ -24,7 +24,14 @@ use crate::state::formats::ENDPOINT_POSITION;
 use crate::web::WithConnection;
 use endpoint::Endpoint;
 
-/// Samples members' `/metrics` and `/health`, which show a dead member and an alarm that no log does.
+/// Samples members' `/metrics` and `/health`, which show what no log does: a dead or frozen member, a standing alarm,
+/// sync times and the database's growth. Each member gives one record with `record_type: sample` in each interval,
+/// also when it does not answer. Send them through `parse_etcd` to `incidents`, which matches a sample to its
+/// member's log by the member's id. A sink sends samples only if it has `include_samples: true`.
+///
+/// Redirects are not followed. An address that has never answered, or whose reply is unusable, gets a warning every
+/// ten minutes. With a `state_dir`, a later run knows which members have answered. The host's `/proc/pressure` files
+/// are read too, for a member on loopback or if `cgroups` is set.
 #[derive(Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields)]
 pub struct EtcdMetricsOptions {
@@ -34,7 +41,7 @@ pub struct EtcdMetricsOptions {
     /// The time between two samples, from 1 to 60. A member has four fifths of it to answer. Default: 5.
     scrape_interval_secs: Option<f64>,
     /// The folders of etcd's cgroup: one under v2, and that of the `cpu` controller under v1. One that is absent is
-    /// passed over. Default: none.
+    /// skipped. Default: none.
     #[serde(default)]
     cgroups: Vec<PathBuf>,
 }

@@ -16,8 +16,8 @@ pub fn files(cgroups: &[PathBuf], is_on_this_host: bool) -> Vec<PathBuf> {
     of_cgroups.chain(of_host.map(PathBuf::from)).collect()
 }
 
-/// Their part of a scrape. A file that cannot be read is left out: a kernel may lack it, and a cgroup goes with its
-/// process.
+/// Returns the files' part of a scrape. An unreadable file is left out: the kernel may lack it, and a cgroup
+/// disappears with its process.
 pub fn read(files: &[PathBuf]) -> String {
     let mut text = String::new();
     for path in files {

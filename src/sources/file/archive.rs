@@ -1,4 +1,4 @@
-//! Finds the logs in tar and zip archives. An entry's name is only ever text: nothing is written under it.
+//! Finds the logs in tar and zip archives. An entry's name is never used as a path to write to.
 
 use std::cell::Cell;
 use std::ffi::OsStr;
@@ -15,17 +15,22 @@ use super::skip::{NotLog, Skipped, not_log};
 use super::storage::{Section, TempStore};
 use crate::pipeline::Reading;
 
-/// Archives inside archives.
+/// Limit: Levels of archives inside each other. A deeper archive is not read, and the exit status is 1.
 const MAX_DEPTH: usize = 3;
-/// What one input may unpack to, with the archives inside it.
+/// Limit: Unpacked size of an archive, including the archives inside it. The rest is not read, and the exit status is
+/// 1.
 const MAX_UNPACKED_BYTES: u64 = 32 << 30;
-/// Likewise.
+/// Limit: Entries in an archive, including the archives inside it. The rest are not read, and the exit status is 1.
 const MAX_ENTRIES: u64 = 250_000;
+/// Limit: Length of an entry's name in an archive. The rest of that archive is not read, and the exit status is 1.
 const MAX_NAME_BYTES: usize = 1024;
-/// Between two entries of a tar archive: long names and attributes, which are read into memory, and padding.
+/// Limit: Headers and padding between two entries of a tar archive. The rest of that archive is not read, and the
+/// exit status is 1.
+///
+/// Long names and attributes are read into memory.
 const MAX_HEADER_BYTES: u64 = 16 << 20;
 const TAR_BLOCK_BYTES: u64 = 512;
-/// An entry is judged by this much before it is written to disk.
+/// How much of an entry is read to decide whether it is a log, before any of it is written to disk.
 const FIRST_READ_BYTES: u64 = 64 << 10;
 
 #[derive(Debug, thiserror::Error)]
@@ -48,7 +53,7 @@ enum ArchiveError {
     Exhausted(#[from] Exhausted),
 }
 
-/// What ends the whole input, and not just an archive inside it.
+/// An error that ends the whole input, not just one nested archive.
 #[derive(Debug, thiserror::Error)]
 enum Exhausted {
     #[error("it unpacks to more than {} GiB", MAX_UNPACKED_BYTES >> 30)]
@@ -64,7 +69,7 @@ pub struct Unpacker<'a> {
     reading: &'a Reading,
     pub skipped: Skipped,
     temp_store: Option<TempStore>,
-    /// Of the input that is being opened, as are the next two.
+    /// This field and the next two are reset for each input.
     logs: Vec<Sibling>,
     bytes_left: u64,
     entries_left: u64,
@@ -82,7 +87,7 @@ impl<'a> Unpacker<'a> {
         }
     }
 
-    /// All the logs that can be had from an archive; what cannot is reported. A pipe has no `stored` form.
+    /// Returns the readable logs of an archive, and reports any errors. `stored` is `None` for a pipe.
     pub fn logs_in(&mut self, path: &str, content: Content, stored: Option<Section>) -> Vec<Sibling> {
         (self.bytes_left, self.entries_left) = (MAX_UNPACKED_BYTES, MAX_ENTRIES);
         if let Err(error) = self.open(path, content, stored, 0) {
@@ -206,7 +211,7 @@ impl<'a> Unpacker<'a> {
         Ok(to_text(OsStr::from_bytes(raw)).trim_start_matches("./").to_owned())
     }
 
-    /// Takes an entry that cannot be read where it is. What comes before any damage is kept.
+    /// Copies an entry that cannot be read in place to the temporary file. The data before any damage is kept.
     fn unpack(
         &mut self,
         path: String,
@@ -282,7 +287,7 @@ impl<'a> Unpacker<'a> {
     }
 }
 
-/// What the `tar` crate does with its input, which it neither bounds nor tells.
+/// Tracks and bounds what the `tar` crate reads, as the crate does neither.
 #[derive(Default)]
 struct Meter {
     position: Cell<u64>,
@@ -293,7 +298,7 @@ struct Meter {
 
 struct TarInput<'a> {
     reader: Reader,
-    /// Read in place of `reader`, as it can be skipped through.
+    /// Read instead of `reader` if present, as it can seek.
     stored: Option<Section>,
     meter: &'a Meter,
 }

@@ -1,4 +1,4 @@
-//! Tells what an input holds by its first bytes, takes off compression, and gives text as UTF-8.
+//! Detects an input's format from its first bytes, decompresses it, and converts its text to UTF-8.
 
 use std::io::{self, BufRead, BufReader, Cursor, ErrorKind, Read};
 
@@ -12,10 +12,12 @@ pub type Reader = Box<dyn Read + Send>;
 
 /// Enough to reach the magic number in a tar header, and the end of most first lines.
 pub const HEAD_BYTES: u64 = 8192;
-/// Compression inside compression.
+/// Limit: Layers of compression around a file. The file is not read, and the exit status is 1.
 const MAX_LAYERS: usize = 3;
-/// For one xz decoder. `xz -9` needs 65 MiB, and zstd has this same limit by default.
-const MAX_XZ_MEMORY_KIB: u32 = 128 << 10;
+/// Limit: Memory to decompress one xz or zstd file. A file that needs more is not read, and the exit status is 1.
+///
+/// `xz -9` needs 65 MiB. Only the xz decoder is given this value; zstd has the same limit by default.
+const MAX_DECODER_BYTES: u32 = 128 << 20;
 
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub enum Format {
@@ -37,7 +39,7 @@ pub struct Content {
     pub encoding: Encoding,
     /// The start of what `reader` gives.
     pub head: Vec<u8>,
-    /// Damage, also within the head, is an error of this reader, after all that comes before it.
+    /// Yields all the data before any damage, even damage within `head`, and then the error.
     pub reader: Reader,
 }
 
@@ -73,7 +75,8 @@ pub fn open(mut reader: Reader) -> Result<Content, Unsupported> {
                 }
             }
             [0xfd, b'7', b'z', b'X', b'Z', 0, ..] => {
-                Box::new(XzReader::new_mem_limit(BufReader::new(Blocking(whole)), true, MAX_XZ_MEMORY_KIB))
+                let max_kib = MAX_DECODER_BYTES >> 10;
+                Box::new(XzReader::new_mem_limit(BufReader::new(Blocking(whole)), true, max_kib))
             }
             [0xff, 0xfe, ..] | [0xfe, 0xff, ..] => {
                 let (head, reader) = peek(Box::new(DecodeReaderBytesBuilder::new().build(whole)));
@@ -125,7 +128,8 @@ fn peek(mut reader: Reader) -> (Vec<u8>, Reader) {
     (head.clone(), Box::new(Cursor::new(head).chain(rest)))
 }
 
-/// Passes over the NULs that a writer which does not append leaves after a truncation. Returns their number too.
+/// Skips the leading NULs that are left when a file is truncated under a writer without `O_APPEND`. Returns their
+/// number too.
 pub fn skip_hole(mut text: Reader) -> io::Result<(u64, Reader)> {
     let (mut buffer, mut offset) = ([0; 4096], 0);
     loop {
@@ -138,7 +142,7 @@ pub fn skip_hole(mut text: Reader) -> io::Result<(u64, Reader)> {
     }
 }
 
-/// Gives an error that was met ahead of time.
+/// Returns an error that occurred while reading ahead.
 struct Failing(Option<io::Error>);
 
 impl Read for Failing {
@@ -147,7 +151,8 @@ impl Read for Failing {
     }
 }
 
-/// For readers that cannot go on after `WouldBlock`. It does not spin, as a pipe waits before it says so again.
+/// Retries on `WouldBlock`, for decoders that cannot resume after it. It does not spin, as `Pipe` waits before it
+/// returns `WouldBlock` again.
 pub struct Blocking<R>(pub R);
 
 impl<R: Read> Read for Blocking<R> {

@@ -1,5 +1,5 @@
-//! From paths, folders and globs to files. The `glob` crate only matches names here: its own walk does not end
-//! in a loop of links, and passes over names that are not UTF-8.
+//! Expands paths, folders and globs to files. The `glob` crate is used only to match names: its own walk never ends
+//! in a loop of links, and skips names that are not UTF-8.
 
 use std::collections::{HashSet, VecDeque};
 use std::fs::{File, Metadata};
@@ -13,9 +13,9 @@ use super::skip::{NotLog, is_named_as_log};
 use super::storage::FileId;
 use crate::record::naming;
 
-/// Folders inside folders.
+/// Limit: Depth of folders below an input folder or a `**`. Deeper files are not read, and the exit status is 1.
 const MAX_DEPTH: usize = 32;
-/// Names that one path or glob may lead to.
+/// Limit: Files and folders that one input folder or glob may list. The rest are not read, and the exit status is 1.
 const MAX_NAMES: usize = 1_000_000;
 
 pub struct Match {
@@ -73,7 +73,7 @@ pub fn find(include: &[String], exclude: &[String]) -> Found {
         }
         .run(input);
     }
-    // A link goes after its target, whose own path tells more.
+    // A link goes after its target, whose path says more about the stream.
     found.files.sort_by_cached_key(|file| (file.path.is_symlink(), file.path.clone(), !file.asked_for));
     let named = found.files.iter().filter(|file| file.asked_for).map(|file| FileId::of(&file.metadata));
     let (named, mut seen): (HashSet<FileId>, _) = (named.collect(), HashSet::new());
@@ -224,7 +224,7 @@ impl Walk<'_> {
         }
     }
 
-    /// Nothing for a folder that has been listed at this step, or for what is no folder.
+    /// The entries of a folder. Empty if the path is no folder, or has already been listed at this step.
     fn list(&mut self, Visit { path, step, depth }: &Visit) -> Vec<PathBuf> {
         let folder = or_current(path);
         let listed = folder.metadata().and_then(|metadata| {
@@ -254,7 +254,7 @@ fn is_absent(error: &io::Error) -> bool {
     matches!(error.kind(), ErrorKind::NotFound | ErrorKind::NotADirectory)
 }
 
-/// Whether it is a link to a folder above itself, which would bring in all that lies beside the input.
+/// Whether `path` is a link to one of its own ancestors. Following it would read everything beside the input.
 fn leads_up(path: &Path) -> bool {
     let resolved =
         || Some((path.canonicalize().ok()?, or_current(paths::folder_of(path)).canonicalize().ok()?));

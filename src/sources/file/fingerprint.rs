@@ -1,4 +1,4 @@
-//! Knows a log by its content, which unlike its name or its inode survives rotation, copying and compression.
+//! Identifies a log by its content, which unlike its name or its inode survives rotation, copying and compression.
 
 use std::io::{self, Read};
 use std::sync::{Arc, OnceLock};
@@ -14,7 +14,7 @@ const HEAD_BYTES: u64 = 8192;
 const TAIL_BYTES: u64 = 512;
 const START_BYTES: usize = 256;
 
-/// Stands for the first `length` bytes of a log, by their start and their end.
+/// Identifies the first `length` bytes of a log by hashes of their start and their end.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Fingerprint {
     pub length: u64,
@@ -46,11 +46,12 @@ pub enum OpenError {
 pub struct Log {
     pub stored: Section,
     pub encoding: Encoding,
-    /// Its stored size when it was opened. `encoding`, `start` and `unpacked` tell of that much.
+    /// Its stored size when it was opened. `encoding`, `start` and `unpacked` describe the file at that size.
     pub opened_size: u64,
     /// The first bytes of its text, which tell most logs apart without a read.
     start: Arc<[u8]>,
-    /// Of an encoded log, which is too slow to unpack twice: all that it gave, and whether it ended well.
+    /// For an encoded log, which is too slow to decode twice: the fingerprint of its text, and whether it ended
+    /// without an error.
     unpacked: Arc<OnceLock<(Fingerprint, bool)>>,
 }
 
@@ -69,7 +70,7 @@ impl Log {
         self.stored.id
     }
 
-    /// Whether its text is not its bytes, so that it can only be read from its start.
+    /// Whether it is compressed or UTF-16, and so can only be read from its start.
     pub fn is_encoded(&self) -> bool {
         self.encoding != Encoding::Plain
     }
@@ -88,7 +89,7 @@ impl Log {
         Ok(text)
     }
 
-    /// Of all that it holds now. `None` if it cannot be read to its end.
+    /// The fingerprint of its current content. `None` if it cannot be read to its end.
     pub fn whole(&self) -> Option<Fingerprint> {
         if !self.is_encoded() {
             return self.fingerprint(self.stored.size().ok()?);
@@ -97,7 +98,7 @@ impl Log {
         is_whole.then_some(fingerprint)
     }
 
-    /// Of what comes before the damage in an encoded log.
+    /// The fingerprint of an encoded log up to any damage.
     pub fn readable_part(&self) -> Fingerprint {
         self.unpack().0
     }
@@ -110,7 +111,7 @@ impl Log {
         })
     }
 
-    /// `None` if it is shorter, or cannot be read that far.
+    /// The fingerprint of the first `length` bytes. `None` if the log is shorter, or cannot be read that far.
     pub fn fingerprint(&self, length: u64) -> Option<Fingerprint> {
         Some(Fingerprint { length, head: self.head(length)?, tail: self.tail(length)? })
     }
@@ -149,7 +150,7 @@ impl Log {
     }
 }
 
-/// The ends of what has been read of an encoded log, where going back for them would mean unpacking it all again.
+/// The first and last bytes read from an encoded log. They give its fingerprint without decoding it again.
 #[derive(Default)]
 pub struct Edges {
     head: Vec<u8>,
@@ -158,7 +159,7 @@ pub struct Edges {
 }
 
 impl Edges {
-    /// With a reader that stands at `offset`.
+    /// The edges of the first `offset` bytes, and a reader that continues from there.
     pub fn at(log: &Log, offset: u64) -> io::Result<(Self, Reader)> {
         let (mut edges, mut text) = (Self::default(), log.text_from(0)?);
         if io::copy(&mut text.by_ref().take(offset), &mut edges)? < offset {

@@ -1,4 +1,4 @@
-//! One file's worth of a stream, under whatever name and in whatever form it has now.
+//! One file of a stream, tracked across renames, copies and compression.
 
 use std::io::{self, ErrorKind, Read};
 use std::sync::Arc;
@@ -21,11 +21,11 @@ pub struct SavedFile {
     pub path: String,
     #[serde(skip_serializing_if = "Option::is_none")]
     pub target: Option<String>,
-    /// All that has been read, which ends between two lines.
+    /// The part that has been read. It ends between two lines.
     pub read: Fingerprint,
     pub lines: u64,
     pub first_line_hash: u64,
-    /// All that it was last seen to hold.
+    /// The whole content when the file was last checked.
     pub seen: Fingerprint,
     /// Lines before this offset were there when a run started at the end.
     pub preview_to: u64,
@@ -64,20 +64,20 @@ pub struct Generation {
     pub copy: Option<(Log, String)>,
     /// Where its name sorts; absent while it has none.
     pub rank: Option<naming::Generation>,
-    /// Scans that have looked for it in vain.
+    /// Scans that have failed to find it.
     pub misses: u32,
     /// Scans in a row in which it was open, but had none of the stream's names.
     pub unlisted: u32,
-    /// The newest of an earlier run, and not found again yet: it may have grown unseen.
+    /// Whether it was the newest file of an earlier run and has not been found again. It may have grown since.
     pub was_live: bool,
     pub grew_at: Instant,
     /// Bytes that were seen but not read, and are in no file any more.
     pub not_in_copy: u64,
     /// Its stored size when a read last found no whole line, and what was left.
     exhausted: Option<(u64, Rest)>,
-    /// Of a log that is read straight through.
+    /// Kept between reads for a log that is read sequentially.
     reader: Option<(LineReader<Reader>, Edges)>,
-    /// Met behind half a line, which is passed on first.
+    /// An error that came after a partial line. It is returned once that line has been passed on.
     damage: Option<io::Error>,
 }
 
@@ -110,12 +110,12 @@ impl Generation {
         (self.log, self.was_live) = (Some(log), false);
     }
 
-    /// For a run that keeps no position, and so need not unpack a file to know what it holds.
+    /// Attaches without a fingerprint. A run that keeps no position need not decompress a file to take one.
     pub fn attach_unseen(&mut self, log: Log, path: String) {
         (self.log, self.saved.path) = (Some(log), path);
     }
 
-    /// Lets go of its file, for its copy if it has one.
+    /// Closes its file, and switches to its copy if it has one.
     pub fn detach(&mut self) {
         (self.log, self.reader, self.damage) = (None, None, None);
         if let Some((copy, path)) =
@@ -152,7 +152,7 @@ impl Generation {
         self.log.as_ref().is_some_and(|log| log.stored.is_deleted())
     }
 
-    /// Notes what its file holds now. False if that is no longer this generation.
+    /// Updates `saved.seen` from the file. Returns false if the file no longer holds this generation.
     pub fn look(&mut self) -> bool {
         let Some(log) = &mut self.log else { return true };
         let size = match log.stored.size() {
@@ -188,7 +188,7 @@ impl Generation {
         self.saved.seen.length.saturating_sub(self.saved.read.length)
     }
 
-    /// Whether a read could give anything. With `is_over`, half a line counts.
+    /// Whether a read could return anything. With `is_over`, a last line without a newline counts.
     pub fn has_more(&self, is_over: bool) -> bool {
         let Some(log) = &self.log else { return false };
         // A read finds out what is wrong.
@@ -206,7 +206,8 @@ impl Generation {
         log.stored.is_older_than(quiet) && log.stored.size().is_ok_and(|now| now == size)
     }
 
-    /// The next lines, and whether they are only to learn from. `None` with no file left means that it was truncated.
+    /// The next lines, and whether they are a preview: parsed for the member's identity, but not delivered. If this
+    /// returns `None` and `log` has become `None`, the file was truncated or is gone.
     pub fn read(&mut self, block_bytes: usize, is_over: bool) -> io::Result<Option<(Block, bool)>> {
         let Some(log) = self.log.clone() else { return Ok(None) };
         let block = match self.read_block(&log, block_bytes, is_over) {
@@ -228,7 +229,7 @@ impl Generation {
     }
 
     fn read_block(&mut self, log: &Log, block_bytes: usize, is_over: bool) -> io::Result<Option<Block>> {
-        // Until proved otherwise, so that an error is not met again before the file changes.
+        // Set first, so that a read that fails is not repeated before the file changes.
         self.exhausted = Some((0, Rest::Nothing));
         let size = log.stored.size()?;
         self.exhausted = Some((size, Rest::Nothing));
@@ -344,7 +345,7 @@ impl Generation {
         Ok(Some(block))
     }
 
-    /// From the open reader, which is closed at its end, as a decoder holds much memory.
+    /// Reads from the open reader, and drops it at the end of the data, as a decompressor holds much memory.
     fn next_block(&mut self, is_over: bool) -> io::Result<Option<Block>> {
         let Some((mut lines, edges)) = self.reader.take() else { return Ok(None) };
         if let Some(error) = self.damage.take() {

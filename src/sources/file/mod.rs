@@ -1,8 +1,15 @@
 //! The `file` source.
 //!
-//! `find` expands the inputs, and `search` tells logs from archives and from the rest. `streams` groups the logs,
-//! and `rotated` reads each group in order, whether once, from a checkpoint or for ever. `piped` takes what cannot
-//! be read twice. All of them open bytes through `content`.
+//! Discovery: `find` expands paths, folders and globs. `search` classifies each file as a log, an archive (opened by
+//! `archive`) or something to skip (`skip`). `streams` groups the logs into streams by name, and polls for changes.
+//!
+//! Reading: each file of a stream is a `generation`. `siblings` lists a stream's files, and `rotated` matches them to
+//! the known generations by `fingerprint`, not by name or inode. It reads them oldest first, and `reader` turns the
+//! blocks into a feed. `piped` and `pipe` handle inputs that can be read only once. All bytes are decompressed by
+//! `content`, and files are opened through `storage`.
+//!
+//! The same files give the same lines whether they are read once, resumed or followed. A saved position always lies
+//! between two lines. Polling continues under back-pressure, so that no rotation is missed.
 
 mod archive;
 mod content;
@@ -50,11 +57,52 @@ const OPENING_GRACE: Duration = Duration::from_secs(2);
 enum Mode {
     /// The files that were found are read to their end, and no position is kept.
     Once,
-    /// They and their rotations are read from the saved positions to their end.
+    /// The files and their rotations are read from the saved positions to their end.
     Resume,
     Follow,
 }
 
+/// Reads files, folders, globs, archives and named pipes. The content decides how a file is read, not its name. An
+/// input that cannot be read to its end gets an error and exit status 1, and the others are still read. With
+/// `follow`, an unreadable folder or a dangling link gets a warning and is tried again; it is a failure only if it
+/// lasts until the stop.
+///
+/// | Content | Handling |
+/// |---|---|
+/// | UTF-8, or UTF-16 with a BOM; LF or CRLF | Read. Leading NULs are skipped |
+/// | gzip, zstd, xz | Read up to any damage |
+/// | tar, zip | Each log is read as `ARCHIVE/NAME`. All but a plain tar file are unpacked into `TMPDIR` |
+/// | UTF-16 without a BOM, CR-only lines, bzip2, lz4, 7z, RAR, a binary journal | An error that says what to do |
+///
+/// Links are followed, and a file with several names is read once. Write a byte of a name that is not UTF-8 as
+/// `\xff`. A file that is named, or matches a glob, is always read. Inside folders and archives, YAML documents,
+/// Kubernetes objects, metrics and binary data are skipped with one warning, unless they are named like `*.log`,
+/// `syslog` or `messages`. So are `.tmp` files, special files, state folders and links to a parent folder, and links
+/// in archives.
+///
+/// A stream is one member's log. Its files are read oldest first, and streams are merged by time. Any of these names
+/// may also end in `.gz`, `.zst` or `.xz`; `etcd.1` and `etcd.2` are taken for two members.
+///
+/// | Files | `log_stream` |
+/// |---|---|
+/// | `etcd.log`, `etcd.log.2`, `etcd.log-20260101`, `etcd-2026-01-02T15-04-05.000.log` | `etcd.log` |
+/// | `syslog`, `syslog.1`; likewise `messages` | `syslog` |
+/// | The kubelet's `NAMESPACE_POD_UID/CONTAINER/*`, or a link to such a file | `NAMESPACE_POD/CONTAINER` |
+/// | `POD_NAMESPACE_CONTAINER-ID.log`, copied from `/var/log/containers` | `POD_NAMESPACE_CONTAINER` |
+/// | OpenShift must-gather's `logs/current.log`, `previous.log` and `rotated/` | `…/logs` |
+/// | Talos's `NODE/service-logs/etcd.log` | The path |
+///
+/// With `follow` or a `state_dir`, the rotated files of a matched file are read too, whatever `include` and `exclude`
+/// say. Files are recognised by their content, so nothing is read twice after rotation by the kubelet, by logrotate
+/// (`create` or `copytruncate`) or by etcd. A renamed or deleted file is held open until it has been read. Lines that
+/// were seen but vanish unread give a `gap` record and exit status 1. Logs in archives have positions too, so a newer
+/// bundle under the same name gives only what is new.
+///
+/// Lines written between `copytruncate`'s copy and its truncation are lost. At most half of the process's file
+/// descriptors hold logs open; further files are opened for each read, so a deletion can lose their lines.
+///
+/// With `follow`, files are polled four times a second and globs twice. A line without its newline waits for it, or
+/// for a newer file to have lines.
 #[derive(Debug, Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields)]
 pub struct FileOptions {
@@ -66,10 +114,12 @@ pub struct FileOptions {
     /// Whether to keep reading, across rotation, and to wait for files that appear later.
     #[serde(default)]
     follow: bool,
-    /// Where a first run starts in the files that are there. Later files are read whole.
+    /// Where a first run starts in the files that exist. With `end` they are still parsed, to learn the member's
+    /// identity. Files that appear later are read whole.
     #[serde(default)]
     read_from: ReadFrom,
-    /// For each stream, the most unread bytes of deleted files to keep on disk by holding them open.
+    /// For each stream, the most unread bytes of deleted files to keep on disk by holding them open. Past it the
+    /// oldest are closed, and a `gap` record reports the loss.
     #[serde(default = "default_pinned_size")]
     max_pinned_size: ByteSize,
 }
@@ -176,15 +226,15 @@ async fn follow(table: FileStreams, output: &SourceOutput) {
     }
 }
 
-/// What a poll has found that the one before it had not.
+/// What is new since the previous poll.
 struct Change {
     discovered: Discovered,
     streams: usize,
     lasting_problems: Vec<String>,
 }
 
-/// Polls until the sender of `ended` is dropped. It stays on one thread and wakes no other without news, as waking
-/// threads is most of what a quiet sidecar does.
+/// Polls until the sender of `ended` is dropped. It stays on one thread and wakes others only for a change, as
+/// waking threads is most of the CPU cost of an idle sidecar.
 fn poll_until(ended: &Receiver<Infallible>, mut table: FileStreams, news: &mpsc::UnboundedSender<Change>) {
     let mut problems = Vec::new();
     loop {

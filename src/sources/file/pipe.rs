@@ -1,3 +1,5 @@
+//! Reads a pipe without blocking for long, and decides when to stop reading it after a signal.
+
 use std::fs::File;
 use std::io::{self, ErrorKind, Read};
 use std::time::{Duration, Instant};
@@ -5,25 +7,29 @@ use std::time::{Duration, Instant};
 use rustix::event::{PollFd, PollFlags, Timespec, poll};
 use tokio_util::sync::CancellationToken;
 
-/// How long a pipe is still read after a stop, while more comes.
+/// Limit: Time for which a pipe is still read after SIGINT or SIGTERM. If data is still coming then, reading ends
+/// with an error, and the exit status is 1.
 const PIPE_GRACE: Duration = Duration::from_secs(1);
-/// How long an etcd that is shutting down too is waited for. It is silent while it hands over its leadership.
+/// Limit: Time that a stop waits for an etcd that is shutting down to finish writing to a pipe. The pipe is then
+/// treated like any other.
+///
+/// etcd is silent while it transfers its leadership.
 const ETCD_SHUTDOWN_GRACE: Duration = Duration::from_secs(15);
 /// What etcd logs on a signal, from 3.4 on and before.
-const SHUTDOWN_WORDS: [&str; 2] = ["signal; shutting down", "signal, shutting down"];
-const CLOSED_WORDS: &str = "closed etcd server";
-/// More than this at once is an old log that is being poured in, whose shutdowns are long over.
+const SHUTDOWN_LOGS: [&str; 2] = ["signal; shutting down", "signal, shutting down"];
+const CLOSED_LOG: &str = "closed etcd server";
+/// A larger read means that an old log is being piped in, so a shutdown in it is not a current one.
 const MAX_LIVE_READ: usize = 16 << 10;
 
-/// Reads a pipe or a terminal. When it has nothing it says `WouldBlock`: at once after some data,
-/// so that those lines go on their way, and then after each short wait.
+/// Reads a pipe or a terminal. With no data it returns `WouldBlock`: at once the first time, so that the lines before
+/// are passed on, and then after each short wait.
 pub struct Pipe {
     file: File,
     stop: CancellationToken,
     stopped_at: Option<Instant>,
     etcd_stopping_since: Option<Instant>,
     drained: bool,
-    /// A terminal says so only once.
+    /// Remembered, as a terminal signals the end of input only once.
     has_ended: bool,
 }
 
@@ -35,10 +41,10 @@ impl Pipe {
     fn note_shutdown(&mut self, bytes: &[u8]) {
         let (has, stopping) =
             (|words: &str| memchr::memmem::find(bytes, words.as_bytes()).is_some(), self.stop.is_cancelled());
-        if bytes.len() > MAX_LIVE_READ && !stopping || has(CLOSED_WORDS) {
+        if bytes.len() > MAX_LIVE_READ && !stopping || has(CLOSED_LOG) {
             self.etcd_stopping_since = None;
         // After a stop the wait is not renewed, so that it has an end.
-        } else if SHUTDOWN_WORDS.into_iter().any(has) && (self.etcd_stopping_since.is_none() || !stopping) {
+        } else if SHUTDOWN_LOGS.into_iter().any(has) && (self.etcd_stopping_since.is_none() || !stopping) {
             self.etcd_stopping_since = Some(Instant::now());
         }
     }

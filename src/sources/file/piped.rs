@@ -97,7 +97,7 @@ struct PipeReader {
 }
 
 impl PipeReader {
-    /// Returns itself too, unless it has ended, which a pipe does by itself soon after a stop.
+    /// The next event, and the reader unless the pipe has ended. `Pipe` ends by itself soon after a stop.
     fn next(mut self) -> Option<(SourceEvent, Option<Self>)> {
         let ended = loop {
             match self.lines.next_block() {

@@ -16,7 +16,7 @@ use crate::record::naming::{self, Named};
 
 const MAX_BLOCK_BYTES: usize = 128 << 10;
 const MIN_BLOCK_BYTES: usize = 4 << 10;
-/// One read of each stream together come to about this, until the smallest size is reached.
+/// The bytes of one read, summed over all streams. It is exceeded only when each is down to `MIN_BLOCK_BYTES`.
 const READS_OF_ALL_STREAMS: usize = 512 << 10;
 
 /// What one of several streams may use, so that all together use about what a single one would.
@@ -39,7 +39,8 @@ impl ReadBudget {
     }
 }
 
-/// Shared by the poll, which goes on under back-pressure so that no rotation is missed, and the reader.
+/// A stream's files, shared by its reader and the poll. The poll continues under back-pressure, so that no rotation
+/// is missed.
 pub struct SharedSet {
     set: Mutex<RotatedFileSet>,
     pub scanned: Notify,
@@ -72,7 +73,7 @@ pub async fn announce(streams: Vec<NewStream>, mode: Mode, budget: ReadBudget, o
     }
 }
 
-/// Runs what may block, and passes on its panic.
+/// Runs blocking work on another thread, and propagates its panic.
 pub async fn in_thread<T: Send + 'static>(work: impl FnOnce() -> T + Send + 'static) -> T {
     let outcome = tokio::task::spawn_blocking(work).await;
     outcome.unwrap_or_else(|error| std::panic::resume_unwind(error.into_panic()))
@@ -133,7 +134,7 @@ impl StreamReader {
     }
 }
 
-/// Returns whether a file is being looked for, too. A finite run has no poll, so it looks by itself.
+/// Also returns whether a file is still being looked for. A run that does not follow has no poll, so it scans here.
 fn read(
     set: &mut RotatedFileSet,
     budget: ReadBudget,

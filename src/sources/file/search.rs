@@ -1,4 +1,4 @@
-//! One search of a source's inputs: finds the files, tells logs from the rest, and opens archives.
+//! One search of a source's inputs: finds the files, classifies them, and opens archives.
 
 use std::collections::{HashMap, HashSet};
 use std::path::PathBuf;
@@ -26,9 +26,9 @@ pub struct Findings {
 #[derive(Clone, Copy, PartialEq, Eq)]
 enum Verdict {
     Log,
-    /// Read as a log, but it shows too little yet to be sure that it is no archive.
+    /// Read as a log, but still too short to rule out that it is an archive.
     ShortLog,
-    /// Its stream reports that, and tries again.
+    /// Treated as a log, so that its stream reports the error and tries again.
     Unreadable,
     Empty,
     Skipped,
@@ -44,7 +44,7 @@ struct Version {
     modified: Option<SystemTime>,
 }
 
-/// Remembers what each file was found to be, so that a follower looks into it and reports it once.
+/// Caches each file's classification, so that a following source inspects and reports a file only once.
 #[derive(Default)]
 pub struct Searcher {
     verdicts: HashMap<PathBuf, (Version, Verdict)>,
@@ -64,7 +64,7 @@ impl Searcher {
             }
             let (id, size) = (FileId::of(&file.metadata), file.metadata.len());
             let version = Version { id, size, modified: file.metadata.modified().ok() };
-            let verdict = self.judge(&file, version, &mut unpacker, &mut findings);
+            let verdict = self.classify(&file, version, &mut unpacker, &mut findings);
             if matches!(verdict, Verdict::Log | Verdict::ShortLog | Verdict::Unreadable) {
                 findings.files.push(Sibling::on_disk(&siblings::preferred_path(&file.path), &file.metadata));
             }
@@ -83,7 +83,7 @@ impl Searcher {
         self.verdicts.contains_key(path)
     }
 
-    fn judge(
+    fn classify(
         &self,
         file: &Match,
         version: Version,

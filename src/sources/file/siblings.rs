@@ -11,9 +11,9 @@ use super::paths::{folder_of, or_current, to_text};
 use super::storage::{FileId, Section};
 use crate::record::naming::{self, Generation};
 
-/// Two changes of a folder that are this close may leave it with the same time.
+/// Two changes to a folder within this time may leave it with the same modification time.
 const CLOCK_TICK: Duration = Duration::from_millis(20);
-/// Of a folder that keeps changing, in one scan.
+/// How often one scan lists a folder that keeps changing.
 const MAX_LISTINGS: usize = 5;
 
 #[derive(Clone)]
@@ -73,7 +73,7 @@ impl Sibling {
     }
 }
 
-/// The path under which a stream is read. The kubelet's links lead to its own, better named, files.
+/// The path under which a stream is read. A link to a kubelet log is resolved, as the target's path names the pod.
 pub fn preferred_path(path: &Path) -> PathBuf {
     let target = path.is_symlink().then(|| path.canonicalize().ok()).flatten();
     target
@@ -117,13 +117,13 @@ fn newest_first(mut siblings: Vec<Sibling>) -> Vec<Sibling> {
 pub struct Folders(Mutex<HashMap<PathBuf, FolderIndex>>);
 
 struct FolderIndex {
-    /// The folder's time, unless that was too recent to show a further change.
+    /// The folder's modification time, unless it was too recent for a further change to show.
     modified: Option<SystemTime>,
     by_key: HashMap<String, Vec<PathBuf>>,
 }
 
 impl Folders {
-    /// Called for each poll, as some file systems do not keep a folder's time.
+    /// Clears the cache. Called for each poll, as some file systems do not update a folder's modification time.
     pub fn forget(&self) {
         self.0.lock().unwrap_or_else(PoisonError::into_inner).clear();
     }

@@ -1,4 +1,4 @@
-//! Which files of a folder or an archive are no logs.
+//! Which files of a folder or an archive are not logs.
 //!
 //! Any text can turn out to hold etcd's lines, however late, so a file is never skipped for lacking them. It is
 //! skipped only if its start shows it to be something else, and its name does not say that it is a log.
@@ -22,7 +22,7 @@ pub enum NotLog {
     Temporary,
     /// A socket, a device or a pipe.
     Special,
-    /// One that leads to nothing that is read.
+    /// A link that is not followed.
     Link,
     StateFolder,
 }

@@ -1,4 +1,4 @@
-//! Where a log's bytes are: in a file, or in a stretch of an archive or of a temporary file.
+//! Where a log's bytes are stored: in a file, or in a byte range of an archive or of a temporary file.
 
 use std::fs::{File, Metadata};
 use std::io::{self, ErrorKind, Read, Seek, SeekFrom};
@@ -19,7 +19,7 @@ static DESCRIPTORS: LazyLock<Semaphore> = LazyLock::new(|| {
 /// Files that have no descriptor of their own take turns, so that together they need just one.
 static SPARE_DESCRIPTOR: Mutex<()> = Mutex::new(());
 
-/// Tells apart the files, and the entries of archives, that exist at one time.
+/// Identifies a file, or an entry of an archive, among those that exist at the same time.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub struct FileId {
     device: u64,
@@ -70,7 +70,8 @@ impl Handle {
     }
 }
 
-/// Bytes that can be read from anywhere, and side by side with others, as the merge by time needs.
+/// A file or a byte range of one. It uses positional reads, so that the merge by time can read several sections of
+/// one file at once.
 #[derive(Clone)]
 pub struct Section {
     handle: Arc<Handle>,
@@ -79,7 +80,7 @@ pub struct Section {
     /// Absent for a whole file, however it grows.
     length: Option<u64>,
     position: u64,
-    /// Through this section and its clones.
+    /// Counts the reads of this section and of its clones.
     bytes_read: Arc<AtomicU64>,
 }
 
@@ -104,7 +105,7 @@ impl Section {
         }
     }
 
-    /// A reader that stands at `position`.
+    /// A reader that starts at `position`.
     pub fn at(&self, position: u64) -> Self {
         Self { position, ..self.clone() }
     }

@@ -31,7 +31,7 @@ struct Stream {
 pub struct NewStream {
     /// What its position is saved under.
     pub key: String,
-    /// That of any of its files.
+    /// The path of any one of its files.
     pub path: String,
     pub set: Arc<SharedSet>,
 }
@@ -47,14 +47,14 @@ pub struct FileStreams {
     options: FileOptions,
     mode: Mode,
     reading: Arc<Reading>,
-    /// Of the streams that have not been met yet. Absent on the very first run.
+    /// The saved positions of streams that have not been found yet. `None` on the very first run.
     positions: Option<BTreeMap<String, serde_json::Value>>,
     streams: BTreeMap<String, Stream>,
-    /// Those of the last search. Each is read once.
+    /// The pipes that the last search found. Each is read once.
     pipes: HashSet<PathBuf>,
     searcher: Searcher,
     folders: Arc<Folders>,
-    /// The problems of the last search, each with whether it has been said.
+    /// The problems of the last search, each with whether it has been logged.
     problems: BTreeMap<String, bool>,
     was_full: bool,
     polls: u32,
@@ -90,9 +90,9 @@ impl FileStreams {
         self.streams.len()
     }
 
-    /// What has kept a follower from reading something that is there.
+    /// The logged problems that still keep an existing input from being read.
     pub fn lasting_problems(&self) -> Vec<String> {
-        self.problems.iter().filter(|(_, is_said)| **is_said).map(|(problem, _)| problem.clone()).collect()
+        self.problems.iter().filter(|(_, is_logged)| **is_logged).map(|(problem, _)| problem.clone()).collect()
     }
 
     pub fn poll(&mut self) -> Discovered {
@@ -184,7 +184,7 @@ impl FileStreams {
         new
     }
 
-    /// A follower says each problem once for as long as it lasts, and waits.
+    /// With `follow`, warns once of each problem for as long as it lasts. Without, each problem is a failure.
     fn report(&mut self, problems: Vec<Problem>) {
         let (earlier, mut met) = (std::mem::take(&mut self.problems), HashSet::new());
         for problem in problems {
@@ -238,7 +238,8 @@ impl FileStreams {
     }
 }
 
-/// Takes out the streams that do not fit beside `open` others. Those with etcd in a near part of their path stay.
+/// Removes and returns the streams that do not fit beside `open` others. Streams with `etcd` nearest to the end of
+/// their path are kept first.
 pub fn leave_out<T>(by_key: &mut Vec<(String, T)>, open: usize) -> Vec<(String, T)> {
     let room = MAX_STREAMS.saturating_sub(open);
     if by_key.len() <= room {

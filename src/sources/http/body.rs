@@ -1,4 +1,4 @@
-//! Reads and unpacks a body, and claims memory before it takes any.
+//! Reads and decompresses a body, claiming memory before it is allocated.
 
 use std::io::Read;
 
@@ -12,7 +12,9 @@ use super::refusal::Refusal;
 use super::request::MemoryClaim;
 use crate::record;
 
-/// In one request. That is a second's work, and more than any batch of real lines has.
+/// Limit: Lines in one request to the `http` source. The answer is 413.
+///
+/// That is a second's work, and more than any batch of real lines has.
 pub const MAX_LINES: usize = 500_000;
 /// How much is unpacked before other tasks get a turn.
 const STEP: usize = 128 << 10;
@@ -109,7 +111,7 @@ fn has_zlib_header(packed: &[u8]) -> bool {
     packed.first_chunk().is_some_and(|&header| header[0] & 0x0f == 8 && u16::from_be_bytes(header) % 31 == 0)
 }
 
-/// Refuses a body whose lines, in its text or inside its strings, would keep a decoder from its other senders.
+/// Refuses a body with so many lines that it would hold up a decoder's other senders. Escaped newlines count too.
 pub fn check_lines(body: &record::Body) -> Result<(), Refusal> {
     let lines_in = |text: &[u8]| {
         1 + memchr::memchr_iter(b'\n', text).count() + memchr::memmem::find_iter(text, br"\n").count()
@@ -129,11 +131,11 @@ pub async fn discard(body: &mut Incoming) {
 
 struct Buffer<'a> {
     bytes: Vec<u8>,
-    /// With the option that sets it.
+    /// The name of the option that sets the limit, and its value.
     limit: (&'static str, u64),
     /// The length that the sender has given, or 0.
     stated: u64,
-    /// What else the claim must cover.
+    /// Other bytes that the claim must cover, such as the compressed body.
     beside: u64,
     claim: &'a mut MemoryClaim,
 }

@@ -17,14 +17,14 @@ use crate::options::{Fault, Secret};
 use crate::record::MAX_NAME_BYTES;
 use crate::tls;
 
-/// The cluster that each is bound to, by its digest, so that the time of a search tells nothing of a token.
+/// Maps a token's digest to the cluster that it is bound to. Digests keep the lookup time from revealing a token.
 type Tokens = BTreeMap<sha2::digest::Output<Sha256>, Option<String>>;
 
 #[derive(Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields)]
 pub struct AuthOptions {
-    /// A request needs `Authorization: Bearer` with any one of them, or has one as its basic password. A file
-    /// may hold several, one to a line.
+    /// Tokens that may write into any cluster. A request gives one as `Authorization: Bearer`, or as the basic
+    /// password of any user. A file may hold several, one to a line.
     #[serde(default)]
     tokens: Vec<Secret>,
     /// More tokens, by the name of the cluster that each is bound to. All that is sent with one gets that
@@ -40,7 +40,8 @@ pub struct ServerTlsOptions {
     crt_file: PathBuf,
     /// Its unencrypted key, in PEM. Default: it is in `crt_file`.
     key_file: Option<PathBuf>,
-    /// Senders must show a certificate that one of these authorities has signed. Default: they need none.
+    /// Senders must present a certificate that one of these authorities has signed. Its name is not checked, and
+    /// revocation lists are not read. Default: they need none.
     pub ca_file: Option<PathBuf>,
 }
 

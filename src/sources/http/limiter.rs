@@ -5,16 +5,16 @@ use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 
 use foldhash::HashMap;
 
-/// A holder may have no more than it leaves free: alone it gets half, and beside `n` others that want all
-/// they can get, `1 / (n + 2)`. Its only claim may take whatever is free, or a large one would never fit.
+/// A holder may have no more than it leaves free: alone it gets half, and beside `n` greedy others, `1 / (n + 2)`. A
+/// holder with a single claim may take all that is free, or a large claim would never fit.
 pub struct FairLimiter<K> {
-    most_claims: usize,
+    max_claims: usize,
     usage: Mutex<Usage<K>>,
 }
 
 struct Usage<K> {
     free: u64,
-    /// Only of those that have a claim.
+    /// Only holders with at least one claim are listed.
     shares: HashMap<K, Share>,
 }
 
@@ -24,7 +24,7 @@ struct Share {
     amount: u64,
 }
 
-/// Given back when it is dropped.
+/// An amount that is held until this is dropped.
 pub struct Claim<K: Hash + Eq> {
     shares: Arc<FairLimiter<K>>,
     holder: K,
@@ -40,9 +40,9 @@ pub enum Shortage {
 }
 
 impl<K: Hash + Eq + Clone> FairLimiter<K> {
-    /// `most_claims` is for each holder.
-    pub fn new(total: u64, most_claims: usize) -> Arc<Self> {
-        Arc::new(Self { most_claims, usage: Mutex::new(Usage { free: total, shares: HashMap::default() }) })
+    /// `max_claims` is for each holder.
+    pub fn new(total: u64, max_claims: usize) -> Arc<Self> {
+        Arc::new(Self { max_claims, usage: Mutex::new(Usage { free: total, shares: HashMap::default() }) })
     }
 
     pub fn claim(self: &Arc<Self>, holder: K, amount: u64) -> Result<Claim<K>, Shortage> {
@@ -53,7 +53,7 @@ impl<K: Hash + Eq + Clone> FairLimiter<K> {
             share.claims
         };
         let mut claim = Claim { shares: Arc::clone(self), holder, amount: 0 };
-        if claims > self.most_claims { Err(Shortage::Own) } else { claim.resize(amount).map(|()| claim) }
+        if claims > self.max_claims { Err(Shortage::Own) } else { claim.resize(amount).map(|()| claim) }
     }
 }
 

@@ -1,4 +1,4 @@
-//! Accepts connections, serves each, and ends them in good order.
+//! Accepts connections, serves them, and shuts them down gracefully.
 
 use std::convert::Infallible;
 use std::future::poll_fn;
@@ -32,9 +32,13 @@ use crate::pipeline::{Source, SourceOutput};
 use crate::sources::message_sender::MessageSender;
 use crate::tls;
 
-/// The most that a connection reads ahead, and so the longest head.
-const READ_BUFFER: usize = 16 << 10;
-/// Connections past the limit that are being told so. Any more are closed without a word.
+/// Limit: Request line and headers of a request to the `http` source. The connection is closed, and the sender may
+/// see only a reset.
+///
+/// It is the size of a connection's read buffer.
+const MAX_HEAD_BYTES: usize = 16 << 10;
+/// Limit: Connections beyond `max_connections` that the `http` source is answering with 429. Further ones are closed
+/// without an answer.
 const MAX_TURNED_AWAY: u64 = 256;
 /// A whole fleet connects at once after a restart.
 const BACKLOG: u32 = 4096;
@@ -84,7 +88,8 @@ impl Source for Listener {
     }
 }
 
-/// After a reload it keeps trying, as a slip in the file must not end a tier that can be reloaded again.
+/// After a reload it keeps trying, as a mistake in the pipeline file must not end a process that can be reloaded
+/// again.
 async fn bind_for(address: SocketAddr, output: &SourceOutput) -> Option<(TcpListener, SocketAddr)> {
     loop {
         let problem = match bind(address) {
@@ -153,8 +158,8 @@ struct Connection<'a> {
 }
 
 impl Connection<'_> {
-    /// How long the handshake may take, and each head.
-    fn patience(self) -> Duration {
+    /// How long the TLS handshake may take, and each request's head.
+    fn head_timeout(self) -> Duration {
         if self.is_admitted { self.handler.options.read_timeout.0 } else { LINGER }
     }
 
@@ -167,17 +172,17 @@ impl Connection<'_> {
         Box::pin(async {
             let stream = Ssl::new(tls.context()).and_then(|session| SslStream::new(session, stream));
             let Ok(mut stream) = stream else { return };
-            let handshake = timeout(self.patience(), Pin::new(&mut stream).accept());
+            let handshake = timeout(self.head_timeout(), Pin::new(&mut stream).accept());
             match self.handler.stop.run_until_cancelled(handshake).await {
                 Some(Ok(Ok(()))) => self.serve(stream).await,
-                Some(Ok(Err(error))) => self.explain(&error, stream.ssl().verify_result()),
+                Some(Ok(Err(error))) => self.log_tls_error(&error, stream.ssl().verify_result()),
                 _ => {}
             }
         })
         .await;
     }
 
-    fn explain(self, error: &ssl::Error, verdict: X509VerifyResult) {
+    fn log_tls_error(self, error: &ssl::Error, verdict: X509VerifyResult) {
         let text = error.to_string();
         let why = if verdict == X509VerifyResult::OK { tls::reason(&text) } else { verdict.error_string() };
         // A probe that connects and hangs up is no trouble.
@@ -191,15 +196,15 @@ impl Connection<'_> {
         let mut stream = Resumable::new(stream, Arc::clone(&is_flushed));
         // Boxed, so that an idle connection has no room for hyper's state either.
         while let Some(read_ahead) = Box::pin(self.serve_until_idle(&mut stream, &is_flushed)).await {
-            let waiting = timeout(self.patience(), stream.wait_for_request(read_ahead));
+            let waiting = timeout(self.head_timeout(), stream.wait_for_request(read_ahead));
             if self.handler.stop.run_until_cancelled(waiting).await != Some(Ok(true)) {
                 return;
             }
         }
     }
 
-    /// Returns what has been read of the next request, once one has succeeded and none is under way. None if the
-    /// connection is over.
+    /// Serves requests until one has succeeded and none is in progress. Returns the bytes read ahead of the next
+    /// request, or `None` if the connection has ended.
     async fn serve_until_idle(
         self,
         stream: impl AsyncRead + AsyncWrite + Unpin,
@@ -221,8 +226,8 @@ impl Connection<'_> {
         });
         let mut connection = http1::Builder::new()
             .timer(TokioTimer::new())
-            .header_read_timeout(self.patience())
-            .max_buf_size(READ_BUFFER)
+            .header_read_timeout(self.head_timeout())
+            .max_buf_size(MAX_HEAD_BYTES)
             .serve_connection(TokioIo::new(stream), service);
         let is_idle = || {
             Arc::strong_count(&answering) == 1
@@ -239,7 +244,7 @@ impl Connection<'_> {
                 let parts = connection.into_parts();
                 // Nothing at all has come on a connection that is only idle.
                 if !parts.read_buf.is_empty() {
-                    self.say_too_slow(parts.io.into_inner()).await;
+                    self.send_408(parts.io.into_inner()).await;
                 }
             }
             Some(Some(_)) => {}
@@ -252,15 +257,15 @@ impl Connection<'_> {
         None
     }
 
-    /// hyper would only hang up.
-    async fn say_too_slow(self, mut stream: impl AsyncWrite + Unpin) {
+    /// Writes the response itself, as hyper only closes a connection whose head times out.
+    async fn send_408(self, mut stream: impl AsyncWrite + Unpin) {
         self.handler.warnings.refused(self.peer, Refusal::Slow.status(), &Refusal::Slow);
         let answer =
             format!("HTTP/1.1 {}\r\nconnection: close\r\n\r\n{}\n", Refusal::Slow.status(), Refusal::Slow);
-        let saying = async {
+        let sending = async {
             stream.write_all(answer.as_bytes()).await?;
             stream.shutdown().await
         };
-        let _ = timeout(LINGER, saying).await;
+        let _ = timeout(LINGER, sending).await;
     }
 }

@@ -1,4 +1,9 @@
-//! The `http` source: takes what agents and other etcdships post, and answers once it is delivered.
+//! The `http` source: receives logs from agents and other etcdships, and responds once they are delivered.
+//!
+//! `listener` accepts connections, and `request` handles each request: `credentials` authenticates it, `protocol`
+//! detects its format, `body` reads and decompresses it, and `push` decodes Loki's and OTLP's protobuf. `refusal` has
+//! every error response. Memory for a body is claimed from `limiter` before it is allocated, and stays claimed until
+//! the request is delivered, even if its sender has gone.
 
 mod body;
 mod credentials;
@@ -20,14 +25,61 @@ use crate::options::{ByteSize, Fault, Options, Period};
 use crate::pipeline::Source;
 use credentials::{AuthOptions, Credentials, ServerTlsOptions};
 
-/// Takes lines, NDJSON and JSON arrays that are posted to any path, and the push requests of Loki and OTLP. It
-/// answers once the sinks have them.
+/// Receives logs by POST or PUT over HTTP/1.1. gRPC and HTTP/2 are not served. A body may be compressed with gzip,
+/// deflate, zstd or snappy. Multi-line records are joined only within one request.
+///
+/// | Path | Body | Success |
+/// |---|---|---|
+/// | Ends in `/loki/api/v1/push` | Loki's protobuf or JSON. `X-Scope-OrgID` is ignored | 204 |
+/// | Ends in `/v1/logs` | OTLP's protobuf or JSON | 200 |
+/// | Any | Lines, NDJSON, a JSON array, an export, or etcdship's records | 200 |
+///
+/// Labels, structured metadata and attributes identify the member, as an envelope does. An OTLP body that is a map
+/// is read as a JSON object, and so are the attributes of a record without a body. Fluent Bit's `opentelemetry`
+/// output needs `logs_body_key_attributes: true`, or all of its files are one stream.
+///
+/// Records from etcdship's own `loki` and `otlp` sinks are restored. For OTLP that needs protobuf, and loses the
+/// order of the keys in `etcd` and any label that is named like a resource attribute.
+///
+/// Each member needs a stream of its own. The first name that is present is used:
+///
+/// | `log_stream` | `cluster_name` |
+/// |---|---|
+/// | The query parameter `stream` | The query parameter `cluster_name` |
+/// | The header `X-Log-Stream` | The header `X-Cluster-Name` |
+/// | The host in the envelope or labels, with the pod or file | The envelope's or the record's |
+/// | The sender's IP address, with any pod or file | The one in `parse_etcd` |
+///
+/// Give `cluster_name` in the query or the header: cloned clusters share a `cluster_id`, and the name divides memory
+/// and decoding among senders. `X-Forwarded-For` is not read.
+///
+/// Success means that every sink, or its disk buffer, has the records. An error has its reason in the body, and is
+/// logged. Agents retry after 408, 429 and 503, and drop their data after the others, including 401.
+///
+/// | Status | Reason |
+/// |---|---|
+/// | 400 | Broken compression or chunks, or an invalid push request. A line that cannot be parsed is no error |
+/// | 401, 403 | No valid token; a cluster other than the token's |
+/// | 405, 415 | Another method; MessagePack, protobuf at another path, or an unknown `Content-Encoding` |
+/// | 408 | `read_timeout` has passed. A slow Loki or OTLP body gets 503, as those clients do not retry a 408 |
+/// | 413 | The request is too large |
+/// | 429 | Memory or connections are used up, or the sender's share is: it may hold no more than it leaves free |
+/// | 503 | `delivery_timeout` has passed, or etcdship is stopping. The records may still be delivered |
+///
+/// A retry after 503 can create duplicates. Equal requests give equal `record_id`s, which differ from the ids of the
+/// same lines in a file.
+///
+/// Token and certificate files are read again every 2 s; while one is missing or damaged, the earlier credentials
+/// stay in force. To rotate a token, add the new one, move the senders, and then remove the old one. Without `tls`,
+/// tokens cross the network unencrypted. If the port cannot be opened, the source fails; after a reload it retries
+/// every 5 s.
 #[derive(Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields, default)]
 pub struct HttpOptions {
     /// The IP address and port to listen on. With port 0 a free one is chosen, and logged.
     address: SocketAddr,
-    /// The tokens that senders must show. Default: none is asked for.
+    /// The tokens that senders must present. With `tls.ca_file` too, they need both a token and a certificate.
+    /// Default: no token is needed.
     auth: Option<AuthOptions>,
     /// Serves HTTPS, and with `ca_file` asks senders for certificates. Default: plain HTTP.
     tls: Option<ServerTlsOptions>,
@@ -67,7 +119,7 @@ impl Default for HttpOptions {
             max_requests_per_sender: 32,
             // Longer than Fluent Bit keeps an idle connection, so that it is the one to close.
             read_timeout: Period(Duration::from_secs(60)),
-            // Shorter than senders wait, so that they hear why.
+            // Shorter than senders wait, so that they receive the reason.
             delivery_timeout: Period(Duration::from_secs(25)),
         }
     }

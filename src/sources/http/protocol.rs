@@ -1,4 +1,4 @@
-//! Which protocol a request speaks, and how that protocol answers.
+//! Detects a request's protocol, and builds the responses that the protocol expects.
 
 use bytes::Bytes;
 use http_body_util::Full;

@@ -1,4 +1,4 @@
-//! Every answer but success. Agents send again after 408, 429 and 5xx, and drop their data after the rest.
+//! The error responses. Agents retry after 408, 429 and 5xx, and drop their data after the rest.
 
 use std::collections::BTreeMap;
 use std::fmt::Display;
@@ -102,7 +102,7 @@ impl Refusal {
         }
     }
 
-    /// Those that go with `status`.
+    /// The response headers for `status`.
     pub fn headers(&self, status: StatusCode) -> impl Iterator<Item = (HeaderName, HeaderValue)> {
         let advice = match status {
             StatusCode::TOO_MANY_REQUESTS | StatusCode::SERVICE_UNAVAILABLE => Some((RETRY_AFTER, "1")),
@@ -116,7 +116,7 @@ impl Refusal {
     }
 }
 
-/// Warns of each kind of trouble at once, and then now and again.
+/// Logs each kind of problem at once, and then at most once in `WARN_EVERY`.
 pub struct Warnings {
     kinds: Mutex<BTreeMap<&'static str, (Instant, u64)>>,
     reading: Arc<Reading>,
@@ -127,19 +127,19 @@ impl Warnings {
         Self { kinds: Mutex::default(), reading }
     }
 
-    pub fn warn(&self, kind: &'static str, trouble: impl Display) {
+    pub fn warn(&self, kind: &'static str, problem: impl Display) {
         self.reading.refusals.fetch_add(1, Ordering::Relaxed);
         let mut kinds = self.kinds.lock().unwrap_or_else(PoisonError::into_inner);
         let now = Instant::now();
-        let (next, unsaid) = kinds.entry(kind).or_insert((now, 0));
+        let (next, suppressed) = kinds.entry(kind).or_insert((now, 0));
         if now < *next {
-            *unsaid += 1;
+            *suppressed += 1;
             return;
         }
         *next = now + WARN_EVERY;
-        match std::mem::take(unsaid) {
-            0 => tracing::warn!("{trouble:#}"),
-            more => tracing::warn!("{trouble:#} (and {more} more like it)"),
+        match std::mem::take(suppressed) {
+            0 => tracing::warn!("{problem:#}"),
+            more => tracing::warn!("{problem:#} (and {more} more like it)"),
         }
     }
 

@@ -24,7 +24,7 @@ use crate::pipeline::SourceOutput;
 use crate::record::{MAX_NAME_BYTES, Message, MessageMetadata};
 use crate::sources::message_sender::MessageSender;
 
-/// How long a sender that will be refused anyway may go on sending, so that it hears the answer.
+/// How long the body of a refused request is still read, so that its sender receives the response.
 pub const LINGER: Duration = Duration::from_secs(2);
 /// What a request costs beside its body and its names, roughly.
 const OVERHEAD: usize = 1024;
@@ -86,7 +86,7 @@ impl RequestHandler {
         let protocol = Protocol::of(&head).unwrap_or(Protocol::Plain);
         let Err(refusal) = outcome else { return protocol.success() };
         self.warnings.refused(peer, protocol.status(&refusal), &refusal);
-        // To read would ask for a body that the sender has offered to keep.
+        // With `Expect: 100-continue`, reading would ask the sender for a body that is not wanted.
         if !head.headers.contains_key(EXPECT) && !matches!(refusal, Refusal::Slow) {
             let _ = timeout_at(Instant::now() + LINGER, body::discard(&mut body)).await;
         }
@@ -142,7 +142,7 @@ impl RequestHandler {
     }
 }
 
-/// It bounds the number of tiny requests.
+/// The least memory that a request claims, which bounds the number of tiny requests.
 fn least_claim(metadata: &MessageMetadata) -> u64 {
     let [stream, cluster] =
         [&metadata.stream, &metadata.cluster_name].map(|name| name.as_ref().map_or(0, String::len));

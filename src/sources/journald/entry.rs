@@ -6,7 +6,7 @@ use xxhash_rust::xxh3::xxh3_64;
 use crate::etcd::journal;
 use crate::record::{Block, MAX_RECORD_BYTES, Timestamp};
 
-/// Those of [`Entry`] that journalctl does not print unasked.
+/// The fields of [`Entry`] that journalctl prints only on request.
 pub const FIELDS: &str = "MESSAGE,PRIORITY,SYSLOG_IDENTIFIER,CONTAINER_NAME,_COMM,_HOSTNAME,_TRANSPORT,_STREAM_ID,\
                           _LINE_BREAK,_SYSTEMD_UNIT,CONTAINER_PARTIAL_MESSAGE,CONTAINER_PARTIAL_LAST";
 
@@ -16,7 +16,7 @@ pub struct Suppression {
     pub unit: String,
 }
 
-/// What is written again is what framing reads, in a fixed order: journalctl's differs from run to run.
+/// Only the fields that framing reads are serialised, in a fixed order: journalctl's order differs from run to run.
 #[derive(Deserialize, Serialize)]
 #[serde(rename_all = "SCREAMING_SNAKE_CASE")]
 pub struct Entry {
@@ -121,7 +121,7 @@ impl Entry {
             && (self.container_name.is_none() || self.priority == next.priority)
     }
 
-    /// It keeps its time, and takes the cursor of `next`.
+    /// Appends the next part of a split line. The entry keeps its time, and takes the cursor of `next`.
     pub fn append(&mut self, next: Self) {
         self.message.0.extend(next.message.0);
         self.message.0.truncate(MAX_RECORD_BYTES + 1);
@@ -134,7 +134,7 @@ impl Entry {
     /// A block for each entry, as the ids of a block's later lines would depend on where it began.
     pub fn into_block(self, lines_before: u64) -> Block {
         let mut line = serde_json::to_vec(&self).expect("an entry is only strings");
-        // Framing would cut the wrapper open.
+        // Framing would truncate the JSON, so the bare message is passed on instead.
         if line.len() > MAX_RECORD_BYTES {
             line = self.message.0;
         }
@@ -152,8 +152,8 @@ fn has(field: &Option<Field>, value: &str) -> bool {
     field.as_ref().is_some_and(|field| field.0 == value.as_bytes())
 }
 
-/// Tells a cursor's entry from all others. The sequence number is left out, because it can change when
-/// journald moves the entry from `/run` to `/var`. That leaves the boot, two times and a hash of the content.
+/// A hash that identifies a cursor's entry. The sequence number is left out, because it can change when journald
+/// moves the entry from `/run` to `/var`. That leaves the boot, two times and a hash of the content.
 pub fn identity(cursor: &str) -> u64 {
     xxh3_64(cursor.split_once(";b=").map_or(cursor, |(_, lasting)| lasting).as_bytes())
 }

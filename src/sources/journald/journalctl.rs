@@ -16,12 +16,15 @@ use super::entry::FIELDS;
 use super::selection::Selection;
 use crate::record::MAX_RECORD_BYTES;
 
-/// Room for the longest record as a list of numbers. The rest of a longer line is skipped.
-const MAX_LINE_BYTES: usize = 8 * MAX_RECORD_BYTES;
+/// Limit: Size of one journal entry in journalctl's JSON. It is replaced by a `gap` record, and the exit status is 1.
+///
+/// This leaves room for the longest record written as a list of numbers.
+const MAX_LINE_BYTES: usize = 8 << 20;
+const _: () = assert!(MAX_LINE_BYTES >= 8 * MAX_RECORD_BYTES);
 /// How much of its standard error is kept.
-const MAX_COMPLAINT_BYTES: u64 = 2048;
-/// What it says, whatever its exit status, if it may not open the system's journal.
-const REFUSALS: [&str; 3] = ["insufficient permissions", "not seeing messages from", "Permission denied"];
+const MAX_STDERR_BYTES: u64 = 2048;
+/// What journalctl prints, whatever its exit status, if it may not open the system's journal.
+const PERMISSION_ERRORS: [&str; 3] = ["insufficient permissions", "not seeing messages from", "Permission denied"];
 
 pub struct Query {
     pub program: PathBuf,
@@ -36,7 +39,7 @@ pub struct Journalctl {
     process: Process,
     output: BufReader<Receiver>,
     line: Vec<u8>,
-    complaint: JoinHandle<String>,
+    stderr_task: JoinHandle<String>,
 }
 
 struct Process(Child);
@@ -48,7 +51,7 @@ impl Drop for Process {
 }
 
 impl Journalctl {
-    /// Starts at the entry of `cursor` itself: that it comes first shows that nothing is missing.
+    /// Starts at the entry of `cursor` itself, not after it. If that entry comes first, nothing is missing.
     pub fn start(
         query: &Query,
         cursor: Option<&str>,
@@ -69,14 +72,14 @@ impl Journalctl {
         }
         command.args(follow.then_some("--follow")).args(query.selection.arguments());
         command.env("LC_ALL", "C").env("SYSTEMD_COLORS", "0").env("SYSTEMD_LOG_TARGET", "console");
-        // In a group of its own, Ctrl-C does not reach it before etcdship has heard of it.
+        // In its own process group, so that Ctrl-C does not kill it before etcdship has handled the signal.
         command.process_group(0).stdin(Stdio::null()).stdout(Stdio::piped()).stderr(Stdio::piped());
         let mut process = Process(command.spawn().with_context(|| {
             format!("cannot run `{}` (`journalctl_path` says where it is)", query.program.display())
         })?);
         let output = BufReader::with_capacity(1 << 16, pipe(process.0.stdout.take())?);
-        let complaint = tokio::spawn(complaint(pipe(process.0.stderr.take())?));
-        Ok(Self { process, output, line: Vec::new(), complaint })
+        let stderr_task = tokio::spawn(read_stderr(pipe(process.0.stderr.take())?));
+        Ok(Self { process, output, line: Vec::new(), stderr_task })
     }
 
     /// `None` at the end. A line that the process's death has cut is dropped, as the next run prints it
@@ -97,27 +100,27 @@ impl Journalctl {
         }
     }
 
-    /// After the last line: whether it has done its job. Returns what it has said all the same.
-    pub async fn verdict(mut self, has_printed: bool) -> anyhow::Result<String> {
+    /// Call after the last line. Fails if journalctl has failed, and otherwise returns its standard error.
+    pub async fn wait_for_exit(mut self, has_printed: bool) -> anyhow::Result<String> {
         let status = loop {
             match self.process.0.try_wait()? {
                 Some(status) => break status,
                 None => tokio::time::sleep(Duration::from_millis(5)).await,
             }
         };
-        let said = self.complaint.await.unwrap_or_default();
-        if !has_printed && REFUSALS.iter().any(|words| said.contains(words)) {
+        let stderr = self.stderr_task.await.unwrap_or_default();
+        if !has_printed && PERMISSION_ERRORS.iter().any(|words| stderr.contains(words)) {
             bail!(
-                "this user may not read it; add it to the group `systemd-journal`. journalctl says: {said}"
+                "this user may not read it; add it to the group `systemd-journal`. journalctl says: {stderr}"
             );
         }
         if !status.success() {
-            bail!("journalctl has ended ({status}){}{said}", if said.is_empty() { "" } else { ": " });
+            bail!("journalctl has ended ({status}){}{stderr}", if stderr.is_empty() { "" } else { ": " });
         }
-        if said.contains("No journal files were found") {
+        if stderr.contains("No journal files were found") {
             bail!("journalctl has found no journal files");
         }
-        Ok(said)
+        Ok(stderr)
     }
 }
 
@@ -126,9 +129,9 @@ fn pipe(end: Option<impl Into<OwnedFd>>) -> io::Result<Receiver> {
 }
 
 /// Reads to the end, or the process would stall on a full pipe.
-async fn complaint(mut errors: Receiver) -> String {
+async fn read_stderr(mut errors: Receiver) -> String {
     let mut kept = Vec::new();
-    let _ = (&mut errors).take(MAX_COMPLAINT_BYTES).read_to_end(&mut kept).await;
+    let _ = (&mut errors).take(MAX_STDERR_BYTES).read_to_end(&mut kept).await;
     let _ = tokio::io::copy(&mut errors, &mut tokio::io::sink()).await;
     Vec::from_iter(String::from_utf8_lossy(&kept).split_whitespace()).join(" ")
 }

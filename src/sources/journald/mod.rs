@@ -1,4 +1,8 @@
 //! The `journald` source.
+//!
+//! Each `selection` is one stream. Its `reader` runs `journalctl`, restarts it from the last cursor, and detects
+//! losses. `entry` turns journalctl's JSON into a line, and `parts` joins split lines. The saved cursor never passes
+//! a line that is still incomplete.
 
 mod entry;
 mod journalctl;
@@ -22,11 +26,34 @@ use journalctl::Query;
 use reader::Position;
 use selection::Selection;
 
-/// Each has a process of its own.
+/// Limit: Units in `include_units` of a `journald` source. The pipeline is refused.
+///
+/// Each has a journalctl process of its own.
 const MAX_UNITS: usize = 64;
 /// Entries that are parsed at once.
 const PARALLELISM: usize = 32;
 
+/// Reads the systemd journal. It runs one `journalctl` for each unit, and one for all of `include_matches`; an entry
+/// that two of them select is read twice. The user must be root or in the group `systemd-journal`. Do not select
+/// etcdship's own unit, as a match on `_TRANSPORT` or `PRIORITY` would: its log would feed itself.
+///
+/// A stream is named after its unit and host, as in `etcd.service[cp-1]`, and has systemd's lines about the unit as
+/// `foreign` records. Lines that journald, Docker or Podman have split are joined. With a `state_dir`, reading
+/// resumes at the saved cursor, also after a reboot if the journal is persistent. A `record_id` comes from the
+/// entry's boot, time and content, so equal lines of the same microsecond share one.
+///
+/// | When | Then |
+/// |---|---|
+/// | journald's rate limit drops entries | A warning and a `gap` record, with a count only for `include_units` |
+/// | The cursor's entry has been vacuumed | A `gap` record, an error and exit status 1, even if nothing was lost |
+/// | An entry is not valid JSON | A `gap` record, an error and exit status 1 |
+/// | journalctl skips a damaged file | An error and exit status 1 |
+/// | journalctl is missing, finds no journal or may not read it | An error, and the stream ends |
+/// | journalctl dies | A warning, and it restarts from the cursor after a second |
+///
+/// To keep every line of a burst, set `LogRateLimitIntervalSec=0` in etcd's unit. Entries that are vacuumed while
+/// journalctl waits for a sink give no `gap` record. The source does not know its lag, so `etcdship_source_lag_bytes`
+/// is 0. For a large backfill, piping `journalctl -o json --all` into etcdship takes less CPU.
 #[derive(Debug, Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields)]
 pub struct JournaldOptions {

@@ -2,8 +2,10 @@
 
 use super::entry::Entry;
 
-/// Past either of these, the rest of a line is not waited for any more.
+/// Limit: Journal entries that are held while the rest of a split line is awaited. The parts stay separate records.
 const MAX_HELD_ENTRIES: usize = 256;
+/// Limit: Size of the journal entries that are held while the rest of a split line is awaited. The parts stay
+/// separate records.
 const MAX_HELD_BYTES: usize = 8 << 20;
 
 /// The entries from the start of the oldest unfinished line on, in the order of their starts.
@@ -22,7 +24,7 @@ impl Parts {
         }
     }
 
-    /// Of the last entry that was pushed, if any is held.
+    /// The cursor of the last entry that was pushed, if any is held.
     pub fn last_cursor(&self) -> Option<&String> {
         self.last_cursor.as_ref()
     }

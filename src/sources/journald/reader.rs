@@ -20,24 +20,26 @@ use crate::state::formats::JOURNAL_POSITION;
 use crate::wording::counted;
 
 const RESTART_AFTER: Duration = Duration::from_secs(1);
-/// Runs in a row that may fail without any progress. After that the stream ends, and its heartbeats with it.
-const PATIENCE: u32 = 10;
-/// The silence after which the rest of a split line is not expected any more.
+/// Limit: Restarts of journalctl in a row without progress. The stream and its heartbeats end with an error, and the
+/// exit status is 1.
+const MAX_RESTARTS: u32 = 10;
+/// Limit: Time that the `journald` source waits in silence for the rest of a split line. The parts stay separate
+/// records.
 const PARTS_SILENCE: Duration = Duration::from_secs(10);
 
 /// What a checkpoint keeps.
 #[derive(Default, Deserialize, Serialize)]
 #[serde(default)]
 pub struct Position {
-    /// Of the last entry that was passed on.
+    /// The cursor of the last entry that was passed on.
     cursor: Option<String>,
-    /// Whether a gap has told that this entry is no longer there.
+    /// Whether a gap record has already reported that the cursor's entry is gone.
     is_gone: bool,
     /// The second at which the current boot was found to have no entry. It stands in for a cursor, so that
     /// a reboot before the first entry is read loses none.
     since: Option<i64>,
     lines: u64,
-    /// Entries before this time, in microseconds, are only learned from.
+    /// Entries before this time, in microseconds, are parsed for the member's identity, but not delivered.
     preview_to: Option<i64>,
 }
 
@@ -99,7 +101,7 @@ struct Reader {
     parts: Parts,
     /// The unit that wrote the last entry, such as `docker.service` for a container.
     writer: Option<String>,
-    /// None until something has worked, so that a wrong setup fails at once.
+    /// Zero until journalctl has worked once, so that a wrong setup fails at once.
     failures_left: u32,
     reading: Arc<Reading>,
     inputs: mpsc::Sender<SourceEvent>,
@@ -126,12 +128,12 @@ impl Reader {
         self.send(SourceEvent::Preview(blank, self.position.note())).await;
     }
 
-    /// The backlog has a run of its own. A follower never says that it has caught up, or that it may not
-    /// read the journal, and it may see only the current boot.
+    /// Reads the backlog with a separate run of journalctl, and then follows. `journalctl --follow` reports neither
+    /// that it has caught up nor that it may not read the journal, and it may see only the current boot.
     async fn attempt(&mut self) -> anyhow::Result<()> {
         self.pass(false).await?;
         while self.query.follow {
-            self.failures_left = PATIENCE;
+            self.failures_left = MAX_RESTARTS;
             self.pass(true).await?;
             tokio::time::sleep(RESTART_AFTER).await;
             self.pass(false).await?;
@@ -175,21 +177,21 @@ impl Reader {
                 Some(_) => self.lose_cursor().await,
                 None => {}
             }
-            self.failures_left = PATIENCE;
+            self.failures_left = MAX_RESTARTS;
             self.take(entry).await;
         }
-        let said = journalctl.verdict(has_printed).await?;
-        if said.contains("ignoring file") {
-            self.reading.fail(format_args!("cannot read all of the {}: {said}", self.name));
-        } else if !said.is_empty() {
-            tracing::warn!("the {}: journalctl says: {said}", self.name);
+        let stderr = journalctl.wait_for_exit(has_printed).await?;
+        if stderr.contains("ignoring file") {
+            self.reading.fail(format_args!("cannot read all of the {}: {stderr}", self.name));
+        } else if !stderr.is_empty() {
+            tracing::warn!("the {}: journalctl says: {stderr}", self.name);
         }
         ensure!(!follow, "journalctl has ended");
         if expected.is_some() {
             self.lose_cursor().await;
         }
-        let is_placeless = self.position.cursor.is_none() && self.position.since.is_none();
-        if is_placeless && self.parts.last_cursor().is_none() && self.query.current_boot_only {
+        let has_no_position = self.position.cursor.is_none() && self.position.since.is_none();
+        if has_no_position && self.parts.last_cursor().is_none() && self.query.current_boot_only {
             self.position.since = Some(started);
             self.save_position().await;
         }
@@ -236,7 +238,7 @@ impl Reader {
         }
     }
 
-    /// journald limits a unit as a whole, and that may write more than this stream.
+    /// Turns a rate-limit notice into a gap. journald limits a whole unit, which may write other streams too.
     async fn take_notice(&mut self, notice: Entry, Suppression { count, unit }: Suppression) {
         let own_unit = self.query.selection.unit.as_ref();
         if own_unit.or(self.writer.as_ref()) != Some(&unit) {
@@ -248,9 +250,9 @@ impl Reader {
         if self.position.preview_to.is_some_and(|start| notice.is_before(start)) {
             return;
         }
-        let doubt = if is_exact { "" } else { ", some of which may be of this stream" };
+        let caveat = if is_exact { "" } else { ", some of which may be of this stream" };
         let message =
-            format!("journald's rate limit suppressed {} from {unit}{doubt}", counted(count, "message"));
+            format!("journald's rate limit suppressed {} from {unit}{caveat}", counted(count, "message"));
         tracing::warn!(
             "the {}: {message}; `LogRateLimitIntervalSec=0` in that unit lifts the limit",
             self.name
@@ -266,7 +268,8 @@ impl Reader {
         self.send(SourceEvent::Gap(loss, Some(self.position.note()))).await;
     }
 
-    /// Parts may lie between other entries, so the cursor moves only with the last of them all.
+    /// Sends the held entries. Parts of a line may lie between other entries, so only the last entry moves the
+    /// cursor.
     async fn pass_on_held(&mut self) {
         let Some((entries, cursor)) = self.parts.take() else { return };
         let (count, mut note) = (entries.len(), None);

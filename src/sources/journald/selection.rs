@@ -42,7 +42,7 @@ impl Selection {
         (!matches.is_empty()).then(|| Self { name: matches.join(","), unit: None, alternatives })
     }
 
-    /// For journalctl. They select the notices about every unit, of which the reader keeps its own.
+    /// The matches for journalctl. They also select the rate-limit notices of every unit, which the reader filters.
     pub fn arguments(&self) -> impl Iterator<Item = &str> {
         let alternatives = self.alternatives.iter();
         alternatives.flat_map(|fields| fields.iter().map(String::as_str).chain(["+"])).chain([SUPPRESSION])

@@ -10,7 +10,8 @@ use tokio_util::sync::CancellationToken;
 
 use crate::pipeline::{Feed, SourceEvent};
 
-/// What may wait in the queues of all partitions together.
+/// Limit: Size of the Kafka messages that wait for decoding, over all partitions. The `kafka` source stops reading
+/// until there is room.
 const MAX_QUEUED_BYTES: usize = 8 << 20;
 /// What an input takes beside its text.
 const OVERHEAD: usize = 256;
@@ -74,7 +75,7 @@ impl Drop for Queue {
     }
 }
 
-/// For each feed, by its key, what is cancelled once it has been dropped.
+/// A token for each feed, by its key, that is cancelled once the feed has been dropped.
 #[derive(Default)]
 pub struct Feeds(HashMap<String, CancellationToken>);
 

@@ -1,4 +1,4 @@
-//! Hears what librdkafka tells during a poll, and words its troubles.
+//! Handles librdkafka's callbacks during a poll: rebalances, commit results, statistics and errors.
 
 use std::collections::HashMap;
 use std::fmt::Display;
@@ -29,8 +29,9 @@ pub enum Change {
 pub struct Listener {
     name: String,
     changes: mpsc::Sender<Change>,
-    /// When each kind of trouble was last told. The kinds are words in this program or in librdkafka.
-    told: Mutex<HashMap<String, Instant>>,
+    /// When each kind of problem was last logged. Kinds are fixed strings of this program or librdkafka, so the map
+    /// stays small.
+    last_warned: Mutex<HashMap<String, Instant>>,
     commit_failed: AtomicBool,
     was_reset: AtomicBool,
     reading: Arc<Reading>,
@@ -38,21 +39,21 @@ pub struct Listener {
 
 impl Listener {
     pub fn new(name: String, changes: mpsc::Sender<Change>, reading: Arc<Reading>) -> Self {
-        let (told, commit_failed, was_reset) = Default::default();
-        Self { name, changes, told, commit_failed, was_reset, reading }
+        let (last_warned, commit_failed, was_reset) = Default::default();
+        Self { name, changes, last_warned, commit_failed, was_reset, reading }
     }
 
-    /// Each kind is told once a minute at most.
-    pub fn warn(&self, kind: &str, trouble: impl Display) {
+    /// Logs each kind of problem at most once a minute.
+    pub fn warn(&self, kind: &str, problem: impl Display) {
         self.reading.refusals.fetch_add(1, Ordering::Relaxed);
-        let mut told = self.told.lock().unwrap_or_else(PoisonError::into_inner);
-        if told.get(kind).is_none_or(|told| told.elapsed() >= REPEAT_AFTER) {
-            told.insert(kind.to_owned(), Instant::now());
-            tracing::warn!("{}: {trouble}", self.name);
+        let mut last_warned = self.last_warned.lock().unwrap_or_else(PoisonError::into_inner);
+        if last_warned.get(kind).is_none_or(|at| at.elapsed() >= REPEAT_AFTER) {
+            last_warned.insert(kind.to_owned(), Instant::now());
+            tracing::warn!("{}: {problem}", self.name);
         }
     }
 
-    /// Whether one has since the last call.
+    /// Whether a commit has failed since the last call.
     pub fn has_commit_failed(&self) -> bool {
         self.commit_failed.swap(false, Ordering::Relaxed)
     }
@@ -137,7 +138,7 @@ impl ConsumerContext for Listener {
 }
 
 impl Change {
-    /// The answer of a member that is leaving, and reads nothing more.
+    /// Acknowledges the change for a member that is leaving, and reads nothing more.
     fn dismiss(self, client: &Client) {
         let _ = match self {
             Self::Assigned(partitions) => assign(client, &partitions),

@@ -21,18 +21,22 @@ use crate::pipeline::{MAX_STREAMS, Reading, SourceEvent};
 use crate::state::LoadError;
 use crate::wording::{counted, listed, quoted};
 
-/// How long a partition that is given up waits for the sinks.
-pub const DRAIN: Duration = Duration::from_secs(10);
-/// How long an assignment waits for its offsets and states. The group may be waiting for the member.
-const TAKEOVER: Duration = Duration::from_secs(30);
+/// Limit: Time that a Kafka partition waits for the sinks in a rebalance, a reload or a stop. What has not been
+/// delivered is read again by its next owner.
+pub const DRAIN_TIMEOUT: Duration = Duration::from_secs(10);
+/// Limit: Time to load the offsets and states of newly assigned Kafka partitions. They then start without identities
+/// or open incidents, with a warning.
+///
+/// The group may be waiting for this member.
+const TAKEOVER_TIMEOUT: Duration = Duration::from_secs(30);
 const UPKEEP_EVERY: Duration = Duration::from_millis(50);
 /// A pause throws the prefetched messages away, so a shorter wait for room is spent without polling.
 const PAUSE_AFTER: Duration = Duration::from_secs(1);
 const PASS_MARKERS_EVERY: Duration = Duration::from_secs(1);
-const NAP: Duration = Duration::from_millis(2);
+const SHORT_SLEEP: Duration = Duration::from_millis(2);
 
 pub struct Member {
-    // Dropped in this order: the feeds end first, and the client's last polls find nobody to tell of changes.
+    // Dropped in this order: the feeds end first, and the client's last polls find `changes` closed.
     partitions: Vec<Partition>,
     opener: UnboundedSender<FeedReceiver>,
     changes: mpsc::Receiver<Change>,
@@ -44,7 +48,7 @@ pub struct Member {
     full_since: Option<Instant>,
     is_paused: bool,
     /// Whether retention may have passed a partition since its `log_start` was learned.
-    doubts_log_starts: bool,
+    log_starts_stale: bool,
 }
 
 impl Member {
@@ -56,7 +60,7 @@ impl Member {
     ) -> anyhow::Result<Self> {
         let Subscription { name, config, topics, group, state_topic, .. } = &subscription;
         let states = state_topic.clone().map(|topic| StateTopic::new(topic, group.clone(), config.clone()));
-        let (states, (teller, changes)) = (states.transpose()?, mpsc::channel());
+        let (states, (change_sender, changes)) = (states.transpose()?, mpsc::channel());
         let mut config = config.clone();
         // A pattern in `topics` may match it, and its partitions would then count as an instance's share.
         if let Some(topic) = state_topic {
@@ -66,7 +70,7 @@ impl Member {
             config.set("topic.blacklist", all);
         }
         let client: Client = config
-            .create_with_context(Listener::new(name.clone(), teller, reading))
+            .create_with_context(Listener::new(name.clone(), change_sender, reading))
             .map_err(kafka::cannot_start)?;
         client.subscribe(&topics.iter().map(String::as_str).collect::<Vec<_>>()).context("`topics`")?;
         let (partitions, backlog) = Default::default();
@@ -81,11 +85,11 @@ impl Member {
             backlog,
             full_since: None,
             is_paused: false,
-            doubts_log_starts: false,
+            log_starts_stale: false,
         })
     }
 
-    /// Until it is stopped, or its certificates are renewed. Leaving the group is left to the client's drop.
+    /// Consumes until a stop, or until the certificates are renewed. Dropping the client leaves the group.
     pub fn run(mut self, renewals: &mut kafka::Renewals) -> anyhow::Result<()> {
         let result = self.consume(renewals);
         let all = std::mem::take(&mut self.partitions);
@@ -104,15 +108,15 @@ impl Member {
             if let Some((_, why)) = self.client.client().fatal_error() {
                 bail!("{}", quoted(&why));
             }
-            self.doubts_log_starts |= self.client.context().was_offset_reset();
+            self.log_starts_stale |= self.client.context().was_offset_reset();
             if markers_passed_at.elapsed() >= PASS_MARKERS_EVERY {
-                self.doubts_log_starts =
-                    self.doubts_log_starts && !progress::learn_log_starts(&self.client, &mut self.partitions);
+                self.log_starts_stale =
+                    self.log_starts_stale && !progress::learn_log_starts(&self.client, &mut self.partitions);
                 progress::pass_markers(&self.client, &mut self.partitions);
                 markers_passed_at = Instant::now();
             }
             self.commit_delivered();
-            self.regulate()?;
+            self.update_pause()?;
         }
         Ok(())
     }
@@ -125,10 +129,10 @@ impl Member {
                 self.full_since = None;
             } else if !self.is_paused {
                 self.full_since.get_or_insert_with(Instant::now);
-                std::thread::sleep(NAP);
+                std::thread::sleep(SHORT_SLEEP);
                 continue;
             }
-            // The listener has told of any error.
+            // The listener has logged any error.
             let Some(Ok(message)) = self.client.poll(left) else {
                 match self.changes.try_recv() {
                     Ok(change) => return Some(change),
@@ -141,9 +145,9 @@ impl Member {
             if !self.partitions.get(last).is_some_and(is_its) {
                 last = self.partitions.iter().position(is_its).unwrap_or(usize::MAX);
             }
-            self.doubts_log_starts |= self.client.context().was_offset_reset();
+            self.log_starts_stale |= self.client.context().was_offset_reset();
             if let Some(partition) = self.partitions.get_mut(last) {
-                if self.doubts_log_starts && partition.would_skip_to(message.offset()) {
+                if self.log_starts_stale && partition.would_skip_to(message.offset()) {
                     progress::learn_log_starts(&self.client, std::slice::from_mut(partition));
                 }
                 partition.take(&message, self.client.context());
@@ -153,7 +157,7 @@ impl Member {
     }
 
     /// Under lasting back-pressure the partitions are paused, so that polling can keep the member in its group.
-    fn regulate(&mut self) -> KafkaResult<()> {
+    fn update_pause(&mut self) -> KafkaResult<()> {
         let is_stalled = self.full_since.is_some_and(|since| since.elapsed() >= PAUSE_AFTER);
         let is_broken = self.partitions.iter().any(Partition::is_broken);
         if is_broken {
@@ -222,7 +226,7 @@ impl Member {
 
     /// Opens a feed for each partition, with its state, and notes in `starts` where to read on.
     fn open(&mut self, starts: &mut TopicPartitionList) -> anyhow::Result<()> {
-        let (listener, deadline) = (self.client.context(), Instant::now() + TAKEOVER);
+        let (listener, deadline) = (self.client.context(), Instant::now() + TAKEOVER_TIMEOUT);
         let keeps_trying = || Instant::now() < deadline && !self.stop.is_cancelled();
         if let Some(states) = &self.states
             && let Err(error) = states.create_if_missing()
@@ -286,12 +290,12 @@ impl Member {
             let _ = self.opener.send(opening);
             self.partitions.push(Partition::new(topic, number, queue, commit_point));
         }
-        // The loss is told now, as no message may be left to show it.
-        self.doubts_log_starts |= !progress::learn_log_starts(&self.client, &mut self.partitions[known..]);
+        // A loss is reported now, as no message may be left to show it.
+        self.log_starts_stale |= !progress::learn_log_starts(&self.client, &mut self.partitions[known..]);
         self.partitions[known..]
             .iter_mut()
             .for_each(|partition| partition.skip_to(partition.log_start, listener));
-        self.tell("took over", &self.partitions[known..], &format!(", {inherited} with saved state"));
+        self.log_change("took over", &self.partitions[known..], &format!(", {inherited} with saved state"));
         Ok(())
     }
 
@@ -326,16 +330,16 @@ impl Member {
     /// Waits briefly for what was read to be delivered, ends the feeds, and commits. Later answers are ignored.
     fn hand_over(&mut self, mut leaving: Vec<Partition>) {
         if self.client.assignment_lost() {
-            return self.tell("lost", &leaving, "; what was not committed will be read again");
+            return self.log_change("lost", &leaving, "; what was not committed will be read again");
         }
-        let (listener, deadline) = (self.client.context(), Instant::now() + DRAIN);
+        let (listener, deadline) = (self.client.context(), Instant::now() + DRAIN_TIMEOUT);
         leaving.iter_mut().for_each(|partition| partition.ask_for_commit(self.states.is_some()));
         while !leaving.iter().all(Partition::is_settled) && Instant::now() < deadline {
-            std::thread::sleep(NAP);
+            std::thread::sleep(SHORT_SLEEP);
             leaving.iter_mut().for_each(|partition| partition.advance(self.states.as_ref(), listener));
         }
         let is_whole = leaving.iter().all(|partition| partition.is_settled() && !partition.is_broken());
-        self.tell(
+        self.log_change(
             "gave up",
             &leaving,
             if is_whole { "" } else { "; what was not delivered will be read again" },
@@ -352,11 +356,11 @@ impl Member {
         }
     }
 
-    fn tell(&self, describe_requests: &str, partitions: &[Partition], rest: &str) {
+    fn log_change(&self, action: &str, partitions: &[Partition], rest: &str) {
         if !partitions.is_empty() {
             let (count, names) = (partitions.len() as u64, listed(partitions.iter().map(Partition::name)));
             tracing::info!(
-                "{}: {describe_requests} {} ({names}){rest}",
+                "{}: {action} {} ({names}){rest}",
                 self.subscription.name,
                 counted(count, "partition")
             );

@@ -1,4 +1,4 @@
-//! What a message's key and headers say of its lines.
+//! Derives the stream and cluster names from a message's key and headers.
 
 use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::sync::Arc;
@@ -9,14 +9,14 @@ use rdkafka::message::{Header, Headers};
 
 use crate::record::{MAX_NAME_BYTES, MessageMetadata};
 
-/// For one partition. Past this, all are made anew.
+/// Entries in one partition's cache. A full cache is cleared.
 const MAX_CACHED: usize = 1024;
 
-/// One partition's metadata, so that a message with a known one costs no allocation.
+/// Caches one partition's metadata, so that a message with a known key and headers needs no allocation.
 #[derive(Default)]
 pub struct MetadataCache {
     known: HashMap<Vec<u8>, Arc<MessageMetadata>>,
-    /// The current message's names, each behind its length.
+    /// The cache key of the current message: its names, each preceded by its length.
     names: Vec<u8>,
 }
 

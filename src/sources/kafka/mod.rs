@@ -1,4 +1,12 @@
 //! The `kafka` source: one member of a consumer group.
+//!
+//! `member` polls librdkafka on a thread of its own, and `listener` receives the callbacks. Each assigned `partition`
+//! sends its messages through a `feed`. An offset is committed only after the sinks have acknowledged the records
+//! before it, and after the state at that offset has been written to the state topic (`states`). The commit's
+//! metadata points to that state, which the partition's next owner loads first.
+//!
+//! The state needs a topic because commit metadata holds only 4 KiB, and because re-reading cannot recover a member's
+//! start-up lines once retention has removed them.
 
 mod feed;
 mod listener;
@@ -23,10 +31,10 @@ use crate::kafka::{self, Connection, SaslOptions, TOPIC_RULE, TlsOptions, is_top
 use crate::options::{Fault, Options, Secret};
 use crate::pipeline::{Source, SourceOutput};
 use feed::FeedReceiver;
-use member::{DRAIN, Member};
+use member::{DRAIN_TIMEOUT, Member};
 
 /// How long a stop waits for the brokers, once it has waited for the sinks.
-const LEAVING: Duration = Duration::from_secs(5);
+const LEAVE_TIMEOUT: Duration = Duration::from_secs(5);
 
 /// Where etcdship differs from librdkafka. `librdkafka_options` can change each.
 const SETTINGS: &[(&str, &str)] = &[
@@ -58,6 +66,43 @@ const RESERVED: &[&str] = &[
     "group.id",
 ];
 
+/// Reads topics as a member of a consumer group. A message holds one or more lines: raw, in an agent's envelope, or
+/// as etcdship's records. Put all lines of a panic in one message.
+///
+/// One instance must see all members of a cluster, so key the topic by cluster name, and give every producer the same
+/// partitioner. The `kafka` sink uses Java's, which librdkafka calls `murmur2_random`. Adding partitions moves
+/// clusters without their state.
+///
+/// | Name | Taken from the first of |
+/// |---|---|
+/// | Cluster | The header `cluster_name`; the envelope or record; the key, except for etcdship's own records |
+/// | Stream | The header `stream`; the envelope or record; `TOPIC/KEY`, or `TOPIC/PARTITION` without a key |
+///
+/// Give raw lines the `stream` header. Without it, a cluster's members share a stream: etcdship warns, most lines get
+/// no member, and incidents can be wrong. A key that differs from the header `cluster_name` is taken for one
+/// member's. Fluent Bit sets no headers, so use its JSON format with `path_key` and a host.
+///
+/// Delivery is at least once. About once a second, the source writes the identities and open incidents of a
+/// partition's named clusters to `state_topic`, and commits the offset that the sinks have acknowledged. An incident
+/// therefore keeps its id across a rebalance or a kill. If etcdship may not create topics, create that one with
+/// `cleanup.policy=compact` and a `segment.bytes` of about 64 MiB.
+///
+/// | When | Then |
+/// |---|---|
+/// | A rebalance, a reload or a stop | Partitions that move wait for the sinks, and commit what was delivered |
+/// | A kill | Others resume from the last commit after `session.timeout.ms`. Repeats keep their `record_id` |
+/// | A sink is slow or down | Partitions pause once its buffer is full, and the instance stays in its group |
+/// | A broker is down, or a topic is missing | A warning each minute, and etcdship waits |
+/// | The state cannot be written or read | A warning. No record is lost, but identities and open incidents may be |
+/// | The state is from a newer etcdship | The source fails with exit status 1, and leaves the state as it is |
+/// | Retention passes the offset | A `gap` record, an error and exit status 1. Reading resumes at the oldest message |
+/// | You move the group's offsets | The partition starts there, without state |
+/// | A pattern matches `state_topic` | It is left out. With `group.protocol: consumer`, the pipeline is refused |
+///
+/// The state of `dedupe`, `throttle`, `condense` and the `alertmanager` sink does not move with a partition. Run
+/// `alertmanager` in one etcdship downstream of the group, without `incidents`, or a former owner keeps its alerts
+/// firing. Leave `state_dir` out unless a sink needs it: after a kill it restores clusters that may now belong to
+/// another instance.
 #[derive(Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields)]
 pub struct KafkaOptions {
@@ -79,7 +124,8 @@ pub struct KafkaOptions {
     sasl: Option<SaslOptions>,
     /// Turns TLS on; `{}` trusts the system's authorities.
     tls: Option<TlsOptions>,
-    /// Passed to librdkafka, over all other options. The values are treated as secrets.
+    /// Passed to librdkafka, over all other options. The values are treated as secrets. Unless they are changed here,
+    /// the source prefetches about 16 MiB, and fetches up to 8 MiB at a time from each broker.
     #[serde(default)]
     librdkafka_options: BTreeMap<String, Secret>,
 }
@@ -202,7 +248,7 @@ impl Source for Subscription {
 
 impl Subscription {
     /// librdkafka's calls block, some for as long as the brokers are away. So the member has a thread of
-    /// its own, which a stop can leave behind.
+    /// its own, which a stop can abandon.
     async fn serve(self, output: &SourceOutput) -> anyhow::Result<()> {
         let reading = std::sync::Arc::clone(&output.reading);
         let (name, stop, runtime) =
@@ -229,7 +275,7 @@ impl Subscription {
         };
         let overdue = async {
             output.stop.cancelled().await;
-            tokio::time::sleep(DRAIN + LEAVING).await;
+            tokio::time::sleep(DRAIN_TIMEOUT + LEAVE_TIMEOUT).await;
         };
         tokio::select! {
             result = working => result,

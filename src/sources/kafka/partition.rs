@@ -24,8 +24,9 @@ const COMMIT_AFTER: Duration = Duration::from_secs(1);
 /// Incidents also close while no message comes.
 const IDLE_COMMIT_AFTER: Duration = Duration::from_secs(30);
 const MAX_COMMITS: usize = 3;
-/// How long commits are held back for a state topic that has stopped taking states.
-const STATE_PATIENCE: Duration = Duration::from_secs(60);
+/// Limit: Time for which Kafka commits are held back while `state_topic` cannot be written. Offsets are then
+/// committed without a state.
+const STATE_RETRY_FOR: Duration = Duration::from_secs(60);
 
 pub fn name_of(topic: &str, number: i32) -> String {
     format!("{topic}/{number}")
@@ -46,19 +47,19 @@ pub struct Partition {
     first_position: u64,
     queue: Queue,
     metadata: MetadataCache,
-    /// Of the next message. Unknown until the first, if the group had none.
+    /// The offset of the next message. Unknown until the first message if the group had no offset.
     offset: Option<i64>,
     /// The first offset that the brokers had when they were last asked.
     pub log_start: i64,
-    /// Since when a commit has been called for.
+    /// When a commit first became necessary.
     moved_at: Option<Instant>,
     asked_at: Instant,
     commits: VecDeque<(i64, oneshot::Receiver<KeyedState>)>,
     writing: Option<PendingWrite>,
-    /// Of the last state that was written, which need not be written again.
+    /// The hash of the last state that was written, so that an unchanged state is not written again.
     written_hash: Option<u64>,
     failing_since: Option<Instant>,
-    /// The latest that is safe to commit.
+    /// The latest offset that is safe to commit.
     pub commit_point: Option<CommittedOffset>,
     pub is_committed: bool,
     /// Set once the pipeline has dropped the feed or a commit. No later offset is safe then.
@@ -154,7 +155,7 @@ impl Partition {
         }
     }
 
-    /// Whether nothing that was asked for is still to come.
+    /// Whether no acknowledgement or state write is pending.
     pub fn is_settled(&self) -> bool {
         self.commits.is_empty() && self.writing.is_none()
     }
@@ -168,7 +169,7 @@ impl Partition {
             match report {
                 Ok(Ok(stored)) => {
                     (self.written_hash, self.failing_since) = (Some(hash), None);
-                    self.mark(
+                    self.set_commit_point(
                         offset,
                         Some(StateLocation { partition: stored.partition, offset: stored.offset }),
                     );
@@ -178,7 +179,7 @@ impl Partition {
             }
         }
         let Some((offset, share)) = self.latest_answer() else { return };
-        let Some(states) = states else { return self.mark(offset, None) };
+        let Some(states) = states else { return self.set_commit_point(offset, None) };
         if let Err(error) = self.save(offset, &share, states) {
             self.do_without_state(offset, &error, listener);
         }
@@ -212,7 +213,8 @@ impl Partition {
         Ok(())
     }
 
-    /// For a while the last commit point stands, since reading again costs less than forgetting.
+    /// Handles a state that could not be saved. The last commit point is kept for a while, as reading messages again
+    /// is better than losing the state.
     fn do_without_state(&mut self, offset: i64, error: &anyhow::Error, listener: &Listener) {
         listener.warn(
             "state",
@@ -224,14 +226,14 @@ impl Partition {
         );
         self.written_hash = None;
         let has_state = self.commit_point.is_some_and(|commit_point| commit_point.state.is_some());
-        if has_state && self.failing_since.get_or_insert_with(Instant::now).elapsed() < STATE_PATIENCE {
+        if has_state && self.failing_since.get_or_insert_with(Instant::now).elapsed() < STATE_RETRY_FOR {
             self.want_commit();
         } else {
-            self.mark(offset, None);
+            self.set_commit_point(offset, None);
         }
     }
 
-    fn mark(&mut self, offset: i64, state: Option<StateLocation>) {
+    fn set_commit_point(&mut self, offset: i64, state: Option<StateLocation>) {
         (self.commit_point, self.is_committed) = (Some(CommittedOffset { offset, state }), false);
     }
 

@@ -7,8 +7,8 @@ use super::listener::Client;
 use super::partition::Partition;
 use super::states::REQUEST_WAIT;
 
-/// Offsets also jump over what is compacted and over a transaction's markers. Only the start of the log tells that
-/// from a loss. Returns whether the brokers have told it for all.
+/// Updates each partition's `log_start`, and returns whether the brokers gave all of them. Offsets also jump over
+/// compacted messages and transaction markers; only the start of the log distinguishes that from a loss.
 pub fn learn_log_starts(client: &Client, partitions: &mut [Partition]) -> bool {
     let mut wanted = TopicPartitionList::new();
     for partition in partitions.iter() {

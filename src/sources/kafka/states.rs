@@ -1,4 +1,4 @@
-//! The compacted topic in which each partition's state waits for its next owner.
+//! The compacted topic that stores each partition's state for its next owner.
 
 use std::io::Read;
 use std::time::{Duration, Instant};
@@ -18,11 +18,15 @@ use crate::pipeline::KeyedState;
 use crate::state::LoadError;
 use crate::state::formats::{self, KAFKA_COMMIT, KAFKA_PARTITION};
 
-/// Under the brokers' default limit, with room for the key.
+/// Limit: Compressed state of one Kafka partition. It is not saved, with a warning; spread the clusters over more
+/// partitions.
+///
+/// This is under the brokers' default limit for a message, with room for the key.
 const MAX_PACKED_BYTES: usize = 990_000;
+/// Limit: State of one Kafka partition before compression. It is not saved, with a warning.
 const MAX_UNPACKED_BYTES: u64 = 128 << 20;
 pub const REQUEST_WAIT: Duration = Duration::from_secs(5);
-/// Kafka's word for the brokers' own default.
+/// The value that selects the brokers' default.
 const BROKER_DEFAULT: i32 = -1;
 
 /// Where a state lies in the state topic.
@@ -35,13 +39,13 @@ pub struct StateLocation {
 /// What is committed for a partition.
 #[derive(Clone, Copy, PartialEq, Serialize, Deserialize)]
 pub struct CommittedOffset {
-    /// Of the next message to read.
+    /// The offset of the next message to read.
     pub offset: i64,
     pub state: Option<StateLocation>,
 }
 
 impl CommittedOffset {
-    /// For the commit. It starts with its version.
+    /// The commit's metadata: JSON that starts with the format's version.
     pub fn metadata(self) -> String {
         serde_json::json!({ "etcdship": KAFKA_COMMIT.version(), "offset": self.offset, "state": self.state })
             .to_string()
@@ -84,7 +88,7 @@ fn unpack(packed: &[u8]) -> anyhow::Result<(i64, KeyedState)> {
     Ok((i64::from_be_bytes(*offset), share))
 }
 
-/// The member's own client tells of the brokers' troubles, so these need not.
+/// Ignores errors, as the member's own client already reports problems with the brokers.
 #[derive(Clone)]
 struct QuietContext;
 
@@ -164,7 +168,7 @@ impl StateTopic {
         let mut place = TopicPartitionList::new();
         place.add_partition_offset(&self.topic, pointer.partition, Offset::Offset(pointer.offset))?;
         client.assign(&place)?;
-        let (key, started, mut trouble) = (self.key(partition_name), Instant::now(), None);
+        let (key, started, mut last_error) = (self.key(partition_name), Instant::now(), None);
         // Each partition gets a try, even if an earlier one has used up the time.
         while keeps_trying() || started.elapsed() < Duration::from_millis(500) {
             match client.poll(Duration::from_millis(100)) {
@@ -177,12 +181,12 @@ impl StateTopic {
                         bail!("it is no longer there")
                     }
                     Some(Code::TopicAuthorizationFailed) => return Err(error.into()),
-                    _ => trouble = Some(error),
+                    _ => last_error = Some(error),
                 },
                 _ => {}
             }
         }
-        Err(trouble.map_or_else(|| anyhow!("the brokers do not answer"), Into::into))
+        Err(last_error.map_or_else(|| anyhow!("the brokers do not answer"), Into::into))
     }
 
     /// This client has the group's id, as librdkafka wants one, but neither joins nor commits.

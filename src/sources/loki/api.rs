@@ -1,4 +1,4 @@
-//! One call of `query_range`, tried again while its fault may pass.
+//! One call of `query_range`, retried after transient errors.
 
 use std::collections::BTreeMap;
 use std::ops::Range;
@@ -16,10 +16,11 @@ use crate::record::{Labels, Timestamp};
 use crate::web::{self, Client, ConnectionOptions, Reply};
 use crate::wording::quoted;
 
-/// Of one answer. A page that is larger is asked for in halves.
+/// Limit: Size of one response to the `loki` source. The page is asked for again with half as many entries.
 const MAX_ANSWER_BYTES: usize = 32 << 20;
-/// Loki has only words for its limits: `max_entries_limit_per_query`, then those that a shorter range gets around.
+/// Loki reports its limits only as text. This is the text for `max_entries_limit_per_query`.
 const OVER_ENTRIES_LIMIT: &str = "max entries limit per query exceeded";
+/// The texts for the limits that a shorter range avoids.
 const OVER_RANGE_LIMIT: [&str; 2] = ["query time range exceeds the limit", "would read too many bytes"];
 
 /// One entry of an answer.
@@ -33,7 +34,7 @@ pub struct Row {
 }
 
 impl Row {
-    /// The lines that a compact one stands for, and any other as it is.
+    /// Expands a line in the compact encoding to the lines that it stands for. Any other row is returned unchanged.
     pub fn expanded(self) -> Vec<Self> {
         if !compact::is_compact(&self.line) {
             return vec![self];

@@ -1,4 +1,6 @@
 //! The `loki` source: reads a range of time out of Loki, oldest first.
+//!
+//! `api` makes one query, `pager` divides the range into pages, and `order` restores the order of logging.
 
 mod api;
 mod order;
@@ -23,13 +25,27 @@ use api::{Api, Row};
 use pager::Pager;
 
 const DEFAULT_SPAN: Duration = Duration::from_secs(24 * 3600);
-/// How much of a backfill is held, to be sorted by the lines' own times.
+/// Limit: Backfilled lines that the `loki` source holds to sort them by their own times. They are sorted in parts,
+/// with a warning, and incidents can be wrong.
 const MAX_BACKFILL_BYTES: usize = 256 << 20;
 /// The position of every page. Entries with a position are known by their time in the store, which tells equal lines
 /// of different pages apart. A position for each page would make ids depend on the range that was asked for.
 const POSITION: u64 = 1;
 
-/// Reads etcdship's records, or etcd's lines, that Loki has between two times. Then it ends.
+/// Reads etcdship's records, or etcd's raw lines, from Loki between two times, oldest first. Then it ends. Incidents
+/// need all of the members' lines, so select streams in `query`, not lines.
+///
+/// The range is in Loki's time, as in Grafana. A log that was shipped with `--loki-timestamp now` is found under the
+/// time of shipping, and comes back with its own times. Records and JSON lines that are over 30 s older than their
+/// entries are sorted by their own times. Among entries of one time, records keep their order, and raw lines come in
+/// Loki's. Raw lines have no member until a line in the range identifies it.
+///
+/// Pages shrink by themselves to fit Loki's limits. Entries of one microsecond that fill a page are divided with line
+/// filters. If no filter divides them, or a page still fails after `retry_for`, reading ends with an error and exit
+/// status 1. An empty result is a warning.
+///
+/// Loki hides entries that were over about three hours old when they were pushed until it has flushed them, and
+/// silently cuts a range at `max_query_lookback`.
 #[derive(Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields)]
 pub struct LokiOptions {
@@ -106,7 +122,7 @@ impl Options<Box<dyn Source>> for WithConnection<LokiOptions> {
 }
 
 struct Query {
-    /// These two are for messages.
+    /// `name` and `subject` are used in log messages.
     name: String,
     subject: String,
     pager: Pager,
@@ -157,7 +173,7 @@ impl Query {
         Some(Message { body, metadata: Arc::clone(&self.metadata), position: POSITION })
     }
 
-    /// Says why, if there is none.
+    /// Returns `None` at the end, after an error or after a stop, and logs the last two.
     async fn next_page(&mut self, reading: &Reading, stop: &CancellationToken) -> Option<Vec<Row>> {
         if self.has_ended {
             return None;

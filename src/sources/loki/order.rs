@@ -11,7 +11,7 @@ use crate::record::{Entry, Labels, Timestamp};
 /// In microseconds. The search for incidents allows a stream this much lateness.
 const MAX_LATENESS: i64 = 30_000_000;
 
-/// What a record, or a line in etcd's JSON, says of its place.
+/// The stream, line number and time that a record, or a line in etcd's JSON, states.
 #[derive(Default, Deserialize)]
 #[serde(default)]
 struct Place {
@@ -37,7 +37,8 @@ pub fn is_backfill(page: &[Row]) -> bool {
     page.iter().step_by(page.len().div_ceil(SAMPLE).max(1)).chain(page.last()).any(is_late)
 }
 
-/// Loki does not keep the order among entries of one time. Records tell theirs; raw lines stay as they are.
+/// Sorts records of the same time by their line numbers, as Loki does not keep their order. Raw lines of one stream
+/// stay as they are.
 pub fn sort_ties(page: &mut [Row]) {
     for tied in page.chunk_by_mut(|a, b| a.nanos == b.nanos).filter(|tied| tied.len() > 1) {
         tied.sort_by_cached_key(|row| {

@@ -9,7 +9,9 @@ use super::api::{Api, QueryError, Row};
 use crate::pipeline::Reading;
 use crate::record::Timestamp;
 
-/// Loki's parts pass each other at most 4 MiB by default, which its limit of 5,000 of our records would exceed.
+/// Limit: Entries in a page that the `loki` source asks for. The rest come in further pages.
+///
+/// Loki's components pass each other at most 4 MiB by default, which 5,000 of etcdship's records would exceed.
 const PAGE_ENTRIES: usize = 1000;
 /// What is asked for when a page has only one time. It is Loki's default limit.
 const MAX_PAGE_ENTRIES: usize = 5000;
@@ -18,8 +20,10 @@ const HOUR: i64 = 3_600_000_000_000;
 /// Under Loki's default `max_query_length`.
 const MAX_SPAN: i64 = 720 * HOUR;
 const MIN_SPAN: i64 = 1_000_000_000;
-/// Bounds on the entries of one time, and on the line filters that are added to divide them.
+/// Limit: Size of the entries with the same microsecond that the `loki` source reads. Reading ends with an error, and
+/// the exit status is 1.
 const MAX_INSTANT_BYTES: usize = 64 << 20;
+/// Line filters that may be added to a query to divide the entries of one microsecond.
 const MAX_FILTERS: usize = 32;
 
 pub struct Pager {
@@ -27,8 +31,8 @@ pub struct Pager {
     query: String,
     /// What is still to be read, in nanoseconds.
     left: Range<i64>,
-    /// Of the next query. It grows over quiet times, since Loki works on all of a range even if its start fills
-    /// the page.
+    /// The length of the next query's range. It grows only over quiet periods, since Loki processes all of a range
+    /// even if its start fills the page.
     span: i64,
     /// These two are lowered when Loki says that a query is over its limits.
     max_span: i64,
@@ -119,7 +123,8 @@ impl Pager {
         }
     }
 
-    /// While they fill a page, they are divided into the lines that have some text and those that do not.
+    /// Reads all entries of one microsecond. While they fill a page, it splits them by whether they contain some
+    /// text.
     async fn all_of_instant(&mut self, nanos: i64, reading: &Reading) -> Result<Vec<Row>, QueryError> {
         let (mut all, mut bytes, mut parts) = (Vec::new(), 0, vec![Vec::<LineFilter>::new()]);
         while let Some(filters) = parts.pop() {

@@ -1,4 +1,4 @@
-//! Tells which generation each listed file is: a known one, a copy of one, or a new one.
+//! Decides which generation each listed file is: a known one, a copy of one, or a new one.
 
 use std::io::ErrorKind;
 
@@ -10,8 +10,8 @@ use crate::sources::file::siblings::{Members, Sibling};
 use crate::sources::file::{Mode, paths};
 
 impl RotatedFileSet {
-    /// False if a rotation got in the way.
-    pub(super) fn meet_all(&mut self) -> bool {
+    /// Lists and identifies the stream's files. Returns false if a file was rotated in the meantime.
+    pub(super) fn identify_all(&mut self) -> bool {
         self.notice_truncations(|_| true);
         let former = self.generations.iter().filter_map(|generation| generation.saved.target.as_deref());
         let had_too_many = self.listing.len() > MAX_GENERATIONS;
@@ -23,16 +23,16 @@ impl RotatedFileSet {
         }
         let listing = &all[..all.len().min(MAX_GENERATIONS)];
         let is_listed = |id| listing.iter().any(|sibling| sibling.id == id);
-        self.passed_over.retain(|id, _| is_listed(*id));
+        self.skipped.retain(|id, _| is_listed(*id));
         for generation in &mut self.generations {
-            // A plain copy is judged anew each time: what it held while it was being made proves little.
+            // A plain copy is checked again in each scan: what it held while it was being made proves little.
             generation.copy.take_if(|(copy, _)| !copy.is_encoded() || !is_listed(copy.id()));
             // One that is being looked for keeps its place in the order.
             if generation.log.is_some() {
                 generation.rank = None;
             }
         }
-        let missed = listing.iter().filter(|sibling| !self.meet(sibling)).count();
+        let missed = listing.iter().filter(|sibling| !self.identify(sibling)).count();
         self.listing = all;
         missed == 0
     }
@@ -53,7 +53,7 @@ impl RotatedFileSet {
     }
 
     /// False if the name no longer leads to that file.
-    fn meet(&mut self, sibling: &Sibling) -> bool {
+    fn identify(&mut self, sibling: &Sibling) -> bool {
         if self.recognise(sibling) {
             return true;
         }
@@ -61,19 +61,19 @@ impl RotatedFileSet {
         let stored = match sibling.open() {
             Ok(stored) if is_fixed || stored.id == sibling.id => stored,
             Err(error) if is_fixed || error.kind() != ErrorKind::NotFound => {
-                self.pass_over(sibling, None, Some(error.into()));
+                self.skip(sibling, None, Some(error.into()));
                 return true;
             }
             _ => return false,
         };
         let size = stored.size().ok();
-        if size.is_none() || self.passed_over.get(&sibling.id) != Some(&size) {
+        if size.is_none() || self.skipped.get(&sibling.id) != Some(&size) {
             match Log::open(stored) {
                 Ok(log) => self.adopt(log, sibling),
                 // An archive is no rotation of a log. If it is an input, the search opens it.
-                Err(OpenError::Archive) if !is_fixed => self.pass_over(sibling, size, None),
-                Err(error @ OpenError::Io(_)) => self.pass_over(sibling, None, Some(error)),
-                Err(error) => self.pass_over(sibling, size, Some(error)),
+                Err(OpenError::Archive) if !is_fixed => self.skip(sibling, size, None),
+                Err(error @ OpenError::Io(_)) => self.skip(sibling, None, Some(error)),
+                Err(error) => self.skip(sibling, size, Some(error)),
             }
         }
         true
@@ -97,8 +97,8 @@ impl RotatedFileSet {
         false
     }
 
-    fn pass_over(&mut self, sibling: &Sibling, size: Option<u64>, error: Option<OpenError>) {
-        if let (None, Some(error)) = (self.passed_over.insert(sibling.id, size), error) {
+    fn skip(&mut self, sibling: &Sibling, size: Option<u64>, error: Option<OpenError>) {
+        if let (None, Some(error)) = (self.skipped.insert(sibling.id, size), error) {
             self.reading.fail(format_args!("cannot read {}: {error}", sibling.path));
         }
     }
@@ -137,7 +137,7 @@ impl RotatedFileSet {
         note_target(generation, sibling);
     }
 
-    /// Whether it has nothing of its own to read, at least for now.
+    /// Whether `log` has no lines of its own for now: it is a copy, is empty, or is still being compressed.
     fn is_copy_or_unfinished(&mut self, log: &Log, sibling: &Sibling) -> bool {
         let can_grow = self.can_grow();
         // What a followed file started with when it was opened may have been overwritten since.
@@ -169,7 +169,8 @@ impl RotatedFileSet {
         true
     }
 
-    /// Whether it is what a compression has left so far of a file that is still there, so that nothing is lost.
+    /// Whether `log` is a partly written compressed copy of a file that still exists, so that skipping it loses
+    /// nothing.
     fn is_unfinished_copy(&mut self, log: &Log, sibling: &Sibling) -> bool {
         let is_original = |generation: &Generation| {
             sibling.path.rsplit_once('.').is_some_and(|(plain, _)| plain == generation.saved.path)
@@ -177,7 +178,7 @@ impl RotatedFileSet {
         };
         let is_copy = log.is_encoded() && self.generations.iter().any(is_original);
         if is_copy {
-            self.pass_over(sibling, Some(log.opened_size), None);
+            self.skip(sibling, Some(log.opened_size), None);
         }
         is_copy
     }

@@ -1,4 +1,4 @@
-//! The generations of one stream: finds each again wherever rotation has put it, and reads them in order, once.
+//! The files (generations) of one stream: tracks each through rotation, and reads them in order, each once.
 
 mod identify;
 mod read;
@@ -20,15 +20,24 @@ use crate::wording::bytes;
 
 /// Scans that look for a missing generation, which may be in the middle of a rename, before it is given up.
 const MAX_MISSES: u32 = 3;
-/// How long a deleted file is kept open after its last line, for a writer that has not moved on.
+/// Limit: Silence after which a deleted log file is closed, once a newer file has lines. Lines that are written to it
+/// later are lost without notice.
+///
+/// This is also how long a complete JSON object at the end of a file waits for its newline.
 const LAST_WRITES: Duration = Duration::from_secs(5);
-/// The same while no later file has a line: etcd never reopens its file, so it may write there for long.
+/// Limit: Silence after which a deleted log file is closed while no newer file has lines. Lines that are written to
+/// it later are lost without notice.
+///
+/// etcd never reopens its file, so it may write to a deleted one for a long time.
 const ABANDONED_AFTER: Duration = Duration::from_secs(3600);
-/// Files of one stream, of which the newest are read.
+/// Limit: Files of one stream, including rotated ones. The oldest are not read, and the exit status is 1.
 const MAX_GENERATIONS: usize = 2048;
-/// With more, a stream avoids what costs time for each pair of its files.
+/// With more files than this, a stream avoids work that is quadratic in their number.
 const FEW_GENERATIONS: usize = 64;
-/// Deleted files of one stream that are held open, and losses that wait to be told.
+/// Limit: Deleted files that are held open for one stream. The oldest are closed, and a `gap` record reports their
+/// unread bytes.
+///
+/// It also bounds the losses that wait to be reported.
 const MAX_DELETED_FILES: usize = 256;
 
 /// A stream's position in a checkpoint.
@@ -47,10 +56,10 @@ pub struct RotatedFileSet {
     listing: Vec<Sibling>,
     /// At most `MAX_DELETED_FILES`: while nothing is read, older losses are added up.
     losses: VecDeque<Loss>,
-    /// Files that are listed but not read, so that each is reported once. With its size, one is not looked into
-    /// again until that changes.
-    passed_over: HashMap<FileId, Option<u64>>,
-    /// Since it was last asked for.
+    /// Files that are listed but not read, so that each is reported once. If a size is stored, the file is not
+    /// inspected again until its size changes.
+    skipped: HashMap<FileId, Option<u64>>,
+    /// Since the last call of `take_bytes_read`.
     bytes_read: u64,
     reading: Arc<Reading>,
     /// The most unread bytes of deleted files to hold on to.
@@ -91,14 +100,14 @@ impl RotatedFileSet {
             generations,
             listing: Vec::new(),
             losses: VecDeque::new(),
-            passed_over: HashMap::new(),
+            skipped: HashMap::new(),
             bytes_read: 0,
             reading,
             max_pinned,
         }
     }
 
-    /// Takes in what a later search has found.
+    /// Updates the stream's files from a later search.
     pub fn set_members(&mut self, members: Members) {
         if matches!(members, Members::Fixed(_)) {
             // The archive has been replaced. What has been read of the old one is found again by its content.
@@ -142,7 +151,7 @@ impl RotatedFileSet {
         self.generations.iter().find(is_unfinished).map(|generation| generation.saved.path.as_str())
     }
 
-    /// Passes over all that is there now, but for learning whose log it is.
+    /// Marks all current content as a preview: it is parsed for the member's identity, but not delivered.
     pub fn start_at_end(&mut self) {
         self.generations
             .iter_mut()
@@ -156,14 +165,14 @@ impl RotatedFileSet {
     /// Brings the generations up to date with the folder.
     pub fn scan(&mut self) {
         // A file that has slipped away since it was listed would be read after its successor.
-        (0..MAX_MISSES).any(|_| self.meet_all());
+        (0..MAX_MISSES).any(|_| self.identify_all());
         self.sort();
         self.close_finished();
         self.report_losses();
     }
 
-    /// By name. One without a name stays behind the one that it followed, and of two with the same name,
-    /// the one that was known first is the older.
+    /// Sorts the generations by name. One without a name stays behind its predecessor. Of two with the same name, the
+    /// one that was known first is the older.
     fn sort(&mut self) {
         let (mut ranked, mut rank) = (Vec::new(), None);
         for generation in self.generations.drain(..) {
@@ -174,7 +183,7 @@ impl RotatedFileSet {
         self.generations.extend(ranked.into_iter().map(|(_, generation)| generation));
     }
 
-    /// Closes files that have left the stream and have no more to give, or that pin too much.
+    /// Closes files that have left the stream and are fully read, and deleted files that hold too much disk space.
     fn close_finished(&mut self) {
         let (mut later_has_lines, mut pinned_bytes, mut pinned_files) = (false, 0, 0);
         for generation in self.generations.iter_mut().rev() {

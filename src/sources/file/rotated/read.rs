@@ -5,7 +5,7 @@ use crate::pipeline::{Reading, SourceEvent};
 use crate::sources::file::Mode;
 use crate::sources::file::generation::Generation;
 
-/// Of small files, in one read that has a single position.
+/// Bounds a read of many small files, whose blocks share one position.
 const MAX_BLOCKS_PER_POSITION: usize = 256;
 
 impl RotatedFileSet {
@@ -66,9 +66,9 @@ impl RotatedFileSet {
         }
     }
 
-    /// Its index, and whether it will grow no more.
+    /// The index of the oldest generation with unread data, and whether that generation has stopped growing.
     fn oldest_unread(&self, first: usize) -> Option<(usize, bool)> {
-        // What comes after the second that has more cannot change the answer.
+        // Generations after the second one with unread data cannot change the answer.
         let mut unread =
             (first..self.generations.len()).filter(|&index| self.generations[index].has_more(false));
         let end = unread.nth(1).map_or(self.generations.len(), |second| second + 1);

@@ -9,7 +9,9 @@ use crate::record::{Entry, Labels, Timestamp};
 use crate::sources::http::refusal::Refusal;
 use crate::sources::http::request::MemoryClaim;
 
-/// Of a label's name, and of its value. Longer ones are cut; Loki would refuse them.
+/// Limit: Length of a label's name or value in a protobuf request to the `http` source. A longer one is cut.
+///
+/// Loki would refuse it.
 const MAX_LABEL_BYTES: usize = 2048;
 /// What the allocator adds to each allocation, at most.
 const ALLOCATION_OVERHEAD: usize = 32;
@@ -52,7 +54,7 @@ impl<'a> Budget<'a> {
     }
 }
 
-/// Labels on their way to becoming [`Labels`]. Their bounds keep them small enough to go uncounted.
+/// Collects [`Labels`]. Their number and size are bounded, so they are not charged to the budget.
 #[derive(Default)]
 pub struct LabelList(Vec<(String, String)>);
 

@@ -1,4 +1,4 @@
-//! Loki's `PushRequest`. Text is decoded as bytes, so that broken UTF-8 costs a mark and not the request.
+//! Loki's `PushRequest`. Text is decoded as bytes, so that invalid UTF-8 is replaced and does not fail the request.
 
 use bytes::Bytes;
 use prost::Message;

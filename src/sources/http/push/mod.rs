@@ -1,4 +1,4 @@
-//! Takes the push requests of Loki and OTLP apart into entries.
+//! Decodes the push requests of Loki and OTLP into entries.
 //!
 //! Two bytes on the wire can stand for a message that takes a hundred in memory. So a repeated field is never
 //! decoded as a list: its items are decoded one at a time, and what is kept of them is claimed first.
@@ -18,9 +18,14 @@ use super::request::MemoryClaim;
 use crate::record::Body;
 use entries::{Budget, EntryList};
 
-/// Of arrays and objects within each other. It leaves room for the deepest line that etcdship parses.
+/// Limit: Nesting of arrays and objects in a Loki or OTLP request to the `http` source. The answer is 400.
+///
+/// It leaves room for the deepest line that etcdship parses.
 pub const MAX_DEPTH: usize = 100;
-/// Of one entry. Loki allows 15 labels and 128 pairs of metadata, and OpenTelemetry's libraries 128 attributes.
+/// Limit: Labels or attributes of one stream, resource or entry in a protobuf request to the `http` source. The
+/// answer is 400.
+///
+/// Loki allows 15 labels and 128 pairs of metadata, and OpenTelemetry's libraries 128 attributes.
 pub const MAX_LABELS: usize = 1024;
 
 /// `claim` covers `body`, and is grown to cover the result, up to `max_memory`.

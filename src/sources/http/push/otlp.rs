@@ -10,7 +10,8 @@ use crate::otlp;
 use crate::record::Timestamp;
 use crate::sources::http::refusal::Refusal;
 
-/// Of the names of the maps around an attribute, which each of its neighbours repeats. Deeper ones are left out.
+/// Bounds the dotted prefix of a nested attribute, which is repeated for each key of its map. Maps with a longer
+/// prefix are left out.
 const MAX_PREFIX_BYTES: usize = 256;
 
 const REQUEST_RESOURCES: u32 = 1;
@@ -136,7 +137,8 @@ fn line(record: &LogRecord, encoded: &Bytes, mut json: JsonWriter<'_, '_>) -> Re
     json.finish()
 }
 
-/// Undoes the `otlp` sink's work on a resource. The result ends a record: members after a comma, and a brace.
+/// Turns a resource from the `otlp` sink back into record fields. The result is the end of a JSON object: each member
+/// after a comma, and the closing brace.
 fn origin_members(resource: &Bytes, mut json: JsonWriter<'_, '_>) -> Result<Bytes, Refusal> {
     let mut labels = Vec::new();
     for attribute in attributes(resource, RESOURCE_ATTRIBUTES) {
@@ -157,7 +159,7 @@ fn origin_members(resource: &Bytes, mut json: JsonWriter<'_, '_>) -> Result<Byte
     json.finish()
 }
 
-/// Undoes the `otlp` sink's work on a record.
+/// Turns a log record from the `otlp` sink back into etcdship's JSON record.
 fn own_record(
     record: &LogRecord,
     encoded: &Bytes,
