@@ -122,7 +122,7 @@ impl Embedded {
                 overdue.pop_front();
             }
             overdue.push_back((key, answer, !is_stalled));
-            bail!("the sinks are behind")
+            bail!("the sinks are behind, and did not deliver the records in time")
         })
     }
 

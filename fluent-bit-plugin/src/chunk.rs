@@ -4,7 +4,7 @@ use std::io::Write;
 
 use crate::msgpack::{Fault, Token, Tokens};
 
-/// Limit: Levels of nesting in a record that Fluent Bit gives the plugin. Anything deeper is replaced by a note.
+/// The most levels of nesting in a record that Fluent Bit gives the plugin. Anything deeper is replaced by a note.
 ///
 /// etcd's own lines have three levels at most.
 const MAX_DEPTH: usize = 32;

@@ -115,7 +115,9 @@ pub unsafe extern "C" fn FLBPluginInit(instance: *const Instance) -> c_int {
         // SAFETY: it returns null, or a C string that lives as long as the output.
         unsafe { text_of(value) }
     });
-    let Some(output) = on_own_thread(|| Output::start(settings)).flatten() else { return Answer::Error as c_int };
+    let Some(output) = on_own_thread(|| Output::start(settings)).flatten() else {
+        return Answer::Error as c_int;
+    };
     // SAFETY: the place is this output's own, and is for the plugin to fill.
     unsafe { instance.context.write(Box::into_raw(Box::new(output))) };
     Answer::Ok as c_int

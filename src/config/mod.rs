@@ -114,7 +114,9 @@ impl RunOptions {
 ///
 /// State also follows a renamed source, a renamed sink with the same type and address, and a transform that is the
 /// only one of its type to be renamed. Only changes to a sink's options apply while a full buffer blocks reading.
-/// Records that a sink, `condense` or `incidents` already holds do not pass through a newly added `redact`.
+/// Records that a sink, `condense` or `incidents` already holds do not pass through a newly added `redact`, so give
+/// those components new names if you add one and point the sink elsewhere in one step. A sink that settles nothing for
+/// 5 s while it is replaced is cut off. A changed `file` source reports a `gap` for deleted files that it had not finished.
 ///
 /// A reload refuses to swap two sinks' names, or to change `state_dir`, `drain_for` or `telemetry`. It also refuses
 /// to add, change or remove `stdin`, a source without `follow`, or their `parse_etcd`.

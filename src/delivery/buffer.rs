@@ -208,7 +208,7 @@ impl Buffer {
         let is_stuck = self.counters.is_down() || self.counters.lag() >= STUCK_AFTER;
         if !self.is_configured() {
             return (is_stuck && !self.backlog.waiting().is_empty())
-                .then_some("it takes nothing, and has no buffer");
+                .then_some("its destination accepts nothing, and it has no buffer");
         }
         let is_too_slow = self.limiting.as_ref().is_some_and(|span| span.end - span.start >= TOO_SLOW_AFTER);
         if is_too_slow || is_stuck && self.is_limiting() {
@@ -218,7 +218,8 @@ impl Buffer {
         let has_stopped_senders = self.context.is_awaited.load(Ordering::Relaxed)
             && !self.can_write()
             && self.backlog.unstored().next().is_some_and(|held| held.since.elapsed() >= STUCK_AFTER);
-        (is_stuck && has_stopped_senders).then_some("senders are answered only once it has their records")
+        (is_stuck && has_stopped_senders)
+            .then_some("senders get no answer until it has delivered their records")
     }
 
     /// Whether the buffer is full, and only a delivery can make room.

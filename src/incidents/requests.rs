@@ -205,7 +205,10 @@ impl Proposals {
 
     fn entry(&mut self, id: NonZeroU64, time: Timestamp) -> &mut Proposal {
         while self.0.len() >= MAX_PROPOSALS
-            || self.0.front().is_some_and(|known| time.since(known.time).as_secs() > MAX_PROPOSAL_AGE.as_secs())
+            || self
+                .0
+                .front()
+                .is_some_and(|known| time.since(known.time).as_secs() > MAX_PROPOSAL_AGE.as_secs())
         {
             self.0.pop_front();
         }

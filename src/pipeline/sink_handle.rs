@@ -132,7 +132,17 @@ impl RunningSink {
         };
         let name = name.to_owned();
         (
-            Self { name, destination_id, replacements, ended, counters, stopping, input_closed, removed, task },
+            Self {
+                name,
+                destination_id,
+                replacements,
+                ended,
+                counters,
+                stopping,
+                input_closed,
+                removed,
+                task,
+            },
             sink_handle,
         )
     }

@@ -13,8 +13,8 @@ use super::driver::Announcement;
 use super::{CommitToken, KeyedState};
 use crate::record::{Batch, Block, Loss, Message, Place, RecordType};
 
-/// Limit: Logs or Kafka partitions that one source reads at once. Further logs are not read and the run ends with
-/// status 1; with more partitions, the `kafka` source fails.
+/// Limit: Logs or Kafka partitions that one source reads at once. Logs with `etcd` in their path go first, the rest are
+/// not read, and the run ends with status 1; with more partitions, the `kafka` source fails.
 pub const MAX_STREAMS: usize = 4096;
 
 /// The start of a pipeline: something that finds streams of lines.

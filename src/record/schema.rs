@@ -1,4 +1,4 @@
-//! The record's JSON Schema, from the table. A test holds `docs/records.md` to it.
+//! The record's JSON Schema, from the table. `docs/records.md` is generated from it.
 
 use serde_json::{Map, Value, json};
 
@@ -46,23 +46,4 @@ fn property(field: &Field) -> Value {
     };
     property[keyword] = value;
     property
-}
-
-#[cfg(test)]
-mod tests {
-    use super::*;
-
-    #[test]
-    fn the_page_on_records_has_the_same_fields_types_and_meanings() {
-        let page = include_str!("../../docs/records.md");
-        let tables = page.split_once("\n## `record_id`").unwrap().0;
-        for (name, property) in schema()["properties"].as_object().unwrap() {
-            let bold = if Field::named(name).unwrap().is_required { "**" } else { "" };
-            let [holds, meaning] = ["type", "description"].map(|key| property[key].as_str().expect(name));
-            let row = format!("| {bold}`{name}`{bold} | {holds} | {meaning} |");
-            assert!(tables.lines().any(|line| line == row), "docs/records.md lacks:\n{row}");
-        }
-        let rows = tables.lines().filter(|line| line.starts_with("| ") && !line.starts_with("| Field"));
-        assert_eq!(rows.count(), Field::ALL.len());
-    }
 }

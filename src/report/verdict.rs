@@ -38,7 +38,8 @@ pub fn verdict(
     }
     if let Some(most_frequent) = unexplained.first() {
         let count = counted(unexplained.iter().map(|warning| warning.count).sum(), "warning");
-        caveats.push(format!("nothing explains {count}, such as '{}'", shortened(&most_frequent.message, 80)));
+        caveats
+            .push(format!("nothing explains {count}, such as '{}'", shortened(&most_frequent.message, 80)));
     }
     if members.is_empty() {
         caveats.push("no member answered".to_owned());

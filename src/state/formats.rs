@@ -54,7 +54,8 @@ mod tests {
 
     #[test]
     fn the_manual_gives_every_format_with_its_version() {
-        let page = std::fs::read_to_string(concat!(env!("CARGO_MANIFEST_DIR"), "/docs/contributing.md")).unwrap();
+        let page =
+            std::fs::read_to_string(concat!(env!("CARGO_MANIFEST_DIR"), "/docs/contributing.md")).unwrap();
         for format in NESTED.iter().chain(&[CHECKPOINT, KAFKA_PARTITION, KAFKA_COMMIT, ALERTS, BUFFER_MARKER])
         {
             let row = format!("| `{}` | {} |", format.name, format.version());

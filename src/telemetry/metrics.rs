@@ -1,4 +1,4 @@
-//! Every metric, and Prometheus's text format.
+//! Every metric, and Prometheus's text format. `docs/metrics.md` is generated from the list.
 
 use std::fmt::Write;
 
@@ -100,16 +100,5 @@ mod tests {
         let samples = [1.0, 2.5].map(|value| LEADERLESS.sample(&["a\"} 9\nb\\"], value));
         let wanted = r#"etcdship_leaderless_seconds_total{cluster_name="a\"} 9\\nb\\"} 3.5"#;
         assert!(exposition(samples.into()).lines().any(|line| line == wanted));
-    }
-
-    #[test]
-    fn the_manual_lists_each_metric() {
-        let page = include_str!("../../docs/monitoring.md");
-        let row = |Metric { name, labels, help }: &Metric| {
-            let labels: Vec<String> = labels.iter().map(|label| format!("`{label}`")).collect();
-            format!("| `{name}` | {} | {} |\n", labels.join(", "), help.trim_end_matches('.'))
-        };
-        let table: String = ALL.iter().map(|metric| row(metric)).collect();
-        assert!(page.contains(&format!("|---|---|---|\n{table}\n")), "the table should be:\n{table}");
     }
 }

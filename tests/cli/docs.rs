@@ -1,7 +1,7 @@
 //! The documentation and the example pipelines, against the binary.
 //!
 //! An `sh` block that calls etcdship is run, and a `yaml` block with `sources:` is validated and tested.
-//! `docs/architecture.md` lists the stand-ins that commands meet.
+//! `docs/contributing.md` lists the stand-ins that commands meet.
 
 use std::os::unix::fs::symlink;
 use std::path::Path;
@@ -16,7 +16,7 @@ set -euo pipefail
 kubectl() { cat etcd.log || true; }
 journalctl() { cat etcd.log || true; }
 etcdship() { "$ETCDSHIP" "$@"; }
-cargo() { if [[ "$1 ${2-} ${3-}" == "run --release --" ]]; then etcdship "${@:4}"; fi; }
+cargo() { if [[ "$1 ${2-}" == "run --" ]]; then etcdship "${@:3}"; fi; }
 command -v jq > /dev/null || jq() { cat; }
 "#;
 
@@ -26,7 +26,7 @@ fn files(pattern: &str) -> Vec<String> {
 }
 
 fn pages() -> Vec<(String, String)> {
-    let paths = [files("README.md"), files("docs/*.md")].concat();
+    let paths = [files("*.md"), files("docs/*.md")].concat();
     paths.into_iter().map(|path| (std::fs::read_to_string(&path).unwrap(), path)).collect()
 }
 
@@ -114,6 +114,16 @@ fn the_output_in_the_readme_is_real() {
     for line in excerpt.lines() {
         outcome.prints(line);
     }
+    let loki = Destinations::start().loki;
+    let flags = ["--loki", &loki.receiver.url, "--encoding", "compact"];
+    etcdship(&flags).feed(recent_outage()).exits(0);
+    let shipped = blocks(&std::fs::read_to_string(repository("README.md")).unwrap(), "text").remove(1);
+    for line in shipped.lines() {
+        assert!(
+            loki.entries().iter().any(|entry| entry.line.starts_with(line.trim_end_matches('…'))),
+            "{line}"
+        );
+    }
 }
 
 #[test]
@@ -122,18 +132,22 @@ fn the_readme_lists_every_page_and_no_link_is_dead() {
     for (page, path) in pages() {
         let name = path.strip_prefix(&repository("")).unwrap();
         assert!(name == "README.md" || readme.contains(&format!("]({name})")), "the README lacks {name}");
-        for link in page.split("](").skip(1).filter_map(|rest| rest.split([')', '#']).next()) {
-            assert!(link.contains("://") || Path::new(&path).with_file_name(link).exists(), "{name}: {link}");
+        for link in page.split("](").skip(1).filter_map(|rest| rest.split(')').next()) {
+            assert!(link.contains("://") || resolves(link, &path), "{name}: {link}");
         }
     }
 }
 
-#[test]
-fn every_flag_of_the_filter_is_documented() {
-    let (help, page) =
-        (etcdship(&["--help"]).run(), std::fs::read_to_string(repository("docs/shell.md")).unwrap());
-    let flags = help.prints("--level").stdout.lines().filter(|line| line.trim_start().starts_with('-'));
-    for flag in flags.filter_map(|line| line.split_whitespace().find(|word| word.starts_with("--"))) {
-        assert!(page.contains(flag), "docs/shell.md lacks {flag}");
-    }
+/// Whether the file exists, and has the heading if the link names one.
+fn resolves(link: &str, from: &str) -> bool {
+    let (file, anchor) = link.split_once('#').unwrap_or((link, ""));
+    let target =
+        if file.is_empty() { Path::new(from).to_owned() } else { Path::new(from).with_file_name(file) };
+    let anchor_of = |heading: &str| {
+        let words = heading.trim_start_matches('#').trim().to_lowercase().replace(' ', "-");
+        words.replace(|sign: char| !sign.is_alphanumeric() && !"-_".contains(sign), "")
+    };
+    let has_anchor =
+        |page: String| page.lines().any(|line| line.starts_with('#') && anchor_of(line) == anchor);
+    if anchor.is_empty() { target.exists() } else { std::fs::read_to_string(target).is_ok_and(has_anchor) }
 }

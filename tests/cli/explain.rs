@@ -30,15 +30,3 @@ fn the_list_has_every_name_that_the_example_shows() {
         }
     }
 }
-
-#[test]
-fn the_page_of_events_is_current() {
-    let (run, path) = (etcdship(&["explain", "--markdown"]).run(), repository("docs/events.md"));
-    if std::env::var_os("UPDATE_DOCS").is_some() {
-        std::fs::write(&path, &run.is_quiet().stdout).unwrap();
-    }
-    assert!(
-        std::fs::read_to_string(path).unwrap() == run.stdout,
-        "docs/events.md is stale; run `UPDATE_DOCS=1 cargo test --test cli explain`"
-    );
-}

@@ -19,10 +19,12 @@ mod explain;
 mod filter;
 mod formats;
 mod from_loki;
+mod layers;
 mod pipeline_files;
 mod process;
 mod questions;
 mod real_etcd;
+mod references;
 mod samples;
 mod shipping;
 #[cfg(target_os = "linux")]

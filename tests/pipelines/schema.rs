@@ -63,17 +63,3 @@ fn completions_know_the_commands_and_their_flags() {
     }
     etcdship(&["completions", "dos"]).run().exits(2).says("bash");
 }
-
-#[test]
-#[cfg(feature = "kafka")]
-fn the_configuration_reference_is_current() {
-    let (run, path) =
-        (etcdship(&["schema", "config", "--markdown"]).run(), repository("docs/configuration.md"));
-    if std::env::var_os("UPDATE_DOCS").is_some() {
-        std::fs::write(&path, &run.is_quiet().stdout).unwrap();
-    }
-    assert!(
-        std::fs::read_to_string(path).unwrap() == run.stdout,
-        "docs/configuration.md is stale; run `UPDATE_DOCS=1 cargo test --test pipelines reference`"
-    );
-}

@@ -96,7 +96,7 @@ impl KeptLabels {
             Some(&set) => set,
             None if self.sets.len() == MAX_SETS => {
                 WARNING.call_once(|| {
-                    tracing::warn!("`envelope_labels` has over {MAX_SETS} sets of values, so some records go without; name fewer");
+                    tracing::warn!("`envelope_labels` has over {MAX_SETS} sets of values, so some records lack their labels; list fewer names");
                 });
                 LabelSet::default()
             }

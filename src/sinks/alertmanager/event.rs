@@ -90,7 +90,8 @@ impl AlertTemplates {
     /// `None` if a transform has taken the `incident` object away, or spoilt it.
     pub fn event(&self, record: Record<'_>) -> Option<Event> {
         let incident: Incident = serde_json::from_str(&record.get("incident")?.to_string()).ok()?;
-        let text_of = |name: &str| incident.rest.get(name).and_then(|value| value.as_str()).unwrap_or_default();
+        let text_of =
+            |name: &str| incident.rest.get(name).and_then(|value| value.as_str()).unwrap_or_default();
         // Commands that read log files are left out, as the person who is paged does not have the files.
         let mut steps =
             Vec::from_iter(incident.next_steps.iter().filter(|step| !step.starts_with("etcdship ")).cloned());

@@ -43,8 +43,12 @@ const MAX_LABELS: usize = 32;
 /// Limit: Entries in `annotations` of an `alertmanager` sink. More are a configuration error.
 const MAX_ANNOTATIONS: usize = 16;
 
-const LABELS: Defaults =
-    Defaults { key: "labels", pairs: &[("alertname", "EtcdIncident"), ("job", "etcd")], fewest: 1, most: MAX_LABELS };
+const LABELS: Defaults = Defaults {
+    key: "labels",
+    pairs: &[("alertname", "EtcdIncident"), ("job", "etcd")],
+    fewest: 1,
+    most: MAX_LABELS,
+};
 const ANNOTATIONS: Defaults = Defaults { key: "annotations", pairs: &[], fewest: 0, most: MAX_ANNOTATIONS };
 
 /// Fires, renews and resolves Alertmanager alerts for incidents. It must get every incident event: behind a filter on

@@ -148,7 +148,8 @@ impl Destination for Cluster {
                     Failure::new(error_kind(code).min(ErrorKind::Config), quoted(&why) + advice(code));
                 return Outcome::Failed(Failure { possibly_stored: true, ..failure });
             }
-            let (count, broker_error) = (locked(&offer.reports).count, &offer.producer.context().broker_error);
+            let (count, broker_error) =
+                (locked(&offer.reports).count, &offer.producer.context().broker_error);
             if count == entries.len() {
                 *locked(broker_error) = None;
                 return locked(&offer.reports).outcome();

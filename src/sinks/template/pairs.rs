@@ -55,8 +55,10 @@ impl Defaults {
         }
         let Self { key, fewest, most, .. } = *self;
         if !(fewest..=most).contains(&pairs.len()) {
-            let why =
-                format!("with the defaults these are {}, but there must be {fewest} to {most}", pairs.len());
+            let why = format!(
+                "with the defaults there are {} pairs, but there must be {fewest} to {most}",
+                pairs.len()
+            );
             faults.push(Fault::new(&[key], why));
         }
         (pairs, faults)

@@ -139,7 +139,7 @@ impl Endpoint {
             Ok(Err(failure)) => Err(Failure(ScrapeFailure::Unknown, failure.cause)),
             Err(_) => Err(Failure(
                 ScrapeFailure::Timeout,
-                format!("none within {}", wording::duration(self.timeout)),
+                format!("no answer within {}", wording::duration(self.timeout)),
             )),
         }
     }

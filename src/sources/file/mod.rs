@@ -81,7 +81,8 @@ enum Mode {
 /// in archives.
 ///
 /// A stream is one member's log. Its files are read oldest first, and streams are merged by time. Any of these names
-/// may also end in `.gz`, `.zst` or `.xz`; `etcd.1` and `etcd.2` are taken for two members.
+/// may also end in `.gz`, `.zst` or `.xz`; `etcd.1` and `etcd.2` are taken for two members. The last four kinds of
+/// path also give the pod, its namespace and its container, or the node.
 ///
 /// | Files | `log_stream` |
 /// |---|---|
@@ -96,7 +97,8 @@ enum Mode {
 /// say. Files are recognised by their content, so nothing is read twice after rotation by the kubelet, by logrotate
 /// (`create` or `copytruncate`) or by etcd. A renamed or deleted file is held open until it has been read. Lines that
 /// were seen but vanish unread give a `gap` record and exit status 1. Logs in archives have positions too, so a newer
-/// bundle under the same name gives only what is new.
+/// bundle under the same name gives only what is new. A file that is rotated to another kind of name, and still
+/// matches the glob, is read again.
 ///
 /// Lines written between `copytruncate`'s copy and its truncation are lost. At most half of the process's file
 /// descriptors hold logs open; further files are opened for each read, so a deletion can lose their lines.

@@ -59,7 +59,7 @@ impl Read for Pipe {
         let awaits_etcd = self.etcd_stopping_since.is_some_and(|since| since.elapsed() < ETCD_SHUTDOWN_GRACE);
         if stopping && !awaits_etcd && self.stopped_at.get_or_insert_with(Instant::now).elapsed() > PIPE_GRACE
         {
-            return Err(io::Error::other("stopped while more was coming"));
+            return Err(io::Error::other("etcdship was stopped before the pipe ended"));
         }
         let wait = Timespec { tv_sec: 0, tv_nsec: if self.drained { 200_000_000 } else { 0 } };
         let ready = poll(&mut [PollFd::new(&self.file, PollFlags::IN)], Some(&wait))? > 0;

@@ -92,7 +92,11 @@ impl FileStreams {
 
     /// The logged problems that still keep an existing input from being read.
     pub fn lasting_problems(&self) -> Vec<String> {
-        self.problems.iter().filter(|(_, is_logged)| **is_logged).map(|(problem, _)| problem.clone()).collect()
+        self.problems
+            .iter()
+            .filter(|(_, is_logged)| **is_logged)
+            .map(|(problem, _)| problem.clone())
+            .collect()
     }
 
     pub fn poll(&mut self) -> Discovered {

@@ -125,7 +125,9 @@ async fn accept(socket: TcpListener, handler: &Arc<RequestHandler>, connections:
         let place = admitted.claim(peer, 1);
         let (handler, is_admitted) = (Arc::clone(handler), place.is_ok());
         let Ok(place) = place.or_else(|_| turned_away.claim(peer, 1)) else {
-            handler.warnings.warn("closed", format_args!("hung up on {peer}: {}", Refusal::Connections));
+            handler
+                .warnings
+                .warn("closed", format_args!("closed a connection from {peer}: {}", Refusal::Connections));
             continue;
         };
         connections.spawn(async move {

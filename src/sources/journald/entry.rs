@@ -56,7 +56,7 @@ pub struct Entry {
 struct Field(Vec<u8>);
 
 #[derive(Deserialize)]
-#[serde(untagged)]
+#[serde(untagged, expecting = "a field is not text, bytes or a list of them")]
 enum Spelling {
     Text(String),
     Bytes(Vec<u8>),

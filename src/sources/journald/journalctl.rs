@@ -24,7 +24,8 @@ const _: () = assert!(MAX_LINE_BYTES >= 8 * MAX_RECORD_BYTES);
 /// How much of its standard error is kept.
 const MAX_STDERR_BYTES: u64 = 2048;
 /// What journalctl prints, whatever its exit status, if it may not open the system's journal.
-const PERMISSION_ERRORS: [&str; 3] = ["insufficient permissions", "not seeing messages from", "Permission denied"];
+const PERMISSION_ERRORS: [&str; 3] =
+    ["insufficient permissions", "not seeing messages from", "Permission denied"];
 
 pub struct Query {
     pub program: PathBuf,
