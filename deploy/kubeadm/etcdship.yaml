@@ -31,7 +31,7 @@ spec:
         - { name: LOKI_URL, value: "http://loki.example.com:3100" }
         # etcd's --listen-metrics-urls, as kubeadm sets it.
         - { name: METRICS_URL, value: "http://127.0.0.1:2381" }
-        # For /metrics, on the node's own addresses. /incidents answers only on loopback.
+        # For /metrics, on the node's own addresses, so restrict it with a firewall. /incidents answers only on loopback.
         - { name: TELEMETRY, value: "0.0.0.0:9598" }
         - name: NODE_NAME
           valueFrom: { fieldRef: { fieldPath: spec.nodeName } }

@@ -45,6 +45,15 @@ groups:
           summary: "{{ $labels.instance }} cannot be scraped."
           description: Its incidents raise no alert meanwhile.
 
+      # Hosts that lose power take etcdship with them, so nothing reports the outage. This assumes one cluster to a Prometheus.
+      - alert: EtcdshipMajorityDown
+        expr: count(up{job="etcdship"} == 0) / count(up{job="etcdship"}) > 0.5
+        for: 2m
+        labels: { severity: critical }
+        annotations:
+          summary: Most of the etcdships beside etcd's members cannot be scraped.
+          description: If their hosts are down, etcd has no quorum, and no incident will say so.
+
       - alert: EtcdshipSinkStuck
         expr: etcdship_sink_up == 0 or etcdship_sink_lag_seconds > 60
         for: 5m

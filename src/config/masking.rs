@@ -24,8 +24,10 @@ pub fn value(written: &str, shape: Option<&Shape>) -> String {
     let variable = bare.strip_prefix("${").and_then(|rest| rest.strip_suffix('}'));
     match shape {
         _ if variable.is_some_and(|name| name.chars().all(is_plain)) => written.to_owned(),
-        Some(shape) if shape.holds_addresses() => written.replacen(bare, &address(bare), 1),
-        Some(shape) if shape.is_open() => written.to_owned(),
+        Some(shape) if shape.holds_addresses() || shape.is_safe_to_show() && bare.contains("://") => {
+            written.replacen(bare, &address(bare), 1)
+        }
+        Some(shape) if shape.is_safe_to_show() => written.to_owned(),
         _ => MASK.to_owned(),
     }
 }

@@ -90,11 +90,13 @@ impl Shape {
     }
 
     /// Whether a single value that stands in its place is no secret. One in place of a mapping may be.
-    pub fn is_open(&self) -> bool {
+    pub fn is_safe_to_show(&self) -> bool {
         match self {
             Self::Scalar(_) | Self::Choice(_) | Self::Anything => true,
-            Self::List(item) => item.is_open(),
-            Self::Either(shapes) => shapes.iter().any(Self::is_open) && !shapes.contains(&Self::Secret),
+            Self::List(item) => item.is_safe_to_show(),
+            Self::Either(shapes) => {
+                shapes.iter().any(Self::is_safe_to_show) && !shapes.contains(&Self::Secret)
+            }
             _ => false,
         }
     }

@@ -157,10 +157,9 @@ pub fn read(text: &str) -> Result<(Value, Places), (Place, String)> {
         // The library's advice is for programmers.
         let ends = [" at line ", ", set DuplicateKeyPolicy"].map(|end| message.find(end));
         let message = &message[..ends.into_iter().flatten().min().unwrap_or(message.len())];
-        (
-            error.location().map_or(Place::START, Place::of),
-            format!("not valid YAML: {message}; {QUOTING_HINT}"),
-        )
+        let is_syntax = Parser::new_from_str(text).any(|event| event.is_err());
+        let hint = if is_syntax { format!("; {QUOTING_HINT}") } else { String::new() };
+        (error.location().map_or(Place::START, Place::of), format!("not valid YAML: {message}{hint}"))
     })?;
     let mut places = Places::default();
     Ok((places.note(text, &mut Vec::new(), node)?, places))

@@ -144,10 +144,10 @@ impl Context {
     ) {
         match infos[0].zone {
             Zone::Stated(offset) => self.utc_offset = Some(offset),
-            Zone::Assumed(assumed) => self.settle_zone(batch, index, assumed, infos),
+            Zone::Assumed(assumed) => self.resolve_zone(batch, index, assumed, infos),
             Zone::Unknown => {}
         }
-        self.settle_time(batch.fields_mut(index));
+        self.resolve_time(batch.fields_mut(index));
         match batch.fields_mut(index) {
             Fields { clock: Clock::Own, timestamp, .. } => self.exact_time = *timestamp,
             _ => batch.fields_mut(index).sort_time = self.sort_time(batch, index, infos.len()),
@@ -237,7 +237,7 @@ impl Context {
     }
 
     /// Moves a time that named no zone from the one that was assumed to the one that the lines around it state.
-    fn settle_zone(&mut self, batch: &mut Batch, index: usize, assumed: i32, infos: &[LineInfo]) {
+    fn resolve_zone(&mut self, batch: &mut Batch, index: usize, assumed: i32, infos: &[LineInfo]) {
         let time = batch.fields_mut(index).timestamp;
         let in_zone =
             |offset: i32| Timestamp::from_micros(time.micros() + i64::from(assumed - offset) * 1_000_000);
@@ -256,7 +256,7 @@ impl Context {
     }
 
     #[inline]
-    fn settle_time(&mut self, fields: &mut Fields) {
+    fn resolve_time(&mut self, fields: &mut Fields) {
         match (fields.clock, self.dated_time, self.previous_time) {
             (Clock::Own | Clock::OwnCoarse | Clock::Wrapper | Clock::Shipper, ..) => {
                 self.dated_time = Some(fields.timestamp)

@@ -180,7 +180,7 @@ impl Parsing<'_> {
             if draft.fields.event_name == "foreign" {
                 apiserver::interpret(&entry.message.plain(), entry.fields, &self.parser.calendar, &mut draft);
             }
-            let zone = settle_zone(entry, frame, draft.fields);
+            let zone = resolve_zone(entry, frame, draft.fields);
             self.infos.push(LineInfo { sender: frame.sender, labels: frame.labels, is_record: false, zone });
             if entry.time.is_none() {
                 journal::note_suppression(piece.content, draft.fields);
@@ -264,7 +264,7 @@ fn start_record<'a>(batch: &'a mut Batch, frame: &Frame, raw: &'a str, id: Recor
 
 /// The zone of a line's own time. If it names none, its wrapper's time may show it, and the record's is corrected.
 #[inline]
-fn settle_zone(entry: &Entry<'_>, frame: &Frame, fields: &mut Fields) -> Zone {
+fn resolve_zone(entry: &Entry<'_>, frame: &Frame, fields: &mut Fields) -> Zone {
     let ts = entry.fields.map_or("", |fields| fields.ts);
     let written = match entry.written {
         None if ts.is_empty() => return Zone::Unknown,

@@ -31,6 +31,7 @@
 //! | `sender/scheduler.rs`, `key_queue.rs` | A queue for each ordering key, and when each makes an attempt |
 //! | `sender/outcomes.rs`, `health.rs` | What follows from a response, and how long a failing key waits |
 //! | `sender/refusals.rs` | Whether a refusal is about the record or the sender |
+//! | `sender/eviction.rs` | Makes dead letters of a *held* key's records, which are being refused as a wrong setup, when they fill the memory that other keys need |
 //! | `retry.rs` | Exponential backoff, and when a finite run gives up |
 //! | `dead_letters.rs` | The file of rejected records |
 //! | `options.rs`, `counters.rs` | The options that all sinks have, and the counts for the summary and metrics |

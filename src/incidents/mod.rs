@@ -20,10 +20,13 @@
 //! # Terms
 //!
 //! - A *track* is a category of trouble. A cluster has at most one open incident in each. The service track has
-//!   outages, lost members and slowness; TLS, auth, clock drift, repeated errors and risks have their own.
+//!   outages, lost members and slowness; TLS, auth, clock drift, repeated errors, each sort of risk and addresses without
+//!   metrics have their own.
 //! - A *blip* is slowness too brief for a warning. A *stall* is a period in which requests go unanswered. A *gap* is a
-//!   period in which no member is known to have a leader. A *surge* is a rise in clients' load.
-//! - A *witness* is a kind of input, or a member that had a leader throughout a gap.
+//!   period in which no member is known to have a leader, and has nothing to do with `gap` records.
+//!   A *surge* is a rise in clients' load.
+//! - A *witness* is a kind of input, such as etcd's log, its metrics or the audit log. A gap's `witness` is a member
+//!   that had a leader throughout it.
 //! - A *proof* is a line that matches a row of the catalogue of reasons.
 //! - A *pushed* record comes from a sender, over HTTP or Kafka for example, and is not merged with other members'
 //!   records.

@@ -48,7 +48,7 @@ impl IncidentTracker {
                 }
                 Reached::Backlog => unread = Unread::Lines,
             }
-            cluster.tell_of_settling(now, unread, thresholds, &mut events);
+            cluster.report_settling(now, unread, thresholds, &mut events);
         }
         self.state.evict(|_, cluster| cluster.silent_for > evict_after, thresholds, &mut events);
         self.remind_if_due(now, &mut events);

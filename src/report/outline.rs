@@ -13,7 +13,9 @@ pub fn requests_caveat(report: &Report) -> String {
         .requests
         .threshold_ms
         .map_or("slow requests".to_owned(), |over| format!("requests over {}", millis(over)));
-    format!("etcd logs only {which}, and samples in a storm: counts are lower bounds.")
+    format!(
+        "etcd logs only {which}, and samples in a storm: counts are lower bounds. Failed includes abandoned."
+    )
 }
 
 pub struct Table {

@@ -49,12 +49,25 @@ pub fn verdict(
     let read = Vec::from_iter(read.map(|(count, noun)| counted_in_thousands(count, noun)));
     let calm = format!("No incidents in {}", listed(read.iter()));
     match caveats.is_empty() {
-        true => Verdict { severity: "ok", diagnosis: None, summary: calm + "." },
+        true => Verdict { severity: "ok", diagnosis: None, summary: calm + "." + &unread_logs(members) },
         false => {
             let summary = shortened(&format!("{calm}, but {}.", listed(caveats.iter())), 299).into_owned();
             Verdict { severity: "info", diagnosis: None, summary }
         }
     }
+}
+
+/// A member's own trouble may show in no other log.
+fn unread_logs(members: &[Member]) -> String {
+    match members.iter().filter(|member| is_unread(member)).count() {
+        0 => String::new(),
+        1 => " The log of one member was not read.".to_owned(),
+        count => format!(" The logs of {count} members were not read."),
+    }
+}
+
+fn is_unread(member: &Member) -> bool {
+    !member.log_seen && !member.sampled && !member.removed
 }
 
 pub fn blind_spots(members: &[Member]) -> Vec<&'static str> {
@@ -63,14 +76,14 @@ pub fn blind_spots(members: &[Member]) -> Vec<&'static str> {
         (
             minors.max().is_none_or(|minor| minor >= 6)
                 && !members.iter().any(|member| member.has_health_samples),
-            "From 3.6 on, etcd's log may be silent about a space alarm. --metrics URL, or `etcdctl alarm list`, shows one.",
+            "From 3.6 on, etcd's log may be silent about a space alarm. `etcdctl alarm list` shows one.",
         ),
         (
             !members.iter().any(|member| member.sampled),
             "Without samples of the metrics, a load or a growth that slows no request goes unseen.",
         ),
         (
-            members.iter().any(|member| !member.log_seen && !member.sampled && !member.removed),
+            members.iter().any(is_unread),
             "Some members' logs were not read, so their own trouble shows only as their peers saw it.",
         ),
     ];

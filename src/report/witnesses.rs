@@ -61,7 +61,7 @@ impl Witnesses {
             Some(format!("The log of {} would show what happened there.", listed(unread.iter())))
         } else if is_slowness && lacks(WitnessKind::Metrics) {
             Some(
-                "Samples of the members' metrics (--metrics URL) would tell disk, CPU and network apart."
+                "Samples of the members' metrics (`etcdship --metrics URL --include-samples`) would tell disk, CPU and network apart."
                     .to_owned(),
             )
         } else if is_slowness && lacks(WitnessKind::Pressure) {

@@ -144,7 +144,10 @@ impl ConnectionOptions {
         for (name, value) in &self.request.headers {
             let path = ["request", "headers", name];
             if HeaderName::try_from(name).is_err() {
-                faults.push(Fault::new(&path, "a header's name has only letters, digits and signs like `-`"));
+                faults.push(Fault::new(
+                    &path,
+                    "a header's name has only letters, digits and characters like `-`",
+                ));
             } else if ["content-length", "transfer-encoding"].contains(&&*name.to_ascii_lowercase()) {
                 faults.push(Fault::new(&path, "this header follows from the body and cannot be set"));
             } else if matches!(value, Secret::Given(value) if HeaderValue::try_from(value).is_err()) {

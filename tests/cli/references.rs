@@ -107,8 +107,9 @@ fn metrics() {
         `etcdship_open_incidents`.\n\n| Name | Labels | Meaning |\n|---|---|---|\n"
         .to_owned();
     let rows = Regex::new(r#"(?m)^    [A-Z_]+ "(\w+)" \[(.*)\] "(.*)"$"#).unwrap();
+    let word = Regex::new(r"\w+").unwrap();
     for (_, [name, labels, help]) in rows.captures_iter(&source).map(|row| row.extract()) {
-        let labels = Regex::new(r"\w+").unwrap().replace_all(labels, "`$0`");
+        let labels = word.replace_all(labels, "`$0`");
         writeln!(page, "| `etcdship_{name}` | {labels} | {help} |").unwrap();
     }
     assert_current("metrics.md", &page);
@@ -124,7 +125,7 @@ const SECTIONS: [(&str, &[&str]); 10] = [
     ("The report", &["report"]),
     ("Transforms and conditions", &["transforms", "conditions"]),
     ("Buffers and delivery", &["delivery"]),
-    ("Sinks and connections", &["sinks", "web", "kafka", "tls"]),
+    ("Sinks and connections", &["sinks", "web", "kafka", "loki", "tls"]),
     ("Pipelines and the command line", &[""]),
 ];
 

@@ -85,6 +85,24 @@ tests:
         exp_samples:
           - { value: 1, labels: '{alertname="EtcdshipDown", instance="a", job="etcdship", severity="warning"}' }
 
+  - name: the loss of most members' shippers pages
+    interval: 1m
+    input_series:
+      - series: up{job="etcdship", instance="a"}
+        values: 0x4
+      - series: up{job="etcdship", instance="b"}
+        values: 1 0x3
+      - series: up{job="etcdship", instance="c"}
+        values: 1x4
+    promql_expr_test:
+      - expr: *firing
+        eval_time: 2m
+        exp_samples: []
+      - expr: *firing
+        eval_time: 3m
+        exp_samples:
+          - { value: 1, labels: '{alertname="EtcdshipMajorityDown", severity="critical"}' }
+
   - name: a sink that fails or hangs is stuck, and one that came back is not
     interval: 1m
     input_series:

@@ -149,3 +149,14 @@ fn a_month_is_ranked_and_folded() {
     outcome.prints("240 × leader_change");
     assert!(outcome.stdout.lines().count() <= 60, "{}", outcome.stdout);
 }
+
+#[test]
+fn a_calm_verdict_says_that_a_members_log_is_missing() {
+    let [first, second] =
+        ["m1", "m2"].map(|name| repository(&format!("tests/fixtures/lab/healthy/{name}.log.gz")));
+    etcdship(&["report", &first, &second])
+        .run()
+        .exits(0)
+        .prints("OK")
+        .prints("The log of one member was not read.");
+}

@@ -149,6 +149,7 @@ fn a_snippet_masks_whatever_may_be_secret() {
         ("request: { headers: { X-Key: hunter2 } }", "X-Key: ***"),
         ("proxy: { http: 'http://me:hunter2@proxy:3128/hunter2' }", "'http://***@proxy:3128/***'"),
         ("body: { text: hunter2 }, x: 1", "text: ***"),
+        ("retry_for: 'https://me:hunter2@h/hunter2'", "'https://***@h/***'"),
         ("unheard: { of: [hunter2] }", "unheard: { of: [***] }"),
         ("retry_for: &a hunter2s, auth: { strategy: bearer, token: *a }, x: 1", "retry_for: ***"),
         ("<<: { format: hunter2 }, format: ndjson", "format: ndjson"),

@@ -27,7 +27,7 @@ pub enum Unread {
 impl Cluster {
     /// Emits an event when an incident seems or may be over, and again when it no longer does. A pager then need not
     /// wait for the close, and does not fire for an incident whose end is still to be read.
-    pub fn tell_of_settling(
+    pub fn report_settling(
         &mut self,
         now: Timestamp,
         unread: Unread,

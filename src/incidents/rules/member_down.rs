@@ -35,7 +35,7 @@ fn check(facts: &Facts<'_>) -> Option<Finding> {
             "{member} started again without having logged a stop: a kill, the out-of-memory killer or a reboot."
         }
         () if any(EvidenceKind::NoAnswer) => {
-            "{member} stopped answering at its metrics endpoint, and no log shows a stop."
+            "{member} stopped answering requests for metrics, and no log shows a stop."
         }
         () if facts.is_overdue(down[0]) => "{member} stopped on purpose, and did not come back.",
         () => {

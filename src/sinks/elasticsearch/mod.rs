@@ -23,7 +23,7 @@ const INDICES: Naming = Naming {
     cap_key: "max_indices",
     has_dates: true,
     spelling: Spelling::LowerCase,
-    is_sound: |index| {
+    is_valid: |index| {
         let allowed =
             |byte: u8| byte.is_ascii_lowercase() || byte.is_ascii_digit() || b"._-+".contains(&byte);
         index.starts_with(|c: char| c.is_ascii_alphanumeric())

@@ -27,7 +27,7 @@ const PATHS: Naming = Naming {
     cap_key: "max_files",
     has_dates: true,
     spelling: Spelling::Plain,
-    is_sound: |path| Path::new(path).file_name().is_some() && path.split('/').all(|name| name.len() <= 255),
+    is_valid: |path| Path::new(path).file_name().is_some() && path.split('/').all(|name| name.len() <= 255),
     rule: "this must name a file, with at most 255 bytes between slashes",
 };
 

@@ -26,7 +26,7 @@ const URIS: Naming = Naming {
     cap_key: "max_uris",
     has_dates: false,
     spelling: Spelling::Plain,
-    is_sound: |uri| !uri.split('/').take(3).any(|start| start.contains(Naming::ANY_FIELD)),
+    is_valid: |uri| !uri.split('/').take(3).any(|start| start.contains(Naming::ANY_FIELD)),
     rule: "a field may stand only after the `/` that follows the server's name",
 };
 

@@ -27,7 +27,7 @@ const TOPICS: Naming = Naming {
     cap_key: "max_topics",
     has_dates: false,
     spelling: Spelling::Plain,
-    is_sound: is_topic,
+    is_valid: is_topic,
     rule: TOPIC_RULE,
 };
 

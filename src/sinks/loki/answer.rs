@@ -7,7 +7,9 @@
 use std::collections::BTreeSet;
 
 use crate::delivery::{Entry, ErrorKind, Failure, Item, Outcome, Reason, Refusal};
-use crate::loki::OVER_GRPC_LIMIT;
+use crate::loki::{
+    METADATA_DISALLOWED, OVER_GRPC_LIMIT, TOO_FAR_BEHIND, TOO_LONG, TOO_NEW, TOO_OLD, refuses_entries,
+};
 use crate::record::Timestamp;
 use crate::web::Reply;
 
@@ -16,12 +18,6 @@ const SECOND: i64 = 1_000_000;
 /// Loki's nanoseconds overflow in 2262, and it calls a later time too old.
 const MAX_TIME: i64 = i64::MAX / 1000;
 
-pub const METADATA_DISALLOWED: &str = "this feature is disallowed";
-const TOO_OLD: &str = "timestamp too old: ";
-const TOO_NEW: &str = "timestamp too new: ";
-/// Its first letter differs between versions.
-const TOO_LONG: &str = "ax entry size '";
-const TOO_FAR_BEHIND: [&str; 2] = ["entry too far behind", "entry out of order"];
 const BAD_LABELS: [&str; 6] = [
     "parse labels",
     "parsing labels",
@@ -30,11 +26,6 @@ const BAD_LABELS: [&str; 6] = [
     "label name too long",
     "missing required labels",
 ];
-
-/// Whether an answer is about the time or the size of single entries.
-pub fn refuses_entries(text: &str) -> bool {
-    [TOO_OLD, TOO_NEW, TOO_LONG].into_iter().chain(TOO_FAR_BEHIND).any(|words| text.contains(words))
-}
 
 pub fn stated_line_limit(text: &str) -> Option<usize> {
     stated_numbers(text, TOO_LONG).next()

@@ -54,7 +54,7 @@ pub struct Streams {
     labels: Pairs,
     pub tenant: Option<Names>,
     pub headers: Headers,
-    steady: bool,
+    is_per_origin: bool,
     json: bool,
     cap: Cap,
     /// The streams beyond the cap are one for each cluster, up to as many again.
@@ -89,9 +89,9 @@ impl Streams {
         );
         let [cap, overflow_cap] =
             [warning, overflow_warning].map(|warning| Cap::new(max_streams, STREAM_CAP_WINDOW, warning));
-        let streams = Self { labels, tenant, headers, steady: false, json, cap, overflow_cap };
-        let steady = streams.templates().all(Template::is_steady);
-        Self { steady, ..streams }
+        let streams = Self { labels, tenant, headers, is_per_origin: false, json, cap, overflow_cap };
+        let is_per_origin = streams.templates().all(Template::is_per_origin);
+        Self { is_per_origin, ..streams }
     }
 
     pub fn of_batch<'a>(&'a self, keys: &'a mut Vec<Arc<str>>) -> BatchStreams<'a> {
@@ -183,7 +183,7 @@ impl BatchStreams<'_> {
             self.keys.push(self.streams.admit(record).1);
             self.keys.len() - 1
         };
-        if self.streams.steady && record.has_typed_fields_intact() || record.origin.route.is_some() {
+        if self.streams.is_per_origin && record.has_typed_fields_intact() || record.origin.route.is_some() {
             return *self
                 .by_origin
                 .entry((record.origin_index(), record.fields.record_type as u8))

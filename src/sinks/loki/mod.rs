@@ -18,7 +18,7 @@ use crate::delivery::{
     BatchOptions, Destination, Encode, Encoded, Entry, ErrorKind, Failure, Outcome, RetryingSender,
     default_retry_for,
 };
-use crate::loki::{TENANT_HEADER, TENANT_RULE, is_tenant};
+use crate::loki::{MAX_OVERLAP_SPAN, METADATA_DISALLOWED, TENANT_HEADER, TENANT_RULE, is_tenant};
 use crate::options::{ByteSize, Fault, Mention, Options, Period};
 use crate::pipeline::Sink;
 use crate::record::{Batch, Record, Route};
@@ -26,14 +26,6 @@ use crate::web::{self, Body, Client, Reply, WithConnection};
 use labels::{LABELS, METADATA, Streams};
 use wire::EntryEncoder;
 
-pub use answer::{METADATA_DISALLOWED, refuses_entries};
-
-/// Limit: Span of the timestamps in concurrent requests for one Loki stream, or to an OTLP receiver. A request that
-/// would exceed it waits for the earlier ones.
-///
-/// Loki refuses an entry that is an hour behind its stream's newest. Pushes that overtake each other, or of which the
-/// first is retried, stay well within that.
-pub const MAX_OVERLAP_SPAN: Duration = Duration::from_secs(20 * 60);
 /// Limit: Smallest `max_line_size` of a `loki` sink. A smaller one is a configuration error.
 ///
 /// A record's own fields take about half of this.
@@ -44,7 +36,7 @@ const TENANTS: Naming = Naming {
     cap_key: "max_tenants",
     has_dates: false,
     spelling: Spelling::Distinct,
-    is_sound: is_tenant,
+    is_valid: is_tenant,
     rule: TENANT_RULE,
 };
 

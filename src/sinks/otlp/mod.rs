@@ -8,11 +8,12 @@ use std::time::Duration;
 use schemars::JsonSchema;
 use serde::Deserialize;
 
-use super::{loki, protobuf};
+use super::protobuf;
 use crate::delivery::{
     BatchOptions, Destination, Encode, Encoded, Entry, ErrorKind, Failure, Outcome, Reason, RetryingSender,
     default_retry_for,
 };
+use crate::loki;
 use crate::options::{Fault, Options, Period};
 use crate::pipeline::Sink;
 use crate::record::Batch;
@@ -103,9 +104,7 @@ impl Destination for Receiver {
         };
         let says = |words| reply.text.contains(words);
         Outcome::Failed(match reply.status.as_u16() {
-            _ if says(TOO_LARGE) || says(crate::loki::OVER_GRPC_LIMIT) => {
-                reply.failure(ErrorKind::TooLarge, "")
-            }
+            _ if says(TOO_LARGE) || says(loki::OVER_GRPC_LIMIT) => reply.failure(ErrorKind::TooLarge, ""),
             _ if says(SHORT_OF_MEMORY) => reply.failure(ErrorKind::Throttled, ""),
             400 if says(loki::METADATA_DISALLOWED) => reply
                 .failure(ErrorKind::Config, "Loki takes OTLP only with `allow_structured_metadata: true`"),

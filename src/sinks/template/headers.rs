@@ -16,13 +16,13 @@ pub struct Headers(Vec<(HeaderName, Names)>);
 
 fn naming(cap_key: &'static str) -> Naming {
     let rule = "a header's value cannot hold a line end or control character";
-    let is_sound = |value: &str| HeaderValue::try_from(value).is_ok();
+    let is_valid = |value: &str| HeaderValue::try_from(value).is_ok();
     Naming {
         path: &["request", "headers"],
         cap_key,
         has_dates: false,
         spelling: Spelling::Distinct,
-        is_sound,
+        is_valid,
         rule,
     }
 }

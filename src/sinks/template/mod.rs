@@ -16,7 +16,7 @@ pub use names::{Names, Naming, Spelling};
 pub use pairs::{Changes, Defaults, Pairs, Text};
 
 /// Whether all unedited records with one origin and one `record_type` share this field.
-fn is_steady(field: &str) -> bool {
+fn is_per_origin(field: &str) -> bool {
     matches!(field, "instance" | "record_type") || Field::named(field).is_some_and(|field| field.is_of_origin)
 }
 
@@ -118,11 +118,11 @@ impl Template {
     }
 
     /// Whether the result is the same for all unedited records with one origin and `record_type`.
-    pub fn is_steady(&self) -> bool {
+    pub fn is_per_origin(&self) -> bool {
         self.0.iter().all(|part| match part {
             Part::Text(_) => true,
             Part::Date(_) => false,
-            Part::Field { name, .. } => is_steady(name.split('.').next().unwrap_or(name)),
+            Part::Field { name, .. } => is_per_origin(name.split('.').next().unwrap_or(name)),
         })
     }
 

@@ -36,7 +36,7 @@ pub struct Naming {
     pub has_dates: bool,
     pub spelling: Spelling,
     /// Validates a name, in which [`Self::ANY_FIELD`] stands for each field.
-    pub is_sound: fn(&str) -> bool,
+    pub is_valid: fn(&str) -> bool,
     pub rule: &'static str,
 }
 
@@ -53,7 +53,7 @@ impl Naming {
             } else {
                 format!("; a field counts as {MAX_WORD_BYTES} bytes")
             };
-            (!(self.is_sound)(&longest)).then(|| format!("{}{counts}", self.rule))
+            (!(self.is_valid)(&longest)).then(|| format!("{}{counts}", self.rule))
         });
         why.map(|why| Fault::new(self.path, why)).into_iter().chain(cap_fault(self.cap_key, most)).collect()
     }

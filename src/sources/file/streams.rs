@@ -224,7 +224,7 @@ impl FileStreams {
     }
 
     fn add(&mut self, key: String, path: String, members: Members, archive: Option<PathBuf>) -> NewStream {
-        let saved_key = self.released_key(&path).unwrap_or_else(|| key.clone());
+        let saved_key = self.key_in_first_release(&path).unwrap_or_else(|| key.clone());
         let position = self.positions.as_mut().and_then(|positions| positions.remove(&saved_key));
         let max_pinned = if self.mode == Mode::Once { u64::MAX } else { self.options.max_pinned_size.0 };
         let set =
@@ -235,7 +235,7 @@ impl FileStreams {
     }
 
     /// Release 0.1.0 took the key from the absolute path, which differs for a run inside a pod's folder.
-    fn released_key(&self, path: &str) -> Option<String> {
+    fn key_in_first_release(&self, path: &str) -> Option<String> {
         let key = naming::name(&paths::absolute(path)).key;
         let position = self.positions.as_ref()?.get(&key).filter(|_| key != key_of(path))?;
         (key_of(&rotated::saved_files(Some(position)).pop()?.path) == key_of(path)).then_some(key)

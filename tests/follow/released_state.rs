@@ -1,4 +1,4 @@
-//! Every version must resume from the state in `tests/fixtures/state-v1`, which is never rewritten.
+//! Every version must resume from the state in `tests/fixtures/state-v*`, which is never rewritten.
 
 use std::fs;
 
@@ -10,12 +10,19 @@ use crate::binary::{Invocation, repository, wait_until};
 use crate::receiver::Receiver;
 use crate::scene::Scene;
 
-fn path_of(name: &str) -> String {
-    repository(&format!("tests/fixtures/state-v1/{name}"))
+const VERSIONS: [u64; 2] = [1, 2];
+
+fn saved(version: u64, name: &str) -> Vec<u8> {
+    fs::read(repository(&format!("tests/fixtures/state-v{version}/{name}"))).unwrap()
 }
 
+fn saved_text(version: u64, name: &str) -> String {
+    String::from_utf8(saved(version, name)).unwrap()
+}
+
+/// The logs are the same for every version.
 fn text(name: &str) -> String {
-    fs::read_to_string(path_of(name)).unwrap()
+    saved_text(1, name)
 }
 
 fn fixture(name: &str) -> String {
@@ -25,8 +32,10 @@ fn fixture(name: &str) -> String {
 /// A stream's key is its absolute path, which the fixture cannot know.
 fn place_checkpoint(scene: &Scene, checkpoint: &str) {
     let key = Value::from(scene.path("etcd.log").canonicalize().unwrap().to_str()).to_string();
-    let body = checkpoint.split_once('\n').unwrap().1.replace(r#""/LOGS/etcd.log""#, &key);
-    let header = format!("etcdship-checkpoint 1 {:016x}\n", xxh3_64(body.as_bytes()) ^ 1);
+    let (header, body) = checkpoint.split_once('\n').unwrap();
+    let version: u64 = header.split(' ').nth(1).unwrap().parse().unwrap();
+    let body = body.replace(r#""/LOGS/etcd.log""#, &key);
+    let header = format!("etcdship-checkpoint {version} {:016x}\n", xxh3_64(body.as_bytes()) ^ version);
     scene.append("state/checkpoint", header + &body);
 }
 
@@ -71,7 +80,12 @@ fn resume(name: &str) {
 
 #[test]
 fn a_folder_that_was_left_in_an_outage_resumes_whole() {
-    let (pipeline, log) = (text("outage/pipeline.yaml"), fixture("read.log") + &text("outage/alarm.log"));
+    VERSIONS.into_iter().for_each(resume_outage);
+}
+
+fn resume_outage(version: u64) {
+    let (pipeline, log) =
+        (saved_text(version, "outage/pipeline.yaml"), fixture("read.log") + &text("outage/alarm.log"));
     let line = |time: &str, message: &str| {
         format!(r#"{{"level":"info","ts":"2126-12-25T{time}Z","msg":"{message}","alarm":"NOSPACE"}}"#) + "\n"
     };
@@ -84,11 +98,11 @@ fn a_folder_that_was_left_in_an_outage_resumes_whole() {
     to(run(&Scene::with(log.clone() + &rest), &pipeline, false), &unbroken).run().exits(0);
 
     let scene = Scene::with(log);
-    place_checkpoint(&scene, &text("outage/state/checkpoint"));
+    place_checkpoint(&scene, &saved_text(version, "outage/state/checkpoint"));
     for name in
         ["alerts/pager.json", "buffer/collector/cursor", "buffer/collector/00000000000000000000.segment"]
     {
-        scene.append(&format!("state/{name}"), fs::read(path_of(&format!("outage/state/{name}"))).unwrap());
+        scene.append(&format!("state/{name}"), saved(version, &format!("outage/state/{name}")));
     }
     let running = to(run(&scene, &pipeline, true), &resumed).start();
     let [collector, alertmanager] = &resumed;
@@ -118,8 +132,10 @@ fn a_folder_that_was_left_in_an_outage_resumes_whole() {
     assert_eq!(wanted["status"], "closed");
     assert_eq!(got, wanted);
 
-    let (alerts, before) =
-        (alertmanager.records(), serde_json::from_str::<Value>(&text("outage/alert.json")).unwrap());
+    let (alerts, before) = (
+        alertmanager.records(),
+        serde_json::from_str::<Value>(&saved_text(version, "outage/alert.json")).unwrap(),
+    );
     let ends_at = |alert: &Value| alert["endsAt"].as_str().unwrap().parse::<jiff::Timestamp>().unwrap();
     assert!(ends_at(&alerts[0]) > jiff::Timestamp::now());
     assert!(ends_at(alerts.last().unwrap()) < ends_at(&alerts[0]));
@@ -131,12 +147,16 @@ fn a_folder_that_was_left_in_an_outage_resumes_whole() {
 
 #[test]
 fn transforms_go_on_from_their_state_also_under_new_names() {
+    VERSIONS.into_iter().for_each(resume_transforms);
+}
+
+fn resume_transforms(version: u64) {
     let pipeline = text("transforms/pipeline.yaml");
     for pipeline in
         [pipeline.replace("tagged", "a").replace("condensed", "b").replace("deduped", "c"), pipeline]
     {
         let scene = Scene::with(text("transforms/read.log") + &text("transforms/unread.log"));
-        place_checkpoint(&scene, &text("transforms/state/checkpoint"));
+        place_checkpoint(&scene, &saved_text(version, "transforms/state/checkpoint"));
         run(&scene, &pipeline, false).run().exits(0).hides("error").hides("warning");
         let written = |sink: &str| -> Vec<Value> {
             let text = fs::read_to_string(scene.path(&format!("{sink}.ndjson"))).unwrap();
