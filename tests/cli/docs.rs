@@ -71,6 +71,20 @@ fn every_command_works() {
 }
 
 #[test]
+fn a_command_that_cannot_be_run_here_has_only_flags_that_exist() {
+    let call = regex::Regex::new(r"(?m)(?:^|sudo |\| |=\S+ )etcdship ([^#|\n]*)").unwrap();
+    let text: Vec<_> = pages().iter().flat_map(|(page, _)| blocks(page, "console")).collect();
+    let text = text.join("\n");
+    assert!(call.is_match(&text));
+    for found in call.captures_iter(&text) {
+        // An unknown flag is refused before `--help` is reached.
+        let arguments: Vec<_> = found[1].split_whitespace().chain(["--help"]).collect();
+        let outcome = etcdship(&arguments).run();
+        assert_eq!(outcome.status, Some(0), "etcdship {}\n{}", &found[1], outcome.stderr);
+    }
+}
+
+#[test]
 fn every_whole_pipeline_is_valid_without_variables() {
     let in_pages = pages().into_iter().flat_map(|(page, _)| blocks(&page, "yaml"));
     let in_pages: Vec<_> =
